@@ -1,10 +1,12 @@
 version: 1                          # The format of this file
 seed: 0                             # Decides every random draw of a run
 problem:                            # What is legal, and what a match earns
-  kind: matching                    # matching, adwords or coverage
+  kind: matching                    # matching, adwords, coverage or dispatch
   free_disposal: false              # Matching in which a resource keeps its best values
   part_pay: false                   # Adwords in which the last bid pays what is left
   pooled: false                     # Matching in which a group counts only its best match
+  returning: false                  # Matching in which a use comes back after its duration
+  max_wait: null                    # In dispatch, the most seconds until a pick-up
 data:                               # Where episodes come from
   generator:                        # Random episodes, used while `tables` names no log
     name: geometric                 # geometric, er, ba, triangular, thick-z, topics, gmission, movielens, types, module:name

@@ -14,9 +14,9 @@ from benchmarks.scratch import COMMAND
 from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import play
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 Work = Callable[[], object]

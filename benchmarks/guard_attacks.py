@@ -6,11 +6,11 @@ import numpy as np
 
 from matchwright.episodes.arrays import NONE, SKIP, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
 from matchwright.episodes.measures import edge_worths
-from matchwright.episodes.problem import Problem
 from matchwright.policies.engine.chooser import REPLAY
 from matchwright.policies.play import replay
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.run import Run
+from matchwright.problems import Problem
 
 CASES = {  # a problem, and what its edges use
     "matching": (Problem(), "one"),

@@ -16,12 +16,12 @@ from benchmarks.scratch import COMMAND, matchwright
 from benchmarks.support import OUTSIDE, gmission, table
 from matchwright.backtest.statistics import ratios
 from matchwright.episodes.generators import generate
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.store import load_episodes
 from matchwright.episodes.tables import write_tables
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 _GMISSION, _MOVIELENS = OUTSIDE / "raw/gmission", OUTSIDE / "testsets/movielens-10x60"

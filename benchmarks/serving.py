@@ -22,12 +22,12 @@ import psutil
 
 from matchwright import load_policy
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 
 MOST_MICROSECONDS, LEAST_A_SECOND = 100, 500
 _EDGES, _IN_PROCESS, _OVER_HTTP = 10, 10_000, 2_000

@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.support import OUTSIDE, Task, gmission
 from matchwright.episodes.arrays import Episodes, from_matrices
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.splits import SplitSettings, split_episodes
 from matchwright.episodes.tables import read_episodes
 from matchwright.episodes.tables.settings import Source
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 MATCHING, ADWORDS, COVERAGE = Problem(), Problem("adwords"), Problem("coverage")

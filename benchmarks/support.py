@@ -11,14 +11,14 @@ import numpy as np
 from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.learning.settings import TrainingConfig
 from matchwright.learning.trainer import PolicyTrainer
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
-from matchwright.project.fingerprints import digest, library_hash
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning.trial import NullTrial
+from matchwright.workflow.fingerprints import digest, library_hash
 
 OUTSIDE = Path(os.environ.get("MATCHWRIGHT_OUTSIDE_DATA", "../shared/data")).resolve()
 

@@ -10,10 +10,10 @@ from benchmarks import support
 from examples import tune_classifier
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.learning.settings import TrainingConfig
 from matchwright.learning.trainer import PolicyTrainer
 from matchwright.policies.play import play
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning import TuneSettings, restore_checkpoint
 from matchwright.tuning.trial import Trainer

@@ -5,8 +5,8 @@ import pytest
 
 from matchwright.backtest.plays import play_all
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 NO = np.nan

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from matchwright.cli import main
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import write_tables
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule, needs_fit
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 
 
 @pytest.fixture

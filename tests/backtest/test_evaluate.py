@@ -14,8 +14,8 @@ from matchwright.backtest.evaluate import evaluate
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning import TuneSettings, story, tune
 

@@ -13,11 +13,11 @@ from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError
 from matchwright.simulator.optimum import solve_optima
 

@@ -9,10 +9,10 @@ from matchwright.backtest.safety import measure_price_of_safety
 from matchwright.backtest.sampling import sample_indices, scaled_down, sizes
 from matchwright.backtest.scenarios import SCENARIOS
 from matchwright.episodes.arrays import Extras, from_matrices, offsets, owners
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import solve_optima
 

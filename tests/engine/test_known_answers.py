@@ -5,9 +5,9 @@ import pytest
 
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import play, replay
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from tests.solver import outside
 

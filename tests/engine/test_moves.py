@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.guard_attacks import CASES, arbitrary_choices, hostile_episodes
 from matchwright.episodes.arrays import NONE, SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.play import replay
+from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from tests.policies import plain
 

@@ -5,10 +5,10 @@ from safetensors.numpy import load
 from torch import nn
 
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.learning.settings import TrainingConfig
 from matchwright.learning.trainer import PolicyTrainer
 from matchwright.policies.play import play
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning.trial import NullTrial
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.learning.actors import Manner, make_actor
 from matchwright.learning.blueprint import Blueprint
 from matchwright.learning.grads import Grads
@@ -14,6 +13,7 @@ from matchwright.learning.settings import NetworkSettings
 from matchwright.policies.engine.tape import SAMPLE
 from matchwright.policies.lowering import feature_names
 from matchwright.policies.run import TO_THE_END, Run
+from matchwright.problems import Problem
 
 EPISODES, ARRIVALS, RESOURCES = 6, 9, 3
 SHARPNESS, ENTROPY = 1.5, 0.3

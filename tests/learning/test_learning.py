@@ -8,12 +8,12 @@ import pytest
 from matchwright.episodes.arrays import Extras, from_matrices
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.learning.settings import NETWORKS
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from tests.learning.support import bait_episodes, last_policy, make_trainer, ratio, train
 
 TRAIN, VALIDATION, TEST = bait_episodes(500, 0), bait_episodes(50, 1), bait_episodes(200, 2)

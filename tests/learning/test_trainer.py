@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load
 
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.learning import actors
 from matchwright.learning.member import Member
 from matchwright.learning.settings import TrainingConfig, check_training
 from matchwright.policies.play import play
+from matchwright.problems import Problem
 from matchwright.tuning.trial import NullTrial
 from tests.learning.support import bait_episodes, last_policy, make_trainer, ratio, train
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.operations import RUSH, calm_project, write_log
-from matchwright.project.operations.registry import open_registry
-from matchwright.project.runner import run_project
 from matchwright.project.steps.tune import Tuning
-from matchwright.project.tracking.client import connect
-from matchwright.project.tracking.store import Store
+from matchwright.workflow.operations.registry import open_registry
+from matchwright.workflow.runner import run_project
+from matchwright.workflow.tracking.client import connect
+from matchwright.workflow.tracking.store import Store
 
 
 @pytest.fixture(autouse=True)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.seen import Seen
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
-from matchwright.project.operations.contest import hold_contest
+from matchwright.problems import Problem
+from matchwright.project.contest import hold_contest
 
 DAY = 86_400_000_000
 

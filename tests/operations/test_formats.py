@@ -8,10 +8,10 @@ import pytest
 from matchwright import InputError
 from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.seen import Seen
-from matchwright.project.operations.schedules import Schedule
-from matchwright.project.tracking.delivery import Delivery
-from matchwright.project.tracking.record import read_records
-from matchwright.project.tracking.store import Store, read_versioned
+from matchwright.workflow.operations.schedules import Schedule
+from matchwright.workflow.tracking.delivery import Delivery
+from matchwright.workflow.tracking.record import read_records
+from matchwright.workflow.tracking.store import Store, read_versioned
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

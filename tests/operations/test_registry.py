@@ -7,9 +7,9 @@ from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy
-from matchwright.project.operations.publishing import publish_now
-from matchwright.project.operations.registry import champion_folder, open_registry, rollback
-from matchwright.project.runner import run_project
+from matchwright.workflow.operations.publishing import publish_now
+from matchwright.workflow.operations.registry import champion_folder, open_registry, rollback
+from matchwright.workflow.runner import run_project
 
 
 def test_the_better_policy_became_the_champion(original):

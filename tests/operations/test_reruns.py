@@ -10,14 +10,14 @@ from matchwright.backtest.statistics import Estimate
 from matchwright.backtest.summary import Summary
 from matchwright.cli import main
 from matchwright.files import write_bytes
-from matchwright.project.operations.dvc_cache import copy_out
-from matchwright.project.operations.prune import _ask, prune
-from matchwright.project.operations.registry import champion_folder, open_registry
-from matchwright.project.operations.reproduce import reproduce
-from matchwright.project.operations.sweep import parse_axes, summarise, sweep
-from matchwright.project.params_file import set_params
-from matchwright.project.runner import run_project
-from matchwright.project.tracking.provenance import locked_hashes, own_modules, project_files
+from matchwright.workflow.operations.dvc_cache import copy_out
+from matchwright.workflow.operations.prune import _ask, prune
+from matchwright.workflow.operations.registry import champion_folder, open_registry
+from matchwright.workflow.operations.reproduce import reproduce
+from matchwright.workflow.operations.sweep import parse_axes, summarise, sweep
+from matchwright.workflow.params_file import set_params
+from matchwright.workflow.runner import run_project
+from matchwright.workflow.tracking.provenance import locked_hashes, own_modules, project_files
 
 WORKING_FILES = ("params.yaml", "dvc.lock", "snapshot", "log", "data", "models", "reports", "history")
 

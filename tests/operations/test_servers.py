@@ -12,11 +12,11 @@ import pytest
 from benchmarks.scratch import mlflow_runs, orphans, prefect_runs, start
 from matchwright import InputError
 from matchwright.cli import main
-from matchwright.project.operations.pages import serve_pages
-from matchwright.project.operations.registry import champion_folder
-from matchwright.project.operations.scheduler import serve_schedule
-from matchwright.project.operations.schedules import Schedule, list_schedules, read_schedule, stop_schedule
-from matchwright.project.prefect_server import server_problem
+from matchwright.workflow.operations.pages import serve_pages
+from matchwright.workflow.operations.registry import champion_folder
+from matchwright.workflow.operations.scheduler import serve_schedule
+from matchwright.workflow.operations.schedules import Schedule, list_schedules, read_schedule, stop_schedule
+from matchwright.workflow.prefect_server import server_problem
 
 
 def test_a_schedule_retries_then_reports_a_failure_and_leaves_nothing_when_killed(project, capsys):

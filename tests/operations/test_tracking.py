@@ -9,15 +9,15 @@ import pytest
 
 from benchmarks.operations import TRIALS
 from matchwright import InputError, __version__
-from matchwright.project.operations.registry import champion_folder, open_registry
-from matchwright.project.params_file import set_params
-from matchwright.project.runner import run_project
-from matchwright.project.tracking.delivery import Delivery
-from matchwright.project.tracking.provenance import fresh_hashes, locked_hashes
-from matchwright.project.tracking.record import open_record, read_records
-from matchwright.project.tracking.runs import is_caught_up
-from matchwright.project.tracking.store import Store
 from matchwright.tuning import read_journal
+from matchwright.workflow.operations.registry import champion_folder, open_registry
+from matchwright.workflow.params_file import set_params
+from matchwright.workflow.runner import run_project
+from matchwright.workflow.tracking.delivery import Delivery
+from matchwright.workflow.tracking.provenance import fresh_hashes, locked_hashes
+from matchwright.workflow.tracking.record import open_record, read_records
+from matchwright.workflow.tracking.runs import is_caught_up
+from matchwright.workflow.tracking.store import Store
 
 
 def count_rows(root):

@@ -6,10 +6,10 @@ import pickle
 from benchmarks.scratch import TINY
 from matchwright.project.checks import check_run
 from matchwright.project.params import Params
-from matchwright.project.params_file import changed_text, parse_assignment, parse_params, render_params
-from matchwright.project.run import Run
 from matchwright.project.steps.snapshot import live_files, take_snapshot
-from matchwright.project.workers import Workers, receive
+from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, render_params
+from matchwright.workflow.run import Run
+from matchwright.workflow.workers import Workers, receive
 
 DEFAULT_TEXT = render_params(Params())
 

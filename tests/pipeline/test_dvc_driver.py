@@ -5,12 +5,12 @@ import os
 import pytest
 
 from matchwright.errors import InputError
-from matchwright.project.dvc_driver import Pipeline
 from matchwright.project.inputs import _clear_drafts
-from matchwright.project.layout import Layout
-from matchwright.project.locks import project_lock
 from matchwright.project.params import Params
-from matchwright.project.run import Run
+from matchwright.workflow.dvc_driver import Pipeline
+from matchwright.workflow.layout import Layout
+from matchwright.workflow.locks import project_lock
+from matchwright.workflow.run import Run
 from tests.pipeline.projects import DEFAULT_TEXT
 
 STAGES = """

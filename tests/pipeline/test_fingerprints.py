@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import matchwright
-from matchwright.project.fingerprints import fingerprint, library_files
-from matchwright.project.layout import STAGES
+from matchwright.workflow.fingerprints import fingerprint, library_files
+from matchwright.workflow.layout import STAGES
 from tests.pipeline.projects import params_with
 
 

@@ -6,10 +6,10 @@ from benchmarks.scratch import hashes
 from matchwright.cli import main
 from matchwright.project.checks import check_run
 from matchwright.project.examples import describe_examples, example_changes
-from matchwright.project.params_file import changed_text, load_params, parse_params
-from matchwright.project.run import Run
 from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.snapshot import live_files, take_snapshot
+from matchwright.workflow.params_file import changed_text, load_params, parse_params
+from matchwright.workflow.run import Run
 from tests.pipeline.projects import DEFAULT_TEXT
 
 OUTSIDE = {

@@ -4,7 +4,7 @@ import time
 import pytest
 from pydantic import BaseModel, model_serializer
 
-from matchwright.project.interrupts import interruptible
+from matchwright.workflow.interrupts import interruptible
 
 
 class TerminatedWhileFreed:

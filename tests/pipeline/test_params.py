@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from matchwright.errors import InputError
 from matchwright.project.params import Params
-from matchwright.project.params_file import load_params, parse_params, set_params
+from matchwright.workflow.params_file import load_params, parse_params, set_params
 from tests.pipeline.projects import DEFAULT_TEXT
 
 CHECKOUT = Path(__file__).parents[2]

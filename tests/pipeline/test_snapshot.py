@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.scratch import hashes
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import read_episodes
 from matchwright.episodes.tables.locate import as_of
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 from matchwright.project.steps.snapshot import live_files, reading_snapshot, take_snapshot
 from tests.pipeline.projects import params_with
 

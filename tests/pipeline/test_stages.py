@@ -7,23 +7,23 @@ import pytest
 
 from benchmarks.scratch import TINY, hashes
 from matchwright.backtest.summary import Summary
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy
-from matchwright.project import history
+from matchwright.problems import Problem
 from matchwright.project.examples import example_changes
-from matchwright.project.layout import STAGES
-from matchwright.project.members import run_member
 from matchwright.project.steps.evaluate import _unseen_test
 from matchwright.project.steps.rivals import read_rivals
 from matchwright.project.steps.select import selected_name
-from matchwright.project.workers import WorkerLostError
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import load_optima
 from matchwright.tuning import read_journal
+from matchwright.workflow import history
+from matchwright.workflow.layout import STAGES
+from matchwright.workflow.members import run_member
+from matchwright.workflow.workers import WorkerLostError
 from tests.pipeline.projects import InlineWorkers, run_stages, tiny_run
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "models-v1"

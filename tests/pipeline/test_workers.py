@@ -10,7 +10,7 @@ import pytest
 
 from matchwright.errors import InputError
 from matchwright.plugins import import_object
-from matchwright.project.workers import LocalWorkers, Shared, WorkerLostError
+from matchwright.workflow.workers import LocalWorkers, Shared, WorkerLostError
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_shared_data_reaches_each_worker_once_and_a_replacement_too(workers):
 
 
 def test_a_dask_cluster_gets_plug_ins_and_shared_data_once_and_ends_with_the_run():
-    from matchwright.project.dask_workers import DaskWorkers
+    from matchwright.workflow.dask_workers import DaskWorkers
 
     before = set(psutil.Process().children(recursive=True))
     workers = DaskWorkers("local", 1, {"only_on_dask.py": b"ANSWER = 42"}, "test")
@@ -70,7 +70,7 @@ def test_errors_come_back_as_what_they_are(workers):
 
 def test_a_busy_worker_dies_with_its_parent():
     script = (
-        "import os, time; from matchwright.project.workers import LocalWorkers; w = LocalWorkers(1); "
+        "import os, time; from matchwright.workflow.workers import LocalWorkers; w = LocalWorkers(1); "
         "print(w.call(os.getpid), flush=True); w.call(time.sleep, 600)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

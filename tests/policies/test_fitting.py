@@ -10,13 +10,13 @@ from benchmarks.guard_attacks import CASES, hostile_episodes
 from matchwright.episodes.arrays import from_matrices, offsets
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.rules import check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.rules.fluid import pooled_prices
 from matchwright.policies.rules.prices import with_prices
 from matchwright.policies.store import fingerprint
+from matchwright.problems import Problem
 from matchwright.simulator.duals import lp_prices
 
 MATCHING, ADWORDS = Problem(), Problem("adwords")

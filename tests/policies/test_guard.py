@@ -13,7 +13,6 @@ from benchmarks.guard_attacks import (
     replayed_attack,
 )
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
@@ -21,6 +20,7 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.run import Run
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from tests.policies import plain
 

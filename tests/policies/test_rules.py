@@ -10,13 +10,13 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.guard_attacks import hostile_episodes
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.rules.custom import Offer
+from matchwright.problems import Problem
 from tests.policies import own, plain
 
 NAN = np.nan

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy, save_policy
+from matchwright.problems import Problem
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy-v1"
 STORED = ("guarded-price", "resolve")

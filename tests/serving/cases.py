@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.episodes.arrays import Extras, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 
 PROBLEMS = {
     "matching": Problem(),

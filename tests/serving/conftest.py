@@ -6,9 +6,9 @@ import httpx
 import pytest
 
 from matchwright import load_policy
-from matchwright.episodes.problem import Problem
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 from matchwright.serving.current import Current, ready_edition
 from matchwright.serving.database import open_database
 from matchwright.serving.routes import make_app

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from matchwright import InputError
-from matchwright.episodes.problem import Problem
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from matchwright.cli import main
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from tests.serving.cases import PROBLEMS, calls, draw
 
 

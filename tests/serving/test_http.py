@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from matchwright import InputError
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 from matchwright.serving import service
 from matchwright.serving.current import following
 from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard

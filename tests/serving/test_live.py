@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from matchwright import Decision, InputError, load_policy
-from matchwright.episodes.problem import Problem
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard
 
 

@@ -10,9 +10,9 @@ import pytest
 
 from benchmarks.serving import Client, running_server
 from matchwright.cli import main
-from matchwright.episodes.problem import Problem
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 from matchwright.serving import syncing
 
 TOKEN = "0123456789abcdef"

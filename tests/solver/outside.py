@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import read_episodes
 from matchwright.episodes.tables.settings import Source
+from matchwright.problems import Problem
 
 KINDS = {
     "gmission-10x30": "matching",

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, SKIP, from_matrices
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError, audit
 
 # A problem, and how its uses relate to its values.

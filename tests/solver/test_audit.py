@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import NONE, SKIP, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import replay
+from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError, audit
 from tests.solver.small import CASES, small_episodes
 

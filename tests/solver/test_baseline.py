@@ -1,7 +1,7 @@
 from benchmarks.baseline import Baseline
 from matchwright.episodes.generators import generate_splits
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 

@@ -6,8 +6,8 @@ import pytest
 from matchwright.episodes.arrays import owners
 from matchwright.episodes.generators import generate, generator_files
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 GMISSION = "1.0;1.0,8.0\n1.0;2.0,4.0\n5.0;2.0,2.0\n5.0;3.0,1.0\n9.0;4.0,6.0\n"
 FILMS = {1: ["Action", "Comedy"], 2: ["Comedy"], 3: ["Western"], 4: []}

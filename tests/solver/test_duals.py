@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 from matchwright.episodes.arrays import from_matrices, owners
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.duals import lp_prices
 from tests.solver.small import CASES, small_episodes
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from matchwright.episodes.arrays import owners
 from matchwright.episodes.generators import check_generator, draw, generate, generate_splits, generator_files
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 
 MATCHING, ADWORDS, COVERAGE = Problem(), Problem("adwords"), Problem("coverage")

@@ -4,8 +4,8 @@ import pytest
 from matchwright.episodes.arrays import SKIP, from_matrices
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import replay
+from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import solve_optima
 from tests.solver import outside

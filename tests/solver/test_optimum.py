@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from matchwright.episodes.arrays import SKIP, from_matrices
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import (
     Optima,

@@ -1,9 +1,9 @@
 import pytest
 
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import Source
 from matchwright.episodes.tables.reading import read_log
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 
 class Logs:

@@ -12,7 +12,7 @@ from matchwright.backtest.diagnosis import doubtful_signs, find_headroom
 from matchwright.cli import main
 from matchwright.cli.input_options import InputOptions
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 MANUAL = Path(__file__).parents[2] / "docs" / "input.md"
 HAND_SOLVED = "arrival,resource,value\n1,a,1\n1,b,0.5\n2,a,4\n"

@@ -3,7 +3,7 @@ import gzip
 import polars as pl
 import pytest
 
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 HEAD = "arrival,resource,value\n"
 EDGES = HEAD + "1,ann,5\n2,bo,3\n"

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from matchwright.episodes.arrays import NONE, SKIP, Extras, from_matrices
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import Source, read_episodes, write_tables
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 HEAD = "arrival,resource,value\n"
 

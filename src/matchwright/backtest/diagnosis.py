@@ -11,8 +11,8 @@ from matchwright.backtest.wording import counted, percent
 from matchwright.episodes.arrays import SKIP, Episodes, Floats, owners
 from matchwright.episodes.measures import edge_counts, edge_worths, spread_sample
 from matchwright.episodes.parts import cut_into_parts
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables.notes import Doubt
+from matchwright.problems import Problem
 
 _SAMPLE_EDGES = 200_000
 _SAMPLE_EPISODES = 500

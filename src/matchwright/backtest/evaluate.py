@@ -12,11 +12,11 @@ from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.study import Story, make_study
 from matchwright.backtest.summary import Summary
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_folder, write_json
 from matchwright.policies.policy import Policy
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import Optima
 
 HELD_OUT = "These episodes are the test split: no policy was trained, fitted or selected on them."

@@ -7,7 +7,6 @@ from typing import Literal
 
 from matchwright.backtest.plays import CHOSEN
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded, make_guard
@@ -15,6 +14,7 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import read_policy
+from matchwright.problems import Problem
 
 
 def read_folders(names: Iterable[str], flag: str, has_fit: bool) -> dict[str, Policy]:

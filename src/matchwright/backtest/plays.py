@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from matchwright.backtest.summary import Role
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
 from matchwright.policies.play import Outcome, play, replay
 from matchwright.policies.policy import Policy
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import Optima
 
 CHOSEN = "chosen"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import Optima, needs_integer_programme, solve_optima
 
 _PARTS = 50

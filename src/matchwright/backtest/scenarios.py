@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Offsets, offsets, owners, spans
 from matchwright.episodes.measures import edge_worths
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 
 @dataclass(frozen=True)

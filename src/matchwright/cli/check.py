@@ -39,7 +39,7 @@ def command(
         headroom = None if skip_headroom else asdict(find_headroom(episodes, problem))
         print(
             json.dumps(
-                {"problem": asdict(problem), **asdict(notes), "sizes": asdict(sizes), "headroom": headroom}
+                {"problem": problem.as_json(), **asdict(notes), "sizes": asdict(sizes), "headroom": headroom}
             )
         )
         return

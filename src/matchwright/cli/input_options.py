@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matchwright.episodes.tables.settings import Source

@@ -13,7 +13,7 @@ def command(
     ] = None,
 ) -> None:
     """Make the previous champion the champion again."""
-    from matchwright.project.operations.registry import rollback
+    from matchwright.workflow.operations.registry import rollback
 
     old, new = rollback(project, to)
     change = "already" if old == new else f"in place of version {old}" if old else "now"

@@ -49,12 +49,12 @@ def command(
     ] = None,
 ) -> None:
     """Run the stages that are out of date, then publish the policy and print its backtest."""
-    from matchwright.project.history import handing_over
-    from matchwright.project.interrupts import interruptible
-    from matchwright.project.layout import find_project
-    from matchwright.project.locks import ProjectBusyError, project_lock
-    from matchwright.project.progress import say
-    from matchwright.project.runner import run_project
+    from matchwright.workflow.history import handing_over
+    from matchwright.workflow.interrupts import interruptible
+    from matchwright.workflow.layout import find_project
+    from matchwright.workflow.locks import ProjectBusyError, project_lock
+    from matchwright.workflow.progress import say
+    from matchwright.workflow.runner import run_project
 
     root = find_project(folder).root
     changes = [*(["tune.replay=true"] if replay else []), *(assignments or [])]
@@ -76,7 +76,7 @@ def _print_results(root: Path) -> None:
     from rich.console import Console
 
     from matchwright.backtest.summary import Summary
-    from matchwright.project.layout import Layout
+    from matchwright.workflow.layout import Layout
 
     layout = Layout(root)
     if (metrics := layout.reports / "metrics.json").exists():

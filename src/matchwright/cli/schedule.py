@@ -31,8 +31,8 @@ def command(
     stop: Annotated[bool, typer.Option("--stop", help="Stop the project's schedule.")] = False,
 ) -> None:
     """Keep a project up to date with a Prefect deployment, until it is stopped."""
-    from matchwright.project.layout import find_project
-    from matchwright.project.operations.schedules import Schedule, stop_schedule
+    from matchwright.workflow.layout import find_project
+    from matchwright.workflow.operations.schedules import Schedule, stop_schedule
 
     if [cron is not None, list_all, stop].count(True) != 1:
         raise InputError("schedule: give exactly one of --cron EXPR, --list and --stop.")
@@ -41,14 +41,14 @@ def command(
     elif cron is None:
         print(f"Stopped the schedule of {stop_schedule(project.resolve()).project}.")
     else:
-        from matchwright.project.operations.scheduler import serve_schedule
+        from matchwright.workflow.operations.scheduler import serve_schedule
 
         root = str(find_project(project).root)
         serve_schedule(Schedule(root, cron, timezone, warm_start, retries, retry_delay, on_failure), now=now)
 
 
 def _print_schedules() -> None:
-    from matchwright.project.operations.schedules import list_schedules
+    from matchwright.workflow.operations.schedules import list_schedules
 
     if not (schedules := list_schedules()):
         print("No schedules.")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matchwright.cli.input_options import InputOptions
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matchwright.policies.policy import Policy
@@ -89,8 +89,8 @@ def _policies(name: str, problem: Problem | None, poll: float) -> Iterator["Curr
         raise InputError(
             "--problem: the champion plays the problem that it was made for. Leave the flag out."
         )
-    from matchwright.project.layout import find_project
-    from matchwright.project.operations.registry import champion_folder
+    from matchwright.workflow.layout import find_project
+    from matchwright.workflow.operations.registry import champion_folder
 
     root = find_project(Path()).root
     _log_changes()

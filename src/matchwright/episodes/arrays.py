@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,15 @@ SKIP = -1
 
 NONE = -1
 """In `group` and `arrival_type`: there is none."""
+
+UNTOLD = -1
+"""In `forecast`: the policy is told no count, and relies on the forecast that it carries."""
+
+SECOND = 1_000_000
+"""In the unit of times."""
+
+EARLIEST, LATEST = -(2**62), 2**62
+"""Times before and after all others."""
 
 
 def offsets(counts: ArrayLike) -> Offsets:
@@ -49,39 +59,81 @@ class Extras:
         return Extras(self.names, self.values[rows]) if self.names else self
 
 
+Axis = Literal["episode", "resource", "arrival", "edge", "shared"]
+"""What a column has one row for. A shared column is a table that all episodes refer to."""
+
+
+_EPISODE, _RESOURCE, _ARRIVAL, _EDGE, _SHARED = ({"axis": axis} for axis in get_args(Axis))
+
+
 @dataclass(frozen=True, eq=False)
 class Episodes:
     """E episodes with R roster rows, A arrivals and M edges in all.
 
     A resource's *position* is its place in its episode's roster. Edges and choices name resources by
     position, and ties go to the lowest. An array of choices is int32 [A], holding positions or SKIP.
+    Times are microseconds since 1970 in UTC, and durations are seconds.
     Readers and generators validate; this class trusts them.
     """
 
     episode_ids: tuple[str, ...]  # [E], distinct
-    forecast: Offsets  # [E] how many arrivals a policy is told to expect
     resource_start: Offsets  # [E + 1] into the roster rows
     arrival_start: Offsets  # [E + 1] into the arrivals, which are in order of arrival
-
-    resource_ids: tuple[str, ...]  # the distinct ids
-    resource: Indices  # [R] into resource_ids
-    capacity: Floats  # [R] finite, at least 0
-
     edge_start: Offsets  # [A + 1] into the edges
-    edge_resource: Indices  # [M] a position, strictly ascending within an arrival
-    value: Floats  # [M] finite; 0 in coverage
-    use: Floats  # [M] finite, at least 0; 1 under free disposal
+    resource_ids: tuple[str, ...]  # the distinct ids
 
-    group: Indices | None = None  # [R] the position of the group's first resource, or NONE
-    topic_ids: tuple[str, ...] = ()  # [K]
-    topics: Flags | None = None  # [R, K]
-    type_ids: tuple[str, ...] = ()  # [T]
-    arrival_type: Indices | None = None  # [A] into type_ids, or NONE (never in coverage)
-    interests: Floats | None = None  # [T, K] at least 0
+    forecast: Offsets = field(metadata=_EPISODE)  # how many arrivals a policy is told to expect, or UNTOLD
+    resource: Indices = field(metadata=_RESOURCE)  # into resource_ids
+    capacity: Floats = field(metadata=_RESOURCE)  # finite, at least 0
+    edge_resource: Indices = field(metadata=_EDGE)  # a position, strictly ascending within an arrival
+    value: Floats = field(metadata=_EDGE)  # finite; 0 in coverage
+    use: Floats = field(metadata=_EDGE)  # finite, at least 0; 1 under free disposal
 
-    arrival_ids: np.ndarray | None = None  # [A] StringDType; None means 0, 1, ... within each episode
-    time: Offsets | None = None  # [A] microseconds since 1970 in UTC
-    chosen: Indices | None = None  # [A] the choices that were really made
+    # StringDType; None is 0, 1, ... in each episode
+    arrival_ids: np.ndarray | None = field(default=None, metadata=_ARRIVAL)
+    chosen: Indices | None = field(default=None, metadata=_ARRIVAL)  # the choices that were really made
+
+    # The clock runs where `start` is given. Then start <= time < end, and times never fall within an episode.
+    time: Offsets | None = field(default=None, metadata=_ARRIVAL)
+    start: Offsets | None = field(default=None, metadata=_EPISODE)
+    end: Offsets | None = field(default=None, metadata=_EPISODE)
+    time_zone: str = "UTC"  # of the time of day and the weekday
+    # the user's own count of arrivals, or NaN
+    stated_forecast: Floats | None = field(default=None, metadata=_EPISODE)
+
+    # Pooled scoring
+    # the position of the group's first resource, or NONE
+    group: Indices | None = field(default=None, metadata=_RESOURCE)
+
+    # Coverage, of K topics and T types
+    topic_ids: tuple[str, ...] = ()
+    type_ids: tuple[str, ...] = ()
+    topics: Flags | None = field(default=None, metadata=_RESOURCE)  # [R, K]
+    # into type_ids, or NONE (never in coverage)
+    arrival_type: Indices | None = field(default=None, metadata=_ARRIVAL)
+    interests: Floats | None = field(default=None, metadata=_SHARED)  # [T, K] at least 0
+
+    # Returns
+    duration: Floats | None = field(default=None, metadata=_EDGE)  # finite, at least 0
+    # decides the return, and no policy sees it
+    actual_duration: Floats | None = field(default=None, metadata=_EDGE)
+
+    # Shifts. A column that is None, like a row of EARLIEST or LATEST, sets no limit.
+    shift_start: Offsets | None = field(default=None, metadata=_RESOURCE)
+    shift_end: Offsets | None = field(default=None, metadata=_RESOURCE)
+
+    # Dispatch, among P places. There are no edges, and every capacity is 1.
+    place_ids: tuple[str, ...] = ()
+    # into place_ids: where the vehicle starts
+    place: Indices | None = field(default=None, metadata=_RESOURCE)
+    origin: Indices | None = field(default=None, metadata=_ARRIVAL)
+    destination: Indices | None = field(default=None, metadata=_ARRIVAL)
+    trip_value: Floats | None = field(default=None, metadata=_ARRIVAL)  # net of the loaded trip's cost
+    trip_duration: Floats | None = field(default=None, metadata=_ARRIVAL)
+    # [P, P] of driving empty; inf if it cannot be
+    travel_duration: Floats | None = field(default=None, metadata=_SHARED)
+    travel_cost: Floats | None = field(default=None, metadata=_SHARED)  # [P, P]
+    estimated: tuple[str, ...] = ()  # what no table gave, and must come from training days: "travel", "place"
 
     resource_extras: Extras = Extras()  # R rows
     arrival_extras: Extras = Extras()  # A rows
@@ -89,6 +141,15 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.episode_ids)
+
+    def columns(self, *axes: Axis) -> dict[str, np.ndarray]:
+        """The columns along these axes that are present, by name."""
+        names = [column.name for column in fields(self) if column.metadata.get("axis") in axes]
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def has_clock(self) -> bool:
+        return self.start is not None
 
     @property
     def resource_counts(self) -> Offsets:
@@ -138,36 +199,34 @@ class Episodes:
     ) -> Episodes:
         """New episodes from the rosters of the episodes `sources` and any sequence of our `arrivals`.
 
-        Each arrival must come from an episode with the same roster as its new one. The forecast is exact.
+        Each arrival must come from an episode with the same roster as its new one, and keeps its time.
+        An episode that was told its count is told the new one.
         """
         rows, resource_start = spans(self.resource_start, sources)
         edges, edge_start = spans(self.edge_start, arrivals)
+        picks: dict[Axis, Offsets] = {
+            "episode": sources,
+            "resource": rows,
+            "arrival": arrivals,
+            "edge": edges,
+        }
+        columns: dict[str, Any] = {
+            name: column[picked]
+            for axis, picked in picks.items()
+            for name, column in self.columns(axis).items()
+        }
+        columns["forecast"] = np.where(columns["forecast"] == UNTOLD, UNTOLD, np.diff(arrival_start))
         return replace(
             self,
             episode_ids=tuple(episode_ids),
-            forecast=np.diff(arrival_start),
             resource_start=resource_start,
             arrival_start=arrival_start,
-            resource=self.resource[rows],
-            capacity=self.capacity[rows],
             edge_start=edge_start,
-            edge_resource=self.edge_resource[edges],
-            value=self.value[edges],
-            use=self.use[edges],
-            group=_pick(self.group, rows),
-            topics=_pick(self.topics, rows),
-            arrival_type=_pick(self.arrival_type, arrivals),
-            arrival_ids=_pick(self.arrival_ids, arrivals),
-            time=_pick(self.time, arrivals),
-            chosen=_pick(self.chosen, arrivals),
             resource_extras=self.resource_extras.take(rows),
             arrival_extras=self.arrival_extras.take(arrivals),
             edge_extras=self.edge_extras.take(edges),
+            **columns,
         )
-
-
-def _pick(column: np.ndarray | None, rows: Offsets) -> np.ndarray | None:
-    return None if column is None else column[rows]
 
 
 def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats, Offsets, owners
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 
 def edge_counts(episodes: Episodes) -> Offsets:

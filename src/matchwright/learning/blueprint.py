@@ -8,13 +8,13 @@ import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats, owners
 from matchwright.episodes.measures import edge_worths, spread_sample
-from matchwright.episodes.problem import Problem
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NetworkSettings
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.engine.price_features import LEAST_RATE_TOLERANCE
 from matchwright.policies.lowering import EXTRA_TABLES
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
 
 _SHORT, _EPISODES_PER_ID = 300, 300
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats, Indices
 from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.resample import resampled, with_uncertain_lengths
 from matchwright.learning.settings import LearnerSettings
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
+from matchwright.problems import Problem
 
 _POOL_EPISODES, _POOL_EDGES = 20_000, 3_000_000
 

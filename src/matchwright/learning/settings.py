@@ -5,9 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
+from matchwright.problems import Problem
 
 _SHAPES = {  # units, layers
     "price": (32, 2),

@@ -11,7 +11,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.resample import with_uncertain_lengths
 from matchwright.errors import InputError
 from matchwright.learning.blueprint import Blueprint
@@ -21,6 +20,7 @@ from matchwright.learning.settings import NetworkSettings, TrainingConfig, check
 from matchwright.learning.warm_start import Labels, Weights, carried_over, labels_of, relabelled
 from matchwright.policies.play import DivergedPolicyError, play
 from matchwright.policies.policy import Guard, Policy
+from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning.checkpoints import FORMAT, VERSION
 from matchwright.tuning.trial import Trial

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.engine.chance import episode_seed
 from matchwright.policies.engine.chooser import REPLAY
 from matchwright.policies.pilots import pilot_for
 from matchwright.policies.policy import Policy
 from matchwright.policies.run import Pilot, Run
+from matchwright.problems import Problem
 from matchwright.simulator.stream import plain_array
 
 _MOST_LANES = 512

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import Floats
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
+from matchwright.problems import Problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from matchwright.compiled import kernel
 from matchwright.policies.run import Run
-from matchwright.simulator.compiled import kernel
 from matchwright.simulator.ledger import Ledger, account_of
 from matchwright.simulator.moves import OFFER, edge_worth, fits, write_offer
 from matchwright.simulator.stream import Stream

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, write_json
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Guard, Policy
+from matchwright.problems import Problem
 
 FORMAT, VERSION = "matchwright-policy", 1
 DESCRIPTION_FILE, ARRAYS_FILE = "policy.json", "arrays.safetensors"
@@ -94,7 +93,7 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], _Arrays]:
     description = {
         "name": policy.name,
         "is_rule": policy.is_rule,
-        "problem": asdict(policy.problem),
+        "problem": policy.problem.as_json(),
         "settings": dict(policy.settings),
         "guard": None,
         "catalogue": _without_arrays(vars(policy.catalogue)),

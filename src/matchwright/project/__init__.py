@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matchwright.project.run import Run, current_run
-    from matchwright.project.runner import run_stage
     from matchwright.project.steps.evaluate import evaluate_policies
     from matchwright.project.steps.generate import make_splits, store_splits
     from matchwright.project.steps.rivals import fit_rivals
     from matchwright.project.steps.select import select_policy
     from matchwright.project.steps.tune import Tuning
+    from matchwright.workflow.run import Run, current_run
+    from matchwright.workflow.runner import run_stage
 
 __all__ = [
     "Run",
@@ -29,19 +29,19 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Run": "run",
-    "Tuning": "steps.tune",
-    "current_run": "run",
-    "evaluate_policies": "steps.evaluate",
-    "fit_rivals": "steps.rivals",
-    "make_splits": "steps.generate",
-    "run_stage": "runner",
-    "select_policy": "steps.select",
-    "store_splits": "steps.generate",
+    "Run": "workflow.run",
+    "Tuning": "project.steps.tune",
+    "current_run": "workflow.run",
+    "evaluate_policies": "project.steps.evaluate",
+    "fit_rivals": "project.steps.rivals",
+    "make_splits": "project.steps.generate",
+    "run_stage": "workflow.runner",
+    "select_policy": "project.steps.select",
+    "store_splits": "project.steps.generate",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"matchwright.{_MODULES[name]}"), name)

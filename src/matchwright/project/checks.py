@@ -7,14 +7,14 @@ from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUNABLE_KEYS, check_training
 from matchwright.policies.rules import check_rule
-from matchwright.project import history
-from matchwright.project.layout import NETWORK
-from matchwright.project.run import Run
 from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.rivals import rival_names
 from matchwright.project.steps.stored import stored_episodes
 from matchwright.project.steps.tune import replayed_configs
 from matchwright.tuning import TuningError, check_settings, read_journal
+from matchwright.workflow import history
+from matchwright.workflow.layout import NETWORK
+from matchwright.workflow.run import Run
 
 
 def check_run(run: Run, *, new_data: bool) -> None:

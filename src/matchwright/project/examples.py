@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError, suggest
+from matchwright.problems import Problem
 
 _GMISSION = "the folder data/gMission of https://github.com/lyeskhalil/CORL"
 _MOVIELENS = (

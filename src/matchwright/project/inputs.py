@@ -7,13 +7,13 @@ from pathlib import Path
 
 from matchwright.errors import InputError
 from matchwright.files import write_bytes
-from matchwright.project.dvc_driver import Pipeline
-from matchwright.project.fingerprints import write_fingerprints
-from matchwright.project.history import restore_history
-from matchwright.project.layout import Layout
 from matchwright.project.params import Params
-from matchwright.project.progress import say
 from matchwright.project.steps.snapshot import is_snapshot_of, live_files, source_id, take_snapshot
+from matchwright.workflow.dvc_driver import Pipeline
+from matchwright.workflow.fingerprints import write_fingerprints
+from matchwright.workflow.history import restore_history
+from matchwright.workflow.layout import Layout
+from matchwright.workflow.progress import say
 
 
 def refresh_inputs(pipeline: Pipeline, params: Params, *, from_snapshot: bool = False) -> None:

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.splits import SplitSettings
 from matchwright.episodes.tables.settings import Source
 from matchwright.learning.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingConfig
 from matchwright.policies.settings import GuardSettings, RivalSettings
-from matchwright.project.tracking.settings import TrackingSettings
+from matchwright.problems import Problem
 from matchwright.tuning.settings import TuneSettings
+from matchwright.workflow.tracking.settings import TrackingSettings
 
 VERSION = 1
 
@@ -26,13 +26,15 @@ class _Section(BaseModel):
 
 
 class ProblemParams(_Section):
-    kind: str = Field("matching", description="matching, adwords or coverage.")
+    kind: str = Field("matching", description="matching, adwords, coverage or dispatch.")
     free_disposal: bool = Field(False, description="Matching in which a resource keeps its best values.")
     part_pay: bool = Field(False, description="Adwords in which the last bid pays what is left.")
     pooled: bool = Field(False, description="Matching in which a group counts only its best match.")
+    returning: bool = Field(False, description="Matching in which a use comes back after its duration.")
+    max_wait: float | None = Field(None, description="In dispatch, the most seconds until a pick-up.")
 
     def build(self) -> Problem:
-        return Problem(self.kind, self.free_disposal, self.part_pay, self.pooled)
+        return Problem(**self.model_dump())
 
     @model_validator(mode="after")
     def _exists(self) -> Self:

@@ -10,11 +10,11 @@ def warm_up(lock: Path) -> None:
     import numpy as np
 
     from matchwright.episodes.arrays import from_matrices
-    from matchwright.episodes.problem import Problem
     from matchwright.learning.settings import TrainingConfig
     from matchwright.learning.trainer import PolicyTrainer
     from matchwright.policies.play import play
     from matchwright.policies.rules import fit_rule
+    from matchwright.problems import Problem
     from matchwright.simulator.optimum import solve_optima
     from matchwright.tuning import NullTrial
 

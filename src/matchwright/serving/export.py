@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, Extras, offsets
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES
+from matchwright.problems import Problem
 from matchwright.serving.checks import Features
 from matchwright.serving.database import Database, EpisodeRow
 from matchwright.serving.setting import Setting

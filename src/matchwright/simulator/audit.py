@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 # Amounts that were themselves computed, such as a third of a budget, may be off by this share of a capacity.
 _ROUNDING = Decimal("1e-13")

@@ -8,7 +8,7 @@ interior-point method.
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Offsets, owners
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.optimum.graph import (
     Graph,
     Slots,

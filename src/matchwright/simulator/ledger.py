@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import Record, expanded, inlined, record_type
 from matchwright.episodes.arrays import NONE
-from matchwright.simulator.compiled import Record, expanded, inlined, record_type
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 RESOURCE = record_type(

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined, record_type
 from matchwright.episodes.arrays import NONE
-from matchwright.simulator.compiled import Record, inlined, record_type
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, Stream
 

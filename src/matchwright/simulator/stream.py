@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, offsets
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 # Adwords with whole bids has no variant of its own: it is matching whose uses are bids.
 PLAIN, FREE_DISPOSAL, PART_PAY, COVERAGE, POOLED = range(5)

@@ -10,9 +10,9 @@ from matchwright.episodes.generators.own import own, own_files
 from matchwright.episodes.generators.parts import Request, random_stream
 from matchwright.episodes.generators.registry import GENERATORS, find_generator, parse_options
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.plugins import is_import_path
+from matchwright.problems import Problem
 
 TRAINING_EPISODES = 40_000
 TRAINING_EDGES = 8_000_000

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 Roster = Literal["fixed", "shuffled", "fresh"]
 Edges = tuple[Offsets, Indices, Floats]

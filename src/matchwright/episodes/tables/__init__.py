@@ -10,7 +10,7 @@ from matchwright.episodes.tables.settings import Source
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
-    from matchwright.episodes.problem import Problem
+    from matchwright.problems import Problem
 
 __all__ = ["Source", "read_episodes", "source_files", "write_tables"]
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Floats, Indices, Offsets, offsets, owners, spans
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables.arrivals import Arrivals
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import EMPTY_WORDS
@@ -14,6 +13,7 @@ from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.table import Ids, Table, first_true, inverted, lookup
 from matchwright.episodes.tables.timeline import Scope, Timeline
 from matchwright.errors import InputError, suggest
+from matchwright.problems import Problem
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from matchwright.episodes.arrays import Floats
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables.headers import Wanted, plain
 from matchwright.episodes.tables.loading import load_table, no_such_column
 from matchwright.episodes.tables.locate import locate
@@ -17,6 +16,7 @@ from matchwright.episodes.tables.settings import COLUMNS, Source
 from matchwright.episodes.tables.table import Table, first_true
 from matchwright.episodes.tables.workbooks import is_workbook, tables_in_workbook
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 # Leaving out one of these columns changes the result without any error.
 _OTHER_WORDS = {

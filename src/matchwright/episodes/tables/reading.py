@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, Extras, Floats, Indices, owners
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables import edges as edge_steps
 from matchwright.episodes.tables.arrivals import Arrivals, find_arrivals
 from matchwright.episodes.tables.coverage import coverage_fields
@@ -18,6 +17,7 @@ from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.table import Ids, distinct, first_true, inverted
 from matchwright.episodes.tables.timeline import Scope, Timeline, build_timeline
 from matchwright.errors import InputError
+from matchwright.problems import Problem
 
 
 def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Episodes, Notes]:

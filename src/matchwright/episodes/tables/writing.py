@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import NONE, Episodes, Extras, owners
-from matchwright.episodes.problem import Problem
 from matchwright.episodes.tables.settings import COLUMNS
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_folder
+from matchwright.problems import Problem
 
 _FORMATS = ("parquet", "csv")
 

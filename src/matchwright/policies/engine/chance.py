@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from matchwright.simulator.compiled import inlined
+from matchwright.compiled import inlined
 
 # What a draw is for. A position or a step is the second coordinate.
 PER_EPISODE, PER_RESOURCE, PER_STEP, PER_TIE, PER_SWITCH, PER_THINNING = range(6)

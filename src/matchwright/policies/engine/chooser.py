@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.simulator.compiled import Record, inlined
+from matchwright.compiled import Record, inlined
 
 (
     REPLAY,  # the choices are in `given`

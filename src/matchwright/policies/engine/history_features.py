@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from matchwright.simulator.compiled import Record, inlined
+from matchwright.compiled import Record, inlined
 from matchwright.simulator.ledger import Account
 
 OFFER_FEATURES = ("gain", "use_share", "share_left", "capacity_share")

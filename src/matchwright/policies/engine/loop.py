@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import inlined, kernel, record_type
 from matchwright.episodes.arrays import SKIP
 from matchwright.policies.engine.chance import PER_SWITCH, uniform
 from matchwright.policies.engine.chooser import (
@@ -19,7 +20,6 @@ from matchwright.policies.engine.perceptron import Perceptron
 from matchwright.policies.engine.reserve import Promise, is_outside, margin, move_expert, reserve_change
 from matchwright.policies.engine.rule_scores import best_offer, descend, score_by_rule
 from matchwright.policies.engine.tape import BEST, Tape
-from matchwright.simulator.compiled import inlined, kernel, record_type
 from matchwright.simulator.ledger import Account, Ledger, account_of, open_account
 from matchwright.simulator.moves import accept, offer_resource, receive
 from matchwright.simulator.stream import Stream

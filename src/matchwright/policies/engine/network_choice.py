@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import SKIP
 from matchwright.policies.engine.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser
 from matchwright.policies.engine.history_features import write_invariant_rows
@@ -18,7 +19,6 @@ from matchwright.policies.engine.price_features import (
 )
 from matchwright.policies.engine.reserve import Promise, margin, reserve_change
 from matchwright.policies.engine.tape import IMITATE, Tape, draw, record, thinning_bar
-from matchwright.simulator.compiled import Record, inlined
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import Stream
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import inlined
 from matchwright.policies.engine.vectors import (
     LANES,
     add,
@@ -16,7 +17,6 @@ from matchwright.policies.engine.vectors import (
     total,
     zeros,
 )
-from matchwright.simulator.compiled import inlined
 
 _BLOCK = 2 * LANES
 

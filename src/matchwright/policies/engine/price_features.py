@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined
 from matchwright.policies.engine.chooser import Chooser, arrivals_to_come, pace
-from matchwright.simulator.compiled import Record, inlined
 from matchwright.simulator.ledger import Account
 
 PRICE_FEATURES = (

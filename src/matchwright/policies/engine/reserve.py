@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import NONE, SKIP
-from matchwright.simulator.compiled import Record, inlined
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.moves import accept, edge_worth, offer_resource
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, Stream

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import SKIP
 from matchwright.policies.engine.chance import PER_EPISODE, PER_RESOURCE, PER_TIE, uniform
 from matchwright.policies.engine.chooser import (
@@ -23,7 +24,6 @@ from matchwright.policies.engine.chooser import (
     arrivals_to_come,
     pace,
 )
-from matchwright.simulator.compiled import Record, inlined
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import FREE_DISPOSAL
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import Record, inlined
 from matchwright.policies.engine.chance import PER_STEP, PER_THINNING, uniform
-from matchwright.simulator.compiled import Record, inlined
 
 BEST, SAMPLE, IMITATE = range(3)
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from matchwright.compiled import kernel
 from matchwright.policies.engine.history_features import (
     EPISODE_HISTORY,
     OFFER_FEATURES,
@@ -16,7 +17,6 @@ from matchwright.policies.engine.history_features import (
 )
 from matchwright.policies.preview import preview
 from matchwright.policies.run import Run
-from matchwright.simulator.compiled import kernel
 
 RESOURCE_FEATURES = (*OFFER_FEATURES, *RESOURCE_HISTORY)
 _HISTORY = len(OFFER_FEATURES)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import best_online, custom, prices, resolve, secretary, thresholds
 from matchwright.policies.run import Pilot
+from matchwright.problems import Problem
 
 _Objection = Callable[[Problem, Episodes | None], str | None]
 """Says what a rule needs and does not have, if anything."""

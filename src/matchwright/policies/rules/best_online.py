@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from matchwright.compiled import kernel
 from matchwright.episodes.arrays import Episodes, owners
 from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.problem import Problem
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
-from matchwright.simulator.compiled import kernel
+from matchwright.problems import Problem
 
 _MOST_CELLS = 300_000  # states x arrivals
 _MOST_WORK = 3e9  # cells x edges of the distinct arrivals

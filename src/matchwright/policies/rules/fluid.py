@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import kernel
 from matchwright.episodes.arrays import NONE, Episodes, Floats, Offsets, spans
 from matchwright.episodes.measures import edge_worths
-from matchwright.episodes.problem import Problem
-from matchwright.simulator.compiled import kernel
+from matchwright.problems import Problem
 from matchwright.simulator.stream import plain_array
 
 _FARTHEST_SHARER = 7.0  # in temperatures below the best surplus: under a thousandth of the arrival

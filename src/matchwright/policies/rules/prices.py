@@ -14,10 +14,10 @@ import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.measures import edge_worths, spread_sample
-from matchwright.episodes.problem import Problem
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import Trials, climb, fitting_sample
 from matchwright.policies.rules.fluid import pooled_prices
+from matchwright.problems import Problem
 from matchwright.simulator.duals import lp_prices
 
 _MOST_FLOW_EDGES, _MOST_LP_EDGES, _MOST_LPS = 200_000, 15_000, 60

@@ -11,12 +11,12 @@ import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes
 from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.problem import Problem
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import fitting_sample, mean_value
 from matchwright.policies.rules.fluid import Demand, Market, settle
 from matchwright.policies.rules.prices import dual_candidates
 from matchwright.policies.run import Run
+from matchwright.problems import Problem
 
 _ROUNDS = 10
 _FEWEST_FUTURE_EDGES, _MOST_FUTURE_EDGES = 1000, 100_000

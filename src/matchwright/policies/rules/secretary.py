@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import inlined, kernel
 from matchwright.episodes.arrays import SKIP, Episodes, Floats
-from matchwright.episodes.problem import Problem
 from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
 from matchwright.policies.run import Run
-from matchwright.simulator.compiled import inlined, kernel
+from matchwright.problems import Problem
 
 _MOST_CELLS = 12_000  # slots x resources
 _NEWCOMER = -1

@@ -6,14 +6,14 @@ from matchwright.backtest.evaluate import HELD_OUT, evaluate
 from matchwright.episodes.arrays import Episodes
 from matchwright.episodes.seen import Seen
 from matchwright.policies.store import read_policy
-from matchwright.project import history
-from matchwright.project.layout import JOURNAL
-from matchwright.project.progress import say
-from matchwright.project.run import Run
 from matchwright.project.steps.select import candidates, selected_name
 from matchwright.project.steps.stored import stored_episodes, stored_optima
 from matchwright.simulator.optimum import Optima
 from matchwright.tuning import read_journal, story
+from matchwright.workflow import history
+from matchwright.workflow.layout import JOURNAL
+from matchwright.workflow.progress import say
+from matchwright.workflow.run import Run
 
 
 def evaluate_policies(run: Run) -> None:

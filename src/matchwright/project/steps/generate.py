@@ -8,10 +8,10 @@ from matchwright.episodes.splits import split_episodes
 from matchwright.episodes.store import save_episodes
 from matchwright.episodes.tables import read_episodes
 from matchwright.files import atomic_folder
-from matchwright.project.layout import SPLITS
-from matchwright.project.run import Run
 from matchwright.project.steps.snapshot import reading_snapshot
 from matchwright.simulator.optimum import Optima, save_optima, solve_optima
+from matchwright.workflow.layout import SPLITS
+from matchwright.workflow.run import Run
 
 _CHUNKS = 32
 

@@ -9,8 +9,8 @@ from matchwright.files import atomic_folder, write_json
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import read_policy, save_policy
-from matchwright.project.run import Run
 from matchwright.project.steps.stored import stored_episodes
+from matchwright.workflow.run import Run
 
 VERSION = 1
 _INDEX = "rivals.json"

@@ -10,11 +10,11 @@ from matchwright.policies.guard import guarded
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import read_policy, save_policy
-from matchwright.project.layout import NETWORK
-from matchwright.project.run import Run
 from matchwright.project.steps.guarding import project_guard
 from matchwright.project.steps.rivals import read_rivals
 from matchwright.project.steps.stored import stored_episodes, stored_optima
+from matchwright.workflow.layout import NETWORK
+from matchwright.workflow.run import Run
 
 VERSION = 1
 _SELECTION = "selection.json"

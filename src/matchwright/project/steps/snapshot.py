@@ -20,8 +20,8 @@ from matchwright.episodes.tables.locate import as_of, is_daily, is_glob, locate,
 from matchwright.episodes.tables.notes import Notes
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, write_json
-from matchwright.project.layout import Layout
 from matchwright.project.params import DataParams
+from matchwright.workflow.layout import Layout
 
 VERSION = 1
 FILE_KEYS = ("path", "edges", "resources", "arrivals", "interests")

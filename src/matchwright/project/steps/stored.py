@@ -2,8 +2,8 @@
 
 from matchwright.episodes.arrays import Episodes
 from matchwright.episodes.store import load_episodes
-from matchwright.project.run import Run
 from matchwright.simulator.optimum import Optima, load_optima
+from matchwright.workflow.run import Run
 
 
 def stored_episodes(run: Run, split: str) -> Episodes:

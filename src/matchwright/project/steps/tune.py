@@ -14,17 +14,17 @@ from matchwright.files import atomic_folder
 from matchwright.learning.settings import TrainingConfig, check_training
 from matchwright.learning.trainer import PolicyTrainer
 from matchwright.policies.store import read_policy, save_policy
-from matchwright.project import history
-from matchwright.project.fingerprints import digest, fingerprint
-from matchwright.project.layout import CHECKPOINT, JOURNAL
-from matchwright.project.members import Member, call_member, members_as_tasks
-from matchwright.project.params_file import load_params
-from matchwright.project.progress import say
-from matchwright.project.run import Run
 from matchwright.project.steps.guarding import project_guard
 from matchwright.project.steps.stored import stored_episodes, stored_optima
-from matchwright.project.tracking.runs import follow_tuning
 from matchwright.tuning import TrialRecord, TrialResult, TrialsFailedError, Tuner, TuningError, read_journal
+from matchwright.workflow import history
+from matchwright.workflow.fingerprints import digest, fingerprint
+from matchwright.workflow.layout import CHECKPOINT, JOURNAL
+from matchwright.workflow.members import Member, call_member, members_as_tasks
+from matchwright.workflow.params_file import load_params
+from matchwright.workflow.progress import say
+from matchwright.workflow.run import Run
+from matchwright.workflow.tracking.runs import follow_tuning
 
 _TRIAL_SECONDS = 2.0
 

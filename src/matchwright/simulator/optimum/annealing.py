@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from matchwright.compiled import inlined, kernel
 from matchwright.episodes.arrays import Floats, Offsets, offsets, owners
-from matchwright.simulator.compiled import inlined, kernel
 from matchwright.simulator.optimum.graph import Graph
 
 _MOVES_PER_EDGE = 200

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matchwright.compiled import inlined, kernel
 from matchwright.episodes.arrays import Floats, Offsets, owners
-from matchwright.simulator.compiled import inlined, kernel
 from matchwright.simulator.optimum.heaps import insert, remove
 
 # Columns of `_State.nodes`: free slots, the heap of its matches, its run of arcs, and the search's marks.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Offsets, offsets, owners
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 
 ROUNDING = 1e-13
 """A use fits if it exceeds what is left by no more than this share of the capacity."""

@@ -1,7 +1,7 @@
 """Skew heaps over numbered items, least key first. Many heaps share `key` and `links`; -1 is an empty one."""
 
+from matchwright.compiled import inlined
 from matchwright.episodes.arrays import Floats, Offsets
-from matchwright.simulator.compiled import inlined
 
 LEFT, RIGHT, PARENT = 0, 1, 2
 

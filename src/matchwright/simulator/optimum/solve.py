@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.episodes.arrays import SKIP, Episodes, Flags, Floats, Offsets, owners
-from matchwright.episodes.problem import Problem
+from matchwright.problems import Problem
 from matchwright.simulator.optimum.graph import Graph, all_nodes, chunks, episode_edges, usable_graph
 from matchwright.simulator.optimum.optima import Optima
 

@@ -1,0 +1,74 @@
+"""Decorators for code that Numba compiles."""
+
+import contextlib
+import hashlib
+import inspect
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast, overload
+
+import numba
+import numpy as np
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SOURCE_ROOT = Path(__file__).parents[1]
+
+Record = Any
+"""One element of a structured array, whose fields compiled code reads as attributes."""
+
+
+def record_type(*, whole: str = "", real: str = "") -> np.dtype:
+    """A structured type with the named int64 and float64 fields."""
+    fields = [(name, "i8") for name in whole.split()] + [(name, "f8") for name in real.split()]
+    return np.dtype(fields, align=True)
+
+
+def inlined(function: _Function) -> _Function:
+    """A part of a kernel. It cannot allocate, and must never be called from Python."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
+def expanded(function: _Function) -> _Function:
+    """A part of a kernel that returns views or records, which Numba cannot pass out of a real call."""
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
+@overload
+def kernel(function: _Function, /) -> _Function: ...
+@overload
+def kernel(*, allocates: bool) -> Callable[[_Function], _Function]: ...
+def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
+    """A compiled function that Python calls. It releases the GIL and is cached on disk.
+
+    Without `allocates` it does no reference counting, which would dominate a short step.
+    """
+
+    def compile_lazily(plain: Any) -> Any:
+        compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(plain)
+        users_folder = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(plain)), users_folder))
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+            compiled.enable_caching()
+        numba.config.CACHE_DIR = users_folder
+        return compiled
+
+    return compile_lazily if function is None else compile_lazily(function)
+
+
+@cache
+def _cache_folder(source: Path, users_folder: str) -> Path:
+    """Numba notices changes only in a kernel's own file, so key the folder on all that the file imports."""
+    seen, waiting = {}, [source]
+    while waiting:
+        path = waiting.pop()
+        if path not in seen and path.is_file():
+            seen[path] = path.read_text(encoding="utf-8")
+            modules = re.findall(r"^from (matchwright[\w.]+) import", seen[path], re.MULTILINE)
+            waiting += [_SOURCE_ROOT / f"{module.replace('.', '/')}.py" for module in modules]
+    digest = hashlib.sha256("".join(sorted(seen.values())).encode()).hexdigest()[:16]
+    root = users_folder or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(root, "matchwright", digest)

@@ -1,0 +1,112 @@
+"""Which problem is being played. This is the only module that reads a problem's flags."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from matchwright.errors import InputError, suggest
+from matchwright.problems import adwords, coverage, free_disposal, part_pay, places, pooled, returns, shifts
+from matchwright.problems.traits import PLAIN_TRAITS, Trait, Variant
+
+if TYPE_CHECKING:
+    from matchwright.episodes.arrays import Episodes
+
+KINDS = ("matching", "adwords", "coverage", "dispatch")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A kind of problem and its variant; docs/problems.md defines each."""
+
+    kind: str = "matching"
+    free_disposal: bool = False
+    part_pay: bool = False
+    pooled: bool = False
+    returning: bool = False
+    max_wait: float | None = None  # seconds from a request to its pick-up, in dispatch
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise InputError(f"problem: {self.kind!r} is not a kind of problem. {suggest(self.kind, KINDS)}")
+        for variant, chosen, kind in (
+            ("free disposal", self.free_disposal, "matching"),
+            ("part-pay", self.part_pay, "adwords"),
+            ("pooled scoring", self.pooled, "matching"),
+            ("returning", self.returning, "matching"),
+            ("max-wait", self.max_wait is not None, "dispatch"),
+        ):
+            if chosen and self.kind != kind:
+                raise InputError(
+                    f"problem: {variant} is a variant of {kind}, not of {self.kind}. "
+                    f"Choose the problem {kind}, or turn {variant} off."
+                )
+        flags = {
+            "free disposal": self.free_disposal,
+            "pooled scoring": self.pooled,
+            "returning": self.returning,
+        }
+        chosen_flags = [name for name, is_on in flags.items() if is_on]
+        if len(chosen_flags) > 1:
+            raise InputError(f"problem: {' and '.join(chosen_flags[:2])} exclude each other. Turn one off.")
+        if self.kind == "dispatch" and self.max_wait is None:
+            raise InputError(
+                "problem: dispatch needs the longest wait for a pick-up. Give --max-wait SECONDS, "
+                "or problem.max_wait in params.yaml."
+            )
+        if self.max_wait is not None and not 0 <= self.max_wait < math.inf:
+            raise InputError(f"problem: max-wait {self.max_wait} is no wait. Give 0 or more seconds.")
+
+    def __str__(self) -> str:
+        if self.free_disposal:
+            return "matching with free disposal"
+        if self.pooled:
+            return "pooled matching"
+        if self.returning:
+            return "matching with returning resources"
+        return "adwords with part-pay" if self.part_pay else self.kind
+
+    @cached_property
+    def variants(self) -> tuple[Variant, ...]:
+        """The scoring, unless it is plain, and the mechanics that are on."""
+        is_dispatch = self.kind == "dispatch"
+        switches = (
+            (adwords, self.kind == "adwords"),
+            (part_pay, self.part_pay),
+            (free_disposal, self.free_disposal),
+            (pooled, self.pooled),
+            (coverage, self.kind == "coverage"),
+            (returns, self.returning),
+            (places, is_dispatch),
+            (shifts, self.returning or is_dispatch),
+        )
+        return tuple(module.VARIANT for module, is_on in switches if is_on)
+
+    @cached_property
+    def traits(self) -> frozenset[Trait]:
+        added = {trait for variant in self.variants for trait in variant.adds}
+        removed = {trait for variant in self.variants for trait in variant.removes}
+        return (PLAIN_TRAITS | added) - removed
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.traits
+
+    def lacks(self, needed: Iterable[Trait]) -> str | None:
+        """The first of these traits that is missing, in words that follow "it needs"."""
+        return next((trait.value for trait in needed if trait not in self.traits), None)
+
+    def check(self, episodes: "Episodes") -> None:
+        """Kernels check no bounds, so refuse episodes that lack a column which this problem reads."""
+        for variant in self.variants:
+            if variant.check is not None:
+                variant.check(episodes)
+
+    def as_json(self) -> dict[str, Any]:
+        """Mechanics that are off are left out, so that a policy without them keeps its fingerprint."""
+        fields = asdict(self)
+        if not self.returning:
+            del fields["returning"]
+        if self.max_wait is None:
+            del fields["max_wait"]
+        return fields

@@ -1,0 +1,81 @@
+"""Runs DVC's own command line in a project, with this interpreter and with current inputs."""
+
+import logging
+import signal
+import threading
+from contextlib import ExitStack, chdir, suppress
+from itertools import pairwise
+from pathlib import Path
+
+from matchwright.errors import InputError
+from matchwright.project.inputs import SourceGoneError, refresh_inputs, undone_if_refused
+from matchwright.project.params import Params
+from matchwright.telemetry import turn_off_telemetry
+from matchwright.workflow.children import environment_variables, own_python_first
+from matchwright.workflow.dvc_driver import Pipeline
+from matchwright.workflow.layout import find_project
+from matchwright.workflow.locks import project_lock
+from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, read_text
+from matchwright.workflow.progress import say
+
+_RUNS = (["repro"], ["exp", "run"], ["experiments", "run"])
+_CHANGES_RESULTS = ("checkout", "commit", "gc", "pull")
+_TRANSFERS = ("push", "pull", "fetch")
+
+
+def run_dvc(folder: Path, arguments: list[str]) -> int:
+    turn_off_telemetry()
+    words = [word for word in arguments if word[:1] != "-"]
+    if not words or {"-h", "--help"} & set(arguments):
+        return _dvc(arguments)
+    root, verb = find_project(folder).root, words[0]
+    runs = any(words[: len(run)] == run for run in _RUNS)
+    with ExitStack() as stack:
+        stack.enter_context(chdir(root))
+        stack.enter_context(environment_variables(own_python_first()))
+        if runs or verb in ("status", *_CHANGES_RESULTS):
+            stack.enter_context(project_lock(root))
+            pipeline = Pipeline(root)
+        if runs:
+            with undone_if_refused(pipeline):
+                refresh_inputs(pipeline, _params_of_experiment(root, arguments))
+        elif verb == "status":
+            _refresh_for_status(pipeline)
+        status = _dvc(arguments)
+        if runs and status:
+            with suppress(InputError):
+                pipeline.restore_missing_outputs()
+    if status and verb in _TRANSFERS:
+        say(f"The DVC remote did not complete the {verb}. Nothing here is lost: try again when it is back.")
+    return status
+
+
+def _dvc(arguments: list[str]) -> int:
+    from dvc.cli import main
+
+    logging.getLogger("dvc").setLevel(logging.INFO)
+    logging.getLogger("dvc.output").addFilter(lambda record: record.getMessage() != "'history' is empty.")
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return int(main(arguments))
+
+
+def _refresh_for_status(pipeline: Pipeline) -> None:
+    params = parse_params(read_text(pipeline.root))
+    try:
+        refresh_inputs(pipeline, params)
+    except SourceGoneError:
+        say("The data that params.yaml names is gone, so this is the status of its last snapshot.")
+    except InputError as error:
+        say(f"warning: {error}")
+
+
+def _params_of_experiment(root: Path, arguments: list[str]) -> Params:
+    """`dvc exp run -S` may name other data or plug-ins, and changes params.yaml only later."""
+    text = read_text(root)
+    typed = [value for flag, value in pairwise(arguments) if flag in ("-S", "--set-param")]
+    # The rest is Hydra's grammar (sweeps, +key, ~key, other files), which is DVC's to read.
+    plain = [one for one in typed if one[:1].isalpha() and ":" not in one.partition("=")[0]]
+    if "--queue" in arguments or "--temp" in arguments:
+        plain = []
+    return parse_params(changed_text(text, dict(map(parse_assignment, plain))))

@@ -1,0 +1,157 @@
+"""What earlier runs hand to tune. It is copied into history/, which DVC tracks as an input of that stage."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matchwright.errors import InputError
+from matchwright.files import atomic_folder, write_bytes
+from matchwright.workflow.dvc_driver import Pipeline
+from matchwright.workflow.layout import CHECKPOINT, JOURNAL, Layout
+
+
+def journals(root: Path) -> list[Path]:
+    """The cost model's memory, oldest first."""
+    return sorted(Layout(root).history.glob("[!.]*.jsonl"))
+
+
+def start_folder(root: Path) -> Path:
+    return Layout(root).history / "start"
+
+
+def replay_journal(root: Path) -> Path:
+    return Layout(root).history / "replay" / JOURNAL
+
+
+def remember(root: Path, source: Path, keep: int | None = None) -> bool:
+    """Add a journal unless it is there already, and drop all but the newest `keep`."""
+    content = _journal(source, "--remember")
+    known = journals(root)
+    if any(path.read_bytes() == content for path in known):
+        return False
+    numbers = [int(number) for path in known if (number := path.name.partition("-")[0]).isdecimal()]
+    name = f"{max(numbers, default=0) + 1:05}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
+    write_bytes(Layout(root).history / name, content)
+    for old in known[: max(0, len(known) + 1 - keep)] if keep else ():
+        old.unlink()
+    return True
+
+
+def replay(root: Path, source: Path) -> None:
+    write_bytes(replay_journal(root), _journal(source, "--replay"))
+
+
+def start_from(root: Path, source: Path | None) -> None:
+    """Have every member start from a policy folder or a checkpoint file; None starts afresh again."""
+    if source is None:
+        shutil.rmtree(start_folder(root), ignore_errors=True)
+        return
+    if (source / "params.yaml").exists():
+        source = Layout(source).tuned
+    if not source.exists():
+        raise InputError(
+            f"--start-from: {source} does not exist. Give a policy folder, a checkpoint, champion or none."
+        )
+    with atomic_folder(start_folder(root)) as draft:
+        if source.is_dir():
+            _copy_policy(source, draft)
+        else:
+            _check_checkpoint(source)
+            shutil.copyfile(source, draft / CHECKPOINT)
+
+
+@contextmanager
+def handing_over(
+    root: Path, remembered: list[Path], start: str | None, replayed: Path | None
+) -> Iterator[None]:
+    """Apply the flags of `run`, and take them back if the run is refused before tuning ends."""
+    if not (remembered or start or replayed):
+        yield
+        return
+    layout = Layout(root)
+    before, journal = layout.work / "history-before", layout.tuned / JOURNAL
+    shutil.rmtree(before, ignore_errors=True)
+    if not layout.history.exists():
+        restore_history(root)
+    shutil.copytree(layout.history, before)
+    tuned_at = journal.exists() and journal.stat().st_mtime_ns
+    try:
+        for source in remembered:
+            remember(root, source)
+        if start:
+            start_from(root, _start_source(root, start))
+        if replayed:
+            replay(root, replayed)
+        yield
+    except InputError:
+        if tuned_at == (journal.exists() and journal.stat().st_mtime_ns):
+            with atomic_folder(layout.history) as draft:
+                shutil.copytree(before, draft, dirs_exist_ok=True)
+            Pipeline(root).track(layout.history)
+        raise
+    finally:
+        shutil.rmtree(before, ignore_errors=True)
+
+
+def restore_history(root: Path) -> None:
+    """A clone has history.dvc, but no folder yet."""
+    folder = Layout(root).history
+    if (root / "history.dvc").exists() and not Pipeline(root).check_out(folder):
+        raise InputError(
+            f"{folder} is missing, and DVC's cache lacks it. Fetch it with `matchwright dvc pull`, "
+            "or delete history.dvc to do without earlier runs."
+        )
+    folder.mkdir(exist_ok=True)
+
+
+def _start_source(root: Path, typed: str) -> Path | None:
+    if typed != "champion":
+        return None if typed == "none" else Path(typed)
+    from matchwright.workflow.operations.registry import champion_folder
+
+    if (champion := champion_folder(root)) is None:
+        raise InputError("--start-from: this project has no champion yet. Run it once without the flag.")
+    return champion[1]
+
+
+def _copy_policy(source: Path, target: Path) -> None:
+    from matchwright.episodes import seen
+    from matchwright.policies.store import read_policy, save_policy
+
+    policy = read_policy(source)
+    if policy.is_rule:
+        raise InputError(
+            f"--start-from: {source} holds the rule {policy.name}, which has no weights. "
+            "Give a network, such as models/tuned."
+        )
+    save_policy(policy, target)
+    if (source / seen.FILE).exists():
+        shutil.copyfile(source / seen.FILE, target / seen.FILE)
+
+
+def _check_checkpoint(source: Path) -> None:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        safe_open(source, "numpy")
+    except SafetensorError as error:
+        raise InputError(
+            f"--start-from: {source} is not a checkpoint ({error}). Give one like models/tuned/{CHECKPOINT}."
+        ) from None
+
+
+def _journal(source: Path, flag: str) -> bytes:
+    from matchwright.tuning import TuningError, read_journal
+
+    for path in (source, source / JOURNAL, Layout(source).tuned / JOURNAL):
+        if path.is_file():
+            try:
+                read_journal(path)
+            except TuningError as error:
+                raise InputError(f"{flag}: {error}") from None
+            return path.read_bytes()
+    raise InputError(
+        f"{flag}: there is no journal at {source}. Give a project, or its models/tuned/{JOURNAL}."
+    )

@@ -1,0 +1,1 @@
+"""Running a project over time: the registry, schedules, reruns, sweeps and pruning."""

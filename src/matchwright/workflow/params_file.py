@@ -1,0 +1,199 @@
+"""Reads, changes and writes params.yaml. It is YAML 1.2, as DVC reads it."""
+
+import functools
+import io
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+
+from matchwright.errors import InputError, suggest
+from matchwright.files import write_bytes
+from matchwright.project.params import VERSION, Params
+from matchwright.workflow.layout import Layout
+
+_SPACE = ("tune", "space")
+_LEAF_KEYS = {"low", "high", "choice", "sample"}
+
+
+def load_params(root: Path) -> Params:
+    return parse_params(read_text(root))
+
+
+def set_params(root: Path, assignments: Iterable[str]) -> Params:
+    """Apply KEY=VALUE pairs, keeping the comments. If the result is not valid, the file stays as it was."""
+    before = read_text(root)
+    after = changed_text(before, dict(map(parse_assignment, assignments)))
+    params = parse_params(after)
+    if after != before:
+        write_bytes(Layout(root).params, after.encode())
+    return params
+
+
+def read_text(root: Path) -> str:
+    try:
+        return Layout(root).params.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"params.yaml: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+
+
+@functools.lru_cache(maxsize=4)
+def parse_params(text: str) -> Params:
+    content = _load(YAML(typ="safe", pure=True), text)
+    if isinstance(version := content.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"params.yaml: version {version} is from a newer Matchwright; this one reads version {VERSION}. "
+            "Upgrade Matchwright."
+        )
+    try:
+        return Params.model_validate(content)
+    except ValidationError as error:
+        # A value that fits no member of a union is reported once for each of them.
+        mistakes = dict(map(_explain, reversed(error.errors())))
+        raise InputError("\n".join(f"params.yaml: {line}" for line in reversed(mistakes.values()))) from None
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals or not all(key.strip().split(".")):
+        raise InputError(f"-S {assignment!r} sets nothing. Write KEY=VALUE, as in -S tune.population=16.")
+    try:
+        value = YAML(typ="safe", pure=True).load(text)
+        json.dumps(value)
+    except (YAMLError, TypeError, ValueError):
+        value = text  # a glob such as *.csv, or a date
+    return key.strip(), value
+
+
+def changed_text(text: str, changes: Mapping[str, Any]) -> str:
+    if not changes:
+        return text
+    yaml = _round_trip()
+    document = _load(yaml, text)
+    for key, value in changes.items():
+        _assign(document, tuple(key.split(".")), value)
+    return _dump(yaml, document)
+
+
+def render_params(params: Params) -> str:
+    """A params.yaml that lists every key, with its comment."""
+    return _dump(_round_trip(), _section(params.model_dump(mode="json"), ()))
+
+
+class _Representer(RoundTripRepresenter):
+    """Writes None as null. A class of our own, or the setting would change how DVC writes dvc.lock."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
+def _round_trip() -> YAML:
+    yaml = YAML()
+    yaml.Representer, yaml.width, yaml.preserve_quotes = _Representer, 10_000, True
+    return yaml
+
+
+def _load(yaml: YAML, text: str) -> Any:
+    try:
+        content = yaml.load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"params.yaml, line {mark.line + 1}" if mark else "params.yaml"
+        raise InputError(f"{place}: {getattr(error, 'problem', error)}. Correct the YAML there.") from None
+    if not isinstance(content, dict):
+        raise InputError("params.yaml holds no keys. Copy one from a project made by `matchwright init`.")
+    return content
+
+
+def _dump(yaml: YAML, document: CommentedMap) -> str:
+    output = io.StringIO()
+    yaml.dump(document, output)
+    return output.getvalue()
+
+
+def _field(path: tuple[Any, ...]) -> FieldInfo | None:
+    field = FieldInfo(annotation=Params)
+    for key in path:
+        if key not in _keys(field):
+            return None
+        field = _keys(field)[key]
+    return field
+
+
+def _keys(field: FieldInfo | None) -> dict[str, FieldInfo]:
+    kind = field and field.annotation
+    return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
+
+
+def _explain(mistake: Mapping[str, Any]) -> tuple[str, str]:
+    path = tuple(mistake["loc"])
+    if mistake["type"] in ("extra_forbidden", "invalid_key"):
+        key = ".".join(map(str, path))
+        return key, f"{key} is not a key. {suggest(str(path[-1]), _keys(_field(path[:-1])))}"
+    while not (field := _field(path)):
+        path = path[:-1]
+    key = ".".join(path)
+    if mistake["type"] == "value_error":
+        reason = str(mistake["ctx"]["error"])
+        return key, reason if not key or reason.startswith(key) else f"{key}: {reason}"
+    reason = "It is a section of keys" if _keys(field) else mistake["msg"]
+    return key, f"{key}: {mistake['input']!r} will not do. {reason}. ({field.description})"
+
+
+def _comment(path: tuple[str, ...]) -> str | None:
+    """The search space borrows the comments of the training keys that it varies."""
+    field = _field(("train", *path[2:]) if path[:2] == _SPACE and path[2:] else path)
+    return field.description.removesuffix(".") if field and field.description else None
+
+
+def _section(content: Mapping[str, Any], path: tuple[str, ...]) -> CommentedMap:
+    section = CommentedMap()
+    for key, value in content.items():
+        _put(section, (*path, key), value)
+    return section
+
+
+def _put(section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
+    key = path[-1]
+    in_space = path[:2] == _SPACE and isinstance(value, dict) and not _LEAF_KEYS & value.keys()
+    is_section = isinstance(value, dict) and value and (in_space or _keys(_field(path)))
+    section[key] = _section(value, path) if is_section else _inline(value)
+    if key not in section.ca.items and not section.fa.flow_style() and (comment := _comment(path)):
+        section.yaml_add_eol_comment(comment, key, column=36)
+
+
+def _inline(value: Any) -> Any:
+    inline: CommentedMap | CommentedSeq
+    if isinstance(value, dict):
+        inline = CommentedMap({key: _inline(item) for key, item in value.items()})
+    elif isinstance(value, list | tuple):
+        inline = CommentedSeq(map(_inline, value))
+    else:
+        return value
+    inline.fa.set_flow_style()
+    return inline
+
+
+def _assign(section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
+    if isinstance(value, dict) and _keys(_field(path)):
+        for key, item in value.items():
+            _assign(section, (*path, key), item)
+        return
+    for depth, key in enumerate(path[:-1], 1):
+        if section.get(key) is None:
+            section[key] = CommentedMap()
+        if not isinstance(section[key], dict):
+            raise InputError(
+                f"-S {'.'.join(path)}: {'.'.join(path[:depth])} is a value and has no keys. Set it whole."
+            )
+        section = section[key]
+    if value is None and path[:2] == _SPACE and path[-1] in section and len(path) > 2:
+        del section[path[-1]]
+    else:
+        _put(section, path, value)

@@ -1,0 +1,175 @@
+"""The command's own Prefect server: one child process on loopback.
+
+Prefect's built-in ephemeral server is started anew by every worker, survives kill -9 and loses task runs.
+"""
+
+import asyncio
+import os
+import shutil
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from matchwright.errors import InputError
+from matchwright.files import atomic_file
+from matchwright.telemetry import turn_off_telemetry
+from matchwright.workflow.children import start_child, stop_child, when_parent_leaves
+from matchwright.workflow.layout import Layout
+
+_START_SECONDS = 300.0
+_SERVER_SETTINGS = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
+}
+
+
+class PrefectDownError(ConnectionError):
+    """The server is not there. A run's stages can go on without it."""
+
+
+@contextmanager
+def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: bool = True) -> Iterator[str]:
+    """Serve the project's Prefect database and yield the API's address. Several may serve one project.
+
+    `ui` adds the web pages and the services that fire schedules. With `wait=False` the address comes at once,
+    and requests queue until the server is up.
+    """
+    turn_off_telemetry()
+    home = Layout(root.resolve()).prefect_home
+    home.mkdir(parents=True, exist_ok=True)
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Prefect cannot listen on port {port} ({error}). Choose another port.") from error
+    with listener, (home / "server.log").open("ab") as log:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        child = start_child(
+            __name__,
+            str(listener.fileno()),
+            "full" if ui else "api",
+            environment={
+                **_SERVER_SETTINGS,
+                "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": str(ui),
+                "PREFECT_HOME": str(home),
+                "PREFECT_API_URL": url,
+                "PREFECT_UI_API_URL": "/api",
+                "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
+            },
+            pass_fds=[listener.fileno()],
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        if wait:
+            wait_for_server(root, url)
+        yield url
+    finally:
+        stop_child(child, patience=5)
+
+
+def client_variables(root: Path) -> dict[str, str]:
+    """For a client of the project's own server, which no proxy could reach."""
+    direct = filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+    return {"PREFECT_HOME": str(Layout(root).prefect_home), "no_proxy": ",".join(direct)}
+
+
+def wait_for_server(root: Path, url: str) -> None:
+    if problem := server_problem(url, _START_SECONDS):
+        log = Layout(root).prefect_home / "server.log"
+        raise PrefectDownError(f"the project's Prefect server did not start ({problem}; see {log})")
+
+
+def server_problem(url: str, seconds: float) -> str | None:
+    """Why the Prefect server at `url` cannot be reached, if it cannot."""
+    import urllib.error
+    import urllib.request
+
+    proxies: dict[str, str] | None = {} if url.startswith("http://127.0.0.1:") else None
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
+    try:
+        opener.open(f"{url.rstrip('/')}/health", timeout=seconds).close()
+    except urllib.error.HTTPError as error:
+        # A server that asks for a key is up, and Prefect's client has the key.
+        return None if error.code in (401, 403) else str(error)
+    except (OSError, ValueError) as error:
+        return str(getattr(error, "reason", error))
+    return None
+
+
+def _prepare_database(home: Path) -> None:
+    """Migrating a new database takes seconds, so a machine does it once and projects copy the result."""
+    import sqlite3
+    from contextlib import closing
+
+    from filelock import FileLock
+    from prefect.server.database import provide_database_interface
+    from prefect.settings import get_current_settings
+
+    async def migrate() -> None:
+        interface = provide_database_interface()
+        await interface.create_db()
+        await (await interface.engine()).dispose()
+
+    database, stamp = home / "prefect.db", home / f"migrated-{version('prefect')}"
+    if str(database) not in get_current_settings().server.database.connection_url.get_secret_value():
+        asyncio.run(migrate())  # The user's own database.
+        return
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    empty = caches / "matchwright" / f"prefect-{version('prefect')}.db"
+    with FileLock(home / "database.lock"):
+        is_new = not database.exists()
+        if is_new and empty.exists():
+            with atomic_file(database) as draft:
+                shutil.copyfile(empty, draft)
+        elif is_new or not stamp.exists():
+            if not any(home.glob("migrated-*")):
+                # Its first migration was cut short, so it holds nothing.
+                for leftover in home.glob("prefect.db*"):
+                    leftover.unlink()
+                is_new = True
+            asyncio.run(migrate())
+            if is_new:
+                with (
+                    suppress(OSError, sqlite3.Error),
+                    atomic_file(empty) as draft,
+                    closing(sqlite3.connect(database)) as connection,
+                ):
+                    connection.execute("VACUUM INTO ?", (str(draft),))
+        stamp.touch()
+
+
+def _serve(descriptor: int, full: bool) -> None:
+    server = None
+
+    def leave() -> None:
+        if server is None or not server.started:
+            os._exit(0)
+        server.should_exit = True
+        threading.Timer(4, os._exit, [0]).start()
+
+    when_parent_leaves(leave)
+    os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
+    import gc
+
+    gc.disable()  # Collections take a fifth of the time of these imports, and free nothing.
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    _prepare_database(Path(os.environ["PREFECT_HOME"]))
+    app = create_app(ephemeral=not full)
+    gc.freeze()
+    gc.enable()
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    server.run([socket.socket(fileno=descriptor)])
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), full=sys.argv[2] == "full")

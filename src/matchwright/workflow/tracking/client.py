@@ -1,0 +1,206 @@
+"""Connecting to MLflow, and the few calls that every part of tracking shares."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import os
+import re
+import socket
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from filelock import FileLock
+
+from matchwright.errors import InputError
+from matchwright.files import write_bytes
+from matchwright.telemetry import turn_off_telemetry
+from matchwright.workflow.tracking.store import Store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+Point = tuple[str, float | None, int]
+"""A metric's name, value and step. None is logged as NaN."""
+
+_SECONDS_TO_CONNECT = 3.0
+_DEFAULTS = {
+    # MLflow would retry for minutes, and a retried create can double a run. We look first, then retry.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+}
+
+
+class TrackingError(InputError):
+    """MLflow is down, or refused a request."""
+
+
+class DeletedExperimentError(TrackingError):
+    """MLflow keeps the name of a deleted experiment, and takes no run for it."""
+
+
+def prepare_import() -> None:
+    turn_off_telemetry()
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+def connect(store: Store) -> MlflowClient:
+    """A client for the project's server. The local store is created, or mended after a move."""
+    prepare_import()
+    _knock(store)
+    with named_errors(store):
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        if store.is_local:
+            _create_database(store)
+            store.mend_paths()
+        return MlflowClient(store.uri, os.environ.get("MLFLOW_REGISTRY_URI") or store.uri)
+
+
+def _knock(store: Store) -> None:
+    """Find a dead server before paying for MLflow's import."""
+    address = urlsplit(store.uri)
+    if address.scheme not in ("http", "https") or not address.hostname:
+        return
+    if address.scheme in getproxies() and not proxy_bypass(address.hostname):
+        return
+    try:
+        port = address.port or (443 if address.scheme == "https" else 80)
+        socket.create_connection((address.hostname, port), _SECONDS_TO_CONNECT).close()
+    except (OSError, ValueError) as error:
+        raise TrackingError(
+            f"MLflow at {store.shown_uri} is down ({error}). Start it, or correct MLFLOW_TRACKING_URI."
+        ) from error
+
+
+@contextmanager
+def named_errors(store: Store) -> Iterator[None]:
+    """Turn the errors of MLflow and its database into one line that names the server."""
+    from mlflow.exceptions import MlflowException
+    from requests import RequestException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        yield
+    except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
+        cause = str(error).replace(store.uri, store.shown_uri).strip().splitlines()[0][:300]
+        raise TrackingError(f"MLflow at {store.shown_uri} failed: {cause.rstrip('.')}.") from error
+
+
+def _create_database(store: Store) -> None:
+    if not store.database.exists():
+        store.create()
+        with FileLock(store.folder / "create.lock"):
+            if not store.database.exists():
+                store.begin_database(_empty_database())
+
+
+def _empty_database() -> bytes:
+    """MLflow's migrations take a second, and a kill would leave half a schema. A machine runs them once."""
+    from mlflow import __version__
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cached = caches / "matchwright" / f"mlflow-{__version__}.db"
+    with suppress(OSError):
+        return cached.read_bytes()
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Store(Path(scratch))  # `mend_paths` will point its artifacts to the real store
+        draft.create()
+        SqlAlchemyStore(draft.local_uri, draft.artifacts.as_uri()).engine.dispose()
+        with closing(sqlite3.connect(draft.database)) as database:
+            content = database.serialize()
+    with suppress(OSError):
+        write_bytes(cached, content)
+    return content
+
+
+def experiment_id(client: MlflowClient, name: str) -> str:
+    """Find or create it. Without a server, its artifacts go beside the database."""
+    if experiment := client.get_experiment_by_name(name):
+        if experiment.lifecycle_stage != "active":
+            raise DeletedExperimentError(
+                f"The MLflow experiment {name!r} was deleted. Restore it with `mlflow experiments restore "
+                f"-x {experiment.experiment_id}`, or change tracking.name."
+            )
+        return str(experiment.experiment_id)
+    location = None
+    if client.tracking_uri.startswith("sqlite:///"):
+        from sqlalchemy import make_url
+
+        database = Path(make_url(client.tracking_uri).database or "").resolve()
+        location = (database.parent / "artifacts" / safe_key(name).replace("/", "_")).as_uri()
+    # Without this tag, MLflow's pages open on their views for language models.
+    return str(
+        client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+    )
+
+
+def find_run(client: MlflowClient, run_id: str) -> Run | None:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+
+
+def search(client: MlflowClient, experiment: str, tags: Mapping[str, str | None]) -> list[Run]:
+    """Every run with these tags, newest first. The values are our ids and hashes; None stands for any."""
+    query = " and ".join(
+        f"tags.`{key}` {'=' if value else '!='} '{value or ''}'" for key, value in tags.items()
+    )
+    runs: list[Run] = []
+    token = None
+    while True:
+        page = client.search_runs([experiment], query, max_results=1000, page_token=token)
+        runs += page
+        if not (token := page.token):
+            return runs
+
+
+def safe_key(key: str) -> str:
+    """MLflow takes few signs in a key, and reads it as a relative path."""
+    parts = re.sub(r"[^\w\-. /]", "_", key).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
+
+
+def log(
+    client: MlflowClient,
+    run: Run,
+    points: Iterable[Point] = (),
+    params: Mapping[str, Any] | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> None:
+    """Safe to repeat: every point bears the run's start time, and MLflow drops a row that it already has."""
+    from mlflow.entities import Metric, Param, RunTag
+
+    client.log_batch(
+        run.info.run_id,
+        [
+            Metric(safe_key(key), math.nan if value is None else float(value), run.info.start_time, step)
+            for key, value, step in points
+        ],
+        [Param(safe_key(key), _text(value)) for key, value in (params or {}).items()],
+        [RunTag(safe_key(key), value[:5000]) for key, value in (tags or {}).items()],
+        synchronous=True,
+    )
+
+
+def _text(value: object) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, default=str))[:6000]

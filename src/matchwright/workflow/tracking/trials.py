@@ -1,0 +1,119 @@
+"""A tuning journal as nested MLflow runs."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matchwright.tuning.journal import Journal
+from matchwright.tuning.records import TrialEntry
+from matchwright.workflow.tracking.client import Point, log, search
+from matchwright.workflow.tracking.provenance import flatten
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+_STATUS = {"completed": "FINISHED", "stopped": "FINISHED", "infeasible": "KILLED", "failed": "FAILED"}
+
+
+class TrialLog:
+    """Brings a parent run's children up to a journal. It starts from what MLflow has, so nothing doubles."""
+
+    def __init__(self, client: MlflowClient, parent: Run) -> None:
+        self._client, self._parent = client, parent
+        children = search(client, parent.info.experiment_id, {"mlflow.parentRunId": parent.info.run_id})
+        self._runs = {run.data.tags["trial"]: run for run in children if "trial" in run.data.tags}
+        self._statuses = {name: run.info.status for name, run in self._runs.items()}
+        self._ranked = {name for name, run in self._runs.items() if "rank" in run.data.metrics}
+        self._closed_generations = 0
+
+    def update(self, journal: Journal) -> None:
+        self.add(journal.trials)
+        for entry in journal.generations[self._closed_generations :]:
+            if len(journal.members(entry.generation)) < journal.header.population:
+                break
+            self._close_generation(journal, entry.generation)
+            self._closed_generations += 1
+
+    def add(self, trials: Iterable[TrialEntry]) -> None:
+        for trial in trials:
+            if self._statuses.get(trial.name) != _STATUS[trial.ending]:
+                self._log_trial(trial)
+
+    def _log_trial(self, trial: TrialEntry) -> None:
+        ended = round(trial.finished_at * 1000) if trial.finished_at else self._parent.info.start_time
+        tags = {
+            "mlflow.parentRunId": self._parent.info.run_id,
+            "trial": trial.name,
+            "generation": str(trial.generation),
+            "parent_trial": trial.parent or "",
+            "picked": trial.picked,
+            "ending": trial.ending,
+            "reason": trial.reason[:5000],
+        }
+        if donor := self._runs.get(trial.parent or ""):
+            tags["parent_trial_run"] = donor.info.run_id
+        is_new = trial.name not in self._runs
+        if is_new:
+            started = ended - round((trial.seconds or 0) * 1000)
+            experiment = self._parent.info.experiment_id
+            self._runs[trial.name] = self._client.create_run(experiment, started, tags, trial.name)
+        run = self._runs[trial.name]
+        single = {"score": trial.score, "predicted_rank": trial.predicted_rank, "seconds": trial.seconds}
+        points = [(key, value, trial.step) for key, value in single.items() if value is not None]
+        params = flatten(trial.config) | {"trial.seed": trial.seed}
+        params |= {"trial.start": trial.start, "trial.stop": trial.stop}
+        log(self._client, run, [*points, *_curves(trial)], params, None if is_new else tags)
+        if trial.traceback:
+            self._client.log_text(run.info.run_id, trial.traceback, "traceback.txt")
+        self._client.set_terminated(run.info.run_id, _STATUS[trial.ending], ended)
+        self._statuses[trial.name] = _STATUS[trial.ending]
+
+    def _close_generation(self, journal: Journal, generation: int) -> None:
+        members, ranks, entry = journal.members(generation), journal.ranks(), journal.generations[generation]
+        for trial in members:
+            if trial.name in ranks and trial.name not in self._ranked:
+                log(self._client, self._runs[trial.name], [("rank", ranks[trial.name], trial.step)])
+                self._ranked.add(trial.name)
+        scores = [trial.score for trial in members if trial.usable and trial.score is not None]
+        figures = {
+            "best_score": (max if journal.header.direction == "max" else min)(scores, default=None),
+            "mean_score": sum(scores) / len(scores) if scores else None,
+            "candidates": entry.candidates,
+            "rejected": sum(entry.rejected.values()),
+            "steering": entry.steering,
+            "trust": entry.trust,
+        } | {f"rejected_by/{reason}": count for reason, count in entry.rejected.items()}
+        points = [(f"tuning/{key}", value, generation) for key, value in figures.items() if value is not None]
+        log(self._client, self._parent, points)
+
+    def finish(self, journal: Journal) -> None:
+        """Add the winner's whole curves and schedule, and the plots."""
+        from matchwright.tuning import plot_story, story
+
+        self.update(journal)
+        schedule = journal.schedule()
+        points = [(f"winner/{key}", value, step) for one in schedule for key, value, step in _curves(one)]
+        for trial in schedule:
+            config = flatten(trial.config)
+            numbers = {key: config.get(key) for key in journal.header.keys}
+            points += [
+                (f"winner/schedule/{key}", value, trial.start)
+                for key, value in numbers.items()
+                if isinstance(value, int | float)
+            ]
+        log(self._client, self._parent, points, tags={"winner": schedule[-1].name} if schedule else None)
+        with tempfile.TemporaryDirectory() as folder:
+            for name, figure in plot_story(story(journal)).items():
+                figure.savefig(Path(folder, f"{name}.png"))
+            self._client.log_artifacts(self._parent.info.run_id, folder, "tuning")
+
+
+def _curves(trial: TrialEntry) -> Iterator[Point]:
+    for prefix, curve in (("train", trial.progress), ("validation", trial.evaluations)):
+        for step, metrics in curve:
+            for key, value in metrics.items():
+                yield f"{prefix}/{key}", value, step
