@@ -1,26 +1,33 @@
-"""Atomic writes: a reader sees the old content or the new, never a part."""
+"""The one rule for replacing and deleting: only what Matchwright made, and never through a link.
 
+A place is proved to be Matchwright's in one of three ways: it lies in a folder that a project sets aside
+for it, it holds a stored format and nothing else, or its stamp lists every file in it. Writes are atomic,
+so a reader sees the old content or the new, and a refusal changes nothing.
+"""
+
+import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from matchwright.errors import InputError
 
+STAMP = ".matchwright.json"
+Proof = Callable[[Path], bool]
+"""Says whether Matchwright made a folder and everything in it."""
 
-def _beside(target: Path, purpose: str) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".{purpose}-{os.getpid()}-{target.name}")
+_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db"}
+_DVC_CACHE_OBJECT = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}$")
 
 
 @contextmanager
 def atomic_file(target: Path) -> Iterator[Path]:
-    """Yield a path to write to, which replaces `target` if the block succeeds. A link stays a link."""
-    target = target.resolve() if target.is_symlink() else target
-    if target.exists() and not target.is_file():
-        raise InputError(f"{target}: this is a folder or a device, so it cannot be replaced. Name a file.")
+    """Yield a path to write to, which replaces `target` if the block succeeds."""
+    check_file(target)
     draft = _beside(target, "draft")
     try:
         yield draft
@@ -31,26 +38,6 @@ def atomic_file(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-@contextmanager
-def atomic_folder(target: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill, which replaces `target` if the block succeeds. A link stays a link."""
-    target = target.resolve() if target.is_symlink() else target
-    draft, previous = _beside(target, "draft"), _beside(target, "previous")
-    for leftover in (draft, previous):
-        shutil.rmtree(leftover, ignore_errors=True)
-    draft.mkdir()
-    try:
-        yield draft
-        if target.exists():
-            target.rename(previous)
-        draft.rename(target)
-    finally:
-        if previous.exists() and not target.exists():
-            previous.rename(target)
-        for leftover in (draft, previous):
-            shutil.rmtree(leftover, ignore_errors=True)
-
-
 def write_bytes(target: Path, content: bytes) -> None:
     with atomic_file(target) as draft:
         draft.write_bytes(content)
@@ -58,3 +45,148 @@ def write_bytes(target: Path, content: bytes) -> None:
 
 def write_json(target: Path, content: object) -> None:
     write_bytes(target, (json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+
+
+@contextmanager
+def atomic_folder(target: Path, proof: Proof | None = None) -> Iterator[Path]:
+    """Yield an empty folder to fill, which replaces `target` if the block succeeds.
+
+    A folder that the user named needs a `proof`. Only a project's own places do without.
+    """
+    check_folder(target, proof)
+    target = Path(os.path.abspath(target))  # "." has no name to put a draft beside
+    draft, previous = _beside(target, "draft"), _beside(target, "previous")
+    for leftover in (draft, previous):
+        remove(leftover, within=target.parent)
+    draft.mkdir()
+    try:
+        yield draft
+        check_folder(target, proof)  # filling the draft can take a while
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+    finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)
+        for leftover in (draft, previous):
+            remove(leftover, within=target.parent)
+
+
+@contextmanager
+def stamped_folder(target: Path, released: Proof | None = None) -> Iterator[Path]:
+    """`atomic_folder` for files that a user could have made too, such as tables.
+
+    `released` recognises a folder that was written before folders were stamped.
+    """
+
+    def proof(folder: Path) -> bool:
+        if (folder / STAMP).exists():
+            return _matches_stamp(folder)
+        return released is not None and released(folder)
+
+    with atomic_folder(target, proof) as draft:
+        yield draft
+        write_json(draft / STAMP, {"format": "matchwright-stamp", "version": 1, "sha256": _digests(draft)})
+
+
+def holds_format(header: str, *others: str) -> Proof:
+    """Proof for a folder whose JSON file `header` names one of our formats, beside at most `others`."""
+
+    def proof(folder: Path) -> bool:
+        if not all(entry.name in (header, *others) and entry.is_file() for entry in _entries(folder)):
+            return False
+        return str(_read_header(folder / header).get("format")).startswith("matchwright-")
+
+    return proof
+
+
+def remove(path: Path, *, within: Path) -> None:
+    """Delete a file or folder, if it is there, from `within`: a folder that is set aside for Matchwright.
+
+    If `path` is a link, the link goes and what it points to stays.
+    """
+    path, within = Path(os.path.abspath(path)), Path(os.path.abspath(within))
+    if within not in path.parents:
+        raise InputError(f"{path} lies outside {within}, so it is not deleted.")
+    for parent in path.parents[: path.parents.index(within)]:
+        if parent.is_symlink():
+            raise InputError(
+                f"{parent} is a link, and nothing is deleted through one. Put a folder in its place."
+            )
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Tidy up after atomic writes in `folder` that were killed. No other writer may be at work there."""
+    for previous in folder.glob(".previous-[0-9]*-*"):
+        target = folder / previous.name.split("-", 2)[2]
+        if not target.exists():
+            previous.rename(target)
+    for leftover in (*folder.glob(".previous-[0-9]*-*"), *folder.glob(".draft-[0-9]*-*")):
+        remove(leftover, within=folder)
+
+
+def check_file(target: Path) -> None:
+    """Refuse what `atomic_file` would refuse. Call it before long work."""
+    # With cache.type symlink, DVC's files are links into its cache. Such a link is replaced, not followed.
+    if target.is_symlink() and not _DVC_CACHE_OBJECT.search(str(target.readlink())):
+        raise InputError(f"{target}: this is a link, and nothing is replaced through one. Name a file.")
+    if target.exists() and not target.is_file():
+        raise InputError(f"{target}: this is a folder or a device, so it cannot be replaced. Name a file.")
+
+
+def check_folder(target: Path, proof: Proof | None = None) -> None:
+    """Refuse what `atomic_folder` would refuse. Call it before long work."""
+    if target.is_symlink():
+        raise InputError(
+            f"{target}: it is a link, and nothing is replaced through one. Name the folder itself."
+        )
+    if target.exists() and not target.is_dir():
+        raise InputError(f"{target}: this is a file, and would be replaced by a folder. Name a new folder.")
+    names = sorted(entry.name for entry in _entries(target) if entry.name != STAMP) if target.exists() else []
+    if names and proof and not proof(target):
+        listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+        raise InputError(
+            f"{target}: it holds files that Matchwright did not write, or that were changed since "
+            f"(there are {listed}), and they would be lost. Name a new folder."
+        )
+
+
+def _beside(target: Path, purpose: str) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f".{purpose}-{os.getpid()}-{target.name}")
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if entry.name not in _FILE_BROWSER_LITTER]
+
+
+def _read_header(path: Path) -> dict[str, object]:
+    """Empty for a file that is not a JSON object, since that proves nothing."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    digests = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if name == STAMP or path.name in _FILE_BROWSER_LITTER:
+            continue
+        if path.is_symlink() or not path.is_file():
+            digests[name] = "link" if path.is_symlink() else "folder"
+        else:
+            with path.open("rb") as file:
+                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def _matches_stamp(folder: Path) -> bool:
+    stamped = _read_header(folder / STAMP).get("sha256")
+    return isinstance(stamped, dict) and _digests(folder).items() <= stamped.items()
