@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from matchwright.tuning.errors import TuningError, suggest
+from matchwright.tuning.errors import TuningError, check_format, suggest
 
 if TYPE_CHECKING:
     import torch
@@ -50,7 +50,7 @@ def _fill(outline: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
         return outline
     [(kind, content)] = outline.items()
     if kind in ("tensor", "array"):
-        return tensors[content] if kind == "tensor" else tensors[content].numpy()
+        return tensors[content] if kind == "tensor" else np.asarray(tensors[content])
     if kind == "dict":
         return {_fill(key, tensors): _fill(value, tensors) for key, value in content}
     items = [_fill(item, tensors) for item in content]
@@ -72,22 +72,26 @@ def pack_checkpoint(
     return save(tensors, metadata={FORMAT: json.dumps({"version": VERSION, "state": state})})
 
 
-def _unpack(checkpoint: bytes) -> dict[str, Any]:
+def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], *parts: str) -> dict[str, Any]:
     from safetensors import SafetensorError
-    from safetensors.torch import load
 
     try:
         header = json.loads(checkpoint[8 : 8 + int.from_bytes(checkpoint[:8], "little")])
         content = json.loads(header["__metadata__"][FORMAT])
-        if (version := content["version"]) == VERSION:
-            tensors = load(checkpoint)
-            return {name: _fill(part, tensors) for name, part in content["state"].items()}
+        check_format("checkpoint", content["version"], VERSION)
+        tensors = load(checkpoint)
+        return {name: _fill(content["state"][name], tensors) for name in parts}
+    except TuningError:
+        raise
     except (ValueError, KeyError, TypeError, SafetensorError) as error:
         raise TuningError("checkpoint: it is damaged, or pack_checkpoint did not make it.") from error
-    raise TuningError(
-        f"checkpoint: it has version {version!r}, and this Matchwright reads version {VERSION}. "
-        "Upgrade Matchwright."
-    )
+
+
+def read_extra(checkpoint: bytes) -> dict[str, Any]:
+    """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
+    from safetensors.numpy import load
+
+    return _unpack(checkpoint, load, "extra")["extra"] or {}
 
 
 def restore_checkpoint(
@@ -101,7 +105,9 @@ def restore_checkpoint(
     Loading an optimiser's state brings back its old learning rate. Here it keeps the settings that it was
     built with, and then takes `hyperparameters`: one mapping for all parameter groups, or one for each.
     """
-    state = _unpack(checkpoint) if checkpoint is not None else {}
+    from safetensors.torch import load
+
+    state = _unpack(checkpoint, load, "model", "optimizer", "extra") if checkpoint is not None else {}
     if state:
         try:
             model.load_state_dict(state["model"])

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+from matchwright.errors import InputError
+from matchwright.formats import check_version
+
 
 class TuningError(ValueError):
     """A mistake in the settings, the search space, a journal or the trainer's use of its trial."""
@@ -14,6 +17,14 @@ class TrialsFailedError(RuntimeError):
 
 class StopTrial(BaseException):
     """Ends a trial from inside. It is no `Exception`, so a trainer's `except Exception` lets it pass."""
+
+
+def check_format(place: object, version: object, newest: int) -> None:
+    """The product's check of a stored format's version, with the error that the tuner's callers catch."""
+    try:
+        check_version(place, version, newest)
+    except InputError as error:
+        raise TuningError(str(error)) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from matchwright.tuning.errors import TuningError
+from matchwright.tuning.configs import flatten
+from matchwright.tuning.errors import TuningError, check_format
 from matchwright.tuning.records import GenerationEntry, TrialEntry, TrialPlan
 
 FORMAT, VERSION = "matchwright-journal", 1
@@ -41,6 +42,27 @@ class Journal:
 
     def members(self, generation: int) -> list[TrialEntry]:
         return [trial for trial in self.trials if trial.generation == generation]
+
+    def is_closed(self, generation: int) -> bool:
+        """Whether every member of that generation has its result."""
+        return len(self.members(generation)) == self.header.population
+
+    def table(self, generation: int) -> list[dict[str, Any]]:
+        """A row of plain data for each closed trial of a generation, best first, with its tuned values."""
+        ranks, rows = self.ranks(), []
+        for trial in self._best_first(self.members(generation)):
+            flat = flatten(trial.config)
+            row = {
+                "trial": trial.name,
+                "parent": trial.parent,
+                "picked": trial.picked,
+                "predicted_rank": trial.predicted_rank,
+                "rank": ranks.get(trial.name),
+                "score": trial.score,
+                "ending": trial.ending,
+            }
+            rows.append(row | {f"config.{key}": flat.get(key) for key in self.header.keys})
+        return rows
 
     def ranks(self) -> dict[str, float]:
         """Each trial's rank in its generation, from 0 (worst) to 1 (best). Failed trials have none."""
@@ -142,11 +164,7 @@ def read_journal(path: Path | str) -> Journal:
     number, first = next(lines, (1, None))
     if not isinstance(first, dict) or first.get("format") != FORMAT:
         raise TuningError(f"{file}: this is not a tuning journal. Name a run's {JOURNAL_NAME}.")
-    if first.get("version") != VERSION:
-        raise TuningError(
-            f"{file}: the journal has version {first.get('version')!r}, and this Matchwright reads "
-            f"version {VERSION}. Upgrade Matchwright."
-        )
+    check_format(file, first.get("version"), VERSION)
     try:
         journal = Journal(Header.model_validate(first["run"]))
         trials: dict[str, TrialEntry] = {}

@@ -1,10 +1,12 @@
 """Plans the next generation. The plan depends only on the journal so far, so a resumed run repeats it."""
 
+import copy
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from matchwright.tuning.candidates import Batch, Candidates, Parents
 from matchwright.tuning.configs import Config, find_function
 from matchwright.tuning.constraints import Constraints, Validator
 from matchwright.tuning.cost_model import CostModel, expected_ranks
@@ -12,8 +14,8 @@ from matchwright.tuning.errors import TuningError
 from matchwright.tuning.experience import FRESH_RANK, Rows, history_rows, rows_of, standings
 from matchwright.tuning.exploit import choose_parents
 from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import GenerationEntry, Picked, TrialEntry, TrialPlan
-from matchwright.tuning.sampling import Guide, Sampler, Vacancy
+from matchwright.tuning.records import GenerationEntry, Picked, TrialPlan
+from matchwright.tuning.sampling import Guide, Sampler, Vacancy, draw_batch
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.space import Space
 from matchwright.tuning.stopping import stopping_rule
@@ -51,46 +53,71 @@ class Planner:
             find_function(settings.explore.function, "explore.function")
         if not settings.enabled and (fault := Constraints((), (), valid).fault(base)):
             raise TuningError(f"config: {fault}. Correct it.")
-        self._modelled = settings.enabled and settings.cost_model.enabled
+        self.modelled = settings.enabled and settings.cost_model.enabled
         self.history = history_rows(
-            history if self._modelled else (), self.space, settings.cost_model.max_rows
+            history if self.modelled else (), self.space, settings.cost_model.max_rows
         )
 
     @functools.cached_property
     def _history_evidence(self) -> list[Evidence]:
         return held_out_evidence(self.history, self.space, self._settings.cost_model) if self.history else []
 
-    def plan(self, journal: Journal) -> tuple[GenerationEntry, list[TrialPlan]]:
-        settings, generation, seed = self._settings, len(journal.generations), journal.header.seed
-        members, ranks = journal.members(generation - 1), standings(journal)
-        parents: list[TrialEntry | None] = [None] * journal.header.population
-        if members:
-            rng = _stream(seed, generation, 0, _EXPLOIT)
-            parents = choose_parents(members, journal._leaders(), settings.exploit, rng)
+    def parents(self, journal: Journal) -> Parents:
+        """The exploit step: whose checkpoint each member of the next generation goes on from."""
+        generation = len(journal.generations)
+        members = journal.members(generation - 1)
+        if not members:
+            return [None] * journal.header.population
+        rng = _stream(journal.header.seed, generation, 0, _EXPLOIT)
+        return choose_parents(members, journal._leaders(), self._settings.exploit, rng)
+
+    def sample(self, journal: Journal, parents: Parents) -> Candidates:
+        """A batch of candidates for each slot that needs a new config."""
+        candidates = Candidates(len(journal.generations), parents)
+        candidates.rows, candidates.trust, candidates.steering = self._knowledge(journal)
+        self._settle(candidates, journal)
+        for slot, parent in enumerate(parents):
+            if slot in candidates.settled:
+                continue
+            inherited = parent.config if parent else self._base
+            vacancy = Vacancy(inherited, mutate=bool(parent), has_weights=bool(parent) or self._warm)
+            rng = _stream(journal.header.seed, candidates.generation, slot, _MODEL)
+            if candidates.steering and rng.random() >= self._settings.sampling.plain_share:
+                model_seed = int(rng.integers(2**31))
+            else:
+                model_seed, rng = None, _stream(journal.header.seed, candidates.generation, slot, _EXPLORE)
+            codes = draw_batch(self.space, vacancy, self._settings.sampling.batch, rng)
+            candidates.batches[slot] = Batch(vacancy, codes, rng, model_seed)
+        return candidates
+
+    def choose(self, journal: Journal, candidates: Candidates) -> tuple[GenerationEntry, list[TrialPlan]]:
+        """The filter: one config for each slot, with the rank that the cost model predicts for it."""
+        header, generation, parents = journal.header, candidates.generation, candidates.parents
+        ranks = standings(journal)
         start_ranks = np.array([ranks[parent.name] if parent else FRESH_RANK for parent in parents])
         starts = [parent.stop if parent else 0 for parent in parents]
-        progress = starts[0] / (journal.header.generations * settings.steps)
+        progress = starts[0] / (header.generations * header.steps)
 
-        rows, trust, steering = self._knowledge(journal)
-        sampler = Sampler(settings, self.space, self._constraints)
-        picks = self._settled(members, parents, sampler)
-        for slot, parent in enumerate(parents):
-            if slot in picks:
+        sampler = Sampler(self._settings, self.space, self._constraints)
+        sampler.rejected.update(candidates.rejected)
+        picks = {slot: (sampler.take(config), how) for slot, (config, how) in candidates.settled.items()}
+        for slot, batch in candidates.batches.items():
+            vacancy = batch.vacancy
+            plainly: Picked = "mutation" if vacancy.mutate else "draw"
+            rng = copy.deepcopy(batch.rng)  # so that a second try of this step gives the same
+            if candidates.rows is None or batch.model_seed is None:
+                picks[slot] = (sampler.plain_pick(vacancy, rng, batch.codes), plainly)
                 continue
-            vacancy = Vacancy(
-                parent.config if parent else self._base, bool(parent), bool(parent) or self._warm
-            )
-            rng = _stream(seed, generation, slot, _MODEL)
-            if rows and steering and rng.random() >= settings.sampling.plain_share:
-                guide = self._guide(rows, progress, start_ranks[slot], rng)
-                if (config := sampler.guided_pick(vacancy, rng, guide)) is not None:
-                    picks[slot] = (config, "model")
-                    continue
-            config = sampler.plain_pick(vacancy, _stream(seed, generation, slot, _EXPLORE))
-            picks[slot] = (config, "mutation" if parent else "draw")
+            guide = self._guide(candidates.rows, progress, start_ranks[slot], batch.model_seed)
+            config = sampler.guided_pick(vacancy, rng, guide, batch.codes)
+            if config is not None:
+                picks[slot] = (config, "model")
+            else:
+                rng = _stream(header.seed, generation, slot, _EXPLORE)
+                picks[slot] = (sampler.plain_pick(vacancy, rng), plainly)
 
         configs = [picks[slot][0] for slot in range(len(parents))]
-        predictions = self._predictions(rows, configs, progress, start_ranks)
+        predictions = self._predictions(candidates.rows, configs, progress, start_ranks)
         plans = [
             TrialPlan(
                 name=f"g{generation:02}-m{slot:02}",
@@ -99,11 +126,11 @@ class Planner:
                 parent=parent.name if parent else None,
                 config=configs[slot],
                 start=starts[slot],
-                stop=starts[slot] + settings.steps,
+                stop=starts[slot] + header.steps,
                 picked=picks[slot][1],
                 predicted_rank=predictions[slot][0],
                 predicted_config_rank=predictions[slot][1],
-                **trial_seeds(seed, generation, slot),
+                **trial_seeds(header.seed, generation, slot),
             )
             for slot, parent in enumerate(parents)
         ]
@@ -111,27 +138,29 @@ class Planner:
             generation=generation,
             candidates=sampler.candidates,
             rejected=dict(sorted(sampler.rejected.items())),
-            steering=steering,
-            trust=None if trust is None else round(trust, 4),
+            steering=candidates.steering,
+            trust=None if candidates.trust is None else round(candidates.trust, 4),
         )
         return entry, plans
 
-    def _settled(
-        self, members: list[TrialEntry], parents: list[TrialEntry | None], sampler: Sampler
-    ) -> dict[int, tuple[Config, Picked]]:
-        """The slots that need no new config."""
+    def _settle(self, candidates: Candidates, journal: Journal) -> None:
+        """Fill the slots that need no new config."""
+        members, parents = journal.members(candidates.generation - 1), candidates.parents
         if not self._settings.enabled:
-            return {0: (self._base, "kept" if parents[0] else "base")}
-        if not members and self.space.base_is_member:
-            if not (fault := self._constraints.fault(self._base)):
-                return {0: (sampler.take(self._base), "base")}
-            sampler.reject(fault)
-        kept = [member for member in members if parents[member.slot] is member]
-        return {member.slot: (sampler.take(member.config), "kept") for member in kept}
+            candidates.settled[0] = (self._base, "kept" if parents[0] else "base")
+        elif members:
+            for member, parent in zip(members, parents, strict=True):
+                if parent is member:
+                    candidates.settled[member.slot] = (member.config, "kept")
+        elif self.space.base_is_member:
+            if fault := self._constraints.fault(self._base):
+                candidates.rejected.append(fault)
+            else:
+                candidates.settled[0] = (self._base, "base")
 
     def _knowledge(self, journal: Journal) -> tuple[Rows | None, float | None, bool]:
         """The rows to fit on, if there are enough, the model's trust, and whether it steers."""
-        if not self._modelled:
+        if not self.modelled:
             return None, None, False
         own = rows_of(journal, self.space)
         rows = self.history.then(own) if self.history else own
@@ -139,8 +168,8 @@ class Planner:
             return None, None, False
         return rows, *judge(self._history_evidence, evidence_in(own), self._settings.cost_model)
 
-    def _guide(self, rows: Rows, progress: float, start_rank: float, rng: np.random.Generator) -> Guide:
-        model = CostModel(rows, self.space, self._settings.cost_model, int(rng.integers(2**31)))
+    def _guide(self, rows: Rows, progress: float, start_rank: float, seed: int) -> Guide:
+        model = CostModel(rows, self.space, self._settings.cost_model, seed)
         best_first = np.lexsort((-rows.run, abs(rows.progress - progress), -rows.rank))
         return Guide(
             merits=lambda codes: model.lasting_merits(codes, progress, start_rank),

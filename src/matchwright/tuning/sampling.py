@@ -40,6 +40,15 @@ class Guide:
     measured: Array  # codes of tried configs, best first
 
 
+def draw_batch(space: Space, vacancy: Vacancy, count: int, rng: Generator) -> Array:
+    """Unchecked candidates: mutations of the inherited config, or fresh draws."""
+    origin = space.encode([vacancy.inherited])
+    if vacancy.mutate:
+        return space.mutate(origin.repeat(count, axis=0), rng)
+    drawn = space.draw(count, rng)
+    return np.where(space.frozen_columns, origin, drawn) if vacancy.has_weights else drawn
+
+
 class Sampler:
     """Fills the vacancies of one generation, and counts what it rejects."""
 
@@ -60,19 +69,21 @@ class Sampler:
         crowded = len(self.rejected) >= _MOST_REASONS and reason.startswith("invalid")
         self.rejected["invalid" if crowded and reason not in self.rejected else reason] += 1
 
-    def plain_pick(self, vacancy: Vacancy, rng: Generator) -> Config:
+    def plain_pick(self, vacancy: Vacancy, rng: Generator, batch: Array | None = None) -> Config:
         """The first valid draw or mutation. Where every one is taken, a repeat is better than none."""
         repeats: list[Config] = []
-        if pool := self._pool(vacancy, rng, None, repeats):
+        if pool := self._pool(vacancy, rng, None, repeats, batch):
             return self.take(pool[0][1])
         if repeats or vacancy.mutate:
             return repeats[0] if repeats else vacancy.inherited
         counts = "; ".join(f"{count} x {reason}" for reason, count in self.rejected.most_common())
         raise TuningError(f"space: no valid config was found. Rejected: {counts}. Loosen the constraints.")
 
-    def guided_pick(self, vacancy: Vacancy, rng: Generator, guide: Guide) -> Config | None:
+    def guided_pick(
+        self, vacancy: Vacancy, rng: Generator, guide: Guide, batch: Array | None = None
+    ) -> Config | None:
         """The model's best valid candidate, or None if it rules out all."""
-        if not (pool := self._pool(vacancy, rng, guide, [])):
+        if not (pool := self._pool(vacancy, rng, guide, [], batch)):
             return None
         codes = np.array([row for row, _ in pool])
         measured = guide.measured[: int(self._settings.measured_share * len(pool))]
@@ -88,16 +99,22 @@ class Sampler:
         return None
 
     def _pool(
-        self, vacancy: Vacancy, rng: Generator, guide: Guide | None, repeats: list[Config]
+        self,
+        vacancy: Vacancy,
+        rng: Generator,
+        guide: Guide | None,
+        repeats: list[Config],
+        batch: Array | None,
     ) -> list[tuple[Array, Config]]:
+        """The valid candidates of `batch`, and of as many more batches as it takes."""
         settings = self._settings
-        origin = self._space.encode([vacancy.inherited])
         pool: list[tuple[Array, Config]] = []
         seen: set[bytes] = set()
         target, barren = settings.pool, 0
         while len(pool) < target:
             before = len(pool)
-            batch = self._batch(origin, vacancy, rng)
+            if batch is None:
+                batch = draw_batch(self._space, vacancy, settings.batch, rng)
             faults = self._model_faults(batch, guide)
             for row, fault in zip(batch, faults, strict=True):
                 # A custom explore function may make something new of the same row.
@@ -109,17 +126,12 @@ class Sampler:
                     pool.append((row, config))
                     if guide is None or len(pool) >= target:
                         return pool
+            batch = None
             barren = barren + 1 if len(pool) == before else 0
             if barren >= settings.barren_batches:
                 target, barren = target // 2, 0
                 log.info("Sampling is barren: %d valid, new target %d, %s", len(pool), target, self.rejected)
         return pool
-
-    def _batch(self, origin: Array, vacancy: Vacancy, rng: Generator) -> Array:
-        if vacancy.mutate:
-            return self._space.mutate(origin.repeat(self._settings.batch, axis=0), rng)
-        drawn = self._space.draw(self._settings.batch, rng)
-        return np.where(self._space.frozen_columns, origin, drawn) if vacancy.has_weights else drawn
 
     def _model_faults(self, codes: Array, guide: Guide | None) -> list[str]:
         if guide is None:

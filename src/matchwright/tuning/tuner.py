@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from matchwright.tuning.boosting import load_xgboost
+from matchwright.tuning.candidates import Candidates
 from matchwright.tuning.configs import flatten, function_name, plain
 from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
@@ -117,16 +119,61 @@ class Tuner:
         for listener in self._listeners:
             listener.on_start(self.journal)
 
+    @property
+    def finished(self) -> bool:
+        """Whether the last generation has closed."""
+        return not self._open() and len(self.journal.generations) >= self.journal.header.generations
+
+    @property
+    def generation(self) -> int:
+        """The generation that is under way or comes next, from 0."""
+        return len(self.journal.generations) - bool(self._open())
+
     def ask(self) -> list[TrialRecord]:
         """The open trials of the current generation; none once the run is over."""
-        journal = self.journal
+        return self.filter_candidates(self.sample_candidates())
+
+    def sample_candidates(self) -> Candidates:
+        """Draw or mutate configs for the next generation's vacancies. One that is under way has none."""
         self._abort_if_failing()
-        if not self._open() and len(journal.generations) < journal.header.generations:
-            entry, plans = self._planner.plan(journal)
+        if self.finished or self._open():
+            return Candidates(self.generation, [])
+        return self._planner.sample(self.journal, self._planner.parents(self.journal))
+
+    def filter_candidates(self, candidates: Candidates) -> list[TrialRecord]:
+        """Fill each vacancy, by the cost model if it is trusted, and return the generation's open trials."""
+        journal = self.journal
+        if candidates.generation != self.generation:
+            raise TuningError(
+                f"filter_candidates: these are for generation {candidates.generation}, and the run is at "
+                f"{self.generation}. Call sample_candidates again."
+            )
+        if not self.finished and not self._open():
+            entry, plans = self._planner.choose(journal, candidates)
             self._store.append(encode({"generation": entry.model_dump(), "plans": [dict(p) for p in plans]}))
             journal.generations.append(entry)
             journal._plans = plans
             log.info("Generation %d is planned: %s", entry.generation, entry)
+        return self._open_records()
+
+    def load_cost_model(self) -> None:
+        """Import XGBoost, if the run will need it. Call it while workers train, and that time is hidden."""
+        if self._planner.modelled and len(self.journal.generations) < self.journal.header.generations:
+            load_xgboost()
+
+    def exploit(self) -> dict[str, str]:
+        """End a generation: name the donor of each member that is replaced, and delete spent checkpoints."""
+        if still_open := [plan.name for plan in self._open()]:
+            raise TuningError(f"exploit: {', '.join(still_open)} must close first. Tell their results.")
+        self._store.keep_only({trial.name for trial in self._needed()})
+        if self.finished:
+            return {}
+        members = self.journal.members(self.generation - 1)
+        pairs = zip(members, self._planner.parents(self.journal), strict=False)
+        return {member.name: parent.name for member, parent in pairs if parent and parent is not member}
+
+    def _open_records(self) -> list[TrialRecord]:
+        journal = self.journal
         self._store.keep_only({trial.name for trial in self._needed()})
         by_name = {trial.name: trial for trial in journal.trials}
         before = journal.members(len(journal.generations) - 2)
@@ -167,7 +214,7 @@ class Tuner:
         self._abort_if_failing()
         for listener in self._listeners if not self._open() else ():
             listener.on_generation(journal.generations[-1], journal)
-            if len(journal.generations) == journal.header.generations:
+            if self.finished:
                 listener.on_finish(journal)
 
     def result(self) -> TuneResult:
@@ -197,7 +244,7 @@ class Tuner:
         """The trials whose checkpoints a resumed run or its result may read."""
         journal, current = self.journal, len(self.journal.generations) - 1
         failed = any(trial.ending == "failed" for trial in journal.members(current))
-        if not self._open() and not failed and current + 1 == journal.header.generations:
+        if self.finished and not failed:
             return self._finalists()
         return self._finalists() + journal._leaders() + journal._leaders(before=current)
 
