@@ -21,7 +21,7 @@ def test_the_hours_of_a_local_day_share_a_number():
     episodes = hours([3, 4, 23, 24, 50])
     assert day_numbers(episodes).tolist() == [0, 0, 0, 1, 2]
     assert day_numbers(replace(episodes, start=None, end=None)).tolist() == [0, 0, 0, 1, 2]
-    assert day_numbers(replace(episodes, time_zone="America/New_York")).tolist() == [0, 0, 1, 1, 1]
+    assert day_numbers(replace(episodes, time_zone="America/New_York")).tolist() == [0, 0, 1, 1, 2]
 
 
 def test_episodes_that_overlap_or_have_no_dates_count_one_each():
