@@ -26,11 +26,11 @@ from typing import Any
 import httpx
 
 from benchmarks.scratch import flags, matchwright, mlflow_runs, orphans, prefect_runs, require, start
+from matchwright.project.scaffold import create_project
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.operations.pages import serve_pages
 from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.prefect_server import prefect_server, server_problem
-from matchwright.workflow.scaffold import create_project
 from matchwright.workflow.tracking.store import Store
 
 SETTINGS = {

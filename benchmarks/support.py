@@ -64,7 +64,7 @@ def train_once(
 def kept_results(name: str) -> Path:
     """A folder from which a long benchmark resumes, for as long as the code is the same."""
     code = {path.name: path.read_bytes() for path in Path(__file__).parent.glob("*.py")}
-    return Path(".work/benchmarks", name, digest(code | {"library": library_hash("tune").encode()}))
+    return Path(".work/benchmarks", name, digest(code | {"library": library_hash().encode()}))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

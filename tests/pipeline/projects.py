@@ -6,9 +6,9 @@ import pickle
 from benchmarks.scratch import TINY
 from matchwright.project.checks import check_run
 from matchwright.project.params import Params
+from matchwright.project.run import Run
 from matchwright.project.steps.snapshot import live_files, take_snapshot
 from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, render_params
-from matchwright.workflow.run import Run
 from matchwright.workflow.workers import Workers, receive
 
 DEFAULT_TEXT = render_params(Params())
@@ -33,6 +33,7 @@ def params_with(*assignments):
 
 def tiny_run(root, *assignments, workers=None):
     params = params_with(*(f"{key}={value}" for key, value in TINY.items()), *assignments)
+    (root / "params.yaml").write_text(render_params(params))
     take_snapshot(root, params.data, live_files(root, params.data))
     run = Run(root, params)
     run._started_workers = workers or InlineWorkers()

@@ -5,12 +5,10 @@ import os
 import pytest
 
 from matchwright.errors import InputError
-from matchwright.project.inputs import _clear_drafts
 from matchwright.project.params import Params
+from matchwright.project.run import Run
 from matchwright.workflow.dvc_driver import Pipeline
-from matchwright.workflow.layout import Layout
 from matchwright.workflow.locks import project_lock
-from matchwright.workflow.run import Run
 from tests.pipeline.projects import DEFAULT_TEXT
 
 STAGES = """
@@ -68,11 +66,6 @@ def test_what_a_kill_left_half_written_is_mended(root):
     (root / "dvc.lock").write_bytes(lock[:40])
     (root / ".dvc/tmp/rwlock").write_text('{"wri')
     assert (run_all(root), (root / "dvc.lock").read_bytes()) == ([], lock)
-
-    for name in (".previous-12-tuned", ".draft-12-tuned", ".previous-12-policy", "policy"):
-        (root / "models" / name).mkdir(parents=True)
-    _clear_drafts(Layout(root))
-    assert sorted(path.name for path in (root / "models").iterdir()) == ["policy", "tuned"]
 
 
 def test_a_stage_in_a_shell_gets_our_python_and_passes_the_runs_own_lock(root, monkeypatch):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import matchwright
+from matchwright.project.params import Params
 from matchwright.workflow.fingerprints import fingerprint, library_files
 from matchwright.workflow.layout import STAGES
 from tests.pipeline.projects import params_with
@@ -14,23 +15,25 @@ from tests.pipeline.projects import params_with
         ("episodes/generators/geometric.py", {"generate"}),
         ("episodes/tables/reading.py", {"generate"}),
         ("policies/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
+        ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
+        ("tuning/settings.py", {"tune", "evaluate"}),
         ("learning/learners.py", {"tune"}),
         ("backtest/verdict.py", {"evaluate"}),
         ("episodes/arrays.py", set(STAGES)),
-        ("project/prefect_server.py", set()),
+        ("workflow/prefect_server.py", set()),
         ("cli/run.py", set()),
     ],
 )
 def test_a_library_file_counts_for_the_stages_that_use_it(file, stages):
     path = Path(matchwright.__file__).parent / file
     assert path.exists()
-    assert {stage for stage in STAGES if path in library_files(stage)} == stages
+    assert {stage for stage in STAGES if path in library_files(Params, stage)} == stages
 
 
 def test_no_module_that_decides_a_result_is_overlooked():
     """One that only `import_module` loads would be."""
     package = Path(matchwright.__file__).parent
-    counted = set().union(*map(library_files, STAGES))
+    counted = set().union(*(library_files(Params, stage) for stage in STAGES))
     modules = {
         path for part in ("episodes", "policies", "learning") for path in (package / part).rglob("[!_]*.py")
     }
@@ -44,7 +47,7 @@ def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):
     )
     for name in ("ours/__init__.py", "ours/weights.py", "limits.py", "unrelated.py"):
         (tmp_path / name).write_text("")
-    params = params_with("rivals.rules=[greedy, 'ours.rules:choose']").plain()
+    params = params_with("rivals.rules=[greedy, 'ours.rules:choose']")
 
     def affected_by_editing(name):
         before = {stage: fingerprint(tmp_path, params, stage) for stage in STAGES}

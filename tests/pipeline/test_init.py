@@ -4,12 +4,14 @@ import pytest
 
 from benchmarks.scratch import hashes
 from matchwright.cli import main
+from matchwright.errors import InputError
 from matchwright.project.checks import check_run
 from matchwright.project.examples import describe_examples, example_changes
+from matchwright.project.run import Run
 from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.snapshot import live_files, take_snapshot
+from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.params_file import changed_text, load_params, parse_params
-from matchwright.workflow.run import Run
 from tests.pipeline.projects import DEFAULT_TEXT
 
 OUTSIDE = {
@@ -57,6 +59,40 @@ def test_inside_a_repository_nothing_is_committed_unless_that_ignores_the_projec
     assert not (tmp_path / "nested/.git").exists()
     assert git(".", "ls-files") == ""
     assert (tmp_path / "ignored/project/.git").exists()
+
+
+@pytest.mark.parametrize("pattern", [".*", "*.lock", "*.dvc"])
+@pytest.mark.parametrize("folder", [".", "nested"])
+def test_a_users_branch_and_staged_work_are_left_alone_whatever_git_ignores(tmp_path, pattern, folder):
+    git(".", "init", "--quiet")
+    (tmp_path / ".gitignore").write_text(f"{pattern}\n")
+    (tmp_path / "staged.txt").write_text("unfinished")
+    git(".", "add", "staged.txt")
+    assert init(folder) == 0
+    assert (git(".", "rev-list", "--all"), git(".", "ls-files")) == ("", "staged.txt\n")
+    assert not (tmp_path / "nested/.git").exists()
+    assert Pipeline(tmp_path / folder).stale(["generate"]) == ["generate"]
+
+
+def test_a_global_ignore_file_does_not_hide_dvcs_lock(tmp_path):
+    (tmp_path / "ignored").write_text("*.lock\n")
+    git(".", "config", "--global", "core.excludesFile", tmp_path / "ignored")
+    assert init("project") == 0
+    (tmp_path / "project/dvc.lock").touch()
+    assert git("project", "status", "--porcelain") == "?? dvc.lock\n"
+
+
+@pytest.mark.parametrize("folder", [".", "new/project"])
+def test_a_refusal_at_the_last_step_changes_nothing(tmp_path, monkeypatch, folder):
+    def track_and_refuse(pipeline, *folders, track=Pipeline.track):
+        track(pipeline, *folders)
+        raise InputError("refused")
+
+    monkeypatch.setattr(Pipeline, "track", track_and_refuse)
+    (tmp_path / ".gitignore").write_text("*.secret")
+    before = (sorted(tmp_path.rglob("*")), hashes(tmp_path, ""))
+    assert init(folder) == 2
+    assert (sorted(tmp_path.rglob("*")), hashes(tmp_path, "")) == before
 
 
 def test_the_input_flags_become_params_and_other_files_stay(tmp_path):

@@ -43,9 +43,9 @@ def command(
 ) -> None:
     """Make a project from your log, from an example, or else from the built-in generator."""
     from matchwright.project.examples import example_changes, problem_changes
+    from matchwright.project.scaffold import create_project
     from matchwright.project.steps.snapshot import FILE_KEYS
     from matchwright.workflow.params_file import parse_assignment
-    from matchwright.workflow.scaffold import create_project
 
     root, given = folder.resolve(), inputs.given()
     changes: dict[str, Any] = {}

@@ -1,7 +1,6 @@
 """`matchwright run`: bring a project's results up to date."""
 
 import gc
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -53,6 +52,7 @@ def command(
     from matchwright.workflow.interrupts import interruptible
     from matchwright.workflow.layout import find_project
     from matchwright.workflow.locks import ProjectBusyError, project_lock
+    from matchwright.workflow.params_file import task_of
     from matchwright.workflow.progress import say
     from matchwright.workflow.runner import run_project
 
@@ -68,24 +68,5 @@ def command(
         sys.exit(_BUSY_STATUS)
     if not stages:
         say("Everything is up to date.")
-    _print_results(root)
+    task_of(root).print_results(root)
     gc.freeze()  # Spares the interpreter a second of collecting as it exits.
-
-
-def _print_results(root: Path) -> None:
-    from rich.console import Console
-
-    from matchwright.backtest.summary import Summary
-    from matchwright.workflow.layout import Layout
-
-    layout = Layout(root)
-    if (metrics := layout.reports / "metrics.json").exists():
-        Console().print(Summary.read(metrics))
-    print()
-    for label, path in (
-        ("Policy", layout.policy),
-        ("Network", layout.tuned),
-        ("Report", layout.reports / "report.html"),
-        ("Metrics", metrics),
-    ):
-        print(f"{label:8} {min(os.path.relpath(path), str(path), key=len)}")

@@ -1,4 +1,4 @@
-"""Projects: the only library code that imports DVC, MLflow or Prefect.
+"""The matching task: a project's params, checks and stages.
 
 A project's flows/ and stages/ do not upgrade with the library, so they call only the names below, which
 docs/pipeline.md describes.
@@ -8,13 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from matchwright.project.run import Run
     from matchwright.project.steps.evaluate import evaluate_policies
     from matchwright.project.steps.generate import make_splits, store_splits
     from matchwright.project.steps.rivals import fit_rivals
     from matchwright.project.steps.select import select_policy
-    from matchwright.project.steps.tune import Tuning
-    from matchwright.workflow.run import Run, current_run
+    from matchwright.workflow.run import current_run
     from matchwright.workflow.runner import run_stage
+    from matchwright.workflow.tuning import Tuning
 
 __all__ = [
     "Run",
@@ -29,8 +30,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Run": "workflow.run",
-    "Tuning": "project.steps.tune",
+    "Run": "project.run",
+    "Tuning": "workflow.tuning",
     "current_run": "workflow.run",
     "evaluate_policies": "project.steps.evaluate",
     "fit_rivals": "project.steps.rivals",

@@ -7,20 +7,21 @@ from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUNABLE_KEYS, check_training
 from matchwright.policies.rules import check_rule
+from matchwright.project.run import Run
 from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.rivals import rival_names
 from matchwright.project.steps.stored import stored_episodes
 from matchwright.project.steps.tune import replayed_configs
-from matchwright.tuning import TuningError, check_settings, read_journal
-from matchwright.workflow import history
 from matchwright.workflow.layout import NETWORK
-from matchwright.workflow.run import Run
+from matchwright.workflow.tuning import check_tuning
 
 
 def check_run(run: Run, *, new_data: bool) -> None:
     """The cheap checks come first. New data is read here, once, and kept for the generate stage."""
     _check_policies(run, None)
-    _check_tuning(run)
+    _check_space(run)
+    check_tuning(run, run.params.tune.for_tuner(), run.params.train.model_dump(mode="json"))
+    replayed_configs(run)
     train = make_splits(run).train if new_data else stored_episodes(run, "train")
     _check_policies(run, train)
     choices = ["best", NETWORK, *rival_names(run, train)]
@@ -50,12 +51,8 @@ def _check_policies(run: Run, train: Episodes | None) -> None:
         )
 
 
-def _check_tuning(run: Run) -> None:
-    tune, schedule = run.params.tune, history.replay_journal(run.root)
-    try:
-        check_settings(tune.for_tuner(), run.params.train.model_dump(mode="json"))
-    except TuningError as error:
-        raise InputError(f"params.yaml: tune.{error}") from None
+def _check_space(run: Run) -> None:
+    tune = run.params.tune
     for key in UNTUNABLE_KEYS:
         section, _, name = key.partition(".")
         if key in tune.space or name in tune.space.get(section, ()):
@@ -63,17 +60,6 @@ def _check_tuning(run: Run) -> None:
                 f"params.yaml: tune.space.{key} cannot vary, since all members share the episodes that it "
                 f"shapes. Remove it, and set train.{key}."
             )
-    if tune.replay and not schedule.exists():
-        raise InputError(
-            "params.yaml: tune.replay is true, but history/replay holds no journal. "
-            "Run `matchwright run --replay models/tuned`, or set it to false."
-        )
-    try:
-        for path in [schedule] if tune.replay else history.journals(run.root):
-            read_journal(path)
-    except TuningError as error:
-        raise InputError(str(error)) from None
-    replayed_configs(run)
 
 
 @contextmanager

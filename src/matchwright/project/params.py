@@ -6,7 +6,7 @@ project's params.yaml and dvc.yaml then work unchanged.
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.episodes.generators.settings import GeneratorSettings
@@ -16,16 +16,11 @@ from matchwright.learning.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingCo
 from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
 from matchwright.tuning.settings import TuneSettings
+from matchwright.workflow.params import Section, WorkerParams, section
 from matchwright.workflow.tracking.settings import TrackingSettings
 
-VERSION = 1
 
-
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class ProblemParams(_Section):
+class ProblemParams(Section):
     kind: str = Field("matching", description="matching, adwords, coverage or dispatch.")
     free_disposal: bool = Field(False, description="Matching in which a resource keeps its best values.")
     part_pay: bool = Field(False, description="Adwords in which the last bid pays what is left.")
@@ -42,7 +37,7 @@ class ProblemParams(_Section):
         return self
 
 
-class DataParams(_Section):
+class DataParams(Section):
     generator: GeneratorSettings = Field(
         default_factory=GeneratorSettings, description="Random episodes, used while `tables` names no log."
     )
@@ -89,51 +84,24 @@ class GuardParams(GuardSettings):
     in_training: bool = Field(True, description="Train with the guard in the loop; false adds it afterwards.")
 
 
-class SelectParams(_Section):
+class SelectParams(Section):
     policy: str = Field(
         "best", description="What to export: the best on validation, the network, or a rule by its name."
     )
 
 
-class WorkerParams(_Section):
-    count: int | None = Field(
-        None, ge=1, le=512, description="Worker processes on this machine; null is one a core."
-    )
-    dask: str | None = Field(
-        None, description="local, or a scheduler's address such as tcp://10.0.0.5:8786; null is no Dask."
-    )
-
-    @field_validator("dask")
-    @classmethod
-    def _is_a_cluster(cls, dask: str | None) -> str | None:
-        if dask not in (None, "local") and not str(dask).rpartition(":")[2].isdecimal():
-            raise ValueError(
-                f"{dask!r} is no cluster. Give local, null or an address such as tcp://host:8786."
-            )
-        return dask
-
-
-def _section(kind: type[BaseModel], description: str) -> Any:
-    return Field(default_factory=kind, description=description)
-
-
-class Params(_Section):
+class Params(Section):
     version: Literal[1] = Field(default=1, description="The format of this file.")
     seed: int = Field(
         default=0, ge=0, lt=2**32, strict=True, description="Decides every random draw of a run."
     )
-    problem: ProblemParams = _section(ProblemParams, "What is legal, and what a match earns.")
-    data: DataParams = _section(DataParams, "Where episodes come from.")
-    rivals: RivalSettings = _section(RivalSettings, "The classical rules to beat.")
-    train: TrainingConfig = _section(TrainingConfig, "The first member's config; tune.space varies it.")
-    tune: TuneParams = _section(TuneParams, "Population based training.")
-    guard: GuardParams = _section(
-        GuardParams, "A floor on every episode's value: rho x the expert's - slack."
-    )
-    select: SelectParams = _section(SelectParams, "Which policy goes to models/policy.")
-    evaluate: EvaluateSettings = _section(EvaluateSettings, "The backtest and its report.")
-    workers: WorkerParams = _section(WorkerParams, "Where work runs. No result depends on it.")
-    tracking: TrackingSettings = _section(TrackingSettings, "MLflow. No result depends on it.")
-
-    def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+    problem: ProblemParams = section(ProblemParams, "What is legal, and what a match earns.")
+    data: DataParams = section(DataParams, "Where episodes come from.")
+    rivals: RivalSettings = section(RivalSettings, "The classical rules to beat.")
+    train: TrainingConfig = section(TrainingConfig, "The first member's config; tune.space varies it.")
+    tune: TuneParams = section(TuneParams, "Population based training.")
+    guard: GuardParams = section(GuardParams, "A floor on every episode's value: rho x the expert's - slack.")
+    select: SelectParams = section(SelectParams, "Which policy goes to models/policy.")
+    evaluate: EvaluateSettings = section(EvaluateSettings, "The backtest and its report.")
+    workers: WorkerParams = section(WorkerParams, "Where work runs. No result depends on it.")
+    tracking: TrackingSettings = section(TrackingSettings, "MLflow. No result depends on it.")

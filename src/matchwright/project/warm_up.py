@@ -4,8 +4,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from matchwright.workflow.layout import Layout
 
-def warm_up(lock: Path) -> None:
+
+def warm_up(root: Path) -> None:
     """Import torch, and train for a moment, which loads the kernels or else compiles them."""
     import numpy as np
 
@@ -19,7 +21,8 @@ def warm_up(lock: Path) -> None:
     from matchwright.tuning import NullTrial
 
     episodes, problem = from_matrices(np.random.default_rng(0).random((4, 4, 2))), Problem()
-    with FileLock(lock):  # One worker compiles. The others then find its work in the machine's cache.
+    # One worker compiles. The others then find its work in the machine's cache.
+    with FileLock(Layout(root).work / "compile.lock"):
         optimum = solve_optima(episodes, problem).value
         play(fit_rule("greedy", problem, episodes), episodes)
     trainer = PolicyTrainer(episodes, episodes, optimum, problem, None, TrainingConfig(), 0)

@@ -17,13 +17,16 @@ RARE_COLLECTIONS = (100_000, 20, 100)
 
 
 def start_child(
-    module: str, *arguments: str, environment: Mapping[str, str], **options: Any
+    module: str, *arguments: str, environment: Mapping[str, str | None], **options: Any
 ) -> "subprocess.Popen[bytes]":
-    """Run a module in a session of its own, so that Ctrl-C reaches only the parent."""
+    """Run a module in a session of its own, so that Ctrl-C reaches only the parent.
+
+    None in `environment` unsets a name.
+    """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
-        env={**os.environ, **environment},
+        env={name: value for name, value in {**os.environ, **environment}.items() if value is not None},
         start_new_session=True,
         **options,
     )

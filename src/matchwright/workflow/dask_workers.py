@@ -36,10 +36,10 @@ class _Delivery(WorkerPlugin):
 
     def __init__(self, key: str, content: bytes, plug_ins: Mapping[str, bytes]) -> None:
         self.key, self.content, self.plug_ins = key, content, plug_ins
-        self.library = {stage: library_hash(stage) for stage in ("generate", "tune")}
+        self.library = library_hash()
 
     def setup(self, worker: Any) -> None:
-        if any(library_hash(stage) != expected for stage, expected in self.library.items()):
+        if library_hash() != self.library:
             raise InputError(
                 f"workers.dask: the worker at {worker.address} runs another version of Matchwright. "
                 "Install the driver's version there, and restart the worker."

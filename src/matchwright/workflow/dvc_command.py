@@ -6,13 +6,13 @@ import threading
 from contextlib import ExitStack, chdir, suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.project.inputs import SourceGoneError, refresh_inputs, undone_if_refused
-from matchwright.project.params import Params
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.children import environment_variables, own_python_first
 from matchwright.workflow.dvc_driver import Pipeline
+from matchwright.workflow.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.workflow.layout import find_project
 from matchwright.workflow.locks import project_lock
 from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, read_text
@@ -70,7 +70,7 @@ def _refresh_for_status(pipeline: Pipeline) -> None:
         say(f"warning: {error}")
 
 
-def _params_of_experiment(root: Path, arguments: list[str]) -> Params:
+def _params_of_experiment(root: Path, arguments: list[str]) -> Any:
     """`dvc exp run -S` may name other data or plug-ins, and changes params.yaml only later."""
     text = read_text(root)
     typed = [value for flag, value in pairwise(arguments) if flag in ("-S", "--set-param")]

@@ -14,22 +14,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from matchwright.files import write_json
 from matchwright.plugins import is_import_path
-from matchwright.workflow.layout import STAGES, Layout
+from matchwright.workflow.layout import Layout
+from matchwright.workflow.task import task_with
 
 VERSION = 1
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^\s*(?:from|import) matchwright((?:\.\w+)+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
-
-# The sections of params.yaml whose plug-ins a stage calls. Later stages load what earlier ones stored.
-_PLUG_IN_SECTIONS = {
-    "generate": ("data",),
-    "rivals": ("rivals",),
-    "tune": ("train", "tune", "guard"),
-    "select": ("rivals", "train", "guard"),
-    "evaluate": ("rivals", "train", "guard"),
-}
 
 
 def digest(files: Mapping[str, bytes]) -> str:
@@ -37,15 +31,18 @@ def digest(files: Mapping[str, bytes]) -> str:
     return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def fingerprint(root: Path, params: Mapping[str, Any], stage: str) -> dict[str, str]:
-    found = {"library": library_hash(stage)}
-    if sources := plug_in_sources(root, [params[section] for section in _PLUG_IN_SECTIONS[stage]]):
+def fingerprint(root: Path, params: Any, stage: str) -> dict[str, str]:
+    model, plain = type(params), params.plain()
+    found = {"library": _hash_of(library_files(model, stage))}
+    sections = task_with(model.model_fields).code[stage].sections
+    if sources := plug_in_sources(root, [plain[section] for section in sections]):
         found["plug_ins"] = digest(sources)
     return found
 
 
-def write_fingerprints(root: Path, params: Mapping[str, Any]) -> None:
-    content = {"version": VERSION} | {stage: fingerprint(root, params, stage) for stage in STAGES}
+def write_fingerprints(root: Path, params: Any) -> None:
+    stages = task_with(type(params).model_fields).code
+    content = {"version": VERSION} | {stage: fingerprint(root, params, stage) for stage in stages}
     target = Layout(root).fingerprints
     # It is derived, so whatever it held before is of no interest.
     if not target.exists() or target.read_bytes() != (json.dumps(content, indent=2) + "\n").encode():
@@ -53,33 +50,62 @@ def write_fingerprints(root: Path, params: Mapping[str, Any]) -> None:
 
 
 @functools.cache
-def library_hash(stage: str) -> str:
-    files = {path.relative_to(_PACKAGE).as_posix(): path.read_bytes() for path in library_files(stage)}
-    return digest(files)
+def library_hash() -> str:
+    """Of all the library's modules."""
+    return _hash_of(path for path in _PACKAGE.rglob("*.py") if "_template" not in path.parts)
 
 
-def library_files(stage: str) -> set[Path]:
-    """The modules that the stage's step imports, at any depth, and the data files beside them."""
-    params = _PACKAGE / "project" / "params.py"  # It holds defaults, but imports the settings of every stage.
-    found, waiting = {params}, [_PACKAGE / "project" / "steps" / f"{stage}.py"]
+@functools.cache
+def library_files(model: type[BaseModel], stage: str) -> frozenset[Path]:
+    """The modules of the stage and of its defaults, all that they import, and the data files beside them."""
+    code = task_with(model.model_fields).code[stage]
+    settings = [name for key in code.sections for name in _modules_of(model.model_fields[key].annotation)]
+    # The module of the params counts for every stage. What it imports does not, since that is everything.
+    found = {*_files_of(model.__module__)}
+    waiting = [path for module in (*code.modules, *settings) for path in _files_of(module)]
     while waiting:
         if (path := waiting.pop()) not in found:
             found.add(path)
             waiting += _library_imports(path)
     for folder in {path.parent for path in found} - {_PACKAGE}:
         found.update(_data_files(folder))
-    return found
+    return frozenset(found)
+
+
+def _hash_of(paths: Iterable[Path]) -> str:
+    return digest({path.relative_to(_PACKAGE).as_posix(): _content(path) for path in paths})
+
+
+@functools.cache
+def _content(path: Path) -> bytes:
+    return path.read_bytes()
+
+
+def _modules_of(settings: Any) -> Iterator[str]:
+    """Where a section of the params, its base classes and its subsections are defined."""
+    if isinstance(settings, type) and issubclass(settings, BaseModel):
+        yield from (
+            base.__module__ for base in settings.__mro__ if base.__module__.startswith("matchwright.")
+        )
+        for field in settings.model_fields.values():
+            yield from _modules_of(field.annotation)
+
+
+@functools.cache
+def _files_of(module: str) -> list[Path]:
+    """None for a name that is no module."""
+    place = _PACKAGE.parent.joinpath(*module.split("."))
+    return [path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()]
 
 
 @functools.cache
 def _library_imports(path: Path) -> list[Path]:
     imported: list[Path] = []
-    for module, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
-        # The rest of `project` moves data about, and has no bearing on results.
-        if not module.startswith(".project") or module.startswith(".project.steps"):
-            base = _PACKAGE.joinpath(*module.split("."))
-            for place in (base, *(base / name for name in re.findall(r"\w+", names))):
-                imported += filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+    for module, names in _IMPORT.findall(_content(path).decode()):
+        # The workflow moves data about, and has no bearing on results.
+        if not module.startswith(".workflow"):
+            for name in ("", *(f".{name}" for name in re.findall(r"\w+", names))):
+                imported += _files_of(f"matchwright{module}{name}")
     return imported
 
 

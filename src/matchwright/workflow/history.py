@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, write_bytes
+from matchwright.files import atomic_folder, remove, write_bytes
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.layout import CHECKPOINT, JOURNAL, Layout
+from matchwright.workflow.params_file import task_of
 
 
 def journals(root: Path) -> list[Path]:
@@ -35,7 +36,7 @@ def remember(root: Path, source: Path, keep: int | None = None) -> bool:
     name = f"{max(numbers, default=0) + 1:05}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
     write_bytes(Layout(root).history / name, content)
     for old in known[: max(0, len(known) + 1 - keep)] if keep else ():
-        old.unlink()
+        remove(old, within=root)
     return True
 
 
@@ -46,7 +47,7 @@ def replay(root: Path, source: Path) -> None:
 def start_from(root: Path, source: Path | None) -> None:
     """Have every member start from a policy folder or a checkpoint file; None starts afresh again."""
     if source is None:
-        shutil.rmtree(start_folder(root), ignore_errors=True)
+        remove(start_folder(root), within=root)
         return
     if (source / "params.yaml").exists():
         source = Layout(source).tuned
@@ -56,7 +57,7 @@ def start_from(root: Path, source: Path | None) -> None:
         )
     with atomic_folder(start_folder(root)) as draft:
         if source.is_dir():
-            _copy_policy(source, draft)
+            task_of(root).copy_start(source, draft)
         else:
             _check_checkpoint(source)
             shutil.copyfile(source, draft / CHECKPOINT)
@@ -72,7 +73,7 @@ def handing_over(
         return
     layout = Layout(root)
     before, journal = layout.work / "history-before", layout.tuned / JOURNAL
-    shutil.rmtree(before, ignore_errors=True)
+    remove(before, within=layout.work)
     if not layout.history.exists():
         restore_history(root)
     shutil.copytree(layout.history, before)
@@ -92,7 +93,7 @@ def handing_over(
             Pipeline(root).track(layout.history)
         raise
     finally:
-        shutil.rmtree(before, ignore_errors=True)
+        remove(before, within=layout.work)
 
 
 def restore_history(root: Path) -> None:
@@ -114,21 +115,6 @@ def _start_source(root: Path, typed: str) -> Path | None:
     if (champion := champion_folder(root)) is None:
         raise InputError("--start-from: this project has no champion yet. Run it once without the flag.")
     return champion[1]
-
-
-def _copy_policy(source: Path, target: Path) -> None:
-    from matchwright.episodes import seen
-    from matchwright.policies.store import read_policy, save_policy
-
-    policy = read_policy(source)
-    if policy.is_rule:
-        raise InputError(
-            f"--start-from: {source} holds the rule {policy.name}, which has no weights. "
-            "Give a network, such as models/tuned."
-        )
-    save_policy(policy, target)
-    if (source / seen.FILE).exists():
-        shutil.copyfile(source / seen.FILE, target / seen.FILE)
 
 
 def _check_checkpoint(source: Path) -> None:

@@ -15,24 +15,31 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from matchwright.errors import InputError, suggest
 from matchwright.files import write_bytes
-from matchwright.project.params import VERSION, Params
 from matchwright.workflow.layout import Layout
+from matchwright.workflow.params import VERSION
+from matchwright.workflow.task import Task, task_with
 
+_Model = type[BaseModel]
 _SPACE = ("tune", "space")
 _LEAF_KEYS = {"low", "high", "choice", "sample"}
 
 
-def load_params(root: Path) -> Params:
+def load_params(root: Path) -> Any:
+    """An instance of the task's `params`."""
     return parse_params(read_text(root))
 
 
-def set_params(root: Path, assignments: Iterable[str]) -> Params:
+def task_of(root: Path) -> Task:
+    return task_with(type(load_params(root)).model_fields)
+
+
+def set_params(root: Path, assignments: Iterable[str]) -> Any:
     """Apply KEY=VALUE pairs, keeping the comments. If the result is not valid, the file stays as it was."""
     before = read_text(root)
     after = changed_text(before, dict(map(parse_assignment, assignments)))
     params = parse_params(after)
     if after != before:
-        write_bytes(Layout(root).params, after.encode())
+        write_bytes(Layout(root).params.resolve(), after.encode())
     return params
 
 
@@ -44,18 +51,19 @@ def read_text(root: Path) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def parse_params(text: str) -> Params:
+def parse_params(text: str) -> Any:
     content = _load(YAML(typ="safe", pure=True), text)
     if isinstance(version := content.get("version"), int) and version > VERSION:
         raise InputError(
             f"params.yaml: version {version} is from a newer Matchwright; this one reads version {VERSION}. "
             "Upgrade Matchwright."
         )
+    model = task_with(content).params
     try:
-        return Params.model_validate(content)
+        return model.model_validate(content)
     except ValidationError as error:
         # A value that fits no member of a union is reported once for each of them.
-        mistakes = dict(map(_explain, reversed(error.errors())))
+        mistakes = dict(_explain(model, mistake) for mistake in reversed(error.errors()))
         raise InputError("\n".join(f"params.yaml: {line}" for line in reversed(mistakes.values()))) from None
 
 
@@ -76,14 +84,15 @@ def changed_text(text: str, changes: Mapping[str, Any]) -> str:
         return text
     yaml = _round_trip()
     document = _load(yaml, text)
+    model = task_with(document).params
     for key, value in changes.items():
-        _assign(document, tuple(key.split(".")), value)
+        _assign(model, document, tuple(key.split(".")), value)
     return _dump(yaml, document)
 
 
-def render_params(params: Params) -> str:
+def render_params(params: BaseModel) -> str:
     """A params.yaml that lists every key, with its comment."""
-    return _dump(_round_trip(), _section(params.model_dump(mode="json"), ()))
+    return _dump(_round_trip(), _section(type(params), params.model_dump(mode="json"), ()))
 
 
 class _Representer(RoundTripRepresenter):
@@ -117,8 +126,8 @@ def _dump(yaml: YAML, document: CommentedMap) -> str:
     return output.getvalue()
 
 
-def _field(path: tuple[Any, ...]) -> FieldInfo | None:
-    field = FieldInfo(annotation=Params)
+def _field(model: _Model, path: tuple[Any, ...]) -> FieldInfo | None:
+    field = FieldInfo(annotation=model)
     for key in path:
         if key not in _keys(field):
             return None
@@ -131,12 +140,12 @@ def _keys(field: FieldInfo | None) -> dict[str, FieldInfo]:
     return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}
 
 
-def _explain(mistake: Mapping[str, Any]) -> tuple[str, str]:
+def _explain(model: _Model, mistake: Mapping[str, Any]) -> tuple[str, str]:
     path = tuple(mistake["loc"])
     if mistake["type"] in ("extra_forbidden", "invalid_key"):
         key = ".".join(map(str, path))
-        return key, f"{key} is not a key. {suggest(str(path[-1]), _keys(_field(path[:-1])))}"
-    while not (field := _field(path)):
+        return key, f"{key} is not a key. {suggest(str(path[-1]), _keys(_field(model, path[:-1])))}"
+    while not (field := _field(model, path)):
         path = path[:-1]
     key = ".".join(path)
     if mistake["type"] == "value_error":
@@ -146,25 +155,25 @@ def _explain(mistake: Mapping[str, Any]) -> tuple[str, str]:
     return key, f"{key}: {mistake['input']!r} will not do. {reason}. ({field.description})"
 
 
-def _comment(path: tuple[str, ...]) -> str | None:
+def _comment(model: _Model, path: tuple[str, ...]) -> str | None:
     """The search space borrows the comments of the training keys that it varies."""
-    field = _field(("train", *path[2:]) if path[:2] == _SPACE and path[2:] else path)
+    field = _field(model, ("train", *path[2:]) if path[:2] == _SPACE and path[2:] else path)
     return field.description.removesuffix(".") if field and field.description else None
 
 
-def _section(content: Mapping[str, Any], path: tuple[str, ...]) -> CommentedMap:
+def _section(model: _Model, content: Mapping[str, Any], path: tuple[str, ...]) -> CommentedMap:
     section = CommentedMap()
     for key, value in content.items():
-        _put(section, (*path, key), value)
+        _put(model, section, (*path, key), value)
     return section
 
 
-def _put(section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
+def _put(model: _Model, section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
     key = path[-1]
     in_space = path[:2] == _SPACE and isinstance(value, dict) and not _LEAF_KEYS & value.keys()
-    is_section = isinstance(value, dict) and value and (in_space or _keys(_field(path)))
-    section[key] = _section(value, path) if is_section else _inline(value)
-    if key not in section.ca.items and not section.fa.flow_style() and (comment := _comment(path)):
+    is_section = isinstance(value, dict) and value and (in_space or _keys(_field(model, path)))
+    section[key] = _section(model, value, path) if is_section else _inline(value)
+    if key not in section.ca.items and not section.fa.flow_style() and (comment := _comment(model, path)):
         section.yaml_add_eol_comment(comment, key, column=36)
 
 
@@ -180,10 +189,10 @@ def _inline(value: Any) -> Any:
     return inline
 
 
-def _assign(section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
-    if isinstance(value, dict) and _keys(_field(path)):
+def _assign(model: _Model, section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
+    if isinstance(value, dict) and _keys(_field(model, path)):
         for key, item in value.items():
-            _assign(section, (*path, key), item)
+            _assign(model, section, (*path, key), item)
         return
     for depth, key in enumerate(path[:-1], 1):
         if section.get(key) is None:
@@ -196,4 +205,4 @@ def _assign(section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
     if value is None and path[:2] == _SPACE and path[-1] in section and len(path) > 2:
         del section[path[-1]]
     else:
-        _put(section, path, value)
+        _put(model, section, path, value)

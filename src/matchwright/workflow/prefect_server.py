@@ -22,6 +22,8 @@ from matchwright.workflow.layout import Layout
 
 _START_SECONDS = 300.0
 _SERVER_SETTINGS = {
+    # Relative to the server's folder, since a URL cannot hold every path.
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
@@ -55,6 +57,7 @@ def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: 
             str(listener.fileno()),
             "full" if ui else "api",
             environment={
+                **dict.fromkeys(_settings_for_other_servers()),
                 **_SERVER_SETTINGS,
                 "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": str(ui),
                 "PREFECT_HOME": str(home),
@@ -62,6 +65,7 @@ def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: 
                 "PREFECT_UI_API_URL": "/api",
                 "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
             },
+            cwd=home,  # away from the project's prefect.toml and .env
             pass_fds=[listener.fileno()],
             stdout=log,
             stderr=log,
@@ -72,6 +76,13 @@ def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: 
         yield url
     finally:
         stop_child(child, patience=5)
+
+
+def _settings_for_other_servers() -> list[str]:
+    """Inherited, these could point our server at a team's database or message broker."""
+    harmless = ("ANALYTICS", "TELEMETRY", "PROMOTIONAL", "AUTH_STRING", "LOGGING")
+    inherited = [name for name in os.environ if name.upper().startswith("PREFECT_")]
+    return [name for name in inherited if not any(word in name for word in harmless)]
 
 
 def client_variables(root: Path) -> dict[str, str]:
@@ -110,7 +121,6 @@ def _prepare_database(home: Path) -> None:
 
     from filelock import FileLock
     from prefect.server.database import provide_database_interface
-    from prefect.settings import get_current_settings
 
     async def migrate() -> None:
         interface = provide_database_interface()
@@ -118,9 +128,6 @@ def _prepare_database(home: Path) -> None:
         await (await interface.engine()).dispose()
 
     database, stamp = home / "prefect.db", home / f"migrated-{version('prefect')}"
-    if str(database) not in get_current_settings().server.database.connection_url.get_secret_value():
-        asyncio.run(migrate())  # The user's own database.
-        return
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     empty = caches / "matchwright" / f"prefect-{version('prefect')}.db"
     with FileLock(home / "database.lock"):

@@ -1,10 +1,12 @@
 """What a run says on standard error, and how long its phases took."""
 
 import logging
+import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 PREFECT_LOGGER = "matchwright.progress"
 
@@ -14,6 +16,13 @@ def say(line: str) -> None:
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)
     logging.getLogger(PREFECT_LOGGER).info(line)
+
+
+def print_places(places: Mapping[str, Path]) -> None:
+    """Where the results are, each by its shorter path."""
+    print()
+    for label, path in places.items():
+        print(f"{label:8} {min(os.path.relpath(path), str(path), key=len)}")
 
 
 @contextmanager

@@ -3,45 +3,46 @@
 from __future__ import annotations
 
 import importlib
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from matchwright.project.params import Params
-from matchwright.project.warm_up import warm_up
+from matchwright.files import remove
 from matchwright.workflow.fingerprints import digest, plug_in_sources
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.progress import Timings, say
+from matchwright.workflow.task import task_with
 from matchwright.workflow.tracking.runs import tracked_stage
 from matchwright.workflow.workers import LocalWorkers, Workers, usable_cores
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Splits
     from matchwright.workflow.dvc_driver import Pipeline
 
-_running: list[Run] = []
+_Params = TypeVar("_Params")
+_running: list[Run[Any]] = []
 
 
-def current_run() -> Run:
+def current_run() -> Any:
     """The run that is under way, for a flow."""
     if not _running:
         raise RuntimeError("No run is under way. Start the flow with `matchwright run`.")
     return _running[-1]
 
 
-class Run:
+class Run(Generic[_Params]):
     """`root`, `params` and `problem` describe the project. Names with an underscore are the library's own."""
 
-    def __init__(self, root: Path, params: Params, pipeline: Pipeline | None = None) -> None:
-        self.root, self.params, self.problem = root, params, params.problem.build()
-        self._layout, self._timings, self._pipeline = Layout(root), Timings(), pipeline
+    def __init__(self, root: Path, params: Any, pipeline: Pipeline | None = None) -> None:
+        self.root, self.layout, self.timings = root, Layout(root), Timings()
+        self.params: _Params = params
+        self.task = task_with(type(params).model_fields)
+        self.memo: dict[str, Any] = {}
+        self._pipeline = pipeline
         self._order: list[str] = []
         self._done: list[str] = []
         self._finished_work: list[Path] = []
-        self._splits: Splits | None = None
         self._before_tune: Callable[[], None] | None = None
         self._started_workers: Workers | None = None
         self._notes: list[str] = []
@@ -50,11 +51,11 @@ class Run:
         """The stages to run, in DVC's order. Execute each before asking for the next."""
         assert self._pipeline
         for name in self._order:
-            with self._timings.of("dvc"):
+            with self.timings.of("dvc"):
                 is_stale = bool(self._pipeline.stale([name]))
                 if is_stale and name == "tune" and self._before_tune:
                     self._before_tune()
-                    self._pipeline.track(self._layout.history)
+                    self._pipeline.track(self.layout.history)
                 is_restored = is_stale and self._pipeline.restore(name)
             if is_restored:
                 self._done.append(name)
@@ -71,7 +72,7 @@ class Run:
         if main is None and self._pipeline.command(name) == f"python -m stages.{name}":
             main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
         say(f"{name} ...")
-        with self._timings.of(name), self._pipeline.recording(name):
+        with self.timings.of(name), self._pipeline.recording(name):
             if main is None:
                 self._pipeline.run_command(name)
             else:
@@ -84,7 +85,7 @@ class Run:
         """Register the policy in MLflow, and make it the champion if it beats the present one."""
         from matchwright.workflow.operations.registry import publish
 
-        with self._timings.of("publish"):
+        with self.timings.of("publish"):
             if verdict := publish(self.root):
                 say(f"publish: {verdict}")
 
@@ -97,19 +98,17 @@ class Run:
             _running.pop()
             self._stop_workers()
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         self._notes.append(text)
 
     def _close_stage(self, name: str) -> None:
         for folder in self._finished_work:
-            shutil.rmtree(folder, ignore_errors=True)
-        if name == "tune":
-            self._stop_workers()
-        say("; ".join([f"{name}: {self._timings.seconds[name]:.1f} s", *self._notes]))
+            remove(folder, within=self.layout.work)
+        say("; ".join([f"{name}: {self.timings.seconds[name]:.1f} s", *self._notes]))
         self._notes, self._finished_work = [], []
 
     @property
-    def _workers(self) -> Workers:
+    def workers(self) -> Workers:
         if self._started_workers is None:
             settings, tune = self.params.workers, self.params.tune
             count = settings.count or min(usable_cores(), max(4, tune.population))
@@ -128,11 +127,11 @@ class Run:
 
         def call(workers: Workers) -> None:
             with suppress(Exception):  # The real call will fail again, and be reported.
-                workers.call(warm_up, self._layout.work / "compile.lock")
+                workers.call(self.task.warm_up, self.root)
 
         if self.params.workers.dask is None:
-            for _ in range(self._workers.count):
-                threading.Thread(target=call, args=[self._workers], daemon=True).start()
+            for _ in range(self.workers.count):
+                threading.Thread(target=call, args=[self.workers], daemon=True).start()
 
     def _stop_workers(self) -> None:
         if self._started_workers is not None:

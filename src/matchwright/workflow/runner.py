@@ -11,15 +11,15 @@ from pathlib import Path
 
 from matchwright.errors import InputError
 from matchwright.files import write_json
-from matchwright.project.inputs import refresh_inputs, undone_if_refused
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.children import ONE_THREAD, RARE_COLLECTIONS
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.flow_driver import api_address, run_flow, unclosed_flows
+from matchwright.workflow.inputs import refresh_inputs, undone_if_refused
 from matchwright.workflow.interrupts import interruptible
 from matchwright.workflow.layout import find_project
 from matchwright.workflow.locks import HELD_BY_PARENT, project_lock
-from matchwright.workflow.params_file import load_params, set_params
+from matchwright.workflow.params_file import load_params, set_params, task_of
 from matchwright.workflow.prefect_server import PrefectDownError
 from matchwright.workflow.progress import own_warnings_only, say
 from matchwright.workflow.run import Run
@@ -42,7 +42,8 @@ def run_project(
     with _working_in(root), project_lock(root), project_lock(root, "stage"), ExitStack() as stack:
         pipeline = Pipeline(root)
         with undone_if_refused(pipeline):
-            run = Run(root, set_params(root, assignments), pipeline)
+            params = set_params(root, assignments)
+            run = task_of(root).run(root, params, pipeline)
             refresh_inputs(pipeline, run.params, from_snapshot=from_snapshot)
             run._order = pipeline.order()
             stale = pipeline.stale(run._order)
@@ -55,11 +56,11 @@ def run_project(
             url = stack.enter_context(api_address(root)) if prefect else None
             if {"generate", "tune"} & set(stale):
                 run._warm_up_workers()
-            with run._timings.of("checks"):
-                _check(run, new_data="generate" in stale)
+            with run.timings.of("checks"):
+                run.task.check(run, stale)
         with _naming_a_full_disk(root), tracked_run(root):
             _run_stages(run, url)
-        write_json(run._layout.work / "timings.json", run._timings.seconds)
+        write_json(run.layout.work / "timings.json", run.timings.seconds)
     return run._done
 
 
@@ -70,11 +71,11 @@ def run_stage(name: str, main: Callable[[Run], object]) -> None:
         root = find_project(Path()).root
         is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
         with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
-            run = Run(root, load_params(root))
+            run = task_of(root).run(root, load_params(root))
             with run._under_way():
                 if name in ("generate", "tune"):
-                    _check(run, new_data=name == "generate")
-                with run._timings.of(name), nullcontext() if is_in_run else tracked_stage(root, name):
+                    run.task.check(run, [name])
+                with run.timings.of(name), nullcontext() if is_in_run else tracked_stage(root, name):
                     main(run)
                 run._close_stage(name)
     except (InputError, OSError) as error:
@@ -93,12 +94,6 @@ def _naming_a_full_disk(root: Path) -> Iterator[None]:
         raise OSError(
             f"the disk of {root} is full. Free some space and run again; finished trials are kept."
         ) from None
-
-
-def _check(run: Run, new_data: bool) -> None:
-    from matchwright.project.checks import check_run  # A run with nothing to do never loads the engine.
-
-    check_run(run, new_data=new_data)
 
 
 def _run_stages(run: Run, prefect_url: str | None) -> None:

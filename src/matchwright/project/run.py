@@ -1,0 +1,22 @@
+"""What the stages of a matching project are given."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from matchwright.problems import Problem
+from matchwright.workflow import run
+
+if TYPE_CHECKING:
+    from matchwright.project.params import Params  # noqa: F401
+
+
+class Run(run.Run["Params"]):
+    @cached_property
+    def problem(self) -> Problem:
+        return self.params.problem.build()
+
+    # Until the steps use the public names.
+    _splits = None
+    _layout = property(lambda self: self.layout)
+    _workers = property(lambda self: self.workers)
+    _note = property(lambda self: self.note)
