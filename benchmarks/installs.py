@@ -10,7 +10,7 @@ import tempfile
 import venv
 from pathlib import Path
 
-from benchmarks.scratch import TINY, flags, hashes, matchwright, orphans, require
+from tests.support.scratch import TINY, flags, hashes, matchwright, orphans, require
 
 _CHECKOUT = Path(__file__).parents[1]
 

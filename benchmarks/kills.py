@@ -14,7 +14,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.scratch import (
+from tests.support.scratch import (
     TINY,
     flags,
     hashes,

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.scratch import TINY, flags, matchwright, require
+from tests.support.scratch import TINY, flags, matchwright, require
 from matchwright.telemetry import turn_off_telemetry
 
 _WITNESS = """

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.scratch import TINY, flags, hashes, matchwright, orphans, prefect_runs, require, start
+from tests.support.scratch import TINY, flags, hashes, matchwright, orphans, prefect_runs, require, start
 
 _RESULTS = ("data", "models", "reports", "dvc.lock")
 

@@ -1,4 +1,4 @@
-from benchmarks.baseline import Baseline
+from tests.support.baseline import Baseline
 from matchwright.episodes.generators import generate_splits
 from matchwright.episodes.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
