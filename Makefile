@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint bench constraints
+.PHONY: run test operational lint bench constraints
 
 run: $(INSTALLED)
 	$(BIN)/matchwright run
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not operational"
+
+# The slow end-to-end checks: a released project, kills, Dask, servers.
+operational: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m operational
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

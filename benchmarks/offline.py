@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.scratch import TINY, flags, matchwright, require
 from matchwright.telemetry import turn_off_telemetry
+from tests.support.scratch import TINY, flags, matchwright, require
 
 _WITNESS = """
 import os, sys

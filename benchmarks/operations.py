@@ -9,7 +9,6 @@ sweep     two seeds and two values of rho give two rows
 
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -19,20 +18,18 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import httpx
 
 from matchwright.project.scaffold import create_project
-from tests.support.logs import RUSH, SETTINGS, TRIALS, calm_project, write_log
-from tests.support.scratch import flags, matchwright, mlflow_runs, orphans, prefect_runs, require, start
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.operations.pages import serve_pages
 from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.prefect_server import prefect_server, server_problem
 from matchwright.workflow.tracking.store import Store
+from tests.support.logs import RUSH, SETTINGS, TRIALS, calm_project, write_log
+from tests.support.scratch import flags, matchwright, mlflow_runs, orphans, prefect_runs, require, start
 
 
 def champion(project: Path) -> tuple[int, list[int]]:

@@ -25,3 +25,7 @@ def outside_data():
     if not folder.is_dir():
         pytest.skip("the outside data sets are absent; MATCHWRIGHT_OUTSIDE_DATA names their folder")
     return folder
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "operational: a slow end-to-end check, which `make operational` runs")

@@ -133,10 +133,8 @@ def neutralise_database(path, folder):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         for (table,) in database.execute("select name from sqlite_master where type = 'table'").fetchall():
             for _, column, *_ in database.execute(f'pragma table_info("{table}")').fetchall():
-                database.execute(
-                    f'update "{table}" set "{column}" = replace("{column}", ?1, ?2) where instr("{column}", ?1)',
-                    (folder, NEUTRAL_FOLDER),
-                )
+                change = f'"{column}" = replace("{column}", ?1, ?2) where instr("{column}", ?1)'
+                database.execute(f'update "{table}" set {change}', (folder, NEUTRAL_FOLDER))
         database.execute("vacuum")
 
 
@@ -148,6 +146,8 @@ def neutralise_paths(project):
     for path in filter(Path.is_file, project.rglob("*")):
         if folder.encode() in path.read_bytes():
             path.write_bytes(path.read_bytes().replace(folder.encode(), NEUTRAL_FOLDER.encode()))
+    for path in project.rglob("MLmodel"):  # It names the temporary folder that the policy was logged from.
+        path.write_text(path.read_text().replace(tempfile.gettempdir(), NEUTRAL_FOLDER))
 
 
 def pack(project, fixture):
@@ -165,7 +165,7 @@ def pack(project, fixture):
 
 
 def _ownerless(member):
-    return member.replace(uid=0, gid=0, uname="", gname="")
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main():

@@ -1,0 +1,3 @@
+"""Now in tests/support."""
+
+from tests.support.baseline import *  # noqa: F403

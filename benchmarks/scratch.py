@@ -1,0 +1,3 @@
+"""Now in tests/support."""
+
+from tests.support.scratch import *  # noqa: F403
