@@ -241,6 +241,6 @@ def test_coverage_times_and_choices_read_back_equal(logs, format):
 
 def test_writing_replaces_only_a_folder_of_tables(logs):
     logs.write("work/notes.txt", "mine")
-    with pytest.raises(InputError, match="more than tables"):
+    with pytest.raises(InputError, match="work"):
         write_tables(from_matrices([[[1]]]), Problem(), logs.folder / "work")
     assert (logs.folder / "work/notes.txt").read_text() == "mine"

@@ -22,7 +22,7 @@ _PROBLEM, _TABLES, _FORMAT, _EPISODES = (
     "File format",
     "Episodes and capacities",
 )
-_PROBLEM_FIELDS = ("kind", "free_disposal", "part_pay", "pooled")
+_PROBLEM_FIELDS = ("kind", "free_disposal", "part_pay", "pooled", "returning", "max_wait")
 _FLAG_OF_KEY = {"columns": "column", "features": "feature"}
 
 
@@ -40,18 +40,25 @@ class InputOptions:
 
     # fmt: off
     kind: Annotated[_Text, _flag(
-        "--problem", _PROBLEM, "matching (the default), adwords or coverage.", "KIND")] = None
+        "--problem", _PROBLEM, "matching (the default), adwords, coverage or dispatch.", "KIND")] = None
     free_disposal: Annotated[bool, _flag(
         "--free-disposal", _PROBLEM, "Matching in which a resource keeps its best values.")] = False
     part_pay: Annotated[bool, _flag(
         "--part-pay", _PROBLEM, "Adwords in which the last bid pays what is left.")] = False
     pooled: Annotated[bool, _flag(
         "--pooled", _PROBLEM, "Matching in which a group counts only its best match.")] = False
+    returning: Annotated[bool, _flag(
+        "--returning", _PROBLEM, "Matching in which resources come back after each job.")] = False
+    max_wait: Annotated[float | None, _flag(
+        "--max-wait", _PROBLEM, "Dispatch: the longest wait for a pick-up.", "SECONDS")] = None
 
     edges: Annotated[_Text, _flag("--edges", _TABLES, "The edges table, if DATA lacks it.", "FILE")] = None
     resources: Annotated[_Text, _flag("--resources", _TABLES, "The resources table.", "FILE")] = None
     arrivals: Annotated[_Text, _flag("--arrivals", _TABLES, "The arrivals table.", "FILE")] = None
     interests: Annotated[_Text, _flag("--interests", _TABLES, "The interests table.", "FILE")] = None
+    episodes: Annotated[_Text, _flag(
+        "--episodes", _TABLES, "The episodes table: start, end and forecast.", "FILE")] = None
+    travel: Annotated[_Text, _flag("--travel", _TABLES, "The travel table of dispatch.", "FILE")] = None
     columns: Annotated[_Texts, _flag(
         "--column", _TABLES, "Your name for a column: value=Bid, arrivals.type=Query.", "NAME=YOURS")] = None
     features: Annotated[_Texts, _flag(
@@ -61,6 +68,8 @@ class InputOptions:
     no_header: Annotated[_Texts, _flag(
         "--no-header", _TABLES, "A table with no header; its columns are 1, 2, ...", "TABLE")] = None
     no_edge: Annotated[_Texts, _flag("--no-edge", _TABLES, "A value that means no edge.", "VALUE")] = None
+    drop_bad_rows: Annotated[bool, _flag(
+        "--drop-bad-rows", _TABLES, "Leave out jobs and trips with a missing or impossible cell.")] = False
 
     separator: Annotated[_Text, _flag("--separator", _FORMAT, "A character, tab or space.", "MARK")] = None
     decimal: Annotated[_Text, _flag("--decimal", _FORMAT, "The decimal mark: '.' or ','.", "MARK")] = None
@@ -68,6 +77,8 @@ class InputOptions:
     sheet: Annotated[_Text, _flag("--sheet", _FORMAT, "The workbook sheet with the edges.", "NAME")] = None
     date_format: Annotated[_Text, _flag(
         "--date-format", _FORMAT, "day-first, month-first, seconds, excel or a pattern.", "FORMAT")] = None
+    duration_unit: Annotated[_Text, _flag(
+        "--duration-unit", _FORMAT, "seconds (the default), minutes, hours or days.", "UNIT")] = None
     max_rows: Annotated[int | None, _flag("--max-rows", _FORMAT, "The size limit.", "N")] = None
 
     cut: Annotated[_Text, _flag(
@@ -75,22 +86,26 @@ class InputOptions:
     time_zone: Annotated[_Text, _flag(
         "--time-zone", _EPISODES, "Such as Europe/Berlin. The default is UTC.", "ZONE")] = None
     window: Annotated[int | None, _flag("--window", _EPISODES, "Keep only the latest days.", "DAYS")] = None
+    since: Annotated[_Text, _flag("--since", _EPISODES, "The first day to keep.", "DATE")] = None
+    until: Annotated[_Text, _flag("--until", _EPISODES, "The last day to keep.", "DATE")] = None
     keep_unfinished: Annotated[bool, _flag(
         "--keep-unfinished", _EPISODES, "Keep today in a window or a glob of daily files.")] = False
     capacity: Annotated[float | None, _flag(
         "--capacity", _EPISODES, "The capacity where the tables give none.", "N")] = None
     capacity_per_arrival: Annotated[bool, _flag(
         "--capacity-per-arrival", _EPISODES, "Multiply capacities by an episode's arrivals.")] = False
+    fleet: Annotated[int | None, _flag(
+        "--fleet", _EPISODES, "Dispatch: this many vehicles, placed where trips start.", "N")] = None
     # fmt: on
 
     @property
     def problem_given(self) -> bool:
         """Whether --problem or a variant was typed."""
-        return any(getattr(self, name) for name in _PROBLEM_FIELDS)
+        return any(getattr(self, name) for name in _PROBLEM_FIELDS) or self.max_wait is not None
 
     def problem(self) -> Problem:
         kind = self.kind or ("adwords" if self.part_pay else "matching")
-        return Problem(kind, self.free_disposal, self.part_pay, self.pooled)
+        return Problem(kind, self.free_disposal, self.part_pay, self.pooled, self.returning, self.max_wait)
 
     def given(self) -> dict[str, Any]:
         """The keys of `Source` that were typed, with their values."""
@@ -113,7 +128,7 @@ class InputOptions:
 
         if str(path) == str(data):
             return self.source(path)
-        own = {"edges", "arrivals", *own_tables(str(path))}
+        own = {"edges", "arrivals", "episodes", "since", "until", *own_tables(str(path))}
         return _validated(
             {key: value for key, value in self.given().items() if key not in own} | {"path": str(path)}
         )

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from matchwright.episodes.tables.settings import Source
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from matchwright.episodes.arrays import Episodes
     from matchwright.problems import Problem
 
@@ -35,9 +37,17 @@ def source_files(source: Source, base: Path = Path()) -> list[Path]:
 
 
 def write_tables(
-    episodes: Episodes, problem: Problem, folder: Path, format: Literal["parquet", "csv"] = "parquet"
+    episodes: Episodes,
+    problem: Problem,
+    folder: Path,
+    format: Literal["parquet", "csv"] = "parquet",
+    released: Callable[[Path], bool] | None = None,
 ) -> None:
-    """Replace `folder` with clean tables that read back as these episodes."""
+    """Write clean tables that read back as these episodes.
+
+    A folder that exists is replaced only if this function wrote it, or if `released` recognises it as one
+    that an earlier release wrote.
+    """
     from matchwright.episodes.tables.writing import write_folder
 
-    write_folder(episodes, problem, Path(folder), format)
+    write_folder(episodes, problem, Path(folder), format, released)

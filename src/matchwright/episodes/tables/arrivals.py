@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import NONE, Indices, Offsets
+from matchwright.episodes.arrays import NONE, SECOND, Indices, Offsets
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.periods import HOUR, PERIODS, period_start, to_local
 from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.table import Ids, Table, as_numbers, distinct, first_true, index_in
-from matchwright.episodes.tables.times import HOUR, SECOND, Moments, parse_times, period_start, to_local
+from matchwright.episodes.tables.times import NO_TIME, Moments, column_times
 from matchwright.errors import InputError
-
-PERIODS = ("hour", "day", "week")
-
-_NEVER = np.iinfo(np.int64).max
 
 
 @dataclass
@@ -27,6 +24,9 @@ class Arrivals:
     is_listed: bool  # whether the order of rows is the order of arrival
     time: Moments | None = None
     _gathered: dict[str, Ids | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.is_kept = np.ones(len(self), bool)  # not those that --drop-bad-rows leaves out
 
     def __len__(self) -> int:
         return len(self.first_rows)
@@ -61,6 +61,11 @@ class Arrivals:
                 f"{self.place(arrival, column)}: the arrival has no {column}. Fill it in, or remove it."
             )
 
+    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+        """Note the rows of these arrivals, unless they are left out already."""
+        for table, owner in zip(self.tables, self.owners, strict=True):
+            table.leave_out((flags & self.is_kept)[owner], reason, notes)
+
     def tie_order(self) -> np.ndarray:
         """What orders the arrivals that time does not."""
         ids = self.ids("arrival")
@@ -70,26 +75,38 @@ class Arrivals:
 
 
 def find_arrivals(
-    edges: Table, listed: Table | None, is_typed: bool, source: Source, notes: Notes
+    edges: Table, listed: Table | None, is_typed: bool, needs_clock: bool, source: Source, notes: Notes
 ) -> Arrivals:
     tables = [table for table in (listed, None if is_typed else edges) if table is not None]
-    needs_clock = source.cut in PERIODS or (source.window is not None and "day" not in tables[0])
-    times = {table.name: _times(table, source, needs_clock) for table in tables if "time" in table}
+    times = {table.name: _times(table, source, needs_clock, notes) for table in tables if "time" in table}
+    if needs_clock and not times:
+        raise tables[0].missing("time", ", since --returning needs it")
     found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times, source)
     if (holder := found.holder("time")) is not None:
-        found.time = _first_times(found, *holder, times[holder[0].name], notes)
+        found.time = _first_times(found, *holder, times[holder[0].name], source, notes)
     if listed is None and len(edges.files) > 1:
         _doubt_if_across_files(edges, found, notes)
     return found
 
 
-def _times(table: Table, source: Source, needs_clock: bool) -> Moments:
-    ids = table.ids["time"]
-    if not len(ids.names):
+def find_requests(trips: Table, source: Source, notes: Notes) -> Arrivals:
+    """In dispatch, each row is an arrival."""
+    rows = np.arange(len(trips), dtype=np.int32)
+    found = Arrivals([trips], [rows], rows.astype(np.int64), is_listed=True)
+    found.time = _first_times(found, trips, rows, _times(trips, source, True, notes), source, notes)
+    return found
+
+
+def _times(table: Table, source: Source, needs_clock: bool, notes: Notes) -> Moments:
+    if not len(table.ids["time"].names):
         table.require("time")
-    return parse_times(
-        ids.names, source, lambda name: table.place(int(np.argmax(ids.codes == name)), "time"), needs_clock
-    )
+    is_by_date = source.window or source.since or source.until
+    if source.cut in PERIODS or (is_by_date and "day" not in table):
+        return column_times(table, "time", source, "date")
+    times = column_times(table, "time", source, "seconds" if needs_clock else "order")
+    if times.kind == "seconds":
+        notes.say("The times are plain numbers, and count seconds.")
+    return times
 
 
 def _by_row(tables: list[Table]) -> Arrivals:
@@ -159,7 +176,7 @@ def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Ar
 
 def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[Offsets]:
     """Keys that also tell apart codes from NONE up to `size`."""
-    if max(int(key.max()) for key in keys) >= _NEVER // (size + 2):
+    if max(int(key.max()) for key in keys) >= np.iinfo(np.int64).max // (size + 2):
         known = np.unique(np.concatenate(keys))
         keys = [np.searchsorted(known, key) for key in keys]
     for key, part in zip(keys, parts, strict=True):
@@ -169,12 +186,20 @@ def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[O
     return keys
 
 
-def _first_times(found: Arrivals, table: Table, owner: Indices, times: Moments, notes: Notes) -> Moments:
-    moments = table.ids["time"].spread(times.values, _NEVER)
-    first = np.full(len(found), _NEVER)
+def _first_times(
+    found: Arrivals, table: Table, owner: Indices, times: Moments, source: Source, notes: Notes
+) -> Moments:
+    moments = table.ids["time"].spread(times.values, NO_TIME)
+    first = np.full(len(found), NO_TIME)
     np.minimum.at(first, owner, moments)
-    found.require(first == _NEVER, "time")
-    later = np.where(moments == _NEVER, 0, moments - first[owner])
+    is_empty = first == NO_TIME
+    if source.drop_bad_rows:
+        table.leave_out(is_empty[owner], "the time is empty", notes)
+        found.is_kept &= ~is_empty
+        first[is_empty] = first.min()
+    else:
+        found.require(is_empty, "time")
+    later = np.where(moments == NO_TIME, 0, moments - first[owner])
     if later.any():
         row = int(later.argmax())
         other = int(np.argmax((owner == owner[row]) & (moments == first[owner[row]])))
@@ -182,13 +207,13 @@ def _first_times(found: Arrivals, table: Table, owner: Indices, times: Moments, 
             f"{table.place(row, 'time')}: {table.cell(row, 'time')} differs from {table.cell(other, 'time')} "
             f"in {table.place(other)}, for the same arrival."
         )
-        if times.is_clock and later[row] >= HOUR:
+        if times.has_dates and later[row] >= HOUR:
             raise InputError(
                 f"{clash} If ids start again every day, give --cut day or an episode column; "
                 "otherwise give each arrival an id of its own."
             )
         notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
-    return Moments(first, times.is_clock)
+    return Moments(first, times.kind)
 
 
 def _doubt_if_across_files(edges: Table, found: Arrivals, notes: Notes) -> None:

@@ -8,12 +8,12 @@ from matchwright.episodes.arrays import NONE, Floats, Indices, Offsets, offsets,
 from matchwright.episodes.tables.arrivals import Arrivals
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import EMPTY_WORDS
-from matchwright.episodes.tables.rosters import Rosters, check_size
+from matchwright.episodes.tables.rosters import Rosters, check_size, unknown_resource
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, Table, first_true, inverted, lookup
+from matchwright.episodes.tables.table import Ids, Table, first_true, inverted
 from matchwright.episodes.tables.timeline import Scope, Timeline
-from matchwright.errors import InputError, suggest
-from matchwright.problems import Problem
+from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def edge_rows(table: Table, problem: Problem, notes: Notes) -> np.ndarray:
         says_empty[ids.codes[has_value & (ids.codes != NONE)]] = False
         kept = np.flatnonzero(~says_empty)
         table.ids["resource"] = Ids(ids.spread(inverted(kept, len(says_empty))), ids.names.gather(kept))
-    if problem.kind == "coverage" and "value" in table.headers:
+    if not problem.has(Trait.EDGE_VALUES) and "value" in table.headers:
         notes.say("Coverage takes its values from the interests, so the edges' own are not used.")
         return table.is_filled("resource")
     table.require("resource", has_value)
@@ -50,16 +50,6 @@ def resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indic
     if (row := first_true(is_edge & (codes == NONE))) is not None:
         raise unknown_resource(table.place(row, "resource"), ids.text(row), rosters)
     return codes
-
-
-def unknown_resource(place: str, name: str, rosters: Rosters) -> InputError:
-    known = [other for other in rosters.names.head(5000) if other.isprintable()]
-    alike = [other for other in known if other.casefold().lstrip("0") == name.casefold().lstrip("0")]
-    hint = f"Did you mean {alike[0]!r}?" if alike else suggest(name, known)
-    return InputError(
-        f"{place}: the resource {name!r} is not in {rosters.sources[0][0].path}. "
-        f"Add it there, or mend the id. {hint}"
-    )
 
 
 def rows_by_type(
@@ -148,75 +138,27 @@ def _best_of_duplicates(
 
 
 def values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Notes) -> tuple[Floats, Floats]:
-    value = np.zeros(len(rows)) if problem.kind == "coverage" else table.numbers["value"][rows]
-    default = np.maximum(value, 0) if problem.kind == "adwords" else np.ones(len(rows))
+    value = table.numbers["value"][rows] if problem.has(Trait.EDGE_VALUES) else np.zeros(len(rows))
+    default = np.maximum(value, 0) if problem.has(Trait.USE_IS_VALUE) else np.ones(len(rows))
     if "use" not in table:
         return value, default
     use = table.numbers["use"][rows]
     if (edge := first_true(is_empty := np.isnan(use))) is not None:
         if not is_empty.all():
+            taken = "the value" if problem.has(Trait.USE_IS_VALUE) else 1
             notes.doubt(
                 "empty-use",
                 f"{table.place(int(rows[edge]), 'use')}: the use is empty, and is taken to be "
-                f"{'the value' if problem.kind == 'adwords' else 1}. Edges like it: {is_empty.sum():,}.",
+                f"{taken}. Edges like it: {is_empty.sum():,}.",
             )
         use[is_empty] = default[is_empty]
     if (edge := first_true(use < 0)) is not None:
         raise InputError(
             f"{table.place(int(rows[edge]), 'use')}: the use {use[edge]:.15g} is negative. Give 0 or more."
         )
-    if problem.free_disposal and (edge := first_true(use != 1)) is not None:
+    if problem.has(Trait.KEEPS_BEST) and (edge := first_true(use != 1)) is not None:
         raise InputError(
             f"{table.place(int(rows[edge]), 'use')}: the use is {use[edge]:.15g}, but free disposal counts "
             "matches. Make every use 1, or leave the column out with --ignore."
         )
     return value, use
-
-
-_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
-
-
-def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
-    """What was really chosen: a column of resource ids, or one that marks the chosen edges."""
-    if (holder := arrivals.holder("chosen")) is None:
-        return None
-    table, owner = holder
-    ids = table.ids["chosen"]
-    words = ids.names.str.to_lowercase()
-    known = lookup(ids.names, rosters.names)
-    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), rosters.names), known)
-    if _marks_edges(table, owner, len(arrivals), known):
-        rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
-        codes = np.full(len(arrivals), NONE, np.int32)
-        codes[owner[rows]] = resource[rows]
-        if (index := first_true(codes[owner[rows]] != resource[rows])) is not None:
-            raise InputError(
-                f"{table.place(int(rows[index]), 'chosen')}: this arrival has another chosen edge too. "
-                "Mark at most one, or leave the column out with --ignore."
-            )
-    else:
-        is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
-        if (row := first_true(ids.spread((known == NONE) & ~is_skip, False))) is not None:
-            raise unknown_resource(table.place(row, "chosen"), ids.text(row), rosters)
-        codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
-    codes = codes[timeline.order]
-    episode = owners(timeline.arrival_start)
-    chosen = rosters.positions(episode, codes)
-    if (index := first_true((codes != NONE) & (chosen == NONE))) is not None:
-        raise InputError(
-            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource "
-            f"{rosters.names[int(codes[index])]!r} is not in the episode "
-            f"{timeline.names[int(episode[index])]!r}. Add it to that episode's resources, or mend the id."
-        )
-    return chosen
-
-
-def _marks_edges(table: Table, owner: Indices, count: int, known: Indices) -> bool:
-    ids = table.ids["chosen"]
-    if "resource" not in table.headers or not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
-        return False
-    # With resources named 0 and 1, ids are the same in all of an arrival's rows, and marks are not.
-    rows = np.flatnonzero(ids.codes != NONE)
-    one = np.zeros(count, np.int32)
-    one[owner[rows]] = ids.codes[rows]
-    return bool(np.any(known == NONE) or np.any(one[owner[rows]] != ids.codes[rows]))

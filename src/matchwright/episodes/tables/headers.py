@@ -4,19 +4,39 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
 from matchwright.episodes.tables.settings import COLUMNS, Source
 from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
 
 HEAD_ROWS = 200
 """How far down a header is looked for."""
 
 Row = Sequence[str]
 
-_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen")
-_ID_COLUMNS = ("episode", "arrival", "resource", "type", "group", "topic")
+UNITS = {
+    **dict.fromkeys(("ms", "millis", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
+"""The seconds in each unit of a duration."""
+
+_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", "duration", "end", "actual_duration")
+_ID_COLUMNS = ("episode", "arrival", "resource", "type", "group", "topic", "origin", "destination", "place")
+_IN_DISPATCH = {
+    "arrivals": ("episode", "arrival", "time", "origin", "destination", "value", "duration", "end", "chosen"),
+    "resources": ("episode", "resource", "place", "shift_start", "shift_end"),
+}
+_ONLY_WITH = {
+    Trait.DURATIONS: ("duration", "end", "actual_duration"),
+    Trait.SHIFTS: ("shift_start", "shift_end"),
+    Trait.PLACES: ("origin", "destination", "place"),
+}
 
 
 def plain(name: str) -> str:
@@ -31,6 +51,7 @@ class Wanted:
 
     table: str
     source: Source
+    problem: Problem
 
     @property
     def is_wide(self) -> bool:
@@ -46,7 +67,7 @@ class Wanted:
         given = self.source.columns
         names = {
             name: theirs
-            for name in self._own
+            for name in self.own
             if (theirs := given.get(f"{self.table}.{name}", given.get(name))) is not None
         }
         for feature in self.source.features:
@@ -55,9 +76,20 @@ class Wanted:
                 names[feature] = column
         return names
 
-    @property
-    def _own(self) -> tuple[str, ...]:
-        return _BESIDE_A_MATRIX if self.is_wide else COLUMNS[self.table]
+    @cached_property
+    def own(self) -> tuple[str, ...]:
+        """The columns that this problem reads. Any other is the user's, whatever its name."""
+        if self.table not in ("edges", "resources", "arrivals"):
+            return COLUMNS[self.table]
+        if self.problem.has(Trait.PLACES):
+            return _IN_DISPATCH[self.table]
+        unread = {
+            name for trait, names in _ONLY_WITH.items() if not self.problem.has(trait) for name in names
+        }
+        if self.table == "arrivals":
+            unread.add("value")
+        names = _BESIDE_A_MATRIX if self.is_wide else COLUMNS[self.table]
+        return tuple(name for name in names if name not in unread)
 
     def candidates(self, header: Row) -> dict[str, list[int]]:
         """For each column of ours that the header has, the places that it could be in."""
@@ -70,13 +102,11 @@ class Wanted:
                 found[name] = places
         claimed = {index for name, places in found.items() if "." not in name for index in places}
         free = {index: key for index, key in keys.items() if index not in claimed}
-        for name in self._own:
+        for name in self.own:
             if name in found or f"{self.table}.{name}" in self.source.columns:
                 continue
-            # As in arrival_id, or "Value (EUR)".
-            loose = rf"{name} ?id" if name in _ID_COLUMNS else rf"{name} ?[(\[].*[)\]]"
-            exact = [index for index, key in free.items() if key == name]
-            if places := exact or [index for index, key in free.items() if re.fullmatch(loose, key)]:
+            exact = [index for index, key in free.items() if key == plain(name)]
+            if places := exact or [index for index, key in free.items() if re.fullmatch(_loosely(name), key)]:
                 found[name] = places
         return found
 
@@ -99,7 +129,7 @@ class Wanted:
             return -1, 0
         filled = [len(row) - list(map(str.strip, row)).count("") for row in rows]
         # Most rows are data, and hold not even the first word of a name.
-        names = (*map(plain, self.mapped.values()), *self._own)
+        names = (*map(plain, self.mapped.values()), *map(plain, self.own))
         words = re.compile("|".join(re.escape(name.partition(" ")[0]) for name in names))
         best, score = 0, 0
         for index, row in enumerate(rows):
@@ -117,6 +147,16 @@ class Wanted:
             if filled[index] >= max(least, 1) or (self.is_wide and filled[index] and not row[0].strip()):
                 return index, 0
         return 0, 0
+
+
+def _loosely(name: str) -> str:
+    """A pattern for other plain headers of a column, as in arrival_id, "Value (EUR)" or duration_min."""
+    if name in _ID_COLUMNS:
+        return rf"{name} ?id"
+    if name in ("start", "end"):
+        return rf"{name} ?time"
+    in_brackets = rf"{plain(name)} ?[(\[].*[)\]]"
+    return rf"{in_brackets}|{plain(name)} ?(in )?({'|'.join(UNITS)})" if "duration" in name else in_brackets
 
 
 def numbered(width: int) -> list[str]:

@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import NONE
+from matchwright.episodes.limits import ID_PADDING
 from matchwright.episodes.tables.numbers import EMPTY_WORDS
 from matchwright.episodes.tables.table import Ids, canonical, encode, inverted
 
-_PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
-_MAY_SAY_EMPTY = ("time", "group", "topics")
+_TIMES = ("time", "start", "end", "shift_start", "shift_end")
+_MAY_SAY_EMPTY = (*_TIMES, "group", "topics")
 
 
 class IdColumn:
@@ -39,7 +40,7 @@ class IdColumn:
         if cells.dtype.is_float():
             # pandas turns whole numbers into floats when one is missing.
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        if cells.dtype == pl.Datetime and self._name != "time":
+        if cells.dtype == pl.Datetime and self._name not in _TIMES:
             return cells.cast(pl.String).str.replace(r" 00:00:00(\.0+)?$|\.0+$", "")
         try:
             return cells.cast(pl.String)
@@ -62,9 +63,10 @@ class IdColumn:
 
     def _tidied(self, typed: pl.Series) -> Ids:
         """Without padding and without Excel's ="007"; names that then look the same are merged."""
-        names = typed.str.strip_chars(_PADDING)
+        names = typed.str.strip_chars(ID_PADDING)
         if names.str.starts_with('="').any():
-            names = names.str.replace(r'^="(.*)"$', "${1}")
+            inner = names.str.extract(r'(?s)^="(.*)"$').str.replace_all('""', '"', literal=True)
+            names = inner.fill_null(names)
         is_empty = names == ""
         if self._name in _MAY_SAY_EMPTY:
             is_empty = names.str.to_lowercase().is_in((*EMPTY_WORDS, "nat"))

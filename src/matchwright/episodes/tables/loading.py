@@ -9,6 +9,7 @@ import polars as pl
 
 from matchwright.episodes.arrays import NONE, Floats, offsets
 from matchwright.episodes.limits import LONGEST_ID
+from matchwright.episodes.tables.durations import DurationColumn, unit_of
 from matchwright.episodes.tables.formats import open_grid
 from matchwright.episodes.tables.grid import LINE, Grid
 from matchwright.episodes.tables.headers import Wanted
@@ -21,8 +22,14 @@ from matchwright.episodes.tables.table import Ids, Table, encode, first_true, mi
 from matchwright.episodes.tables.tidying import data_rows
 from matchwright.errors import InputError, suggest
 
-_NUMBERS = ("value", "use", "capacity")
-_REQUIRED = {"edges": ("resource",), "resources": ("resource",), "interests": ("type", "topic", "value")}
+_DURATIONS = ("duration", "actual_duration")
+_NUMBERS = ("value", "use", "capacity", "forecast", "cost", *_DURATIONS)
+_REQUIRED = {
+    "edges": ("resource",),
+    "resources": ("resource",),
+    "interests": ("type", "topic", "value"),
+    "travel": ("origin", "destination", "duration"),
+}
 
 
 @dataclass
@@ -102,7 +109,9 @@ def _read_file(path: Path, wanted: Wanted, ids: dict[str, IdColumn], room: int, 
     cells = {name: str(index) for name, index in columns.items()}
     if resources:
         cells |= {"resource": "resource", "value": "value"}
-    numbers = {name: _number_column(file, name, wanted) for name in cells if name in _NUMBERS or "." in name}
+    numbers = {
+        name: _number_column(file, name, wanted, notes) for name in cells if name in _NUMBERS or "." in name
+    }
     ids |= {name: IdColumn(name) for name in cells if name not in numbers and name not in ids}
     if resources:
         ids["resource"].announce(list(resources.values()))
@@ -152,6 +161,10 @@ def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: 
             raise no_such_column(place, name, theirs, have)
     if not columns and not wanted.is_wide:
         otherwise = f". If the first row is data, also give --no-header {wanted.table}" * wanted.has_header
+        if "type" not in wanted.own:
+            raise missing_column(
+                place, wanted.table, "time" if "time" in wanted.own else "episode", have, otherwise
+            )
         raise missing_column(place, wanted.table, "type", have, f" or --column arrival=NAME{otherwise}")
 
 
@@ -168,7 +181,7 @@ def _check_flat(chunk: pl.DataFrame, grid: Grid, indices: set[int], place: str) 
             )
 
 
-def _number_column(file: _File, name: str, wanted: Wanted) -> NumberColumn:
+def _number_column(file: _File, name: str, wanted: Wanted, notes: Notes) -> NumberColumn | DurationColumn:
     is_value = name == "value" and wanted.table == "edges"
 
     def place(spot: int) -> str:
@@ -177,7 +190,7 @@ def _number_column(file: _File, name: str, wanted: Wanted) -> NumberColumn:
         line, index = divmod(spot, 1 << COLUMN_BITS)
         return f"{file.place}, {file.grid.unit} {line}, column {file.grid.names[index]!r}"
 
-    return NumberColumn(
+    numbers = NumberColumn(
         place=place,
         stated_mark=wanted.source.decimal,
         has_types=file.grid.separator is None,
@@ -186,6 +199,12 @@ def _number_column(file: _File, name: str, wanted: Wanted) -> NumberColumn:
         advice=" If the column is no resource, give --column arrival=NAME or --ignore NAME."
         * (is_value and wanted.is_wide),
     )
+    if name not in _DURATIONS:
+        return numbers
+    header = file.headers[name]
+    unit = unit_of(header, file.place, wanted.source)
+    notes.say(f"In the {wanted.table} table's {header!r}, plain numbers are in {unit or 'seconds'}.")
+    return DurationColumn(numbers, unit)
 
 
 def _check_lengths(table: Table, column: str) -> None:

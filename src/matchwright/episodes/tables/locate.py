@@ -73,14 +73,19 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
         # A glob such as *.csv also matches the other tables' files.
         others = {file.path for table, files in found.items() if table != "edges" for file in files}
         found["edges"] = [file for file in found["edges"] if file.path not in others] or found["edges"]
-    if not found.get("edges"):
-        if source.path is None:
-            raise InputError("No log is named. Give an edges file, a folder of tables or a glob as the path.")
-        raise InputError(
-            f"{base / source.path}: there is no edges table, such as edges.csv or edges.parquet. "
-            "Name the file itself, give it with --edges, or give a glob such as 'logs/*.csv'."
-        )
+    if not found.get("edges") and not found.get("arrivals"):
+        raise no_main_table(source, base, False)
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
+
+
+def no_main_table(source: Source, base: Path, has_travel: bool) -> InputError:
+    if source.path is None:
+        return InputError("No log is named. Give an edges file, a folder of tables or a glob as the path.")
+    fix = "Name the file itself, give it with --edges, or give a glob such as 'logs/*.csv'."
+    return InputError(
+        f"{base / source.path}: there is no edges table, such as edges.csv or edges.parquet. "
+        + ("For these tables, give --problem dispatch." if has_travel else fix)
+    )
 
 
 def own_tables(path: str) -> set[str]:
@@ -159,6 +164,9 @@ def _tables_in(folder: Path) -> dict[str, list[Path]]:
             found[table] = _parts(named[0]) if named[0].is_dir() else named
     if not found and folder.suffix == ".parquet":
         found["edges"] = _parts(folder)
+    others = [entry for entry in entries if _ENDINGS.search(entry.name) and not _is_litter(entry)]
+    if not found and len(others) == 1 and others[0].is_file():
+        found["edges"] = others
     return found
 
 
@@ -192,6 +200,11 @@ def _within_window(
                 f"{days[-1]}, as the log is. Add those files, or name a single one for all days."
             )
     return kept
+
+
+def main_files(found: dict[str, list[TableFile]]) -> list[TableFile]:
+    """Those of the edges, or in dispatch of the arrivals."""
+    return found.get("edges") or found["arrivals"]
 
 
 def is_daily(files: list[TableFile]) -> bool:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+MOST_NAMED = 1000
+"""How many of the things that are left out for one reason are named. All are counted."""
+
 
 @dataclass(frozen=True)
 class Doubt:
@@ -24,14 +27,36 @@ class TableNote:
 
 
 @dataclass
+class LeftOut:
+    """Files, rows or columns that are not read, for one reason."""
+
+    what: str  # "file", "row" or "column"
+    reason: str
+    count: int = 0
+    places: list[str] = field(default_factory=list)  # of the first few
+
+
+@dataclass
 class Notes:
     tables: list[TableNote] = field(default_factory=list)
     understood: list[str] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
 
     def say(self, fact: str) -> None:
         if fact not in self.understood:
             self.understood.append(fact)
+
+    def leave_out(self, what: str, reason: str, places: list[str], count: int | None = None) -> None:
+        """`count` is for when there are more of them than `places` names."""
+        if not places:
+            return
+        known = [entry for entry in self.left_out if (entry.what, entry.reason) == (what, reason)]
+        entry = known[0] if known else LeftOut(what, reason)
+        if not known:
+            self.left_out.append(entry)
+        entry.count += len(places) if count is None else count
+        entry.places += places[: MOST_NAMED - len(entry.places)]
 
     def doubt(self, sign: str, message: str) -> None:
         """Only a sign's first case is kept, since a glob would repeat it for every file."""

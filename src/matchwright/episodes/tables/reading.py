@@ -1,31 +1,47 @@
 """From a log's tables to episodes, step by step."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Extras, Floats, Indices, owners
+from matchwright.episodes.arrays import NONE, Episodes, Floats, Indices, owners
 from matchwright.episodes.tables import edges as edge_steps
+from matchwright.episodes.tables import fields
 from matchwright.episodes.tables.arrivals import Arrivals, find_arrivals
+from matchwright.episodes.tables.choices import choices
+from matchwright.episodes.tables.clock import clock_fields
 from matchwright.episodes.tables.coverage import coverage_fields
-from matchwright.episodes.tables.log import Log, load_log
+from matchwright.episodes.tables.log import Log, edge_log, load_tables, with_stated_zone
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.returns import duration_fields, find_durations
 from matchwright.episodes.tables.rosters import Rosters, capacities, groups, implied_rosters, listed_rosters
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, distinct, first_true, inverted
+from matchwright.episodes.tables.shifts import shift_fields
+from matchwright.episodes.tables.table import Ids, first_true, inverted
 from matchwright.episodes.tables.timeline import Scope, Timeline, build_timeline
+from matchwright.episodes.tables.trips import read_trips
 from matchwright.errors import InputError
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 
 def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Episodes, Notes]:
     notes = Notes()
-    log = load_log(source, problem, Path(base), notes)
+    tables = load_tables(source, problem, Path(base), notes)
+    source = with_stated_zone(source, tables.get("episodes"))
+    if problem.has(Trait.PLACES):
+        return read_trips(tables, source, notes), notes
+    return _read_edges(edge_log(tables, problem, source, notes), problem, source, notes), notes
+
+
+def _read_edges(log: Log, problem: Problem, source: Source, notes: Notes) -> Episodes:
+    needs_clock = problem.has(Trait.NEEDS_CLOCK)
     is_edge = edge_steps.edge_rows(log.edges, problem, notes)
-    arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, source, notes)
-    timeline = build_timeline(arrivals, source, notes)
+    arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, needs_clock, source, notes)
+    durations = None
+    if problem.has(Trait.DURATIONS):
+        durations = find_durations(log.edges, is_edge, arrivals, source, notes)
+    timeline = build_timeline(arrivals, log.episodes, source, notes)
     episode = owners(timeline.arrival_start).astype(np.int32)
 
     if log.is_typed:
@@ -59,29 +75,28 @@ def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Epi
     del rows, arrival, position
     value, use = edge_steps.values_and_uses(log.edges, edges.rows, problem, notes)
 
-    number, firsts = distinct(rosters.resource)
-    episodes = Episodes(
-        episode_ids=tuple(timeline.names),
-        forecast=np.diff(timeline.arrival_start),
-        resource_start=rosters.start,
-        arrival_start=timeline.arrival_start,
-        resource_ids=tuple(rosters.names.gather(rosters.resource[firsts])),
-        resource=number,
+    clock = clock_fields(log.episodes, arrivals, timeline, needs_clock, source, notes)
+    mechanics: dict[str, Any] = {}
+    if durations is not None:
+        mechanics |= duration_fields(
+            durations, log.edges, edges.rows, timeline.order[owners(edges.start)], arrivals
+        )
+    if problem.has(Trait.SHIFTS) and arrivals.time is not None:
+        mechanics |= shift_fields(rosters, arrivals.time, clock, source, notes)
+    return Episodes(
+        **fields.shared_fields(arrivals, timeline, rosters, source),
+        **clock,
+        **mechanics,
+        **_types(log, arrivals, timeline, rosters, source, notes),
         capacity=_capacity(rosters, timeline, use, problem, source, notes),
         edge_start=edges.start,
         edge_resource=edges.position,
         value=value,
         use=use,
         group=_group(rosters, problem),
-        arrival_ids=_arrival_ids(arrivals, timeline),
-        time=arrivals.time.values[timeline.order] if arrivals.time and arrivals.time.is_clock else None,
-        chosen=edge_steps.choices(arrivals, timeline, rosters, resource),
-        resource_extras=_extras(source, "resources", lambda name: _resource_feature(rosters, name)),
-        arrival_extras=_extras(source, "arrivals", lambda name: _arrival_feature(arrivals, timeline, name)),
-        edge_extras=_extras(source, "edges", lambda name: _edge_feature(log, edges.rows, name)),
-        **_types(log, arrivals, timeline, rosters, source, notes),
+        chosen=choices(arrivals, timeline, rosters, resource),
+        edge_extras=fields.edge_extras(log.edges, edges.rows, source),
     )
-    return episodes, notes
 
 
 def _capacity(
@@ -90,13 +105,11 @@ def _capacity(
     capacity = capacities(rosters, source, notes)
     if source.capacity_per_arrival:
         capacity = capacity * np.diff(timeline.arrival_start)[rosters.episode]
-        is_counted = problem.kind != "adwords" and bool(np.all(use == 1))
-        notes.say(
-            f"Capacities are multiplied by their episode's arrivals{', and rounded down' * is_counted}."
-        )
-        if is_counted:
+        notes.say("Capacities are multiplied by their episode's arrivals.")
+        if not problem.has(Trait.USE_IS_VALUE) and np.all(use == 1):
+            notes.say("Every use is 1, so capacities are rounded down.")
             capacity = np.floor(capacity * (1 + 1e-12))  # 0.29 x 100 is just under 29
-    if problem.free_disposal and (index := first_true(is_broken := capacity % 1 != 0)) is not None:
+    if problem.has(Trait.KEEPS_BEST) and (index := first_true(is_broken := capacity % 1 != 0)) is not None:
         trouble = f"{capacity[index]:.15g}, but free disposal counts matches. Give a whole number."
         rosters.refuse(is_broken, "capacity", f"has the capacity {trouble}")
         raise InputError(f"--capacity: it is {trouble}")
@@ -105,22 +118,9 @@ def _capacity(
 
 def _group(rosters: Rosters, problem: Problem) -> Indices | None:
     group = groups(rosters)
-    if problem.pooled and group is None:
+    if problem.has(Trait.GROUPS) and group is None:
         raise rosters.sources[0][0].missing("group", ", since pooled scoring needs the resources' groups")
     return group
-
-
-def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
-    """None where they are 0, 1, ... in every episode, which needs no memory."""
-    if (ids := arrivals.ids("arrival")) is None:
-        return None
-    arrivals.require(ids.codes == NONE, "arrival")
-    codes = ids.codes[timeline.order]
-    steps = np.arange(len(codes)) - np.repeat(timeline.arrival_start[:-1], np.diff(timeline.arrival_start))
-    counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
-    if np.array_equal(counted[codes], steps):
-        return None
-    return np.array(ids.names.to_list(), np.dtypes.StringDType())[codes]
 
 
 def _types(
@@ -137,39 +137,3 @@ def _types(
     if types is None:
         return {}
     return {"type_ids": tuple(types.names), "arrival_type": types.codes[timeline.order]}
-
-
-def _extras(source: Source, owner: str, read: Callable[[str], np.ndarray]) -> Extras:
-    features = [feature for feature in source.features if feature.startswith(f"{owner}.")]
-    if not features:
-        return Extras()
-    names = tuple(feature.partition(".")[2] for feature in features)
-    return Extras(names, np.column_stack([read(feature).astype(np.float32) for feature in features]))
-
-
-def _resource_feature(rosters: Rosters, feature: str) -> np.ndarray:
-    values = rosters.attribute(feature)
-    assert values is not None  # load_log found the column
-    rosters.refuse(np.isnan(values), feature, "lacks this feature. Fill it in for every resource.")
-    return values
-
-
-def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np.ndarray:
-    if (holder := arrivals.holder(feature)) is None:
-        raise InputError(
-            f"{arrivals.tables[0].path}: the feature {feature} is not in this table, which lists the "
-            "arrivals. Add it here, or name it as a feature of the edges."
-        )
-    table, owner = holder
-    values = table.gather(feature, owner, len(arrivals), "arrival")
-    arrivals.require(np.isnan(values) & (inverted(timeline.order, len(arrivals)) != NONE), feature)
-    return values[timeline.order]
-
-
-def _edge_feature(log: Log, rows: np.ndarray, feature: str) -> np.ndarray:
-    values = log.edges.numbers[feature][rows]
-    if (edge := first_true(np.isnan(values))) is not None:
-        raise InputError(
-            f"{log.edges.place(int(rows[edge]), feature)}: the feature is empty. Fill it in for every edge."
-        )
-    return values

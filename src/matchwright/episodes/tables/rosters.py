@@ -10,10 +10,10 @@ from matchwright.episodes.arrays import NONE, Floats, Indices, Offsets, offsets,
 from matchwright.episodes.tables.headers import plain
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, Table, as_numbers, distinct, first_true, inverted
+from matchwright.episodes.tables.table import Ids, Table, distinct, first_true, inverted, sorted_order
 from matchwright.episodes.tables.tidying import TOTAL
 from matchwright.episodes.tables.timeline import Scope
-from matchwright.errors import InputError
+from matchwright.errors import InputError, suggest
 
 _LARGEST_DENSE_INDEX = 20_000_000
 
@@ -80,6 +80,16 @@ class Rosters:
         raise InputError(f"{place}: the resource {self.names[int(self.resource[index])]!r} {trouble}")
 
 
+def unknown_resource(place: str, name: str, rosters: Rosters) -> InputError:
+    known = [other for other in rosters.names.head(5000) if other.isprintable()]
+    alike = [other for other in known if other.casefold().lstrip("0") == name.casefold().lstrip("0")]
+    hint = f"Did you mean {alike[0]!r}?" if alike else suggest(name, known)
+    return InputError(
+        f"{place}: the resource {name!r} is not in {rosters.sources[0][0].path}. "
+        f"Add it there, or mend the id. {hint}"
+    )
+
+
 def _find(known: Offsets, answers: Indices, keys: Offsets, size: int) -> Indices:
     """The answer for each key that is known, or NONE."""
     if size <= _LARGEST_DENSE_INDEX:
@@ -92,25 +102,28 @@ def _find(known: Offsets, answers: Indices, keys: Offsets, size: int) -> Indices
 
 
 def listed_rosters(
-    table: Table, scope: Scope, edges: tuple[Table, Scope], source: Source, notes: Notes
+    table: Table, scope: Scope, edges: tuple[Table, Scope] | None, source: Source, notes: Notes
 ) -> Rosters:
     """From the resources table, in its order."""
     table.require("resource")
     ids = table.ids["resource"]
     _, rows = distinct(scope.of_row.astype(np.int64) * len(ids.names) + ids.codes)
-    if _ends_in_total(table, edges[0]):
+    if _ends_in_total(table, edges[0] if edges else None):
         rows = rows[rows != len(table) - 1]
-        notes.say(f"{table.place(len(table) - 1)}: this is taken for a row of totals, and left out.")
+        notes.leave_out("row", "it holds totals", [table.place(len(table) - 1)])
     rows = rows[np.argsort(scope.of_row[rows], stable=True)]
     start = offsets(np.bincount(scope.of_row[rows], minlength=scope.of_row.max() + 1))
     check_size(int(np.diff(start)[scope.of_episode].sum()), "roster rows", table, source)
     which, resource_start = spans(start, scope.of_episode)
-    return Rosters(ids.names, resource_start, ids.codes[rows[which]], [(table, scope), edges])
+    return Rosters(
+        ids.names, resource_start, ids.codes[rows[which]], [(table, scope), *([edges] if edges else [])]
+    )
 
 
-def _ends_in_total(table: Table, edges: Table) -> bool:
+def _ends_in_total(table: Table, edges: Table | None) -> bool:
     last = table.ids["resource"].text(len(table) - 1)
-    return len(table) > 1 and bool(TOTAL.fullmatch(plain(last))) and last not in edges.ids["resource"].names
+    has_edges = edges is not None and last in edges.ids["resource"].names
+    return len(table) > 1 and bool(TOTAL.fullmatch(plain(last))) and not has_edges
 
 
 def implied_rosters(edges: Table, scope: Scope, source: Source, notes: Notes) -> Rosters:
@@ -118,10 +131,7 @@ def implied_rosters(edges: Table, scope: Scope, source: Source, notes: Notes) ->
     ids = edges.ids["resource"]
     if not len(ids.names):
         edges.require("resource")
-    ranks = as_numbers(ids.names)
-    order = np.lexsort([ids.names.rank("dense").to_numpy(), *([] if ranks is None else [ranks])])
-    if source.wide:
-        order = np.arange(len(ids.names))
+    order = np.arange(len(ids.names)) if source.wide else sorted_order(ids.names)
     names = ids.names.gather(order)
     codes = ids.spread(inverted(order))
     scopes = int(max(scope.of_row.max(), scope.of_episode.max())) + 1

@@ -1,5 +1,7 @@
 """Where a user's tables are, and how to read them."""
 
+import re
+from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -7,18 +9,26 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from matchwright.episodes.limits import LARGEST_NUMBER
 from matchwright.errors import suggest
 
-TableName = Literal["edges", "resources", "arrivals", "interests"]
+TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel"]
+
+_JOB = ("duration", "end", "actual_duration")
+_SHIFT = ("shift_start", "shift_end")
 
 COLUMNS: dict[str, tuple[str, ...]] = {
     # An edges table can stand alone, so it may also describe its arrivals and resources.
     "edges": (
         "episode", "arrival", "type", "resource", "value", "use", "time",
-        "chosen", "capacity", "group", "topics",
+        "chosen", "capacity", "group", "topics", *_JOB, *_SHIFT,
     ),
-    "resources": ("episode", "resource", "capacity", "group", "topics"),
-    "arrivals": ("episode", "arrival", "type", "time", "chosen"),
+    "resources": ("episode", "resource", "capacity", "group", "topics", "place", *_SHIFT),
+    "arrivals": ("episode", "arrival", "type", "time", "chosen", "origin", "destination", "value", *_JOB),
     "interests": ("type", "topic", "value"),
+    "episodes": ("episode", "start", "end", "forecast", "time_zone"),
+    "travel": ("origin", "destination", "duration", "cost"),
 }  # fmt: skip
+
+FILE_KEYS = ("path", *COLUMNS)
+"""The keys of `Source` that name files."""
 
 _DATE_STYLES = ("day-first", "month-first", "seconds", "excel")
 _CUTS = ("hour", "day", "week", "file")
@@ -39,6 +49,10 @@ class Source(BaseModel):
     resources: str | None = Field(default=None, description="The resources table's file or glob.")
     arrivals: str | None = Field(default=None, description="The arrivals table's file or glob.")
     interests: str | None = Field(default=None, description="The interests table's file or glob (coverage).")
+    episodes: str | None = Field(
+        default=None, description="The episodes table's file or glob: each one's start, end and forecast."
+    )
+    travel: str | None = Field(default=None, description="The travel table's file or glob (dispatch).")
     columns: dict[str, str] = Field(
         default_factory=dict, description="Your names for columns, as in {value: Bid, arrivals.type: Query}."
     )
@@ -68,6 +82,13 @@ class Source(BaseModel):
         default=None,
         description="day-first, month-first, seconds, excel or a strftime pattern; null detects it.",
     )
+    duration_unit: Literal["seconds", "minutes", "hours", "days"] | None = Field(
+        default=None, description="The unit of durations that state none; null is seconds."
+    )
+    drop_bad_rows: bool = Field(
+        default=False,
+        description="Leave out jobs and trips with a missing or impossible cell, and count them.",
+    )
 
     time_zone: str = Field(
         default="UTC", description="The zone of days and weeks, and of times that state none."
@@ -79,6 +100,8 @@ class Source(BaseModel):
     window: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
         default=None, description="Keep only this many of the latest days; null keeps all."
     )
+    since: str | None = Field(default=None, description="The first day to keep, as in 2025-11-01.")
+    until: str | None = Field(default=None, description="The last day to keep.")
     keep_unfinished: bool = Field(
         default=False, description="Keep today in a window or a glob of daily files."
     )
@@ -88,6 +111,9 @@ class Source(BaseModel):
     )
     capacity_per_arrival: bool = Field(
         default=False, description="Capacities are shares, to multiply by each episode's number of arrivals."
+    )
+    fleet: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
+        default=None, description="The number of vehicles, in dispatch with no resources table."
     )
     max_rows: int = Field(
         default=50_000_000,
@@ -100,6 +126,7 @@ class Source(BaseModel):
     @classmethod
     def _check_columns(cls, columns: dict[str, str]) -> dict[str, str]:
         everywhere = dict.fromkeys(name for names in COLUMNS.values() for name in names)
+        columns = {re.sub(r"\bend_time$", "end", key): theirs for key, theirs in columns.items()}
         for key in columns:
             table, _, name = key.rpartition(".")
             if table and table not in COLUMNS:
@@ -164,6 +191,14 @@ class Source(BaseModel):
             example = near[0] if near else "Europe/Berlin"
             raise ValueError(f"{zone!r} is not a time zone. Give an IANA name, such as {example}.")
         return zone
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _check_day(cls, day: object) -> str | None:
+        try:
+            return None if day is None else date.fromisoformat(str(day)).isoformat()
+        except ValueError:
+            raise ValueError(f"{day!r} is no day. Write it as 2025-11-01.") from None
 
     @field_validator("cut", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import NONE, Floats, Indices, Offsets
+from matchwright.episodes.tables.notes import MOST_NAMED, Notes
 from matchwright.errors import InputError
 
 
@@ -87,6 +88,12 @@ def as_numbers(names: pl.Series) -> np.ndarray | None:
     return None
 
 
+def sorted_order(names: pl.Series) -> np.ndarray:
+    """By value if all are numbers, and otherwise as text."""
+    ranks = as_numbers(names)
+    return np.lexsort([names.rank("dense").to_numpy(), *([] if ranks is None else [ranks])])
+
+
 @dataclass
 class Table:
     """Columns go by our names. Besides, `day` is the date in a daily file's name, and `file` that name."""
@@ -128,6 +135,24 @@ class Table:
             raise InputError(
                 f"{self.place(row, column)}: the {column} is empty. Fill in the cell, or remove the row."
             )
+
+    def screen(
+        self, is_bad: np.ndarray, column: str, trouble: str, fix: str, drops: bool, notes: Notes
+    ) -> np.ndarray:
+        """Refuse the first bad row or, if bad rows are to be dropped, note them all. Returns `is_bad`."""
+        row, name = first_true(is_bad), column.replace("_", " ")
+        if row is not None and not drops:
+            cell = f" {self.cell(row, column)}" if column in self and self.is_filled(column)[row] else ""
+            raise InputError(
+                f"{self.place(row, column)}: the {name}{cell} {trouble}. {fix}, or leave out such rows with "
+                f"--drop-bad-rows: there are {np.count_nonzero(is_bad):,}."
+            )
+        self.leave_out(is_bad, f"the {name} {trouble}", notes)
+        return is_bad
+
+    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+        rows = np.flatnonzero(flags)
+        notes.leave_out("row", reason, [self.place(int(row)) for row in rows[:MOST_NAMED]], len(rows))
 
     def missing(self, column: str, otherwise: str = "") -> InputError:
         have = [*self.headers.values(), *self.unused]

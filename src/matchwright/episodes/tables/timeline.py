@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import NONE, Indices, Offsets, offsets
+from matchwright.episodes.arrays import NONE, SECOND, Indices, Offsets, offsets
 from matchwright.episodes.tables import locate
-from matchwright.episodes.tables.arrivals import PERIODS, Arrivals
+from matchwright.episodes.tables.arrivals import Arrivals
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.periods import DAY, PERIODS, period_names, period_start, to_local
 from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.table import Ids, Table, as_numbers, distinct, first_true, lookup
-from matchwright.episodes.tables.times import DAY, SECOND, parse_times, period_names, period_start, to_local
+from matchwright.episodes.tables.times import NO_TIME, parse_times, times_beside
 from matchwright.errors import InputError
 
 
@@ -76,13 +77,22 @@ def _as_periods(names: pl.Series, every: str, source: Source) -> list[pl.Series]
     return [respelled] if respelled.is_unique().all() else []
 
 
-def build_timeline(arrivals: Arrivals, source: Source, notes: Notes) -> Timeline:
+def build_timeline(arrivals: Arrivals, episodes: Table | None, source: Source, notes: Notes) -> Timeline:
+    """`episodes` is the episodes table, which cuts a log that nothing else does."""
     own, days = arrivals.ids("episode"), arrivals.ids("day")
     if own is not None:
-        arrivals.require(own.codes == NONE, "episode")
+        arrivals.require((own.codes == NONE) & arrivals.is_kept, "episode")
     local = _local_times(arrivals, source)
     periods = _periods(arrivals, local, source)
-    keep = np.flatnonzero(_in_window(arrivals, local, source, notes))
+    is_kept = arrivals.is_kept & _between_days(arrivals, local, source, notes)
+    if not is_kept.any():
+        raise InputError(
+            f"{arrivals.tables[0].path}: no arrival is left, since {notes.left_out[-1].reason}. "
+            "Mend the rows, or the options that leave them out."
+        )
+    keep = np.flatnonzero(_in_window(arrivals, is_kept, local, source, notes))
+    if episodes is not None and own is None and periods is None and source.cut is None:
+        own = _by_start_and_end(episodes, arrivals, source, notes)
 
     key = np.zeros(len(arrivals), np.int64)
     for ids in (own, periods):
@@ -90,7 +100,7 @@ def build_timeline(arrivals: Arrivals, source: Source, notes: Notes) -> Timeline
             key = key * len(ids.names) + ids.codes
     episode, firsts = distinct(key[keep])
     firsts = keep[firsts]
-    ranks = _episode_ranks(arrivals, episode, keep, firsts, periods, source)
+    ranks = _episode_ranks(arrivals, own, episode, keep, firsts, periods, source)
     within = [
         arrivals.tie_order(),
         *([days.codes] if days else []),
@@ -118,14 +128,20 @@ def build_timeline(arrivals: Arrivals, source: Source, notes: Notes) -> Timeline
 
 def _local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
     """By the time column, or else by the dates of the files."""
-    if arrivals.time is not None and arrivals.time.is_clock:
+    if arrivals.time is not None and arrivals.time.has_dates:
         return to_local(arrivals.time.values, source.time_zone)
     if (days := arrivals.ids("day")) is not None and source.cut != "hour":
         arrivals.require(days.codes == NONE, "day")
         return days.spread(days.names.str.to_date().cast(pl.Int64).to_numpy() * DAY)
-    if source.cut in PERIODS or source.window:
-        option = f"--cut {source.cut}" if source.cut in PERIODS else "--window"
-        raise arrivals.tables[0].missing("time", f", since {option} needs it")
+    options = {
+        f"--cut {source.cut}": source.cut in PERIODS,
+        "--window": source.window,
+        "--since": source.since,
+        "--until": source.until,
+    }
+    for option, is_given in options.items():
+        if is_given:
+            raise arrivals.tables[0].missing("time", f", since {option} needs it")
     return None
 
 
@@ -139,9 +155,51 @@ def _periods(arrivals: Arrivals, local: Offsets | None, source: Source) -> Ids |
     return arrivals.ids("day") if source.cut is None and arrivals.ids("episode") is None else None
 
 
-def _in_window(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> np.ndarray:
-    """Daily files have been chosen by their names already, but may start or end within a period."""
+def _by_start_and_end(table: Table, arrivals: Arrivals, source: Source, notes: Notes) -> Ids | None:
+    """Each arrival's episode is the last that started before it. The clock checks that it has not ended."""
+    if (
+        arrivals.time is None
+        or arrivals.time.kind == "order"
+        or not ("episode" in table and "start" in table)
+    ):
+        return None
+    starts = times_beside(arrivals.time, table, "start", source)
+    if starts.kind != arrivals.time.kind or np.any(starts.values == NO_TIME):
+        return None
+    table.require("episode")
+    order = np.argsort(starts.values, stable=True)
+    ends = times_beside(arrivals.time, table, "end", source).values[order]
+    overlaps = (starts.values[order][1:] < ends[:-1]) & (ends[:-1] != NO_TIME)
+    if (index := first_true(overlaps)) is not None:
+        row, other = int(order[index + 1]), int(order[index])
+        raise InputError(
+            f"{table.place(row, 'start')}: {table.cell(row, 'start')} is before the end of the episode in "
+            f"{table.place(other)}. Mend it, or give the arrivals an episode column."
+        )
+    notes.say("An arrival belongs to the episode that runs at its time.")
+    latest = np.searchsorted(starts.values[order], arrivals.time.values, side="right") - 1
+    return Ids(table.ids["episode"].codes[order[latest.clip(min=0)]], table.ids["episode"].names)
+
+
+def _between_days(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> np.ndarray:
     keep = np.ones(len(arrivals), bool)
+    if local is None:
+        return keep
+    days = (local // DAY).astype("datetime64[D]")
+    if source.since:
+        keep &= days >= np.datetime64(source.since)
+        arrivals.leave_out(~keep, f"the day is before --since {source.since}", notes)
+    if source.until:
+        is_late = days > np.datetime64(source.until)
+        arrivals.leave_out(is_late, f"the day is after --until {source.until}", notes)
+        keep &= ~is_late
+    return keep
+
+
+def _in_window(
+    arrivals: Arrivals, keep: np.ndarray, local: Offsets | None, source: Source, notes: Notes
+) -> np.ndarray:
+    """Daily files have been chosen by their names already, but may start or end within a period."""
     is_daily = arrivals.ids("day") is not None
     if local is None or not (source.window or is_daily):
         return keep
@@ -149,7 +207,8 @@ def _in_window(arrivals: Arrivals, local: Offsets | None, source: Source, notes:
         every = "week" if source.cut == "week" else "day"
         now = to_local(np.array([int(locate.now().timestamp() * SECOND)]), source.time_zone)
         current = period_start(now, every)
-        if current[0] <= local.max() < now[0] + DAY:
+        if current[0] <= local[keep].max() < now[0] + DAY:
+            arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished", notes)
             keep &= local < current[0]
             notes.say(f"The {every} {period_names(current, every)[0]} is unfinished, and left out.")
         if not keep.any():
@@ -164,6 +223,7 @@ def _in_window(arrivals: Arrivals, local: Offsets | None, source: Source, notes:
             first = period_start(local.min(keepdims=True), "day")
         if source.cut == "week" and (monday := period_start(first + 6 * DAY, "week")) <= last:
             first = monday
+        arrivals.leave_out(keep & (local < first[0]), "the day is before the window", notes)
         keep &= local >= first[0]
         if not is_daily:
             notes.say(
@@ -173,11 +233,17 @@ def _in_window(arrivals: Arrivals, local: Offsets | None, source: Source, notes:
 
 
 def _episode_ranks(
-    arrivals: Arrivals, episode: Indices, keep: Offsets, firsts: Offsets, periods: Ids | None, source: Source
+    arrivals: Arrivals,
+    own: Ids | None,
+    episode: Indices,
+    keep: Offsets,
+    firsts: Offsets,
+    periods: Ids | None,
+    source: Source,
 ) -> Offsets:
     """By time; else by ids that are numbers or dates; else as they first appear."""
     keys: list[np.ndarray] = [np.arange(len(firsts))]
-    if (own := arrivals.ids("episode")) is not None:
+    if own is not None:
         ranks = as_numbers(own.names)
         if ranks is None:
             try:
@@ -192,7 +258,7 @@ def _episode_ranks(
         np.minimum.at(start, episode, moments)
         np.maximum.at(end, episode, moments)
         # Steps that start again in each episode say nothing of the episodes' order.
-        if arrivals.time.is_clock or np.all(np.sort(start)[1:] > np.sort(end)[:-1]):
+        if arrivals.time.has_dates or np.all(np.sort(start)[1:] > np.sort(end)[:-1]):
             keys.append(start)
     return np.argsort(np.lexsort(keys))
 
@@ -209,10 +275,9 @@ def _counter_in(names: pl.Series) -> np.ndarray:
 def _describe(arrivals: Arrivals, has_own: bool, has_periods: bool, source: Source, notes: Notes) -> None:
     ids = arrivals.ids("arrival")
     if arrivals.time is not None:
-        only_order = ", which gives no certain dates and is used for nothing else" * (
-            not arrivals.time.is_clock
-        )
-        notes.say(f"Arrivals are in order of time{only_order}.")
+        notes.say("Arrivals are in order of time.")
+        if not arrivals.time.has_dates:
+            notes.say("The times give no certain dates.")
     elif not arrivals.is_listed and ids is not None and as_numbers(ids.names) is not None:
         notes.say("Arrivals are in order of their numbers.")
     else:

@@ -4,19 +4,19 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import Offsets
+from matchwright.episodes.arrays import SECOND, Offsets
+from matchwright.episodes.tables.periods import DAY, HOUR, to_utc
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, as_numbers, encode, first_true
+from matchwright.episodes.tables.table import Ids, Table, as_numbers, encode, first_true
 from matchwright.errors import InputError
 
-SECOND = 1_000_000
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
+NO_TIME = np.iinfo(np.int64).max
 
 _EPOCH = date(1970, 1, 1)
 _EARLIEST, _LATEST = ((date(year, 1, 1) - _EPOCH).days * DAY for year in (1900, 2201))
@@ -35,10 +35,51 @@ _Refuse = Callable[[np.ndarray | pl.Series, str], None]
 
 @dataclass(frozen=True)
 class Moments:
-    """Microseconds since 1970 in UTC; or, for steps and the like, numbers that only give an order."""
+    """Microseconds: since 1970 in UTC, since midnight, or counted as seconds. An order has only ranks."""
 
     values: Offsets
-    is_clock: bool
+    kind: Literal["date", "time of day", "seconds", "order"]
+
+    @property
+    def has_dates(self) -> bool:
+        return self.kind == "date"
+
+
+def column_times(
+    table: Table, column: str, source: Source, needs: Literal["date", "seconds", "order"]
+) -> Moments:
+    """The times of a column's distinct cells. Where durations are added, plain numbers count seconds."""
+    ids = table.ids[column]
+
+    def place(name: int) -> str:
+        return table.place(int(np.argmax(ids.codes == name)), column)
+
+    moments = parse_times(ids.names, source, place, needs == "date")
+    if needs != "seconds" or moments.kind != "order":
+        return moments
+    numbers = ids.names.cast(pl.Float64, strict=False)
+    could_be_days = numbers.is_between(36_526, 73_050).all() and (numbers % 1 != 0).any()
+    if numbers.null_count() or could_be_days or source.duration_unit not in (None, "seconds"):
+        return parse_times(ids.names, source, place, True)
+    in_seconds = source.model_copy(update={"date_format": "seconds"})
+    return Moments(parse_times(ids.names, in_seconds, place, True).values, "seconds")
+
+
+def times_beside(like: Moments, table: Table, column: str, source: Source) -> Moments:
+    """Each row's time, or NO_TIME, in a column that is compared with the arrivals' times `like`."""
+    if column not in table or not len(table.ids[column].names):
+        return Moments(np.full(len(table), NO_TIME), like.kind)
+    names = table.ids[column].names
+    if like.has_dates and names.str.contains(r"^\d\d?:\d\d").all():
+        source = source.model_copy(update={"date_format": None})  # it is the format of dates
+    times = column_times(table, column, source, "seconds")
+    if times.kind not in (like.kind, "time of day"):
+        row = int(table.is_filled(column).argmax())
+        raise InputError(
+            f"{table.place(row, column)}: {table.cell(row, column)} cannot be compared with the arrivals' "
+            f"times, which {'have dates' if like.has_dates else 'have no dates'}. Write both alike."
+        )
+    return Moments(table.ids[column].spread(times.values, NO_TIME), times.kind)
 
 
 def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], needs_clock: bool) -> Moments:
@@ -49,7 +90,7 @@ def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], n
             raise InputError(f"{place(index)}: {names[index]!r} {reason}")
 
     moments = _parse(names, source, refuse, needs_clock)
-    if moments.is_clock:
+    if moments.has_dates:
         is_far = (moments.values < _EARLIEST) | (moments.values > _LATEST)
         refuse(is_far, "is not between 1900 and 2200. If it stands for no time, remove the row.")
     return moments
@@ -60,7 +101,7 @@ def _parse(names: pl.Series, source: Source, refuse: _Refuse, needs_clock: bool)
     if style is not None and "%" in style:
         stated = _by_pattern(names, style, source.time_zone)
         refuse(stated.is_null(), f"does not fit --date-format {style!r}. Mend the cell or the pattern.")
-        return Moments(stated.to_numpy(), True)
+        return Moments(stated.to_numpy(), "date")
     commas, could_group = (
         names.str.contains(",", literal=True),
         names.str.contains(r"^[1-9]\d{0,2}(,\d{3})+$"),
@@ -71,16 +112,16 @@ def _parse(names: pl.Series, source: Source, refuse: _Refuse, needs_clock: bool)
     if (ranks := as_numbers(numbers)) is not None and not _are_compact_dates(names, style):
         if (moments := _from_numbers(numbers, style, source.time_zone)) is not None:
             refuse(moments.is_null(), f"is out of range for {style}. Mend the cell or --date-format.")
-            return Moments(moments.to_numpy(), True)
+            return Moments(moments.to_numpy(), "date")
         refuse(np.array([needs_clock]), "is no date. If it counts time, give --date-format seconds or excel.")
-        return Moments(ranks, False)
+        return Moments(ranks, "order")
     if (moments := _from_iso(names, source.time_zone)) is not None:
-        return Moments(moments.to_numpy(), True)
+        return Moments(moments.to_numpy(), "date")
 
     parts = _split(_without_zone_name(names, source.time_zone))
     if (parts["date"] == "").all():
         refuse(np.array([needs_clock]), "has no date. Add the date, or name the days with an episode column.")
-        return Moments(parts["clock"].to_numpy(), False)
+        return Moments(parts["clock"].to_numpy(), "time of day")
     refuse(parts["is_bad"], "has no such time of day. Mend the cell.")
     refuse(parts["date"].str.contains(_ZONE_NAME), "names a zone by its letters. Say which with --time-zone.")
     if style is None:
@@ -105,8 +146,8 @@ def _parse(names: pl.Series, source: Source, refuse: _Refuse, needs_clock: bool)
             refuse(
                 differ, "could have the day or the month first. Give --date-format day-first or month-first."
             )
-        return Moments(whole[0], False)
-    return Moments(whole[0], True)
+        return Moments(whole[0], "order")
+    return Moments(whole[0], "date")
 
 
 def _are_compact_dates(names: pl.Series, style: str | None) -> bool:
@@ -234,34 +275,4 @@ def _combine(parts: pl.DataFrame, dates: Ids, days: pl.Series, zone: str) -> pl.
 
 
 def _to_utc(local: pl.Series, zone: str) -> pl.Series:
-    """When clocks go back, a time is the earlier of its two; one that they skip is taken an hour on."""
-    if zone == "UTC":
-        return local
-
-    def convert(moments: pl.Series) -> pl.Series:
-        aware = moments.cast(pl.Datetime("us")).dt.replace_time_zone(
-            zone, ambiguous="earliest", non_existent="null"
-        )
-        return aware.cast(pl.Int64)
-
-    moments = convert(local)
-    return moments.zip_with(moments.is_not_null(), convert(local + HOUR)) if moments.null_count() else moments
-
-
-def to_local(moments: Offsets, zone: str) -> Offsets:
-    """What the zone's clocks show, in microseconds since they showed 1970."""
-    if zone == "UTC":
-        return moments
-    aware = pl.Series(moments).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
-    return aware.dt.replace_time_zone(None).cast(pl.Int64).to_numpy()
-
-
-def period_start(local: Offsets, every: str) -> Offsets:
-    """Weeks start on Monday, and 1970 on a Thursday."""
-    length, shift = {"hour": (HOUR, 0), "day": (DAY, 0), "week": (7 * DAY, 3 * DAY)}[every]
-    return local - (local + shift) % length
-
-
-def period_names(starts: Offsets, every: str) -> pl.Series:
-    pattern = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V"}[every]
-    return pl.Series(starts).cast(pl.Datetime("us")).dt.strftime(pattern)
+    return pl.Series(to_utc(local.fill_null(0).to_numpy(), zone)).set(local.is_null(), None)

@@ -1,0 +1,59 @@
+"""What was really chosen, from a log's `chosen` column."""
+
+import numpy as np
+
+from matchwright.episodes.arrays import NONE, Indices, owners
+from matchwright.episodes.tables.arrivals import Arrivals
+from matchwright.episodes.tables.numbers import EMPTY_WORDS
+from matchwright.episodes.tables.rosters import Rosters, unknown_resource
+from matchwright.episodes.tables.table import Ids, Table, first_true, lookup
+from matchwright.episodes.tables.timeline import Timeline
+from matchwright.errors import InputError
+
+_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
+
+
+def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
+    """What was really chosen: a column of resource ids, or one that marks the chosen edges."""
+    if (holder := arrivals.holder("chosen")) is None:
+        return None
+    table, owner = holder
+    ids = table.ids["chosen"]
+    words = ids.names.str.to_lowercase()
+    known = lookup(ids.names, rosters.names)
+    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), rosters.names), known)
+    if _marks_edges(table, owner, len(arrivals), known):
+        rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
+        codes = np.full(len(arrivals), NONE, np.int32)
+        codes[owner[rows]] = resource[rows]
+        if (index := first_true(codes[owner[rows]] != resource[rows])) is not None:
+            raise InputError(
+                f"{table.place(int(rows[index]), 'chosen')}: this arrival has another chosen edge too. "
+                "Mark at most one, or leave the column out with --ignore."
+            )
+    else:
+        is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
+        if (row := first_true(ids.spread((known == NONE) & ~is_skip, False))) is not None:
+            raise unknown_resource(table.place(row, "chosen"), ids.text(row), rosters)
+        codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
+    codes = codes[timeline.order]
+    episode = owners(timeline.arrival_start)
+    chosen = rosters.positions(episode, codes)
+    if (index := first_true((codes != NONE) & (chosen == NONE))) is not None:
+        raise InputError(
+            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource "
+            f"{rosters.names[int(codes[index])]!r} is not in the episode "
+            f"{timeline.names[int(episode[index])]!r}. Add it to that episode's resources, or mend the id."
+        )
+    return chosen
+
+
+def _marks_edges(table: Table, owner: Indices, count: int, known: Indices) -> bool:
+    ids = table.ids["chosen"]
+    if "resource" not in table.headers or not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
+        return False
+    # With resources named 0 and 1, ids are the same in all of an arrival's rows, and marks are not.
+    rows = np.flatnonzero(ids.codes != NONE)
+    one = np.zeros(count, np.int32)
+    one[owner[rows]] = ids.codes[rows]
+    return bool(np.any(known == NONE) or np.any(one[owner[rows]] != ids.codes[rows]))
