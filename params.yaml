@@ -26,6 +26,8 @@ data:                               # Where episodes come from
     resources: null                 # The resources table's file or glob
     arrivals: null                  # The arrivals table's file or glob
     interests: null                 # The interests table's file or glob (coverage)
+    episodes: null                  # The episodes table's file or glob: each one's start, end and forecast
+    travel: null                    # The travel table's file or glob (dispatch)
     columns: {}                     # Your names for columns, as in {value: Bid, arrivals.type: Query}
     features: []                    # Extra numeric columns for networks, as in [arrivals.age, edges.distance]
     wide: false                     # The edges table is a matrix of values, a column per resource
@@ -37,12 +39,17 @@ data:                               # Where episodes come from
     encoding: null                  # The encoding of text files; null detects it
     sheet: null                     # The workbook sheet that holds the edges; null finds it
     date_format: null               # day-first, month-first, seconds, excel or a strftime pattern; null detects it
+    duration_unit: null             # The unit of durations that state none; null is seconds
+    drop_bad_rows: false            # Leave out jobs and trips with a missing or impossible cell, and count them
     time_zone: UTC                  # The zone of days and weeks, and of times that state none
     cut: null                       # Start an episode every hour, day, week or file, or every this many arrivals
     window: null                    # Keep only this many of the latest days; null keeps all
+    since: null                     # The first day to keep, as in 2025-11-01
+    until: null                     # The last day to keep
     keep_unfinished: false          # Keep today in a window or a glob of daily files
     capacity: null                  # The capacity of resources whose tables give none; null is 1
     capacity_per_arrival: false     # Capacities are shares, to multiply by each episode's number of arrivals
+    fleet: null                     # The number of vehicles, in dispatch with no resources table
     max_rows: 50000000              # Refuse a log with more rows, edges or roster rows than this
   split:                            # How that log is shared out
     validation: 0.15                # Episodes to select on, just before the test: a share below 1, or a count
