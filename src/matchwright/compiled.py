@@ -1,10 +1,10 @@
 """Decorators for code that Numba compiles."""
 
-import contextlib
 import hashlib
 import inspect
 import os
 import re
+import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SOURCE_ROOT = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from (matchwright[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 Record = Any
 """One element of a structured array, whose fields compiled code reads as attributes."""
@@ -50,13 +51,25 @@ def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
     def compile_lazily(plain: Any) -> Any:
         compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates)(plain)
         users_folder = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(plain)), users_folder))
-        with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+        folder = _cache_folder(Path(inspect.getfile(plain)), users_folder)
+        # Numba would otherwise fall back to __pycache__, which is keyed on the kernel's own file alone.
+        if _is_writable(folder):
+            numba.config.CACHE_DIR = str(folder)
             compiled.enable_caching()
-        numba.config.CACHE_DIR = users_folder
+            numba.config.CACHE_DIR = users_folder
         return compiled
 
     return compile_lazily if function is None else compile_lazily(function)
+
+
+@cache
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
 
 
 @cache
@@ -67,8 +80,12 @@ def _cache_folder(source: Path, users_folder: str) -> Path:
         path = waiting.pop()
         if path not in seen and path.is_file():
             seen[path] = path.read_text(encoding="utf-8")
-            modules = re.findall(r"^from (matchwright[\w.]+) import", seen[path], re.MULTILINE)
-            waiting += [_SOURCE_ROOT / f"{module.replace('.', '/')}.py" for module in modules]
+            for module, names in _IMPORT.findall(seen[path]):
+                place = _SOURCE_ROOT / module.replace(".", "/")
+                waiting += [
+                    place.with_suffix(".py"),
+                    *(place / f"{name}.py" for name in re.findall(r"\w+", names)),
+                ]
     digest = hashlib.sha256("".join(sorted(seen.values())).encode()).hexdigest()[:16]
     root = users_folder or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(root, "matchwright", digest)

@@ -83,7 +83,7 @@ def test_the_price_networks_gradient_is_autograds(hidden):
             row = next(rows)
             assert row[feature_names(policy).index("used/1")] == pytest.approx(1 - left[1] / CAPACITY)
             anchor = (
-                policy.arrays["prices"][resource]
+                policy.fitted["prices"][resource]
                 * (CAPACITY * to_come / ARRIVALS / left[resource]) ** exponent
             )
             output = model(row[None], torch.tensor([resource]))[0]
@@ -115,7 +115,7 @@ def test_inv_ff_hists_features_and_gradient_are_those_of_a_plain_rollout():
 
 
 def test_thinning_keeps_fewer_rows_and_the_same_mean_gradient():
-    _, whole, exact = engine_gradient("price", 0.0, range(12_000))
-    _, thinned, estimate = engine_gradient("price", 1.0, range(12_000))
+    _, whole, exact = engine_gradient("price", 0.0, range(48_000))
+    _, thinned, estimate = engine_gradient("price", 1.0, range(48_000))
     assert thinned.tape.length[0] < 0.6 * whole.tape.length[0]
     assert (estimate - exact).norm() < 0.1 * exact.norm()

@@ -105,8 +105,20 @@ def test_later_weights_are_kept_unless_clearly_worse(trainer, episodes, loss, is
     member = Member(trainer._config, trainer._blueprint, trainer._course, 0, None)
     member.consider(np.full(episodes, 0.5))
     later = 0.5 - loss + np.resize([0.1, -0.1], episodes)  # with 100, a standard error of 0.01
+    earlier = member.best
     member.consider(later)
-    assert np.allclose(member.best_ratios, later) == is_kept
+    assert (member.best is not earlier) == is_kept
+
+
+def test_slight_losses_in_a_row_are_each_compared_with_the_best(trainer):
+    member = Member(trainer._config, trainer._blueprint, trainer._course, 0, None)
+    member.consider(np.full(100, 0.5))
+    kept = []
+    for losses in range(1, 6):  # each is 0.8 standard errors below the best, more than the one before
+        earlier = member.best
+        member.consider(0.5 - 0.008 * losses + np.resize([0.1, -0.1], 100) * (-1) ** losses)
+        kept.append(member.best is not earlier)
+    assert kept == [True, True, False, False, False]
 
 
 def test_a_warm_start_follows_the_resources_ids():

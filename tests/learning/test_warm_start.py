@@ -1,7 +1,8 @@
-from dataclasses import replace
+from dataclasses import re
 
 import numpy as np
 import pytest
+import replace
 from safetensors.numpy import save
 
 from matchwright.errors import InputError
@@ -47,10 +48,10 @@ def test_a_start_of_another_size_is_refused(source, size):
 
 def test_a_newer_damaged_or_foreign_checkpoint_is_refused(source):
     trainer, checkpoint = source
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
-        trainer.export(checkpoint.replace(rb"version\": 1", rb"version\": 2"))
+    with pytest.raises(InputError, match=r"version 9.*Upgrade"):
+        trainer.export(re.sub(rb'version\\": \d', rb'version\\": 9', checkpoint))
     for unusable in (b"", checkpoint[:-9], save({"weight": np.ones(2)})):
-        with pytest.raises(InputError, match="no checkpoint of a Matchwright policy"):
+        with pytest.raises(InputError, match="start: checkpoint: it is damaged"):
             trainer.export(unusable)
 
 

@@ -72,8 +72,8 @@ def test_saving_what_was_read_gives_the_same_bytes(folder, tmp_path):
 
 
 def test_a_newer_version_is_refused(folder):
-    edit(folder, lambda stored: stored.update(version=2, policy="anything"))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade matchwright"):
+    edit(folder, lambda stored: stored.update(version=3, policy="anything"))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade matchwright"):
         read_policy(folder)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import NONE, SKIP, Episodes, Extras, from_matrices
+from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, SKIP, Episodes, Extras, from_matrices
 from matchwright.episodes.store import load_episodes, save_episodes
 from matchwright.errors import InputError
 from matchwright.simulator.optimum import Optima, load_optima, save_optima
@@ -30,6 +30,24 @@ def everything():
         arrival_ids=np.array(["a", "", "ç", "1e3"], np.dtypes.StringDType()),
         time=np.array([-1, 0, 2**60, 2**60 + 1]),
         chosen=np.full(4, SKIP, np.int32),
+        start=np.array([-5, 2**60]),
+        end=np.array([7, 2**60 + 9]),
+        time_zone="Asia/Kathmandu",
+        stated_forecast=np.array([NO, 2.5]),
+        scale=np.array([1.0, 0.5]),
+        duration=np.array([60.0, 0.0, 1.5, 9.0]),
+        actual_duration=np.array([61.0, 0.0, 1.0, 9.0]),
+        shift_start=np.array([EARLIEST, 0, 1, 2]),
+        shift_end=np.array([3, 4, 5, LATEST]),
+        place_ids=("north", "south"),
+        place=np.array([0, 1, 1, 0], np.int32),
+        origin=np.array([1, 1, 0, 0], np.int32),
+        destination=np.array([0, 1, 0, 1], np.int32),
+        trip_value=np.array([4.0, -1.0, 2.5, 0.0]),
+        trip_duration=np.array([30.0, 0.0, 5.0, 6.0]),
+        travel_duration=np.array([[0.0, np.inf], [120.0, 0.0]]),
+        travel_cost=np.array([[0.0, 0.0], [1.5, 0.0]]),
+        estimated=("travel",),
         resource_extras=Extras(("age",), np.array([[1], [NO], [3], [4]], np.float32)),
         arrival_extras=Extras(("u", "v"), np.arange(8, dtype=np.float32).reshape(4, 2)),
         edge_extras=Extras(("km",), np.ones((4, 1), np.float32)),

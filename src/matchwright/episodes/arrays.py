@@ -101,6 +101,9 @@ class Episodes:
     # the user's own count of arrivals, or NaN
     stated_forecast: Floats | None = field(default=None, metadata=_EPISODE)
 
+    # The share of a real episode that a thinned copy stands for
+    scale: Floats | None = field(default=None, metadata=_EPISODE)
+
     # Pooled scoring
     # the position of the group's first resource, or NONE
     group: Indices | None = field(default=None, metadata=_RESOURCE)
@@ -187,6 +190,13 @@ class Episodes:
         edge_counts = np.diff(self.edge_start[self.arrival_start])
         return np.repeat(self.resource_start[:-1], edge_counts) + self.edge_resource
 
+    def with_edges(self, kept: Flags) -> Episodes:
+        """The same episodes with only these edges."""
+        edges = np.flatnonzero(kept)
+        columns: dict[str, Any] = {name: column[edges] for name, column in self.columns("edge").items()}
+        edge_start = offsets(kept)[self.edge_start]
+        return replace(self, edge_start=edge_start, edge_extras=self.edge_extras.take(edges), **columns)
+
     def take(self, which: ArrayLike) -> Episodes:
         """The episodes at these indices, in this order."""
         sources = np.asarray(which, dtype=np.int64)
@@ -259,3 +269,4 @@ class Splits:
     train: Episodes
     validation: Episodes
     test: Episodes
+    blocks: int = 0  # above 0, the test is walked forward in this many blocks, and the export is refitted

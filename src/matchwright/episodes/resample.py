@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Offsets, offsets, owners
-from matchwright.episodes.measures import spread_sample
+from matchwright.episodes.arrays import UNTOLD, Episodes, Flags, Floats, Offsets, offsets, owners
+from matchwright.episodes.measures import edge_counts, spread_sample
+from matchwright.problems import Problem, Trait
 
-_REACH = 0.1
+_REACH, _REACH_WITH_CLOCK = 0.1, 0.03
 """An arrival moves by at most this share of its episode, which keeps the shape of a day."""
+
+_EXTRA_SPREAD = 0.5
+"""Of the spread of the real counts. A forecast fitted on a few days knows those days too well."""
 
 _FEWEST_SLOTS = 3.0
 
@@ -23,6 +27,7 @@ def resampled(train: Episodes, episodes: int, edges: int, seed: int, window: int
     """`train` topped up to `episodes` episodes or `edges` edges, whichever comes first.
 
     Episodes longer than `window` arrivals are replaced by thinned copies with capacities to match.
+    Where policies are not told the count, a new episode's count strays from its source's as real ones do.
     """
     lengths = train.arrival_counts
     kept_lengths = lengths if window is None else np.minimum(lengths, max(window, _shortest_window(train)))
@@ -36,23 +41,14 @@ def resampled(train: Episodes, episodes: int, edges: int, seed: int, window: int
         return train
 
     sources = np.arange(count) % len(train)
-    arrivals, arrival_start = _draw_arrivals(train, sources, kept_lengths[sources], mix, random)
     is_original = (np.arange(count) < len(train)) & (lengths == kept_lengths)[sources]
-    owner = owners(arrival_start)
-    in_order = train.arrival_start[sources][owner] + np.arange(len(owner)) - arrival_start[owner]
-    arrivals = np.where(is_original[owner], in_order, arrivals)
-    bare = replace(train, arrival_ids=None, time=None, chosen=None)
-    pool = bare.rearrange(sources, arrivals, arrival_start, [str(index) for index in range(count)])
-
-    share = np.where(lengths > 0, kept_lengths / np.maximum(lengths, 1), 1.0)[sources]
-    capacity = pool.capacity * np.repeat(share, pool.resource_counts)
-    if np.all(train.use == 1):  # a fraction of a slot is of no use, so round at random and keep the mean
-        capacity = np.where(
-            capacity == pool.capacity, capacity, np.floor(capacity + random.random(len(capacity)))
-        )
-    return replace(
-        pool, capacity=capacity, forecast=np.rint(train.forecast[sources] * share).astype(np.int64)
-    )
+    new_lengths = kept_lengths[sources]
+    if UNTOLD in train.forecast:
+        strayed = _strayed(new_lengths, _EXTRA_SPREAD * float(np.log1p(lengths).std()), random)
+        new_lengths = np.where(is_original, new_lengths, strayed)
+    pool = _redrawn(train, sources, new_lengths, is_original, mix, random)
+    pool = replace(pool, episode_ids=tuple(map(str, range(count))), forecast=train.forecast[sources])
+    return _scaled(pool, np.where(lengths > 0, kept_lengths / np.maximum(lengths, 1), 1.0)[sources], random)
 
 
 def with_uncertain_lengths(train: Episodes, noise: float, seed: int) -> Episodes:
@@ -61,10 +57,95 @@ def with_uncertain_lengths(train: Episodes, noise: float, seed: int) -> Episodes
     Blurring the forecast instead would teach a network to ignore it, and to count to the true length.
     """
     random = np.random.default_rng([seed, 3])
-    factors = np.exp(noise * random.standard_normal(len(train)) - noise**2 / 2)
-    sources, lengths = np.arange(len(train)), np.rint(train.arrival_counts * factors).astype(np.int64)
-    arrivals, starts = _draw_arrivals(train, sources, lengths, _are_exchangeable(train, random), random)
-    return replace(train.rearrange(sources, arrivals, starts, train.episode_ids), forecast=train.forecast)
+    lengths, is_original = _strayed(train.arrival_counts, noise, random), np.zeros(len(train), bool)
+    pool = _redrawn(
+        train, np.arange(len(train)), lengths, is_original, _are_exchangeable(train, random), random
+    )
+    return replace(pool, forecast=train.forecast)
+
+
+def with_other_levels(pool: Episodes, problem: Problem, share: float, highest: float, seed: int) -> Episodes:
+    """This share of the episodes gets another volume, and as many get values from 0.3 to `highest` times."""
+    random, count = np.random.default_rng([seed, 4]), int(share * len(pool))
+    if count == 0:
+        return pool
+    volume, level = np.ones((2, len(pool)))
+    volume[random.choice(len(pool), count, replace=False)] = random.uniform(0.5, 1.5, count)
+    level[random.choice(len(pool), count, replace=False)] = 0.3 * (highest / 0.3) ** random.random(count)
+    lengths = np.rint(pool.arrival_counts * volume).astype(np.int64)
+    varied = _redrawn(pool, np.arange(len(pool)), lengths, volume == 1, False, random)
+    factor = np.repeat(level, edge_counts(varied))
+    return replace(
+        varied,
+        forecast=_told_times(pool.forecast, volume),
+        value=varied.value * factor,
+        use=varied.use * factor if problem.has(Trait.USE_IS_VALUE) else varied.use,
+    )
+
+
+def _strayed(lengths: Offsets, spread: float, random: np.random.Generator) -> Offsets:
+    factors = np.exp(spread * random.standard_normal(len(lengths)) - spread**2 / 2)
+    return np.rint(lengths * factors).astype(np.int64)
+
+
+def _told_times(forecast: Offsets, factor: Floats) -> Offsets:
+    return np.where(forecast == UNTOLD, UNTOLD, np.rint(forecast * factor)).astype(np.int64)
+
+
+def _redrawn(
+    train: Episodes,
+    sources: Offsets,
+    lengths: Offsets,
+    is_original: Flags,
+    mix: bool,
+    random: np.random.Generator,
+) -> Episodes:
+    """Episodes of these lengths on the rosters and clocks of `sources`. An original keeps its arrivals."""
+    starts = offsets(lengths)
+    arrivals = np.arange(starts[-1]) + np.repeat(train.arrival_start[sources] - starts[:-1], lengths)
+    is_new, new_sources, new_lengths = (
+        np.repeat(~is_original, lengths),
+        sources[~is_original],
+        lengths[~is_original],
+    )
+    arrivals[is_new], _ = _draw_arrivals(train, new_sources, new_lengths, mix, random)
+    bare = replace(train, arrival_ids=None, chosen=None, time=train.time if train.has_clock else None)
+    pool = bare.rearrange(sources, arrivals, starts, [train.episode_ids[source] for source in sources])
+    if pool.time is not None:
+        pool.time[is_new] = _draw_times(train, new_sources, new_lengths, random)
+    return pool
+
+
+def _draw_times(train: Episodes, sources: Offsets, lengths: Offsets, random: np.random.Generator) -> Offsets:
+    """The source's own times, evenly thinned for a shorter episode, and with some in between for a longer."""
+    assert train.time is not None
+    starts = offsets(lengths)
+    owner = owners(starts)
+    first, count = train.arrival_start[sources][owner], train.arrival_counts[sources][owner]
+    rank = (
+        (np.arange(starts[-1]) - starts[owner] + random.random(len(sources))[owner]) * count / lengths[owner]
+    )
+    index = np.minimum(rank.astype(np.int64), count - 1)
+    is_repeat = (np.diff(index, prepend=-1) == 0) & (np.diff(owner, prepend=-1) == 0)
+    time, following = train.time[first + index], train.time[first + np.minimum(index + 1, count - 1)]
+    return time + (is_repeat * (rank - index) * (following - time)).astype(np.int64)
+
+
+def _scaled(pool: Episodes, share: Floats, random: np.random.Generator) -> Episodes:
+    """Capacities and forecasts for episodes that were thinned to this share of their arrivals."""
+    if np.all(share == 1):
+        return pool
+    capacity = pool.capacity * np.repeat(share, pool.resource_counts)
+    if np.all(pool.use == 1):  # a fraction of a slot is of no use, so round at random and keep the mean
+        rounded = np.floor(capacity + random.random(len(capacity)))
+        capacity = np.where(capacity == pool.capacity, capacity, rounded)
+    return replace(
+        pool,
+        capacity=capacity,
+        forecast=_told_times(pool.forecast, share),
+        stated_forecast=None if pool.stated_forecast is None else pool.stated_forecast * share,
+        scale=share if pool.scale is None else pool.scale * share,
+    )
 
 
 def _shortest_window(train: Episodes) -> int:
@@ -79,7 +160,8 @@ def _draw_arrivals(
     starts = offsets(lengths)
     owner = owners(starts)
     step = np.arange(starts[-1]) - starts[owner]
-    phase = (step + random.random(len(step))) / lengths[owner] + random.uniform(-_REACH, _REACH, len(step))
+    reach = _REACH_WITH_CLOCK if train.has_clock else _REACH
+    phase = (step + random.random(len(step))) / lengths[owner] + random.uniform(-reach, reach, len(step))
     phase = 1.0 - np.abs(1.0 - np.abs(phase))  # reflected at both ends, so every arrival is as likely
     donor = sources[owner]
     if mix:

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from matchwright.episodes.arrays import UNTOLD, Axis, Episodes, Extras, offsets
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder
+from matchwright.files import atomic_folder, holds_format
 from matchwright.formats import check_version
 
 VERSION = 2
@@ -65,7 +65,7 @@ def write_arrays(folder: Path, kind: str, version: int, arrays: Mapping[str, np.
         "crc32": zlib.crc32(content),
         "arrays": {name: {"dtype": a.dtype.name, "shape": a.shape} for name, a in sorted(arrays.items())},
     }
-    with atomic_folder(Path(folder)) as draft:
+    with atomic_folder(Path(folder), holds_format(f"{kind}.json", f"{kind}.safetensors")) as draft:
         (draft / f"{kind}.safetensors").write_bytes(content)
         (draft / f"{kind}.json").write_bytes(json.dumps(header).encode() + b"\n")
 

@@ -17,13 +17,20 @@ from matchwright.policies.networks.observation import Observation
 from matchwright.policies.networks.pilot import NetworkPilot
 from matchwright.policies.run import Run
 
-_TAPE_ROWS = 2**18
+_TAPE_ROWS = 2**19
 _ROWS_A_PASS = 4096  # a pass's activations then stay in the processor's cache
 _CELLS_KEPT = 2**25
 _CELLS_A_PASS = 2**18
 
 Backward = Callable[[np.ndarray, float], None]
-"""Adds to each `.grad` the gradient of: sum(weight[job] x log P(its choices)) + entropy weight x entropy."""
+"""Adds to each `.grad` the gradient of: sum(weight x log P(choice)) + entropy weight x entropy.
+
+The weights are [jobs], or [jobs, arrivals] for credit that differs from step to step.
+"""
+
+
+def _weights_of(weight: np.ndarray, jobs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    return (weight[jobs] if weight.ndim == 1 else weight[jobs, steps]).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class KernelActor:
     def _backward(self, weight: np.ndarray, entropy_weight: float) -> None:
         tape, device = self._run.tape, self._model.head.weight.device
         length = int(tape.length[0])
-        slope = weight.astype(np.float32)[tape.job[:length]] * tape.log_chance_slope[:length]
+        slope = _weights_of(weight, tape.job[:length], tape.step[:length]) * tape.log_chance_slope[:length]
         slope += entropy_weight * tape.entropy_slope[:length]
         columns = (torch.from_numpy(column[:length]).to(device) for column in (tape.rows, tape.slot, slope))
         for rows, slots, slopes in zip(*(column.split(_ROWS_A_PASS) for column in columns), strict=True):
@@ -89,7 +96,7 @@ class TorchActor(NetworkPilot):
     def __init__(self, model: nn.Module, run: Run, manner: Manner) -> None:
         super().__init__(model)
         self._run, self._manner = run, manner
-        self._steps: list[tuple[np.ndarray, np.ndarray, Observation]] = []
+        self._steps: list[tuple[np.ndarray, np.ndarray, np.ndarray, Observation]] = []
         self._cells = run.width * (8 + getattr(model, "graph_window", 0))
         self.most_jobs = max(1, _CELLS_KEPT // max(self._cells * int(run.episodes.arrival_counts.max()), 1))
 
@@ -116,15 +123,18 @@ class TorchActor(NetworkPilot):
         jobs["log_chance"][choosing] += logs[rows, picks]
         jobs["entropy"][choosing] += _entropy(log_chances).cpu().numpy()
         jobs["decisions"][choosing] += 1
-        self._steps.append((choosing, picks, seen))
+        self._steps.append((choosing, run.ledger.totals["step"][choosing], picks, seen))
         return picks
 
     def _backward(self, weight: np.ndarray, entropy_weight: float) -> None:
         if not self._steps:
             return
-        jobs, picks, observations = zip(*self._steps, strict=True)
+        jobs, steps, picks, observations = zip(*self._steps, strict=True)
         seen = Observation(*map(torch.cat, zip(*observations, strict=True)))
-        picked, weights = np.concatenate(picks), weight[np.concatenate(jobs)].astype(np.float32)
+        picked, weights = (
+            np.concatenate(picks),
+            _weights_of(weight, np.concatenate(jobs), np.concatenate(steps)),
+        )
         if self._manner.mode == IMITATE:
             weights[picked == self._run.width] *= self._manner.skip_weight
         columns = (*(torch.from_numpy(column).to(seen.legal.device) for column in (picked, weights)), *seen)

@@ -1,4 +1,4 @@
-"""All of a network policy but its weights: scales and starting prices from the training data."""
+"""All of a network policy but its weights: scales, forecast and starting prices from the training data."""
 
 import sys
 from collections.abc import Mapping
@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats, owners
-from matchwright.episodes.measures import edge_worths, spread_sample
+from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.measures import spread_sample, without_hopeless_edges
+from matchwright.learning.scales import scales_of
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NetworkSettings
 from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.engine.price_features import LEAST_RATE_TOLERANCE
+from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.lowering import EXTRA_TABLES
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _SHORT, _EPISODES_PER_ID = 300, 300
 
@@ -24,38 +25,56 @@ _MOST_WATCHED = 24
 
 class Blueprint:
     def __init__(self, train: Episodes, problem: Problem, guard: Guard | None, seed: int) -> None:
+        train = without_hopeless_edges(train, problem)
         sample = spread_sample(train, 200_000)
-        worths = np.maximum(edge_worths(sample, problem), 0.0)
-        self.unit = float(worths.mean()) if worths.any() else 1.0
-        rate = self.unit / (float(sample.use.mean()) if sample.use.any() else 1.0)
-        anchor = fit_rule("paced-prices", problem, _anchor_sample(train), seed)
-        self._start = replace(anchor, is_rule=False, catalogue=Catalogue.of(train), guard=guard)
+        self._scales = scales_of(sample, problem)
+        self.unit = self._scales.unit
+        anchor_sample = _anchor_sample(train)
+        if anchor_sample.value.max(initial=0.0) > self._scales.worth_ceiling:
+            anchor_sample = replace(
+                anchor_sample, value=anchor_sample.value.clip(max=self._scales.worth_ceiling)
+            )
+        rule = "returning-prices" if problem.has(Trait.DURATIONS) else "paced-prices"
+        self._anchor = replace(
+            fit_rule(rule, problem, anchor_sample, seed),
+            is_rule=False,
+            catalogue=Catalogue.of(train),
+            forecast=fit_forecast(train),
+            guard=guard,
+        )
+        self.job_seconds = float(self._anchor.settings.get("job_seconds", 0.0))
         self._roster = train.roster(0)
         # An id that seldom returns has nothing to teach, and its embedding would only cost time.
         self.ids_return = len(train.resource_ids) <= 100 * int(train.resource_counts.max())
-        self._price_settings = {
-            "exponent": self._start.settings["exponent"],
-            "rate": rate,
-            "rate_spread": _rate_spread(sample, worths, rate),
-            "sees_guard": guard is not None,
-            "extras": {table: _scales(sample, table) for table in EXTRA_TABLES},
-        }
+        self._extras = {table: _extra_scales(sample, table) for table in EXTRA_TABLES}
 
     def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
-        hidden, layers = network.shape
-        settings: dict[str, object] = {"hidden": hidden, "layers": layers, "unit": self.unit}
-        arrays = dict(weights)
+        anchor, scales, (hidden, layers) = self._anchor, self._scales, network.shape
+        settings: dict[str, object] = {
+            "hidden": hidden,
+            "layers": layers,
+            "unit": scales.unit,
+            "worth_ceiling": scales.worth_ceiling,
+            "edge_spread": scales.edge_spread,
+            "episode_spread": scales.episode_spread,
+        }
+        fitted = {"usual_rates": scales.usual_rates}
         if network.network == "price":
-            is_small = len(self._start.catalogue.resource_ids) <= _MOST_WATCHED
-            settings |= self._price_settings | {"sees_roster": network.embedding and is_small}
-            arrays["prices"] = self._start.arrays["prices"]
+            settings |= {name: number for name, number in anchor.settings.items() if name != "ties"}
+            settings |= {
+                "rate": scales.rate,
+                "sees_guard": anchor.guard is not None,
+                "sees_roster": network.embedding and len(anchor.catalogue.resource_ids) <= _MOST_WATCHED,
+                "extras": self._extras,
+            }
+            fitted |= anchor.arrays
         if network.network in FIXED_ROSTER_NETWORKS:
             settings |= {"roster": self._roster}
-        return replace(self._start, name=network.network, settings=settings, arrays=arrays)
+        return replace(anchor, name=network.network, settings=settings, arrays=dict(weights), fitted=fitted)
 
 
 def _anchor_sample(train: Episodes) -> Episodes:
-    """The price network starts as the paced-prices rule fitted to these, and learns a correction to it.
+    """The price network starts as a price rule fitted to these, and learns a correction to it.
 
     On short episodes it soon mends a rough start. On long ones it learns slowly, so the fit gets everything.
     """
@@ -65,19 +84,7 @@ def _anchor_sample(train: Episodes) -> Episodes:
     return spread_sample(train, sys.maxsize, max(1, round(_EPISODES_PER_ID * ids_per_place)))
 
 
-def _rate_spread(sample: Episodes, worths: Floats, rate: float) -> float:
-    """Wide enough that no training episode's running rate is taken for a change of units."""
-    starts = sample.edge_start[sample.arrival_start]
-    first = starts[owners(starts)]
-    worth, use = (np.concatenate(([0.0], np.cumsum(amounts))) for amounts in (worths, sample.use))
-    worth, use, seen = worth[1:] - worth[first], use[1:] - use[first], np.arange(len(first)) - first + 1
-    usable = (worth > 0) & (use > 0)
-    drift, seen = worth[usable] / use[usable] / rate, seen[usable]
-    excess = np.where(seen >= 3, np.maximum(drift, 1 / drift), drift) - LEAST_RATE_TOLERANCE
-    return 1.5 * float((excess * np.sqrt(seen)).max(initial=1.0))
-
-
-def _scales(sample: Episodes, table: str) -> list[dict[str, object]]:
+def _extra_scales(sample: Episodes, table: str) -> list[dict[str, object]]:
     extras = getattr(sample, f"{table}_extras")
     scales: list[dict[str, object]] = []
     for name, column in zip(extras.names, extras.values.T, strict=True):

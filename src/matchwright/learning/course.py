@@ -2,15 +2,13 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from matchwright.episodes.arrays import Episodes, Floats, Indices
-from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.resample import resampled, with_uncertain_lengths
+from matchwright.episodes.measures import counts_matches, spread_sample, without_hopeless_edges
+from matchwright.episodes.resample import resampled, with_other_levels, with_uncertain_lengths
 from matchwright.learning.settings import LearnerSettings
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _POOL_EPISODES, _POOL_EDGES = 20_000, 3_000_000
 
@@ -20,7 +18,11 @@ class Course:
         self, train: Episodes, problem: Problem, guard: Guard | None, learner: LearnerSettings, seed: int
     ) -> None:
         self.problem = problem
-        self.episodes = resampled(train, _POOL_EPISODES, _POOL_EDGES, seed, learner.window)
+        # Thinning a day of returning resources would change how often they are all busy.
+        window = learner.window if problem.has(Trait.CAPACITY_ONLY_FALLS) else None
+        pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, _POOL_EDGES, seed, window)
+        highest_level = 3.0 if guard is None else 1.0  # a guard assumes that values stay within its maxima
+        self.episodes = with_other_levels(pool, problem, learner.variety, highest_level, seed)
         if learner.forecast_noise:
             self.episodes = with_uncertain_lengths(self.episodes, learner.forecast_noise, seed)
         self.expert_choice = None if guard is None else play(guard.expert, self.episodes, seed).choice
@@ -42,6 +44,6 @@ class Course:
         """As many episodes as can be solved in seconds, with their optimal choices."""
         from matchwright.simulator.optimum import solve_optima
 
-        is_flow = self.problem.kind == "matching" and bool(np.all(self.episodes.use == 1))
+        is_flow = self.problem.has(Trait.CAPACITY_ONLY_FALLS) and counts_matches(self.episodes, self.problem)
         episodes = spread_sample(self.episodes, 2_000_000 if is_flow else 100_000)
         return episodes, solve_optima(episodes, self.problem).choice

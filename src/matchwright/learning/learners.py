@@ -1,5 +1,6 @@
 """REINFORCE (Williams, 1992) and imitation of the hindsight optimum. Each turns a batch into gradients."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from matchwright.learning.actors import Manner, make_actor
 from matchwright.learning.baselines import Baselines
 from matchwright.learning.blueprint import Blueprint
 from matchwright.learning.course import Course
+from matchwright.learning.credit import onward_advantage
 from matchwright.learning.critic import Critic, scale_of
 from matchwright.learning.detours import LONGEST_WITH_DETOURS, take_detours
 from matchwright.learning.grads import Grads
@@ -21,6 +23,7 @@ from matchwright.learning.warm_start import Weights
 from matchwright.policies.engine.tape import IMITATE, SAMPLE
 from matchwright.policies.play import play
 from matchwright.policies.run import TO_THE_END, Run
+from matchwright.problems import Trait
 from matchwright.simulator.stream import plain_array
 
 _CRITIC_HEAD_START = 100  # updates
@@ -134,7 +137,11 @@ class Reinforce(_Learner):
         self._uses_critic = learner.uses_critic
         self._prepare(course.episodes, SAMPLE, course.expert_choice)
         self._run.promise = self._run.promise._replace(temperature=learner.guard_temperature * blueprint.unit)
-        is_short = course.arrivals_each <= LONGEST_WITH_DETOURS
+        returning = course.problem.has(Trait.DURATIONS)
+        can_share = learner.baseline == "shared" and learner.n_step is None
+        self._is_onward = learner.credit == "onward" or (learner.credit == "auto" and returning and can_share)
+        self._horizon = learner.horizon * blueprint.job_seconds if returning else math.inf
+        is_short = not returning and course.arrivals_each <= LONGEST_WITH_DETOURS
         can_detour = is_short and learner.baseline == "shared" and isinstance(model["network"], RowNetwork)
         self._detours = learner.detours if can_detour else 0.0
         self._is_detour = np.zeros(0, np.bool_)
@@ -160,6 +167,9 @@ class Reinforce(_Learner):
         """Play a stretch, and credit its choices with the episode's value, estimated if it has not ended."""
         value_before, log_chance_before = jobs["value"].copy(), jobs["log_chance"].copy()
         expected = self._still_to_earn(jobs) if self._uses_critic else None
+        if self._is_onward:
+            gains = np.zeros((len(jobs), int(self._run.episodes.arrival_counts[jobs["episode"]].max())))
+            self._run.tape = self._run.tape._replace(gains=gains)
         backward = self._actor.play(jobs, arrivals)
         values, critics_view, critic_loss = jobs["value"].copy(), None, 0.0
         if expected is not None:
@@ -173,15 +183,22 @@ class Reinforce(_Learner):
             error.backward()
             critic_loss = error.item()
         advantage = (values - self.baselines.of(jobs["episode"], values, critics_view)) / self._blueprint.unit
+        credit = self._onward_credit(jobs) if self._is_onward else advantage
         entropy_weight = self._config.learner.entropy
         self.baselines.state["critic_updates"] += self._uses_critic
         # An untrained critic values the future at nothing, and n-step returns would teach greed for good.
         if self._config.learner.n_step is None or self.baselines.state["critic_updates"] > _CRITIC_HEAD_START:
-            backward(-advantage / len(jobs), -entropy_weight / len(jobs))
+            backward(-credit / len(jobs), -entropy_weight / len(jobs))
         policy_loss = -float(advantage @ (jobs["log_chance"] - log_chance_before)) / len(jobs)
         usual = jobs if self._is_detour.all() else jobs[~self._is_detour]
         self._note(usual, policy_loss, critic_loss - entropy_weight * float(jobs["entropy"].mean()))
         return self._take_gradient(jobs)
+
+    def _onward_credit(self, jobs: np.ndarray) -> Floats:
+        run = self._run
+        first = run.episodes.arrival_start[jobs["episode"]]
+        advantage = onward_advantage(run.tape.gains, first, run.stream.time, self._horizon, self._rollouts)
+        return advantage / self._blueprint.unit
 
     def _still_to_earn(self, jobs: np.ndarray) -> torch.Tensor:
         critic = self._model["critic"]

@@ -140,13 +140,18 @@ class Member:
         """Keep the present weights as the best so far, unless these validation ratios are clearly worse.
 
         Late differences are mostly noise, so the highest mean would often be an earlier, luckier model.
+        The highest ratios stay the yardstick, so that slight losses cannot add up.
         """
+        is_highest = True
         if self.best_ratios is not None:
             gains = ratios - self.best_ratios
             noise = gains.std() / math.sqrt(len(gains)) if len(gains) >= _FEWEST_TO_TEST else 0.0
             if gains.mean() < -2 * noise:
                 return
-        self.best, self.best_ratios = weights_of(self.network), ratios.astype(np.float32)
+            is_highest = gains.mean() >= 0
+        self.best = weights_of(self.network)
+        if is_highest:
+            self.best_ratios = ratios.astype(np.float32)
 
     def checkpoint(self, step: int) -> bytes:
         network = self._config.policy

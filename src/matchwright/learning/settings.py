@@ -80,6 +80,21 @@ class LearnerSettings(_Section):
     forecast_noise: float = Field(
         default=0.0, ge=0, le=1, description="Spread of training episodes' lengths around their forecast"
     )
+    variety: float = Field(
+        default=0.04,
+        ge=0,
+        le=1,
+        description="Share of training episodes at another level of values, and of volume",
+    )
+    credit: Literal["auto", "episode", "onward"] = Field(
+        default="auto",
+        description="A choice gets the episode's value, or that onward; auto is onward with returns",
+    )
+    horizon: float = Field(
+        default=2.0,
+        gt=0,
+        description="With returns, the usual jobs' lengths in which onward credit fades by 1/e",
+    )
     evaluations: int = Field(
         default=1, ge=1, description="Validations in each trial; tune.early_stopping acts on all but the last"
     )
@@ -136,7 +151,7 @@ DEFAULT_SPACE: dict[str, Any] = {
     "policy": {"sharpness": {"low": 8.0, "high": 200.0, "log": True}},
 }
 FROZEN_KEYS = ("policy.network", "policy.hidden", "policy.layers", "policy.embedding")
-UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise")
+UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
 """They shape the training episodes, which all members share."""
 
 
@@ -149,6 +164,12 @@ def check_training(config: TrainingConfig, problem: Problem, train: Episodes | N
         raise InputError(
             f"policy.network: {name!r} is not a network. {suggest(name, NETWORKS)} "
             "A network of your own is named module:Class."
+        )
+    learner = config.learner
+    if learner.credit == "onward" and (learner.baseline != "shared" or learner.n_step is not None):
+        raise InputError(
+            "learner.credit: 'onward' compares plays of the same whole episode. "
+            "Set learner.baseline to shared and learner.n_step to null."
         )
     if name in FIXED_ROSTER_NETWORKS and train is not None and not train.has_fixed_roster:
         others = ", ".join(other for other in NETWORKS if other not in FIXED_ROSTER_NETWORKS)

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load
 
 from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.resample import with_uncertain_lengths
@@ -22,7 +20,8 @@ from matchwright.policies.play import DivergedPolicyError, play
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
-from matchwright.tuning.checkpoints import FORMAT, VERSION
+from matchwright.tuning.checkpoints import read_extra
+from matchwright.tuning.errors import TuningError
 from matchwright.tuning.trial import Trial
 
 if TYPE_CHECKING:
@@ -119,18 +118,48 @@ class PolicyTrainer:
 
     def checkpoint_from(self, policy: Policy) -> bytes:
         """A start from a policy's weights, which may have been trained on other resources."""
+        # Nothing is trained here, and the process that asks may lack the workers' GPU.
+        on_cpu = self._config.learner.model_copy(update={"device": "cpu"})
+        member = self._member_from(policy, self._config.model_copy(update={"learner": on_cpu}))
+        member.consider(np.zeros(0))
+        return member.checkpoint(0)
+
+    def carry_on(self, policy: Policy, config: TrainingConfig, steps: int) -> Policy:
+        """Train a policy further on this trainer's episodes, at the rates of the second half of a run."""
+        from matchwright.learning.learners import DivergedError
+        from matchwright.learning.models import weights_of
+
+        member = self._member_from(policy, config)
+        carried = weights_of(member.network)
+        try:
+            member.train(steps, 2 * steps, 2 * steps, lambda _step, _metrics: False)
+        except DivergedError:
+            return self._blueprint.policy(config.policy, carried)
+        return self._blueprint.policy(config.policy, weights_of(member.network))
+
+    def _member_from(self, policy: Policy, config: TrainingConfig) -> Member:
         import torch
 
         from matchwright.learning.member import Member
         from matchwright.learning.models import weights_of
 
-        member = Member(self._config, self._blueprint, self._course, self._seed, None)
-        weights = carried_over(
-            policy, self._blueprint.policy(self._config.policy, weights_of(member.network))
-        )
+        member = Member(config, self._blueprint, self._course, self._seed, None)
+        weights = carried_over(policy, self._blueprint.policy(config.policy, weights_of(member.network)))
         member.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        member.consider(np.zeros(0))
-        return member.checkpoint(0)
+        return member
+
+
+def make_trainer(
+    train: Episodes,
+    validation: Episodes,
+    validation_optimum: Floats,
+    problem: Problem,
+    guard: Guard | None,
+    config: TrainingConfig,
+    seed: int,
+) -> PolicyTrainer:
+    """The trainer that suits the problem."""
+    return PolicyTrainer(train, validation, validation_optimum, problem, guard, config, seed)
 
 
 def _scored(ratios: Floats, trial: Trial) -> Floats:
@@ -146,18 +175,13 @@ def _summary(scores: Floats) -> dict[str, float]:
 def _read_best(checkpoint: bytes) -> tuple[NetworkSettings, Weights, Labels]:
     """Without torch, which the driver of a run need not import."""
     try:
-        header = json.loads(checkpoint[8 : 8 + int.from_bytes(checkpoint[:8], "little")])
-        if (version := json.loads(header["__metadata__"][FORMAT])["version"]) == VERSION:
-            arrays, best = load(checkpoint), "extra/best/"
-            network = NetworkSettings.model_validate_json(arrays["extra/network"].tobytes())
-            labels = json.loads(arrays["extra/labels"].tobytes()) if network.network == "price" else {}
-            names = [name for name in sorted(arrays) if name.startswith(best)]
-            return network, {name.removeprefix(best): arrays[name] for name in names}, labels
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        extra = read_extra(checkpoint)
+        network = NetworkSettings.model_validate_json(extra["network"].tobytes())
+        labels = json.loads(extra["labels"].tobytes()) if network.network == "price" else {}
+        return network, dict(sorted(extra["best"].items())), labels
+    except TuningError as error:
+        raise InputError(f"start: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
-            "start: this is no checkpoint of a Matchwright policy, or it is damaged. Give a policy folder."
+            "start: this is no checkpoint of a Matchwright policy. Give a policy folder."
         ) from error
-    raise InputError(
-        f"start: the checkpoint has version {version!r}, and this release reads {VERSION}. "
-        "Upgrade matchwright."
-    )

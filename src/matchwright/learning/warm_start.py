@@ -45,7 +45,7 @@ def carried_over(source: Policy, target: Policy) -> Weights:
 
 
 def _learned(policy: Policy) -> Weights:
-    """The price network's starting prices are fitted to each run's own data."""
+    """In format version 1 the price network's starting prices lie among its weights."""
     return {
         name: array for name, array in policy.arrays.items() if (policy.name, name) != ("price", "prices")
     }

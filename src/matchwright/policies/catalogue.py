@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Indices, owners
+from matchwright.episodes.measures import expected_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Catalogue:
             topics=None if train.topics is None else train.topics[last_row] & is_listed[:, None],
             type_ids=train.type_ids if has_topics else (),
             interests=train.interests,
-            forecast=round(float(train.forecast.mean())),
+            forecast=round(float(expected_counts(train).mean())),
         )
 
 

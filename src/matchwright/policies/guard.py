@@ -9,15 +9,27 @@ from matchwright.episodes.measures import edge_worths
 from matchwright.errors import InputError
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem, Trait
 
 _TOLERATED_RISK = 0.02
 """The share of episodes that may go beyond the resources' own maxima, before the overall one is used."""
 
 
+def check_guard(problem: Problem) -> None:
+    if not problem.has(Trait.HAS_RESERVE):
+        raise InputError(
+            f"guard.rho: no promise can be proved for {problem}. One match can leave a resource busy or far "
+            "away while the expert takes any number of others, so no reserve covers it. Set guard.rho to 0."
+        )
+
+
 def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guard:
     """Maxima that the settings do not give are read from `train`."""
     problem = expert.problem
-    unit_uses = problem.kind != "adwords" and settings.largest_use is None and bool(np.all(train.use == 1))
+    check_guard(problem)
+    unit_uses = (
+        not problem.has(Trait.USE_IS_VALUE) and settings.largest_use is None and bool(np.all(train.use == 1))
+    )
     given_rate = settings.largest_value_per_use
     if given_rate is None and settings.largest_value is not None:
         if not unit_uses:

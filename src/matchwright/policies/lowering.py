@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Extras
+from matchwright.episodes.arrays import UNTOLD, Episodes, Extras
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import slots
 from matchwright.policies.engine import chooser as kinds
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.history_features import EPISODE_HISTORY, INVARIANT_FEATURES, RESOURCE_HISTORY
+from matchwright.policies.engine.outlook import PLAN, Outlook
 from matchwright.policies.engine.perceptron import NO_PERCEPTRON, Perceptron, pack
 from matchwright.policies.engine.price_features import GUARD_FEATURES, PRICE_FEATURES
 from matchwright.policies.engine.reserve import Promise
+from matchwright.policies.engine.return_prices import POWERS, RETURN_FEATURES
 from matchwright.policies.policy import Guard, Policy
+from matchwright.problems import Trait
 from matchwright.simulator.stream import plain_array
 
 EXTRA_TABLES = ("resource", "arrival", "edge")
@@ -32,11 +35,15 @@ _KINDS = {
     "resolve": kinds.POSTED_PRICES,
     "exponential-average": kinds.EXPONENTIAL_AVERAGE,
     "best-online": kinds.BEST_ONLINE,
+    "returning-prices": kinds.RETURNING_PRICES,
     "price": kinds.PRICE_NETWORK,
     "inv-ff": kinds.INVARIANT,
     "inv-ff-hist": kinds.INVARIANT_WITH_HISTORY,
 }
-_NUMBERS = ("cutoff", "levels", "step", "exponent", "rate", "rate_spread", "unit")
+_NUMBERS = (
+    "cutoff", "levels", "step", "exponent", "rate", "rate_spread", "unit",
+    "worth_ceiling", "edge_spread", "episode_spread", "job_seconds", "job_use",
+)  # fmt: skip
 _FARTHEST_EXTRA = 5.0  # in standard deviations: an outlier should not throw a price
 
 
@@ -49,7 +56,7 @@ def feature_names(policy: Policy) -> tuple[str, ...]:
     if policy.name == "price":
         settings = policy.settings
         return (
-            *PRICE_FEATURES,
+            *(RETURN_FEATURES if policy.problem.has(Trait.DURATIONS) else PRICE_FEATURES),
             *(GUARD_FEATURES if settings["sees_guard"] else ()),
             *(f"used/{name}" for name in policy.catalogue.resource_ids if settings["sees_roster"]),
             *(f"{table}/{column['name']}" for table in EXTRA_TABLES for column in settings["extras"][table]),
@@ -78,12 +85,15 @@ def standardised_extras(policy: Policy, table: str, extras: Extras) -> np.ndarra
 
 def make_chooser(policy: Policy, episodes: Episodes) -> Chooser:
     known, kind = policy.catalogue.resource_ids, kind_of(policy)
-    arrays = {} if kind == kinds.PROPOSAL else policy.arrays  # a user's network may call its weights anything
+    # A user's network may call its weights anything.
+    arrays = policy.fitted if kind == kinds.PROPOSAL else {**policy.arrays, **policy.fitted}
     return Chooser(
         kind=kind,
         slot=slots(known, episodes),
         prices=plain_array(arrays.get("prices", np.zeros(len(known) + 1)), np.float64),
-        table=plain_array(arrays.get("table"), np.float64, 2),
+        table=plain_array(arrays.get("table", np.zeros((len(known) + 1, 1))), np.float64, 2),
+        powers=plain_array(arrays.get("powers", np.ones(len(POWERS))), np.float64),
+        usual_rates=plain_array(arrays.get("usual_rates"), np.float64),
         given=plain_array(None, np.int32),
         resource_extras=standardised_extras(policy, "resource", episodes.resource_extras),
         arrival_extras=standardised_extras(policy, "arrival", episodes.arrival_extras),
@@ -91,8 +101,26 @@ def make_chooser(policy: Policy, episodes: Episodes) -> Chooser:
         random_ties=policy.settings.get("ties") == "random",
         sees_guard=bool(policy.settings.get("sees_guard")),
         sees_roster=bool(policy.settings.get("sees_roster")),
+        legal_only="usual_rates" in arrays,
         **{name: float(policy.settings[name]) for name in _NUMBERS if name in policy.settings},
     )
+
+
+def make_outlook(policy: Policy, episodes: Episodes) -> Outlook:
+    forecast, plans = policy.forecast, np.zeros(len(episodes), PLAN)
+    stated = np.full(len(episodes), np.nan) if episodes.stated_forecast is None else episodes.stated_forecast
+    has_clock = forecast is not None and forecast.has_clock and episodes.has_clock
+    told = episodes.forecast
+    if not has_clock:  # nothing can correct the user's own forecast
+        told = np.where((told == UNTOLD) & ~np.isnan(stated), np.rint(stated), told)
+    plans["told"], plans["stated"] = told, stated
+    plans["scale"] = 1.0 if episodes.scale is None else episodes.scale
+    if forecast is None:
+        plans["told"][told == UNTOLD] = policy.catalogue.forecast or 1
+        return Outlook(plans, np.zeros(0), np.zeros(0), 0.0, 0.0, 0.0)
+    week = plain_array(forecast.week if has_clock else None, np.float64)
+    remaining = plain_array(forecast.remaining, np.float64)
+    return Outlook(plans, week, remaining, forecast.longest, forecast.usual, forecast.steadiness)
 
 
 def make_perceptron(policy: Policy) -> Perceptron:

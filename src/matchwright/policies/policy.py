@@ -11,7 +11,8 @@ import numpy as np
 from matchwright.episodes.arrays import Floats
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
-from matchwright.problems import Problem
+from matchwright.policies.forecast import Forecast
+from matchwright.problems import Problem, Trait
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Policy:
     settings: Mapping[str, Any] = field(default_factory=dict)  # as JSON holds them
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     guard: Guard | None = None
+    forecast: Forecast | None = None
+    fitted: Mapping[str, np.ndarray] = field(default_factory=dict)  # a network's arrays that are no weights
 
     def unguarded(self) -> Policy:
         return replace(self, guard=None)
@@ -54,7 +57,12 @@ class Policy:
                 f"policy {self.name!r} was made for {self.problem}, not for {problem}. "
                 f"Choose the problem {self.problem.kind}, or train a policy for {problem.kind}."
             )
-        if self.guard is not None and (self.problem.free_disposal or self.problem.part_pay):
+        if problem.has(Trait.DURATIONS) != self.problem.has(Trait.DURATIONS) and (self.arrays or self.guard):
+            raise InputError(
+                f"policy {self.name!r} was made for {self.problem}, not for {problem}. "
+                f"Give --returning for both or for neither, or fit a policy for {problem}."
+            )
+        if self.guard is not None and self.problem.traits & {Trait.KEEPS_BEST, Trait.PARTIAL_USE}:
             raise InputError(
                 f"policy {self.name!r} has a guard for {self.problem}, whose promise would not hold in "
                 f"{problem}. Play it in its own problem."

@@ -3,29 +3,39 @@
 import numpy as np
 
 from matchwright.compiled import kernel
+from matchwright.policies.engine.outlook import Outlook, look_ahead
 from matchwright.policies.run import Run
 from matchwright.simulator.ledger import Ledger, account_of
-from matchwright.simulator.moves import OFFER, edge_worth, fits, write_offer
+from matchwright.simulator.moves import OFFER, edge_worth, fits, move_clock, write_offer
 from matchwright.simulator.stream import Stream
 
 
 def preview(run: Run, jobs: np.ndarray) -> np.ndarray:
-    """[jobs, resources] OFFER. `edge` is -1 where there is none, and `gain` 0 where it is not legal."""
+    """[jobs, resources] OFFER. `edge` is -1 where there is none, and `gain` 0 where it is not legal.
+
+    It also moves the ledger's clock and forecast on to that arrival.
+    """
     offers = np.zeros((len(jobs), run.width), OFFER)
     offers["edge"] = -1
-    _write_offers(jobs, run.stream, run.ledger, offers)
+    _write_offers(jobs, run.stream, run.outlook, run.ledger, run.chooser.legal_only, offers)
     return offers
 
 
 @kernel
-def _write_offers(jobs: np.ndarray, stream: Stream, ledger: Ledger, offers: np.ndarray) -> None:
+def _write_offers(
+    jobs: np.ndarray, stream: Stream, outlook: Outlook, ledger: Ledger, legal_only: bool, offers: np.ndarray
+) -> None:
     for index in range(len(jobs)):
         arrival = jobs[index].next
-        if arrival < jobs[index].stop:
-            account = account_of(ledger, jobs[index].lane)
-            for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
-                position = stream.edge_resource[edge]
-                offer, worth = offers[index, position], edge_worth(stream, account, arrival, edge)
+        if arrival >= jobs[index].stop:
+            continue
+        account = account_of(ledger, jobs[index].lane)
+        move_clock(stream, account, arrival)
+        look_ahead(outlook, stream, account.totals)
+        for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
+            position = stream.edge_resource[edge]
+            offer, worth = offers[index, position], edge_worth(stream, account, arrival, edge)
+            if fits(stream, account, edge):
+                write_offer(offer, stream, account, arrival, edge, worth)
+            elif not legal_only:
                 offer.resource, offer.edge, offer.worth, offer.use = position, edge, worth, stream.use[edge]
-                if fits(stream, account.resources[position], stream.use[edge]):
-                    write_offer(offer, stream, account, arrival, edge, worth)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from matchwright.episodes.arrays import SKIP, Episodes
 from matchwright.policies.engine.loop import ENTRY, JOB, SPARE_OFFERS, advance
 from matchwright.policies.engine.tape import NO_TAPE
-from matchwright.policies.lowering import make_chooser, make_perceptron, make_promise
+from matchwright.policies.lowering import make_chooser, make_outlook, make_perceptron, make_promise
 from matchwright.policies.policy import Policy
 from matchwright.simulator.ledger import make_ledger
 from matchwright.simulator.moves import OFFER
@@ -44,6 +44,7 @@ class Run:
         self.policy, self.episodes, self.lanes = policy, episodes, lanes
         self.stream = make_stream(episodes, policy.problem)
         self.chooser = make_chooser(policy, episodes)
+        self.outlook = make_outlook(policy, episodes)
         self.perceptron = make_perceptron(policy)
         self.promise = make_promise(policy.guard, episodes, expert_choice)
         self.tape = NO_TAPE
@@ -73,7 +74,7 @@ class Run:
 
     def advance(self, jobs: np.ndarray, most_arrivals: int = TO_THE_END) -> None:
         advance(
-            jobs, most_arrivals, self.stream, self.ledger, self.expert_ledger, self.chooser,
+            jobs, most_arrivals, self.stream, self.ledger, self.expert_ledger, self.chooser, self.outlook,
             self.perceptron, self.promise, self.tape, self.offers, self.rows, self.log,
         )  # fmt: skip
 

@@ -10,12 +10,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, write_json
+from matchwright.files import atomic_folder, holds_format, write_json
+from matchwright.formats import check_version
 from matchwright.policies.catalogue import Catalogue
+from matchwright.policies.forecast import Forecast
 from matchwright.policies.policy import Guard, Policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
-FORMAT, VERSION = "matchwright-policy", 1
+FORMAT, VERSION = "matchwright-policy", 2
 DESCRIPTION_FILE, ARRAYS_FILE = "policy.json", "arrays.safetensors"
 
 _Arrays = dict[str, np.ndarray]
@@ -23,9 +25,9 @@ _Arrays = dict[str, np.ndarray]
 
 def save_policy(policy: Policy, folder: Path) -> None:
     description, arrays = _encode(policy)
-    with atomic_folder(Path(folder)) as draft:
+    with atomic_folder(Path(folder), holds_format(DESCRIPTION_FILE, ARRAYS_FILE)) as draft:
         (draft / ARRAYS_FILE).write_bytes(arrays)
-        stamp = {"format": FORMAT, "version": VERSION, "checksum": _checksum(description, arrays)}
+        stamp = {"format": FORMAT, "version": _version(policy), "checksum": _checksum(description, arrays)}
         write_json(draft / DESCRIPTION_FILE, {**stamp, "policy": description})
 
 
@@ -45,11 +47,7 @@ def read_policy(folder: Path | str) -> Policy:
         stored = json.loads((folder / DESCRIPTION_FILE).read_bytes())
         if stored["format"] != FORMAT:
             raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] > VERSION:
-            raise InputError(
-                f"{folder}: the policy has format version {stored['version']}, and this release reads up to "
-                f"{VERSION}. Upgrade matchwright."
-            )
+        check_version(folder, stored["version"], VERSION)
         arrays = (folder / ARRAYS_FILE).read_bytes()
         # Kernels check no bounds, so nothing that was altered may reach them.
         if stored["checksum"] != _checksum(stored["policy"], arrays):
@@ -62,6 +60,12 @@ def read_policy(folder: Path | str) -> Policy:
             f"{folder}: the policy is damaged ({error}). Copy the folder again, or restore it with "
             "`matchwright dvc checkout --force`."
         ) from error
+
+
+def _version(policy: Policy) -> int:
+    """The lowest that holds the policy, so that an older Matchwright still serves what it can."""
+    is_newer = policy.forecast is not None or policy.fitted or policy.problem.has(Trait.NEEDS_CLOCK)
+    return VERSION if is_newer else _version(policy.guard.expert) if policy.guard else 1
 
 
 def _encode(policy: Policy) -> tuple[dict[str, Any], bytes]:
@@ -99,6 +103,10 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], _Arrays]:
         "catalogue": _without_arrays(vars(policy.catalogue)),
     }
     arrays = _under("policy", policy.arrays) | _under("catalogue", vars(policy.catalogue))
+    arrays |= _under("fitted", policy.fitted)
+    if policy.forecast is not None:
+        description["forecast"] = _without_arrays(vars(policy.forecast))
+        arrays |= _under("forecast", vars(policy.forecast))
     if policy.guard is not None:
         expert, expert_arrays = _describe(policy.guard.expert)
         description["guard"] = {**_without_arrays(vars(policy.guard)), "expert": expert}
@@ -107,7 +115,9 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], _Arrays]:
 
 
 def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
-    guard = None
+    forecast = guard = None
+    if "forecast" in description:
+        forecast = Forecast(**description["forecast"] | _within("forecast", arrays))
     if fields := description["guard"]:
         expert = _rebuild(fields["expert"], _within("expert", arrays))
         guard = Guard(**_with_tuples({**fields, **_within("guard", arrays), "expert": expert}))
@@ -119,4 +129,6 @@ def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
         settings=description["settings"],
         arrays=_within("policy", arrays),
         guard=guard,
+        forecast=forecast,
+        fitted=_within("fitted", arrays),
     )

@@ -1,8 +1,57 @@
-"""Returns: a match's use comes back when its job ends."""
+"""Returns: a match's use comes back when its job ends, in time for an arrival at that very moment.
 
+An account's jobs under way are a binary heap, with the first to end at the top.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from matchwright.errors import InputError
 from matchwright.problems.traits import Trait, Variant
+
+if TYPE_CHECKING:
+    from matchwright.episodes.arrays import Episodes
+
+
+def _check(episodes: "Episodes") -> None:
+    if episodes.duration is None:
+        raise InputError(
+            "problem: returning resources need a duration or an end time for each match. "
+            "Add that column, or turn returning off."
+        )
+
 
 VARIANT = Variant(
     adds=(Trait.DURATIONS, Trait.NEEDS_CLOCK),
     removes=(Trait.CAPACITY_ONLY_FALLS, Trait.REORDERABLE, Trait.HAS_RESERVE),
+    check=_check,
 )
+
+
+def add_job(account: Any, until: int, due: float, position: int, use: float) -> None:
+    resource = account.resources[position]
+    resource.busy_count += 1
+    resource.due_sum += due
+    busy, place = account.busy, account.totals.busy_count
+    account.totals.busy_count += 1
+    while place > 0 and busy[(place - 1) // 2].until > until:
+        busy[place] = busy[(place - 1) // 2]
+        place = (place - 1) // 2
+    job = busy[place]
+    job.until, job.due, job.step, job.resource, job.use = until, due, account.totals.step, position, use
+
+
+def drop_first_job(account: Any) -> None:
+    resource = account.resources[account.busy[0].resource]
+    resource.busy_count -= 1
+    resource.due_sum -= account.busy[0].due
+    account.totals.busy_count -= 1
+    busy, last, place = account.busy, account.totals.busy_count, 0
+    while 2 * place + 1 < last:
+        child = 2 * place + 1
+        if child + 1 < last and busy[child + 1].until < busy[child].until:
+            child += 1
+        if busy[last].until <= busy[child].until:
+            break
+        busy[place] = busy[child]
+        place = child
+    busy[place] = busy[last]

@@ -1,4 +1,4 @@
-"""The state of episodes under way. It holds nothing from the future, so a policy may read all of it."""
+"""The state of episodes under way. A policy may read all of it but `busy`, which knows when jobs will end."""
 
 from typing import NamedTuple
 
@@ -9,25 +9,40 @@ from matchwright.episodes.arrays import NONE
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 RESOURCE = record_type(
-    whole="group kept_count priced_at",
+    whole="group kept_count priced_at busy_count",
     real="""
         capacity left left_error group_best kept_average price
-        seen worth_sum worth_squares worth_max use_sum claim_sum
+        seen worth_sum worth_squares worth_max use_sum claim_sum due_sum
     """,
 )
 """One resource in one episode.
 
 `left_error` is what rounding took from `left`. `group_best` stands on a group's first resource. `price`
-and `priced_at` are the policy's to write. `seen` counts the resource's edges so far, legal or not, and
-the sums run over them: an edge's *worth* is what it would earn in a fresh episode, and its *claim* is one
-over the number of its arrival's edges.
+and `priced_at` are the policy's to write. `seen` counts the resource's edges so far, and the sums run over
+them: an edge's *worth* is what it would earn in a fresh episode, and its *claim* is one over the number of
+its arrival's edges. `due_sum` adds up the `due` of its jobs under way.
 """
 
 TOTALS = record_type(
-    whole="first_row size forecast seed step matches",
-    real="value capacity used seen worth_sum use_sum gain_squares gain_min gain_max reserve",
+    whole="episode first_row size seed step matches now busy_count forecast usual",
+    real="""
+        value capacity used seen worth_sum use_sum gain_squares gain_min gain_max gain_excess reserve
+        to_come share_to_come progress recent_seen recent_expected recent_at
+        worth_ceiling level level_count level_sum level_least level_most
+    """,
 )
-"""One episode. `step` counts the arrivals decided, and `reserve` is the guard's to write."""
+"""One episode. `step` counts the arrivals decided, and `now` is the time of the latest.
+
+The history counts a worth or a gain only up to `worth_ceiling`; `gain_excess` is the gain that it left out.
+`reserve` is the guard's to write. The policy writes `forecast`, `usual` and the second line of reals
+(engine/outlook.py), and the third (engine/level.py).
+"""
+
+BUSY = record_type(whole="until step resource", real="use due")
+"""A job under way: the match of the arrival `step`, whose use comes back at the time `until`.
+
+`due` is its end by the estimate that a policy may see, in seconds after the episode's start.
+"""
 
 
 class Ledger(NamedTuple):
@@ -37,6 +52,7 @@ class Ledger(NamedTuple):
     resources: np.ndarray  # [L, resources] RESOURCE
     covered: np.ndarray  # [L, types, topics], in coverage
     kept: np.ndarray  # [L, resources, room] best first, under free disposal
+    busy: np.ndarray  # [L, room] BUSY, with returns
 
 
 class Account(NamedTuple):
@@ -46,6 +62,7 @@ class Account(NamedTuple):
     resources: np.ndarray
     covered: np.ndarray
     kept: np.ndarray
+    busy: np.ndarray
 
 
 def make_ledger(stream: Stream, lanes: int, most_arrivals: int) -> Ledger:
@@ -57,35 +74,43 @@ def make_ledger(stream: Stream, lanes: int, most_arrivals: int) -> Ledger:
         resources=np.zeros((lanes, resources), RESOURCE),
         covered=np.zeros((lanes, *covered), np.bool_),
         kept=np.zeros((lanes, resources, room)),
+        busy=np.zeros((lanes, most_arrivals if stream.returning else 0), BUSY),
     )
 
 
 @expanded
 def account_of(ledger: Ledger, lane: int) -> Account:
-    return Account(ledger.totals[lane], ledger.resources[lane], ledger.covered[lane], ledger.kept[lane])
+    return Account(
+        ledger.totals[lane],
+        ledger.resources[lane],
+        ledger.covered[lane],
+        ledger.kept[lane],
+        ledger.busy[lane],
+    )
 
 
 @inlined
 def open_account(account: Account, stream: Stream, episode: int, seed: int) -> None:
     """Start an episode with full capacities."""
     totals = account.totals
+    totals.episode, totals.seed = episode, seed
     totals.first_row = stream.resource_start[episode]
     totals.size = stream.resource_start[episode + 1] - totals.first_row
-    totals.forecast = stream.forecast[episode]
-    totals.seed = seed
-    totals.step = totals.matches = 0
+    totals.now = stream.clocks[episode].start if len(stream.clocks) else 0
+    totals.step = totals.matches = totals.busy_count = 0
     totals.value = totals.capacity = totals.used = totals.reserve = 0.0
     totals.seen = totals.worth_sum = totals.use_sum = 0.0
-    totals.gain_squares = totals.gain_min = totals.gain_max = 0.0
+    totals.gain_squares = totals.gain_min = totals.gain_max = totals.gain_excess = 0.0
+    totals.worth_ceiling = np.inf
     for position in range(totals.size):
         resource = account.resources[position]
         row = totals.first_row + position
         resource.capacity = resource.left = stream.capacity[row]
         resource.group = stream.group[row] if stream.variant == POOLED else NONE
-        resource.kept_count = resource.priced_at = 0
+        resource.kept_count = resource.priced_at = resource.busy_count = 0
         resource.left_error = resource.group_best = resource.kept_average = resource.price = 0.0
         resource.seen = resource.worth_sum = resource.worth_squares = resource.worth_max = 0.0
-        resource.use_sum = resource.claim_sum = 0.0
+        resource.use_sum = resource.claim_sum = resource.due_sum = 0.0
         totals.capacity += resource.capacity
     for arrival_type in range(account.covered.shape[0]):
         for topic in range(account.covered.shape[1]):

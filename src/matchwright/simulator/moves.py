@@ -1,31 +1,77 @@
-"""The problems' rules: which matches are legal, what they earn and what they change.
+"""Which matches are legal, what they earn and what they change, put together from the problems' hooks.
 
 Training, backtest and serving all go through these functions.
 """
 
-import math
-
 import numpy as np
 
 from matchwright.compiled import Record, inlined, record_type
-from matchwright.episodes.arrays import NONE
+from matchwright.episodes.arrays import NONE, SECOND
+from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns, shifts
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, Stream
 
 MONEY_TOLERANCE = 1e-13
 """A share of the capacity. It is far above the error of writing decimals in binary, and far below a cent."""
 
+_LONGEST_JOB = 1e12  # seconds; a later end would overflow
+
 OFFER = record_type(whole="resource edge", real="worth gain use price score slope chance")
 """A legal match. `use` is what it would really take. The last four fields are the policy's to write."""
 
+_fits_in_part, _gain_of_the_rest = inlined(part_pay.fits), inlined(part_pay.gain_of_the_rest)
+_pooled_gain, _raise_group_best = inlined(pooled.gain), inlined(pooled.accept)
+_disposal_gain, _keep = inlined(free_disposal.gain), inlined(free_disposal.accept)
+_topics_worth, _topics_gain, _cover = (
+    inlined(coverage.worth),
+    inlined(coverage.gain),
+    inlined(coverage.accept),
+)
+_add_job, _drop_first_job = inlined(returns.add_job), inlined(returns.drop_first_job)
+_is_on_shift = inlined(shifts.is_on_shift)
+
 
 @inlined
-def fits(stream: Stream, resource: Record, use: float) -> bool:
-    if stream.variant == FREE_DISPOSAL:
+def _spend(resource: Record, use: float) -> None:
+    # A compensated sum, so that a million small bids drift no further than one.
+    rounded = resource.left - use
+    error = resource.left_error + ((resource.left - rounded) - use)
+    resource.left = rounded + error
+    resource.left_error = error - (resource.left - rounded)
+    if abs(resource.left) <= MONEY_TOLERANCE * resource.capacity:
+        resource.left = resource.left_error = 0.0
+
+
+@inlined
+def move_clock(stream: Stream, account: Account, arrival: int) -> None:
+    """Go on to an arrival's time, and take back what has returned by then. Doing it twice changes nothing."""
+    if len(stream.clocks) == 0:
+        return
+    totals = account.totals
+    totals.now = stream.time[arrival]
+    while totals.busy_count > 0 and account.busy[0].until <= totals.now:
+        job = account.busy[0]
+        resource = account.resources[job.resource]
+        left_before = resource.left
+        _spend(resource, -job.use)
+        _drop_first_job(account)
+        if resource.busy_count == 0:
+            resource.left, resource.left_error = resource.capacity, 0.0
+        totals.used -= resource.left - left_before
+
+
+@inlined
+def fits(stream: Stream, account: Account, edge: int) -> bool:
+    """Whether a match along this edge is legal."""
+    position = stream.edge_resource[edge]
+    resource = account.resources[position]
+    if stream.variant == FREE_DISPOSAL or (stream.variant == PART_PAY and _fits_in_part(resource)):
         return True
-    if stream.variant == PART_PAY and resource.left > 0.0:
-        return True
-    return use <= resource.left + MONEY_TOLERANCE * resource.capacity
+    if len(stream.shifts) and not _is_on_shift(
+        stream, account.totals.first_row + position, account.totals.now
+    ):
+        return False
+    return stream.use[edge] <= resource.left + MONEY_TOLERANCE * resource.capacity
 
 
 @inlined
@@ -33,11 +79,8 @@ def edge_worth(stream: Stream, account: Account, arrival: int, edge: int) -> flo
     """What an edge would earn in a fresh episode."""
     if stream.variant != COVERAGE:
         return stream.value[edge]
-    row, arrival_type = account.totals.first_row + stream.edge_resource[edge], stream.arrival_type[arrival]
-    worth = 0.0
-    for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-        worth += stream.interests[arrival_type, stream.topic[place]]
-    return worth
+    row = account.totals.first_row + stream.edge_resource[edge]
+    return _topics_worth(stream, row, stream.arrival_type[arrival])
 
 
 @inlined
@@ -50,24 +93,16 @@ def write_offer(
     gain, use = worth, stream.use[edge]
     if stream.variant == PART_PAY:
         if use > resource.left + MONEY_TOLERANCE * resource.capacity:
-            gain, use = worth / use * resource.left, resource.left
+            gain, use = _gain_of_the_rest(resource, worth, use), resource.left
     elif stream.variant == POOLED:
         if resource.group != NONE:
-            gain = max(0.0, worth - account.resources[resource.group].group_best)
+            gain = _pooled_gain(account, resource, worth)
     elif stream.variant == FREE_DISPOSAL:
-        if resource.left >= 1.0:
-            gain = max(0.0, worth)
-        elif resource.kept_count > 0:
-            gain = max(0.0, worth - account.kept[position, resource.kept_count - 1])
-        else:
-            gain = 0.0
+        gain = _disposal_gain(account.kept[position], resource, worth)
     elif stream.variant == COVERAGE:
-        row, arrival_type = account.totals.first_row + position, stream.arrival_type[arrival]
-        gain = 0.0
-        for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-            topic = stream.topic[place]
-            if not account.covered[arrival_type, topic]:
-                gain += stream.interests[arrival_type, topic]
+        gain = _topics_gain(
+            stream, account, account.totals.first_row + position, stream.arrival_type[arrival]
+        )
     offer.resource, offer.edge = position, edge
     offer.worth, offer.gain, offer.use = worth, gain, use
 
@@ -77,7 +112,7 @@ def offer_resource(offer: Record, stream: Stream, account: Account, arrival: int
     """Write the offer of one resource, whatever its gain. False if the match is not legal."""
     for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
         if stream.edge_resource[edge] == position:
-            if not fits(stream, account.resources[position], stream.use[edge]):
+            if not fits(stream, account, edge):
                 return False
             write_offer(offer, stream, account, arrival, edge, edge_worth(stream, account, arrival, edge))
             return True
@@ -85,60 +120,43 @@ def offer_resource(offer: Record, stream: Stream, account: Account, arrival: int
 
 
 @inlined
-def receive(offers: np.ndarray, stream: Stream, account: Account, arrival: int) -> int:
-    """Add an arrival's edges to the history, list its legal matches of positive gain, and count them."""
+def _add_to_history(totals: Record, resource: Record, worth: float, use: float, claim: float) -> None:
+    counted = min(max(worth, 0.0), totals.worth_ceiling)
+    resource.seen += 1.0
+    resource.worth_sum += counted
+    resource.worth_squares += counted * counted
+    resource.worth_max = max(resource.worth_max, counted)
+    resource.use_sum += use
+    resource.claim_sum += claim
+    totals.seen += 1.0
+    totals.worth_sum += counted
+    totals.use_sum += use
+
+
+@inlined
+def receive(offers: np.ndarray, stream: Stream, account: Account, arrival: int, legal_only: bool) -> int:
+    """Add an arrival's edges to the history, list its legal matches of positive gain, and count them.
+
+    With `legal_only` the history leaves out the edges that cannot be taken.
+    """
     first, stop = stream.edge_start[arrival], stream.edge_start[arrival + 1]
-    totals, count = account.totals, 0
-    claim = 1.0 / max(stop - first, 1)
+    remembered = stop - first
+    if legal_only:
+        for edge in range(first, stop):
+            remembered -= not fits(stream, account, edge)
+    count, claim = 0, 1.0 / max(remembered, 1)
     for edge in range(first, stop):
+        is_legal = fits(stream, account, edge)
+        if legal_only and not is_legal:
+            continue
+        worth = edge_worth(stream, account, arrival, edge)
         resource = account.resources[stream.edge_resource[edge]]
-        worth, use = edge_worth(stream, account, arrival, edge), stream.use[edge]
-        useful = max(worth, 0.0)
-        resource.seen += 1.0
-        resource.worth_sum += useful
-        resource.worth_squares += useful * useful
-        resource.worth_max = max(resource.worth_max, useful)
-        resource.use_sum += use
-        resource.claim_sum += claim
-        totals.worth_sum += useful
-        totals.use_sum += use
-        if fits(stream, resource, use):
+        _add_to_history(account.totals, resource, worth, stream.use[edge], claim)
+        if is_legal:
             write_offer(offers[count], stream, account, arrival, edge, worth)
             if offers[count].gain > 0.0:
                 count += 1
-    totals.seen += stop - first
     return count
-
-
-@inlined
-def _spend(resource: Record, use: float) -> None:
-    # A compensated sum, so that a million small bids drift no further than one.
-    rounded = resource.left - use
-    error = resource.left_error + ((resource.left - rounded) - use)
-    resource.left = rounded + error
-    resource.left_error = error - (resource.left - rounded)
-    if resource.left <= MONEY_TOLERANCE * resource.capacity:
-        resource.left = resource.left_error = 0.0
-
-
-@inlined
-def _keep(kept: np.ndarray, resource: Record, value: float) -> None:
-    """Insert a value among the kept ones, dropping the least if there is no room."""
-    if resource.left >= 1.0:
-        resource.left -= 1.0
-        resource.kept_count += 1
-    place = resource.kept_count - 1
-    while place > 0 and kept[place - 1] < value:
-        kept[place] = kept[place - 1]
-        place -= 1
-    kept[place] = value
-    growth = 1.0 + 1.0 / resource.capacity
-    weight, weighted = 1.0, 0.0
-    for place in range(resource.kept_count):
-        weighted += weight * kept[place]
-        weight *= growth
-    all_weights = resource.capacity * math.expm1(resource.capacity * math.log1p(1.0 / resource.capacity))
-    resource.kept_average = weighted / all_weights
 
 
 @inlined
@@ -148,18 +166,22 @@ def accept(offer: Record, stream: Stream, account: Account, arrival: int) -> Non
     left_before = resource.left
     if stream.variant != FREE_DISPOSAL:
         _spend(resource, offer.use)
+        resource.left = max(resource.left, 0.0)
     elif offer.gain > 0.0:
         _keep(account.kept[offer.resource], resource, offer.worth)
     if resource.group != NONE:
-        leader = account.resources[resource.group]
-        leader.group_best = max(leader.group_best, offer.worth)
+        _raise_group_best(account, resource, offer.worth)
     if stream.variant == COVERAGE:
-        row, arrival_type = totals.first_row + offer.resource, stream.arrival_type[arrival]
-        for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-            account.covered[arrival_type, stream.topic[place]] = True
-    totals.gain_min = min(totals.gain_min, offer.gain) if totals.matches else offer.gain
-    totals.gain_max = max(totals.gain_max, offer.gain)
-    totals.gain_squares += offer.gain * offer.gain
+        _cover(stream, account, totals.first_row + offer.resource, stream.arrival_type[arrival])
+    if stream.returning:
+        lasts = round(min(stream.actual_duration[offer.edge], _LONGEST_JOB) * SECOND)
+        due = (totals.now - stream.clocks[totals.episode].start) / SECOND + stream.duration[offer.edge]
+        _add_job(account, totals.now + lasts, due, offer.resource, offer.use)
+    counted = min(offer.gain, totals.worth_ceiling)
+    totals.gain_min = min(totals.gain_min, counted) if totals.matches else counted
+    totals.gain_max = max(totals.gain_max, counted)
+    totals.gain_squares += counted * counted
+    totals.gain_excess += offer.gain - counted
     totals.value += offer.gain
     totals.used += left_before - resource.left
     totals.matches += 1

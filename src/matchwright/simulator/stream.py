@@ -4,19 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, offsets
-from matchwright.errors import InputError
-from matchwright.problems import Problem
+from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes, offsets
+from matchwright.episodes.wall_clock import clocks_of
+from matchwright.problems import Problem, Trait
 
-# Adwords with whole bids has no variant of its own: it is matching whose uses are bids.
+# Adwords with whole bids has no scoring of its own: it is matching whose uses are bids.
 PLAIN, FREE_DISPOSAL, PART_PAY, COVERAGE, POOLED = range(5)
+_SCORINGS = {
+    Trait.KEEPS_BEST: FREE_DISPOSAL,
+    Trait.PARTIAL_USE: PART_PAY,
+    Trait.TOPICS: COVERAGE,
+    Trait.GROUPS: POOLED,
+}
 
 
 class Stream(NamedTuple):
     """The fields are those of Episodes, with empty arrays for what the problem does not use."""
 
-    variant: int
-    forecast: np.ndarray
+    variant: int  # the scoring
+    returning: bool
     resource_start: np.ndarray
     capacity: np.ndarray
     group: np.ndarray
@@ -28,14 +34,11 @@ class Stream(NamedTuple):
     edge_resource: np.ndarray
     value: np.ndarray
     use: np.ndarray
-
-
-def variant_of(problem: Problem) -> int:
-    if problem.kind == "coverage":
-        return COVERAGE
-    if problem.free_disposal:
-        return FREE_DISPOSAL
-    return PART_PAY if problem.part_pay else POOLED if problem.pooled else PLAIN
+    clocks: np.ndarray  # [E] CLOCK
+    time: np.ndarray
+    shifts: np.ndarray  # [R, 2] start and end
+    duration: np.ndarray
+    actual_duration: np.ndarray  # no policy may read it
 
 
 def plain_array(values: object, dtype: type, dimensions: int = 1) -> np.ndarray:
@@ -46,21 +49,15 @@ def plain_array(values: object, dtype: type, dimensions: int = 1) -> np.ndarray:
 
 
 def make_stream(episodes: Episodes, problem: Problem) -> Stream:
-    """Kernels check no bounds, so this refuses episodes that lack what the problem reads."""
-    if problem.kind == "coverage":
-        types = episodes.arrival_type
-        if episodes.topics is None or episodes.interests is None or types is None or np.any(types == NONE):
-            raise InputError(
-                "problem: coverage needs topics in the resources table, a type for every arrival and an "
-                "interests table. Add them, or choose another problem."
-            )
+    problem.check(episodes)
     group = episodes.group
-    if problem.pooled and group is None:
+    if problem.has(Trait.GROUPS) and group is None:
         group = np.full(len(episodes.capacity), NONE)
-    topics = plain_array(episodes.topics if problem.kind == "coverage" else None, np.bool_, 2)
+    topics = plain_array(episodes.topics if problem.has(Trait.TOPICS) else None, np.bool_, 2)
+    actual_duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
     return Stream(
-        variant=variant_of(problem),
-        forecast=plain_array(episodes.forecast, np.int64),
+        variant=next((code for trait, code in _SCORINGS.items() if problem.has(trait)), PLAIN),
+        returning=problem.has(Trait.DURATIONS),
         resource_start=plain_array(episodes.resource_start, np.int64),
         capacity=plain_array(episodes.capacity, np.float64),
         group=plain_array(group, np.int32),
@@ -72,4 +69,16 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         edge_resource=plain_array(episodes.edge_resource, np.int32),
         value=plain_array(episodes.value, np.float64),
         use=plain_array(episodes.use, np.float64),
+        clocks=clocks_of(episodes),
+        time=plain_array(episodes.time, np.int64),
+        shifts=plain_array(_shifts(episodes) if problem.has(Trait.SHIFTS) else None, np.int64, 2),
+        duration=plain_array(episodes.duration, np.float64),
+        actual_duration=plain_array(actual_duration, np.float64),
     )
+
+
+def _shifts(episodes: Episodes) -> np.ndarray:
+    shifts = np.empty((len(episodes.capacity), 2), np.int64)
+    shifts[:, 0] = EARLIEST if episodes.shift_start is None else episodes.shift_start
+    shifts[:, 1] = LATEST if episodes.shift_end is None else episodes.shift_end
+    return shifts

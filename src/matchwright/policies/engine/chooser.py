@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined
-
 (
     REPLAY,  # the choices are in `given`
     PROPOSAL,  # Python wrote each job's choice
@@ -21,10 +19,11 @@ from matchwright.compiled import Record, inlined
     POSTED_PRICES,  # Python writes prices into the ledger
     EXPONENTIAL_AVERAGE,
     BEST_ONLINE,
+    RETURNING_PRICES,
     PRICE_NETWORK,
     INVARIANT,
     INVARIANT_WITH_HISTORY,
-) = range(17)
+) = range(18)
 
 
 class Chooser(NamedTuple):
@@ -33,7 +32,11 @@ class Chooser(NamedTuple):
     kind: int
     slot: np.ndarray  # [R]
     prices: np.ndarray  # [slots] per unit of capacity
-    table: np.ndarray  # best-online: [arrivals to come, state] the value still to be earned
+    table: (
+        np.ndarray
+    )  # best-online: [arrivals to come, state] value to be earned; returns: [slots, hours] load
+    powers: np.ndarray  # returns: see return_prices.py
+    usual_rates: np.ndarray  # [slots] see level.py
     given: np.ndarray  # [A] choices to replay or to imitate
     resource_extras: np.ndarray  # [R, columns] standardised, as are the next two
     arrival_extras: np.ndarray  # [A, columns]
@@ -41,26 +44,16 @@ class Chooser(NamedTuple):
     random_ties: bool = False
     sees_guard: bool = False
     sees_roster: bool = False
+    legal_only: bool = False  # illegal edges leave no trace, and the level of values is as in level.py
     cutoff: float = 0.0
     levels: float = 0.0  # random-threshold: how many powers of e to draw from
     step: float = 0.0  # dual descent
     exponent: float = 0.0  # of the pace
     rate: float = 1.0  # the training data's worth per unit of use
-    rate_spread: float = 0.0  # how far an episode's own rate strayed from that
+    rate_spread: float = 0.0  # without `legal_only`: how far an episode's own rate strayed from that
     unit: float = 1.0  # the training data's mean worth
-
-
-@inlined
-def arrivals_to_come(totals: Record) -> float:
-    """This arrival and those expected after it. Past the forecast, the overrun is taken to go on a while."""
-    expected = totals.forecast - totals.step
-    return float(expected) if expected > 0 else 2.0 - 0.5 * expected
-
-
-@inlined
-def pace(totals: Record, resource: Record) -> float:
-    """The capacity that even spending would have left, over the capacity that is left."""
-    share_to_come = min(arrivals_to_come(totals) / max(totals.forecast, 1), 1.0)
-    # Under free disposal a full resource still takes matches.
-    left = resource.left if resource.left > 0.0 else 0.5
-    return resource.capacity * share_to_come / left
+    worth_ceiling: float = np.inf  # this and the spreads are those of learning/scales.py
+    edge_spread: float = 0.0
+    episode_spread: float = 0.0
+    job_seconds: float = 1.0  # returns: a usual job's duration
+    job_use: float = 1.0

@@ -42,9 +42,9 @@ def write_resource_history(row: np.ndarray, at: int, totals: Record, resource: R
 @inlined
 def write_episode_history(row: np.ndarray, at: int, totals: Record, unit: float) -> None:
     matches = max(totals.matches, 1)
-    mean = totals.value / (matches * unit)
+    mean = (totals.value - totals.gain_excess) / (matches * unit)
     used = totals.used / (totals.capacity + _TINY)
-    row[at + _PROGRESS] = min(totals.step / max(totals.forecast, 1), 1.0)
+    row[at + _PROGRESS] = totals.progress
     row[at + _VALUE] = mean * used
     row[at + _MEAN_GAIN] = mean
     row[at + _GAIN_VARIANCE] = totals.gain_squares / (matches * unit * unit) - mean * mean
@@ -61,7 +61,7 @@ def write_invariant_rows(
     """A row for each offer, and after them one for skipping."""
     totals, mean_gain = account.totals, 0.0
     for index in range(count):
-        mean_gain += offers[index].gain / (unit * count)
+        mean_gain += min(offers[index].gain, totals.worth_ceiling) / (unit * count)
     for index in range(count + 1):
         row = rows[index]
         for column in range(len(row)):
@@ -73,6 +73,8 @@ def write_invariant_rows(
         if index < count:
             offer = offers[index]
             resource = account.resources[offer.resource]
-            write_offer_features(row, totals, resource, offer.gain / unit, offer.use)
+            write_offer_features(
+                row, totals, resource, min(offer.gain, totals.worth_ceiling) / unit, offer.use
+            )
             if history:
                 write_resource_history(row, _RESOURCE_HISTORY, totals, resource, unit)

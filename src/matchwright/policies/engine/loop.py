@@ -13,15 +13,19 @@ from matchwright.policies.engine.chooser import (
     PROPOSAL,
     RANDOM_THRESHOLD,
     REPLAY,
+    RETURNING_PRICES,
     Chooser,
 )
+from matchwright.policies.engine.level import note_level, open_level
 from matchwright.policies.engine.network_choice import sample, score_by_network
+from matchwright.policies.engine.outlook import Outlook, look_ahead, note_arrival, open_outlook
 from matchwright.policies.engine.perceptron import Perceptron
 from matchwright.policies.engine.reserve import Promise, is_outside, margin, move_expert, reserve_change
+from matchwright.policies.engine.return_prices import holding_price, rush_now
 from matchwright.policies.engine.rule_scores import best_offer, descend, score_by_rule
 from matchwright.policies.engine.tape import BEST, Tape
 from matchwright.simulator.ledger import Account, Ledger, account_of, open_account
-from matchwright.simulator.moves import accept, offer_resource, receive
+from matchwright.simulator.moves import accept, move_clock, offer_resource, receive
 from matchwright.simulator.stream import Stream
 
 JOB = record_type(
@@ -91,6 +95,7 @@ def advance(
     ledger: Ledger,
     expert_ledger: Ledger,
     chooser: Chooser,
+    outlook: Outlook,
     perceptron: Perceptron,
     promise: Promise,
     tape: Tape,
@@ -105,12 +110,21 @@ def advance(
         ours = account_of(ledger, job.lane)
         theirs = account_of(expert_ledger, job.lane if promise.active else 0)
         if job.fresh:
-            for side in range(1 + promise.active):
-                open_account(theirs if side else ours, stream, job.episode, job.seed)
+            open_account(ours, stream, job.episode, job.seed)
+            if promise.active:
+                open_account(theirs, stream, job.episode, job.seed)
+            open_outlook(outlook, stream, ours.totals)
+            open_level(chooser, ours.totals)
             job.fresh = 0
         stop = min(job.stop, job.next + most_arrivals)
         for arrival in range(job.next, stop):
-            count = job.offers = receive(offers, stream, ours, arrival)
+            move_clock(stream, ours, arrival)
+            look_ahead(outlook, stream, ours.totals)
+            if stream.returning:
+                note_arrival(outlook, stream, ours.totals)
+            if chooser.legal_only:
+                note_level(chooser, stream, ours, arrival)
+            count = job.offers = receive(offers, stream, ours, arrival, chooser.legal_only)
             if promise.active:
                 move_expert(promise, stream, ours, theirs, arrival, offers[len(offers) - 1])
 
@@ -123,10 +137,26 @@ def advance(
             elif count > 0:
                 if chooser.kind >= PRICE_NETWORK:
                     score_by_network(
-                        chooser, perceptron, promise, stream, ours, theirs, arrival, offers, count, rows
+                        chooser,
+                        perceptron,
+                        outlook,
+                        promise,
+                        stream,
+                        ours,
+                        theirs,
+                        arrival,
+                        offers,
+                        count,
+                        rows,
                     )
                     for index in range(count):
                         job.diverged |= not math.isfinite(offers[index].score)
+                elif chooser.kind == RETURNING_PRICES:
+                    rush = rush_now(chooser, outlook, stream, ours.totals)
+                    for index in range(count):
+                        offer = offers[index]
+                        offer.price = holding_price(chooser, rush, stream, ours, offer)
+                        offer.score = offer.gain - offer.price * offer.use
                 else:
                     for index in range(count):
                         score_by_rule(chooser, stream.variant, ours, offers[index])
@@ -145,6 +175,8 @@ def advance(
                 accept(offers[pick], stream, ours, arrival)
                 if chooser.kind == DUAL_DESCENT:
                     descend(chooser, ours, offers[pick])
+            if len(tape.gains):
+                tape.gains[job_index, ours.totals.step] = gain
             if len(log):
                 entry = log[arrival]
                 entry.choice, entry.gain, entry.used = choice, gain, ours.totals.used - used_before

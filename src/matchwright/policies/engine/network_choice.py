@@ -6,6 +6,7 @@ from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import SKIP
 from matchwright.policies.engine.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser
 from matchwright.policies.engine.history_features import write_invariant_rows
+from matchwright.policies.engine.outlook import Outlook
 from matchwright.policies.engine.perceptron import Perceptron, evaluate
 from matchwright.policies.engine.price_features import (
     GUARD_FEATURE_COUNT,
@@ -18,6 +19,7 @@ from matchwright.policies.engine.price_features import (
     write_roster_features,
 )
 from matchwright.policies.engine.reserve import Promise, margin, reserve_change
+from matchwright.policies.engine.return_prices import RETURN_FEATURE_COUNT, write_return_rows
 from matchwright.policies.engine.tape import IMITATE, Tape, draw, record, thinning_bar
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import Stream
@@ -37,6 +39,7 @@ def _slot(network: Chooser, account: Account, offers: np.ndarray, index: int, co
 def score_by_network(
     network: Chooser,
     perceptron: Perceptron,
+    outlook: Outlook,
     promise: Promise,
     stream: Stream,
     ours: Account,
@@ -51,8 +54,12 @@ def score_by_network(
     rate, mean_use = working_rate(network, ours.totals), typical_use(ours.totals)
     per_gain = 1.0 / (rate * mean_use)
     if is_price:
-        write_price_rows(rows, network, ours, offers, count, rate)
-        first_extra = PRICE_FEATURE_COUNT + network.sees_guard * GUARD_FEATURE_COUNT
+        if stream.returning:
+            write_return_rows(rows, network, outlook, stream, ours, offers, count, rate)
+            first_extra = RETURN_FEATURE_COUNT
+        else:
+            write_price_rows(rows, network, ours, offers, count, rate)
+            first_extra = PRICE_FEATURE_COUNT + network.sees_guard * GUARD_FEATURE_COUNT
         if network.sees_roster:
             write_roster_features(rows, first_extra, network, ours, offers, count)
             first_extra += len(network.prices) - 1
@@ -73,7 +80,8 @@ def score_by_network(
             elif network.sees_guard:
                 write_guard_features(row, _AMPLE_MARGIN, _AMPLE_MARGIN, False, 0.0)
     else:
-        write_invariant_rows(rows, ours, offers, count, network.unit, network.kind == INVARIANT_WITH_HISTORY)
+        unit = network.unit * ours.totals.level
+        write_invariant_rows(rows, ours, offers, count, unit, network.kind == INVARIANT_WITH_HISTORY)
 
     offers[count].score = 0.0
     for index in range(count if is_price else count + 1):
@@ -115,5 +123,15 @@ def sample(
         if surprise > bar:
             weight = label_weight * max(1.0, tape.thinning / surprise)
             slot = _slot(network, ours, offers, index, count)
-            record(tape, rows[index], slot, job_index, offers[index], index == picked, entropy, weight)
+            record(
+                tape,
+                rows[index],
+                slot,
+                job_index,
+                ours.totals.step,
+                offers[index],
+                index == picked,
+                entropy,
+                weight,
+            )
     return picked if picked < count else SKIP

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.policies.engine.chooser import Chooser, arrivals_to_come, pace
+from matchwright.policies.engine.chooser import Chooser
+from matchwright.policies.engine.outlook import pace
 from matchwright.simulator.ledger import Account
 
 PRICE_FEATURES = (
@@ -28,12 +29,12 @@ _SAFE, _MARGIN, _SKIP_SAFE, _SKIP_MARGIN, _IS_EXPERTS, _BEHIND = range(
 )
 GUARD_FEATURE_COUNT = len(GUARD_FEATURES)
 
-LEAST_RATE_TOLERANCE = 1.25
+_LEAST_RATE_TOLERANCE = 1.25
 _TINY = 1e-300
 
 
 @inlined
-def _balance(one: float, other: float) -> float:
+def balance(one: float, other: float) -> float:
     """Compare two amounts on -1 to 1: a bounded, cheap stand-in for the logarithm of their ratio."""
     return (one - other) / (one + other + _TINY)
 
@@ -41,10 +42,13 @@ def _balance(one: float, other: float) -> float:
 @inlined
 def working_rate(network: Chooser, totals: Record) -> float:
     """The worth of a unit of use: as in training, unless the episode is plainly in other units."""
+    if network.legal_only:
+        return network.rate * totals.level
+    # Policies of format version 1 judge that by the plain mean of all edges.
     if totals.worth_sum <= 0.0 or totals.use_sum <= 0.0:
         return network.rate
     own = totals.worth_sum / totals.use_sum
-    tolerance = LEAST_RATE_TOLERANCE + network.rate_spread / math.sqrt(totals.seen)
+    tolerance = _LEAST_RATE_TOLERANCE + network.rate_spread / math.sqrt(totals.seen)
     # A few small values are no evidence, since their mean can be any fraction of the usual one.
     if own > network.rate * tolerance or (totals.seen >= 3.0 and own * tolerance < network.rate):
         return own
@@ -62,9 +66,8 @@ def write_price_rows(
 ) -> None:
     """Describe each offer, and set the line `price + slope x output` on which the network moves its price."""
     totals = account.totals
-    to_come, mean_use = arrivals_to_come(totals), typical_use(totals)
+    to_come, mean_use = totals.to_come, typical_use(totals)
     per_gain, per_size = 1.0 / (rate * mean_use), 1.0 / totals.size
-    share_to_come = min(to_come / max(totals.forecast, 1), 1.0)
     mean_worth, mean_seen = totals.worth_sum / totals.seen, totals.seen * per_size
     slots_left = max(totals.capacity - totals.used, 0.0) / mean_use
     # A resource's own history is thin at first, so it is blended with one edge of the average resource's.
@@ -89,9 +92,9 @@ def write_price_rows(
             anchor *= own_pace**network.exponent
         offer.price, offer.slope = fading_rate * anchor, fading_rate * (0.5 * anchor + 0.25)
 
-        row[_SHARE_TO_COME] = 2.0 * share_to_come - 1.0
-        row[_CLOSING] = _balance(2.0 * (to_come - 1.0), totals.size)
-        row[_ARRIVALS_PER_RESOURCE] = _balance(to_come, 3.0 * slots_left)
+        row[_SHARE_TO_COME] = 2.0 * totals.share_to_come - 1.0
+        row[_CLOSING] = balance(2.0 * (to_come - 1.0), totals.size)
+        row[_ARRIVALS_PER_RESOURCE] = balance(to_come, 3.0 * slots_left)
         row[_CROWDING] = min(2.0 * slots_left / to_come, 4.0)
         row[_ENDING] = 4.0 / (to_come + 1.0)
         row[_ALL_SHARE_LEFT] = 1.0 - 2.0 * totals.used / (totals.capacity + _TINY)
@@ -99,16 +102,14 @@ def write_price_rows(
         row[_OFFERS] = 2.0 / count - 1.0
         row[_GAIN] = min(offer.gain * per_gain, 5.0) - 1.0
         row[_DISPLACED] = min((offer.worth - offer.gain) * per_gain, 5.0)
-        row[_BITE] = _balance(offer.use, resource.left)
+        row[_BITE] = balance(offer.use, resource.left)
         row[_SHARE_LEFT] = resource.left / (resource.capacity + _TINY) - 1.0
-        row[_PACE] = 2.0 * _balance(own_pace, 1.0)
+        row[_PACE] = 2.0 * balance(own_pace, 1.0)
         row[_ANCHOR] = min(anchor, 5.0) - 1.0
-        row[_DEMAND] = 2.0 * _balance(use_ahead * (resource.seen + 1.0), 3.0 * resource.left)
-        row[_SOLE_DEMAND] = 2.0 * _balance(
-            use_ahead * (resource.claim_sum + prior_claim), 2.0 * resource.left
-        )
+        row[_DEMAND] = 2.0 * balance(use_ahead * (resource.seen + 1.0), 3.0 * resource.left)
+        row[_SOLE_DEMAND] = 2.0 * balance(use_ahead * (resource.claim_sum + prior_claim), 2.0 * resource.left)
         row[_EVIDENCE] = 1.0 - 4.0 * per_edge
-        row[_SEEN_AGAINST_RIVALS] = 4.0 * _balance(resource.seen, rivals_seen)
+        row[_SEEN_AGAINST_RIVALS] = 4.0 * balance(resource.seen, rivals_seen)
         row[_MEAN_WORTH] = 2.0 * (min((resource.worth_sum + mean_worth) * per_edge * per_gain, 5.0) - 1.0)
         row[_BEST_WORTH] = min(resource.worth_max * per_gain, 6.0) - 1.5
 

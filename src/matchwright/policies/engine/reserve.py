@@ -84,10 +84,8 @@ def reserve_change(
     promise: Promise, stream: Stream, ours: Account, theirs: Account, arrival: int, offer: Record
 ) -> float:
     """How the reserve would move if we accepted an offer."""
-    change = 0.0
-    for taken in (False, True):
-        change = _local_reserve(promise, stream, ours, theirs, arrival, offer, taken) - change
-    return change
+    before = _local_reserve(promise, stream, ours, theirs, arrival, offer, False)
+    return _local_reserve(promise, stream, ours, theirs, arrival, offer, True) - before
 
 
 @inlined
@@ -98,11 +96,9 @@ def move_expert(
     position = promise.expert_choice[arrival]
     if position == SKIP or not offer_resource(offer, stream, theirs, arrival, position):
         return
-    change = 0.0
-    for moved in (False, True):
-        if moved:
-            accept(offer, stream, theirs, arrival)
-        change = _local_reserve(promise, stream, ours, theirs, arrival, offer, False) - change
+    before = _local_reserve(promise, stream, ours, theirs, arrival, offer, False)
+    accept(offer, stream, theirs, arrival)
+    change = _local_reserve(promise, stream, ours, theirs, arrival, offer, False) - before
     ours.totals.reserve = max(0.0, ours.totals.reserve + change)
 
 

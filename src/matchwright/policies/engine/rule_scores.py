@@ -21,9 +21,8 @@ from matchwright.policies.engine.chooser import (
     RANKING,
     THRESHOLD,
     Chooser,
-    arrivals_to_come,
-    pace,
 )
+from matchwright.policies.engine.outlook import pace
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import FREE_DISPOSAL
 
@@ -59,7 +58,7 @@ def _marginal_value(rule: Chooser, account: Account, position: int) -> float:
             own_stride = stride
         state += int(account.resources[other].left) * stride
         stride *= int(account.resources[other].capacity) + 1
-    after = min(int(arrivals_to_come(account.totals)) - 1, len(rule.table) - 1)
+    after = min(int(account.totals.to_come) - 1, len(rule.table) - 1)
     return rule.table[after, state] - rule.table[after, state - own_stride]
 
 

@@ -24,8 +24,10 @@ class Tape(NamedTuple):
     rows: np.ndarray  # [N, features]
     slot: np.ndarray  # [N]
     job: np.ndarray  # [N]
+    step: np.ndarray  # [N]
     log_chance_slope: np.ndarray  # [N] d log P(choice) / d output
     entropy_slope: np.ndarray  # [N] d entropy / d output
+    gains: np.ndarray  # [jobs, arrivals] what each step earned; empty unless the credit needs it
 
 
 def make_tape(rows: int, features: int) -> Tape:
@@ -38,8 +40,10 @@ def make_tape(rows: int, features: int) -> Tape:
         rows=np.empty((rows, features), np.float32),
         slot=np.empty(rows, np.int64),
         job=np.empty(rows, np.int64),
+        step=np.empty(rows, np.int64),
         log_chance_slope=np.empty(rows, np.float32),
         entropy_slope=np.empty(rows, np.float32),
+        gains=np.zeros((0, 0)),
     )
 
 
@@ -94,6 +98,7 @@ def record(
     row: np.ndarray,
     slot: int,
     job: int,
+    step: int,
     offer: Record,
     picked: bool,
     entropy: float,
@@ -104,6 +109,6 @@ def record(
     for column in range(len(row)):
         tape.rows[at, column] = row[column]
     slope = offer.slope * tape.sharpness * weight
-    tape.slot[at], tape.job[at] = slot, job
+    tape.slot[at], tape.job[at], tape.step[at] = slot, job, step
     tape.log_chance_slope[at] = slope * (picked - offer.chance)
     tape.entropy_slope[at] = -slope * offer.chance * (offer.score + entropy)

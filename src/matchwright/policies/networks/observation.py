@@ -36,15 +36,16 @@ def observe(
     run: Run, jobs: np.ndarray, graph: np.ndarray, device: torch.device, dtype: torch.dtype
 ) -> tuple[np.ndarray, Observation]:
     """The jobs that have a choice to make, and what they see. Adds the arrival to `graph`."""
-    offers, unit = preview(run, jobs), run.chooser.unit
+    offers, totals = preview(run, jobs), run.ledger.totals[: len(jobs)]
     if graph.shape[1]:
+        unit = run.chooser.unit * totals["level"][:, None]
         graph[:, 1:] = graph[:, :-1]
-        graph[:, 0] = np.maximum(offers["worth"], 0.0) / unit
+        graph[:, 0] = offers["worth"].clip(0.0, totals["worth_ceiling"][:, None]) / unit
     legal = offers["gain"] > 0
     choosing = np.flatnonzero(legal.any(axis=1))
     resources = np.zeros((len(choosing), run.width, len(RESOURCE_FEATURES)), np.float32)
     episode = np.zeros((len(choosing), len(EPISODE_HISTORY)), np.float32)
-    _describe(choosing, offers, run.ledger.totals, run.ledger.resources, unit, resources, episode)
+    _describe(choosing, offers, totals, run.ledger.resources, run.chooser.unit, resources, episode)
     listed = np.arange(run.width) < run.ledger.totals["size"][choosing, None]
     parts = (
         torch.from_numpy(part) for part in (resources, episode, legal[choosing], listed, graph[choosing])
@@ -60,15 +61,18 @@ def _describe(
     offers: np.ndarray,
     all_totals: np.ndarray,
     all_resources: np.ndarray,
-    unit: float,
+    training_unit: float,
     resource_rows: np.ndarray,
     episode_rows: np.ndarray,
 ) -> None:
     for index in range(len(lanes)):
         totals = all_totals[lanes[index]]
+        unit = training_unit * totals.level
         write_episode_history(episode_rows[index], 0, totals, unit)
         for position in range(totals.size):
             offer, resource = offers[lanes[index], position], all_resources[lanes[index], position]
             row = resource_rows[index, position]
-            write_offer_features(row, totals, resource, offer.gain / unit, offer.use)
+            write_offer_features(
+                row, totals, resource, min(offer.gain, totals.worth_ceiling) / unit, offer.use
+            )
             write_resource_history(row, _HISTORY, totals, resource, unit)

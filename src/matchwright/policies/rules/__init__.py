@@ -4,58 +4,62 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.measures import without_hopeless_edges
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.catalogue import Catalogue
+from matchwright.policies.dispatch.rules import DISPATCH_RULES, dispatch_rule, fit_dispatch_rule
+from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.policy import Policy
-from matchwright.policies.rules import best_online, custom, prices, resolve, secretary, thresholds
+from matchwright.policies.rules import best_online, custom, prices, resolve, returning, secretary, thresholds
 from matchwright.policies.run import Pilot
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _Objection = Callable[[Problem, Episodes | None], str | None]
-"""Says what a rule needs and does not have, if anything."""
-
-
-def _needs(description: str, holds: Callable[[Problem], bool]) -> _Objection:
-    return lambda problem, _: None if holds(problem) else description
-
-
-_NO_OBJECTION = _needs("", lambda _: True)
-_NEEDS_BUDGETS = _needs(
-    "adwords, or matching without free disposal", lambda p: p.kind != "coverage" and not p.free_disposal
-)
+"""Says what a rule needs of the episodes and does not have, if anything."""
 
 
 @dataclass(frozen=True)
 class _Rule:
     fit: Callable[[Policy, Episodes, int], Policy] | None = None
-    objection: _Objection = _NO_OBJECTION
+    needs: tuple[Trait, ...] = (Trait.LISTED_EDGES,)
+    objection: _Objection | None = None
     pilot: Callable[[Policy, Episodes], Pilot | None] | None = None
+
+    def lacks(self, problem: Problem, episodes: Episodes | None) -> str | None:
+        return problem.lacks(self.needs) or (self.objection(problem, episodes) if self.objection else None)
+
+
+_BUDGETS = (Trait.EDGE_VALUES, Trait.CAPACITY_RUNS_OUT)
+_ONE_SHOT = (Trait.CAPACITY_ONLY_FALLS,)
 
 
 _RULES = {
     "greedy": _Rule(),
     "threshold": _Rule(thresholds.fit_threshold),
     "random-threshold": _Rule(thresholds.fit_random_threshold),
-    "secretary": _Rule(None, secretary.objection, secretary.Secretary),
+    "secretary": _Rule(None, _ONE_SHOT, secretary.objection, secretary.Secretary),
     "ranking": _Rule(),
     "perturbed-greedy": _Rule(),
-    "balance": _Rule(None, _NEEDS_BUDGETS),
-    "msvv": _Rule(None, _NEEDS_BUDGETS),
+    "balance": _Rule(None, _BUDGETS),
+    "msvv": _Rule(None, _BUDGETS),
     "least-seen": _Rule(),
-    "lp-prices": _Rule(prices.fit_lp_prices),
-    "dual-descent": _Rule(prices.fit_dual_descent),
-    "paced-prices": _Rule(prices.fit_paced_prices),
-    "resolve": _Rule(resolve.fit, resolve.objection, resolve.Resolver),
-    "exponential-average": _Rule(None, _needs("matching with free disposal", lambda p: p.free_disposal)),
-    "best-online": _Rule(best_online.fit, best_online.objection, best_online.check_roster),
+    "lp-prices": _Rule(prices.fit_lp_prices, _ONE_SHOT),
+    "dual-descent": _Rule(prices.fit_dual_descent, _ONE_SHOT),
+    "paced-prices": _Rule(prices.fit_paced_prices, _ONE_SHOT),
+    "resolve": _Rule(resolve.fit, (*_ONE_SHOT, Trait.CAPACITY_RUNS_OUT), resolve.objection, resolve.Resolver),
+    "exponential-average": _Rule(None, (Trait.KEEPS_BEST,)),
+    "returning-prices": _Rule(returning.fit, (Trait.DURATIONS,)),
+    "best-online": _Rule(best_online.fit, _ONE_SHOT, best_online.objection, best_online.check_roster),
 }
-RULE_NAMES = tuple(_RULES)
+RULE_NAMES = tuple(_RULES | DISPATCH_RULES)
 
 
 def _rule(name: str) -> _Rule:
     if is_import_path(name):
         return _Rule(pilot=custom.UsersRule)
+    if name in DISPATCH_RULES.keys() - _RULES:
+        return _Rule(DISPATCH_RULES[name].fit, (Trait.PLACES,))
     if name not in _RULES:
         raise InputError(
             f"rule: {name!r} is not a rule. {suggest(name, _RULES)} "
@@ -70,7 +74,9 @@ def needs_fit(name: str) -> bool:
 
 def suitable_rules(problem: Problem, train: Episodes | None) -> list[str]:
     """The rules that can play here. best-online is among them only where it is a true yardstick."""
-    names = [name for name, rule in _RULES.items() if rule.objection(problem, train) is None]
+    if problem.has(Trait.PLACES):
+        return list(DISPATCH_RULES)
+    names = [name for name, rule in _RULES.items() if rule.lacks(problem, train) is None]
     if "best-online" in names and train is not None and not best_online.is_ceiling(train):
         names.remove("best-online")
     return names
@@ -78,9 +84,13 @@ def suitable_rules(problem: Problem, train: Episodes | None) -> list[str]:
 
 def check_rule(name: str, problem: Problem, episodes: Episodes | None = None) -> None:
     """Refuse a rule that cannot work here, and say what would."""
+    if problem.has(Trait.PLACES):
+        dispatch_rule(name)
+        return
     if is_import_path(name) and not callable(import_object(name, "rule")):
         raise InputError(f"rule: {name!r} is not a function. Name one that takes a Request.")
-    if need := _rule(name).objection(problem, episodes):
+    need = _rule(name).lacks(problem, episodes)
+    if need:
         raise InputError(
             f"rule: {name!r} does not suit this {problem} problem: it needs {need}. "
             f"These would work: {', '.join(suitable_rules(problem, episodes))}."
@@ -91,14 +101,19 @@ def fit_rule(
     name: str, problem: Problem, train: Episodes | None, seed: int = 0, ties: str = "first"
 ) -> Policy:
     check_rule(name, problem, train)
-    policy = Policy(name, problem, catalogue=Catalogue.of(train), settings={"ties": ties})
-    if (fit := _rule(name).fit) is None:
+    policy = Policy(
+        name, problem, catalogue=Catalogue.of(train), settings={"ties": ties}, forecast=fit_forecast(train)
+    )
+    if problem.has(Trait.PLACES):
+        return fit_dispatch_rule(policy, train, seed)
+    fit = _rule(name).fit
+    if fit is None:
         return policy
     if train is None:
         raise InputError(
             f"rule: {name!r} has to be fitted. Give it other episodes to learn from with --fit DATA."
         )
-    return replace(fit(policy, train, seed), name=name)
+    return replace(fit(policy, without_hopeless_edges(train, problem), seed), name=name)
 
 
 def pilot_for_rule(policy: Policy, episodes: Episodes) -> Pilot | None:

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.compiled import kernel
-from matchwright.episodes.arrays import Episodes, owners
-from matchwright.episodes.measures import spread_sample
+from matchwright.episodes.arrays import UNTOLD, Episodes, owners
+from matchwright.episodes.measures import expected_counts, spread_sample
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
@@ -33,10 +33,11 @@ def objection(problem: Problem, episodes: Episodes | None) -> str | None:
         return None
     if (capacities := _shared_capacities(episodes)) is None:
         return "the same resources and capacities in every episode"
-    if np.log1p(capacities).sum() + np.log(max(episodes.forecast.max(), 1)) > np.log(_MOST_CELLS):
+    longest = expected_counts(episodes).max()
+    if np.log1p(capacities).sum() + np.log(max(longest, 1)) > np.log(_MOST_CELLS):
         return (
             f"at most {_MOST_CELLS:,} states x arrivals (12 single slots for 60 arrivals), not "
-            f"{len(capacities)} resources with {capacities.sum():,.0f} slots for {episodes.forecast.max():,}"
+            f"{len(capacities)} resources with {capacities.sum():,.0f} slots for {longest:,}"
         )
     return None
 
@@ -46,6 +47,8 @@ def is_ceiling(train: Episodes) -> bool:
 
     If they are, a resource's value varies between episodes, and between parts of them, only by chance.
     """
+    if UNTOLD in train.forecast and (train.has_clock or np.ptp(train.arrival_counts)):
+        return False  # its table is for a known horizon
     sample = spread_sample(train, 100_000)
     size, count = int(sample.resource_start[1]), int(sample.arrival_start[-1])
     if count == 0:
@@ -71,7 +74,7 @@ def fit(policy: Policy, train: Episodes, _seed: int) -> Policy:
     capacities = _shared_capacities(train)
     assert capacities is not None
     sizes = capacities.astype(np.int64) + 1
-    table = np.zeros((max(int(train.forecast.max()), 1), int(sizes.prod())))
+    table = np.zeros((max(int(expected_counts(train).max()), 1), int(sizes.prod())))
     sample = spread_sample(train, 1_000_000)
     arrivals, chances = _distinct_arrivals(sample, int(_MOST_WORK / table.size))
     strides = np.concatenate(([1], np.cumprod(sizes)[:-1]))

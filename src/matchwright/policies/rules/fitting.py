@@ -1,9 +1,10 @@
 """Fit a rule's few numbers by playing the training data."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.measures import spread_sample
@@ -14,7 +15,6 @@ from matchwright.policies.run import Pilot, Run
 
 _EDGES = 400_000
 _EPISODES = 3000
-_CLIMB = 45  # plays of the sample
 
 
 def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
@@ -47,12 +47,14 @@ def _mean_value(run: Run, count: int, pilot: Pilot | None) -> float:
     return float(jobs["value"].mean())
 
 
-def climb(score: Callable[[Floats], float], start: Sequence[float], strides: Sequence[float]) -> Floats:
+def climb(
+    score: Callable[[Floats], float], start: ArrayLike, strides: ArrayLike, most_plays: int = 45
+) -> Floats:
     """A point near `start` of higher score, by the simplex method of Nelder and Mead."""
     from scipy.optimize import minimize
 
-    simplex = np.vstack((start, start + np.diag(strides)))
-    options = {"initial_simplex": simplex, "maxfev": _CLIMB, "xatol": 0.005, "fatol": np.inf}
+    simplex = np.vstack((start, np.add(start, np.diag(strides))))
+    options = {"initial_simplex": simplex, "maxfev": most_plays, "xatol": 0.005, "fatol": np.inf}
     return minimize(lambda point: -score(point), start, method="Nelder-Mead", options=options).x
 
 

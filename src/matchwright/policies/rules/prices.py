@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.measures import edge_worths, spread_sample
+from matchwright.episodes.measures import counts_matches, edge_worths, spread_sample
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import Trials, climb, fitting_sample
 from matchwright.policies.rules.fluid import pooled_prices
@@ -33,7 +33,7 @@ def dual_candidates(train: Episodes, problem: Problem) -> list[Floats]:
         sample = spread_sample(train, 200_000)
         rows = np.bincount(sample.resource, sample.capacity > 0, len(sample.resource_ids))
         shared = _for_all_slots(pooled_prices(sample, problem, _SOFTNESS), rows)
-        is_flow = problem.kind == "matching" and bool(np.all(train.use == 1))
+        is_flow = counts_matches(train, problem)
         most_edges = _MOST_FLOW_EDGES if is_flow else _MOST_LP_EDGES
         sample = spread_sample(train, most_edges, None if is_flow else _MOST_LPS)
         solved[problem] = [shared]

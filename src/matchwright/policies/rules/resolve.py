@@ -12,6 +12,7 @@ import numpy as np
 from matchwright.episodes.arrays import NONE, Episodes
 from matchwright.episodes.measures import spread_sample
 from matchwright.policies.policy import Policy
+from matchwright.policies.preview import preview
 from matchwright.policies.rules.fitting import fitting_sample, mean_value
 from matchwright.policies.rules.fluid import Demand, Market, settle
 from matchwright.policies.rules.prices import dual_candidates
@@ -24,9 +25,7 @@ _STARTS = ((0.01, 0.999), (0.01, 0.9), (0.12, 0.9), (0.12, 0.75))
 """The softness of the solver, and a scale for its prices. Softer prices are higher."""
 
 
-def objection(problem: Problem, episodes: Episodes | None) -> str | None:
-    if problem.free_disposal:
-        return "capacity that runs out, which under free disposal it does not"
+def objection(_problem: Problem, episodes: Episodes | None) -> str | None:
     if episodes is not None and np.median(episodes.resource_counts) < 0.8 * len(np.unique(episodes.resource)):
         return "mostly the same resources in every episode"
     return None
@@ -69,13 +68,14 @@ class Resolver:
 
     def steer(self, run: Run, jobs: np.ndarray) -> int:
         totals, shift = run.ledger.totals[: len(jobs)], run.memory["price_shift"]
-        interval = np.maximum(totals["forecast"] // self._settings["solves"], 1)
+        interval = np.maximum(totals["usual"] // self._settings["solves"], 1)
         is_open = jobs["next"] < jobs["stop"]
         positions = np.arange(run.width)
         rows = np.minimum(totals["first_row"][:, None] + positions, len(run.chooser.slot) - 1)
         slots = np.where(positions < totals["size"][:, None], run.chooser.slot[rows], len(self._start) - 1)
         due = np.flatnonzero(is_open & (totals["step"] % interval == 0))
         if len(due) and self._settings["scale"] > 0:
+            preview(run, jobs)  # brings the forecast up to this arrival
             prices = self._solve(totals[due], run.ledger.resources[due], slots[due], self._start + shift[due])
             shift[due] = prices - self._start
         prices = self._start[slots] + np.take_along_axis(shift, slots, axis=1)
@@ -95,7 +95,7 @@ class Resolver:
         # A pooled group is paid for one match, so it has room for one, which must beat its best so far.
         limit[lane, leader_slot] = np.where(group[lane, position] == NONE, left, self._means[1])
 
-        now = np.minimum(totals["step"] / np.maximum(totals["forecast"], 1), 0.95)
+        now = np.minimum(totals["progress"], 0.95)
         first = np.searchsorted(self._phase, now)
         weight = np.maximum(totals["forecast"] - totals["step"], 1) / np.maximum(len(self._phase) - first, 1)
         market = Market(prices, limit, node, floor, first, weight)
