@@ -79,6 +79,9 @@ train:                              # The first member's config; tune.space vari
     detours: 0.2                    # Share of short episodes sent to a late state with capacity left
     window: 2000                    # Longer episodes are scaled down to this many arrivals
     forecast_noise: 0.0             # Spread of training episodes' lengths around their forecast
+    variety: 0.04                   # Share of training episodes at another level of values, and of volume
+    credit: auto                    # A choice gets the episode's value, or that onward; auto is onward with returns
+    horizon: 2.0                    # With returns, the usual jobs' lengths in which onward credit fades by 1/e
     evaluations: 1                  # Validations in each trial; tune.early_stopping acts on all but the last
     guard_temperature: 0.0          # Softness of the guard in training, in typical gains; 0 is as in serving
     device: cpu                     # cpu, mps, cuda:N, or cuda to use every GPU
