@@ -1,8 +1,8 @@
-from tests.support.baseline import Baseline
 from matchwright.episodes.generators import generate_splits
 from matchwright.episodes.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
+from tests.support.baseline import Baseline
 
 
 def test_the_speed_baseline_learns_to_wait_for_a_good_value():

@@ -164,7 +164,7 @@ def test_default_budgets_are_scarce_and_the_same_in_every_stream():
 def test_default_split_sizes(problem, settings, sizes):
     settings = GeneratorSettings(**settings)
     assert (
-        list(draw._split_sizes(settings, problem, draw._pilot(settings, problem, 0, draw.Path())).values())
+        list(draw.split_sizes(settings, problem, draw._pilot(settings, problem, 0, draw.Path())).values())
         == sizes
     )
 
@@ -197,7 +197,7 @@ def test_splits_share_no_episode():
         (MATCHING, {"name": "gmission", "path": "absent"}, "absent holds no edges.txt"),
         (COVERAGE, {"name": "movielens", "path": "absent"}, "grouplens.org"),
         (MATCHING, {"path": "data"}, "geometric reads no file"),
-        (MATCHING, {"train": 10**12}, "generator.train: 1,000,000,000,000 episodes .* Ask for fewer"),
+        (MATCHING, {"train": 10**12}, "generator.train: 1,000,000,000,000 is past .* Ask for fewer"),
         (MATCHING, {"name": "absent_module:draw"}, "cannot import"),
     ],
 )

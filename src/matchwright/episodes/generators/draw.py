@@ -8,25 +8,15 @@ import numpy as np
 from matchwright.episodes.arrays import Episodes, Floats, Splits
 from matchwright.episodes.generators.own import own, own_files
 from matchwright.episodes.generators.parts import Request, random_stream
-from matchwright.episodes.generators.registry import GENERATORS, find_generator, parse_options
+from matchwright.episodes.generators.registry import GENERATORS, NEEDED_DATA, find_generator, parse_options
 from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.episodes.generators.sizes import check_size, pilot_count, split_sizes
 from matchwright.errors import InputError
 from matchwright.plugins import is_import_path
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
-TRAINING_EPISODES = 40_000
-TRAINING_EDGES = 8_000_000
-HELD_OUT_EPISODES = 2_000
-HELD_OUT_EDGES = 2_000_000
-# Where an optimum takes a linear programme (milliseconds), and where it takes a search (tenths of a second).
-HELD_OUT_RELAXATIONS = 500
-HELD_OUT_SEARCHES = 100
-FEWEST_EPISODES = 2
 # Default budgets add up to this share of what the arrivals' best bids would spend.
 BUDGET_SHARE = 0.75
-_PILOT_ARRIVALS = 3_000
-_SEARCHED_BIDS = 90
-_BYTES_PER_ROW = 20
 
 
 def generate(
@@ -36,19 +26,20 @@ def generate(
     if count < 1:
         raise InputError(f"generator: cannot draw {count} episodes. Ask for at least 1.")
     _check_combination(settings, problem, base)
+    check_size(settings, problem)
     request = _request(settings, problem, count, seed, stream, base)
     episodes, has_capacity = _draw(settings, request)
     if settings.use is not None:
         episodes = replace(episodes, use=request.rng.uniform(*settings.use, len(episodes.use)))
     if settings.capacity is not None:
         episodes = replace(episodes, capacity=_capacities(settings, request, episodes))
-    elif not has_capacity and (problem.kind == "adwords" or settings.use is not None):
+    elif not has_capacity and (problem.has(Trait.USE_IS_VALUE) or settings.use is not None):
         episodes = replace(episodes, capacity=np.full(len(episodes.capacity), _budget(settings, request)))
-    size = settings.group_size or (2 if problem.pooled and episodes.group is None else None)
+    size = settings.group_size or (2 if problem.has(Trait.GROUPS) and episodes.group is None else None)
     if size is not None:
         position = np.arange(episodes.resource_start[1], dtype=np.int32)
         episodes = replace(episodes, group=np.tile(position - position % size, count))
-    if problem.free_disposal and (np.any(episodes.capacity % 1) or np.any(episodes.use != 1)):
+    if problem.has(Trait.KEEPS_BEST) and (np.any(episodes.capacity % 1) or np.any(episodes.use != 1)):
         raise InputError(
             f"generator {settings.name}: free disposal needs whole capacities and uses of 1. "
             "Set generator.capacity to a whole number, and give no use."
@@ -57,7 +48,7 @@ def generate(
 
 
 def generate_splits(settings: GeneratorSettings, problem: Problem, seed: int, base: Path = Path()) -> Splits:
-    counts = _split_sizes(settings, problem, _pilot(settings, problem, seed, base))
+    counts = split_sizes(settings, problem, _pilot(settings, problem, seed, base))
     return Splits(**{name: generate(settings, problem, n, seed, name, base) for name, n in counts.items()})
 
 
@@ -80,7 +71,7 @@ def generator_files(settings: GeneratorSettings, base: Path = Path()) -> list[Pa
 
 def check_generator(settings: GeneratorSettings, problem: Problem, base: Path = Path()) -> None:
     """Raise InputError for whatever would stop `generate_splits`, at the cost of a few episodes."""
-    _split_sizes(settings, problem, _pilot(settings, problem, 0, base))
+    split_sizes(settings, problem, _pilot(settings, problem, 0, base))
 
 
 def _data_path(settings: GeneratorSettings, base: Path) -> Path:
@@ -98,24 +89,35 @@ def _files_under(settings: GeneratorSettings, base: Path) -> list[Path]:
 
 def _check_combination(settings: GeneratorSettings, problem: Problem, base: Path) -> None:
     generator_files(settings, base)
-    if (
-        problem.kind == "coverage"
-        and settings.name in GENERATORS
-        and not GENERATORS[settings.name].has_topics
+    name = settings.name
+    # A user's function may return topics, which its reader checks.
+    gives = (Trait.TOPICS,) if is_import_path(name) else GENERATORS[name].gives
+    for trait, data in NEEDED_DATA.items():
+        if problem.has(trait) and trait not in gives:
+            suitable = ", ".join(other for other, generator in GENERATORS.items() if trait in generator.gives)
+            raise InputError(
+                f"generator.name: {name} has no {data}, which {problem} needs. "
+                f"Use one of: {suitable}. Or give a log of your own with --data."
+            )
+    for trait, fix in (
+        (Trait.DURATIONS, "problem.returning: true"),
+        (Trait.PLACES, "problem.kind: dispatch"),
     ):
-        suitable = ", ".join(name for name, generator in GENERATORS.items() if generator.has_topics)
-        raise InputError(
-            f"generator.name: {settings.name} has no topics, which coverage needs. Use one of: {suitable}."
-        )
+        if trait in gives and not problem.has(trait):
+            raise InputError(
+                f"generator.name: {name} has {NEEDED_DATA[trait]}, which {problem} would ignore. Set {fix}."
+            )
+    if problem.has(Trait.PLACES):
+        for key in ("capacity", "use", "group_size"):
+            if getattr(settings, key) is not None:
+                raise InputError(f"generator.{key}: a vehicle in dispatch has none. Leave it null.")
 
 
 def _request(
     settings: GeneratorSettings, problem: Problem, count: int, seed: int, stream: str, base: Path
 ) -> Request:
-    rng = random_stream(seed, "stream", stream)
-    return Request(
-        count, settings.resources, settings.arrivals, problem, rng, seed, base, _data_path(settings, base)
-    )
+    rng, path = random_stream(seed, "stream", stream), _data_path(settings, base)
+    return Request(count, settings.resources, settings.arrivals, problem, rng, seed, stream, base, path)
 
 
 def _draw(settings: GeneratorSettings, request: Request) -> tuple[Episodes, bool]:
@@ -127,12 +129,8 @@ def _draw(settings: GeneratorSettings, request: Request) -> tuple[Episodes, bool
     return generator.draw(request, parse_options(settings.name, settings.options)), generator.sets_capacity
 
 
-def _pilot_count(settings: GeneratorSettings) -> int:
-    return min(50, -(-_PILOT_ARRIVALS // settings.arrivals))
-
-
 def _pilot(settings: GeneratorSettings, problem: Problem, seed: int, base: Path) -> Episodes:
-    return generate(settings, problem, _pilot_count(settings), seed, "pilot", base)
+    return generate(settings, problem, pilot_count(settings), seed, "pilot", base)
 
 
 def _capacities(settings: GeneratorSettings, request: Request, episodes: Episodes) -> Floats:
@@ -143,7 +141,9 @@ def _capacities(settings: GeneratorSettings, request: Request, episodes: Episode
     is_fixed = settings.options.get("roster", "fixed") == "fixed"
     rng = request.shared("capacities") if is_fixed else request.rng
     size = int(episodes.resource_start[1]) if is_fixed else len(episodes.capacity)
-    counts_slots = request.problem.kind != "adwords" and settings.use is None and low % 1 == high % 1 == 0
+    counts_slots = (
+        not request.problem.has(Trait.USE_IS_VALUE) and settings.use is None and low % 1 == high % 1 == 0
+    )
     drawn = np.floor(rng.uniform(low, high + 1, size)) if counts_slots else rng.uniform(low, high, size)
     return np.tile(drawn, request.count) if is_fixed else drawn
 
@@ -153,44 +153,8 @@ def _budget(settings: GeneratorSettings, request: Request) -> float:
     if settings.use is not None:
         spend, largest = request.arrivals * sum(settings.use) / 2, settings.use[1]
     else:
-        count = _pilot_count(settings)
+        count = pilot_count(settings)
         pilot, _ = _draw(settings, replace(request, count=count, rng=request.shared("budget")))
         best = np.maximum.reduceat(pilot.use, pilot.edge_start[:-1][np.diff(pilot.edge_start) > 0])
         spend, largest = best.sum() / count, float(np.median(best)) if len(best) else 1.0
     return float(f"{max(BUDGET_SHARE * spend / request.resources, largest):.3g}")
-
-
-def _most_held_out(pilot: Episodes, problem: Problem) -> int:
-    """How many optima of small episodes like these are affordable."""
-    some_use = np.zeros(len(pilot.capacity))
-    some_use[pilot.edge_rows()] = pilot.use
-    if np.array_equal(some_use[pilot.edge_rows()], pilot.use):
-        return HELD_OUT_RELAXATIONS if problem.kind == "coverage" else HELD_OUT_EPISODES
-    is_whole_bids = problem == Problem("adwords") and np.array_equal(pilot.use, pilot.value)
-    is_searched = not is_whole_bids or len(pilot.value) <= _SEARCHED_BIDS * len(pilot)
-    return HELD_OUT_SEARCHES if is_searched else HELD_OUT_RELAXATIONS
-
-
-def _split_sizes(settings: GeneratorSettings, problem: Problem, pilot: Episodes) -> dict[str, int]:
-    import psutil
-
-    rows = max(len(pilot.value), pilot.arrival_start[-1], len(pilot.capacity)) / len(pilot)
-
-    def affordable(most: int, edges: int) -> int:
-        # Two significant figures, which people can quote.
-        return int(max(FEWEST_EPISODES, min(most, float(f"{edges / rows:.2g}"))))
-
-    held_out = affordable(_most_held_out(pilot, problem), HELD_OUT_EDGES)
-    counts = {
-        "train": settings.train or affordable(TRAINING_EPISODES, TRAINING_EDGES),
-        "validation": settings.validation or held_out,
-        "test": settings.test or held_out,
-    }
-    needed, memory = sum(counts.values()) * rows * _BYTES_PER_ROW, psutil.virtual_memory().total
-    if needed > memory:
-        name = max(counts, key=counts.__getitem__)
-        raise InputError(
-            f"generator.{name}: {counts[name]:,} episodes of this size need about {needed / 1e9:,.0f} GB, "
-            f"and this machine has {memory / 1e9:,.0f}. Ask for fewer, or leave it null."
-        )
-    return counts

@@ -22,6 +22,10 @@ class GeometricOptions(Options):
     radius: float = Field(default=1.0, gt=0)
 
 
+def mean_degree(resources: int, options: GeometricOptions) -> float:
+    return resources * math.pi * min(options.radius / SIDE, 1.0) ** 2
+
+
 def geometric(request: Request, options: GeometricOptions) -> Episodes:
     least_radius = SIDE * math.sqrt(_LEAST_REACH / (math.pi * request.resources))
     if options.radius < least_radius:

@@ -8,6 +8,7 @@ import numpy as np
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Offsets
 from matchwright.episodes.generators.parts import Options, Request
 from matchwright.errors import InputError
+from matchwright.problems import Trait
 
 BID = (0.1, 0.4)
 _DECIMALS = 6
@@ -38,6 +39,6 @@ def _shuffled(request: Request, sees: Callable[[Offsets, Offsets], Flags]) -> Ep
         bids = bid[episode]
         return sees(step[:, None] // block_size, rank.take(episode, axis=0)), lambda arrival, _: bids[arrival]
 
-    use = bid if request.problem.kind == "adwords" else np.ones(request.count)
+    use = bid if request.problem.has(Trait.USE_IS_VALUE) else np.ones(request.count)
     capacity = np.repeat((use * block_size).round(_DECIMALS), request.resources)
     return replace(request.episodes(request.edges_in_blocks(block)), capacity=capacity)

@@ -41,7 +41,8 @@ def types(request: Request, options: TypesOptions) -> Episodes:
                 "Add a type column, or use observed."
             )
         candidates = np.unique(seen.arrival_type, return_index=True)[1]
-    drawn = replace(seen, arrival_ids=None, time=None, chosen=None).rearrange(
+    timeless = replace(seen, time=None, start=None, end=None, stated_forecast=None)
+    drawn = replace(timeless, arrival_ids=None, chosen=None).rearrange(
         request.rng.integers(len(seen), size=request.count),
         request.rng.choice(candidates, request.count * request.arrivals),
         np.arange(request.count + 1) * request.arrivals,

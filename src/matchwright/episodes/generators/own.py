@@ -13,6 +13,7 @@ from matchwright.episodes.arrays import Episodes, Floats, offsets
 from matchwright.episodes.generators.parts import Request
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object
+from matchwright.problems import Trait
 
 _KEYS = ("value", "use", "capacity", "type", "topics", "interests")
 
@@ -59,7 +60,7 @@ def own(request: Request, name: str, options: dict[str, Any]) -> tuple[Episodes,
     episodes = replace(
         episodes, use=whole.get("use", episodes.use), capacity=whole.get("capacity", episodes.capacity)
     )
-    if request.problem.kind == "coverage":
+    if request.problem.has(Trait.TOPICS):
         interests = parts[0]["interests"]
         if any(not np.array_equal(part["interests"], interests) for part in parts):
             raise InputError(f"generator {name}: interests differ between episodes. Return the same table.")
@@ -77,7 +78,7 @@ def own(request: Request, name: str, options: dict[str, Any]) -> tuple[Episodes,
 
 def _read_episode(result: Any, request: Request, name: str) -> dict[str, np.ndarray]:
     given = dict(result) if isinstance(result, Mapping) else {"value": result}
-    is_coverage = request.problem.kind == "coverage"
+    is_coverage = request.problem.has(Trait.TOPICS)
     allowed = _KEYS if is_coverage else _KEYS[:3]
     for key in given.keys() - set(allowed):
         raise InputError(f"generator {name}: {request.problem} has no {key!r}. {suggest(str(key), allowed)}")

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 Roster = Literal["fixed", "shuffled", "fresh"]
 Edges = tuple[Offsets, Indices, Floats]
@@ -39,6 +39,7 @@ class Request:
     problem: Problem
     rng: np.random.Generator
     seed: int
+    stream: str  # the split's name
     base: Path
     path: Path
 
@@ -59,7 +60,7 @@ class Request:
             edge_start=edge_start,
             edge_resource=edge_resource,
             value=value,
-            use=np.maximum(value, 0.0) if self.problem.kind == "adwords" else np.ones(len(value)),
+            use=np.maximum(value, 0.0) if self.problem.has(Trait.USE_IS_VALUE) else np.ones(len(value)),
         )
 
     def shuffles(self) -> Offsets:
@@ -75,13 +76,16 @@ class Request:
         return np.array([self.rng.choice(candidates, len(fixed), replace=False) for _ in range(self.count)])
 
     def edges_in_blocks(
-        self, block: Callable[[Offsets], tuple[Flags, Callable[[Offsets, Offsets], Floats]]]
+        self,
+        block: Callable[[Offsets], tuple[Flags, Callable[[Offsets, Offsets], Floats]]],
+        total: int | None = None,
     ) -> Edges:
         """Build edges a few arrivals at a time, so that memory follows the edges and not all pairs.
 
         `block(arrivals)` gives `is_edge[arrival, position]` and a function for the values at such indices.
+        `total` is the number of arrivals, where episodes differ in length.
         """
-        total, step = self.count * self.arrivals, max(1, _BLOCK_CELLS // self.resources)
+        total, step = total or self.count * self.arrivals, max(1, _BLOCK_CELLS // self.resources)
         counts, positions, values = [], [], []
         for first in range(0, total, step):
             is_edge, value_at = block(np.arange(first, min(first + step, total)))

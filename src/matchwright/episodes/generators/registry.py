@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.generators.geometric import GeometricOptions, geometric
+from matchwright.episodes.generators.city import CityOptions, city
+from matchwright.episodes.generators.couriers import CourierOptions, couriers
+from matchwright.episodes.generators.geometric import GeometricOptions, geometric, mean_degree
 from matchwright.episodes.generators.gmission import GmissionOptions, gmission, gmission_files
 from matchwright.episodes.generators.graphs import BaOptions, ErOptions, ba, er
 from matchwright.episodes.generators.hard import thick_z, triangular
@@ -17,6 +19,10 @@ from matchwright.episodes.generators.observed import TypesOptions, types, types_
 from matchwright.episodes.generators.parts import Options, Request
 from matchwright.episodes.generators.topics import TopicsOptions, topics
 from matchwright.errors import InputError, suggest
+from matchwright.problems import Trait
+
+NEEDED_DATA = {Trait.TOPICS: "topics", Trait.DURATIONS: "durations", Trait.PLACES: "places"}
+"""What a problem with each of these traits needs a generator to give."""
 
 
 @dataclass(frozen=True)
@@ -25,19 +31,37 @@ class Generator:
     options: type[Options]
     files: Callable[[Path], list[Path]] | None = None
     sets_capacity: bool = False
-    has_topics: bool = False
+    gives: tuple[Trait, ...] = ()  # of NEEDED_DATA
+    # About how many edges an arrival has, given the number of resources and the options.
+    degree: Callable[[int, Any], float] = lambda resources, options: 0
+
+
+def _by_chance(resources: int, options: ErOptions | TopicsOptions) -> float:
+    return options.p * resources
+
+
+def _as_stated(resources: int, options: BaOptions | CourierOptions) -> float:
+    return options.degree
+
+
+def _half(resources: int, options: Options) -> float:
+    return resources / 2
 
 
 GENERATORS = {
-    "geometric": Generator(geometric, GeometricOptions),
-    "er": Generator(er, ErOptions),
-    "ba": Generator(ba, BaOptions),
-    "triangular": Generator(triangular, Options, sets_capacity=True),
-    "thick-z": Generator(thick_z, Options, sets_capacity=True),
-    "topics": Generator(topics, TopicsOptions, has_topics=True),
+    "geometric": Generator(geometric, GeometricOptions, degree=mean_degree),
+    "er": Generator(er, ErOptions, degree=_by_chance),
+    "ba": Generator(ba, BaOptions, degree=_as_stated),
+    "triangular": Generator(triangular, Options, sets_capacity=True, degree=_half),
+    "thick-z": Generator(thick_z, Options, sets_capacity=True, degree=_half),
+    "topics": Generator(topics, TopicsOptions, gives=(Trait.TOPICS,), degree=_by_chance),
+    "couriers": Generator(
+        couriers, CourierOptions, sets_capacity=True, gives=(Trait.DURATIONS,), degree=_as_stated
+    ),
+    "city": Generator(city, CityOptions, sets_capacity=True, gives=(Trait.PLACES,)),
     "gmission": Generator(gmission, GmissionOptions, gmission_files),
-    "movielens": Generator(movielens, MovielensOptions, movielens_files, has_topics=True),
-    "types": Generator(types, TypesOptions, types_files, sets_capacity=True, has_topics=True),
+    "movielens": Generator(movielens, MovielensOptions, movielens_files, gives=(Trait.TOPICS,), degree=_half),
+    "types": Generator(types, TypesOptions, types_files, sets_capacity=True, gives=(Trait.TOPICS,)),
 }
 
 

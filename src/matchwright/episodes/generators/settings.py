@@ -12,10 +12,12 @@ class GeneratorSettings(BaseModel):
 
     name: str = Field(
         default="geometric",
-        description="geometric, er, ba, triangular, thick-z, topics, gmission, movielens, types, module:name",
+        description="geometric, couriers, city, er, ba, topics, .. (see generators.md), or module:name",
     )
-    resources: int = Field(default=10, ge=1, description="Resources in an episode")
-    arrivals: int = Field(default=60, ge=1, description="Arrivals in an episode")
+    resources: int = Field(default=10, ge=1, description="Resources in an episode; in city, the vehicles")
+    arrivals: int = Field(
+        default=60, ge=1, description="Arrivals in an episode; in couriers and city, their mean"
+    )
     path: str | None = Field(default=None, description="The data folder of gmission, movielens or types")
     options: dict[str, Any] = Field(
         default_factory=dict, description="The generator's own options, such as {roster: fresh} or {p: 0.5}"

@@ -7,9 +7,12 @@ from pydantic import Field
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Offsets
 from matchwright.episodes.generators.parts import Options, Request, Roster
+from matchwright.errors import InputError
+from matchwright.problems import Trait
 
 _MOST_TOPICS = 3
 _FRESH_POOL = 10
+MOST_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Catalogue:
     def episodes(self, request: Request, rosters: Offsets) -> Episodes:
         """Types arrive uniformly. Outside coverage, an edge is worth the interests that it meets."""
         types = request.rng.integers(len(self.type_ids), size=request.count * request.arrivals)
-        is_coverage = request.problem.kind == "coverage"
+        is_coverage = request.problem.has(Trait.TOPICS)
         worth = 0.0 if is_coverage else np.einsum("tk,ck->tc", self.interests, self.topics.astype(np.float64))
         episodes = request.episodes(
             request.typed_edges(np.where(self.is_edge, worth, np.nan), rosters, types)
@@ -48,6 +51,13 @@ def topics(request: Request, options: TopicsOptions) -> Episodes:
     """A made-up catalogue, for coverage without a download."""
     rng = request.shared("catalogue")
     candidates = request.resources * (_FRESH_POOL if options.roster == "fresh" else 1)
+    types, topics = options.types, options.topics
+    cells = max(types * topics, types * candidates, candidates * topics)
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"generator.options: {types:,} types, {topics:,} topics and {candidates:,} resources make a "
+            f"table of {cells:,} cells, past the limit of {MOST_CELLS:,}. Ask for fewer."
+        )
     order = rng.permuted(np.tile(np.arange(options.topics), (candidates, 1)), axis=1)
     catalogue = Catalogue(
         topic_ids=tuple(map(str, range(options.topics))),
