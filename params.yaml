@@ -9,9 +9,9 @@ problem:                            # What is legal, and what a match earns
   max_wait: null                    # In dispatch, the most seconds until a pick-up
 data:                               # Where episodes come from
   generator:                        # Random episodes, used while `tables` names no log
-    name: geometric                 # geometric, er, ba, triangular, thick-z, topics, gmission, movielens, types, module:name
-    resources: 10                   # Resources in an episode
-    arrivals: 60                    # Arrivals in an episode
+    name: geometric                 # geometric, couriers, city, er, ba, topics, .. (see generators.md), or module:name
+    resources: 10                   # Resources in an episode; in city, the vehicles
+    arrivals: 60                    # Arrivals in an episode; in couriers and city, their mean
     path: null                      # The data folder of gmission, movielens or types
     options: {}                     # The generator's own options, such as {roster: fresh} or {p: 0.5}
     capacity: null                  # Each resource's capacity, or [low, high] to draw it; null is the generator's own
