@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from matchwright.backtest.diagnosis import doubtful_signs, find_headroom
+from matchwright.backtest.diagnosis import doubtful_signs
+from matchwright.backtest.headroom import find_headroom
 from matchwright.cli import main
 from matchwright.cli.input_options import InputOptions
 from matchwright.episodes.arrays import from_matrices

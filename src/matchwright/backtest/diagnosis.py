@@ -1,4 +1,4 @@
-"""What to know of a log before training on it: its sizes, doubtful signs and headroom."""
+"""What to know of a log before training on it: its sizes and doubtful signs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,20 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from matchwright.backtest import statistics
 from matchwright.backtest.wording import counted, percent
-from matchwright.episodes.arrays import SKIP, Episodes, Floats, owners
-from matchwright.episodes.measures import edge_counts, edge_worths, spread_sample
-from matchwright.episodes.parts import cut_into_parts
+from matchwright.episodes.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
+from matchwright.episodes.measures import edge_worths
 from matchwright.episodes.tables.notes import Doubt
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
-_SAMPLE_EDGES = 200_000
-_SAMPLE_EPISODES = 500
-_SAMPLE_PROGRAMMES = 50
-_ARRIVALS_TO_HALVE = 1000
-# Each solves a programme many times an episode, which a quick look cannot wait for.
-_SLOW_RULES = ("resolve", "secretary")
+_SHORT_TRIP = 60
+_STRAY_SHARE = 0.02  # of the median episode's arrivals
 
 
 @dataclass(frozen=True)
@@ -43,22 +37,9 @@ class Sizes:
     value: Spread | None
     first_time: str | None
     last_time: str | None
-
-
-@dataclass(frozen=True)
-class Headroom:
-    """Mean ratios on later episodes, of rules that were fitted on earlier ones."""
-
-    episodes: int
-    arrivals: int
-    fitted: bool
-    optimum: float
-    exact: bool
-    ratios: dict[str, float]  # best first
-    best_rule: str
-    headroom: float  # one less the best rule's ratio
-    best_online: float | None  # the ratio of the best online policy, where it can be computed
-    chosen: float | None  # the ratio of what was really chosen
+    has_clock: bool
+    places: int
+    duration: Spread | None  # of jobs or trips, in seconds
 
 
 def measure(episodes: Episodes, problem: Problem) -> Sizes:
@@ -69,6 +50,8 @@ def measure(episodes: Episodes, problem: Problem) -> Sizes:
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(microseconds))
         return moment.isoformat(timespec="seconds")
 
+    worth = _worths(episodes, problem)
+    seconds = episodes.duration if episodes.trip_duration is None else episodes.trip_duration
     return Sizes(
         episodes=len(episodes),
         resources=len(episodes.resource_ids),
@@ -79,26 +62,35 @@ def measure(episodes: Episodes, problem: Problem) -> Sizes:
         arrivals_per_episode=spread(episodes.arrival_counts),
         edges_per_arrival=spread(np.diff(episodes.edge_start)),
         capacity=spread(episodes.capacity),
-        value=spread(edge_worths(episodes, problem)) if len(episodes.value) else None,
+        value=spread(worth) if len(worth) else None,
         first_time=None if episodes.time is None else stamp(episodes.time.min()),
         last_time=None if episodes.time is None else stamp(episodes.time.max()),
+        has_clock=episodes.has_clock,
+        places=len(episodes.place_ids),
+        duration=spread(seconds) if seconds is not None and len(seconds) else None,
     )
+
+
+def _worths(episodes: Episodes, problem: Problem) -> Floats:
+    return edge_worths(episodes, problem) if episodes.trip_value is None else episodes.trip_value
 
 
 def doubtful_signs(episodes: Episodes, problem: Problem) -> list[Doubt]:
-    worth = edge_worths(episodes, problem)
+    worth = _worths(episodes, problem)
     if not np.any(worth > 0):
-        return [Doubt("nothing-to-earn", "No edge has a positive value, so every policy earns 0.")]
-    signs = (
-        _signs_in_edges(episodes, worth),
-        _signs_in_capacities(episodes, problem, worth),
-        _signs_in_episodes(episodes),
-        _signs_in_choices(episodes),
-    )
+        return [Doubt("nothing-to-earn", "No value is positive, so every policy earns 0.")]
+    signs = [_signs_in_values(worth)]
+    if problem.has(Trait.PLACES):
+        signs.append(_signs_in_trips(episodes, problem))
+    else:
+        signs = [_signs_in_edges(episodes), *signs, _signs_in_capacities(episodes, problem, worth)]
+    signs += [_signs_in_episodes(episodes), _signs_in_shifts(episodes)]
+    if problem.has(Trait.LISTED_EDGES):
+        signs.append(_signs_in_choices(episodes))
     return [doubt for doubts in signs for doubt in doubts]
 
 
-def _signs_in_edges(episodes: Episodes, worth: Floats) -> Iterator[Doubt]:
+def _signs_in_edges(episodes: Episodes) -> Iterator[Doubt]:
     degrees = np.diff(episodes.edge_start)
     if len(episodes.resource_ids) > 1 and np.mean(degrees[degrees > 0] == 1) >= 0.99:
         yield Doubt(
@@ -108,6 +100,9 @@ def _signs_in_edges(episodes: Episodes, worth: Floats) -> Iterator[Doubt]:
         )
     if (lonely := float(np.mean(degrees == 0))) > 0.9:
         yield Doubt("no-edges", f"{percent(lonely)} of arrivals have no edge. Is part of the edges missing?")
+
+
+def _signs_in_values(worth: Floats) -> Iterator[Doubt]:
     largest, usual = worth.max(), np.median(worth[worth > 0])
     if largest > 10_000 * usual:
         yield Doubt(
@@ -126,16 +121,20 @@ def _signs_in_edges(episodes: Episodes, worth: Floats) -> Iterator[Doubt]:
 def _signs_in_capacities(episodes: Episodes, problem: Problem, worth: Floats) -> Iterator[Doubt]:
     rows = episodes.edge_rows()
     room = episodes.capacity * (1 + 1e-12)
-    if not problem.pooled and np.all(_demand_of_best_edges(episodes, rows, worth) <= room):
+    if not problem.has(Trait.GROUPS) and np.all(_demand(episodes, _best_edges(episodes, worth)) <= room):
         consequence = (
-            "" if problem.kind == "coverage" else ", so greedy is optimal and there is nothing to learn"
+            "" if problem.has(Trait.TOPICS) else ", so greedy is optimal and there is nothing to learn"
         )
+        question = "Are capacities in the unit of the uses, and for one episode?"
+        if problem.has(Trait.DURATIONS):
+            question = "Are the durations in seconds? If not, give --duration-unit."
         yield Doubt(
             "capacity-never-binds",
-            f"Capacity never binds: every arrival can have its best edge{consequence}. "
-            "Are capacities in the unit of the uses, and for one episode?",
+            f"Capacity never binds: every arrival can have its best edge{consequence}. {question}",
         )
-    too_large = float(np.mean(room[rows] == 0 if problem.part_pay else episodes.use > room[rows]))
+    too_large = float(
+        np.mean(room[rows] == 0 if problem.has(Trait.PARTIAL_USE) else episodes.use > room[rows])
+    )
     if too_large > 0.25:
         yield Doubt(
             "use-above-capacity",
@@ -151,14 +150,78 @@ def _signs_in_capacities(episodes: Episodes, problem: Problem, worth: Floats) ->
         )
 
 
-def _demand_of_best_edges(episodes: Episodes, rows: np.ndarray, worth: Floats) -> np.ndarray:
-    """[R] what each resource would be asked for if every arrival took its first best edge."""
+def _best_edges(episodes: Episodes, worth: Floats) -> Offsets:
+    """Each arrival's first best edge, where it is worth taking."""
     degrees = np.diff(episodes.edge_start)
     starts = episodes.edge_start[:-1][degrees > 0]
     is_best = worth == np.repeat(np.maximum.reduceat(worth, starts), degrees[degrees > 0])
     best = np.flatnonzero(is_best)
     best = best[np.searchsorted(best, starts)]
-    return np.bincount(rows[best], episodes.use[best] * (worth[best] > 0), len(episodes.capacity))
+    return best[worth[best] > 0]
+
+
+def _demand(episodes: Episodes, taken: Offsets) -> np.ndarray:
+    """[R] the most of each resource that is in use at once, if these edges are all taken."""
+    rows, use = episodes.edge_rows()[taken], episodes.use[taken]
+    if episodes.duration is None or episodes.time is None:
+        return np.bincount(rows, use, len(episodes.capacity))
+    seconds = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+    start = episodes.time[owners(episodes.edge_start)[taken]]
+    end = start + np.rint(seconds[taken] * SECOND).astype(np.int64)
+    rows, change = np.tile(rows, 2), np.concatenate([-use, use])
+    order = np.lexsort((np.concatenate([end, start]), rows))  # At equal times, returns come first.
+    most = np.zeros(len(episodes.capacity))
+    np.maximum.at(most, rows[order], np.cumsum(change[order]))  # Each resource's changes sum to 0.
+    return most
+
+
+def _signs_in_trips(episodes: Episodes, problem: Problem) -> Iterator[Doubt]:
+    assert episodes.trip_duration is not None and episodes.trip_value is not None
+    assert episodes.travel_duration is not None and episodes.origin is not None
+    if empty := np.count_nonzero((episodes.trip_duration == 0) | (episodes.trip_value <= 0)):
+        yield Doubt(
+            "empty-trips",
+            f"Trips that take no time or earn nothing: {empty:,}. If they are refunds or were cancelled, "
+            "leave them out with --drop-bad-rows.",
+        )
+    if 0 < (usual := float(np.median(episodes.trip_duration))) < _SHORT_TRIP:
+        yield Doubt(
+            "short-trips",
+            f"The median trip takes {usual:g} seconds. If these are minutes, give --duration-unit.",
+        )
+    between = np.where(np.eye(len(episodes.place_ids), dtype=bool), np.inf, episodes.travel_duration)
+    if np.isfinite(between).any() and between.min() > (problem.max_wait or 0):
+        yield Doubt(
+            "nobody-in-reach",
+            f"The shortest drive between two places takes {between.min():g} seconds, and --max-wait is "
+            f"{problem.max_wait:g}, so a vehicle can only serve its own place. Are both in seconds?",
+        )
+    is_cut_off = np.isinf(between).all(axis=0) & np.isinf(between).all(axis=1)
+    if "travel" not in episodes.estimated and len(is_cut_off) > 1 and is_cut_off.any():
+        yield Doubt(
+            "cut-off-places",
+            f"No route leads to or from {counted(int(is_cut_off.sum()), 'place')}, such as "
+            f"{episodes.place_ids[int(is_cut_off.argmax())]!r}. Are rows of the travel table missing?",
+        )
+
+
+def _signs_in_shifts(episodes: Episodes) -> Iterator[Doubt]:
+    if episodes.start is None or episodes.end is None:
+        return
+    episode = owners(episodes.resource_start)
+    is_off = np.zeros(len(episode), bool)
+    if episodes.shift_start is not None:
+        is_off |= episodes.shift_start >= episodes.end[episode]
+    if episodes.shift_end is not None:
+        is_off |= episodes.shift_end <= episodes.start[episode]
+    is_unstaffed = np.bincount(episode[~is_off], minlength=len(episodes)) == 0
+    if is_off.any() and is_unstaffed.any():
+        yield Doubt(
+            "nobody-on-shift",
+            f"Nobody is on shift in {counted(int(is_unstaffed.sum()), 'episode')}, such as "
+            f"{episodes.episode_ids[int(is_unstaffed.argmax())]!r}. Write daily shifts as times of day, or "
+            "give the resources table an episode column.",
+        )
 
 
 def _signs_in_episodes(episodes: Episodes) -> Iterator[Doubt]:
@@ -168,6 +231,13 @@ def _signs_in_episodes(episodes: Episodes) -> Iterator[Doubt]:
             "few-episodes",
             f"With {counted(len(episodes), 'episode')}, training has to cut one into parts, and a backtest "
             "cannot tell luck from skill. If capacities refill, say when with --cut.",
+        )
+    elif episodes.time is not None and (is_stray := counts < _STRAY_SHARE * np.median(counts)).any():
+        yield Doubt(
+            "stray-episodes",
+            f"The median episode has {np.median(counts):,.0f} arrivals, but "
+            f"{episodes.episode_ids[int(is_stray.argmax())]!r} has {counts[is_stray][0]:,}; like it: "
+            f"{is_stray.sum():,}. If they lie outside the log's period, give --since and --until.",
         )
     elif counts[-1] < 0.5 * counts[:-1].min():
         yield Doubt(
@@ -188,7 +258,7 @@ def _signs_in_choices(episodes: Episodes) -> Iterator[Doubt]:
             f"For {counted(strays, 'arrival')}, the chosen resource is not among the edges. "
             "Are edges missing?",
         )
-    used = np.bincount(episodes.edge_rows()[taken], episodes.use[taken], len(episodes.capacity))
+    used = _demand(episodes, taken)
     if (over := np.flatnonzero(used > episodes.capacity * (1 + 1e-9))).size:
         row = int(over[0])
         name = episodes.resource_ids[episodes.resource[row]]
@@ -197,61 +267,3 @@ def _signs_in_choices(episodes: Episodes) -> Iterator[Doubt]:
             f"What was chosen uses {used[row]:g} of the resource {name!r}, whose capacity is "
             f"{episodes.capacity[row]:g}. Are the capacities and the problem's variant right?",
         )
-
-
-def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
-    """The gap to the optimum bounds what any policy can add; an online one wins only a part of it."""
-    from matchwright.backtest.plays import YARDSTICK
-    from matchwright.policies.play import play, replay
-    from matchwright.policies.rules import fit_rule, needs_fit, suitable_rules
-    from matchwright.simulator.optimum import needs_integer_programme, solve_optima
-
-    earlier, later = _halves(episodes)
-    if needs_integer_programme(later, problem):
-        later = spread_sample(later, _SAMPLE_EDGES, _SAMPLE_PROGRAMMES)
-    optima = solve_optima(later, problem)
-
-    def ratio(value: Floats) -> float:
-        return float(statistics.ratios(value, optima.value).mean())
-
-    ratios = {
-        name: ratio(play(fit_rule(name, problem, earlier if needs_fit(name) else None), later).value)
-        for name in suitable_rules(problem, earlier or later)
-        if name not in _SLOW_RULES
-        and (earlier or not needs_fit(name))
-        and (name != YARDSTICK or episodes.has_fixed_roster)
-    }
-    best_online = ratios.pop(YARDSTICK, None)
-    ratios = dict(sorted(ratios.items(), key=lambda pair: -round(pair[1], 12)))
-    best = next(iter(ratios))
-    return Headroom(
-        episodes=len(later),
-        arrivals=int(later.arrival_start[-1]),
-        fitted=earlier is not None,
-        optimum=float(optima.value.mean()),
-        exact=bool(optima.exact.all()),
-        ratios=ratios,
-        best_rule=best,
-        headroom=max(0.0, round(1 - ratios[best], 12)),
-        best_online=best_online,
-        chosen=None if later.chosen is None else ratio(replay(later, problem, later.chosen).value),
-    )
-
-
-def _halves(episodes: Episodes) -> tuple[Episodes | None, Episodes]:
-    """Samples of the earlier and the later half. One short episode is too little to fit on."""
-    if len(episodes) > 1:
-        earlier, later = (episodes.take(half) for half in np.array_split(np.arange(len(episodes)), 2))
-    elif (count := int(episodes.arrival_counts[0])) >= _ARRIVALS_TO_HALVE:
-        earlier, later = cut_into_parts(episodes, [count // 2, count - count // 2], np.random.default_rng(0))
-    else:
-        return None, episodes
-    return _sample(earlier), _sample(later)
-
-
-def _sample(episodes: Episodes) -> Episodes:
-    sample = spread_sample(episodes, _SAMPLE_EDGES, _SAMPLE_EPISODES)
-    if len(sample) > 1 or edge_counts(sample)[0] <= 2 * _SAMPLE_EDGES or sample.arrival_counts[0] < 2:
-        return sample
-    count = max(1, int(np.searchsorted(sample.edge_start, _SAMPLE_EDGES)) - 1)
-    return cut_into_parts(sample, [count, int(sample.arrival_counts[0]) - count], np.random.default_rng(0))[0]

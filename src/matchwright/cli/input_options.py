@@ -3,16 +3,12 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
 import typer
 
-from matchwright.errors import InputError
-from matchwright.problems import Problem
-
-if TYPE_CHECKING:
-    from matchwright.episodes.tables.settings import Source
+from matchwright.inputs import Inputs
 
 DATA_HELP = "An edges file, a folder of tables, or a quoted glob of either."
 
@@ -22,8 +18,6 @@ _PROBLEM, _TABLES, _FORMAT, _EPISODES = (
     "File format",
     "Episodes and capacities",
 )
-_PROBLEM_FIELDS = ("kind", "free_disposal", "part_pay", "pooled", "returning", "max_wait")
-_FLAG_OF_KEY = {"columns": "column", "features": "feature"}
 
 
 def _flag(name: str, panel: str, text: str, metavar: str | None = None) -> Any:
@@ -35,8 +29,8 @@ _Texts = list[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
-class InputOptions:
-    """The flags as typed. Apart from the problem's, each field is the key of `Source` with that name."""
+class InputOptions(Inputs):
+    """The flags as typed. Each field is the key of `Problem` or of `Source` with that name."""
 
     # fmt: off
     kind: Annotated[_Text, _flag(
@@ -98,63 +92,8 @@ class InputOptions:
         "--fleet", _EPISODES, "Dispatch: this many vehicles, placed where trips start.", "N")] = None
     # fmt: on
 
-    @property
-    def problem_given(self) -> bool:
-        """Whether --problem or a variant was typed."""
-        return any(getattr(self, name) for name in _PROBLEM_FIELDS) or self.max_wait is not None
-
-    def problem(self) -> Problem:
-        kind = self.kind or ("adwords" if self.part_pay else "matching")
-        return Problem(kind, self.free_disposal, self.part_pay, self.pooled, self.returning, self.max_wait)
-
-    def given(self) -> dict[str, Any]:
-        """The keys of `Source` that were typed, with their values."""
-        typed = {
-            name: value
-            for name, value in vars(self).items()
-            if name not in _PROBLEM_FIELDS and value is not None and value is not False and value != []
-        }
-        if self.columns:
-            typed["columns"] = dict(_name_and_column(pair) for pair in self.columns)
-        return typed
-
-    def source(self, path: object) -> "Source":
-        """DATA, read as the flags say."""
-        return _validated({**self.given(), "path": None if path is None else str(path)})
-
-    def fit_source(self, path: object, data: object = None) -> "Source":
-        """A second log, read like `data`. It shares only the resources and interests that it lacks."""
-        from matchwright.episodes.tables.locate import own_tables
-
-        if str(path) == str(data):
-            return self.source(path)
-        own = {"edges", "arrivals", "episodes", "since", "until", *own_tables(str(path))}
-        return _validated(
-            {key: value for key, value in self.given().items() if key not in own} | {"path": str(path)}
-        )
-
-
-def _name_and_column(pair: str) -> tuple[str, str]:
-    name, _, column = pair.partition("=")
-    if not column:
-        raise InputError(f"--column: {pair!r} names no column. Write NAME=YOURS, as in --column value=Bid.")
-    return name.strip().lower(), column
-
-
-def _validated(keys: dict[str, Any]) -> "Source":
-    from pydantic import ValidationError
-
-    from matchwright.episodes.tables.settings import Source
-
-    try:
-        return Source(**keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0])
-        flag = "--" + _FLAG_OF_KEY.get(key, key).replace("_", "-")
-        if first["type"] == "value_error":
-            raise InputError(f"{flag}: {first['ctx']['error']}") from None
-        raise InputError(f"{flag}: {first['input']!r} will not do. {first['msg']}.") from None
+    def _all_keys(self) -> Mapping[str, Any]:
+        return vars(self)
 
 
 def with_input_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -33,7 +33,7 @@ def source_files(source: Source, base: Path = Path()) -> list[Path]:
     from matchwright.episodes.tables.notes import Notes
 
     found = locate(source, base, Notes())
-    return list(dict.fromkeys(file.path for files in found.values() for file in files))
+    return list(dict.fromkeys(file.path for files in found.values() for file in files if not file.frame))
 
 
 def write_tables(

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +10,7 @@ from matchwright.episodes.arrays import NONE, Floats, offsets
 from matchwright.episodes.limits import LONGEST_ID
 from matchwright.episodes.tables.durations import DurationColumn, unit_of
 from matchwright.episodes.tables.formats import open_grid
+from matchwright.episodes.tables.frames import open_frame
 from matchwright.episodes.tables.grid import LINE, Grid
 from matchwright.episodes.tables.headers import Wanted
 from matchwright.episodes.tables.id_column import IdColumn
@@ -53,10 +53,10 @@ def load_table(files: list[TableFile], wanted: Wanted, notes: Notes) -> Table:
     ids: dict[str, IdColumn] = {}
     kept, room = [], wanted.source.max_rows
     for file in files:
-        if len(files) > 1 and not file.path.stat().st_size:
+        if len(files) > 1 and not file.frame and not file.path.stat().st_size:
             notes.doubt("empty-file", f"{file.path} is empty, and is left out.")
             continue
-        read.append(_read_file(file.path, wanted, ids, room, notes))
+        read.append(_read_file(file, wanted, ids, room, notes))
         kept.append(file)
         room -= read[-1].rows
         if differing := set(read[-1].headers) ^ set(read[0].headers):
@@ -93,8 +93,9 @@ def load_table(files: list[TableFile], wanted: Wanted, notes: Notes) -> Table:
     return table
 
 
-def _read_file(path: Path, wanted: Wanted, ids: dict[str, IdColumn], room: int, notes: Notes) -> _File:
-    grid = open_grid(path, wanted, notes)
+def _read_file(origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, notes: Notes) -> _File:
+    path = origin.path
+    grid = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, notes)
     place = f"{path}, sheet {grid.sheet!r}" if grid.sheet else str(path)
     columns = wanted.columns(grid.names, place)
     resources = matrix_columns(grid, wanted, columns, place, notes) if wanted.is_wide else {}

@@ -12,7 +12,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from matchwright.episodes.tables.notes import Notes
-from matchwright.episodes.tables.settings import COLUMNS, Source
+from matchwright.episodes.tables.settings import COLUMNS, Frame, Source
 from matchwright.errors import InputError, suggest
 
 _ENDINGS = re.compile(
@@ -29,6 +29,7 @@ class TableFile:
     path: Path
     label: str = ""  # what tells it from the other files of its glob
     day: date | None = None  # the date in that label
+    frame: Frame | None = None  # where the table is in memory, and the path only names it
 
 
 def now() -> datetime:
@@ -52,7 +53,9 @@ def is_glob(text: str | None, base: Path) -> bool:
 def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
     """The files of each table that the log has, in order of date and then of name."""
     found: dict[str, list[TableFile]] = {}
-    if source.path is not None:
+    if "path" in source.frames:
+        found["edges"] = [TableFile(Path(str(source.path)), frame=source.frames["path"])]
+    elif source.path is not None:
         matches = _matches(source.path, base)
         folders = [match for match in matches if match.path.is_dir()]
         for folder in folders:
@@ -63,7 +66,10 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
         if not folders:
             found["edges"] = matches
     for table in COLUMNS:
-        if (named := getattr(source, table)) is not None:
+        named = getattr(source, table)
+        if table in source.frames:
+            found[table] = [TableFile(Path(named), frame=source.frames[table])]
+        elif named is not None:
             found[table] = [
                 TableFile(path, match.label, match.day)
                 for match in _matches(named, base)

@@ -71,7 +71,7 @@ def _files_for(
     problem: Problem, files: dict[str, list[TableFile]], source: Source, base: Path, notes: Notes
 ) -> dict[str, list[TableFile]]:
     main = "arrivals" if problem.has(Trait.PLACES) else "edges"
-    if "edges" in files and is_workbook(files["edges"][0].path):
+    if "edges" in files and not files["edges"][0].frame and is_workbook(files["edges"][0].path):
         files = dict.fromkeys(tables_in_workbook(files["edges"][0].path), files["edges"]) | files
     if main == "arrivals" and "arrivals" not in files:
         files["arrivals"] = files.pop("edges")  # a trip log, which the path names as it would edges

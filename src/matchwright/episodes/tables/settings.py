@@ -1,10 +1,13 @@
 """Where a user's tables are, and how to read them."""
 
+import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from matchwright.episodes.limits import LARGEST_NUMBER
 from matchwright.errors import suggest
@@ -33,6 +36,23 @@ FILE_KEYS = ("path", *COLUMNS)
 _DATE_STYLES = ("day-first", "month-first", "seconds", "excel")
 _CUTS = ("hour", "day", "week", "file")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A caller's frame. Two are equal only if they are the same object, whatever its own == does."""
+
+    content: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and other.content is self.content
+
+    def __hash__(self) -> int:
+        return id(self.content)
+
+
+def _is_frame(table: object) -> bool:
+    return any(hasattr(type(table), name) for name in ("columns", "schema", "collect_schema"))
 
 
 class Source(BaseModel):
@@ -121,6 +141,27 @@ class Source(BaseModel):
         lt=2**31,
         description="Refuse a log with more rows, edges or roster rows than this.",
     )
+
+    _frames: dict[str, Frame] = PrivateAttr(default_factory=dict)
+
+    @property
+    def frames(self) -> dict[str, Frame]:
+        """The keys that were given a pandas, Polars or Arrow frame. Their own values only name it."""
+        return self._frames
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_frames(cls, keys: Any, validate: Callable[[Any], "Source"]) -> "Source":
+        if not isinstance(keys, dict):
+            return validate(keys)
+        tables = {key: keys[key] for key in FILE_KEYS if key in keys}
+        frames = {key: Frame(table) for key, table in tables.items() if _is_frame(table)}
+        paths = {key: os.fspath(table) for key, table in tables.items() if isinstance(table, os.PathLike)}
+        source = validate(
+            keys | paths | {key: f"the {'data' if key == 'path' else key} frame" for key in frames}
+        )
+        source._frames = frames
+        return source
 
     @field_validator("columns")
     @classmethod

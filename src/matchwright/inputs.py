@@ -1,0 +1,122 @@
+"""From the input flags, as a command or a function gets them, to a problem and a source."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from matchwright.errors import InputError, suggest
+from matchwright.problems import Problem
+
+if TYPE_CHECKING:
+    from matchwright.episodes.tables.settings import Source
+
+_PROBLEM_KEYS = tuple(field.name for field in fields(Problem))
+_KEY_OF_FLAG = {"problem": "kind", "column": "columns", "feature": "features"}
+_FLAG_OF_KEY = {key: flag for flag, key in _KEY_OF_FLAG.items()}
+_REPEATED = ("columns", "features", "ignore", "no_header", "no_edge")
+_OF_ONE_LOG = ("edges", "arrivals", "episodes", "served", "since", "until")
+
+
+class Inputs:
+    """The flags that say which problem a log holds, and how to read it. None and False are not given."""
+
+    def __init__(self, keys: Mapping[str, Any]) -> None:
+        self._keys = keys
+
+    @staticmethod
+    def from_keywords(**flags: Any) -> "Inputs":
+        """Keywords are the flags with _ for -. A table is a path or a frame, and `column` may be a dict."""
+        from matchwright.episodes.tables.settings import Source
+
+        known = [key for key in (*_PROBLEM_KEYS, *Source.model_fields) if key != "path"]
+        keys = {_KEY_OF_FLAG.get(flag, flag): value for flag, value in flags.items()}
+        for key in keys:
+            if key not in known:
+                hint = suggest(key, [_FLAG_OF_KEY.get(other, other) for other in known])
+                raise InputError(f"{key}: there is no such keyword. {hint}")
+        if isinstance(keys.get("kind"), Problem):
+            whole = keys.pop("kind")
+            keys = {key: getattr(whole, key) for key in _PROBLEM_KEYS} | keys
+        for key in _REPEATED:
+            if isinstance(keys.get(key), str | int | float):
+                keys[key] = [keys[key]]
+        return Inputs(keys)
+
+    def _all_keys(self) -> Mapping[str, Any]:
+        return self._keys
+
+    def keywords(self) -> dict[str, Any]:
+        """What was given, as `from_keywords` takes it."""
+        return {_FLAG_OF_KEY.get(key, key): value for key, value in self._given_keys().items()}
+
+    def _given_keys(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in self._all_keys().items()
+            if value is not None and value is not False and not (key in _REPEATED and len(value) == 0)
+        }
+
+    @property
+    def problem_given(self) -> bool:
+        """Whether --problem or a variant was given."""
+        return any(key in _PROBLEM_KEYS for key in self._given_keys())
+
+    def problem(self) -> Problem:
+        keys = {key: value for key, value in self._given_keys().items() if key in _PROBLEM_KEYS}
+        keys.setdefault("kind", "adwords" if "part_pay" in keys else "matching")
+        if "max_wait" in keys:
+            keys["max_wait"] = _seconds(keys["max_wait"])
+        return Problem(**keys)
+
+    def given(self) -> dict[str, Any]:
+        """The keys of `Source` that were given, with their values."""
+        keys = {key: value for key, value in self._given_keys().items() if key not in _PROBLEM_KEYS}
+        if "columns" in keys and not isinstance(keys["columns"], Mapping):
+            keys["columns"] = dict(_name_and_column(pair) for pair in keys["columns"])
+        return keys
+
+    def source(self, data: object) -> "Source":
+        """`data`, a path or a frame, read as the flags say."""
+        return _validated(self.given() | {"path": data})
+
+    def fit_source(self, fit: object, data: object = None) -> "Source":
+        """A second log, read like `data`. It shares only resources, interests and travel that it lacks."""
+        from matchwright.episodes.tables.locate import own_tables
+
+        source = _validated({"path": fit})
+        if data is not None and source == _validated({"path": data}):
+            return self.source(fit)
+        own = {*_OF_ONE_LOG, *(() if source.frames else own_tables(str(source.path)))}
+        return _validated(
+            {key: value for key, value in self.given().items() if key not in own} | {"path": fit}
+        )
+
+
+def _seconds(wait: Any) -> float:
+    try:
+        return float(wait.total_seconds() if hasattr(wait, "total_seconds") else wait)
+    except (TypeError, ValueError):
+        raise InputError(f"--max-wait: {wait!r} is no wait. Give a number of seconds.") from None
+
+
+def _name_and_column(pair: str) -> tuple[str, str]:
+    name, _, column = pair.partition("=")
+    if not column:
+        raise InputError(f"--column: {pair!r} names no column. Write NAME=YOURS, as in --column value=Bid.")
+    return name.strip().lower(), column
+
+
+def _validated(keys: dict[str, Any]) -> "Source":
+    from pydantic import ValidationError
+
+    from matchwright.episodes.tables.settings import Source
+
+    try:
+        return Source(**keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        flag = "DATA" if key == "path" else "--" + _FLAG_OF_KEY.get(key, key).replace("_", "-")
+        if first["type"] == "value_error":
+            raise InputError(f"{flag}: {first['ctx']['error']}") from None
+        raise InputError(f"{flag}: {first['input']!r:.80} will not do. {first['msg']}.") from None
