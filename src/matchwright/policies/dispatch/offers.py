@@ -9,8 +9,8 @@ from matchwright.policies.dispatch.roads import Roads
 from matchwright.policies.engine.chance import PER_TIE, uniform
 from matchwright.problems.places import has_room, is_in_time, pick_up_time
 
-REQUEST = record_type(whole="time origin destination duration", real="value time_of_day")
-"""`duration` is in microseconds, and `time_of_day` in seconds since the local midnight."""
+REQUEST = record_type(whole="time origin destination duration", real="value")
+"""`duration` is in microseconds."""
 
 OFFER = record_type(whole="vehicle place leaves pick_up ends", real="gain score chance slope")
 """The vehicle `leaves` its `place`, picks up, and `ends` the job at the request's destination."""
@@ -61,27 +61,31 @@ def gather(offers: np.ndarray, roads: Roads, fleet: Fleet, request: Record, leas
 
 
 @inlined
-def best_by_rule(
+def best_two(
     offer: Record, roads: Roads, fleet: Fleet, request: Record, job: Record, by_wait: bool, random_ties: bool
-) -> int:
-    """The vehicle of largest positive gain, or with `by_wait` the soonest one that gains. `offer` is scratch."""
-    best, best_rank = SKIP, (0, 0.0, 0.0)
+) -> tuple[int, int]:
+    """The vehicles of largest positive gain, or `by_wait` the soonest that gain. `offer` is scratch."""
+    best = second = SKIP
+    best_rank = second_rank = (0, 0.0, 0.0)
     for index in range(roads.approach_start[request.origin], roads.approach_start[request.origin + 1]):
         approach = roads.approaches[index]
         gain, place = request.value - approach.cost, approach.place
-        if gain <= 0.0 or (best != SKIP and not by_wait and -gain > best_rank[1]):
+        if gain <= 0.0 or (second != SKIP and not by_wait and -gain > second_rank[1]):
             break
         settle(fleet, place, request.time)
         at, stop = 0, free_by(fleet, place, request.time + roads.max_wait - approach.drive)
         while at < stop:
             position = fleet.queues[place, at]
-            at = max(at + 1, fleet.stands[place].idle)  # the other idle ones are listed later
-            if write_offer(offer, roads, fleet, request, position):
-                tie = uniform(job.seed, PER_TIE, job.step * job.size + position) if random_ties else position
-                rank = (offer.pick_up if by_wait else 0, -gain, tie)
-                if best == SKIP or rank < best_rank:
-                    best, best_rank = position, rank
-    return best
+            at = max(at + 1, fleet.stands[place].idle) if at else 1  # two idle ones stand for all
+            if not write_offer(offer, roads, fleet, request, position):
+                continue
+            tie = uniform(job.seed, PER_TIE, job.step * job.size + position) if random_ties else position
+            rank = (offer.pick_up if by_wait else 0, -gain, tie)
+            if best == SKIP or rank < best_rank:
+                best, best_rank, second, second_rank = position, rank, best, best_rank
+            elif second == SKIP or rank < second_rank:
+                second, second_rank = position, rank
+    return best, second
 
 
 @inlined
@@ -94,3 +98,4 @@ def accept(offer: Record, fleet: Fleet, request: Record, job: Record) -> None:
     join_queue(fleet, offer.vehicle)
     job.value += offer.gain
     job.matches += 1
+    job.work += offer.ends - offer.leaves

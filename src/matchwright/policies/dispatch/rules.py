@@ -7,6 +7,7 @@ from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import with_city
+from matchwright.policies.dispatch.fitting import fit_supply, fit_worth
 from matchwright.policies.policy import Policy
 
 
@@ -19,6 +20,12 @@ class DispatchRule:
 DISPATCH_RULES = {
     "greedy": DispatchRule("Takes the vehicle of largest positive gain."),
     "nearest": DispatchRule("Takes the vehicle that picks up soonest, of those with a positive gain."),
+    "worth": DispatchRule(
+        "Adds to each gain the change in the vehicle's worth, from a table by place and time of day.", fit_worth
+    ),
+    "supply": DispatchRule(
+        "Like worth, but a vehicle is worth less the more others are at its place or bound for it.", fit_supply
+    ),
 }
 
 
@@ -40,7 +47,8 @@ def fit_dispatch_rule(policy: Policy, train: Episodes | None, seed: int) -> Poli
     if train is None:
         if fit is not None:
             raise InputError(
-                f"rule: {policy.name!r} has to be fitted. Give it other episodes to learn from with --fit DATA."
+                f"rule: {policy.name!r} has to be fitted. "
+                "Give it other episodes to learn from with --fit DATA."
             )
         return policy
     policy = with_city(policy, train)

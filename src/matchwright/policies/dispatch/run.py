@@ -1,15 +1,22 @@
 """A dispatch policy at work on some episodes: the arguments of the compiled loop, held together."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.wall_clock import CLOCK, clocks_of
+from matchwright.policies.dispatch.demand import usual_count
 from matchwright.policies.dispatch.fleet import idle_vehicles, make_fleet
-from matchwright.policies.dispatch.loop import ENTRY, GREEDY, JOB, NEAREST, REPLAY, Dispatcher, advance
+from matchwright.policies.dispatch.loop import BY_WORTH, ENTRY, GREEDY, JOB, NEAREST, Dispatcher, advance
+from matchwright.policies.dispatch.lowering import make_scorer, weighs_offers
 from matchwright.policies.dispatch.offers import MOST_OFFERS, OFFER, REQUEST
 from matchwright.policies.dispatch.roads import make_roads, microseconds
+from matchwright.policies.dispatch.sightings import make_sightings
+from matchwright.policies.engine.tape import NO_TAPE
 from matchwright.policies.policy import Policy
 
-_KINDS = {"replay": REPLAY, "greedy": GREEDY, "nearest": NEAREST}
+_SPARE_OFFERS = 2  # the skip, and the one that is taken
 
 
 class DispatchRun:
@@ -23,25 +30,38 @@ class DispatchRun:
         self.requests = _requests(episodes)
         self.vehicles = idle_vehicles(episodes)
         self.fleet = make_fleet(len(episodes.place_ids), int(episodes.resource_counts.max(initial=0)))
-        self.dispatcher = Dispatcher(
-            _KINDS[policy.name], policy.settings.get("ties") == "random", np.zeros(0, np.int32)
-        )
-        self.offers = np.zeros(MOST_OFFERS + 1, OFFER)
+        kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
+        self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
+        self.scorer = make_scorer(policy, episodes, self.roads)
+        self.tape = NO_TAPE
+        self.sightings = make_sightings(0)
+        self.offers = np.zeros(MOST_OFFERS + _SPARE_OFFERS, OFFER)
         self.log = np.zeros(len(self.requests), ENTRY)
 
     def make_jobs(self) -> np.ndarray:
-        """A job for each whole episode."""
-        episodes = self.episodes
+        """A job for each whole episode. The time of day is that of the zone in which the policy learned it."""
+        episodes, settings = self.episodes, self.policy.settings
         jobs = np.zeros(len(episodes), JOB)
         jobs["first_row"], jobs["size"] = episodes.resource_start[:-1], episodes.resource_counts
-        jobs["next"], jobs["stop"] = episodes.arrival_start[:-1], episodes.arrival_start[1:]
-        jobs["start"], jobs["end"], jobs["fresh"] = episodes.start, episodes.end, True
+        jobs["entry"] = jobs["next"] = episodes.arrival_start[:-1]
+        jobs["stop"], jobs["time"], jobs["fresh"] = episodes.arrival_start[1:], episodes.start, True
+        if not weighs_offers(self.policy):
+            return jobs
+        clocks = clocks_of(replace(episodes, time_zone=settings["time_zone"]))
+        for name in CLOCK.names or ():
+            jobs[name] = clocks[name]
+        jobs["unit"], jobs["stated_pace"] = settings["unit"], 1.0
+        if episodes.stated_forecast is not None:
+            start, end = clocks["start"] + clocks["offset"], clocks["end"] + clocks["later_offset"]
+            usual = usual_count(self.policy.arrays["rate"], settings["job_time"], start, end)
+            jobs["stated_pace"] = np.nan_to_num((episodes.stated_forecast + 1) / (usual + 1), nan=1.0)
         return jobs
 
     def advance(self, jobs: np.ndarray) -> None:
         advance(
-            jobs, self.requests, self.vehicles, self.roads, self.fleet, self.dispatcher, self.offers, self.log
-        )
+            jobs, self.requests, self.vehicles, self.roads, self.fleet, self.dispatcher,
+            self.scorer, self.tape, self.sightings, self.offers, self.log,
+        )  # fmt: skip
 
 
 def _requests(episodes: Episodes) -> np.ndarray:

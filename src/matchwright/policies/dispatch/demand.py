@@ -1,0 +1,71 @@
+"""The scales of a city, and its demand by place and time of day, from training data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from matchwright.episodes.arrays import SECOND, Episodes, Floats, Offsets
+from matchwright.episodes.wall_clock import DAY, wall_spans, wall_times
+from matchwright.policies.dispatch.worth import SLOPES
+from matchwright.policies.policy import Policy
+
+_KNOTS_A_DAY = (24, 48, 72, 96, 144)
+_JOBS_A_KNOT = 2.0
+_PRIOR_REQUESTS = 10.0
+"""A place's rate at one time of day leans on its share of the whole day's, by this many requests."""
+
+
+def with_demand(policy: Policy, train: Episodes) -> Policy:
+    """The policy with its scales, its demand, and a table in which no vehicle is worth anything."""
+    assert train.trip_value is not None and train.trip_duration is not None and train.origin is not None
+    job_time = _trimmed_mean(train.trip_duration, default=60.0)
+    knots = min(_KNOTS_A_DAY, key=lambda count: abs(DAY / SECOND / count - _JOBS_A_KNOT * job_time))
+    places = len(train.place_ids)
+    rate = _rates(train, knots) * job_time * SECOND / (DAY / knots)
+    busy_places = max(np.unique(train.origin).size, 1)
+    arrays = {"rate": rate, "worth": np.zeros((places, knots)), "slopes": np.zeros((places, SLOPES))}
+    return replace(policy, arrays={**policy.arrays, **arrays}).with_settings(
+        unit=_trimmed_mean(train.trip_value, default=1.0),
+        job_time=job_time,
+        centre=float(np.log1p(train.resource_counts.mean() / busy_places)),
+        usual_worth=0.0,
+        time_zone=train.time_zone,
+    )
+
+
+def usual_count(rate: Floats, job_time: float, start: Offsets, end: Offsets) -> Floats:
+    """How many requests usually come between two wall times."""
+    knots = rate.shape[1]
+    watched = _knots_passed(end, knots) - _knots_passed(start, knots)
+    return watched @ rate.sum(axis=0) * (DAY / knots) / (job_time * SECOND)
+
+
+def _trimmed_mean(amounts: Floats, default: float) -> float:
+    """Of the positive amounts, so that a few spikes do not set the scale."""
+    positive = amounts[amounts > 0]
+    return float(positive.clip(max=4 * np.median(positive)).mean()) if len(positive) else default
+
+
+def _rates(train: Episodes, knots: int) -> Floats:
+    """[P, K] requests in the time between two knots, around each knot."""
+    assert train.origin is not None
+    places, nearest = len(train.place_ids), np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots
+    came = np.bincount(train.origin.astype(np.int64) * knots + nearest, minlength=places * knots)
+    came = came.reshape(places, knots)
+    start, end = wall_spans(train)
+    spans, repeats = np.unique(np.column_stack((start % DAY, end - start)), axis=0, return_counts=True)
+    watched = repeats @ (_knots_passed(spans.sum(axis=1), knots) - _knots_passed(spans[:, 0], knots))
+
+    is_watched, at_knot = watched > 0.05 * watched.max(), came.sum(axis=0)
+    known = np.flatnonzero(is_watched)
+    in_all = np.interp(np.arange(knots), known, at_knot[known] / watched[known], period=knots)
+    usual_share = (came.sum(axis=1, keepdims=True) + 0.1) / (came.sum() + 0.1 * places)
+    prior = _PRIOR_REQUESTS / usual_share
+    return in_all * (came + _PRIOR_REQUESTS) / (at_knot + prior)
+
+
+def _knots_passed(wall_time: Offsets, knots: int) -> Floats:
+    """[times, K] how often the stretch of the day around each knot has gone by."""
+    time = wall_time + DAY // (2 * knots)
+    within = (time % DAY * (knots / DAY))[:, None] - np.arange(knots)
+    return (time // DAY)[:, None] + within.clip(0.0, 1.0)

@@ -1,0 +1,128 @@
+"""Fit a table of worth by temporal differences on each vehicle's own jobs.
+
+A job credits its vehicle with the gain, less the best score that the request had without that vehicle. So
+the table learns what one more vehicle adds, and not what the average one earns. Each vehicle is a sample of
+its own, which makes a large fleet no noisier than a small one.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets, owners, spans
+from matchwright.policies.dispatch.demand import with_demand
+from matchwright.policies.dispatch.lowering import make_scorer
+from matchwright.policies.dispatch.run import DispatchRun
+from matchwright.policies.dispatch.sightings import CHOSEN, make_sightings
+from matchwright.policies.dispatch.worth import ENDING, HORIZON, SLOPES
+from matchwright.policies.policy import Policy
+
+_ROUNDS = 30
+_REQUESTS_A_ROUND = 20_000
+_MOST_SIGHTINGS = 60_000  # that one round's regression reads
+_FULL_STEPS = 0.3  # the share of the rounds after which the steps shrink
+_DAMPING = 2.0
+_OWN_KNOT, _OWN_SLOPE = 0.5, 0.3
+"""The scales of a place's own terms. Under damping, smaller ones lean more on the shared terms."""
+
+
+def fit_worth(policy: Policy, train: Episodes, seed: int) -> Policy:
+    return _fitted(with_demand(policy, train), train, seed, [ENDING])
+
+
+def fit_supply(policy: Policy, train: Episodes, seed: int) -> Policy:
+    return _fitted(with_demand(policy, train), train, seed, list(range(SLOPES)))
+
+
+class _Samples(NamedTuple):
+    states: np.ndarray  # STATE
+    rows: np.ndarray  # their features
+    target: Floats  # what each vehicle turned out to be worth
+
+
+def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> Policy:
+    """Play with the table, move it towards what the vehicles then earned, and repeat."""
+    from scipy.sparse.linalg import lsqr
+
+    run, random = DispatchRun(policy, train), np.random.default_rng(seed)
+    jobs, terms = run.make_jobs(), _Terms(*policy.arrays["worth"].shape, features)
+    episodes_a_round = max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0)))
+    numbers = np.zeros(terms.count)
+    for done in range(_ROUNDS):
+        samples = _play(run, jobs, random.permutation(len(train))[:episodes_a_round], random)
+        if not (weight := samples.states["weight"].sum()):
+            continue
+        error = samples.target - samples.states["worth"]
+        step = min(1.0, _FULL_STEPS * _ROUNDS / (done + 1)) ** 2
+        numbers += step * lsqr(terms.matrix(samples), error, damp=_DAMPING, iter_lim=25)[0]
+        policy = replace(policy, arrays={**policy.arrays, **terms.arrays(numbers)})
+        policy = policy.with_settings(usual_worth=float(samples.states["worth"].sum() / weight))
+        run.scorer = make_scorer(policy, train, run.roads)
+    return policy
+
+
+def _play(run: DispatchRun, all_jobs: np.ndarray, episodes: Offsets, random: np.random.Generator) -> _Samples:
+    jobs = all_jobs[episodes]
+    arrivals, starts = spans(run.episodes.arrival_start, episodes)
+    jobs["entry"], jobs["seed"] = starts[:-1], random.integers(2**63, size=len(jobs))
+    run.sightings = sightings = make_sightings(len(arrivals))
+    run.advance(jobs)
+
+    entry, which = np.nonzero(sightings.states["vehicle"] != NONE)
+    kept = np.sort(random.permutation(len(entry))[:_MOST_SIGHTINGS])
+    entry, which = entry[kept], which[kept]
+    states, first_vehicle = sightings.states[entry, which], offsets(jobs["size"])[owners(starts)]
+    choice, time = run.log["choice"][: len(arrivals)], run.requests["time"][arrivals]
+    taker = np.where(choice == SKIP, NONE, first_vehicle + choice)
+    next_job = _next_jobs(taker, first_vehicle[entry] + states["vehicle"], entry)
+
+    earned = sightings.share[next_job] + sightings.states["worth"][next_job, CHOSEN]
+    delay = np.abs(time[next_job] - time[entry]) / (HORIZON * run.scorer.table.job_time)
+    target = np.where(next_job == NONE, 0.0, earned * np.exp(-delay))
+    return _Samples(states, sightings.rows[entry, which], target)
+
+
+def _next_jobs(taker: Offsets, vehicle: Offsets, after: Offsets) -> Offsets:
+    """For each vehicle, the first entry later than `after` that it took, or NONE."""
+    count = len(taker)
+    keys = np.append(np.sort(taker * count + np.arange(count)), np.iinfo(np.int64).max)
+    found = keys[np.searchsorted(keys, vehicle * count + after, side="right")]
+    return np.where(found // max(count, 1) == vehicle, found % max(count, 1), NONE)
+
+
+class _Terms:
+    """Worth = a constant + the place's term + the time's + the place's at that time + slopes x features."""
+
+    def __init__(self, places: int, knots: int, features: list[int]) -> None:
+        self._places, self._knots, self._features = places, knots, features
+        self._starts = offsets([1, places, knots, places * knots, len(features), places * len(features)])
+        self.count = int(self._starts[-1])
+
+    def matrix(self, samples: _Samples) -> object:
+        """[samples, count] how much each term adds to each sample's worth."""
+        from scipy.sparse import csr_array
+
+        states, features = samples.states, samples.rows[:, self._features]
+        place, each_feature = states["place"][:, None], np.arange(len(self._features))
+        knots = (states["knot"][:, None] + [0, 1]) % self._knots
+        shares, one = np.column_stack((1 - states["between"], states["between"])), np.ones(place.shape)
+        terms = (
+            (0 * place, one),
+            (place, one),
+            (knots, shares),
+            (place * self._knots + knots, _OWN_KNOT * shares),
+            (0 * place + each_feature, features),
+            (place * len(each_feature) + each_feature, _OWN_SLOPE * features),
+        )
+        columns = np.hstack([start + index for start, (index, _) in zip(self._starts, terms, strict=False)])
+        amounts = np.hstack([amount for _, amount in terms]) * states["weight"][:, None]
+        row_starts = np.arange(len(states) + 1) * columns.shape[1]
+        return csr_array((amounts.ravel(), columns.ravel(), row_starts), shape=(len(states), self.count))
+
+    def arrays(self, numbers: Floats) -> dict[str, Floats]:
+        constant, of_place, of_knot, own_knots, shared, own_slopes = np.split(numbers, self._starts[1:-1])
+        slopes = np.zeros((self._places, SLOPES))
+        slopes[:, self._features] = shared + _OWN_SLOPE * own_slopes.reshape(self._places, -1)
+        worth = constant + of_place[:, None] + of_knot + _OWN_KNOT * own_knots.reshape(self._places, -1)
+        return {"worth": worth, "slopes": slopes}

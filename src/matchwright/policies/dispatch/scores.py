@@ -1,0 +1,66 @@
+"""How the policies that weigh offers score them and choose."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matchwright.compiled import Record, inlined
+from matchwright.policies.dispatch.fleet import Fleet, settle
+from matchwright.policies.dispatch.worth import Table, describe
+from matchwright.policies.engine.perceptron import Perceptron, evaluate
+from matchwright.policies.engine.tape import Tape, draw, record, thinning_bar
+
+
+class Scorer(NamedTuple):
+    table: Table
+    network: Perceptron  # corrects the table, if it has layers
+    slot: np.ndarray  # [P] each place's embedding
+    rows: np.ndarray  # scratch: two for each offer, with its vehicle's features before and after
+    states: np.ndarray  # scratch: a STATE for each row
+
+
+@inlined
+def score_offers(
+    scorer: Scorer, offers: np.ndarray, count: int, fleet: Fleet, request: Record, job: Record
+) -> None:
+    """Scores are in typical gains. After the offers comes the skip, which scores 0."""
+    rows, states = scorer.rows, scorer.states
+    settle(fleet, request.destination, request.time)
+    for row in range(2 * count):
+        offer, is_after = offers[row // 2], row % 2
+        place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
+        describe(rows[row], states[row], scorer.table, fleet, job, offer.vehicle, place, free)
+    for row in range(2 * count if scorer.network.layers else 0):
+        state = states[row]
+        state.worth += state.weight * evaluate(scorer.network, rows, row, scorer.slot[state.place])
+    for index in range(count):
+        offer, before, after = offers[index], states[2 * index], states[2 * index + 1]
+        offer.score, offer.slope = offer.gain / job.unit + after.worth - before.worth, 1.0
+        job.diverged |= not math.isfinite(offer.score)
+    offers[count].score = 0.0
+
+
+@inlined
+def best_offer(offers: np.ndarray, count: int, other_than: int) -> int:
+    """The earlier offer wins a tie. Returns `count` if there is none."""
+    best, best_score = count, -math.inf
+    for index in range(count):
+        if index != other_than and offers[index].score > best_score:
+            best, best_score = index, offers[index].score
+    return best
+
+
+@inlined
+def sample(scorer: Scorer, tape: Tape, offers: np.ndarray, count: int, job: Record) -> int:
+    """Draw among the scored offers and the skip, and put the rows on the tape, under the job's entry."""
+    picked, entropy = draw(tape, offers, count, job, count, job)
+    bar = thinning_bar(tape, job)
+    for row in range(2 * count):
+        offer, state, is_picked = offers[row // 2], scorer.states[row], row // 2 == picked
+        surprise = abs(is_picked - offer.chance)
+        if surprise > bar:
+            weight = (state.weight if row % 2 else -state.weight) * max(1.0, tape.thinning / surprise)
+            slot = scorer.slot[state.place]
+            record(tape, scorer.rows[row], slot, job.entry, offer, is_picked, entropy, weight)
+    return picked

@@ -1,0 +1,166 @@
+"""What a vehicle is worth at a place and a time. An offer scores its gain + worth after - worth before.
+
+A worth is what one more vehicle would add from then on, in typical gains, discounted to the present.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matchwright.compiled import Record, inlined, record_type
+from matchwright.episodes.wall_clock import DAY
+from matchwright.policies.dispatch.fleet import Fleet, free_by
+
+FEATURES = (
+    "ahead",  # other vehicles that are free at the place no later
+    "ahead_soon",  # the same, times `soon`
+    "bound",  # other vehicles that are at the place or bound for it
+    "nearby",  # the same for its neighbours
+    "ending",  # 1 as the episode or the shift ends, falling to 0 a few jobs before
+    "soon",  # 1 if it is free now, falling to 0 if that is a few jobs away
+    "discount",
+    "lasting",  # the share of its worth that lies before the end
+    "idle",
+    "close_behind",  # others that are free there no more than the longest wait later
+    "backlog",  # those ahead, less the requests expected until then
+    "demand",
+    "nearby_demand",
+    "pace",
+    "busy_share",
+    "table",
+    "usable",  # like `soon`, for when it can be given another job
+    "long_ahead",  # others that are free there the longest wait before
+    "next_ahead",  # how closely it follows another
+    "next_behind",  # how closely another follows it
+)
+"""The row that describes a vehicle as it comes free. Counts and rates are logarithms."""
+
+(
+    AHEAD, AHEAD_SOON, BOUND, NEARBY, ENDING, SOON, DISCOUNT, LASTING,
+    IDLE, CLOSE_BEHIND, BACKLOG, DEMAND, NEARBY_DEMAND, PACE, BUSY_SHARE, TABLE,
+    USABLE, LONG_AHEAD, NEXT_AHEAD, NEXT_BEHIND,
+) = range(len(FEATURES))  # fmt: skip
+SLOPES = ENDING + 1
+"""A table's worth is linear in this many of the first features."""
+
+NEIGHBOURS = 6
+HORIZON = 6.0
+"""In typical jobs: a gain this much later counts for 1 / e."""
+
+CELL = np.dtype([(name, "f4") for name in ("worth", "rate", "demand", "nearby_demand")])
+"""One place at one time of day. `rate` counts requests in a typical job's time; the demands are features."""
+
+STATE = record_type(whole="vehicle place knot", real="between weight worth")
+"""A row's vehicle in the table. Its `worth` is the table's number times `weight`, which discounts it."""
+
+_MEMORY = 4.0  # typical jobs over which the pace and the busy share are measured
+_STEADINESS = 20.0  # requests at which today's pace and values weigh as much as the usual ones
+_USUAL_SWING = 1.2  # values within this factor of their usual level are taken as usual
+_SPIKE = 4.0  # no value counts for more than this many usual ones in that level
+_LOG = np.log1p(np.arange(4096)).astype(np.float32)
+
+
+class Table(NamedTuple):
+    """For the P places of some episodes, at K even times of day."""
+
+    max_wait: int
+    unit: float  # a typical gain
+    job_time: float  # of a typical job, in microseconds
+    centre: float  # taken from each logarithm of a count
+    usual_worth: float
+    cells: np.ndarray  # [P, K + 1] CELL; the last knot is the first again
+    slopes: np.ndarray  # [P, SLOPES]
+    rate: np.ndarray  # [K + 1] of the whole city
+    neighbours: np.ndarray  # [P, NEIGHBOURS], ending early with -1
+
+
+@inlined
+def fall(x: float) -> float:
+    """Close to exp(-x), and much quicker."""
+    return 1.0 / (1.0 + x * (1.0 + x * (0.5 + x * (1.0 / 6.0))))
+
+
+@inlined
+def _knot_at(table: Table, job: Record, time: int) -> tuple[int, float]:
+    wall_time = time + (job.later_offset if time >= job.change_at else job.offset)
+    knots = wall_time % DAY * (len(table.rate) - 1) * (1.0 / DAY)
+    return int(knots), knots - int(knots)
+
+
+@inlined
+def watch(table: Table, job: Record, request: Record) -> None:
+    """Count a request into today's pace and the level of today's values."""
+    kept = math.exp((job.time - request.time) / (_MEMORY * table.job_time))
+    knot, between = _knot_at(table, job, request.time)
+    rate = table.rate[knot] + between * (table.rate[knot + 1] - table.rate[knot])
+    job.time = request.time
+    job.recent = job.recent * kept + 1.0
+    job.usual = job.usual * kept + rate * _MEMORY * (1.0 - kept)
+    job.work *= kept
+    job.pace = (job.recent + _STEADINESS * job.stated_pace) / (job.usual + _STEADINESS)
+    job.log_pace = math.log(job.pace)
+    job.busy_share = min(job.work / (_MEMORY * table.job_time * max(job.on_shift, 1)), 2.0)
+
+    job.value_sum += min(max(request.value, 0.0), _SPIKE * job.unit)
+    level = (job.value_sum / table.unit + _STEADINESS) / (job.step + 1 + _STEADINESS)
+    job.unit = table.unit * min(max(1.0, level / _USUAL_SWING), level * _USUAL_SWING)
+
+
+@inlined
+def _log_count(table: Table, count: int) -> float:
+    return _LOG[min(count, len(_LOG) - 1)] - table.centre
+
+
+@inlined
+def describe(
+    row: np.ndarray, state: Record, table: Table, fleet: Fleet, job: Record,
+    position: int, place: int, free: int,
+) -> None:  # fmt: skip
+    """The vehicle at `position`, if it came free at this settled place and time. It does not count itself."""
+    vehicle, stand = fleet.vehicles[position], fleet.stands[place]
+    is_here, max_wait = vehicle.place == place, table.max_wait
+    ahead = free_by(fleet, place, free) - is_here
+    nearby = 0
+    for index in range(NEIGHBOURS):
+        neighbour = table.neighbours[place, index]
+        if neighbour < 0:
+            break
+        nearby += fleet.stands[neighbour].count - (neighbour == vehicle.place)
+
+    per_job = 1.0 / table.job_time
+    lead = (free - job.time) * per_job
+    left = max(min(job.end, vehicle.shift_end) - max(job.time, free - max_wait), 0) * per_job
+    soon, discount, lasting = fall(lead), fall(lead / HORIZON), 1.0 - fall(left / HORIZON)
+    knot, between = _knot_at(table, job, free)
+    cell, later = table.cells[place, knot], table.cells[place, knot + 1]
+    rate = (cell.rate + between * (later.rate - cell.rate)) * job.pace
+    backlog = ahead - rate * lead
+
+    row[AHEAD] = _log_count(table, ahead)
+    row[AHEAD_SOON] = row[AHEAD] * soon
+    row[BOUND] = _log_count(table, stand.count - is_here)
+    row[NEARBY] = _log_count(table, nearby) - 1.0 if table.neighbours[place, 0] >= 0 else 0.0
+    row[ENDING], row[SOON], row[DISCOUNT], row[LASTING] = fall(left), soon, discount, lasting
+    row[IDLE] = _log_count(table, stand.idle - (is_here and vehicle.free <= job.time))
+    row[CLOSE_BEHIND] = _log_count(table, free_by(fleet, place, free + max_wait) - is_here)
+    row[BACKLOG] = 2.0 * backlog / (1.0 + rate + abs(backlog))
+    row[DEMAND] = cell.demand + between * (later.demand - cell.demand)
+    row[NEARBY_DEMAND] = cell.nearby_demand + between * (later.nearby_demand - cell.nearby_demand)
+    row[PACE], row[BUSY_SHARE] = 3.0 * job.log_pace, 2.0 * job.busy_share - 1.0
+    earlier_end = vehicle.earlier_end if is_here and free <= max(job.time, vehicle.free) else vehicle.free
+    row[USABLE] = fall(2 * max(max(earlier_end, free - max_wait) - job.time, 0) * per_job)
+    early = max(job.time, free - max_wait)
+    row[LONG_AHEAD] = _log_count(table, free_by(fleet, place, early) - (is_here and vehicle.free <= early))
+    at = ahead + is_here
+    row[NEXT_BEHIND] = fall((fleet.vehicles[fleet.queues[place, at]].free - free) * per_job) if at < stand.count else 0.0
+    at -= 1
+    if at >= 0 and fleet.queues[place, at] == position:
+        at -= 1
+    row[NEXT_AHEAD] = fall(max(free - max(job.time, fleet.vehicles[fleet.queues[place, at]].free), 0) * per_job) if at >= 0 else 0.0
+    worth = cell.worth + between * (later.worth - cell.worth)
+    for column in range(SLOPES):
+        worth += table.slopes[place, column] * row[column]
+    row[TABLE] = worth - table.usual_worth
+    state.vehicle, state.place, state.knot, state.between = position, place, knot, between
+    state.weight, state.worth = discount * lasting, discount * lasting * worth
