@@ -30,14 +30,14 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
         "starting_place": train.place[train.resource_start[-2] :],
     }
     policy = policy.with_settings(places=list(train.place_ids), vehicles=train.roster(len(train) - 1))
-    return replace(policy, arrays={**policy.arrays, **arrays})
+    return replace(policy, fitted={**policy.fitted, **arrays})
 
 
 def city_of(policy: Policy) -> City | None:
     """None for a rule that was made with no training data."""
     if "places" not in policy.settings:
         return None
-    arrays = policy.arrays
+    arrays = policy.fitted
     return City(
         place_ids=tuple(policy.settings["places"]),
         travel_duration=arrays["travel_duration"],

@@ -24,12 +24,11 @@ def with_demand(policy: Policy, train: Episodes) -> Policy:
     rate = _rates(train, knots) * job_time * SECOND / (DAY / knots)
     busy_places = max(np.unique(train.origin).size, 1)
     arrays = {"rate": rate, "worth": np.zeros((places, knots)), "slopes": np.zeros((places, SLOPES))}
-    return replace(policy, arrays={**policy.arrays, **arrays}).with_settings(
+    return replace(policy, fitted={**policy.fitted, **arrays}).with_settings(
         unit=_trimmed_mean(train.trip_value, default=1.0),
         job_time=job_time,
         centre=float(np.log1p(train.resource_counts.mean() / busy_places)),
         usual_worth=0.0,
-        time_zone=train.time_zone,
     )
 
 
@@ -49,7 +48,10 @@ def _trimmed_mean(amounts: Floats, default: float) -> float:
 def _rates(train: Episodes, knots: int) -> Floats:
     """[P, K] requests in the time between two knots, around each knot."""
     assert train.origin is not None
-    places, nearest = len(train.place_ids), np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots
+    places, nearest = (
+        len(train.place_ids),
+        np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots,
+    )
     came = np.bincount(train.origin.astype(np.int64) * knots + nearest, minlength=places * knots)
     came = came.reshape(places, knots)
     start, end = wall_spans(train)

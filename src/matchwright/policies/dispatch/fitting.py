@@ -46,7 +46,7 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
     from scipy.sparse.linalg import lsqr
 
     run, random = DispatchRun(policy, train), np.random.default_rng(seed)
-    jobs, terms = run.make_jobs(), _Terms(*policy.arrays["worth"].shape, features)
+    jobs, terms = run.make_jobs(), _Terms(*policy.fitted["worth"].shape, features)
     episodes_a_round = max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0)))
     numbers = np.zeros(terms.count)
     for done in range(_ROUNDS):
@@ -56,7 +56,7 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
         error = samples.target - samples.states["worth"]
         step = min(1.0, _FULL_STEPS * _ROUNDS / (done + 1)) ** 2
         numbers += step * lsqr(terms.matrix(samples), error, damp=_DAMPING, iter_lim=25)[0]
-        policy = replace(policy, arrays={**policy.arrays, **terms.arrays(numbers)})
+        policy = replace(policy, fitted={**policy.fitted, **terms.arrays(numbers)})
         policy = policy.with_settings(usual_worth=float(samples.states["worth"].sum() / weight))
         run.scorer = make_scorer(policy, train, run.roads)
     return policy

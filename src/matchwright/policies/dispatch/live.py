@@ -68,7 +68,13 @@ class LiveFleet:
         return float(self._job["value"])
 
     def decide(
-        self, time: int, origin: int, destination: int, value: float, duration: float, choice: int | None = None
+        self,
+        time: int,
+        origin: int,
+        destination: int,
+        value: float,
+        duration: float,
+        choice: int | None = None,
     ) -> Assignment:
         """`duration` is in seconds. A `choice` is booked in place of the policy's, if it is legal."""
         run, job, before = self._run, self._job, self._jobs.tobytes()

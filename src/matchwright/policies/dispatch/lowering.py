@@ -26,7 +26,7 @@ _NO_TABLE = Table(
 
 
 def weighs_offers(policy: Policy) -> bool:
-    return "worth" in policy.arrays
+    return "worth" in policy.fitted
 
 
 def make_scorer(policy: Policy, episodes: Episodes, roads: Roads) -> Scorer:
@@ -58,7 +58,7 @@ def _network(policy: Policy) -> Perceptron:
 
 def _table(policy: Policy, slot: Indices, roads: Roads) -> Table:
     """A place that training never met is taken for one of those with the least demand."""
-    settings, arrays = policy.settings, policy.arrays
+    settings, arrays = policy.settings, policy.fitted
     demand = arrays["rate"].sum(axis=1)
     is_quiet = demand <= np.quantile(demand, 0.1)
 
@@ -70,7 +70,9 @@ def _table(policy: Policy, slot: Indices, roads: Roads) -> Table:
     cells = np.zeros(rate.shape, CELL)
     cells["worth"], cells["rate"] = by_place(arrays["worth"]), rate
     cells["demand"] = np.log1p(rate) - settings["centre"]
-    cells["nearby_demand"] = np.where(neighbours[:, :1] < 0, 0.0, np.log1p(nearby_rate) - settings["centre"] - 1)
+    cells["nearby_demand"] = np.where(
+        neighbours[:, :1] < 0, 0.0, np.log1p(nearby_rate) - settings["centre"] - 1
+    )
     in_all = arrays["rate"].sum(axis=0)
     return Table(
         max_wait=roads.max_wait,
@@ -86,11 +88,13 @@ def _table(policy: Policy, slot: Indices, roads: Roads) -> Table:
 
 
 def _neighbours(roads: Roads, unit: float) -> Indices:
-    """For each place, the first others from which a vehicle comes in time and for less than a typical gain."""
+    """For each place, the first others from which a vehicle comes in time, for less than a typical gain."""
     neighbours = np.full((len(roads.drive), NEIGHBOURS), -1, np.int32)
     for place in range(len(roads.drive)):
         first, stop = roads.approach_start[place : place + 2]
         approaches = roads.approaches[first : min(stop, first + NEIGHBOURS + 1)]
-        others = approaches["place"][(approaches["place"] != place) & (approaches["cost"] < unit)][:NEIGHBOURS]
+        others = approaches["place"][(approaches["place"] != place) & (approaches["cost"] < unit)][
+            :NEIGHBOURS
+        ]
         neighbours[place, : len(others)] = others
     return neighbours

@@ -21,10 +21,10 @@ DISPATCH_RULES = {
     "greedy": DispatchRule("Takes the vehicle of largest positive gain."),
     "nearest": DispatchRule("Takes the vehicle that picks up soonest, of those with a positive gain."),
     "worth": DispatchRule(
-        "Adds to each gain the change in the vehicle's worth, from a table by place and time of day.", fit_worth
+        "Adds to each gain the change in the vehicle's worth, by place and time of day.", fit_worth
     ),
     "supply": DispatchRule(
-        "Like worth, but a vehicle is worth less the more others are at its place or bound for it.", fit_supply
+        "Like worth, but a vehicle is worth less the more others are at or bound for its place.", fit_supply
     ),
 }
 

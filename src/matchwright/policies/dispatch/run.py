@@ -1,6 +1,5 @@
 """A dispatch policy at work on some episodes: the arguments of the compiled loop, held together."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class DispatchRun:
         self.log = np.zeros(len(self.requests), ENTRY)
 
     def make_jobs(self) -> np.ndarray:
-        """A job for each whole episode. The time of day is that of the zone in which the policy learned it."""
+        """A job for each whole episode."""
         episodes, settings = self.episodes, self.policy.settings
         jobs = np.zeros(len(episodes), JOB)
         jobs["first_row"], jobs["size"] = episodes.resource_start[:-1], episodes.resource_counts
@@ -47,13 +46,13 @@ class DispatchRun:
         jobs["stop"], jobs["time"], jobs["fresh"] = episodes.arrival_start[1:], episodes.start, True
         if not weighs_offers(self.policy):
             return jobs
-        clocks = clocks_of(replace(episodes, time_zone=settings["time_zone"]))
+        clocks = clocks_of(episodes)
         for name in CLOCK.names or ():
             jobs[name] = clocks[name]
         jobs["unit"], jobs["stated_pace"] = settings["unit"], 1.0
         if episodes.stated_forecast is not None:
             start, end = clocks["start"] + clocks["offset"], clocks["end"] + clocks["later_offset"]
-            usual = usual_count(self.policy.arrays["rate"], settings["job_time"], start, end)
+            usual = usual_count(self.policy.fitted["rate"], settings["job_time"], start, end)
             jobs["stated_pace"] = np.nan_to_num((episodes.stated_forecast + 1) / (usual + 1), nan=1.0)
         return jobs
 

@@ -62,5 +62,5 @@ def sample(scorer: Scorer, tape: Tape, offers: np.ndarray, count: int, job: Reco
         if surprise > bar:
             weight = (state.weight if row % 2 else -state.weight) * max(1.0, tape.thinning / surprise)
             slot = scorer.slot[state.place]
-            record(tape, scorer.rows[row], slot, job.entry, offer, is_picked, entropy, weight)
+            record(tape, scorer.rows[row], slot, 0, job.entry, offer, is_picked, entropy, weight)
     return picked

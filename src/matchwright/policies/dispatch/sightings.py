@@ -29,9 +29,7 @@ def make_sightings(entries: int) -> Sightings:
 
 
 @inlined
-def note_share(
-    sightings: Sightings, offer: Record, runner_up: Record, fleet: Fleet, job: Record
-) -> None:  # fmt: skip
+def note_share(sightings: Sightings, offer: Record, runner_up: Record, fleet: Fleet, job: Record) -> None:
     """Before the offer is taken. Another idle vehicle at its place would have scored the same."""
     has_twin = offer.leaves == job.time and fleet.stands[offer.place].idle > 1
     without = offer.score if has_twin else max(runner_up.score, 0.0)

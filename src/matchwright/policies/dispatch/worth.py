@@ -153,11 +153,17 @@ def describe(
     early = max(job.time, free - max_wait)
     row[LONG_AHEAD] = _log_count(table, free_by(fleet, place, early) - (is_here and vehicle.free <= early))
     at = ahead + is_here
-    row[NEXT_BEHIND] = fall((fleet.vehicles[fleet.queues[place, at]].free - free) * per_job) if at < stand.count else 0.0
+    row[NEXT_BEHIND] = (
+        fall((fleet.vehicles[fleet.queues[place, at]].free - free) * per_job) if at < stand.count else 0.0
+    )
     at -= 1
     if at >= 0 and fleet.queues[place, at] == position:
         at -= 1
-    row[NEXT_AHEAD] = fall(max(free - max(job.time, fleet.vehicles[fleet.queues[place, at]].free), 0) * per_job) if at >= 0 else 0.0
+    row[NEXT_AHEAD] = (
+        fall(max(free - max(job.time, fleet.vehicles[fleet.queues[place, at]].free), 0) * per_job)
+        if at >= 0
+        else 0.0
+    )
     worth = cell.worth + between * (later.worth - cell.worth)
     for column in range(SLOPES):
         worth += table.slopes[place, column] * row[column]
