@@ -1,8 +1,8 @@
-from dataclasses import re
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-import replace
 from safetensors.numpy import save
 
 from matchwright.errors import InputError

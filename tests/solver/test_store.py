@@ -110,8 +110,8 @@ def test_missing_damaged_and_newer_files_are_refused(kind, save, load, content, 
     arrays.write_bytes(arrays.read_bytes()[:-1] + b"\x07")
     with pytest.raises(InputError, match="does not match its checksum"):
         load(folder)
-    header.write_text(json.dumps({"version": 2}))
-    with pytest.raises(InputError, match=r"version 2 is newer .* Upgrade"):
+    header.write_text(json.dumps({"version": 3}))
+    with pytest.raises(InputError, match=r"version 3 is newer .* Upgrade"):
         load(folder)
     header.write_text("{")
     with pytest.raises(InputError, match="damaged"):
