@@ -20,9 +20,9 @@ stages:
     params: [seed, problem, train, tune, guard, fingerprints.json: [tune]]
     outs: [models/tuned]
   select:
-    desc: Pick a policy on the validation split, guard it and export it
+    desc: Pick a policy on validation, or by walking forward through the test; guard it and export it
     cmd: python -m stages.select
-    deps: [stages/select.py, data/train, data/validation, models/rivals, models/tuned]
+    deps: [stages/select.py, data/train, data/validation, data/test, models/rivals, models/tuned]
     params: [seed, problem, guard, select, fingerprints.json: [select]]
     outs: [models/policy]
   evaluate:

@@ -1,10 +1,15 @@
-"""Fit the classical rules on the training split. Writes models/rivals."""
+"""Fit the classical rules that the network has to beat.
 
-from matchwright.project import Run, fit_rivals, run_stage
+Reads data/train. Writes models/rivals.
+"""
+
+from matchwright.project import Run, fit_rules, run_stage, store_rivals, stored_episodes
 
 
 def main(run: Run) -> None:
-    fit_rivals(run)
+    train = stored_episodes(run, "train")
+    rules = fit_rules(run, train)
+    store_rivals(run, rules)
 
 
 if __name__ == "__main__":

@@ -41,11 +41,41 @@ def values(found):
 
 
 def test_json_has_the_fixed_shape(compare):
-    assert compare("log --policy greedy --json") == {
+    found = compare("log --policy greedy --json")
+    assert found.pop("told").startswith("No policy was told how many arrivals would come.")
+    assert found == {
         "episodes": 1,
+        "forecast": "learned",
         "optimum": {"value": 12, "exact": True},
         "policies": [{"name": "greedy", "value": 3, "ratio": 0.25, "worst_ratio": 0.25}],
     }
+
+
+@pytest.mark.parametrize(
+    ("flags", "forecast", "told"),
+    [
+        ("--forecast exact", "exact", "exact number of arrivals"),
+        ("--forecast 7", 7, "expect 7 arrivals"),
+        ("--forecast mean --fit log", "mean", "expect 3 arrivals an episode, the mean"),
+        ("--fit log", "learned", "its own forecast"),
+    ],
+)
+def test_every_output_says_what_the_policies_were_told(compare, flags, forecast, told):
+    found = compare(f"log --policy greedy {flags} --json")
+    assert found["forecast"] == forecast and told in found["told"]
+    assert told in " ".join(compare(f"log --policy greedy {flags}").split())
+
+
+def test_with_no_fit_a_rule_that_plans_knows_only_the_earlier_episodes(compare):
+    def secretary(lengths, flags=""):
+        rows = [f"{e},{a},r,{a + 1}" for e, length in enumerate(lengths) for a in range(length)]
+        Path("rising.csv").write_text("\n".join(["episode,arrival,resource,value", *rows]))
+        compare(f"rising.csv --policy secretary --results each.csv {flags}")
+        return [float(row["value"]) for row in csv.DictReader(Path("each.csv").read_text().splitlines())]
+
+    # It watches 37% of the count that it expects, and then takes the next arrival, which is the best so far.
+    assert secretary([10, 100, 100], "--forecast exact") == [4, 37, 37]
+    assert secretary([10, 100, 100]) == secretary([10, 100, 30]) == [1, 4, 21]
 
 
 def test_decisions_keep_names_and_ids_verbatim(compare):
@@ -132,6 +162,7 @@ def test_table_and_report(compare):
         ("log/edges.csv --against chosen", "column 'chosen'"),
         ("log --forecast soon", "--forecast: 'soon'"),
         ("log --rho 1.5", "from 0 to 1"),
+        ("log --returning --rho 0.5", "--rho: no promise can be proved"),
         ("log --rho nan", "from 0 to 1"),
         ("log --rho 0.5 --slack -1", "--slack"),
         ("log --expert greedy", "Add --rho"),

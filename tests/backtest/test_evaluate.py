@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from matchwright.backtest import exports
-from matchwright.backtest.evaluate import evaluate
+from matchwright.backtest.evaluate import evaluate, write_reports
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
 from matchwright.episodes.arrays import from_matrices
@@ -38,6 +38,12 @@ class Page(HTMLParser):
         self.text += data
 
 
+def evaluate_into(out, *arguments, settings=EvaluateSettings(), **keywords):  # noqa: B008
+    study = evaluate(*arguments, settings=settings, **keywords)
+    write_reports(study, settings, out)
+    return study.summary
+
+
 def toy_trainer(trial):
     trial.report_progress(trial.stop, {"grad_norm": 2.0, "grad_norm_clipped": 1.0})
     metrics = {"ratio": trial.config["lr"], "grad_mean/head": 0.25, "grad_max/head": 0.5}
@@ -57,13 +63,13 @@ def run(random_episodes):
     )
     optima = solve_optima(test, Problem())
     settings = EvaluateSettings(unit="<i>€</i>", stress_episodes=6, audit_episodes=2)
-    return lambda out: evaluate(
+    return lambda out: evaluate_into(
+        out,
         test,
         optima,
         Problem(),
         policies,
         WINNER,
-        out,
         settings=settings,
         train=train,
         tuning=story(tuned.journal),
@@ -117,8 +123,8 @@ def test_every_file_gives_the_same_figures(reports):
 def test_a_single_episode_with_little_or_nothing_in_it(values, tmp_path):
     episodes = from_matrices(values)
     policies = dict.fromkeys(("a", "b"), fit_rule("greedy", Problem(), None))
-    summary = evaluate(
-        episodes, solve_optima(episodes, Problem()), Problem(), policies, "a", tmp_path / "out"
+    summary = evaluate_into(
+        tmp_path / "out", episodes, solve_optima(episodes, Problem()), Problem(), policies, "a"
     )
     assert summary.score("a").ratio.mean == 1
     assert "Too few episodes to tell" in Page(tmp_path / "out" / "report.html").text
@@ -127,7 +133,9 @@ def test_a_single_episode_with_little_or_nothing_in_it(values, tmp_path):
 def test_ratios_to_a_bound_are_labelled(by_hand, tmp_path):
     optima = replace(by_hand.optima, exact=np.array([False, True, True]))
     settings = EvaluateSettings(stress_episodes=0, safety_rhos=(), decisions="none", table_format="csv")
-    evaluate(by_hand.episodes, optima, Problem(), by_hand.policies, "greedy", tmp_path, settings=settings)
+    evaluate_into(
+        tmp_path, by_hand.episodes, optima, Problem(), by_hand.policies, "greedy", settings=settings
+    )
     text = Page(tmp_path / "report.html").text
     assert "Mean ratio to bound" in text
     assert "1 episode had an optimum of 0" in text

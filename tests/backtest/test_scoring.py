@@ -12,7 +12,7 @@ from matchwright.backtest.plays import play_all
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
-from matchwright.episodes.arrays import from_matrices
+from matchwright.episodes.arrays import SECOND, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
@@ -108,11 +108,38 @@ def test_version_1_opens_whole(tmp_path):
     assert summary.metrics()["gain_over_chosen"] == -2
     assert all(re.fullmatch(r"[\w/-]+", key) for key in summary.metrics())
     summary.write(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
+    assert Summary.read(tmp_path / "again.json") == summary
+    assert (summary.forecast, summary.exported) == (None, "safe")
+
+
+def test_version_2_opens_whole(tmp_path):
+    stored = STORED.parents[1] / "metrics-v2" / "metrics.json"
+    summary = Summary.read(stored)
+    assert (summary.forecast, summary.walk.refitted_on) == ("learned", 9)
+    summary.write(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
+
+
+def test_the_parts_of_a_day_are_one_piece_of_evidence():
+    # In each of 24 hours, over 3 days, the threshold waits for the 9.
+    start = (1_762_128_000 + 3 * 3600 * np.arange(24)) * SECOND
+    episodes = from_matrices(np.tile([[1.0], [9.0]], (24, 1, 1)))
+    hours = replace(episodes, time=np.repeat(start, 2), start=start, end=start + 3600 * SECOND)
+    policies = {name: fit_rule(name, Problem(), episodes) for name in ("threshold", "greedy")}
+
+    def tested(episodes):
+        plays = play_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
+        summary = summarise(plays, EvaluateSettings(), ["threshold"])
+        return summary, summary.test("threshold", "greedy")
+
+    summary, test = tested(hours)
+    assert (summary.days, test.wins, test.difference, test.finding) == (3, 3, 8, "too few")
+    assert "Too few days" in summary.verdict
+    assert tested(episodes)[1].finding == "better"
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"version": 2}', "newer"), ('{"version": 1}', "damaged"), ("{", "damaged")]
+    ("text", "message"), [('{"version": 3}', "newer"), ('{"version": 1}', "damaged"), ("{", "damaged")]
 )
 def test_a_newer_or_damaged_file_is_refused(tmp_path, text, message):
     (tmp_path / "metrics.json").write_text(text)

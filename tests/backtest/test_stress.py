@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.backtest import scenarios, stress
+from matchwright.backtest import alterations, stress
 from matchwright.backtest.plays import play_all
 from matchwright.backtest.safety import measure_price_of_safety
 from matchwright.backtest.sampling import sample_indices, scaled_down, sizes
 from matchwright.backtest.scenarios import SCENARIOS
-from matchwright.episodes.arrays import Extras, from_matrices, offsets, owners
+from matchwright.episodes.arrays import UNTOLD, Extras, from_matrices, offsets, owners
+from matchwright.episodes.splits import with_forecast
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
@@ -60,7 +61,7 @@ def ragged(episodes, problem):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_every_scenario_gives_valid_episodes(problem, random_episodes):
     episodes, greedy = ragged(random_episodes(3), problem), fit_rule("greedy", problem, None)
-    for scenario in SCENARIOS:
+    for scenario in filter(lambda scenario: scenario.suits(problem), SCENARIOS):
         new = altered(scenario.name, episodes, problem)
         arrival = owners(new.edge_start)
         assert np.all(np.diff(new.edge_resource)[np.diff(arrival) == 0] > 0)
@@ -82,6 +83,8 @@ def test_every_scenario_gives_valid_episodes(problem, random_episodes):
         ("Twice the resources", 8, 16, 16),
         ("More than forecast", 4, 24, 16),
         ("Fewer than forecast", 4, 8, 16),
+        ("Half the volume", 4, 8, 8),
+        ("Twice the volume", 4, 32, 32),
     ],
 )
 def test_sizes_are_as_named(random_episodes, name, resources, arrivals, forecast):
@@ -95,8 +98,39 @@ def test_a_forecast_keeps_its_error_at_another_size(random_episodes):
     assert scaled_down(episodes, 0.25).forecast.tolist() == [5]
 
 
+def test_a_policy_that_is_told_no_count_learns_of_another_size_but_not_of_the_count(random_episodes):
+    uneven = random_episodes(2).rearrange(np.arange(2), np.arange(32), offsets([10, 22]), "ab")
+    new = altered("Twice the size", with_forecast(uneven, "learned"))
+    assert (new.forecast.tolist(), new.scale.tolist()) == ([UNTOLD] * 2, [2, 2])
+
+
+@pytest.mark.parametrize("kind", ["clock", "returning", "dispatch"])
+def test_every_scenario_keeps_times_in_order_and_on_the_clock(kind, timed_episodes):
+    episodes, problem = timed_episodes(kind, days=2)
+    suited = [scenario.name for scenario in SCENARIOS if scenario.suits(problem)]
+    assert ("Cheapest first" in suited) == (kind == "clock")
+    assert ("Jobs overrun" in suited, "Slower roads" in suited) == (kind == "returning", kind == "dispatch")
+    for name in suited:
+        new = altered(name, episodes, problem)
+        episode = owners(new.arrival_start)
+        assert np.all(np.diff(new.time) >= 0)
+        assert np.all((new.start[episode] <= new.time) & (new.time < new.end[episode]))
+        assert {len(column) for column in new.columns("edge").values()} == {new.edge_start[-1]}
+        assert {len(column) for column in new.columns("resource").values()} == {new.resource_start[-1]}
+        outcome = play(fit_rule("greedy", problem, episodes), new)
+        assert audit(new, problem, outcome.choice) == pytest.approx(outcome.value)
+
+
+def test_the_spike_counts_for_neither_side():
+    # The spike is greedy's first match. Of the rest, greedy takes the 2 and hindsight the 6.
+    episodes = from_matrices([[[4, np.nan], [np.nan, 2], [np.nan, 6]]])
+    assert altered("A spike", episodes).value.tolist() == [2000, 2, 6]
+    results = stress.run_stress_tests(played(episodes, ["greedy"]), 1).results
+    assert {one.name: one.ratios["greedy"][0] for one in results}["A spike"] == pytest.approx(2 / 6)
+
+
 def test_new_resources_get_groups_of_their_own(random_episodes):
-    new = scenarios.double_resources(ragged(random_episodes(3), Problem()), np.random.default_rng(0))
+    new = alterations.double_resources(ragged(random_episodes(3), Problem()), np.random.default_rng(0))
     assert new.group[:8].tolist() == [0, 0, -1, 0, 4, 4, -1, 4]
 
 

@@ -92,3 +92,23 @@ def test_names_are_not_markup_in_the_terminal():
     assert "against [/oops] :smile: \\x1b[2J" in text
     assert "88.0 [red]" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("network", "rule", "selected", "advice"),
+    [
+        (LOW, HIGH, "threshold", "Use the rule threshold. It earns more, and needs no training."),
+        (
+            LOW,
+            HIGH,
+            "network",
+            "Use the rule threshold. In a project, -S select.policy=threshold exports it.",
+        ),
+        (HIGH, LOW, "network", None),
+        (MIXED, LOW, "network", None),
+    ],
+)
+def test_a_rule_is_recommended_when_it_wins(network, rule, selected, advice):
+    values = {"network": network, "threshold": rule, "greedy": rule / 2}
+    summary = summary_of(values, selected, "threshold" if selected == "network" else "greedy")
+    assert reach_verdict(summary).points.get("Recommended") == advice

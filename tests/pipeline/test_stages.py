@@ -5,17 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.scratch import TINY, hashes
 from matchwright.backtest.summary import Summary
+from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
+from matchwright.episodes.tables import write_tables
 from matchwright.errors import InputError
 from matchwright.policies.play import play
+from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.project.examples import example_changes
 from matchwright.project.steps.evaluate import _unseen_test
-from matchwright.project.steps.rivals import read_rivals
+from matchwright.project.steps.evidence import held_out, learned_from
 from matchwright.project.steps.select import selected_name
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import load_optima
@@ -25,6 +27,7 @@ from matchwright.workflow.layout import STAGES
 from matchwright.workflow.members import run_member
 from matchwright.workflow.workers import WorkerLostError
 from tests.pipeline.projects import InlineWorkers, run_stages, tiny_run
+from tests.support.scratch import TINY, hashes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "models-v1"
 RIVALS = "rivals.rules=[greedy, threshold, best-online]"
@@ -141,6 +144,35 @@ def test_every_kind_of_problem_goes_through_the_stages_under_a_guard(tmp_path, e
     assert np.all(earned <= load_optima(tmp_path / "data/test/optima").value + 1e-9)
 
 
+def test_a_log_of_two_weeks_is_walked_through_and_refitted(tmp_path):
+    values = np.random.default_rng(0).random((14, 12, 2))
+    write_tables(from_matrices(values), Problem(), tmp_path / "log")
+    settings = (
+        "data.tables.path=log",
+        "rivals.rules=[greedy]",
+        "tune.generations=1",
+        "select.policy=network",
+    )
+    settings += ("data.split.blocks=2", "evaluate.stress_episodes=0")
+    run_stages(tiny_run(tmp_path, *settings), *STAGES)
+
+    summary, (test, earned) = Summary.read(tmp_path / "reports/metrics.json"), held_out(tmp_path, 0)
+    assert (summary.forecast, summary.walk.block_sizes, summary.exported) == ("learned", (5, 4), "network")
+    assert (len(test), earned.mean()) == (9, pytest.approx(summary.score("network").value.mean))
+    assert sum(map(len, learned_from(tmp_path))) == 14
+    folders = ("tuned", "policy/walk/1/policy", "policy/walk/2/policy", "policy")
+    weights = {read_policy(tmp_path / "models" / one).arrays["layers.0.weight"].tobytes() for one in folders}
+    assert len(weights) == 4
+    assert "2: network" in (tmp_path / "reports/report.html").read_text()
+
+    # The first release's dvc.yaml has select depend on data/validation, and not on data/test.
+    before = hashes(tmp_path, "data/validation")
+    values[-1] *= 2
+    write_tables(from_matrices(values), Problem(), tmp_path / "log")
+    run_stages(tiny_run(tmp_path, *settings), "generate")
+    assert hashes(tmp_path, "data/validation") != before
+
+
 def test_replay_trains_once_on_the_winning_schedule(root, finished):
     history.replay(root, finished)
     run_stages(tiny_run(root, "tune.replay=true", "train.optimizer.lr=0.5"), "tune")
@@ -167,13 +199,14 @@ def test_training_starts_from_earlier_weights(root, finished, source):
 def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root, capsys):
     test, start = load_episodes(root / "data/test/episodes"), history.start_folder(root)
     history.start_from(root, root / "models/tuned")
+    assert "is not recorded" in _unseen_test(tiny_run(root, RIVALS), "held out")[2]
     Seen.of(test.take(range(5))).save(start)
     run_stages(tiny_run(root, RIVALS), "evaluate")
     assert Summary.read(root / "reports/metrics.json").episodes == len(test) - 5
     assert "5 test episodes are left out" in (root / "reports/report.html").read_text()
 
     Seen.of(test).save(start)
-    kept, _, provenance = _unseen_test(tiny_run(root, RIVALS))
+    kept, _, provenance = _unseen_test(tiny_run(root, RIVALS), "")
     assert len(kept) == len(test)
     assert "learned from every test episode" in provenance
     assert provenance in capsys.readouterr().err
@@ -231,9 +264,11 @@ def test_a_mistake_that_only_a_worker_finds_is_an_input_error(root):
 
 
 def test_the_indexes_of_version_1_open_and_newer_ones_are_refused(tmp_path):
-    assert {name: rule.name for name, rule in read_rivals(FIXTURE / "rivals").items()} == {"greedy": "greedy"}
+    assert {name: rule.name for name, rule in read_policies(FIXTURE / "rivals").items()} == {
+        "greedy": "greedy"
+    }
     assert selected_name(FIXTURE / "policy") == "greedy"
-    for name, read in (("rivals.json", read_rivals), ("selection.json", selected_name)):
-        (tmp_path / name).write_text('{"version": 2}')
+    for name, read in (("rivals.json", read_policies), ("selection.json", selected_name)):
+        (tmp_path / name).write_text('{"version": 3}')
         with pytest.raises(InputError, match="Upgrade"):
             read(tmp_path)

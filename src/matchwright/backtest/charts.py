@@ -6,13 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from matchwright.backtest.palette import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.backtest.statistics import ratios
 from matchwright.backtest.study import Study
 from matchwright.backtest.tuning_story import gradient_flow, series
 from matchwright.backtest.wording import shortened
-
-# Told apart with every common kind of colour blindness; the style sheet uses the same.
-_OWN, _OTHER, _OPTIMUM, _FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
+from matchwright.problems import Trait
 
 
 def _differences(axes: Axes, study: Study) -> bool:
@@ -25,7 +24,7 @@ def _differences(axes: Axes, study: Study) -> bool:
         return False
     # One edge lies at 0, so that no bar mixes wins with losses.
     width = (max(gaps.max(), 0) - min(gaps.min(), 0)) / 30
-    for side, name, colour in ((1, selected, _OWN), (-1, study.opponent, _OTHER)):
+    for side, name, colour in ((1, selected, OWN), (-1, study.opponent, OTHER)):
         if len(sizes := side * gaps[side * gaps > 0]):
             counts = np.bincount((sizes / width).astype(np.int64))
             edges = side * width * np.arange(len(counts) + 1)
@@ -43,7 +42,7 @@ def _ratios(axes: Axes, study: Study) -> bool:
         return False
     optimum = study.plays.optima.value
     shares = np.linspace(0, 1, min(len(optimum), 201))
-    for name, colour in ((study.summary.selected, _OWN), (study.opponent, _OTHER)):
+    for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER)):
         if name:
             ratio = ratios(study.plays.outcomes[name].value, optimum)
             axes.plot(shares, np.quantile(ratio, shares), color=colour, label=shortened(name))
@@ -58,9 +57,9 @@ def _safety(axes: Axes, study: Study) -> bool:
         return False
     points = study.safety.points
     rhos = [point.rho for point in points]
-    axes.plot(rhos, [point.ratio for point in points], "o-", color=_OWN, label="mean ratio")
-    axes.plot(rhos, [point.worst_ratio for point in points], "s--", color=_OTHER, label="worst ratio")
-    axes.plot(rhos, [point.overridden for point in points], "^:", color=_OPTIMUM, label="overridden")
+    axes.plot(rhos, [point.ratio for point in points], "o-", color=OWN, label="mean ratio")
+    axes.plot(rhos, [point.worst_ratio for point in points], "s--", color=OTHER, label="worst ratio")
+    axes.plot(rhos, [point.overridden for point in points], "^:", color=OPTIMUM, label="overridden")
     axes.set(xlabel="rho (0 is no guard)", ylim=(-0.03, 1.03))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return True
@@ -77,21 +76,39 @@ def _over_steps(axes: Axes, study: Study, label: str, lines: list[tuple[str, np.
     return bool(len(steps))
 
 
+def _forecasts(axes: Axes, study: Study) -> bool:
+    rows = study.daily
+    if len(rows) < 2:
+        return False
+    numbers, marker = np.arange(1, len(rows) + 1), "o" if len(rows) <= 40 else ""
+    for label, counts, colour, style in (
+        ("came", [row.arrivals for row in rows], OPTIMUM, "-"),
+        ("forecast at the start", [row.forecast for row in rows], OTHER, "--"),
+        ("halfway", [row.halfway_forecast for row in rows], OWN, ":"),
+    ):
+        axes.plot(numbers, np.array(counts, float), style, marker=marker, color=colour, label=label)
+    axes.set(xlabel="Test episode", ylabel="Arrivals")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    return True
+
+
 def _capacity(axes: Axes, study: Study) -> bool:
+    if study.plays.problem.has(Trait.NEEDS_CLOCK):  # What comes back is shown as the share that is busy.
+        return False
     lines = [
         (name, study.behaviour.policies[name].capacity_used, colour, "-")
-        for name, colour in ((study.summary.selected, _OWN), (study.opponent, _OTHER))
+        for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER))
         if name
     ]
-    lines.append(("hindsight", study.behaviour.optimum.capacity_used, _OPTIMUM, "--"))
+    lines.append(("hindsight", study.behaviour.optimum.capacity_used, OPTIMUM, "--"))
     return _over_steps(axes, study, "Capacity used", lines)
 
 
 def _agreement(axes: Axes, study: Study) -> bool:
     own = study.behaviour.policies[study.summary.selected]
     lines = [
-        ("with hindsight", own.agreement_with_optimum, _OPTIMUM, "--"),
-        ("with greedy", own.agreement_with_greedy, _OTHER, "-"),
+        ("with hindsight", own.agreement_with_optimum, OPTIMUM, "--"),
+        ("with greedy", own.agreement_with_greedy, OTHER, "-"),
     ]
     return _over_steps(axes, study, "Same decision", lines)
 
@@ -107,9 +124,9 @@ def _tuning(axes: Axes, study: Study) -> bool:
         for trial in trials
         for place in (places.get(trial["parent"], (np.nan, np.nan)), places[trial["name"]], (np.nan, np.nan))
     ]
-    axes.plot(*zip(*links, strict=True), ".-", color=_FAINT, linewidth=0.7, label="all trials")
+    axes.plot(*zip(*links, strict=True), ".-", color=FAINT, linewidth=0.7, label="all trials")
     if winners := sorted(places[trial["name"]] for trial in trials if trial["winning"]):
-        axes.plot(*zip(*winners, strict=True), "o-", color=_OWN, label="the winner's ancestors")
+        axes.plot(*zip(*winners, strict=True), "o-", color=OWN, label="the winner's ancestors")
     axes.set(xlabel="Generation", ylabel=f"Validation {study.tuning['objective']}")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     return True
@@ -120,8 +137,8 @@ def _gradients(axes: Axes, study: Study) -> bool:
     if not flows:
         return False
     rows = np.arange(len(flows))
-    axes.plot([flow.mean for flow in flows], rows, "o", color=_OWN, label="mean")
-    axes.plot([flow.largest for flow in flows], rows, "D", color=_OTHER, label="largest")
+    axes.plot([flow.mean for flow in flows], rows, "o", color=OWN, label="mean")
+    axes.plot([flow.largest for flow in flows], rows, "D", color=OTHER, label="largest")
     axes.set(xscale="log", xlabel="Absolute gradient", ylim=(len(flows) - 0.5, -0.5))
     axes.set_yticks(rows, [shortened(flow.layer) for flow in flows], fontsize=min(9, 130 / len(flows)))
     axes.xaxis.set_major_formatter("{x:g}")
@@ -133,8 +150,8 @@ def _gradients(axes: Axes, study: Study) -> bool:
 def _gradient_norm(axes: Axes, study: Study) -> bool:
     progress = study.tuning["progress"] if study.tuning else []
     for key, label, colour in (
-        ("grad_norm", "before clipping", _OTHER),
-        ("grad_norm_clipped", "after", _OWN),
+        ("grad_norm", "before clipping", OTHER),
+        ("grad_norm_clipped", "after", OWN),
     ):
         steps, norms = series(progress, key)
         if steps:
@@ -152,6 +169,7 @@ def _ratio_label(study: Study) -> str:
 CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
     "differences": _differences,
     "ratios": _ratios,
+    "forecasts": _forecasts,
     "safety": _safety,
     "capacity": _capacity,
     "agreement": _agreement,

@@ -1,16 +1,19 @@
-"""The evaluate stage: a backtest on the test split, written as metrics, tables, plots and a report."""
+"""A backtest on the test split, and its metrics, tables, plots and report."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from matchwright.backtest.exports import write_decisions, write_episodes
 from matchwright.backtest.pictures import draw_pictures
+from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import play_all
 from matchwright.backtest.plot_data import plot_data
 from matchwright.backtest.report import render_report
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.study import Story, make_study
-from matchwright.backtest.summary import Summary
+from matchwright.backtest.study import Story, Study, make_study
+from matchwright.backtest.summary import WalkRecord
 from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_folder, write_json
@@ -26,24 +29,31 @@ def evaluate(
     test: Episodes,
     optima: Optima,
     problem: Problem,
-    policies: dict[str, Policy],
+    policies: Mapping[str, Policy | Player],
     selected: str,
-    out: Path,
     *,
-    settings: EvaluateSettings | None = None,
+    settings: EvaluateSettings,
     train: Episodes | None = None,
     guard_settings: GuardSettings | None = None,
     tuning: Story | None = None,
+    walk: WalkRecord | None = None,
     seed: int = 0,
     provenance: str = HELD_OUT,
-) -> Summary:
-    """Backtest `policies`, pass a verdict on the one named `selected`, and replace the folder `out`."""
+    mapper: Mapper = in_turn,
+) -> Study:
+    """Backtest `policies`, and pass a verdict on the one named `selected`."""
     if selected not in policies:
         raise InputError(f"selected: {selected!r} is not among the policies. {suggest(selected, policies)}")
-    settings = settings or EvaluateSettings()
-    plays = play_all(test, optima, problem, policies, seed)
-    summary = summarise(plays, settings, [selected])
-    study = make_study(plays, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance)
+    plays = play_all(test, optima, problem, policies, seed, mapper)
+    summary = replace(summarise(plays, settings, [selected]), walk=walk)
+    return make_study(
+        plays, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance, mapper
+    )
+
+
+def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
+    """Replace `out`, which is a project's own folder."""
+    plays, summary = study.plays, study.summary
     pictures = draw_pictures(study)
 
     with atomic_folder(out) as folder:
@@ -55,6 +65,5 @@ def evaluate(
             (folder / "plots" / f"{name}.svg").write_bytes(picture)
         write_episodes(plays, plays.outcomes, folder / "tables" / f"episodes.{settings.table_format}")
         if settings.decisions != "none":
-            names = list(plays.outcomes) if settings.decisions == "all" else [selected]
+            names = list(plays.outcomes) if settings.decisions == "all" else [summary.selected]
             write_decisions(plays, names, folder / "tables" / f"decisions.{settings.table_format}")
-    return summary

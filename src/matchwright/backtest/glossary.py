@@ -1,6 +1,8 @@
 """Each policy in a line, for a reader who has not seen the docs."""
 
-from matchwright.backtest.plays import Plays
+from matchwright.backtest.plays import BEST_TO_DATE, Plays
+from matchwright.policies.dispatch.rules import DISPATCH_RULES
+from matchwright.problems import Trait
 
 _RULES = {
     "greedy": "Takes the largest gain on offer.",
@@ -17,6 +19,7 @@ _RULES = {
     "paced-prices": "Raises a resource's fitted price when it is used up faster than planned.",
     "resolve": "Works out new prices now and then, from the capacity left and sampled futures.",
     "exponential-average": "Prices each resource by a weighted mean of the values that it holds.",
+    "returning-prices": "Charges for each second of a job, by time of day, units left and recent demand.",
     "best-online": "The best play without foresight, if arrivals are independent and like the training data.",
 }
 
@@ -24,8 +27,13 @@ _RULES = {
 def describe(plays: Plays, name: str) -> str:
     if name not in plays.policies:
         return "The decisions that your log says were really made."
-    policy = plays.policies[name]
-    text = _RULES.get(policy.name, "A rule of your own.") if policy.is_rule else "A trained neural network."
+    policy, versions = plays.policies[name], plays.players[name].versions
+    rules = _RULES
+    if plays.problem.has(Trait.PLACES):
+        rules = {rule: entry.description for rule, entry in DISPATCH_RULES.items()}
+    text = rules.get(policy.name, "A rule of your own.") if policy.is_rule else "A trained neural network."
+    if name.startswith(BEST_TO_DATE) and len(versions) > 1:
+        text = "In each block, the policy with the best mean ratio on the held-out episodes before it."
     if policy.guard:
         text += f" Guarded against {policy.guard.expert.name}, with rho {policy.guard.rho:g}."
     return text

@@ -6,6 +6,7 @@ import warnings
 import matplotlib
 from matplotlib.figure import Figure
 
+from matchwright.backtest.activity_charts import ACTIVITY_CHARTS
 from matchwright.backtest.charts import CHARTS
 from matchwright.backtest.study import Study
 
@@ -39,7 +40,8 @@ def draw_pictures(study: Study) -> dict[str, bytes]:
         matplotlib.rcdefaults()  # A user's matplotlibrc must not change a DVC output.
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        for name, draw in CHARTS.items():
+        charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
+        for name, draw in charts.items():
             # Small enough to read on a phone; fixed margins spare a second pass of layout.
             figure = Figure(figsize=(4.6, 2.9))
             axes = figure.add_axes((0.16, 0.17, 0.81, 0.7))

@@ -1,10 +1,17 @@
 """Policies played side by side on the same episodes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
+
+from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.summary import Role
-from matchwright.episodes.arrays import Episodes
-from matchwright.policies.play import Outcome, play, replay
+from matchwright.backtest.told import earlier_means
+from matchwright.episodes.arrays import UNTOLD, Episodes, Floats, Offsets
+from matchwright.episodes.days import day_numbers
+from matchwright.policies.play import Outcome, replay
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import Optima
@@ -14,29 +21,59 @@ CHOSEN = "chosen"
 
 YARDSTICK = "best-online"
 
+BEST_TO_DATE = "best-to-date"
+"""In a walk forward whose blocks chose different policies: the one that each chose."""
+
 
 @dataclass(frozen=True)
 class Plays:
     episodes: Episodes
     optima: Optima
     problem: Problem
-    policies: dict[str, Policy]
-    outcomes: dict[str, Outcome]  # those of the policies, and of CHOSEN where the log has it
+    players: dict[str, Player]
+    outcomes: dict[str, Outcome]  # those of the players, and of CHOSEN where the log has it
     seed: int
 
+    @property
+    def policies(self) -> dict[str, Policy]:
+        """The latest version of each."""
+        return {name: player.latest for name, player in self.players.items()}
+
     def role(self, name: str) -> Role:
-        if name not in self.policies:
+        if name not in self.players:
             return "log"
-        policy = self.policies[name].unguarded()
-        if not policy.is_rule:
+        if not self.players[name].is_rule:
             return "learned"
-        return "yardstick" if policy.name == YARDSTICK else "rule"
+        return "yardstick" if self.players[name].latest.name == YARDSTICK else "rule"
+
+    @cached_property
+    def days(self) -> Offsets:
+        return day_numbers(self.episodes)
+
+    def by_day(self, values: Floats) -> Floats:
+        """Each day's total, scaled so that the mean over days is the mean over episodes."""
+        totals = np.bincount(self.days, values)
+        return totals * (len(totals) / len(values))
 
 
 def play_all(
-    episodes: Episodes, optima: Optima, problem: Problem, policies: dict[str, Policy], seed: int
+    episodes: Episodes,
+    optima: Optima,
+    problem: Problem,
+    policies: Mapping[str, Policy | Player],
+    seed: int,
+    mapper: Mapper = in_turn,
 ) -> Plays:
-    outcomes = {name: play(policy, episodes, seed) for name, policy in policies.items()}
+    players = {name: _player(policy, episodes) for name, policy in policies.items()}
+    played = mapper(Player.play, [(player, episodes, seed) for player in players.values()])
+    outcomes = dict(zip(players, played, strict=True))
     if episodes.chosen is not None:
         outcomes.setdefault(CHOSEN, replay(episodes, problem, episodes.chosen))
-    return Plays(episodes, optima, problem, policies, outcomes, seed)
+    return Plays(episodes, optima, problem, players, outcomes, seed)
+
+
+def _player(policy: Policy | Player, episodes: Episodes) -> Player:
+    player = policy if isinstance(policy, Player) else Player((policy,))
+    if player.latest.catalogue.forecast is None and UNTOLD in episodes.forecast:
+        return replace(player, expects=earlier_means(episodes))
+    return player

@@ -16,8 +16,9 @@ from matchwright.backtest.study import Study
 from matchwright.backtest.summary import Summary
 from matchwright.backtest.tuning_story import describe_tuning
 from matchwright.backtest.verdict import reach_verdict
+from matchwright.problems import Trait
 
-_MOST_RESOURCES = 12
+_MOST_RESOURCES, _MOST_DAILY_ROWS = 12, 100
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,19 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         stress_finding=_stress_finding(study, stress),
         resources=_busiest_resources(study),
         tuning_text=describe_tuning(study.tuning) if study.tuning else "",
+        daily=study.daily[-_MOST_DAILY_ROWS:],
+        blocks=_blocks(summary)[-_MOST_DAILY_ROWS:],
+        has_guard=study.plays.problem.has(Trait.HAS_RESERVE),
         fewest_episodes=FEWEST_EPISODES,
     )
+
+
+def _blocks(summary: Summary) -> list[str]:
+    """For each episode of a walk, its block and the policy that played it."""
+    if not summary.walk:
+        return []
+    blocks = enumerate(zip(summary.walk.block_sizes, summary.walk.choices, strict=True), 1)
+    return [f"{number}: {choice}" for number, (size, choice) in blocks for _ in range(size)]
 
 
 def _stress_row(summary: Summary, result: StressResult) -> _StressRow:

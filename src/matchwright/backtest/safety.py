@@ -1,18 +1,20 @@
 """The price of safety: what the guard costs and what it saves, as rho grows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.sampling import sample_indices
 from matchwright.backtest.statistics import ratios
-from matchwright.backtest.stress import StressResult, try_ratios
+from matchwright.backtest.stress import StressResult
 from matchwright.episodes.arrays import Episodes
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
+from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Trait
 
 _MOST_EPISODES = 2_000
 _MOST_SIZE = 1_000_000
@@ -46,25 +48,25 @@ def measure_price_of_safety(
     stressed: StressResult | None = None,
 ) -> PriceOfSafety | None:
     """Without `train`, the assumed maxima are those of the episodes played."""
-    if not rhos or selected not in plays.policies:
+    if not rhos or selected not in plays.players or not plays.problem.has(Trait.HAS_RESERVE):
         return None
-    policy = plays.policies[selected]
-    guard = policy.guard
+    player = plays.players[selected]
+    guard = player.latest.guard
     if guard is None:
         known = plays.policies.get(settings.expert)
         expert = known or fit_rule(settings.expert, plays.problem, train, plays.seed)
         guard = make_guard(settings, expert, train or plays.episodes)
     which = sample_indices(plays.episodes, _MOST_EPISODES, _MOST_SIZE)
     sample = plays.episodes if len(which) == len(plays.episodes) else plays.episodes.take(which)
-    expert_value = play(guard.expert, sample, plays.seed).value
+    expert_value = (
+        player.changed(lambda policy: (policy.guard or guard).expert).play(sample, plays.seed).value
+    )
 
     points = []
     for rho in sorted({0.0, guard.rho, *rhos}):
-        player = guarded(policy, replace(guard, rho=rho))
-        outcome = play(player, sample, plays.seed)
-        under_stress = None
-        if stressed:
-            under_stress = try_ratios(player, stressed.episodes, stressed.optima.value, plays.seed)
+        safe = player.changed(partial(_at_rho, guard=guard, rho=rho))
+        outcome = safe.play(sample, plays.seed)
+        under_stress = stressed.ratios_of(safe, plays.seed) if stressed else None
         ratio = ratios(outcome.value, plays.optima.value[which])
         points.append(
             SafetyPoint(
@@ -78,3 +80,7 @@ def measure_price_of_safety(
             )
         )
     return PriceOfSafety(guard.expert.name, guard.slack, len(which), tuple(points))
+
+
+def _at_rho(policy: Policy, guard: Guard, rho: float) -> Policy:
+    return guarded(policy, replace(policy.guard or guard, rho=rho))

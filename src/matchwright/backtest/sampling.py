@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from matchwright.backtest.alterations import announced, keep_resources
 from matchwright.episodes.arrays import Episodes, Offsets, offsets
 from matchwright.episodes.measures import edge_counts
 from matchwright.episodes.parts import scaled_capacity
@@ -24,7 +25,7 @@ def sample_indices(episodes: Episodes, most_episodes: int, most_size: int = sys.
 
 
 def scaled_down(episodes: Episodes, share: float) -> Episodes:
-    """Keep an evenly spaced share of each episode's arrivals, and that share of its capacities."""
+    """An evenly spaced share of each episode's arrivals, and that share of its capacities or vehicles."""
     counts = np.ceil(episodes.arrival_counts * share).astype(np.int64)
     kept = [
         start + np.arange(count) * length // max(count, 1)
@@ -33,11 +34,14 @@ def scaled_down(episodes: Episodes, share: float) -> Episodes:
     smaller = episodes.rearrange(
         np.arange(len(episodes)), np.concatenate(kept), offsets(counts), episodes.episode_ids
     )
-    largest_use = np.zeros(len(episodes.capacity))
-    np.maximum.at(largest_use, smaller.edge_rows(), smaller.use)
-    is_counted = bool(np.all(episodes.use == 1))
-    return replace(
-        smaller,
-        capacity=scaled_capacity(episodes.capacity, share, largest_use, is_counted, np.random.default_rng(0)),
-        forecast=np.ceil(episodes.forecast * share).astype(np.int64),
-    )
+    if smaller.place is not None:
+        smaller = keep_resources(smaller, share)
+    else:
+        largest_use = np.zeros(len(episodes.capacity))
+        np.maximum.at(largest_use, smaller.edge_rows(), smaller.use)
+        is_counted = bool(np.all(episodes.use == 1))
+        capacity = scaled_capacity(
+            episodes.capacity, share, largest_use, is_counted, np.random.default_rng(0)
+        )
+        smaller = replace(smaller, capacity=capacity)
+    return announced(smaller, episodes, share)

@@ -1,17 +1,26 @@
 """From the outcomes of policies to the figures of a summary."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from matchwright.backtest.auditing import audit_sample
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.statistics import estimate, paired_test, ratios
+from matchwright.backtest.statistics import Estimate, estimate, paired_test, ratios
 from matchwright.backtest.summary import Comparison, GuardRecord, Score, Summary
-from matchwright.policies.play import play
+from matchwright.backtest.told import describe_told, forecast_of
+from matchwright.episodes.arrays import SKIP, Floats
+from matchwright.episodes.splits import Forecast
+from matchwright.problems import Trait
 
 
 def summarise(
-    plays: Plays, settings: EvaluateSettings, candidates: list[str], against: str | None = None
+    plays: Plays,
+    settings: EvaluateSettings,
+    candidates: list[str],
+    against: str | None = None,
+    forecast: Forecast | None = None,
 ) -> Summary:
     """The verdict is on the best learned policy among `candidates`, or else on the best rule."""
     audited = audit_sample(plays, settings.audit_episodes)
@@ -25,11 +34,14 @@ def summarise(
     pairs = [(selected, score.name) for score in scores]
     if rival:
         pairs += [(score.name, rival) for score in scores]
+    daily = {name: plays.by_day(outcome.value) for name, outcome in plays.outcomes.items()}
     comparisons = [
-        Comparison(first, second, paired_test(plays.outcomes[first].value, plays.outcomes[second].value))
+        Comparison(first, second, paired_test(daily[first], daily[second]))
         for first, second in dict.fromkeys(pairs)
         if first != second
     ]
+    forecast = forecast or forecast_of(plays.episodes)
+    days = len(daily[selected])
     return Summary(
         problem=str(plays.problem),
         unit=settings.unit,
@@ -43,6 +55,9 @@ def summarise(
         rival=rival,
         scores=tuple(scores),
         comparisons=tuple(comparisons),
+        forecast=forecast,
+        told=describe_told(plays.episodes, forecast, plays.players),
+        days=days if days < len(plays.episodes) else None,
     )
 
 
@@ -58,21 +73,46 @@ def _score(plays: Plays, name: str) -> Score:
     return Score(
         name=name,
         role=plays.role(name),
-        value=estimate(outcome.value),
-        ratio=estimate(ratio),
+        value=_estimate(plays, outcome.value),
+        ratio=_estimate(plays, ratio),
         worst_ratio=float(ratio[worst]),
         worst_episode=plays.episodes.episode_ids[worst],
         refused=int(np.count_nonzero(outcome.refused)),
         guard=_guard_record(plays, name),
+        served=_served(plays, name),
+        wait=_mean_wait(plays, name),
     )
 
 
+def _estimate(plays: Plays, values: Floats) -> Estimate:
+    """The mean over episodes, with an interval that counts each day once."""
+    mean = float(values.mean())
+    return replace(estimate(mean + plays.by_day(values - mean)), mean=mean)
+
+
+def _served(plays: Plays, name: str) -> float | None:
+    choice = plays.outcomes[name].choice
+    if not plays.problem.has(Trait.NEEDS_CLOCK) or not len(choice):
+        return None
+    return float(np.mean(choice != SKIP))
+
+
+def _mean_wait(plays: Plays, name: str) -> float | None:
+    choice = plays.outcomes[name].choice
+    if not plays.problem.has(Trait.PLACES) or np.all(choice == SKIP):
+        return None
+    from matchwright.policies.dispatch.play import trips_of
+
+    return float(np.nanmean(trips_of(plays.episodes, plays.problem, choice).wait))
+
+
 def _guard_record(plays: Plays, name: str) -> GuardRecord | None:
-    guard = plays.policies[name].guard if name in plays.policies else None
+    guard = plays.players[name].latest.guard if name in plays.players else None
     if guard is None:
         return None
     outcome = plays.outcomes[name]
-    promised = guard.rho * play(guard.expert, plays.episodes, plays.seed).value - guard.slack
+    expert = plays.players[name].changed(lambda policy: (policy.guard or guard).expert)
+    promised = guard.rho * expert.play(plays.episodes, plays.seed).value - guard.slack
     return GuardRecord(
         rho=guard.rho,
         slack=guard.slack,

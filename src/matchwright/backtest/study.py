@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from matchwright.backtest.activity import Activity, measure_activity
 from matchwright.backtest.behaviour import Behaviour, measure_behaviour
+from matchwright.backtest.daily import DailyRow, daily_rows
+from matchwright.backtest.players import Mapper, in_turn
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.safety import PriceOfSafety, measure_price_of_safety
 from matchwright.backtest.settings import EvaluateSettings
@@ -24,6 +27,8 @@ class Study:
     behaviour: Behaviour
     stress: Stress | None
     safety: PriceOfSafety | None
+    activity: Activity | None
+    daily: list[DailyRow]
     tuning: Story | None
     provenance: str  # where the episodes came from, and whether any policy has seen them
 
@@ -42,9 +47,12 @@ def make_study(
     train: Episodes | None,
     tuning: Story | None,
     provenance: str,
+    mapper: Mapper = in_turn,
 ) -> Study:
-    stress = run_stress_tests(plays, settings.stress_episodes)
+    stress = run_stress_tests(plays, settings.stress_episodes, mapper)
     hardest = stress.hardest(summary.selected) if stress else None
+    opponent = main_opponent(summary)
+    rival = opponent.name if opponent else None
     return Study(
         plays=plays,
         summary=summary,
@@ -53,6 +61,8 @@ def make_study(
         safety=measure_price_of_safety(
             plays, summary.selected, settings.safety_rhos, guard_settings, train, hardest
         ),
+        activity=measure_activity(plays, [name for name in (summary.selected, rival) if name]),
+        daily=daily_rows(plays, summary.selected, rival),
         tuning=tuning if tuning and tuning["trials"] else None,
         provenance=provenance,
     )

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Literal
 from matchwright.backtest.statistics import Estimate, PairedTest
 from matchwright.errors import InputError
 from matchwright.files import write_json
+from matchwright.formats import check_version
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_VERSION = 1
+_VERSION = 2
 
 Role = Literal["learned", "rule", "yardstick", "log"]
 
@@ -42,6 +43,8 @@ class Score:
     worst_episode: str
     refused: int  # illegal choices, played as skips
     guard: GuardRecord | None
+    served: float | None = None  # the share of arrivals, where resources come back
+    wait: float | None = None  # the mean of those served, in seconds, in dispatch
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ class Comparison:
     policy: str
     against: str
     test: PairedTest
+
+
+@dataclass(frozen=True)
+class WalkRecord:
+    """How a walk forward went."""
+
+    block_sizes: tuple[int, ...]  # in episodes
+    choices: tuple[str, ...]  # the policy that each block was given to
+    exported: str
+    refitted_on: int  # episodes
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,20 @@ class Summary:
     rival: str | None  # the strongest other rule, unless the user named an opponent
     scores: tuple[Score, ...]  # by falling mean value
     comparisons: tuple[Comparison, ...]
+    forecast: str | int | None = None  # learned, exact, mean or a count; version 1 did not record it
+    told: str = ""  # the same in words
+    days: int | None = None  # where episodes are parts of days; intervals and tests are then over days
+    walk: WalkRecord | None = None
+
+    @property
+    def exported(self) -> str:
+        """The name of the policy that goes live. In a walk, others may have played some of the blocks."""
+        return self.walk.exported if self.walk else self.selected
+
+    @property
+    def observation(self) -> str:
+        """What the tests count."""
+        return "day" if self.days else "episode"
 
     @property
     def exact(self) -> bool:
@@ -115,11 +142,20 @@ class Summary:
                 figures[f"p_against_{label}"] = test.p
         if own.guard:
             figures["overridden"] = own.guard.overridden
+        if own.served is not None:
+            figures["served"] = own.served
+        if own.wait is not None:
+            figures["wait"] = own.wait
         return figures
 
     def write(self, file: Path) -> None:
         # `dvc metrics` shows a column for each number or text and ignores lists, so a list holds the details.
-        headline = {"selected": self.selected, "rival": self.rival, **self._headline_figures()}
+        headline: dict[str, object] = {
+            "selected": self.selected,
+            "rival": self.rival,
+            "forecast": self.forecast,
+        }
+        headline |= self._headline_figures()
         write_json(file, {"version": _VERSION, **headline, "exact": self.exact, "details": [asdict(self)]})
 
     @classmethod
@@ -128,15 +164,14 @@ class Summary:
 
         try:
             content = json.loads(file.read_text(encoding="utf-8"))
-            if content["version"] <= _VERSION:
-                return TypeAdapter(cls).validate_python(content["details"][0])
-        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            check_version(file, content["version"], _VERSION)
+            return TypeAdapter(cls).validate_python(content["details"][0])
+        except InputError:
+            raise
+        except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError(
                 f"{file}: the metrics are missing or damaged. Run `matchwright run` to write them again."
             ) from error
-        raise InputError(
-            f"{file}: format version {content['version']} is newer than {_VERSION}. Upgrade Matchwright."
-        )
 
     def __rich__(self) -> RenderableType:
         from matchwright.backtest.terminal import closing_table

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from matchwright.backtest.summary import Score, Summary
 from matchwright.backtest.verdict import reach_verdict
-from matchwright.backtest.wording import amount, counted, printable
+from matchwright.backtest.wording import amount, counted, percent, printable
 
 
 def closing_table(summary: Summary) -> Group:
@@ -16,10 +16,13 @@ def closing_table(summary: Summary) -> Group:
     table.add_column("policy", overflow="fold")
     for heading in ("value", "ratio" if summary.exact else "ratio to\nbound", "±", "worst"):
         table.add_column(heading, justify="right", no_wrap=True)
+    service = _service_columns(summary)
+    for heading in service:
+        table.add_column(heading, justify="right", no_wrap=True)
     if summary.rival:
         table.add_column(Text(f"against {printable(summary.rival)}"), overflow="fold")
     for score in summary.scores:
-        cells = [Text(cell) for cell in _cells(summary, score)]
+        cells = [Text(cell) for cell in _cells(summary, score, service)]
         table.add_row(*cells, style="bold" if score.name == summary.selected else None)
     optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
     table.add_row(optimum, amount(summary.optimum), style="dim")
@@ -38,7 +41,13 @@ def closing_table(summary: Summary) -> Group:
     return Group(Text(scope, "dim"), table, Text(), Text(verdict.headline, "bold"), points)
 
 
-def _cells(summary: Summary, score: Score) -> list[str]:
+def _service_columns(summary: Summary) -> list[str]:
+    return [
+        name for name in ("served", "wait") if any(getattr(one, name) is not None for one in summary.scores)
+    ]
+
+
+def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
     note = {"yardstick": " (yardstick)", "log": " (your log)"}.get(score.role, "")
     if score.guard:
         note += f" (rho {score.guard.rho:g})"
@@ -49,6 +58,10 @@ def _cells(summary: Summary, score: Score) -> list[str]:
         "" if score.ratio.high is None else f"{score.ratio.high - score.ratio.mean:.4f}",
         f"{score.worst_ratio:.3f}",
     ]
+    if "served" in service:
+        cells.append(percent(score.served or 0))
+    if "wait" in service:
+        cells.append("" if score.wait is None else f"{score.wait:,.0f} s")
     if test := summary.test(score.name, summary.rival):
         cells.append(f"{amount(test.difference, like=summary.optimum, signed=True)} {test.finding}")
     return cells

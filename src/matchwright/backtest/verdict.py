@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from matchwright.backtest.statistics import FEWEST_EPISODES, LEVEL, PairedTest
-from matchwright.backtest.summary import Score, Summary
+from matchwright.backtest.summary import Score, Summary, WalkRecord
 from matchwright.backtest.wording import amount, counted, p_value, percent, printable
 from matchwright.plugins import is_import_path
 
@@ -43,6 +43,14 @@ def reach_verdict(summary: Summary) -> Verdict:
             points[label] = f"{own.name} earns {gap}. {sureness}"
             if other.role == "log" and second_test.finding == "worse":
                 headline, tone = _headline(summary, own, other, second_test)
+    if own.served is not None:
+        points["Service"] = " ".join(_service(score) for score in (own, opponent) if score)
+    if summary.told:
+        points["What they knew"] = summary.told
+    if summary.walk:
+        points["How it was tested"] = _walked(summary, summary.walk)
+    if recommendation := _recommendation(summary, own, opponent, test):
+        points["Recommended"] = recommendation
     points["Headroom"] = _headroom(summary, own)
     if own.guard:
         points["Guarantee"] = _guarantee(summary, own)
@@ -87,9 +95,9 @@ def _described(summary: Summary, score: Score) -> str:
 def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -> tuple[str, Tone]:
     other = "the decisions in your log" if opponent.role == "log" else opponent.name
     if test.finding == "too few":
-        return f"Too few episodes to tell whether {own.name} beats {other}.", "doubt"
+        return f"Too few {summary.observation}s to tell whether {own.name} beats {other}.", "doubt"
     if test.finding == "identical":
-        return f"No difference: {own.name} and {other} earn the same in every episode.", "doubt"
+        return f"No difference: {own.name} and {other} earn the same in every {summary.observation}.", "doubt"
     if test.finding == "unclear":
         if {own.role, opponent.role} == {"rule", "learned"}:
             rule, learned = (own, opponent) if own.role == "rule" else (opponent, own)
@@ -125,20 +133,53 @@ def _gap(summary: Summary, other: Score, test: PairedTest) -> str:
 
 
 def _how_sure(summary: Summary, own: Score, test: PairedTest) -> str:
-    record = f"{own.name} won {test.wins:,} and lost {test.losses:,} of {counted(test.episodes, 'episode')}"
+    tested = counted(test.episodes, summary.observation)
+    record = f"{own.name} won {test.wins:,} and lost {test.losses:,} of {tested}"
+    if summary.days:
+        record += ", since the parts of a day count once"
     if test.too_few or test.low is None or test.high is None:
         return (
             f"Too few to tell: {record}, and a test needs at least {FEWEST_EPISODES}. "
-            "Test on more episodes, or cut the log into shorter ones."
+            f"Test on more {summary.observation}s."
         )
     if test.finding == "identical":
-        return f"All {counted(test.episodes, 'episode')} are ties (p = 1)."
+        return f"All {tested} are ties (p = 1)."
     low = amount(test.low, like=summary.optimum, signed=True)
     high = _money(summary, test.high, signed=True)
     sureness = "It could be chance" if test.finding == "unclear" else "Unlikely to be chance"
     if test.finding == "unclear" and test.p < LEVEL:
         sureness = "The episodes lean one way, but the mean could lie either way"
     return f"{sureness}: {record} ({p_value(test.p)}). The 95% interval of the difference is {low} to {high}."
+
+
+def _service(score: Score) -> str:
+    wait = "" if score.wait is None else f", after a mean wait of {score.wait:,.0f} s"
+    return f"{score.name} serves {percent(score.served or 0)} of arrivals{wait}."
+
+
+def _walked(summary: Summary, walk: WalkRecord) -> str:
+    text = (
+        f"Walking forward in {counted(len(walk.block_sizes), 'block')}: "
+        "each was played by policies fitted and chosen on earlier episodes alone."
+    )
+    if len({*walk.choices, walk.exported}) > 1:
+        text += f" {summary.selected} is whichever led by then: {', '.join(walk.choices)}."
+    return (
+        f"{text} Then {walk.exported} was refitted on all {counted(walk.refitted_on, 'episode')} and "
+        "exported, so the figures are those of this procedure, and not of the exported policy itself."
+    )
+
+
+def _recommendation(summary: Summary, own: Score, opponent: Score | None, test: PairedTest | None) -> str:
+    """Said only where a rule clearly beats the network, and no guarantee is what the network pays for."""
+    if not opponent or not test or {own.role, opponent.role} != {"rule", "learned"}:
+        return ""
+    rule, network = (own, opponent) if own.role == "rule" else (opponent, own)
+    if test.finding != ("better" if rule is own else "worse") or (network.guard and not rule.guard):
+        return ""
+    if rule is own or rule.name == summary.exported:
+        return f"Use the rule {summary.exported}. It earns more, and needs no training."
+    return f"Use the rule {rule.name}. In a project, -S select.policy={rule.name} exports it."
 
 
 def _headroom(summary: Summary, own: Score) -> str:

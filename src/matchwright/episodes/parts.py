@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats, offsets
+from matchwright.episodes.arrays import UNTOLD, Episodes, Floats, Offsets, offsets
 
 _PART_NAMES = ("train", "validation", "test")
 
@@ -28,15 +28,32 @@ def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Ge
             offsets([size]),
             [f"{episode.episode_ids[0]}/{name}"],
         )
-        parts.append(
-            replace(
-                part,
-                capacity=scaled_capacity(episode.capacity, share, largest_use, is_counted, random),
-                forecast=np.maximum(1, np.rint(episode.forecast * share)).astype(np.int64),
-                arrival_ids=episode.arrival_names()[start : start + size],
-            )
+        part = replace(
+            part,
+            forecast=scaled_forecast(episode.forecast, share),
+            arrival_ids=episode.arrival_names()[start : start + size],
+            stated_forecast=None,
         )
+        if episode.duration is None and episode.origin is None:
+            capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
+            parts.append(replace(part, capacity=capacity, start=None, end=None))
+        else:
+            parts.append(_on_its_own_clock(part, episode, start, start + size))
     return parts
+
+
+def _on_its_own_clock(part: Episodes, whole: Episodes, first: int, stop: int) -> Episodes:
+    """Resources that come back are not shared out: each part has them all, for its stretch of time."""
+    if whole.time is None or whole.start is None:
+        return part
+    start = whole.time[first : first + 1] if first else whole.start
+    end = whole.time[stop : stop + 1] + 1 if stop < len(whole.time) else whole.end
+    return replace(part, start=start, end=end)
+
+
+def scaled_forecast(forecast: Offsets, factor: float) -> Offsets:
+    """What a policy is told of episodes that are `factor` times as long."""
+    return np.where(forecast == UNTOLD, UNTOLD, np.maximum(1, np.rint(forecast * factor))).astype(np.int64)
 
 
 def scaled_capacity(

@@ -1,56 +1,76 @@
-"""The evaluate stage: the backtest on the test split, on which nothing trained or selected."""
+"""The evaluate stage: the backtest on the test split, which no policy saw before it played it."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from matchwright.backtest.evaluate import HELD_OUT, evaluate
+from matchwright.backtest.evaluate import HELD_OUT, evaluate, write_reports
+from matchwright.backtest.selection import Selection
+from matchwright.backtest.study import Study
+from matchwright.episodes import seen
 from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.seen import Seen
-from matchwright.policies.store import read_policy
-from matchwright.project.steps.select import candidates, selected_name
+from matchwright.policies.policy import Policy
+from matchwright.project.run import Run
+from matchwright.project.steps.select import stored_candidates, stored_selection
 from matchwright.project.steps.stored import stored_episodes, stored_optima
 from matchwright.simulator.optimum import Optima
 from matchwright.tuning import read_journal, story
 from matchwright.workflow import history
 from matchwright.workflow.layout import JOURNAL
 from matchwright.workflow.progress import say
-from matchwright.workflow.run import Run
+
+_WALKED = "Each of these episodes was played before any policy was trained, fitted or selected on it."
+_UNKNOWN_START = (
+    "This run used no test episode before testing on it. But the network started from the weights of "
+    "--start-from, and what those learned from is not recorded. If they saw these episodes, it is flattered."
+)
+_SEEN_START = "The network started from a policy that learned from every test episode, which flatters it."
 
 
-def evaluate_policies(run: Run) -> None:
-    """Write the metrics, plots, tables and report to reports/."""
-    layout, policies = run._layout, candidates(run)
-    selected, exported = selected_name(layout.policy), read_policy(layout.policy)
-    if exported.guard:
-        selected += "+guard"
-    policies[selected] = exported
-    test, optima, provenance = _unseen_test(run)
-    evaluate(
+def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selection) -> Study:
+    """Play every policy on the test split, audit it, stress it, and pass a verdict on the selected one."""
+    test, optima, provenance = _unseen_test(run, _WALKED if selection.blocks else HELD_OUT)
+    return evaluate(
         test,
         optima,
         run.problem,
-        policies,
-        selected,
-        layout.reports,
+        selection.players(candidates),
+        selection.label,
         settings=run.params.evaluate,
         train=stored_episodes(run, "train"),
         guard_settings=run.params.guard,
-        tuning=story(read_journal(layout.tuned / JOURNAL)),
+        tuning=story(read_journal(run.layout.tuned / JOURNAL)),
+        walk=selection.walk_record(test),
         seed=run.params.seed,
         provenance=provenance,
+        mapper=run.workers.map,
     )
 
 
-def _unseen_test(run: Run) -> tuple[Episodes, Optima, str]:
+def store_reports(run: Run, study: Study) -> None:
+    """Write the metrics, plots, tables and report to reports/."""
+    write_reports(study, run.params.evaluate, run.layout.reports)
+
+
+def evaluate_policies(run: Run) -> None:
+    """The whole stage in one call."""
+    store_reports(run, run_backtest(run, stored_candidates(run), stored_selection(run)))
+
+
+def _unseen_test(run: Run, assurance: str) -> tuple[Episodes, Optima, str]:
     """Weights that began as a champion's have learned from its episodes, which may now be in the test."""
     test, optima = stored_episodes(run, "test"), stored_optima(run, "test")
-    is_seen = Seen.read(history.start_folder(run.root)).touches(test)
+    start = history.start_folder(run.root)
+    if start.exists() and not (start / seen.FILE).exists():
+        run.note("what the weights of --start-from learned from is unknown")
+        return test, optima, _UNKNOWN_START
+    is_seen = seen.Seen.read(start).touches(test)
     if not is_seen.any():
-        return test, optima, HELD_OUT
+        return test, optima, assurance
     if is_seen.all():
-        caveat = "The network started from a policy that learned from every test episode, which flatters it."
-        say(f"warning: {caveat}")
-        return test, optima, caveat
+        say(f"warning: {_SEEN_START}")
+        return test, optima, _SEEN_START
     omission = f"{is_seen.sum():,} test episodes are left out, since the starting policy learned from them"
-    run._note(omission)
+    run.note(omission)
     unseen = np.flatnonzero(~is_seen)
-    return test.take(unseen), optima.take(test, unseen), f"{HELD_OUT} {omission}."
+    return test.take(unseen), optima.take(test, unseen), f"{assurance} {omission}."

@@ -3,7 +3,7 @@
 from matchwright.episodes.arrays import Episodes
 from matchwright.policies.guard import Guard, make_guard
 from matchwright.policies.rules import fit_rule
-from matchwright.workflow.run import Run
+from matchwright.project.run import Run
 
 
 def project_guard(run: Run, train: Episodes) -> Guard | None:

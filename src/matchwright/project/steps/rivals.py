@@ -1,19 +1,14 @@
 """The rivals stage: every classical rule that suits the problem, fitted on the training split."""
 
-import json
-from pathlib import Path
+from collections.abc import Mapping
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.errors import InputError
-from matchwright.files import atomic_folder, write_json
+from matchwright.files import atomic_folder
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
-from matchwright.policies.store import read_policy, save_policy
+from matchwright.policies.sets import write_policies
+from matchwright.project.run import Run
 from matchwright.project.steps.stored import stored_episodes
-from matchwright.workflow.run import Run
-
-VERSION = 1
-_INDEX = "rivals.json"
 
 
 def rival_names(run: Run, train: Episodes) -> list[str]:
@@ -21,20 +16,19 @@ def rival_names(run: Run, train: Episodes) -> list[str]:
     return suitable_rules(run.problem, train) if rules == "auto" else list(dict.fromkeys(rules))
 
 
-def fit_rivals(run: Run) -> None:
+def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
+    """The rules that params.yaml names, by name."""
+    seed, ties = run.params.seed, run.params.rivals.ties
+    return {name: fit_rule(name, run.problem, train, seed, ties) for name in rival_names(run, train)}
+
+
+def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:
     """Write a policy folder for each rule to models/rivals."""
-    train = stored_episodes(run, "train")
-    folders = {name: name.replace(":", "-") for name in rival_names(run, train)}
-    with atomic_folder(run._layout.rivals) as draft:
-        for name, folder in folders.items():
-            rule = fit_rule(name, run.problem, train, run.params.seed, run.params.rivals.ties)
-            save_policy(rule, draft / folder)
-        write_json(draft / _INDEX, {"version": VERSION, "rules": folders})
-    run._note(", ".join(folders))
+    with atomic_folder(run.layout.rivals) as draft:
+        write_policies(rules, draft)
+    run.note(", ".join(rules))
 
 
-def read_rivals(folder: Path) -> dict[str, Policy]:
-    index = json.loads((folder / _INDEX).read_bytes())
-    if index["version"] > VERSION:
-        raise InputError(f"{folder / _INDEX}: version {index['version']} is too new. Upgrade Matchwright.")
-    return {name: read_policy(folder / place) for name, place in index["rules"].items()}
+def fit_rivals(run: Run) -> None:
+    """The whole stage in one call."""
+    store_rivals(run, fit_rules(run, stored_episodes(run, "train")))

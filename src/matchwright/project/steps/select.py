@@ -1,58 +1,88 @@
-"""The select stage: the policy with the best mean ratio on validation, guarded if params.yaml says so."""
+"""The select stage: the policy with the best held-out ratio, guarded if params.yaml says so."""
 
-import json
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from matchwright.backtest.statistics import ratios
-from matchwright.errors import InputError
-from matchwright.files import atomic_folder, write_json
-from matchwright.policies.guard import guarded
-from matchwright.policies.play import play
+from matchwright.backtest import walk
+from matchwright.backtest.selection import Selection, choose, read_record, read_selection, write_selection
+from matchwright.episodes.arrays import Splits
+from matchwright.files import atomic_folder
+from matchwright.learning.settings import TrainingConfig
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import read_policy, save_policy
+from matchwright.policies.sets import read_policies
+from matchwright.policies.store import read_policy
+from matchwright.project.run import Run
 from matchwright.project.steps.guarding import project_guard
-from matchwright.project.steps.rivals import read_rivals
-from matchwright.project.steps.stored import stored_episodes, stored_optima
-from matchwright.workflow.layout import NETWORK
-from matchwright.workflow.run import Run
+from matchwright.project.steps.stored import stored_blocks, stored_episodes, stored_optima
+from matchwright.tuning import read_journal
+from matchwright.workflow.layout import JOURNAL, NETWORK
 
-VERSION = 1
-_SELECTION = "selection.json"
-_YARDSTICK = "best-online"
+_SHARE_OF_TUNING = 1 / 3
+"""Before each block the network trains on for this share of the steps that made it."""
 
 
-def candidates(run: Run) -> dict[str, Policy]:
-    """The rules come first, so that a tie goes to the simpler policy."""
-    return read_rivals(run._layout.rivals) | {NETWORK: read_policy(run._layout.tuned)}
+def stored_candidates(run: Run) -> dict[str, Policy]:
+    """The rivals and the tuned network. The rules come first, so that a tie goes to the simpler policy."""
+    return read_policies(run.layout.rivals) | {NETWORK: read_policy(run.layout.tuned)}
 
 
-def select_policy(run: Run) -> None:
-    """Write the choice to models/policy, with every candidate's ratio in selection.json."""
-    wanted = run.params.select.policy
-    policies = {
-        name: policy
-        for name, policy in candidates(run).items()
-        if name == wanted or (wanted == "best" and name != _YARDSTICK)
-    }
-    if run.params.guard.rho:
-        guard = project_guard(run, stored_episodes(run, "train"))
-        policies = {name: guarded(policy, guard) for name, policy in policies.items()}
-    validation, optimum = stored_episodes(run, "validation"), stored_optima(run, "validation").value
-    scores = {
-        name: float(ratios(play(policy, validation, run.params.seed).value, optimum).mean())
-        for name, policy in policies.items()
-    }
-    chosen = max(scores, key=scores.__getitem__)
-    with atomic_folder(run._layout.policy) as draft:
-        save_policy(policies[chosen], draft)
-        write_json(draft / _SELECTION, {"version": VERSION, "selected": chosen, "validation_ratio": scores})
-    run._note(f"{chosen}{', guarded' if policies[chosen].guard else ''}, {scores[chosen]:.4f} on validation")
+def walks_forward(run: Run) -> bool:
+    """Whether generate split the log for a walk."""
+    return bool(stored_blocks(run.layout))
+
+
+def choose_on_validation(run: Run, candidates: Mapping[str, Policy]) -> Selection:
+    params = run.params
+    return choose(
+        candidates,
+        stored_episodes(run, "validation"),
+        stored_optima(run, "validation").value,
+        wanted=params.select.policy,
+        guard=project_guard(run, stored_episodes(run, "train")) if params.guard.rho else None,
+        seed=params.seed,
+        mapper=run.workers.map,
+    )
+
+
+def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
+    """Refit and choose before each block of the test, then refit the leader on the whole log."""
+    train, validation, test = (stored_episodes(run, name) for name in ("train", "validation", "test"))
+    winner = read_journal(run.layout.tuned / JOURNAL).schedule()[-1]
+    steps = max(1, round(_SHARE_OF_TUNING * winner.stop))
+    return walk.walk_forward(
+        candidates,
+        Splits(train, validation, test, stored_blocks(run.layout)),
+        stored_optima(run, "validation").value,
+        stored_optima(run, "test").value,
+        training=walk.Training(TrainingConfig.model_validate(winner.config), steps),
+        wanted=run.params.select.policy,
+        make_guard=partial(project_guard, run),
+        seed=run.params.seed,
+        mapper=run.workers.map,
+    )
+
+
+def store_selection(run: Run, selection: Selection) -> None:
+    """Write the policy to models/policy, with every candidate's ratio in selection.json."""
+    with atomic_folder(run.layout.policy) as draft:
+        write_selection(selection, draft)
+    where = "on validation"
+    if selection.blocks:
+        where = f"walking forward; refitted on all {selection.refitted_on:,} episodes"
+    guard = ", guarded" if selection.policy.guard else ""
+    run.note(f"{selection.name}{guard}, {selection.ratios[selection.name]:.4f} {where}")
+
+
+def stored_selection(run: Run) -> Selection:
+    return read_selection(run.layout.policy)
 
 
 def selected_name(folder: Path) -> str:
-    selection = json.loads((folder / _SELECTION).read_bytes())
-    if selection["version"] > VERSION:
-        raise InputError(
-            f"{folder / _SELECTION}: version {selection['version']} is too new. Upgrade Matchwright."
-        )
-    return str(selection["selected"])
+    return str(read_record(folder)["selected"])
+
+
+def select_policy(run: Run) -> None:
+    """The whole stage in one call."""
+    select = walk_forward if walks_forward(run) else choose_on_validation
+    store_selection(run, select(run, stored_candidates(run)))
