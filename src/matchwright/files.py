@@ -54,7 +54,7 @@ def atomic_folder(target: Path, proof: Proof | None = None) -> Iterator[Path]:
     A folder that the user named needs a `proof`. Only a project's own places do without.
     """
     check_folder(target, proof)
-    target = Path(os.path.abspath(target))  # "." has no name to put a draft beside
+    target = _absolute(target)  # "." has no name to put a draft beside
     draft, previous = _beside(target, "draft"), _beside(target, "previous")
     for leftover in (draft, previous):
         remove(leftover, within=target.parent)
@@ -86,7 +86,7 @@ def stamped_folder(target: Path, released: Proof | None = None) -> Iterator[Path
 
     with atomic_folder(target, proof) as draft:
         yield draft
-        write_json(draft / STAMP, {"format": "matchwright-stamp", "version": 1, "sha256": _digests(draft)})
+        write_json(draft / STAMP, {"format": "matchwright-stamp", "version": 1, "sha256": digests(draft)})
 
 
 def holds_format(header: str, *others: str) -> Proof:
@@ -105,7 +105,7 @@ def remove(path: Path, *, within: Path) -> None:
 
     If `path` is a link, the link goes and what it points to stays.
     """
-    path, within = Path(os.path.abspath(path)), Path(os.path.abspath(within))
+    path, within = _absolute(path), _absolute(within)
     if within not in path.parents:
         raise InputError(f"{path} lies outside {within}, so it is not deleted.")
     for parent in path.parents[: path.parents.index(within)]:
@@ -155,6 +155,25 @@ def check_folder(target: Path, proof: Proof | None = None) -> None:
         )
 
 
+def digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 of every file under `folder`, by its relative path."""
+    names = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    return {
+        name: file_digest(path)
+        for name, path in names.items()
+        if path.is_file() and name != STAMP and path.name not in _FILE_BROWSER_LITTER
+    }
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would follow links
+
+
 def _beside(target: Path, purpose: str) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.with_name(f".{purpose}-{os.getpid()}-{target.name}")
@@ -173,20 +192,8 @@ def _read_header(path: Path) -> dict[str, object]:
     return content if isinstance(content, dict) else {}
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    digests = {}
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder).as_posix()
-        if name == STAMP or path.name in _FILE_BROWSER_LITTER:
-            continue
-        if path.is_symlink() or not path.is_file():
-            digests[name] = "link" if path.is_symlink() else "folder"
-        else:
-            with path.open("rb") as file:
-                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
-
-
 def _matches_stamp(folder: Path) -> bool:
     stamped = _read_header(folder / STAMP).get("sha256")
-    return isinstance(stamped, dict) and _digests(folder).items() <= stamped.items()
+    if not isinstance(stamped, dict) or any(path.is_symlink() for path in folder.rglob("*")):
+        return False
+    return digests(folder).items() <= stamped.items()

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.operations import RUSH, calm_project, write_log
-from matchwright.project.steps.tune import Tuning
+from matchwright.project import Tuning
 from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.runner import run_project
 from matchwright.workflow.tracking.client import connect
 from matchwright.workflow.tracking.store import Store
+from tests.operations.days import CALM, RUSH, make_project, write_days
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,9 @@ def original(tmp_path_factory):
 
     The second run was interrupted after its first generation, and resumed.
     """
-    root = calm_project(tmp_path_factory.mktemp("operations") / "shop", **{"select.policy": "greedy"})
+    root = tmp_path_factory.mktemp("operations") / "shop [é] 100% #1?"
+    write_days(root, range(120), CALM)
+    make_project(root, {"select.policy": "greedy"})
     train = Tuning.train
 
     def train_and_interrupt(tuning, trials):
@@ -58,10 +60,7 @@ def original(tmp_path_factory):
         for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"):
             patch.delenv(name, raising=False)
         run_project(root, prefect=False)
-        write_log(root, 1, RUSH, 60)
-        (root / "log" / "month-1.csv").write_text(
-            (root / "log" / "month-1.csv").read_text().replace("2024-01-", "2024-02-")
-        )
+        write_days(root, range(120, 240), RUSH)
         with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
             interruption.setattr(Tuning, "train", train_and_interrupt)
             run_project(root, assignments=["select.policy=threshold"], prefect=False)
@@ -72,4 +71,4 @@ def original(tmp_path_factory):
 @pytest.fixture
 def project(original, tmp_path):
     """A copy to change."""
-    return Project(shutil.copytree(original.root, tmp_path / "copy", symlinks=True))
+    return Project(shutil.copytree(original.root, tmp_path / "copy %41 #?", symlinks=True))

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.seen import Seen
+from matchwright.episodes.seen import Seen, episode_keys
 from matchwright.policies.guard import guarded, make_guard
+from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
-from matchwright.project.contest import hold_contest
+from matchwright.project.contest import Challenger, Champion, Record, hold_contest
 
-DAY = 86_400_000_000
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
 
 
 def traps(count, seed=0):
@@ -20,9 +22,9 @@ def traps(count, seed=0):
     return from_matrices(np.array([[1.0], [10.0]]) + noise)
 
 
-def daily(episodes, first_day=0):
-    days = np.repeat(np.arange(len(episodes)) + first_day, episodes.arrival_counts)
-    return replace(episodes, time=days * DAY + episodes.steps())
+def daily(episodes, first_day=0, apart=DAY):
+    starts = np.repeat(np.arange(len(episodes)) * apart, episodes.arrival_counts)
+    return replace(episodes, time=(20_000 + first_day) * DAY + starts + episodes.steps())
 
 
 @pytest.fixture(scope="module")
@@ -35,47 +37,87 @@ def patient():
     return fit_rule("threshold", Problem(), traps(50, seed=9))
 
 
+@pytest.fixture(scope="module")
+def hasty():
+    """A fitted rule that plays the traps as greedy does."""
+    return fit_rule("threshold", Problem(), from_matrices(np.ones((9, 1, 1)) / 2))
+
+
 def with_guard(policy, expert, rho):
     return guarded(policy, make_guard(GuardSettings(rho=rho), expert, traps(50, seed=9)))
 
 
+def contest(new, champion, test, record=None, **known):
+    challenger = Challenger(new, test, play(new, test).value)
+    return hold_contest(challenger, Champion(champion, **known), record or Record(), 0)
+
+
 def test_only_a_clear_winner_wins(greedy, patient):
     test = traps(10)
-    contest = hold_contest(patient, greedy, test, Seen(), 0)
-    assert contest.won
-    assert contest.test.difference == pytest.approx(np.mean(test.value[1::2] - test.value[::2]))
-    assert contest.test.p == pytest.approx(2 / 2**10)
-    assert "lost" in hold_contest(greedy, patient, test, Seen(), 0).reason
-    assert not hold_contest(greedy, patient, test, Seen(), 0).won
-    assert not hold_contest(patient, patient, test, Seen(), 0).won
+    result = contest(patient, greedy, test)
+    assert result.won
+    assert result.figures["gain"] == pytest.approx(np.mean(test.value[1::2] - test.value[::2]))
+    assert "trails" in contest(greedy, patient, test).reason
+    assert not contest(greedy, patient, test).won
+    assert not contest(patient, patient, test).won
 
 
-def test_winning_all_of_five_episodes_is_too_few(greedy, patient):
-    contest = hold_contest(patient, greedy, traps(5), Seen(), 0)
-    assert (contest.won, contest.is_for_the_user) == (False, True)
-    assert "5 test episodes are too few" in contest.reason
+def test_the_record_grows_by_each_new_day_once(greedy, patient, tmp_path):
+    log, results = daily(traps(6)), []
+    for last in (3, 3, 4, 5, 6):  # a window of three days
+        record = Record.read(tmp_path)
+        results.append(contest(patient, greedy, log.take(range(last - 3, last)), record))
+        record.save(tmp_path)
+    assert [result.figures["days"] for result in results] == [3, 3, 4, 5, 6]
+    assert [result.won for result in results] == [False, False, False, False, True]
 
 
-def test_episodes_that_the_champion_learned_from_are_left_out(greedy, patient):
+def test_the_hours_of_a_day_count_once_even_in_several_runs(greedy, patient):
+    log, record = daily(traps(48), apart=HOUR), Record()
+    for hours in (10, 20, 30, 48):
+        result = contest(patient, greedy, log.take(range(hours)), record)
+    assert (result.won, result.figures["days"]) == (False, 2)
+
+
+def test_days_that_the_champion_learned_from_are_left_out(greedy, hasty, patient):
     log = daily(traps(20))
-    test = log.take(range(10, 20))
-    contest = hold_contest(patient, greedy, test, Seen.of(log.take(range(13))), 0)
-    assert (contest.won, contest.left_out, contest.test.episodes) == (True, 3, 7)
-    assert not hold_contest(patient, greedy, test, Seen.of(log.take(range(15))), 0).won
+    test, most = log.take(range(10, 20)), Seen.of(log.take(range(15)))
+    result = contest(patient, hasty, test, seen=Seen.of(log.take(range(13))))
+    assert (result.won, result.figures["left_out"], result.figures["days"]) == (True, 3, 7)
+    assert not contest(patient, hasty, test, seen=most).won
+    assert contest(patient, greedy, test, seen=Seen.of(log)).figures["days"] == 10  # it learns nothing
+
+
+def test_a_refitted_champion_is_judged_by_its_own_backtest(hasty, patient):
+    log = daily(traps(10))
+    held_out = dict.fromkeys(episode_keys(log.take(range(2, 10))), 4.0)
+    result = contest(patient, hasty, log, seen=Seen.of(log), held_out=held_out)
+    assert (result.won, result.figures["days"]) == (True, 8)
+    assert result.figures["gain"] == pytest.approx(log.value[5::2].mean() - 4)
+    doubled = replace(log, capacity=log.capacity * 2)
+    assert contest(patient, hasty, doubled, seen=Seen.of(log), held_out=held_out).figures["days"] == 0
+
+
+def test_another_policy_from_the_same_params_and_days_starts_a_new_record(greedy, hasty, patient):
+    test, record = traps(10), Record()
+    assert not contest(hasty, greedy, test, record).won
+    assert contest(patient, greedy, test, record).won
 
 
 def test_another_problem_or_a_weaker_promise_is_left_to_the_user(greedy, patient):
-    other = hold_contest(patient.for_problem(Problem(free_disposal=True)), greedy, traps(10), Seen(), 0)
+    other = contest(patient.for_problem(Problem(free_disposal=True)), greedy, traps(10))
     assert (other.won, other.is_for_the_user) == (False, True)
-    weaker = hold_contest(patient, with_guard(greedy, greedy, 0.5), traps(10), Seen(), 0)
+    weaker = contest(patient, with_guard(greedy, greedy, 0.5), traps(10))
     assert (weaker.won, weaker.is_for_the_user) == (False, True)
     assert "no guard" in weaker.reason
 
 
-def test_a_stronger_promise_that_costs_value_says_so(greedy, patient):
-    contest = hold_contest(with_guard(patient, greedy, 1.0), patient, traps(10), Seen(), 0)
-    assert (contest.won, contest.is_for_the_user) == (False, True)
-    assert "a guard of 1 x greedy" in contest.reason
+def test_a_stronger_promise_wins_though_it_earns_less(greedy, patient):
+    careful, test = with_guard(patient, greedy, 1.0), traps(10)
+    assert play(careful, test).value.sum() < play(patient, test).value.sum()
+    result = contest(careful, patient, test)
+    assert result.won
+    assert "a guard of 1 x greedy" in result.reason
 
 
 def test_time_finds_seen_days_whatever_their_ids_and_values():

@@ -19,10 +19,10 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 def test_a_first_version_outbox_is_delivered(tmp_path):
     store = Store(tmp_path)
     shutil.copytree(FIXTURES / "outbox-v1" / "outbox", store.outbox)
-    run_ids = {}
-    delivery = Delivery(store, run_ids)
+    logged = {}
+    delivery = Delivery(store, logged)
     delivery.deliver()
-    run = delivery.client.get_run(run_ids["one"])
+    run = delivery.client.get_run(logged["one"]["run"])
     assert (run.info.status, run.info.start_time, run.info.end_time) == ("FINISHED", 1000, 5000)
     assert (run.data.params, run.data.metrics) == (
         {"seed": "3", "guard.rho": "0.5"},
@@ -52,5 +52,5 @@ def test_a_first_version_record_of_seen_episodes_still_recognises_them():
 
 def test_a_newer_format_is_refused(tmp_path):
     (path := tmp_path / "record.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(InputError, match="Upgrade Matchwright"):
+    with pytest.raises(InputError, match="Upgrade matchwright"):
         read_versioned(path)

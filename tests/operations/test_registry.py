@@ -7,8 +7,9 @@ from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy
+from matchwright.workflow.operations.overrides import rollback
 from matchwright.workflow.operations.publishing import publish_now
-from matchwright.workflow.operations.registry import champion_folder, open_registry, rollback
+from matchwright.workflow.operations.registry import champion_folder, open_registry
 from matchwright.workflow.runner import run_project
 
 
@@ -18,7 +19,7 @@ def test_the_better_policy_became_the_champion(original):
     run = original.runs()[0][-1]
     # Greedy fills both slots at about 1, and the threshold waits for 10.
     assert run.data.metrics["champion/gain"] == pytest.approx(18, abs=0.1)
-    assert (run.data.metrics["champion/episodes"], run.data.metrics["champion/left_out"]) == (12, 0)
+    assert (run.data.metrics["champion/days"], run.data.metrics["champion/left_out"]) == (24, 0)
 
 
 def test_a_version_remembers_what_it_learned_from(original):

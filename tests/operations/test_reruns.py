@@ -4,20 +4,21 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from benchmarks.scratch import hashes
 from matchwright import InputError
 from matchwright.backtest.statistics import Estimate
 from matchwright.backtest.summary import Summary
 from matchwright.cli import main
 from matchwright.files import write_bytes
+from matchwright.project.sweep_rows import summarise
 from matchwright.workflow.operations.dvc_cache import copy_out
 from matchwright.workflow.operations.prune import _ask, prune
 from matchwright.workflow.operations.registry import champion_folder, open_registry
 from matchwright.workflow.operations.reproduce import reproduce
-from matchwright.workflow.operations.sweep import parse_axes, summarise, sweep
+from matchwright.workflow.operations.sweep import parse_axes, sweep
 from matchwright.workflow.params_file import set_params
 from matchwright.workflow.runner import run_project
 from matchwright.workflow.tracking.provenance import locked_hashes, own_modules, project_files
+from tests.support.scratch import hashes
 
 WORKING_FILES = ("params.yaml", "dvc.lock", "snapshot", "log", "data", "models", "reports", "history")
 
@@ -81,7 +82,7 @@ def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(proj
     first, second = project.runs()[0]
 
     def is_cached(run):
-        return copy_out(project.root, run.data.tags["dvc.output.data/train"], tmp_path / "out")
+        return copy_out(project.root, run.data.tags["dvc.input.snapshot"], tmp_path / "out")
 
     prune(project.root, 1)
     assert len(project.runs()[0]) == 2
@@ -105,13 +106,13 @@ def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(proj
 
 
 def test_pruning_spares_the_data_of_runs_that_it_cannot_see(project, tmp_path, monkeypatch, empty_store):
-    first_train = project.runs()[0][0].data.tags["dvc.output.data/train"]
+    first_log = project.runs()[0][0].data.tags["dvc.input.snapshot"]
     with monkeypatch.context() as other_shell:
         other_shell.setenv("MLFLOW_TRACKING_URI", empty_store)
         assert "receipts-local.json" in prune(project.root, 1)[1]
     set_params(project.root, ["tracking.name=renamed"])
     prune(project.root, 1)
-    assert copy_out(project.root, first_train, tmp_path / "out")
+    assert copy_out(project.root, first_log, tmp_path / "out")
 
 
 def test_pruning_waits_for_a_busy_prefect():

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from benchmarks.scratch import mlflow_runs, orphans, prefect_runs, start
 from matchwright import InputError
 from matchwright.cli import main
 from matchwright.workflow.operations.pages import serve_pages
@@ -17,6 +16,7 @@ from matchwright.workflow.operations.registry import champion_folder
 from matchwright.workflow.operations.scheduler import serve_schedule
 from matchwright.workflow.operations.schedules import Schedule, list_schedules, read_schedule, stop_schedule
 from matchwright.workflow.prefect_server import server_problem
+from tests.support.scratch import mlflow_runs, orphans, prefect_runs, start
 
 
 def test_a_schedule_retries_then_reports_a_failure_and_leaves_nothing_when_killed(project, capsys):

@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.operations import TRIALS
 from matchwright import InputError, __version__
 from matchwright.tuning import read_journal
 from matchwright.workflow.operations.registry import champion_folder, open_registry
@@ -18,6 +17,7 @@ from matchwright.workflow.tracking.provenance import fresh_hashes, locked_hashes
 from matchwright.workflow.tracking.record import open_record, read_records
 from matchwright.workflow.tracking.runs import is_caught_up
 from matchwright.workflow.tracking.store import Store
+from tests.support.logs import TRIALS
 
 
 def count_rows(root):

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.scratch import hashes
 from matchwright.episodes.tables import read_episodes
 from matchwright.episodes.tables.locate import as_of
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.project.steps.snapshot import live_files, reading_snapshot, take_snapshot
 from tests.pipeline.projects import params_with
+from tests.support.scratch import hashes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "snapshot-v1"
 
@@ -104,6 +104,6 @@ def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     data = params_with("data.tables.path=log.csv").data
     assert read(FIXTURE, data).value.tolist() == [1, 2]
     manifest = shutil.copytree(FIXTURE / "snapshot", tmp_path / "snapshot") / "snapshot.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(InputError, match="newer Matchwright"):
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
+    with pytest.raises(InputError, match="newer than this Matchwright"):
         read(tmp_path, data)

@@ -10,7 +10,7 @@ from matchwright import __version__
 from matchwright.errors import InputError
 
 _VERBS = (
-    "init", "check", "run", "compare", "serve", "served", "rollback", "ui",
+    "init", "check", "run", "compare", "serve", "served", "promote", "rollback", "ui",
     "schedule", "reproduce", "sweep", "prune", "dvc",
 )  # fmt: skip
 

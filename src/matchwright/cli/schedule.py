@@ -27,6 +27,9 @@ def command(
     on_failure: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="A shell command to run when a tick fails.")
     ] = None,
+    keep: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="After each run, do `prune --keep N`.")
+    ] = None,
     list_all: Annotated[bool, typer.Option("--list", help="List your schedules on this machine.")] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Stop the project's schedule.")] = False,
 ) -> None:
@@ -44,7 +47,8 @@ def command(
         from matchwright.workflow.operations.scheduler import serve_schedule
 
         root = str(find_project(project).root)
-        serve_schedule(Schedule(root, cron, timezone, warm_start, retries, retry_delay, on_failure), now=now)
+        schedule = Schedule(root, cron, timezone, warm_start, retries, retry_delay, on_failure, keep=keep)
+        serve_schedule(schedule, now=now)
 
 
 def _print_schedules() -> None:

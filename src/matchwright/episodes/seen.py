@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from matchwright.episodes.arrays import Episodes, Flags, Offsets, owners
-from matchwright.errors import InputError
+from matchwright.episodes.arrays import Axis, Episodes, Flags, Offsets, owners
 from matchwright.files import write_bytes
+from matchwright.formats import check_version
 
 FILE = "seen.safetensors"
 _FORMAT = 1
@@ -68,11 +68,25 @@ class Seen:
         if not (folder / FILE).exists():
             return cls()
         with safe_open(folder / FILE, "numpy") as file:
-            if (version := int(file.metadata()["version"])) > _FORMAT:
-                raise InputError(
-                    f"{folder / FILE}: format {version} is newer than {_FORMAT}. Upgrade Matchwright."
-                )
+            check_version(folder / FILE, int(file.metadata()["version"]), _FORMAT)
             return cls(file.get_tensor("spans"), file.get_tensor("hashes"))
+
+
+def episode_keys(episodes: Episodes) -> list[str]:
+    """Equal for episodes that are played alike, whatever their ids and their place in the log."""
+    keys = _hashes(episodes)[0]
+    starts: dict[Axis, Offsets] = {
+        "episode": np.arange(len(episodes) + 1),
+        "resource": episodes.resource_start,
+        "arrival": episodes.arrival_start,
+        "edge": episodes.edge_start[episodes.arrival_start],
+    }
+    for axis, rows in starts.items():
+        for column in episodes.columns(axis).values():
+            if column.dtype in (np.float64, np.int64):  # the narrower ones are codes, which a log renumbers
+                keys = _mix(keys + _sums(_mix(column.view(np.uint64)), rows))
+    tables = hashlib.sha256(b"".join(table.tobytes() for table in episodes.columns("shared").values()))
+    return [f"{key:016x}{tables.hexdigest()[:8]}" for key in keys.tolist()]
 
 
 def _spans(episodes: Episodes) -> tuple[Offsets, Offsets]:

@@ -46,8 +46,8 @@ class _Source:
     def is_copied(self, root: Path) -> bool:
         return snapshot.is_snapshot_of(root, self.data)
 
-    def copy(self, root: Path, files: list[Path]) -> None:
-        snapshot.take_snapshot(root, self.data, files)
+    def copy(self, root: Path, files: list[Path], project: Path | None = None) -> None:
+        snapshot.take_snapshot(root, self.data, files, project)
 
 
 class MatchingTask:

@@ -3,11 +3,9 @@
 A past run can thus be repeated after the log was overwritten, and a clone needs no access to the log.
 """
 
-import filecmp
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
@@ -16,16 +14,14 @@ from zoneinfo import ZoneInfo
 
 from matchwright.episodes import generators
 from matchwright.episodes.tables import source_files
-from matchwright.episodes.tables.locate import as_of, is_daily, is_glob, locate, now
+from matchwright.episodes.tables.locate import as_of, is_daily, is_glob, locate, main_files, now
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.settings import FILE_KEYS
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, write_json
 from matchwright.project.params import DataParams
 from matchwright.workflow.layout import Layout
+from matchwright.workflow.snapshots import opened_snapshot, read_manifest, write_snapshot
 
-VERSION = 1
-FILE_KEYS = ("path", "edges", "resources", "arrivals", "interests")
-_MANIFEST = "snapshot.json"
 _AFTER_EVERY_LOG = "9000-01-01"
 
 
@@ -40,15 +36,7 @@ def source_id(data: DataParams) -> str:
 
 
 def is_snapshot_of(root: Path, data: DataParams) -> bool:
-    path = Layout(root).snapshot / _MANIFEST
-    try:
-        manifest = json.loads(path.read_bytes())
-        version, source = int(manifest["version"]), manifest["source"]
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return False
-    if version > VERSION:
-        raise InputError(f"{path}: version {version} is from a newer Matchwright. Upgrade Matchwright.")
-    return bool(source == source_id(data))
+    return read_manifest(Layout(root).snapshot).get("source") == source_id(data)
 
 
 def live_files(root: Path, data: DataParams) -> list[Path]:
@@ -70,30 +58,17 @@ def take_snapshot(root: Path, data: DataParams, files: list[Path], project: Path
     project = project or root
     folder, places = Layout(project).snapshot, _places(root, data)
     copies = {
-        Path(key) / file.relative_to(anchor): file
+        f"{key}/{file.relative_to(anchor).as_posix()}": file
         for key, (anchor, rest) in places.items()
         for file in files
         if file.is_relative_to(anchor) and (is_glob(rest, anchor) or file.is_relative_to(anchor / rest))
     }
-    present = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
-    manifest = {
-        "version": VERSION,
+    description = {
         "source": source_id(data),
         "paths": {key: f"{key}/{rest}" for key, (_, rest) in places.items()},
         "today": _today(root, data, files),
     }
-    if (
-        is_snapshot_of(project, data)
-        and json.loads((folder / _MANIFEST).read_bytes()) == manifest
-        and present == {*copies, Path(_MANIFEST)}
-        and all(filecmp.cmp(file, folder / name, shallow=False) for name, file in copies.items())
-    ):
-        return
-    with atomic_folder(folder) as draft:
-        for name, file in copies.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, draft / name)
-        write_json(draft / _MANIFEST, manifest)
+    write_snapshot(folder, copies, description)
 
 
 @contextmanager
@@ -105,18 +80,19 @@ def reading_snapshot(root: Path, data: DataParams) -> Iterator[DataParams]:
             f"{folder} is not a copy of the data that params.yaml names. "
             "Use `matchwright run` or `matchwright dvc repro`, which bring it up to date."
         )
-    manifest = json.loads((folder / _MANIFEST).read_bytes())
-    paths = {key: f"{folder.name}/{path}" for key, path in manifest["paths"].items()}
+    manifest = read_manifest(folder)
     today = date.fromisoformat(manifest["today"] or _AFTER_EVERY_LOG)
     part = "tables" if data.is_log else "generator"
-    try:
-        with as_of(datetime.combine(today, time(12), ZoneInfo(data.tables.time_zone))):
-            yield data.model_copy(update={part: getattr(data, part).model_copy(update=paths)})
-    except InputError as error:
-        message = str(error)
-        for key, (anchor, _) in _places(root, data).items():
-            message = message.replace(f"{folder / key}{os.sep}", f"{anchor}{os.sep}")
-        raise InputError(message) from None
+    with opened_snapshot(folder, Layout(root).work / "snapshot") as opened:
+        paths = {key: f"{opened.relative_to(root)}/{path}" for key, path in manifest["paths"].items()}
+        try:
+            with as_of(datetime.combine(today, time(12), ZoneInfo(data.tables.time_zone))):
+                yield data.model_copy(update={part: getattr(data, part).model_copy(update=paths)})
+        except InputError as error:
+            message = str(error)
+            for key, (anchor, _) in _places(root, data).items():
+                message = message.replace(f"{opened / key}{os.sep}", f"{anchor}{os.sep}")
+            raise InputError(message) from None
 
 
 def _today(root: Path, data: DataParams, files: list[Path]) -> str | None:
@@ -124,7 +100,7 @@ def _today(root: Path, data: DataParams, files: list[Path]) -> str | None:
     source = data.tables
     if not data.is_log or source.keep_unfinished or not (source.window or source.cut == "week"):
         return None
-    if source.cut != "week" and is_daily(locate(source, root, Notes())["edges"]):
+    if source.cut != "week" and is_daily(main_files(locate(source, root, Notes()))):
         return None  # Today's file is not among the copies.
     moment = now().astimezone(ZoneInfo(source.time_zone))
     is_growing = any(file.stat().st_mtime > (moment - timedelta(days=8)).timestamp() for file in files)

@@ -19,12 +19,14 @@ from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.history import restore_history
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.locks import project_lock
+from matchwright.workflow.operations.protocol import operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.prefect_server import prefect_server, server_problem, wait_for_server
-from matchwright.workflow.tracking.client import connect
+from matchwright.workflow.tracking.client import connect, prepare_import
+from matchwright.workflow.tracking.database import prepare_database
 from matchwright.workflow.tracking.delivery import experiment_name
 from matchwright.workflow.tracking.runs import catch_up, is_caught_up
-from matchwright.workflow.tracking.store import Store, without_password
+from matchwright.workflow.tracking.store import Store, is_server, without_password
 
 _USUAL_PORTS = {"mlflow": 5000, "prefect": 4200}
 _SECONDS_TO_START = 300
@@ -37,7 +39,7 @@ def serve_pages(
     """Yield each tool's address once it answers. A tool that has a server of the user's is not started."""
     turn_off_telemetry()
     store = Store(root)
-    own_mlflow = not store.uri.startswith(("http://", "https://"))
+    own_mlflow = not is_server(store.uri)
     prefect_url = os.environ.get("PREFECT_API_URL")
     mlflow_port = _port("mlflow", mlflow_port) if own_mlflow else None
     with ExitStack() as stack:
@@ -70,7 +72,7 @@ def _port(tool: str, wanted: int | None) -> int:
 def _rebuild_runs(root: Path) -> None:
     """Log what was pulled into a clone. Results that no longer match the params would be mislabelled."""
     with suppress(InputError):  # bad params, or a run under way, are no reason to hide the pages
-        if not Layout(root).policy.exists() or is_caught_up(root, publishing=False):
+        if not (root / operations_of(root).model_output).exists() or is_caught_up(root, publishing=False):
             return
         with project_lock(root), project_lock(root, "stage"):
             pipeline = Pipeline(root)
@@ -82,10 +84,12 @@ def _rebuild_runs(root: Path) -> None:
 
 @contextmanager
 def _mlflow_server(store: Store, port: int) -> Iterator[str]:
-    if store.is_local and not store.database.exists():
-        connect(store)
     store.create()
-    store.mend_paths()
+    if store.is_local:
+        prepare_import()
+        prepare_database(store)
+    else:
+        connect(store)  # which names a missing driver or an old schema, where the server would only log it
     url, log_path = f"http://127.0.0.1:{port}", store.folder / "server.log"
     arguments = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     arguments += ["--default-artifact-root", store.artifacts.as_uri()]

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import shutil
-import sqlite3
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
+from matchwright.files import remove
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.locks import project_lock
 from matchwright.workflow.operations.dvc_cache import collect_garbage
-from matchwright.workflow.operations.registry import REPLACED, Registry, open_registry
+from matchwright.workflow.operations.mlflow_gc import delete_for_good
+from matchwright.workflow.operations.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.workflow.operations.sweep import SWEEP_SUFFIX
 from matchwright.workflow.tracking.client import search
 from matchwright.workflow.tracking.delivery import (
@@ -34,6 +31,8 @@ if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 _MOST_EXPERIMENTS = 50_000  # MLflow's limit for one page
+_KEPT_IN_DVC = (INPUT_PREFIX, f"{OUTPUT_PREFIX}models/")
+"""A rerun needs only the inputs. Models are small and slow to make, but each run's data/ is a whole log."""
 
 
 def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
@@ -48,21 +47,22 @@ def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
         records = read_records(registry.store)
         kept, old, since = _sort_runs(registry, keep)
         versions = _old_versions(registry, kept)
-        if registry.store.is_local:
+        if place := registry.store.shared_place:
+            lines = [f"MLflow: nothing, since others may share {place}"]
+        else:
             lines = [f"MLflow: {len(old)} runs with their trials, and {len(versions)} model versions"]
             if not dry_run:
-                _delete_from_mlflow(registry, old, versions)
-        else:
-            lines = [f"MLflow: nothing, since others may share {registry.store.shown_uri}"]
+                delete_for_good(registry, old, versions)
 
         lines.append(f"DVC: {_prune_dvc(registry, old, records, dry_run=dry_run)}")
         lines.append(f"Prefect: {_prune_prefect(root, since, dry_run=dry_run)} flow runs")
         needed = {(root / record.tuning).resolve() for record in records if record.tuning}
-        leftovers = [path for path in layout.work.glob("tune/*") if path not in needed]
+        leftovers = [path for path in layout.work.glob("tune/*") if path.resolve() not in needed]
         leftovers += layout.work.glob("sweep")
         lines.append(f"Unfinished work that no run would resume: {len(leftovers)} folders")
-        for folder in [] if dry_run else leftovers:
-            shutil.rmtree(folder, ignore_errors=True)
+        if not dry_run:
+            for folder in leftovers:
+                remove(folder, within=layout.work)
     return lines
 
 
@@ -100,33 +100,8 @@ def _protected_versions(registry: Registry) -> list[ModelVersion]:
 def _old_versions(registry: Registry, kept: list[Run]) -> list[ModelVersion]:
     needed = {run.data.tags.get("model_version") for run in kept}
     needed.update(str(version.version) for version in _protected_versions(registry))
-    ours = [version for version in registry.versions().values() if "policy_hash" in version.tags]
+    ours = [version for version in registry.versions().values() if MODEL_HASH in version.tags]
     return [version for version in ours if str(version.version) not in needed]
-
-
-def _delete_from_mlflow(registry: Registry, runs: list[Run], versions: list[ModelVersion]) -> None:
-    """The public calls only mark things as deleted. These, which `mlflow gc` makes, free the space."""
-    client, store = registry.client, registry.store
-    backend = client._tracking_client.store
-
-    def remove_files(uri: str) -> None:
-        if (folder := Path(url2pathname(urlsplit(uri).path))).is_relative_to(store.artifacts):
-            shutil.rmtree(folder.parent if folder.name == "artifacts" else folder, ignore_errors=True)
-
-    for version in versions:
-        client.delete_model_version(registry.name, version.version)
-        backend._hard_delete_logged_model(version.tags["model_id"])
-        remove_files(version.source)
-        shutil.rmtree(registry.cached_folder(version), ignore_errors=True)
-    for parent in runs:
-        for run in (
-            *search(client, parent.info.experiment_id, {"mlflow.parentRunId": parent.info.run_id}),
-            parent,
-        ):
-            remove_files(run.info.artifact_uri)
-            backend._hard_delete_run(run.info.run_id)
-    with closing(sqlite3.connect(store.database, timeout=30)) as database:
-        database.execute("vacuum")
 
 
 def _prune_dvc(registry: Registry, old: list[Run], records: list[Record], *, dry_run: bool) -> str:
@@ -142,7 +117,7 @@ def _prune_dvc(registry: Registry, old: list[Run], records: list[Record], *, dry
     for experiment in client.search_experiments(max_results=_MOST_EXPERIMENTS):
         for run in search(client, experiment.experiment_id, {RECORD: None}):
             tags = {} if run.info.run_id in dropped else run.data.tags
-            hashes.update(md5 for key, md5 in tags.items() if key.startswith((INPUT_PREFIX, OUTPUT_PREFIX)))
+            hashes.update(md5 for key, md5 in tags.items() if key.startswith(_KEPT_IN_DVC))
     if (size := collect_garbage(store.root, hashes, dry_run=dry_run)) is None:
         return "nothing, since other projects may share its cache"
     return f"{size / 1e6:,.1f} MB of its cache"

@@ -10,22 +10,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matchwright.errors import InputError
-from matchwright.workflow.fingerprints import own_sources
+from matchwright.files import digests, remove
 from matchwright.workflow.layout import find_project
+from matchwright.workflow.operations.protocol import TaskOperations, operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.progress import say
-from matchwright.workflow.tracking.client import connect, named_errors
+from matchwright.workflow.tracking.client import connect, named_errors, patient
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.runs import request_publishing
-from matchwright.workflow.tracking.store import Store
+from matchwright.workflow.tracking.store import Store, TrackingError, without_password
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
 CHAMPION = "champion"
-REPLACED, ROLLED_BACK, PLUG_INS = "replaced", "rolled_back", "plug_ins"  # tags of a version
+# Tags of a version
+REPLACED, ROLLED_BACK, PLUG_INS = "replaced", "rolled_back", "plug_ins"
+MODEL_HASH, CHECKSUM = "policy_hash", "checksum"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Registry:
     store: Store
     client: MlflowClient
     name: str
+
+    @functools.cached_property
+    def task(self) -> TaskOperations:
+        return operations_of(self.store.root)
 
     def exists(self) -> bool:
         return bool(self.client.search_registered_models(f"name = '{self.name}'"))
@@ -78,34 +84,41 @@ class Registry:
         key = digest([self.store.server_key, self.name, version.creation_timestamp])[:12]
         return self.store.folder / "policies" / f"{version.version}-{key}"
 
-    def policy_folder(self, version: ModelVersion) -> Path:
-        """A local copy of a version's policy, which never changes."""
+    def model_folder(self, version: ModelVersion) -> Path:
+        """A local copy of a version's files, which never change."""
+        folder = self.cached_folder(version)
+        if folder.exists() and not _is_intact(folder, version):
+            remove(folder, within=self.store.folder)
+        if not folder.exists():
+            self._download(version, folder)
+        return folder
+
+    def _download(self, version: ModelVersion, folder: Path) -> None:
         from mlflow.artifacts import download_artifacts
 
-        if not (folder := self.cached_folder(version)).exists():
-            self.store.create()
-            folder.parent.mkdir(exist_ok=True)
-            source = self.client.get_model_version_download_uri(self.name, version.version)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                uri = f"{source}/artifacts/policy"
-                copy = download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri)
-                with suppress(OSError):  # another process was first
-                    Path(copy).rename(folder)
-        return folder
+        self.store.create()
+        folder.parent.mkdir(exist_ok=True)
+        source = self.client.get_model_version_download_uri(self.name, version.version)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            uri = f"{source}/artifacts/{self.task.artifact}"
+            copy = Path(patient(download_artifacts)(uri, dst_path=scratch, tracking_uri=self.store.uri))
+            if not _is_intact(copy, version):
+                raise TrackingError(
+                    f"The files of version {version.version} of {self.name!r} do not match their hash. "
+                    f"Restore {without_password(uri)} from a backup, or promote another version."
+                )
+            with suppress(OSError):  # another process was first
+                copy.rename(folder)
 
     def has_edited_code(self, version: ModelVersion) -> bool:
         """Whether the project's plug-ins are no longer those that the version was published with."""
         then = version.tags.get(PLUG_INS)
-        return bool(then) and then != plug_in_hash(self.store.root, self.policy_folder(version))
+        return bool(then) and then != self.task.code_hash(self.store.root, self.model_folder(version))
 
 
-def plug_in_hash(root: Path, folder: Path) -> str | None:
-    """Of the project's own code that the policy in `folder` runs, if there is any."""
-    from matchwright.policies.store import read_policy
-
-    policy = read_policy(folder)
-    sources = own_sources(root, [policy.name, policy.guard.expert.name if policy.guard else None])
-    return digest(sources) if sources else None
+def _is_intact(folder: Path, version: ModelVersion) -> bool:
+    """A version without the tag is older than it, and its policy has a checksum of its own."""
+    return CHECKSUM not in version.tags or version.tags[CHECKSUM] == digest(digests(folder))
 
 
 @contextmanager
@@ -117,7 +130,7 @@ def open_registry(root: Path) -> Iterator[Registry]:
 
 
 def publish(root: Path) -> Verdict | None:
-    """Register the project's policy, and make it the champion if it beats the present one.
+    """Register the project's model, and make it the champion if it beats the present one.
 
     None if publishing is off, or if MLflow is down; the user has then been warned.
     """
@@ -128,15 +141,16 @@ def publish(root: Path) -> Verdict | None:
 
 
 def champion_folder(root: Path) -> tuple[int, Path] | None:
-    """The champion's version and a folder for `load_policy`, or None if there is no champion yet."""
-    if (store := Store(root)).is_local and not store.database.exists():
+    """The champion's version and a folder of its files, or None if there is no champion yet."""
+    store = Store(root)
+    if store.registry_uri == store.local_uri and not store.database.exists():
         return None
     with open_registry(root) as registry:
         if (champion := registry.champion()) is None:
             return None
         if registry.has_edited_code(champion):
             _warn_of_edit(champion.version)
-        return int(champion.version), registry.policy_folder(champion)
+        return int(champion.version), registry.model_folder(champion)
 
 
 @functools.cache  # a server asks again every few seconds
@@ -145,28 +159,3 @@ def _warn_of_edit(version: str) -> None:
         f"warning: the plug-in of version {version} was edited after it was published, and the edited code "
         "will run. Its own code is among the version's artifacts in MLflow."
     )
-
-
-def rollback(root: Path, to: int | None = None) -> tuple[int | None, int]:
-    """Move the champion to the version that it replaced, or to `to`. Returns the old and the new version."""
-    with open_registry(root) as registry:
-        versions, champion = registry.versions(), registry.champion()
-        present = int(champion.version) if champion else None
-        if not versions:
-            raise InputError(f"{registry.name!r} has no published policy yet. Run `matchwright run` first.")
-        choices = f"Name one with --to; the newest are {', '.join(map(str, list(versions)[-10:]))}."
-        if to is None and (champion is None or REPLACED not in champion.tags):
-            raise InputError(f"The champion of {registry.name!r} replaced no earlier version. {choices}")
-        target = to if to is not None else int(versions[present or 0].tags[REPLACED])
-        if target not in versions:
-            raise InputError(f"{registry.name!r} has no version {target}. {choices}")
-        if target == present:
-            return present, target
-        is_back = present is not None and (to is None or target < present)
-        if present is not None and is_back:
-            registry.tag(present, **{ROLLED_BACK: "true"})
-        if ROLLED_BACK in versions[target].tags:
-            registry.client.delete_model_version_tag(registry.name, str(target), ROLLED_BACK)
-        # Stepping back keeps the older link, so that another rollback goes further back.
-        registry.crown(target, None if is_back else present)
-        return present, target

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
-from matchwright.workflow.operations.dvc_cache import copy_out, inside
+from matchwright.workflow.operations.dvc_cache import copy_out, inside, start_dvc
 from matchwright.workflow.operations.registry import CHAMPION, Registry, open_registry
-from matchwright.workflow.operations.scratch import run_copy, start_dvc
+from matchwright.workflow.operations.scratch import run_copy
 from matchwright.workflow.tracking import provenance
 from matchwright.workflow.tracking.client import find_run
 from matchwright.workflow.tracking.delivery import RESULTS

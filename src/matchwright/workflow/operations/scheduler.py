@@ -14,6 +14,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import psutil
+from cronsim import CronSim, CronSimError
 
 from matchwright.errors import InputError
 from matchwright.telemetry import turn_off_telemetry
@@ -30,6 +31,16 @@ from matchwright.workflow.prefect_server import (
 )
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.store import without_password
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 
 
 def serve_schedule(schedule: Schedule, *, now: bool = False) -> None:
@@ -85,19 +96,23 @@ def _prefect(schedule: Schedule) -> Iterator[str]:
 
 
 def _first_tick(schedule: Schedule) -> datetime:
-    from prefect._vendor.croniter import croniter
     from prefect.client.schemas.schedules import CronSchedule
 
     try:
         CronSchedule(cron=schedule.cron)
         start = datetime.now(UTC).astimezone(ZoneInfo(schedule.timezone))
-        first: datetime = croniter(schedule.cron, start).get_next(datetime)
-    except ValueError:
+        return next(CronSim(_for_cronsim(schedule.cron), start))
+    except (ValueError, CronSimError, StopIteration):
         raise InputError(
             f"--cron: {schedule.cron!r} is no cron expression, or never fires. Give minute, hour, day, month "
             "and weekday in quotes: '0 3 * * *' is 03:00 every day."
         ) from None
-    return first
+
+
+def _for_cronsim(cron: str) -> str:
+    """Prefect also takes nicknames, and reads a sixth field as seconds, which cronsim wants first."""
+    fields = _NICKNAMES.get(cron.strip().lower(), cron).split()
+    return " ".join([*fields[5:], *fields[:5]])
 
 
 async def _serve(flow: Any, schedule: Schedule, name: str, first: datetime, now: bool) -> None:

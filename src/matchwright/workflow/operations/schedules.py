@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 
 from matchwright.errors import InputError
-from matchwright.files import write_bytes
+from matchwright.files import remove, write_bytes
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.store import read_versioned, write_versioned
 
+_VERSION = 2  # added `keep`
 _SECONDS_TO_STOP = 60
 
 
@@ -34,6 +35,7 @@ class Schedule:
     prefect: str = ""  # the address of its pages
     pid: int = 0
     process_started: float = 0.0  # a process id alone may have been reused
+    keep: int | None = None  # prune to this many runs after each tick that ran something
 
     @property
     def root(self) -> Path:
@@ -54,12 +56,12 @@ class Schedule:
         return None
 
     def save(self) -> None:
-        write_versioned(_folder(self.root) / "schedule.json", asdict(self))
+        write_versioned(_folder(self.root) / "schedule.json", asdict(self), _VERSION)
         write_bytes(_pointer(self.root), os.fsencode(self.project))
 
     def forget(self) -> None:
-        (_folder(self.root) / "schedule.json").unlink(missing_ok=True)
-        _pointer(self.root).unlink(missing_ok=True)
+        remove(_folder(self.root) / "schedule.json", within=_folder(self.root))
+        remove(_pointer(self.root), within=_pointers())
 
     def note_tick(self, text: str, *, failed: bool = False) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -90,7 +92,7 @@ def _pointer(root: Path) -> Path:
 def read_schedule(root: Path) -> Schedule | None:
     if not (path := _folder(root) / "schedule.json").exists():
         return None
-    schedule = Schedule(**read_versioned(path))
+    schedule = Schedule(**read_versioned(path, _VERSION))
     return schedule if schedule.root == root.resolve() else None  # a copy of a project has no schedule
 
 

@@ -8,16 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matchwright.errors import InputError
-from matchwright.files import write_bytes
 from matchwright.workflow.children import stop_child, when_parent_leaves
-
-
-def start_dvc(folder: Path, cache: Path | None = None) -> None:
-    settings = "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
-    if cache:
-        settings += f"[cache]\n    dir = '''{cache}'''\n"
-    write_bytes(folder / ".dvc" / "config", settings.encode())
-    write_bytes(folder / ".dvcignore", b"__pycache__\n/.work\n/mlflow/store\n")
 
 
 def run_copy(folder: Path, environment: Mapping[str, str | None]) -> None:

@@ -11,18 +11,19 @@ from matchwright.workflow import history
 from matchwright.workflow.children import when_parent_leaves
 from matchwright.workflow.layout import JOURNAL, Layout
 from matchwright.workflow.locks import ProjectBusyError, project_lock
+from matchwright.workflow.operations.prune import prune
 from matchwright.workflow.operations.registry import champion_folder
 from matchwright.workflow.operations.schedules import read_schedule
 from matchwright.workflow.operations.ticks import OUTCOME, TickError
+from matchwright.workflow.params_file import load_params, task_of
 from matchwright.workflow.runner import run_project
-from matchwright.workflow.tracking.client import TrackingError
 from matchwright.workflow.tracking.runs import is_caught_up
-from matchwright.workflow.tracking.store import Store
+from matchwright.workflow.tracking.store import Store, TrackingError
 
 _JOURNALS_KEPT = 10
 
 
-def update(root: Path, *, warm_start: bool) -> str:
+def update(root: Path, *, warm_start: bool, keep: int | None = None) -> str:
     notes = []
 
     def hand_over() -> None:
@@ -42,12 +43,19 @@ def update(root: Path, *, warm_start: bool) -> str:
             )
     if (receipts := store.receipts()).get("published") != earlier:
         notes.append(receipts["verdict"])
+    if keep and stages:
+        notes.append(_prune(root, keep))
     return " ".join([f"Ran {', '.join(stages)}." if stages else "Nothing new.", *notes])
 
 
-def _start_from_champion(root: Path) -> str:
-    from matchwright.project.steps.tune import check_start
+def _prune(root: Path, keep: int) -> str:
+    try:
+        return f"Pruned {'; '.join(prune(root, keep))}."
+    except ProjectBusyError:  # a sweep may be using the cache
+        return "The project was busy, so pruning is left to a later tick."
 
+
+def _start_from_champion(root: Path) -> str:
     try:
         champion = champion_folder(root)
     except TrackingError:
@@ -56,7 +64,8 @@ def _start_from_champion(root: Path) -> str:
         if champion is None:
             raise InputError("there is no champion yet")
         history.start_from(root, champion[1])
-        check_start(root)
+        task = task_of(root)
+        task.training(task.run(root, load_params(root)))  # which refuses a start that does not fit
     except InputError as error:
         history.start_from(root, None)
         return f"Started afresh ({str(error).removeprefix('--start-from: ').rstrip('.')})."
@@ -69,7 +78,7 @@ def main() -> int:
     schedule = read_schedule(Path.cwd())
     assert schedule
     try:
-        status, text = 0, update(schedule.root, warm_start=schedule.warm_start)
+        status, text = 0, update(schedule.root, warm_start=schedule.warm_start, keep=schedule.keep)
     except (ProjectBusyError, TickError, OSError) as error:
         status, text = 1, str(error)
     except InputError as error:

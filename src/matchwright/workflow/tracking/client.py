@@ -9,20 +9,16 @@ import os
 import re
 import socket
 import sqlite3
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from filelock import FileLock
-
-from matchwright.errors import InputError
-from matchwright.files import write_bytes
 from matchwright.telemetry import turn_off_telemetry
-from matchwright.workflow.tracking.store import Store
+from matchwright.workflow.tracking.database import prepare_database
+from matchwright.workflow.tracking.store import Store, TrackingError, database_file, without_password
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -32,18 +28,16 @@ Point = tuple[str, float | None, int]
 """A metric's name, value and step. None is logged as NaN."""
 
 _SECONDS_TO_CONNECT = 3.0
+_SECONDS_BEFORE_RETRIES = (0.5, 1.0, 2.0, 4.0, 8.0)
+_TURNED_AWAY = re.compile(r"too many (429|503) error responses")  # MLflow keeps only urllib3's text
+_PACKAGES = {"psycopg2": "psycopg2-binary", "psycopg": "'psycopg[binary]'", "MySQLdb": "mysqlclient"}
 _DEFAULTS = {
-    # MLflow would retry for minutes, and a retried create can double a run. We look first, then retry.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # see `patient`
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
-
-
-class TrackingError(InputError):
-    """MLflow is down, or refused a request."""
 
 
 class DeletedExperimentError(TrackingError):
@@ -57,17 +51,49 @@ def prepare_import() -> None:
 
 
 def connect(store: Store) -> MlflowClient:
-    """A client for the project's server. The local store is created, or mended after a move."""
+    """A client for the project's server. The local store is created, migrated, or mended after a move."""
     prepare_import()
     _knock(store)
+    if database_file(store.registry_uri):
+        # A pooled connection would go on reading the old file after a backup took its place.
+        os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     with named_errors(store):
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         if store.is_local:
-            _create_database(store)
-            store.mend_paths()
-        return MlflowClient(store.uri, os.environ.get("MLFLOW_REGISTRY_URI") or store.uri)
+            prepare_database(store)
+        return PatientClient(MlflowClient(store.uri, store.registry_uri))
+
+
+class PatientClient:
+    """An MLflow client whose calls are `patient`."""
+
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._client, name)
+        return patient(attribute) if callable(attribute) else attribute
+
+
+def patient(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Repeat a call that the server turned away with 429 or 503, and so did not carry out.
+
+    MLflow's own retries also repeat one that timed out, which can create a run twice.
+    """
+
+    def repeated(*arguments: Any, **keywords: Any) -> Any:
+        for seconds in _SECONDS_BEFORE_RETRIES:
+            try:
+                return call(*arguments, **keywords)
+            except Exception as error:
+                if not _TURNED_AWAY.search(str(error)):
+                    raise
+            time.sleep(seconds)
+        return call(*arguments, **keywords)
+
+    return repeated
 
 
 def _knock(store: Store) -> None:
@@ -95,37 +121,14 @@ def named_errors(store: Store) -> Iterator[None]:
 
     try:
         yield
+    except ModuleNotFoundError as error:
+        package = _PACKAGES.get(error.name or "", error.name)
+        raise TrackingError(
+            f"MLflow at {store.shown_uri} needs the module {error.name}. Install it: pip install {package}"
+        ) from error
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
-        cause = str(error).replace(store.uri, store.shown_uri).strip().splitlines()[0][:300]
+        cause = without_password(str(error)).strip().partition("\n")[0][:300]
         raise TrackingError(f"MLflow at {store.shown_uri} failed: {cause.rstrip('.')}.") from error
-
-
-def _create_database(store: Store) -> None:
-    if not store.database.exists():
-        store.create()
-        with FileLock(store.folder / "create.lock"):
-            if not store.database.exists():
-                store.begin_database(_empty_database())
-
-
-def _empty_database() -> bytes:
-    """MLflow's migrations take a second, and a kill would leave half a schema. A machine runs them once."""
-    from mlflow import __version__
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cached = caches / "matchwright" / f"mlflow-{__version__}.db"
-    with suppress(OSError):
-        return cached.read_bytes()
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Store(Path(scratch))  # `mend_paths` will point its artifacts to the real store
-        draft.create()
-        SqlAlchemyStore(draft.local_uri, draft.artifacts.as_uri()).engine.dispose()
-        with closing(sqlite3.connect(draft.database)) as database:
-            content = database.serialize()
-    with suppress(OSError):
-        write_bytes(cached, content)
-    return content
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -138,11 +141,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
             )
         return str(experiment.experiment_id)
     location = None
-    if client.tracking_uri.startswith("sqlite:///"):
-        from sqlalchemy import make_url
-
-        database = Path(make_url(client.tracking_uri).database or "").resolve()
-        location = (database.parent / "artifacts" / safe_key(name).replace("/", "_")).as_uri()
+    if database := database_file(client.tracking_uri):
+        location = (database.absolute().parent / "artifacts" / safe_key(name).replace("/", "_")).as_uri()
     # Without this tag, MLflow's pages open on their views for language models.
     return str(
         client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
@@ -160,15 +160,20 @@ def find_run(client: MlflowClient, run_id: str) -> Run | None:
         raise
 
 
-def search(client: MlflowClient, experiment: str, tags: Mapping[str, str | None]) -> list[Run]:
+def search(
+    client: MlflowClient, experiment: str, tags: Mapping[str, str | None], *, deleted_too: bool = False
+) -> list[Run]:
     """Every run with these tags, newest first. The values are our ids and hashes; None stands for any."""
+    from mlflow.entities import ViewType
+
+    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
     query = " and ".join(
         f"tags.`{key}` {'=' if value else '!='} '{value or ''}'" for key, value in tags.items()
     )
     runs: list[Run] = []
     token = None
     while True:
-        page = client.search_runs([experiment], query, max_results=1000, page_token=token)
+        page = client.search_runs([experiment], query, view, max_results=1000, page_token=token)
         runs += page
         if not (token := page.token):
             return runs

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matchwright.tuning.journal import read_journal
 from matchwright.workflow.layout import JOURNAL
+from matchwright.workflow.operations.protocol import operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.tracking.client import (
     DeletedExperimentError,
@@ -19,15 +21,16 @@ from matchwright.workflow.tracking.client import (
     search,
 )
 from matchwright.workflow.tracking.provenance import TUNED, digest, flatten
-from matchwright.workflow.tracking.record import Record, read_records
+from matchwright.workflow.tracking.record import DATA_NAME, Record, read_records
 from matchwright.workflow.tracking.store import Store, read_versioned
-from matchwright.workflow.tracking.trials import TrialLog
+from matchwright.workflow.tracking.trials import TrialListener
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
 RECORD, RESULTS, TRIALS = "matchwright.record", "matchwright.results", "matchwright.trials"
 OUTPUT_PREFIX, INPUT_PREFIX = "dvc.output.", "dvc.input."
+_DATA_FOLDERS = ("data", "prepared")
 
 
 def experiment_name(name: str) -> str:
@@ -37,18 +40,18 @@ def experiment_name(name: str) -> str:
 class Delivery:
     """Remembers what it has sent. After any error, make a new one: it asks MLflow instead."""
 
-    def __init__(self, store: Store, run_ids: dict[str, str]) -> None:
+    def __init__(self, store: Store, logged: dict[str, dict[str, str]]) -> None:
         self.store, self.client = store, connect(store)
-        self._run_ids = run_ids  # by record id
+        self._logged = logged  # the ids of each record's run and its experiment
         self._runs: dict[str, Run] = {}
-        self._trials: dict[str, TrialLog] = {}
+        self._trials: dict[str, TrialListener] = {}
         self._sent: dict[str, Record] = {}
         self._journal_sizes: dict[str, int] = {}
         self._tuned: set[str] = set()
 
     @property
     def is_past_tuning(self) -> bool:
-        return any(record.seconds.keys() - {"generate", "rivals"} for record in self._sent.values())
+        return any("tune" in record.seconds for record in self._sent.values())
 
     def deliver(self) -> None:
         for record in read_records(self.store):
@@ -91,13 +94,15 @@ class Delivery:
             and not record.watched
             and (known := search(client, experiment, {RESULTS: digest(record.outputs)}))
         ):
-            self._run_ids[record.id] = known[0].info.run_id
+            self._logged[record.id] = {"run": known[0].info.run_id, "experiment": experiment}
             return False
-        run = runs[0] if runs else client.create_run(experiment, record.started, {RECORD: record.id})
+        name = record.tags.get("mlflow.runName")
+        run = runs[0] if runs else client.create_run(experiment, record.started, {RECORD: record.id}, name)
         params = flatten(read_versioned(record.folder(self.store) / "params.json")["params"])
         log(client, run, params=params, tags={RECORD: record.id})
         client.log_artifacts(run.info.run_id, str(record.files(self.store) / "project"), "project")
-        self._runs[record.id], self._run_ids[record.id] = run, run.info.run_id
+        self._runs[record.id] = run
+        self._logged[record.id] = {"run": run.info.run_id, "experiment": run.info.experiment_id}
         return True
 
     def _journal(self, record: Record) -> Path | None:
@@ -118,12 +123,12 @@ class Delivery:
         if size == self._journal_sizes.get(record.id, 0) and not is_whole:
             return
         if record.id not in self._trials:
-            self._trials[record.id] = TrialLog(self.client, run)
+            self._trials[record.id] = TrialListener(self.client, run)
         if is_whole:
-            self._trials[record.id].finish(read_journal(path))
+            self._trials[record.id].on_finish(read_journal(path))
             self._tuned.add(record.id)
         else:
-            self._trials[record.id].update(read_journal(path))
+            self._trials[record.id].catch_up(read_journal(path))
         self._journal_sizes[record.id] = size
 
     def _run_that_tuned(self, record: Record) -> str | None:
@@ -152,14 +157,27 @@ class Delivery:
             if record.id in self._trials and TUNED in record.outputs:
                 tags[TRIALS] = record.outputs[TUNED]
             client.log_dict(run.info.run_id, record.hashes(), "hashes.json")
-            if (metrics := files / "reports" / "metrics.json").exists():
-                from matchwright.backtest.summary import Summary
-
-                summary = Summary.read(metrics)
-                points += [(key, value, 0) for key, value in summary.metrics().items()]
-                tags |= {"selected": summary.selected, "mlflow.note.content": summary.verdict}
+            self._send_datasets(record)
+            if (files / "reports" / "metrics.json").exists():
+                findings = operations_of(self.store.root).findings(files / "reports")
+                points += [(key, value, 0) for key, value in findings.metrics.items()]
+                tags |= findings.tags | {"mlflow.note.content": findings.description}
         log(client, run, points, tags=tags)
         if record.status == "RUNNING":
             client.update_run(run.info.run_id, "RUNNING")
         else:
             client.set_terminated(run.info.run_id, record.status, record.ended)
+
+    def _send_datasets(self, record: Record) -> None:
+        """The data that the stages prepared, with DVC's hash as the digest."""
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        inputs = []
+        for path, md5 in record.outputs.items():
+            if Path(path).parts[0] in _DATA_FOLDERS:
+                part = Path(path).name
+                name = f"{record.tags.get(DATA_NAME, '')} {part}".strip()
+                dataset = Dataset(name, md5, "local", json.dumps({"uri": path}))
+                inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", part)]))
+        if inputs:
+            self.client.log_inputs(self._runs[record.id].info.run_id, inputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,10 +12,10 @@ from typing import TYPE_CHECKING
 from matchwright.tuning import Listener
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
-from matchwright.workflow.tracking.client import experiment_id, log, prepare_import, search
+from matchwright.workflow.tracking.client import PatientClient, experiment_id, log, prepare_import, search
 from matchwright.workflow.tracking.provenance import digest
-from matchwright.workflow.tracking.store import database_uri
-from matchwright.workflow.tracking.trials import TrialLog
+from matchwright.workflow.tracking.store import database_uri, without_password
+from matchwright.workflow.tracking.trials import TrialListener
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -38,45 +39,46 @@ class MlflowListener(Listener):
             tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or database_uri(Path("mlflow.db").resolve())
         )
         self._client: MlflowClient
-        self._trials: TrialLog | None = None
+        self._trials: TrialListener | None = None
         self._resumes = self._has_warned = False
 
     def on_start(self, journal: Journal) -> None:
         self.run_id, self._trials, self._resumes = None, None, bool(journal.trials)
-        self._try(lambda: self._open(journal).update(journal))
+        self._try(lambda: self._open(journal).on_start(journal))
 
     def on_trial(self, trial: TrialEntry) -> None:
         if trials := self._trials:
-            self._try(lambda: trials.add([trial]))
+            self._try(lambda: trials.on_trial(trial))
 
     def on_generation(self, generation: GenerationEntry, journal: Journal) -> None:
-        self._try(lambda: self._open(journal).update(journal))
+        self._try(lambda: self._open(journal).on_generation(generation, journal))
 
     def on_finish(self, journal: Journal) -> None:
         def finish() -> None:
-            self._open(journal).finish(journal)
+            self._open(journal).on_finish(journal)
             self._client.set_terminated(self.run_id)
 
         self._try(finish)
 
-    def _open(self, journal: Journal) -> TrialLog:
+    def _open(self, journal: Journal) -> TrialListener:
         if self._trials:
             return self._trials
         prepare_import()
         from mlflow import MlflowClient
 
-        client = self._client = MlflowClient(self._uri)
+        client = self._client = PatientClient(MlflowClient(self._uri))
         experiment = experiment_id(client, self._experiment)
-        tags = {_TUNING: digest(journal.header.model_dump())}
+        tags = {_TUNING: digest(journal.header.model_dump(exclude_defaults=True))}
         if self.run_id:
             run = client.get_run(self.run_id)
         elif self._resumes and (earlier := search(client, experiment, tags)):
             run = earlier[0]
         else:
-            run = client.create_run(experiment, tags=tags, run_name=self._run_name)
+            name = self._run_name or f"{self._experiment}, {time.strftime('%Y-%m-%d %H:%M')}"
+            run = client.create_run(experiment, tags=tags, run_name=name)
         self.run_id = run.info.run_id
         log(client, run, params=journal.header.model_dump(exclude={"fingerprint"}))
-        self._trials = TrialLog(client, run)
+        self._trials = TrialListener(client, run)
         return self._trials
 
     def _try(self, send: Callable[[], None]) -> None:
@@ -86,5 +88,5 @@ class MlflowListener(Listener):
             self._trials = None
             if not self._has_warned:
                 self._has_warned = True
-                cause = str(error).partition("\n")[0][:300]
+                cause = without_password(str(error)).partition("\n")[0][:300]
                 warnings.warn(f"MLflow logging failed, and tuning goes on: {cause}", stacklevel=2)

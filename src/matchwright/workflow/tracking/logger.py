@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_AFTER_AN_ERROR = 1.0, 15.0
 class _Logger:
     def __init__(self, store: Store, replies: TextIO) -> None:
         self.store, self.replies = store, replies
-        self.run_ids: dict[str, str] = {}
+        self.runs: dict[str, dict[str, str]] = {}
         self.delivery: Delivery | None = None
         self.failed_request: str | None = None
         self.warned: set[str] = set()
@@ -36,11 +36,11 @@ class _Logger:
         print(json.dumps(message), file=self.replies, flush=True)
 
     def answer(self, request: str | None) -> dict[str, Any]:
-        reply: dict[str, Any] = {"runs": self.run_ids}
+        reply: dict[str, Any] = {"runs": self.runs}
         if request == "deliver" and self.failed_request:
             return reply  # a server that hangs should cost the end of a run one time-out, not two
         try:
-            self.delivery = self.delivery or Delivery(self.store, self.run_ids)
+            self.delivery = self.delivery or Delivery(self.store, self.runs)
             with named_errors(self.store), FileLock(self.store.folder / "logger.lock"):
                 self.delivery.deliver()
                 if request == "publish":
@@ -60,7 +60,8 @@ class _Logger:
     def warn(self, cause: str) -> None:
         if (kind := cause.partition(": ")[0]) not in self.warned:
             self.warned.add(kind)
-            self.send({"warning": f"{cause} No work is lost: the next run logs and publishes it."})
+            later = "No work is lost: once that is mended, the next run logs and publishes it."
+            self.send({"warning": f"{cause} {later}"})
 
 
 def _read_requests(requests: queue.Queue[str]) -> None:

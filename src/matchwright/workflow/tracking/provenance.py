@@ -13,16 +13,22 @@ from ruamel.yaml import YAML
 
 from matchwright import __version__
 from matchwright.workflow.fingerprints import own_sources
+from matchwright.workflow.operations.dvc_cache import hash_of
 
 PACKAGES = (
     "numpy", "scipy", "numba", "torch", "xgboost", "xgboost-cpu", "highspy", "polars",
     "matplotlib", "dvc", "mlflow", "prefect",
 )  # fmt: skip
-TUNED, POLICY = "models/tuned", "models/policy"
+TUNED = "models/tuned"
 
 
 def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def training_recipe(params: Any) -> str:
+    """Stands for the params that decide which model a run makes of its data."""
+    return digest(params.model_dump(mode="json", exclude={"workers", "tracking", "evaluate"}))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -80,7 +86,7 @@ def git_tags(root: Path) -> dict[str, str]:
 def project_files(root: Path) -> list[Path]:
     """The pipeline's definition and the user's own code, which a rerun needs even if never committed."""
     patterns = ["params.yaml", "dvc.yaml", "fingerprints.json", "*.py", "stages/**/*.py", "flows/**/*.py"]
-    patterns += ["mlflow/MLproject", "mlflow/policy_model.py"]
+    patterns += ["mlflow/MLproject", "mlflow/*.py"]
     patterns += [f"{path.name}/**/*.py" for path in own_modules(root) if path.is_dir()]
     found = {*_scripts(root), *(path for pattern in patterns for path in root.glob(pattern))}
     return sorted(filter(Path.is_file, found))
@@ -114,15 +120,7 @@ def locked_hashes(root: Path, part: str = "outs") -> dict[str, str]:
 
 def fresh_hashes(root: Path, stage: str) -> dict[str, str]:
     """The hashes that DVC is about to lock, for a stage that `dvc repro` is still waiting on."""
-    from dvc_data.hashfile.build import build
-    from dvc_data.hashfile.db import HashFileDB
-    from dvc_objects.fs import localfs
-
     definition = read_yaml(root / "dvc.yaml")["stages"][stage]
     entries = [entry for part in ("outs", "metrics", "plots") for entry in definition.get(part, [])]
-    nowhere = HashFileDB(localfs, str(root / ".dvc" / "tmp"))
     paths = [entry if isinstance(entry, str) else next(iter(entry)) for entry in entries]
-    return {
-        path: str(build(nowhere, str(root / path), localfs, "md5", dry_run=True)[2].hash_info.value)
-        for path in paths
-    }
+    return {path: hash_of(root, path) for path in paths}

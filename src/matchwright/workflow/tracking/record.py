@@ -12,13 +12,15 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from matchwright.files import atomic_folder
+from matchwright.files import atomic_folder, remove
 from matchwright.workflow.layout import JOURNAL
+from matchwright.workflow.operations.protocol import operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.tracking import provenance
 from matchwright.workflow.tracking.store import FORMAT, Store, read_versioned, write_versioned
 
 RUN_NAME = "_MATCHWRIGHT_RUN_NAME"  # set for the run of a copy, by sweep and reproduce
+DATA_NAME = "matchwright.data"
 
 
 def now() -> int:
@@ -57,8 +59,8 @@ class Record:
         write_versioned(self.folder(store) / "record.json", asdict(self))
 
     def discard(self, store: Store) -> None:
-        (self.folder(store) / "record.json").unlink(missing_ok=True)
-        shutil.rmtree(self.folder(store), ignore_errors=True)
+        remove(self.folder(store) / "record.json", within=store.outbox)  # first, so that none is half there
+        remove(self.folder(store), within=store.outbox)
 
     def end(self, store: Store, status: str, *, resumable: bool) -> None:
         self.status, self.resumable, self.ended = status, resumable, self.ended or now()
@@ -124,8 +126,10 @@ def open_record(store: Store, *, resume: bool = True) -> Record:
 
     tags = provenance.git_tags(root) | {f"environment.{name}": text for name, text in environment.items()}
     tags |= {"mlflow.source.name": "matchwright", "mlflow.source.type": "LOCAL"}
-    if name := os.environ.get(RUN_NAME):
-        tags["mlflow.runName"] = name[:250]
+    tags[DATA_NAME] = operations_of(root).data_name(params)
+    if not adopted_run:  # which `mlflow run` has named
+        usual = f"{params.tracking.name} on {tags[DATA_NAME]}, {time.strftime('%Y-%m-%d %H:%M')}"
+        tags["mlflow.runName"] = os.environ.get(RUN_NAME, usual)[:250]
     record = Record(uuid.uuid4().hex, recipe, params.tracking.name, now(), adopted_run=adopted_run, tags=tags)
     for path in files:
         copy = record.files(store) / "project" / path.relative_to(root)

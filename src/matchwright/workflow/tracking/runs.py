@@ -12,8 +12,9 @@ from matchwright.workflow.params_file import load_params
 from matchwright.workflow.progress import say
 from matchwright.workflow.tracking import provenance
 from matchwright.workflow.tracking.child import Logger
+from matchwright.workflow.tracking.database import mend_paths, version_numbers
 from matchwright.workflow.tracking.record import RUN_NAME, Record, open_record, read_records
-from matchwright.workflow.tracking.store import Store
+from matchwright.workflow.tracking.store import Store, TrackingError, database_file, is_server
 
 _LAST_STAGE = "evaluate"
 _SECONDS_TO_LOG_AN_INTERRUPT = 3.0
@@ -26,6 +27,7 @@ class TrackedRun:
     logger: Logger | None
     run_id: str | None = None
     """MLflow's id, once the run is logged."""
+    experiment_id: str | None = None
 
     def finish(self, last_stage: str | None = None) -> None:
         if self.record.status == "RUNNING":
@@ -33,10 +35,22 @@ class TrackedRun:
 
     def deliver(self, patience: float | None = None) -> None:
         if self.logger:
-            self.run_id = self.logger.ask("deliver", patience).get("runs", {}).get(self.record.id)
+            self.ask("deliver", patience)
+
+    def ask(self, request: str, patience: float | None = None) -> dict[str, Any]:
+        assert self.logger
+        reply = self.logger.ask(request, patience)
+        if logged := reply.get("runs", {}).get(self.record.id):
+            self.run_id, self.experiment_id = logged["run"], logged["experiment"]
+        return reply
+
+
+class PublishError(RuntimeError):
+    """The results are made, but MLflow did not take them."""
 
 
 _active: dict[Path, TrackedRun] = {}
+_unpublished: set[Path] = set()  # the projects whose last request to publish failed
 
 
 @contextmanager
@@ -63,9 +77,36 @@ def _tracking(root: Path, *, with_logger: bool, will_publish: bool = False) -> I
             run.logger.close()
 
 
+def check_tracking(root: Path) -> None:
+    """Refuse, before any work, a registry that could never take the project's model."""
+    if load_params(root).tracking.publish:
+        Store(root).check_registry()
+
+
+def check_published(root: Path) -> None:
+    """For the end of a run, whose warnings have given the cause."""
+    store = Store(root.resolve())
+    if store.root in _unpublished or any(record.status == "FINISHED" for record in read_records(store)):
+        raise PublishError(
+            f"the results are made, but MLflow at {store.shown_uri} did not take them. Run again to publish."
+        )
+
+
+def run_link(root: Path) -> str | None:
+    """The MLflow page of the run under way. A local one needs `matchwright ui`."""
+    run = _active.get(root.resolve())
+    if run is None:
+        return None
+    if run.run_id is None:
+        run.deliver()
+    server = run.store.shown_uri.rstrip("/") if is_server(run.store.uri) else "http://127.0.0.1:5000"
+    return run.run_id and f"{server}/#/experiments/{run.experiment_id}/runs/{run.run_id}"
+
+
 @contextmanager
 def tracked_run(root: Path) -> Iterator[TrackedRun]:
     """Log the block as one parent run. An interrupted run with the same params and code is continued."""
+    check_tracking(root)
     with _tracking(root, with_logger=True, will_publish=True) as run:
         yield run
         run.finish()
@@ -112,16 +153,15 @@ def follow_tuning(root: Path, folder: Path) -> None:
 
 
 def request_publishing(root: Path) -> dict[str, Any]:
-    """Have the logger publish the project's policy, and return its reply."""
+    """Have the logger publish the project's model, and return its reply."""
     if run := _active.get(root.resolve()):
         run.finish()
-        assert run.logger
-        return run.logger.ask("publish")
+        return _note_outcome(run.store, "publish", run.ask("publish"))
     return _catch_up(Store(root.resolve()), "publish")
 
 
 def is_caught_up(root: Path, *, publishing: bool = True) -> bool:
-    """Whether MLflow has been sent every run and the present policy. Asks no server."""
+    """Whether MLflow has been sent every run and the present model. Asks no server."""
     store, tracking = Store(root.resolve()), load_params(root).tracking
     done, receipts = f"{tracking.name} {provenance.digest(provenance.locked_hashes(root))}", store.receipts()
     wanted = ("logged", "published") if publishing and tracking.publish else ("logged",)
@@ -131,10 +171,16 @@ def is_caught_up(root: Path, *, publishing: bool = True) -> bool:
 def catch_up(root: Path, *, publishing: bool = True) -> str | None:
     """For a project with no stale stage: log and publish whatever is not yet. Returns news to print."""
     store = Store(root.resolve())
-    store.mend_paths()
-    if is_caught_up(root, publishing=publishing) and "MLFLOW_RUN_ID" not in os.environ:
+    tracking = load_params(root).tracking
+    publishing = publishing and tracking.publish
+    if publishing:
+        store.check_registry()
+    if store.is_local:
+        mend_paths(store)
+    is_done = is_caught_up(root, publishing=publishing) and "MLFLOW_RUN_ID" not in os.environ
+    if is_done and (not publishing or _is_still_registered(store, tracking.name)):
         return None
-    reply = _catch_up(store, "publish" if publishing and load_params(root).tracking.publish else "deliver")
+    reply = _catch_up(store, "publish" if publishing else "deliver")
     return reply.get("verdict", {}).get("text")
 
 
@@ -145,6 +191,30 @@ def _catch_up(store: Store, request: str) -> dict[str, Any]:
         open_record(store).finish(store)
     logger = Logger(store)
     try:
-        return logger.ask(request)
+        return _note_outcome(store, request, logger.ask(request))
     finally:
         logger.close()
+
+
+def _note_outcome(store: Store, request: str, reply: dict[str, Any]) -> dict[str, Any]:
+    _unpublished.discard(store.root)
+    if request == "publish" and "verdict" not in reply:
+        _unpublished.add(store.root)
+    return reply
+
+
+def _is_still_registered(store: Store, name: str) -> bool:
+    """The receipts cannot know that someone deleted the model, or put a backup in the store's place."""
+    if file := database_file(store.registry_uri):
+        numbers = version_numbers(file, name)
+    else:
+        from matchwright.workflow.operations.registry import open_registry
+
+        try:
+            with open_registry(store.root) as registry:
+                numbers = list(registry.versions())
+        except TrackingError as error:
+            say(f"warning: {error} The present results were published there before.")
+            return True
+    version = store.receipts().get("model_version")
+    return int(version) in numbers if version else bool(numbers)

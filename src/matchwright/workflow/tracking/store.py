@@ -4,46 +4,56 @@ import hashlib
 import json
 import os
 import re
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from matchwright.errors import InputError
 from matchwright.files import write_bytes, write_json
+from matchwright.formats import check_version
 
 FORMAT = 1
-
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
+SQLITE = "sqlite:///"
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+class TrackingError(InputError):
+    """MLflow is down, or refused a request."""
+
+
+class DamagedFileError(InputError):
+    """One of our JSON files cannot be read."""
+
+
+def read_versioned(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     """One of our JSON files, without its version."""
-    content: dict[str, Any] = json.loads(path.read_bytes())
-    if (version := content.pop("version")) > FORMAT:
-        raise InputError(
-            f"{path}: format {version} is newer than this Matchwright reads ({FORMAT}). Upgrade Matchwright."
-        )
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version = content.pop("version")
+    except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
+        raise DamagedFileError(f"{path} is damaged. Restore it from a copy, or delete it.") from None
+    check_version(path, version, newest)
     return content
 
 
-def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    write_json(path, {"version": FORMAT, **content})
+def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT) -> None:
+    write_json(path, {"version": version, **content})
 
 
 def without_password(uri: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", uri)
 
 
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
 def database_uri(path: Path) -> str:
-    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+    return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def database_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
 
 
 @dataclass(frozen=True)
@@ -78,13 +88,36 @@ class Store:
 
     @property
     def uri(self) -> str:
-        # `dvc exp run --temp` works in a copy under the project's .dvc, and deletes it afterwards.
-        home = str(self.root.resolve()).partition("/.dvc/tmp/exps/")[0]
-        return os.environ.get("MLFLOW_TRACKING_URI") or Store(Path(home)).local_uri
+        return self._named_uri("MLFLOW_TRACKING_URI") or Store(self._home).local_uri
+
+    @property
+    def registry_uri(self) -> str:
+        return self._named_uri("MLFLOW_REGISTRY_URI") or self.uri
+
+    @property
+    def _home(self) -> Path:
+        """`dvc exp run --temp` works in a copy under the project's .dvc, and deletes it afterwards."""
+        return Path(str(self.root.resolve()).partition("/.dvc/tmp/exps/")[0])
+
+    def _named_uri(self, variable: str) -> str:
+        """A relative SQLite path starts at the project, so that every command finds the same file."""
+        uri = os.environ.get(variable, "")
+        if uri.startswith(SQLITE) and not uri.startswith(SQLITE + "/"):
+            return f"{database_uri(self._home)}/{uri.removeprefix(SQLITE).removeprefix('./')}"
+        return uri
 
     @property
     def is_local(self) -> bool:
         return self.uri == self.local_uri
+
+    @property
+    def shared_place(self) -> str | None:
+        """Where some of the runs or models lie, unless all are in the project's own folder."""
+        for uri in (self.uri, self.registry_uri):
+            if uri != self.local_uri:
+                return without_password(uri)
+        linked = [path for path in (self.database, self.artifacts) if path.resolve() != path]
+        return str(linked[0].resolve()) if linked else None
 
     @property
     def shown_uri(self) -> str:
@@ -93,41 +126,44 @@ class Store:
     @property
     def server_key(self) -> str:
         """Tells servers apart without storing a password, and survives a move of the project."""
-        return "local" if self.is_local else hashlib.sha256(self.shown_uri.encode()).hexdigest()[:16]
+        named = without_password(os.environ.get("MLFLOW_TRACKING_URI") or self.uri)
+        return "local" if self.is_local else hashlib.sha256(named.encode()).hexdigest()[:16]
+
+    def check_registry(self) -> None:
+        """Refuse a registry that could never take the project's model."""
+        registry, otherwise = without_password(self.registry_uri), "or set tracking.publish to false."
+        if registry.startswith("databricks"):
+            raise TrackingError(
+                f"The registry {registry!r} is not supported: Databricks' workspace registry has no aliases "
+                "for a champion, and Unity Catalog is not implemented. Name another registry in "
+                f"MLFLOW_REGISTRY_URI, {otherwise}"
+            )
+        if is_server(registry) and database_file(self.uri):
+            raise TrackingError(
+                f"MLFLOW_REGISTRY_URI is the server {registry}, which cannot reach the models' files beside "
+                f"{self.shown_uri}. Set MLFLOW_TRACKING_URI to that server too, {otherwise}"
+            )
 
     def create(self) -> None:
         if not (ignore := self.folder / ".gitignore").exists():
             write_bytes(ignore, b"*\n")
 
-    def begin_database(self, content: bytes) -> None:
-        (self.folder / "receipts-local.json").unlink(missing_ok=True)
-        write_bytes(self.database, content)
-
-    def mend_paths(self) -> None:
-        """MLflow stores absolute paths, so a moved or copied project would still use the old folder."""
-        if not self.database.exists():
-            return
-        names = {"here": self.artifacts.as_uri() + "/", "marker": "/mlflow/store/artifacts/"}
-        with closing(sqlite3.connect(self.database, timeout=30)) as database, database:
-            for table, column in _PATH_COLUMNS:
-                elsewhere = f"instr({column}, :marker) > 0 and instr({column}, :here) != 1"
-                if database.execute(f"select 1 from {table} where {elsewhere}", names).fetchone():
-                    tail = f"substr({column}, instr({column}, :marker) + length(:marker))"
-                    database.execute(
-                        f"update {table} set {column} = :here || {tail} where {elsewhere}", names
-                    )
+    @property
+    def receipts_file(self) -> Path:
+        return self.folder / f"receipts-{self.server_key}.json"
 
     def receipts(self) -> dict[str, str]:
         """What this server was last sent, so that a run with nothing to do need not ask it."""
-        path = self.folder / f"receipts-{self.server_key}.json"
-        if not path.exists() or (self.is_local and not self.database.exists()):
+        if not self.receipts_file.exists() or (self.is_local and not self.database.exists()):
             return {}
-        return read_versioned(path)
+        try:
+            return read_versioned(self.receipts_file)
+        except DamagedFileError:
+            return {}  # the server is asked instead, and nothing is logged twice
 
     def receipts_of_others(self) -> list[Path]:
         """One file for each other server that the project has logged to."""
-        own = f"receipts-{self.server_key}.json"
-        return sorted(path for path in self.folder.glob("receipts-*.json") if path.name != own)
+        return sorted(path for path in self.folder.glob("receipts-*.json") if path != self.receipts_file)
 
     def add_receipts(self, **receipts: str) -> None:
-        write_versioned(self.folder / f"receipts-{self.server_key}.json", self.receipts() | receipts)
+        write_versioned(self.receipts_file, self.receipts() | receipts)

@@ -1,14 +1,15 @@
-"""A tuning journal as nested MLflow runs."""
+"""The listener that logs a tuning as nested MLflow runs, for projects and for `tune()` alike."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from matchwright.tuning import Listener, plot_story, story
 from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.records import GenerationEntry, TrialEntry
 from matchwright.workflow.tracking.client import Point, log, search
 from matchwright.workflow.tracking.provenance import flatten
 
@@ -17,10 +18,21 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 _STATUS = {"completed": "FINISHED", "stopped": "FINISHED", "infeasible": "KILLED", "failed": "FAILED"}
+_ORIGINS = {
+    "base": "Its config is the base config.",
+    "draw": "Its config is a random draw.",
+    "mutation": "Its config is a random mutation.",
+    "model": "The cost model picked its config.",
+    "kept": "It kept its config.",
+}
 
 
-class TrialLog:
-    """Brings a parent run's children up to a journal. It starts from what MLflow has, so nothing doubles."""
+class TrialListener(Listener):
+    """It starts from what MLflow has under the parent run, so nothing doubles.
+
+    `tune()` calls it through MlflowListener. A project's logger process calls it as the journal grows, so
+    that training never waits for MLflow.
+    """
 
     def __init__(self, client: MlflowClient, parent: Run) -> None:
         self._client, self._parent = client, parent
@@ -30,18 +42,24 @@ class TrialLog:
         self._ranked = {name for name, run in self._runs.items() if "rank" in run.data.metrics}
         self._closed_generations = 0
 
-    def update(self, journal: Journal) -> None:
-        self.add(journal.trials)
+    def on_start(self, journal: Journal) -> None:
+        self.catch_up(journal)
+
+    def on_trial(self, trial: TrialEntry) -> None:
+        if self._statuses.get(trial.name) != _STATUS[trial.ending]:
+            self._log_trial(trial)
+
+    def on_generation(self, generation: GenerationEntry, journal: Journal) -> None:
+        self.catch_up(journal)
+
+    def catch_up(self, journal: Journal) -> None:
+        for trial in journal.trials:
+            self.on_trial(trial)
         for entry in journal.generations[self._closed_generations :]:
-            if len(journal.members(entry.generation)) < journal.header.population:
+            if not journal.is_closed(entry.generation):
                 break
             self._close_generation(journal, entry.generation)
             self._closed_generations += 1
-
-    def add(self, trials: Iterable[TrialEntry]) -> None:
-        for trial in trials:
-            if self._statuses.get(trial.name) != _STATUS[trial.ending]:
-                self._log_trial(trial)
 
     def _log_trial(self, trial: TrialEntry) -> None:
         ended = round(trial.finished_at * 1000) if trial.finished_at else self._parent.info.start_time
@@ -76,7 +94,9 @@ class TrialLog:
         members, ranks, entry = journal.members(generation), journal.ranks(), journal.generations[generation]
         for trial in members:
             if trial.name in ranks and trial.name not in self._ranked:
-                log(self._client, self._runs[trial.name], [("rank", ranks[trial.name], trial.step)])
+                run, rank = self._runs[trial.name], ranks[trial.name]
+                description = {"mlflow.note.content": self._description(trial, rank)}
+                log(self._client, run, [("rank", rank, trial.step)], tags=description)
                 self._ranked.add(trial.name)
         scores = [trial.score for trial in members if trial.usable and trial.score is not None]
         figures = {
@@ -90,12 +110,21 @@ class TrialLog:
         points = [(f"tuning/{key}", value, generation) for key, value in figures.items() if value is not None]
         log(self._client, self._parent, points)
 
-    def finish(self, journal: Journal) -> None:
-        """Add the winner's whole curves and schedule, and the plots."""
-        from matchwright.tuning import plot_story, story
+    def _description(self, trial: TrialEntry, rank: float) -> str:
+        """Markdown for the top of the trial's page."""
+        origin = "It has no parent trial."
+        if parent := self._runs.get(trial.parent or ""):
+            page = f"#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}"
+            origin = f"It went on from the checkpoint of [{trial.parent}]({page})."
+        result = f"It ranked {rank:.2f} in its generation, where 0 is the worst and 1 the best."
+        if trial.predicted_rank is not None:
+            result += f" The cost model predicted {trial.predicted_rank:.2f}."
+        return f"{origin} {_ORIGINS.get(trial.picked, '')} {result}"
 
-        self.update(journal)
-        schedule = journal.schedule()
+    def on_finish(self, journal: Journal) -> None:
+        """Add the winner's whole curves and schedule, and the plots."""
+        self.catch_up(journal)
+        schedule, summary = journal.schedule(), story(journal)
         points = [(f"winner/{key}", value, step) for one in schedule for key, value, step in _curves(one)]
         for trial in schedule:
             config = flatten(trial.config)
@@ -105,9 +134,15 @@ class TrialLog:
                 for key, value in numbers.items()
                 if isinstance(value, int | float)
             ]
+        figures = {
+            "model_picks": sum(trial.picked == "model" for trial in journal.trials),
+            "new_configs": sum(trial.picked not in ("base", "kept") for trial in journal.trials),
+            "rank_correlation": summary["rank_correlation"],
+        }
+        points += [(f"tuning/{key}", value, 0) for key, value in figures.items() if value is not None]
         log(self._client, self._parent, points, tags={"winner": schedule[-1].name} if schedule else None)
         with tempfile.TemporaryDirectory() as folder:
-            for name, figure in plot_story(story(journal)).items():
+            for name, figure in plot_story(summary).items():
                 figure.savefig(Path(folder, f"{name}.png"))
             self._client.log_artifacts(self._parent.info.run_id, folder, "tuning")
 

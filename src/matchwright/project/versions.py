@@ -1,0 +1,69 @@
+"""A policy as a version in the registry: its folder, what it learned from, and its own backtest."""
+
+import shutil
+from pathlib import Path
+
+from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.episodes.seen import Seen, episode_keys
+from matchwright.episodes.store import load_episodes
+from matchwright.errors import InputError
+from matchwright.policies.play import play
+from matchwright.policies.store import read_policy
+from matchwright.project.contest import Challenger, Champion, Record, hold_contest
+from matchwright.workflow import history
+from matchwright.workflow.layout import Layout
+from matchwright.workflow.operations.protocol import Contest
+from matchwright.workflow.params_file import load_params
+from matchwright.workflow.tracking.provenance import training_recipe
+from matchwright.workflow.tracking.store import read_versioned, write_versioned
+
+_HELD_OUT_FILE = "held-out.json"
+
+
+def write_version(root: Path, folder: Path) -> None:
+    params = load_params(root)
+    shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))
+    # Weights that began as an earlier champion's have learned from its episodes too.
+    inherited = seen = Seen.read(history.start_folder(root))
+    if params.data.is_log:  # a generator's splits are independent streams
+        for episodes in learned_from(root):
+            seen |= Seen.of(episodes)
+        test, values = held_out(root)
+        rows = zip(episode_keys(test), values.tolist(), inherited.touches(test), strict=True)
+        honest = {key: value for key, value, was_learned in rows if not was_learned}
+        write_versioned(folder / _HELD_OUT_FILE, {"recipe": training_recipe(params), "values": honest})
+    seen.save(folder)
+
+
+def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest:
+    params = load_params(root)
+    try:
+        champion = _read_champion(champion_folder, training_recipe(params))
+    except InputError as error:
+        return Contest(False, f"the champion cannot be loaded ({error})", True)
+    test, values = held_out(root)
+    inherited = Seen.read(history.start_folder(root))
+    challenger = Challenger(read_policy(Layout(root).policy), test, values, inherited)
+    record = Record.read(record_folder)
+    contest = hold_contest(challenger, champion, record, params.seed)
+    record.save(record_folder)
+    return contest
+
+
+def _read_champion(folder: Path, recipe: str) -> Champion:
+    values = {}
+    if (folder / _HELD_OUT_FILE).exists():
+        backtest = read_versioned(folder / _HELD_OUT_FILE)
+        # With the same params both backtests are of one procedure, and their differences only noise.
+        if backtest["recipe"] != recipe:
+            values = backtest["values"]
+    return Champion(read_policy(folder), Seen.read(folder), values)
+
+
+def held_out(root: Path) -> tuple[Episodes, Floats]:
+    test = load_episodes(Layout(root).split("test") / "episodes")
+    return test, play(read_policy(Layout(root).policy), test, load_params(root).seed).value
+
+
+def learned_from(root: Path) -> list[Episodes]:
+    return [load_episodes(Layout(root).split(name) / "episodes") for name in ("train", "validation")]

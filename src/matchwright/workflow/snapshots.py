@@ -1,0 +1,110 @@
+"""A folder of copied input files, with a manifest that holds their hashes.
+
+DVC stores each changed file whole, so a log that grows would be stored again by every run. Once a text file
+has grown, it is kept as compressed pieces of a fixed length instead, of which only the last ones change.
+"""
+
+import gzip
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matchwright.errors import InputError
+from matchwright.files import atomic_folder, digests, file_digest, remove, write_json
+from matchwright.formats import check_version
+
+VERSION = 2  # added `sha256` and `pieces`
+MANIFEST = "snapshot.json"
+PIECE_BYTES = 2**20
+_TEXT = (".csv", ".tsv", ".txt", ".log", ".json", ".jsonl", ".ndjson")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Empty if there is no snapshot, or its manifest is damaged."""
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["version"])
+    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    check_version(folder / MANIFEST, version, VERSION)
+    return manifest
+
+
+def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping[str, Any]) -> None:
+    """Copy each file to its relative path, unless the snapshot is that already. `description` is kept too."""
+    before = read_manifest(folder)
+    if before and description.items() <= before.items() and _holds(folder, before, files):
+        return
+    pieces = {}
+    with atomic_folder(folder) as draft:
+        for name, file in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            if name in before.get("pieces", {}) or _has_grown(file, folder / name):
+                pieces[name] = _write_pieces(file, _pieces_folder(draft, name))
+            else:
+                shutil.copyfile(file, draft / name)
+        manifest = {"version": VERSION, **description, "sha256": digests(draft), "pieces": pieces}
+        write_json(draft / MANIFEST, manifest)
+
+
+@contextmanager
+def opened_snapshot(folder: Path, scratch: Path) -> Iterator[Path]:
+    """Check the snapshot, and yield a folder with its files whole: itself, or else `scratch` for a while."""
+    manifest, stored = read_manifest(folder), _stored_digests(folder)
+    if wrong := sorted(name for name, _ in stored.items() ^ manifest.get("sha256", stored).items()):
+        raise InputError(
+            f"{folder / wrong[0]} does not match its hash, so the snapshot is damaged. Run where the data "
+            "itself is, or put back snapshot.dvc from git and fetch it with `matchwright dvc pull --force`."
+        )
+    if not manifest.get("pieces"):
+        yield folder
+        return
+    remove(scratch, within=scratch.parent)
+    try:
+        shutil.copytree(folder, scratch)
+        for name in manifest["pieces"]:
+            with (scratch / name).open("wb") as whole:
+                for piece in sorted(_pieces_folder(scratch, name).glob("*.gz")):
+                    whole.write(gzip.decompress(piece.read_bytes()))
+            remove(_pieces_folder(scratch, name), within=scratch)
+        yield scratch
+    finally:
+        remove(scratch, within=scratch.parent)
+
+
+def _holds(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, Path]) -> bool:
+    stored, pieces = _stored_digests(folder), manifest.get("pieces", {})
+    if stored != manifest.get("sha256", stored):
+        return False
+    piece_folders = {_pieces_folder(Path(), name) for name in pieces}
+    whole = {name: digest for name, digest in stored.items() if Path(name).parent not in piece_folders}
+    return bool(whole | pieces == {name: file_digest(file) for name, file in files.items()})
+
+
+def _stored_digests(folder: Path) -> dict[str, str]:
+    return {name: digest for name, digest in digests(folder).items() if name != MANIFEST}
+
+
+def _has_grown(file: Path, copy: Path) -> bool:
+    if file.suffix.lower() not in _TEXT or not copy.is_file():
+        return False
+    return file.stat().st_size > max(copy.stat().st_size, PIECE_BYTES)
+
+
+def _pieces_folder(folder: Path, name: str) -> Path:
+    return folder / f"{name}.pieces"
+
+
+def _write_pieces(file: Path, folder: Path) -> str:
+    """Returns the hash of what was read, since the file may be growing even now."""
+    folder.mkdir()
+    digest = hashlib.sha256()
+    with file.open("rb") as source:
+        for number, piece in enumerate(iter(lambda: source.read(PIECE_BYTES), b"")):
+            digest.update(piece)
+            (folder / f"{number:07}.gz").write_bytes(gzip.compress(piece, compresslevel=3, mtime=0))
+    return digest.hexdigest()
