@@ -10,8 +10,8 @@ from decimal import Context, Decimal, localcontext
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats
-from matchwright.problems import Problem
+from matchwright.episodes.arrays import NONE, SECOND, SKIP, Episodes, Floats
+from matchwright.problems import Problem, Trait
 
 # Amounts that were themselves computed, such as a third of a budget, may be off by this share of a capacity.
 _ROUNDING = Decimal("1e-13")
@@ -36,18 +36,49 @@ def _money(amount: float) -> Decimal:
     return Decimal(repr(float(amount)))
 
 
+def _microseconds(seconds: float) -> int:
+    return round(float(seconds) * SECOND)
+
+
+def _time_of(episodes: Episodes, arrival: int) -> int:
+    assert episodes.time is not None
+    return int(episodes.time[arrival])
+
+
+def _shown(time: int) -> str:
+    return f"{np.datetime_as_string(np.datetime64(int(time), 'us')).removesuffix('.000000')} UTC"
+
+
 def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray) -> float:
-    books = _Books(episodes, problem, episode)
+    books = (_Fleet if problem.has(Trait.PLACES) else _Books)(episodes, problem, episode)
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
     for arrival, position in enumerate(choice[first:end].tolist(), first):
         if position == SKIP:
             continue
         try:
+            _check_resource(episodes, problem, episode, arrival, position)
             books.match(arrival, position)
         except AuditError as error:
             name = arrival - first if episodes.arrival_ids is None else episodes.arrival_ids[arrival]
             raise AuditError(f"Episode {episodes.episode_ids[episode]}, arrival {name}: {error}") from None
     return float(books.total())
+
+
+def _check_resource(episodes: Episodes, problem: Problem, episode: int, arrival: int, position: int) -> None:
+    """The resource must exist, and be on its shift."""
+    rows = range(episodes.resource_start[episode], episodes.resource_start[episode + 1])
+    if position not in range(len(rows)):
+        raise AuditError(f"position {position} is not among the {len(rows)} resources.")
+    if not problem.has(Trait.SHIFTS):
+        return
+    row, time = rows[position], _time_of(episodes, arrival)
+    name = episodes.resource_ids[episodes.resource[row]]
+    if episodes.shift_start is not None and time < episodes.shift_start[row]:
+        begins = _shown(episodes.shift_start[row])
+        raise AuditError(f"it comes at {_shown(time)}, and the shift of {name!r} begins at {begins}.")
+    if episodes.shift_end is not None and time >= episodes.shift_end[row]:
+        ends = _shown(episodes.shift_end[row])
+        raise AuditError(f"it comes at {_shown(time)}, and the shift of {name!r} ended at {ends}.")
 
 
 class _Books:
@@ -63,18 +94,22 @@ class _Books:
         self.offered: dict[int, list[Decimal]] = {}
         self.best_of_group: dict[int, Decimal] = {}
         self.covered: set[tuple[int, int]] = set()
+        self.jobs: dict[int, list[tuple[int, Decimal]]] = {}  # each unfinished job's end and use
 
     def match(self, arrival: int, position: int) -> None:
-        value, use = self._edge(arrival, position)
-        if self.problem.free_disposal:
+        edge = self._edge(arrival, position)
+        value, use = _money(self.episodes.value[edge]), _money(self.episodes.use[edge])
+        if self.problem.has(Trait.KEEPS_BEST):
             self.offered.setdefault(position, []).append(value)
             return
+        if self.problem.has(Trait.DURATIONS):
+            self._begin_job(arrival, position, edge)
         paid_share = self._spend(position, use)
         row = self.first_row + position
         groups = self.episodes.group
-        if self.problem.kind == "coverage":
+        if self.problem.has(Trait.TOPICS):
             self._cover(arrival, row)
-        elif self.problem.pooled and groups is not None and groups[row] != NONE:
+        elif self.problem.has(Trait.GROUPS) and groups is not None and groups[row] != NONE:
             self.best_of_group[groups[row]] = max(value, self.best_of_group.get(groups[row], _ZERO))
         else:
             self.earned += value * paid_share
@@ -87,15 +122,22 @@ class _Books:
         ]
         return self.earned + sum(kept) + sum(self.best_of_group.values())
 
-    def _edge(self, arrival: int, position: int) -> tuple[Decimal, Decimal]:
-        if position not in range(len(self.roster)):
-            raise AuditError(f"position {position} is not among the {len(self.roster)} resources.")
+    def _edge(self, arrival: int, position: int) -> int:
         first, end = self.episodes.edge_start[arrival : arrival + 2].tolist()
         neighbours = self.episodes.edge_resource[first:end].tolist()
         if position not in neighbours:
             raise AuditError(f"it has no edge to resource {self.roster[position]!r}.")
-        edge = first + neighbours.index(position)
-        return _money(self.episodes.value[edge]), _money(self.episodes.use[edge])
+        return first + neighbours.index(position)
+
+    def _begin_job(self, arrival: int, position: int, edge: int) -> None:
+        """Give back the use of the resource's jobs that have ended, and note when this one will."""
+        episodes, now = self.episodes, _time_of(self.episodes, arrival)
+        jobs = self.jobs.setdefault(position, [])
+        while jobs and jobs[0][0] <= now:
+            self.left[position] += heapq.heappop(jobs)[1]
+        duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+        assert duration is not None
+        heapq.heappush(jobs, (now + _microseconds(duration[edge]), _money(episodes.use[edge])))
 
     def _spend(self, position: int, use: Decimal) -> Decimal:
         """Take `use` from a resource, and return the share of it that could be paid."""
@@ -103,7 +145,7 @@ class _Books:
         if use <= left + rounding:
             self.left[position] -= use
             return Decimal(1)
-        if self.problem.part_pay and left > rounding:
+        if self.problem.has(Trait.PARTIAL_USE) and left > rounding:
             self.left[position] = _ZERO
             return left / use
         raise AuditError(f"it uses {use} of resource {self.roster[position]!r}, which has {left} left.")
@@ -116,3 +158,40 @@ class _Books:
             if (kind, topic) not in self.covered:
                 self.covered.add((kind, topic))
                 self.earned += _money(interests[kind, topic])
+
+
+class _Fleet:
+    """One episode of dispatch: where each vehicle's last job ends, and when each of its jobs does."""
+
+    def __init__(self, episodes: Episodes, problem: Problem, episode: int) -> None:
+        assert episodes.place is not None and problem.max_wait is not None
+        self.episodes, self.max_wait = episodes, _microseconds(problem.max_wait)
+        self.roster = episodes.roster(episode)
+        self.place = episodes.place[episodes.resource_start[episode] :][: len(self.roster)].tolist()
+        self.job_ends: list[list[int]] = [[] for _ in self.roster]
+        self.earned = _ZERO
+
+    def match(self, arrival: int, vehicle: int) -> None:
+        episodes, name = self.episodes, self.roster[vehicle]
+        assert episodes.origin is not None and episodes.destination is not None
+        assert episodes.trip_duration is not None and episodes.trip_value is not None
+        assert episodes.travel_duration is not None and episodes.travel_cost is not None
+        now, route = _time_of(episodes, arrival), (self.place[vehicle], int(episodes.origin[arrival]))
+        unfinished = [end for end in self.job_ends[vehicle] if end > now]
+        if len(unfinished) >= 2:
+            raise AuditError(f"vehicle {name!r} has two unfinished jobs already.")
+        if np.isinf(episodes.travel_duration[route]):
+            here, there = (episodes.place_ids[place] for place in route)
+            raise AuditError(f"vehicle {name!r} has no route from {here!r} to {there!r}.")
+        pick_up = max([now, *unfinished]) + _microseconds(episodes.travel_duration[route])
+        if pick_up - now > self.max_wait:
+            raise AuditError(
+                f"vehicle {name!r} would pick up after {(pick_up - now) / SECOND} seconds, "
+                f"and the longest wait is {self.max_wait / SECOND}."
+            )
+        self.job_ends[vehicle] = [*unfinished, pick_up + _microseconds(episodes.trip_duration[arrival])]
+        self.place[vehicle] = int(episodes.destination[arrival])
+        self.earned += _money(episodes.trip_value[arrival]) - _money(episodes.travel_cost[route])
+
+    def total(self) -> Decimal:
+        return self.earned

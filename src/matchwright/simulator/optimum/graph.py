@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Offsets, offsets, owners
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 ROUNDING = 1e-13
 """A use fits if it exceeds what is left by no more than this share of the capacity."""
@@ -104,7 +104,7 @@ def chunks(episodes: Episodes) -> Iterator[Episodes]:
 def row_nodes(episodes: Episodes, problem: Problem) -> tuple[Offsets, Flags]:
     """[R] each roster row's node, and whether that is a pooled group."""
     rows = np.arange(len(episodes.capacity))
-    if not problem.pooled or episodes.group is None:
+    if not problem.has(Trait.GROUPS) or episodes.group is None:
         return rows, np.zeros(len(rows), bool)
     is_pooled = episodes.group != NONE
     first_rows = np.repeat(episodes.resource_start[:-1], episodes.resource_counts)
@@ -115,8 +115,10 @@ def whole_graph(episodes: Episodes, problem: Problem) -> Graph:
     """Every edge, whether or not it can be used."""
     arrival, row = owners(episodes.edge_start), episodes.edge_rows()
     source = np.arange(len(row))
-    graph = Graph(arrival, row, episodes.value, episodes.use, source, episodes.capacity, problem.part_pay)
-    if problem.kind != "coverage":
+    graph = Graph(
+        arrival, row, episodes.value, episodes.use, source, episodes.capacity, problem.has(Trait.PARTIAL_USE)
+    )
+    if not problem.has(Trait.TOPICS):
         return graph
     topics, types, interests = episodes.topics, episodes.arrival_type, episodes.interests
     assert topics is not None and types is not None and interests is not None
@@ -133,7 +135,7 @@ def usable_graph(episodes: Episodes, problem: Problem) -> Graph:
     graph = whole_graph(episodes, problem)
     capacity = graph.capacity[graph.node]
     is_legal = graph.use <= capacity * (1 + ROUNDING)
-    if problem.part_pay:
+    if graph.part_pay:
         is_legal |= capacity > 0
     is_usable = is_legal & (graph.value > 0)
     if not is_usable.all():

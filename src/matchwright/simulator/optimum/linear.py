@@ -1,11 +1,17 @@
 """Solve a programme's linear relaxation: by HiGHS, or where that would be slow by smoothing its dual."""
 
+from typing import TYPE_CHECKING
+
 import highspy
 import numpy as np
 from scipy import sparse
 
-from matchwright.episodes.arrays import Flags, Floats, owners
+from matchwright.episodes.arrays import Flags, Floats, Offsets, owners
+from matchwright.errors import InputError
 from matchwright.simulator.optimum.programme import Programme
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 MOST_COLUMNS = 20_000
 _MOST_ITERATIONS = 100_000
@@ -26,7 +32,9 @@ def solve_relaxation(programme: Programme, central: bool = False) -> tuple[Float
             found = highs.getSolution()
             dual = np.array(found.row_dual[: len(programme.limit)])
             return np.array(found.col_value).clip(min=0), dual.clip(min=0)
-    return _smoothed(programme)
+    rows, block_start, size = programme.rows, programme.block_start, programme.block_size
+    curvature = rows.power(2) @ np.repeat(size, np.diff(block_start))
+    return smoothed_solution(programme.value, block_start, size, rows, programme.limit, curvature)
 
 
 def with_blocks(programme: Programme) -> tuple[sparse.csc_array, Floats, Floats]:
@@ -67,29 +75,42 @@ def load_model(
 
 def set_options(highs: highspy.Highs, **options: bool | int | float | str) -> None:
     for name, setting in options.items():
-        highs.setOptionValue(name, setting)
+        if highs.setOptionValue(name, setting) != highspy.HighsStatus.kOk:
+            raise InputError(
+                f"highspy {highs.version()} refuses the option {name}={setting!r}, which optima depend on. "
+                "Install version 1.12 or later: pip install --upgrade highspy"
+            )
 
 
-def _smoothed(programme: Programme) -> tuple[Floats, Floats]:
-    """Minimise the bound, with each block's maximum softened, in time linear in the edges."""
+def smoothed_solution(
+    value: Floats,
+    block_start: Offsets,
+    block_size: Floats,
+    rows: "sparse.csc_array | LinearOperator",
+    limit: Floats,
+    curvature: Floats,
+) -> tuple[Floats, Floats]:
+    """A near solution and its row prices, for the parts of a `Programme`, in time linear in the columns.
+
+    It minimises the bound with each block's maximum softened. `curvature` is each row's sum of squares.
+    """
     from scipy.optimize import Bounds, minimize
 
-    rows, starts, size = programme.rows, programme.block_start[:-1], programme.block_size
-    columns, lengths = rows.T, np.diff(programme.block_start)
+    columns, starts, lengths = rows.T, block_start[:-1], np.diff(block_start)
     # Prices are searched in units that give every row about the same curvature.
-    scale = 1 / np.sqrt(1 + rows.power(2) @ np.repeat(size, lengths))
+    scale = 1 / np.sqrt(1 + curvature)
 
     def soften(dual: Floats, temperature: float) -> tuple[float, Floats]:
-        surplus = (programme.value - columns @ dual) / temperature
+        surplus = (value - columns @ dual) / temperature
         top = np.maximum.reduceat(surplus, starts).clip(min=0)
         weight = np.exp((surplus - np.repeat(top, lengths)).clip(min=-50))
         total = np.add.reduceat(weight, starts) + np.exp(-top.clip(max=50))
-        bound = (programme.limit * dual).sum() + temperature * (size * (top + np.log(total))).sum()
-        return bound, weight * np.repeat(size / total, lengths)
+        bound = (limit * dual).sum() + temperature * (block_size * (top + np.log(total))).sum()
+        return bound, weight * np.repeat(block_size / total, lengths)
 
     def objective(point: Floats, temperature: float) -> tuple[float, Floats]:
         bound, solution = soften(point * scale, temperature)
-        return bound, (programme.limit - rows @ solution) * scale
+        return bound, (limit - rows @ solution) * scale
 
     point = np.zeros(len(scale))
     limits = {"maxiter": _STEPS_PER_TEMPERATURE, "maxfun": 2 * _STEPS_PER_TEMPERATURE}

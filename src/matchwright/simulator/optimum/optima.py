@@ -13,6 +13,7 @@ from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices, spans
 from matchwright.episodes.store import read_arrays, write_arrays
 
 VERSION = 1
+_CLOSE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,12 @@ class Optima:
         indices = np.asarray(which, dtype=np.int64)
         arrivals, _ = spans(episodes.arrival_start, indices)
         return Optima(self.value[indices], self.exact[indices], self.choice[arrivals])
+
+    @staticmethod
+    def of_bound(bound: float, earned: float, choice: Indices) -> Optima:
+        """One episode's bound, which is its optimum if legal choices earn as much."""
+        is_exact = earned >= bound * (1 - _CLOSE)
+        return Optima(np.array([earned if is_exact else bound]), np.array([is_exact]), choice)
 
     @staticmethod
     def join(parts: Sequence[Optima]) -> Optima:

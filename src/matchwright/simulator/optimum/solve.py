@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.episodes.arrays import SKIP, Episodes, Flags, Floats, Offsets, owners
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 from matchwright.simulator.optimum.graph import Graph, all_nodes, chunks, episode_edges, usable_graph
 from matchwright.simulator.optimum.optima import Optima
 
@@ -12,12 +12,23 @@ def solve_optima(episodes: Episodes, problem: Problem, bound_only: bool = False)
     """Each episode's optimum, whatever else is in the batch.
 
     `bound_only` settles for the linear relaxation where an integer programme would have to branch.
+    With returns or places the value is a bound, and exact only if the choices that were found earn it.
     """
+    if problem.has(Trait.PLACES):
+        from matchwright.simulator.optimum.dispatch import bound_dispatch
+
+        return Optima.join([bound_dispatch(episodes.take([one]), problem) for one in range(len(episodes))])
+    if problem.has(Trait.DURATIONS):
+        from matchwright.simulator.optimum.returns import bound_returns
+
+        return Optima.join([bound_returns(episodes.take([one]), problem) for one in range(len(episodes))])
     return Optima.join([_solve(part, problem, bound_only) for part in chunks(episodes)])
 
 
 def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
-    """Whether some episode's uses are too uneven for the flow algorithm, which is far quicker."""
+    """Whether the flow algorithm, which is far quicker, cannot do: uses are uneven, or capacity returns."""
+    if not problem.has(Trait.CAPACITY_ONLY_FALLS):
+        return True
     return not all(usable_graph(part, problem).slots().is_countable.all() for part in chunks(episodes))
 
 
