@@ -15,7 +15,7 @@ NO = np.nan
 OPTIMA = Optima(np.array([4.5, 0.1]), np.array([True, False]), np.array([0, 1, SKIP, 1], np.int32))
 
 
-def everything():
+def everything_in_version_1():
     return replace(
         from_matrices([[[1.5, NO], [-2, 3]], [[NO, NO], [NO, 0.1]]], [[1, 2.5], [0, 300]], [0.25, 1]),
         episode_ids=("Mon", "007"),
@@ -30,6 +30,15 @@ def everything():
         arrival_ids=np.array(["a", "", "ç", "1e3"], np.dtypes.StringDType()),
         time=np.array([-1, 0, 2**60, 2**60 + 1]),
         chosen=np.full(4, SKIP, np.int32),
+        resource_extras=Extras(("age",), np.array([[1], [NO], [3], [4]], np.float32)),
+        arrival_extras=Extras(("u", "v"), np.arange(8, dtype=np.float32).reshape(4, 2)),
+        edge_extras=Extras(("km",), np.ones((4, 1), np.float32)),
+    )
+
+
+def everything():
+    return replace(
+        everything_in_version_1(),
         start=np.array([-5, 2**60]),
         end=np.array([7, 2**60 + 9]),
         time_zone="Asia/Kathmandu",
@@ -48,9 +57,6 @@ def everything():
         travel_duration=np.array([[0.0, np.inf], [120.0, 0.0]]),
         travel_cost=np.array([[0.0, 0.0], [1.5, 0.0]]),
         estimated=("travel",),
-        resource_extras=Extras(("age",), np.array([[1], [NO], [3], [4]], np.float32)),
-        arrival_extras=Extras(("u", "v"), np.arange(8, dtype=np.float32).reshape(4, 2)),
-        edge_extras=Extras(("km",), np.ones((4, 1), np.float32)),
     )
 
 
@@ -87,7 +93,7 @@ def test_the_example_fills_every_field():
 
 
 def test_version_1_opens():
-    assert_equal(everything(), load_episodes(FIXTURES / "episodes-v1"))
+    assert_equal(everything_in_version_1(), load_episodes(FIXTURES / "episodes-v1"))
     assert_equal(OPTIMA, load_optima(FIXTURES / "optima-v1"))
 
 

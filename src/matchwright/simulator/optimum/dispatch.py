@@ -104,8 +104,19 @@ def _fleet(episode: Episodes) -> Fleet:
 
 
 def _span(trips: Trips, worth: Floats) -> float:
-    """The time between two knots. The last knot, where nothing is worth anything, is past every request."""
-    return (trips.time[-1] + min(trips.max_wait, trips.time[-1]) + SECOND) / (worth.shape[1] - 1)
+    """The time between two knots.
+
+    Worth is 0 at the last knot, so that lies a whole span after the last departure. Any nearer, and the last
+    requests would find vehicles that cost nothing.
+    """
+    return (trips.time[-1] + min(trips.max_wait, trips.time[-1]) + SECOND) / (worth.shape[1] - 2)
+
+
+def _with_spans(worth: Floats, spans: int) -> Floats:
+    """The same worths, with this many spans up to the last departure."""
+    old_knots = np.arange(worth.shape[1]) / (worth.shape[1] - 2)
+    new_knots = np.arange(spans + 2) / spans
+    return np.array([np.interp(new_knots, old_knots, row) for row in worth])
 
 
 def _lowest_bound(trips: Trips, fleet: Fleet) -> tuple[float, Floats]:
@@ -114,11 +125,10 @@ def _lowest_bound(trips: Trips, fleet: Fleet) -> tuple[float, Floats]:
     most_spans = np.clip(len(trips.time) / places / _REQUESTS_PER_KNOT, 8, _MOST_SPANS)
     approaches = np.diff(trips.near_start)[trips.origin].sum()
     steps = max(_FEWEST_STEPS, int(_STEPS_PER_STAGE * min(1, _MOST_APPROACHES / max(approaches, 1))))
-    worth = np.zeros((places, 2))
+    worth = np.zeros((places, 3))
     best = _bound(trips, fleet, worth, 0.0)[0], worth
     for temperature, share in _STAGES:
-        knots = np.linspace(0, 1, int(most_spans * share) + 1)
-        worth = np.array([np.interp(knots, np.linspace(0, 1, len(row)), row) for row in worth])
+        worth = _with_spans(worth, int(most_spans * share))
         worth = _improved(trips, fleet, worth, unit, temperature, steps)
         bound = _bound(trips, fleet, worth, 0.0)[0]
         if bound < best[0]:
