@@ -140,3 +140,17 @@ def test_scaling_and_flow_by_layer():
     assert given.scale({"l1": 2}).flow() == {"l1": (6.0, 10.0), "l10": (2.0, 2.0)}
     with pytest.raises(ValueError, match="'l2'"):
         given.scale({"l2": 2})
+
+
+@pytest.mark.parametrize(("dtype", "entry"), [(torch.float16, 100.0), (torch.float32, 2.0**70)])
+def test_large_gradients_are_reduced_without_overflow(dtype, entry):
+    grads = Grads({"w": torch.full((200, 5000), entry, dtype=dtype)})
+    assert grads.norm() == pytest.approx(1000 * entry, rel=1e-2)
+    assert grads.clip(10.0)["w"][0, 0].item() == pytest.approx(0.01, rel=1e-2)
+    assert grads.dot({"w": 2.0}) == pytest.approx(2e6 * entry, rel=1e-2)
+
+
+@pytest.mark.parametrize("broken", [float("nan"), float("inf")])
+def test_one_broken_entry_stays_and_the_rest_is_clipped(broken):
+    clipped = Grads({"a": torch.tensor([3.0, broken]), "b": torch.tensor([4.0])}).clip(1.0)
+    assert clipped.to_vector().tolist() == pytest.approx([0.6, broken, 0.8], nan_ok=True)

@@ -17,6 +17,7 @@ from matchwright.tuning import (
     restore_checkpoint,
     run_trial,
 )
+from matchwright.tuning.checkpoints import read_extra
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1" / "checkpoint.safetensors"
 
@@ -65,6 +66,31 @@ def test_version_one_opens_whole():
     assert pack_checkpoint(model, optimizer, extra) == pack_checkpoint(model, optimizer, extra)
 
 
+def test_version_two_opens_whole():
+    model, optimizer = learner(0.5)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    checkpoint = (FIXTURE.parents[1] / "checkpoint-v2" / FIXTURE.name).read_bytes()
+    extra = restore_checkpoint(checkpoint, model, optimizer, schedulers=scheduler)
+    assert (model.weight.item(), step(model, optimizer)) == pytest.approx((-0.5, 0.25), rel=1e-4)
+    assert scheduler.last_epoch == 1 and extra == {"seen": {1, 2}}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
+def test_extra_comes_back_as_it_was_packed():
+    matrix = torch.eye(4)
+    tensors = [matrix.to_sparse(), matrix.to_sparse_csr(), matrix.to_sparse_bsr((2, 2)), matrix * 1j]
+    others = {"dtype": torch.bfloat16, "device": torch.device("cpu"), "bytes": b"\0", "best": float("inf")}
+    extra = restore_checkpoint(pack_checkpoint(nn.ReLU(), extra={"tensors": tensors} | others), nn.ReLU())
+    torch.testing.assert_close(extra.pop("tensors"), tensors, rtol=0, atol=0)
+    assert extra == others
+
+
+def test_extra_is_read_as_arrays():
+    assert read_extra(FIXTURE.read_bytes())["array"].tolist() == [0, 1, 2]
+    weights = read_extra(pack_checkpoint(nn.ReLU(), extra={"best": {"w": torch.ones(2)}}))["best"]["w"]
+    assert isinstance(weights, np.ndarray) and weights.tolist() == [1, 1]
+
+
 def test_tied_weights_pack():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
@@ -79,7 +105,7 @@ def test_mistakes_are_explained():
     for content, message in [
         (checkpoint[:-3], "damaged"),
         (b"junk", "damaged"),
-        (checkpoint.replace(b'version\\": 1', b'version\\": 2'), "version 2.*Upgrade"),
+        (checkpoint.replace(b'version\\": 1', b'version\\": 3'), "version 3.*Upgrade"),
         (pack_checkpoint(nn.Linear(3, 1)), "does not fit the model.*frozen"),
     ]:
         with pytest.raises(TuningError, match=message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -14,6 +15,19 @@ Operand = Mapping[str, Tensor | None] | float
 
 def _dense(gradient: Tensor) -> Tensor:
     return gradient.to_dense() if gradient.is_sparse else gradient
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    """In float32 at least: a sum of float16 overflows at 65,504."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _norm(tensor: Tensor, order: float = 2.0) -> float:
+    norm = float(torch.linalg.vector_norm(_wide(tensor), order))
+    if math.isinf(norm):  # the squares of finite numbers may overflow
+        widest = torch.promote_types(tensor.dtype, torch.float64)
+        return float(torch.linalg.vector_norm(tensor.cpu().to(widest), order))
+    return norm
 
 
 class Grads(Mapping[str, Tensor]):
@@ -178,12 +192,13 @@ class Grads(Mapping[str, Tensor]):
         """The norm of all the gradients as one vector."""
         if not any(value.numel() for value in self._values.values()):
             return 0.0
-        return float(torch.linalg.vector_norm(self.to_vector(), order))
+        return _norm(self.to_vector(), order)
 
     def dot(self, other: Mapping[str, Tensor | None]) -> float:
         if not isinstance(other, Mapping):
             raise TypeError(f"dot takes Grads or a mapping by name, not {type(other).__name__}.")
-        return float(sum(product.sum() for product in (self * other).values()))
+        wide = self._wrap(self._values, map(_wide, self._values.values()), self._missing)
+        return float(sum(product.sum() for product in (wide * other).values()))
 
     def flow(self) -> dict[str, tuple[float, float]]:
         """The mean and the largest absolute gradient of each layer, which is the module that holds it."""
@@ -191,7 +206,7 @@ class Grads(Mapping[str, Tensor]):
         for name, value in self._values.items():
             if value.numel():
                 layers.setdefault(name.rpartition(".")[0] or name, []).append(value.reshape(-1))
-        sizes = {layer: torch.cat(values).abs() for layer, values in layers.items()}
+        sizes = {layer: _wide(torch.cat(values)).abs() for layer, values in layers.items()}
         return {layer: (float(size.mean()), float(size.max())) for layer, size in sizes.items()}
 
     def to_vector(self) -> Tensor:
@@ -207,8 +222,12 @@ class Grads(Mapping[str, Tensor]):
         return self._wrap(values, values.values(), frozenset(n for n in self._missing if not values[n].any()))
 
     def _norms(self) -> dict[str, float]:
-        norms = torch._foreach_norm(list(self._values.values())) if self._values else []
-        return {name: float(norm) for name, norm in zip(self._values, norms, strict=True)}
+        """Of each gradient's finite entries, so that one NaN does not switch clipping off for the rest."""
+        norms = torch._foreach_norm(list(map(_wide, self._values.values()))) if self._values else []
+        return {
+            name: norm if math.isfinite(norm) else _norm(value[value.isfinite()])
+            for (name, value), norm in zip(self._values.items(), map(float, norms), strict=True)
+        }
 
     def _scaled(self, factors: dict[str, float]) -> Grads:
         values = torch._foreach_mul(list(self._values.values()), list(factors.values())) if factors else []

@@ -1,78 +1,58 @@
-"""A torch model, its optimiser and any further state as bytes, in safetensors and without pickle."""
+"""A torch model, its optimisers and schedulers, and any further state as bytes: safetensors, no pickle."""
 
 from __future__ import annotations
 
 import json
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from matchwright.tuning.errors import TuningError, check_format, suggest
+from matchwright.tuning import optimizers, schedules
+from matchwright.tuning.errors import TuningError, check_format
+from matchwright.tuning.optimizers import Group, Hyperparameters, base_rate, settings_of
+from matchwright.tuning.outlines import fill, outline, same
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor
+    from torch.nn import Module
+    from torch.optim import Optimizer
+    from torch.optim.lr_scheduler import LRScheduler
 
-FORMAT, VERSION = "matchwright-checkpoint", 1
-Hyperparameters = Mapping[str, Any]
-
-
-def _outline(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:
-    """`value` as JSON, with its tensors and arrays moved into `tensors`."""
-    import torch
-
-    if isinstance(value, torch.Tensor | np.ndarray):
-        is_array = isinstance(value, np.ndarray)
-        tensor = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value.detach().cpu()
-        while path in tensors:
-            path += "'"
-        # Safetensors refuses shared memory, which tied weights have.
-        tensors[path] = tensor.clone(memory_format=torch.contiguous_format)
-        return {"array" if is_array else "tensor": path}
-    if isinstance(value, Mapping):
-        pairs = [[_outline(k, path, tensors), _outline(v, f"{path}/{k}", tensors)] for k, v in value.items()]
-        return {"dict": pairs}
-    if isinstance(value, list | tuple):
-        items = [_outline(item, f"{path}/{index}", tensors) for index, item in enumerate(value)]
-        return {"list" if isinstance(value, list) else "tuple": items}
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    raise TuningError(
-        f"{path}: a {type(value).__name__} cannot go in a checkpoint. "
-        "Use tensors, arrays, numbers, text, lists and dicts."
-    )
+FORMAT, VERSION = "matchwright-checkpoint", 2
+_WRAPPERS = ("_orig_mod", "module")  # what torch.compile and DataParallel put in a name
 
 
-def _fill(outline: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
-    if not isinstance(outline, dict):
-        return outline
-    [(kind, content)] = outline.items()
-    if kind in ("tensor", "array"):
-        return tensors[content] if kind == "tensor" else np.asarray(tensors[content])
-    if kind == "dict":
-        return {_fill(key, tensors): _fill(value, tensors) for key, value in content}
-    items = [_fill(item, tensors) for item in content]
-    return items if kind == "list" else tuple(items)
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def pack_checkpoint(
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer | None = None,
+    model: Module,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
     extra: Mapping[str, Any] | None = None,
+    *,
+    schedulers: LRScheduler | Sequence[LRScheduler] | None = None,
 ) -> bytes:
     """Equal state gives equal bytes. The model's tensors are named `model/<key of its state_dict>`."""
     from safetensors.torch import save
 
-    tensors: dict[str, torch.Tensor] = {}
-    parts = {"model": model.state_dict(), "optimizer": optimizer and optimizer.state_dict(), "extra": extra}
-    state = {name: _outline(part, name, tensors) for name, part in parts.items()}
+    weights = model.state_dict()
+    parts = {
+        "model": weights,
+        "modules": getattr(weights, "_metadata", {}),  # each module's version
+        "optimizers": [(one.state_dict(), optimizers.describe(one)) for one in _listed(optimizer)],
+        "schedulers": [schedules.describe(one) for one in _listed(schedulers)],
+        "extra": extra,
+    }
+    tensors: dict[str, Tensor] = {}
+    state = {name: outline(part, name, tensors) for name, part in parts.items()}
     # One entry only: safetensors writes several in an order that changes from run to run.
     return save(tensors, metadata={FORMAT: json.dumps({"version": VERSION, "state": state})})
 
 
-def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], *parts: str) -> dict[str, Any]:
+def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], only: str | None = None) -> dict[str, Any]:
     from safetensors import SafetensorError
 
     try:
@@ -80,75 +60,130 @@ def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], *parts: str) -> dic
         content = json.loads(header["__metadata__"][FORMAT])
         check_format("checkpoint", content["version"], VERSION)
         tensors = load(checkpoint)
-        return {name: _fill(content["state"][name], tensors) for name in parts}
+        state = {name: fill(content["state"][name], tensors) for name in _listed(only) or content["state"]}
     except TuningError:
         raise
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise TuningError("checkpoint: it is damaged, or pack_checkpoint did not make it.") from error
+    if state.get("optimizer"):  # as version 1 has it
+        state["optimizers"] = [(state["optimizer"], optimizers.describe_released(state["optimizer"]))]
+    return state
 
 
 def read_extra(checkpoint: bytes) -> dict[str, Any]:
     """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
     from safetensors.numpy import load
 
-    return _unpack(checkpoint, load, "extra")["extra"] or {}
+    return _unpack(checkpoint, load, only="extra")["extra"] or {}
 
 
 def restore_checkpoint(
     checkpoint: bytes | None,
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer | None = None,
+    model: Module,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
     hyperparameters: Hyperparameters | Sequence[Hyperparameters] | None = None,
+    *,
+    schedulers: LRScheduler | Sequence[LRScheduler] | None = None,
 ) -> dict[str, Any]:
-    """Load the state, apply the new config, check that it took, and return the extra state.
+    """Load the state under the new config, check that it took, and return the extra state.
 
-    Loading an optimiser's state brings back its old learning rate. Here it keeps the settings that it was
-    built with, and then takes `hyperparameters`: one mapping for all parameter groups, or one for each.
+    Call it on what was just built, also with no checkpoint. What is built as the donor's was goes on as in
+    an unbroken run, and a setting that is built otherwise takes effect. `hyperparameters` count as built:
+    one mapping for all parameter groups, or one for each.
     """
     from safetensors.torch import load
 
-    state = _unpack(checkpoint, load, "model", "optimizer", "extra") if checkpoint is not None else {}
+    state = _unpack(checkpoint, load) if checkpoint is not None else {}
     if state:
-        try:
-            model.load_state_dict(state["model"])
-        except RuntimeError as error:
-            raise TuningError(
-                f"checkpoint: it does not fit the model. List keys that shape it under `frozen`. {error}"
-            ) from error
-    if optimizer is not None:
-        wanted = _wanted_settings(optimizer, hyperparameters or {})
-        if state.get("optimizer"):
-            optimizer.load_state_dict(state["optimizer"])
-        for group, settings in zip(optimizer.param_groups, wanted, strict=True):
-            group.update(settings)
-        _check_settings_took(optimizer, wanted)
+        _load_model(model, state["model"], state.get("modules", {}))
+    our_optimizers, our_schedulers = _listed(optimizer), _listed(schedulers)
+    built = _finish_building(our_optimizers, our_schedulers, hyperparameters or {})
+    if our_optimizers and state.get("optimizers"):
+        _load_training(our_optimizers, our_schedulers, built, state)
     return state.get("extra") or {}
 
 
-def _wanted_settings(
-    optimizer: torch.optim.Optimizer, given: Hyperparameters | Sequence[Hyperparameters]
-) -> list[dict[str, Any]]:
-    groups = optimizer.param_groups
-    changes = [given] * len(groups) if isinstance(given, Mapping) else given
-    if len(changes) != len(groups):
-        raise TuningError(f"hyperparameters: {len(changes)} given for {len(groups)} groups. Give one each.")
-    wanted = []
-    for group, change in zip(groups, changes, strict=True):
-        current = {key: value for key, value in group.items() if key not in ("params", "param_names")}
-        for key in change.keys() - current.keys():
-            raise TuningError(f"hyperparameters: the optimiser has no {key!r}. {suggest(key, current)}")
-        # A scheduler made after the restore starts from initial_lr, which would be the donor's.
-        if "initial_lr" not in current or "lr" in change:
-            current["initial_lr"] = change.get("lr", current.get("lr"))
-        wanted.append(current | dict(change))
-    return wanted
+def _unwrapped(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
-def _check_settings_took(optimizer: torch.optim.Optimizer, wanted: list[dict[str, Any]]) -> None:
-    for group, settings in zip(optimizer.state_dict()["param_groups"], wanted, strict=True):
-        for key, value in settings.items():
-            if group.get(key) is not value and group.get(key) != value:
-                raise TuningError(
-                    f"optimiser: {key} is {group.get(key)!r} after the restore, not {value!r}. "
-                    "If it wraps another optimiser, restore that one."
-                )
+def _load_model(model: Module, saved: dict[str, Any], modules: dict[str, Any]) -> None:
+    ours = model.state_dict()
+    if ours.keys() != saved.keys():
+        names = {_unwrapped(name): name for name in ours}
+        saved = {name if name in ours else names.get(_unwrapped(name), name): saved[name] for name in saved}
+        versions = {_unwrapped(name): version for name, version in modules.items()}
+        modules = {name: versions.get(_unwrapped(name), {}) for name in getattr(ours, "_metadata", {})}
+    weights: Any = OrderedDict(saved)
+    weights._metadata = modules
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise TuningError(
+            f"checkpoint: it does not fit the model. List keys that shape it under `frozen`. {error}"
+        ) from error
+
+
+def _finish_building(
+    ours: list[Optimizer], schedulers: list[Any], given: Hyperparameters | Sequence[Hyperparameters]
+) -> list[list[Group]]:
+    """Apply the hyperparameters, and note what each part then is, for the next checkpoint."""
+    if schedulers and not ours:
+        raise TuningError("schedulers: they are given without an optimiser. Pass theirs too.")
+    count = sum(len(optimizer.param_groups) for optimizer in ours)
+    changes = [given] * count if isinstance(given, Mapping) else list(given)
+    if ours and len(changes) != count:
+        raise TuningError(f"hyperparameters: {len(changes)} given for {count} groups. Give one each.")
+    built = []
+    for optimizer in ours:
+        optimizers.forget_earlier_restore(optimizer)
+        groups = optimizer.param_groups
+        rates = [base_rate(group) for group in groups]
+        optimizers.apply_hyperparameters(optimizer, [changes.pop(0) for _ in groups])
+        for scheduler in schedulers:
+            if scheduler.optimizer is optimizer:
+                state = scheduler.state_dict()
+                schedules.rebase(state, rates, groups)
+                scheduler.load_state_dict(state)
+        built.append(optimizers.note_built(optimizer))
+        optimizers.check_took(optimizer, built[-1])
+    for scheduler in schedulers:
+        schedules.note_built(scheduler)
+    return built
+
+
+def _load_training(
+    ours: list[Optimizer], schedulers: list[Any], built: list[list[Group]], state: dict[str, Any]
+) -> None:
+    saved, donors = state["optimizers"], state.get("schedulers", [])
+    if len(saved) != len(ours):
+        raise TuningError(
+            f"checkpoint: it has {len(saved)} optimisers, and {len(ours)} are given. "
+            "Pass the same ones to both calls, and list keys that add one under `frozen`."
+        )
+    changed = not same(built, [donor["built"] for _, donor in saved])
+    afresh = len(donors) != len(schedulers)  # a schedule was switched on or off
+    stepped = bool(schedulers) and not afresh and schedules.needs_stepping(schedulers, donors, changed)
+    if stepped:
+        schedules.step_to(schedulers, donors)
+    for optimizer, before, (reached, donor) in zip(ours, built, saved, strict=True):
+        if any(schedules.states_in([donors, state["extra"]])):
+            optimizers.guess_base_rates(optimizer, donor)
+        scheduled = afresh or (stepped and any(one.optimizer is optimizer for one in schedulers))
+        fixed = _set_by_schedule(optimizer, before) if scheduled else [{} for _ in before]
+        optimizers.load(optimizer, reached, donor, fixed)
+        # A trainer may keep a scheduler's state in `extra`, where it would bring back the donor's rate.
+        schedules.rebase(
+            state["extra"], list(map(base_rate, reached["param_groups"])), optimizer.param_groups
+        )
+    if not afresh and not stepped:
+        for scheduler, donor in zip(schedulers, donors, strict=True):
+            schedules.load(scheduler, donor)
+
+
+def _set_by_schedule(optimizer: Optimizer, built: list[Group]) -> list[Group]:
+    """Each group's rate, and whatever else has moved since it was built, such as a cycled momentum."""
+    return [
+        {key: value for key, value in now.items() if key == "lr" or not same(value, before.get(key))}
+        for now, before in zip(settings_of(optimizer.param_groups), built, strict=True)
+    ]

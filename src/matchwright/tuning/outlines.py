@@ -1,0 +1,146 @@
+"""Nested training state as a JSON outline and named tensors, which safetensors stores without pickle."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matchwright.tuning.errors import TuningError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set}
+
+
+def outline(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    """`value` as JSON, with its tensors and arrays moved into `tensors`."""
+    import torch
+
+    if isinstance(value, torch.Tensor) and not value.is_quantized:
+        return _outline_tensor(value.detach().cpu(), path, tensors)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"array": _store(torch.from_numpy(value.copy()), path, tensors)}
+    if isinstance(value, Mapping):
+        pairs = [[outline(k, path, tensors), outline(v, f"{path}/{k}", tensors)] for k, v in value.items()]
+        return {"counter" if isinstance(value, Counter) else "dict": pairs}
+    for kind, collection in _COLLECTIONS.items():
+        if isinstance(value, collection):
+            items: Any = sorted(value, key=repr) if isinstance(value, set) else value
+            return {kind: [outline(item, f"{path}/{index}", tensors) for index, item in enumerate(items)]}
+    if isinstance(value, np.generic):
+        return outline(value.item(), path, tensors)
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, torch.dtype | torch.device):
+        return {type(value).__name__: str(value).removeprefix("torch.")}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    what = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
+    raise TuningError(
+        f"{path}: a {what} cannot go in a checkpoint. Use tensors, arrays, numbers, text, lists and dicts."
+    )
+
+
+def _outline_tensor(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> Any:
+    import torch
+
+    if tensor.layout != torch.strided:
+        in_blocks = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        entries = tensor.to_sparse_coo()
+        # Coalescing would add duplicates in another order than training does, and change the last bits.
+        parts = {
+            "indices": entries._indices(),
+            "values": entries._values(),
+            "size": list(tensor.shape),
+            "coalesced": entries.is_coalesced(),
+            "layout": str(tensor.layout).removeprefix("torch."),
+            "block": tuple(tensor.values().shape[1:3]) if in_blocks else None,
+        }
+        return {"sparse": outline(parts, path, tensors)}
+    if tensor.is_complex():
+        return {"complex": _store(torch.view_as_real(tensor.resolve_conj()), path, tensors)}
+    return {"tensor": _store(tensor, path, tensors)}
+
+
+def _store(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> str:
+    import torch
+
+    while path in tensors:
+        path += "'"
+    # Safetensors refuses shared memory, which tied weights have.
+    tensors[path] = tensor.clone(memory_format=torch.contiguous_format)
+    return path
+
+
+def fill(outlined: Any, tensors: Mapping[str, Any]) -> Any:
+    """The value that `outline` was given."""
+    if not isinstance(outlined, dict):
+        return outlined
+    [(kind, content)] = outlined.items()
+    if kind == "tensor":
+        return tensors[content]
+    if kind == "array":
+        return np.asarray(tensors[content])
+    if kind in ("dict", "counter"):
+        mapping = {fill(key, tensors): fill(value, tensors) for key, value in content}
+        return Counter(mapping) if kind == "counter" else mapping
+    if kind in _COLLECTIONS:
+        return _COLLECTIONS[kind](fill(item, tensors) for item in content)
+    if kind == "bytes":
+        return bytes.fromhex(content)
+    return _fill_torch(kind, content, tensors)
+
+
+def _fill_torch(kind: str, content: Any, tensors: Mapping[str, Any]) -> Any:
+    import torch
+
+    if kind == "complex":
+        return torch.view_as_complex(torch.as_tensor(tensors[content]))
+    if kind == "device":
+        return torch.device(content)
+    if kind == "dtype":
+        return {str(one): one for one in vars(torch).values() if isinstance(one, torch.dtype)}[
+            f"torch.{content}"
+        ]
+    parts = fill(content, tensors)
+    entries = torch.sparse_coo_tensor(
+        parts["indices"],
+        parts["values"],
+        parts["size"],
+        is_coalesced=parts["coalesced"],
+        check_invariants=True,
+    )
+    return entries.to_sparse(layout=getattr(torch, parts["layout"]), blocksize=parts["block"])
+
+
+def same(first: Any, second: Any) -> bool:
+    """Whether two pieces of nested state are equal."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same, first, second))
+    if hasattr(first, "tolist") or hasattr(second, "tolist"):
+        return same(*(one.tolist() if hasattr(one, "tolist") else one for one in (first, second)))
+    return bool(first == second)
+
+
+def carry_over(built_then: Any, reached: Any, built_now: Any) -> Any:
+    """A three-way merge: the state that a donor `reached`, with the settings that are now built otherwise."""
+    if same(built_then, built_now):
+        return reached
+    parts = (built_then, reached, built_now)
+    if all(type(part) is dict for part in parts):
+        merged = dict(reached)
+        for key, value in built_now.items():
+            if key not in reached:
+                merged[key] = value
+            elif key in built_then:
+                merged[key] = carry_over(built_then[key], reached[key], value)
+        return merged
+    if all(isinstance(part, list | tuple) for part in parts) and len({len(part) for part in parts}) == 1:
+        return type(built_now)(map(carry_over, *parts))
+    return built_now
