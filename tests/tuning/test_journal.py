@@ -132,7 +132,7 @@ def test_version_one_opens_whole(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version":1', b'"version":2', "version 2.*Upgrade"),
+        (b'"version":1', b'"version":3', "version 3.*Upgrade"),
         (b"matchwright-journal", b"other", "not a tuning journal"),
         (b'"ending":"infeasible"', b'"ending":"odd"', "line 4: .*ending"),
         (b'{"generation":{', b"{{", "line 2: .*not JSON"),

@@ -70,7 +70,7 @@ def rows_of(journal: Journal, space: Space, is_past: bool = False) -> Rows:
     trials = [trial for trial in journal.trials if trial.name in ranks]
     rows = Rows(
         codes=space.encode([trial.config for trial in trials], nearest=True),
-        progress=np.array([trial.start / (header.generations * header.steps) for trial in trials], float),
+        progress=np.array([trial.start / header.total_steps for trial in trials], float),
         start_rank=np.array([ranks.get(trial.parent or "", FRESH_RANK) for trial in trials], float),
         rank=np.array([ranks[trial.name] for trial in trials], float),
         infeasible=np.array([trial.ending == "infeasible" for trial in trials], bool),

@@ -1,7 +1,6 @@
 """A run's journal: JSON lines, with a header, then each generation followed by its trials."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +8,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from matchwright.files import write_bytes
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.errors import TuningError, check_format
 from matchwright.tuning.records import GenerationEntry, TrialEntry, TrialPlan
 
-FORMAT, VERSION = "matchwright-journal", 1
+FORMAT, VERSION = "matchwright-journal", 2
 JOURNAL_NAME = "journal.jsonl"
+_SINCE_VERSION_2 = {"sizes", "scout_steps", "patience", "tuples", "trainer"}
 _LIVE_ONLY = {"scores", "checkpoint_hash", "traceback", "seconds", "finished_at"}
 
 
@@ -29,6 +30,28 @@ class Header(BaseModel):
     steps: int
     keys: list[str]  # of the search space, dotted
     fingerprint: str = ""  # live only: a hash of all that decides the run
+    # Version 2 added the rest.
+    sizes: list[int] = []  # of the first generations, the scouts' included; `population` holds after them
+    scout_steps: int = 0  # above 0, generation 0 is the scouts', and `generations` counts it
+    patience: int = 0  # above 0, the run may stop before its last generation
+    tuples: list[str] = []  # the config's paths that were written as tuples
+    trainer: str = ""  # live only
+
+    @property
+    def scout_generations(self) -> int:
+        return 1 if self.scout_steps else 0
+
+    @property
+    def total_steps(self) -> int:
+        """Of one member, in a run that goes on to its end."""
+        return (self.generations - self.scout_generations) * self.steps
+
+    def size(self, generation: int) -> int:
+        return self.sizes[generation] if generation < len(self.sizes) else self.population
+
+    def is_same_run(self, other: "Header") -> bool:
+        beside_the_point = {"tuples", "trainer"}  # a run begun under version 1 has neither
+        return self.model_dump(exclude=beside_the_point) == other.model_dump(exclude=beside_the_point)
 
 
 @dataclass
@@ -45,7 +68,26 @@ class Journal:
 
     def is_closed(self, generation: int) -> bool:
         """Whether every member of that generation has its result."""
-        return len(self.members(generation)) == self.header.population
+        return len(self.members(generation)) == self.header.size(generation)
+
+    @property
+    def stop_reason(self) -> str:
+        """Why the run ends before its last generation, if it does."""
+        return self.generations[-1].stop_reason if self.generations else ""
+
+    def total_steps(self, trial: TrialPlan) -> int:
+        """The step at which the run ends, as that trial is told."""
+        return trial.stop if self.generations[trial.generation].stop_reason else self.header.total_steps
+
+    def base_trial(self) -> TrialEntry | None:
+        """The last usable trial that trained under the base config alone. Scouts do not count."""
+        last = None
+        for trial in self.trials:
+            goes_on = trial.picked == "kept" and last is not None and trial.parent == last.name
+            begins = trial.picked == "base" and trial.generation >= self.header.scout_generations
+            if trial.usable and (begins or goes_on):
+                last = trial
+        return last
 
     def table(self, generation: int) -> list[dict[str, Any]]:
         """A row of plain data for each closed trial of a generation, best first, with its tuned values."""
@@ -93,16 +135,16 @@ class Journal:
 
     def save(self, path: Path | str) -> None:
         """Write the stored form, whose bytes depend on neither the clock nor the order of results."""
-        lines = [header_line(self.header.model_copy(update={"fingerprint": ""}))]
+        lines = [header_line(self.header.model_copy(update={"fingerprint": "", "trainer": ""}))]
         for generation in self.generations:
-            lines.append(encode({"generation": generation.model_dump()}))
+            lines.append(encode({"generation": generation.stored()}))
             for trial in self.members(generation.generation):
                 stored = trial.model_dump(exclude=_LIVE_ONLY)
                 if trial.ending == "failed":
                     # An exception's message may hold a path or an address.
                     stored["reason"] = trial.reason.partition(":")[0]
                 lines.append(encode({"trial": stored}))
-        write_atomically(Path(path), b"".join(lines))
+        write_bytes(Path(path), b"".join(lines))
 
     def _merit(self, trial: TrialEntry) -> float:
         if not trial.usable or trial.score is None:
@@ -127,20 +169,9 @@ def encode(line: dict[str, Any]) -> bytes:
 
 
 def header_line(header: Header) -> bytes:
-    return encode({"format": FORMAT, "version": VERSION, "run": header.model_dump(exclude_defaults=True)})
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{os.getpid()}-{path.name}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    """A journal takes the oldest version that can hold it, so the same run keeps its bytes."""
+    run = header.model_dump(exclude_defaults=True)
+    return encode({"format": FORMAT, "version": VERSION if run.keys() & _SINCE_VERSION_2 else 1, "run": run})
 
 
 def _lines(path: Path) -> Iterator[tuple[int, Any]]:

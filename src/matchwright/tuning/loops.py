@@ -8,11 +8,13 @@ from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.journal import Journal, read_journal
 from matchwright.tuning.planner import trial_seeds
+from matchwright.tuning.pools import Pool
 from matchwright.tuning.records import TrialPlan, TrialRecord, TrialResult
+from matchwright.tuning.results import TuneResult
 from matchwright.tuning.running import run_trial
 from matchwright.tuning.settings import EarlyStoppingSettings, TuneSettings
 from matchwright.tuning.trial import Trainer
-from matchwright.tuning.tuner import History, Listener, Tuner, TuneResult
+from matchwright.tuning.tuner import History, Listener, Tuner
 
 
 def tune(
@@ -28,8 +30,10 @@ def tune(
     listeners: Iterable[Listener] = (),
     identity: str = "",
     restart: bool = False,
+    workers: Any = 1,
 ) -> TuneResult:
-    """Run every trial in this process, one after another. The arguments are `Tuner`'s."""
+    """`workers` is a number of processes or a Dask client. The other arguments are `Tuner`'s."""
+    pool = Pool(trainer, workers)
     tuner = Tuner(
         settings,
         config,
@@ -41,10 +45,12 @@ def tune(
         listeners=listeners,
         identity=identity,
         restart=restart,
+        trainer=trainer,
     )
-    while records := tuner.ask():
-        for record in records:
-            tuner.tell(run_trial(trainer, record))
+    with pool:
+        while records := tuner.ask():
+            for result in pool.run(records, meanwhile=tuner.load_cost_model):
+                tuner.tell(result)
     return tuner.result()
 
 
@@ -75,7 +81,8 @@ def replay(
             plan["stop"] = stage.step
         if seed is not None:
             plan |= trial_seeds(seed, stage.generation, stage.slot)
-        record = TrialRecord(TrialPlan(**plan), checkpoint, header.generations * header.steps, settings)
+        total = journal.total_steps(stage)
+        record = TrialRecord(TrialPlan(**plan), checkpoint, total, settings, tuples=tuple(header.tuples))
         result = run_trial(trainer, record)
         if result.mistake:
             raise TuningError(result.mistake)

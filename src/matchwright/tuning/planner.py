@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from matchwright.tuning.candidates import Batch, Candidates, Parents
+from matchwright.tuning.candidates import Batch, Candidates
 from matchwright.tuning.configs import Config, find_function
 from matchwright.tuning.constraints import Constraints, Validator
 from matchwright.tuning.cost_model import CostModel, expected_ranks
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.experience import FRESH_RANK, Rows, history_rows, rows_of, standings
-from matchwright.tuning.exploit import choose_parents
+from matchwright.tuning.exploit import Origin, choose_parents
 from matchwright.tuning.journal import Journal
+from matchwright.tuning.plateau import stop_reason
 from matchwright.tuning.records import GenerationEntry, Picked, TrialPlan
 from matchwright.tuning.sampling import Guide, Sampler, Vacancy, draw_batch
 from matchwright.tuning.settings import TuneSettings
@@ -47,6 +48,8 @@ class Planner:
     ) -> None:
         self._settings, self._base, self._warm = settings, base, warm
         self.space = Space(settings, base)
+        if settings.keep_base and not self.space.base_is_member:
+            raise TuningError("keep_base: the config has none of the space's keys. Give their base values.")
         self._constraints = Constraints(settings.constraints, self.space.known_keys, valid)
         stopping_rule(settings.early_stopping)
         if settings.explore.function:
@@ -62,20 +65,22 @@ class Planner:
     def _history_evidence(self) -> list[Evidence]:
         return held_out_evidence(self.history, self.space, self._settings.cost_model) if self.history else []
 
-    def parents(self, journal: Journal) -> Parents:
-        """The exploit step: whose checkpoint each member of the next generation goes on from."""
-        generation = len(journal.generations)
-        members = journal.members(generation - 1)
-        if not members:
-            return [None] * journal.header.population
-        rng = _stream(journal.header.seed, generation, 0, _EXPLOIT)
-        return choose_parents(members, journal._leaders(), self._settings.exploit, rng)
+    def exploit(self, journal: Journal) -> list[Origin]:
+        """Whose checkpoint each member of the next generation goes on from."""
+        header, generation = journal.header, len(journal.generations)
+        if generation <= header.scout_generations:
+            return [Origin()] * header.size(generation)
+        protected = journal.base_trial() if self._settings.keep_base else None
+        rng = _stream(header.seed, generation, 0, _EXPLOIT)
+        return choose_parents(journal, self._settings.exploit, rng, protected)
 
-    def sample(self, journal: Journal, parents: Parents) -> Candidates:
+    def sample(self, journal: Journal) -> Candidates:
         """A batch of candidates for each slot that needs a new config."""
+        origins = self.exploit(journal)
+        parents = [origin.parent for origin in origins]
         candidates = Candidates(len(journal.generations), parents)
         candidates.rows, candidates.trust, candidates.steering = self._knowledge(journal)
-        self._settle(candidates, journal)
+        self._settle(candidates, journal, origins)
         for slot, parent in enumerate(parents):
             if slot in candidates.settled:
                 continue
@@ -96,7 +101,8 @@ class Planner:
         ranks = standings(journal)
         start_ranks = np.array([ranks[parent.name] if parent else FRESH_RANK for parent in parents])
         starts = [parent.stop if parent else 0 for parent in parents]
-        progress = starts[0] / (header.generations * header.steps)
+        progress = starts[0] / header.total_steps
+        steps = header.scout_steps if generation < header.scout_generations else header.steps
 
         sampler = Sampler(self._settings, self.space, self._constraints)
         sampler.rejected.update(candidates.rejected)
@@ -126,7 +132,7 @@ class Planner:
                 parent=parent.name if parent else None,
                 config=configs[slot],
                 start=starts[slot],
-                stop=starts[slot] + header.steps,
+                stop=starts[slot] + steps,
                 picked=picks[slot][1],
                 predicted_rank=predictions[slot][0],
                 predicted_config_rank=predictions[slot][1],
@@ -140,23 +146,34 @@ class Planner:
             rejected=dict(sorted(sampler.rejected.items())),
             steering=candidates.steering,
             trust=None if candidates.trust is None else round(candidates.trust, 4),
+            stop_reason=stop_reason(journal, self._settings.plateau),
         )
         return entry, plans
 
-    def _settle(self, candidates: Candidates, journal: Journal) -> None:
+    def _settle(self, candidates: Candidates, journal: Journal, origins: list[Origin]) -> None:
         """Fill the slots that need no new config."""
-        members, parents = journal.members(candidates.generation - 1), candidates.parents
         if not self._settings.enabled:
-            candidates.settled[0] = (self._base, "kept" if parents[0] else "base")
-        elif members:
-            for member, parent in zip(members, parents, strict=True):
-                if parent is member:
-                    candidates.settled[member.slot] = (member.config, "kept")
+            candidates.settled[0] = (self._base, "kept" if origins[0].parent else "base")
+        elif candidates.generation > journal.header.scout_generations:
+            for slot, origin in enumerate(origins):
+                if origin.kept and origin.parent:
+                    candidates.settled[slot] = (origin.parent.config, "kept")
+        elif candidates.generation:
+            candidates.settled = dict(enumerate(self._best_scouts(journal)[: len(origins)]))
         elif self.space.base_is_member:
             if fault := self._constraints.fault(self._base):
                 candidates.rejected.append(fault)
             else:
                 candidates.settled[0] = (self._base, "base")
+
+    def _best_scouts(self, journal: Journal) -> list[tuple[Config, Picked]]:
+        """Their configs start afresh, so that every member of the first generation has the same steps."""
+        scouts = journal._leaders()
+        best = scouts[: self._settings.scouts.keep]
+        if self._settings.keep_base:
+            others = [scout for scout in best if scout.picked != "base"]
+            best = [scout for scout in scouts if scout.picked == "base"] + others
+        return [(scout.config, "base" if scout.picked == "base" else "kept") for scout in best]
 
     def _knowledge(self, journal: Journal) -> tuple[Rows | None, float | None, bool]:
         """The rows to fit on, if there are enough, the model's trust, and whether it steers."""

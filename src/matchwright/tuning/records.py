@@ -64,6 +64,11 @@ class GenerationEntry(_Line):
     rejected: dict[str, int] = {}  # by reason
     steering: bool = False
     trust: float | None = None
+    stop_reason: str = ""  # why it is the last, though more were allowed
+
+    def stored(self) -> dict[str, Any]:
+        """A run that goes on to its end writes nothing that version 1 of the journal lacks."""
+        return self.model_dump(exclude=None if self.stop_reason else {"stop_reason"})
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class TrialRecord:
     total: int
     settings: TuneSettings = field(repr=False)  # only the keys that a running trial reads
     rivals: tuple[float, ...] = ()  # the scores of the generation before, signed so that more is better
+    tuples: tuple[str, ...] = ()  # the config's paths that were written as tuples
 
     @property
     def name(self) -> str:

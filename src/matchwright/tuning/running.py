@@ -9,16 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from matchwright.tuning.configs import Config, merged
-from matchwright.tuning.errors import StopTrial, suggest
+from matchwright.tuning.configs import Config, merged, with_tuples
+from matchwright.tuning.errors import StopTrial, TuningError, suggest
 from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult
 from matchwright.tuning.stopping import stopping_rule
-from matchwright.tuning.trial import Metrics, Trainer
-
-
-def _finite_or_none(metrics: Metrics) -> dict[str, float | None]:
-    numbers = {str(key): float(value) for key, value in metrics.items()}
-    return {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+from matchwright.tuning.trial import Metrics, Trainer, as_numbers
 
 
 class _RunningTrial:
@@ -26,7 +21,7 @@ class _RunningTrial:
 
     def __init__(self, record: TrialRecord) -> None:
         plan = record.plan
-        self.name, self.config = plan.name, merged({}, plan.config)
+        self.name, self.config = plan.name, with_tuples(plan.config, record.tuples)
         self.seed, self.evaluation_seed = plan.seed, plan.evaluation_seed
         self.start, self.stop, self.total = plan.start, plan.stop, record.total
         self.checkpoint = record.checkpoint
@@ -48,7 +43,7 @@ class _RunningTrial:
         self._enforce_stop()
         interval = self._settings.report_interval
         if interval and (not self._progress or step - self._progress[-1][0] >= interval):
-            self._progress.append((int(step), _finite_or_none(metrics)))
+            self._progress.append(self._point(step, metrics))
         return self.should_stop()
 
     def report_evaluation(
@@ -69,7 +64,7 @@ class _RunningTrial:
                 f"report_evaluation: the checkpoint is a {type(checkpoint).__name__}. "
                 "Pass bytes, such as pack_checkpoint(model, optimizer)."
             )
-        point = (int(step), _finite_or_none(metrics))
+        point = self._point(step, metrics)
         self._evaluations.append(point)
         if (score := point[1][objective]) is None:
             self.infeasible(f"{objective} was {float(metrics[objective])} at step {step}")
@@ -92,6 +87,13 @@ class _RunningTrial:
     def infeasible(self, reason: str) -> NoReturn:
         self._verdict = ("infeasible", str(reason))
         raise StopTrial(reason)
+
+    def _point(self, step: int, metrics: Metrics) -> Point:
+        try:
+            numbers = as_numbers(metrics)
+        except TuningError as error:
+            self._refuse(str(error))
+        return int(step), {key: value if math.isfinite(value) else None for key, value in numbers.items()}
 
     def _enforce_stop(self) -> None:
         if self._told_to_stop:

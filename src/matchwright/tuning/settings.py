@@ -88,6 +88,21 @@ class EarlyStoppingSettings(_Section):
     )
 
 
+class PlateauSettings(_Section):
+    patience: int = Field(
+        default=0, ge=0, description="Generations with no gain before one last is run; 0 runs them all."
+    )
+    min_gain: float = Field(
+        default=0.002, ge=0, description="What counts as a gain, as a share of the best score."
+    )
+
+
+class ScoutSettings(_Section):
+    count: int = Field(default=0, ge=0, description="Short trials before the first generation; 0 is none.")
+    length: float = Field(default=0.25, gt=0, le=1, description="A scout's steps, as a share of `steps`.")
+    keep: int = Field(default=4, ge=1, description="Best scouts whose configs start the first generation.")
+
+
 class TuneSettings(_Section):
     """How to tune. A function may be given as itself or as `module:name`."""
 
@@ -95,6 +110,9 @@ class TuneSettings(_Section):
         default=True, description="False trains the base config alone, for `epochs` epochs."
     )
     population: int = Field(default=8, ge=1, description="Members trained side by side.")
+    sizes: tuple[Annotated[int, Field(ge=1)], ...] = Field(
+        default=(), description="Members in the first generations, such as [12, 12, 6]; then `population`."
+    )
     generations: int = Field(default=8, ge=1, description="Rounds of training, scoring and copying.")
     steps: int = Field(
         default=1000, ge=1, description="Training steps of a member in a generation or an epoch."
@@ -121,10 +139,17 @@ class TuneSettings(_Section):
     keep: int = Field(
         default=3, ge=1, description="Best checkpoints kept of the last generation, and of the run."
     )
+    keep_base: bool = Field(
+        default=False, description="Never replace the base config, so that the gain over it is measured."
+    )
     max_failures: int = Field(default=3, ge=1, description="This many failed trials abort the run.")
     retries: int = Field(default=2, ge=0, description="Reruns of a trial after a lost worker or a time-out.")
     timeout: float | None = Field(
         default=None, gt=0, description="Seconds that a trial may take; null is no limit."
+    )
+    scouts: ScoutSettings = Field(default_factory=ScoutSettings, description="A wide, short search first.")
+    plateau: PlateauSettings = Field(
+        default_factory=PlateauSettings, description="When tuning has stopped paying."
     )
     exploit: ExploitSettings = Field(default_factory=ExploitSettings, description="Who copies whom.")
     explore: ExploreSettings = Field(default_factory=ExploreSettings, description="How a copy is mutated.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from matchwright.tuning.configs import Config, find_function, flatten, plain
+from matchwright.tuning.configs import Config, find_function, flatten, plain, text_key, tuple_paths
 from matchwright.tuning.errors import TuningError, suggest
 from matchwright.tuning.leaves import Array, Choice, Leaf, Ordered, Range, Sampled, is_number
 from matchwright.tuning.settings import TuneSettings
@@ -35,15 +35,19 @@ def _range(spec: Mapping[str, Any], place: str) -> Range:
     return Range(low, high, log, kind == "int")
 
 
-def _values(values: Any, place: str) -> list[Any]:
+def _values(values: Any, path: str, tuples: set[str]) -> list[Any]:
+    place = f"space.{path}"
     if not isinstance(values, list | tuple) or not values:
         raise TuningError(f"{place}: {values!r} offers no values. Give a list of one or more.")
     if any(isinstance(value, Mapping) for value in values):
         raise TuningError(f"{place}: {values!r} holds a section. Give each of its keys a leaf instead.")
+    for value in values:
+        tuples.update(tuple_paths(value, f".{path}"))
     return list(plain(values, place))
 
 
-def _sampled(given: Any, place: str) -> Sampled:
+def _sampled(given: Any, path: str, tuples: set[str]) -> Sampled:
+    place = f"space.{path}"
     function = find_function(given, place)
     try:
         example = function(np.random.default_rng(0))
@@ -51,16 +55,17 @@ def _sampled(given: Any, place: str) -> Sampled:
         raise TuningError(
             f"{place}: the sampling function raised {error!r}. It must take a NumPy Generator."
         ) from error
-    _values([example], place)
+    _values([example], path, tuples)
     return Sampled(function, place)
 
 
-def _parse(spec: Any, path: str) -> dict[str, Leaf]:
+def _parse(spec: Any, path: str, tuples: set[str]) -> dict[str, Leaf]:
+    """The leaves at or under `path`. The paths of their values' tuples are added to `tuples`."""
     place = f"space.{path}"
     if callable(spec):
-        return {path: _sampled(spec, place)}
+        return {path: _sampled(spec, path, tuples)}
     if isinstance(spec, list | tuple):
-        return {path: Ordered(_values(spec, place))}
+        return {path: Ordered(_values(spec, path, tuples))}
     if not isinstance(spec, Mapping):
         raise TuningError(
             f"{place}: {spec!r} is not a leaf. Write a list, {{low: 0.1, high: 1.0}}, {{choice: [...]}} or "
@@ -69,12 +74,13 @@ def _parse(spec: Any, path: str) -> dict[str, Leaf]:
     if any(not isinstance(spec.get(key, []), Mapping | list | tuple) for key in ("low", "high")):
         return {path: _range(spec, place)}
     if spec.keys() == {"choice"} and not isinstance(spec["choice"], Mapping):
-        return {path: Choice(_values(spec["choice"], place))}
+        return {path: Choice(_values(spec["choice"], path, tuples))}
     if spec.keys() == {"sample"} and not isinstance(spec["sample"], Mapping | list | tuple):
-        return {path: _sampled(spec["sample"], place)}
-    return {
-        name: leaf for key, inner in spec.items() for name, leaf in _parse(inner, f"{path}.{key}").items()
-    }
+        return {path: _sampled(spec["sample"], path, tuples)}
+    leaves: dict[str, Leaf] = {}
+    for key, inner in spec.items():
+        leaves |= _parse(inner, f"{path}.{text_key(key, place)}", tuples)
+    return leaves
 
 
 class Space:
@@ -82,7 +88,8 @@ class Space:
 
     def __init__(self, settings: TuneSettings, base: Config) -> None:
         self._explore, self._frozen = settings.explore, settings.frozen
-        parsed = [_parse(spec, key) for key, spec in settings.space.items()]
+        self.tuples: set[str] = set()
+        parsed = [_parse(spec, key, self.tuples) for key, spec in settings.space.items()]
         self.leaves = dict(sorted((pair for part in parsed for pair in part.items()), key=lambda p: p[0]))
         self.frozen_columns = np.array([self.is_frozen(path) for path in self.leaves], bool)
         flat = flatten(base)

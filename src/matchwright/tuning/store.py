@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from matchwright.files import remove, write_bytes
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.journal import (
     JOURNAL_NAME,
@@ -12,7 +13,6 @@ from matchwright.tuning.journal import (
     Journal,
     header_line,
     read_journal,
-    write_atomically,
 )
 from matchwright.tuning.records import TrialEntry
 
@@ -53,7 +53,8 @@ class FolderStore:
         """The run in the folder if it has this header, or else a new one."""
         if self._journal.exists():
             try:
-                if (journal := read_journal(self._journal)).header != header:
+                journal = read_journal(self._journal)
+                if not journal.header.is_same_run(header):
                     raise TuningError(
                         f"{self._folder}: it holds a run with other settings, config, seed or history. "
                         "Name another folder, or pass restart=True to discard that run."
@@ -66,7 +67,7 @@ class FolderStore:
         return self.begin(header)
 
     def begin(self, header: Header) -> Journal:
-        write_atomically(self._journal, line := header_line(header))
+        write_bytes(self._journal, line := header_line(header))
         self._size = len(line)
         self.keep_only(())
         return Journal(header)
@@ -89,7 +90,7 @@ class FolderStore:
         self._size += len(line)
 
     def save(self, name: str, checkpoint: bytes) -> None:
-        write_atomically(self._checkpoints / f"{name}.checkpoint", checkpoint)
+        write_bytes(self._checkpoints / f"{name}.checkpoint", checkpoint)
 
     def load(self, trial: TrialEntry) -> bytes:
         path = self._checkpoints / f"{trial.name}.checkpoint"
@@ -103,4 +104,4 @@ class FolderStore:
         # The pattern takes in the drafts that a killed run left, and spares a user's other files.
         for path in self._checkpoints.glob("*g[0-9]*-m[0-9]*.checkpoint"):
             if path.stem not in names:
-                path.unlink()
+                remove(path, within=self._checkpoints)

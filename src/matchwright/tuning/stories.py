@@ -1,6 +1,7 @@
 """A journal as plain data, for reports and plots."""
 
 import statistics
+from collections import Counter
 from typing import Any
 
 from matchwright.tuning.configs import flatten
@@ -15,6 +16,35 @@ def _correlation(pairs: list[tuple[float, float]]) -> float | None:
         return round(statistics.correlation([x for x, _ in pairs], [y for _, y in pairs]), 4)
     except statistics.StatisticsError:
         return None
+
+
+def _against_base(journal: Journal) -> dict[str, Any] | None:
+    """The base config beside its generation's best: equal steps, scored on the same examples."""
+    base = journal.base_trial()
+    if base is None:
+        return None
+    best = journal._best_first(journal.members(base.generation))[0]
+    return {
+        "trial": base.name,
+        "generation": base.generation,
+        "score": base.score,
+        "best_score": best.score,
+        "gain": journal._merit(best) - journal._merit(base),
+        "to_the_end": base.generation == len(journal.generations) - 1,
+    }
+
+
+def _summary(journal: Journal) -> dict[str, Any]:
+    picks = Counter(trial.picked for trial in journal.trials)
+    return {
+        "new_configs": picks["draw"] + picks["mutation"] + picks["model"],
+        "picked_by_model": picks["model"],
+        "trust": journal.generations[-1].trust if journal.generations else None,
+        "generations_run": len(journal.generations),
+        "generations_allowed": journal.header.generations,
+        "stop_reason": journal.stop_reason,
+        "base": _against_base(journal),
+    }
 
 
 def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
@@ -55,4 +85,4 @@ def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
         ],
         "generations": generations,
         "rank_correlation": _correlation([(rank, ranks[name]) for rank, name in predicted if name in ranks]),
-    }
+    } | _summary(journal)

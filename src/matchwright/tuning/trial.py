@@ -1,12 +1,25 @@
 """All that a trainer sees of the tuner."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, Protocol, SupportsFloat
 
 from matchwright.tuning.configs import Config, merged
-from matchwright.tuning.errors import StopTrial
+from matchwright.tuning.errors import StopTrial, TuningError
 
 Metrics = Mapping[str, SupportsFloat]
+
+
+def as_numbers(metrics: Metrics) -> dict[str, float]:
+    numbers = {}
+    for name, value in metrics.items():
+        try:
+            numbers[str(name)] = float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise TuningError(
+                f"metrics: {name!r} is {reprlib.repr(value)}. Report one number for it, or leave it out."
+            ) from None
+    return numbers
 
 
 class Trial(Protocol):
@@ -91,7 +104,7 @@ class NullTrial:
         checkpoint: bytes | None = None,
         scores: Iterable[float] | None = None,
     ) -> bool:
-        self.metrics = {key: float(value) for key, value in metrics.items()}
+        self.metrics = as_numbers(metrics)
         if checkpoint is not None:
             self.checkpoint = checkpoint
         return False

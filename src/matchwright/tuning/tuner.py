@@ -2,26 +2,29 @@
 
 import json
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from matchwright.tuning.boosting import load_xgboost
 from matchwright.tuning.candidates import Candidates
-from matchwright.tuning.configs import flatten, function_name, plain
+from matchwright.tuning.configs import Config, code_identity, function_name, plain, tuple_paths
 from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.journal import Header, Journal, encode, read_journal
 from matchwright.tuning.planner import Planner
 from matchwright.tuning.records import GenerationEntry, TrialEntry, TrialPlan, TrialRecord, TrialResult
+from matchwright.tuning.results import TuneResult
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.store import FolderStore, MemoryStore, digest
+from matchwright.tuning.trial import Trainer
 
 log = logging.getLogger("matchwright.tuning")
 History = Iterable[Journal | Path | str]
 _TRIAL_KEYS = ("objective", "direction", "report_interval", "timeout", "early_stopping")
+_NEWER_KEYS = ("sizes", "keep_base", "scouts", "plateau")
 
 
 class Listener:
@@ -40,34 +43,37 @@ class Listener:
         """The last generation has closed."""
 
 
-@dataclass(frozen=True)
-class TuneResult:
-    best: TrialEntry
-    checkpoint: bytes = field(repr=False)
-    schedule: list[TrialEntry] = field(repr=False)
-    finalists: dict[str, bytes] = field(repr=False)  # the last generation's best, then the whole run's
-    journal: Journal = field(repr=False)
-
-    def __str__(self) -> str:
-        header = self.journal.header
-        lines = [f"Best {header.objective}: {self.best.score:.6g} ({self.best.name}). Its schedule:"]
-        shown = None
-        for trial in self.schedule:
-            if trial.config != shown:
-                shown, flat = trial.config, flatten(trial.config)
-                values = [(k, f"{v:.4g}" if isinstance(v, float) else v) for k, v in flat.items()]
-                tuned = ", ".join(f"{key}={value}" for key, value in values if key in header.keys)
-                lines.append(f"  from step {trial.start}: {tuned or 'the base config'}")
-        return "\n".join(lines)
-
-
 def check_settings(settings: TuneSettings, config: Mapping[str, Any] | None = None) -> None:
     """Raise `TuningError` for a bad leaf, constraint, frozen key or function, without training."""
     Planner(settings, plain(config or {}, "config"))
 
 
+def _fingerprint(
+    settings: TuneSettings, base: Config, identity: str, start: bytes | None, history: list[Journal]
+) -> str:
+    """A hash of all that decides a run. Newer keys count only when set, so that older runs still resume."""
+    unset = {key for key in _NEWER_KEYS if getattr(settings, key) == getattr(TuneSettings(), key)}
+    keys = set(TuneSettings.model_fields) - {"max_failures", "retries", "timeout"} - unset
+    past = [[(one.config, one.score) for one in journal.trials] for journal in history]
+    decisive = [settings.model_dump(include=keys), base, identity, start and digest(start), past]
+    return digest(json.dumps(decisive, default=function_name).encode())
+
+
+def _say_resumed(folder: Path | str | None, journal: Journal, trainer: str) -> None:
+    log.warning("Resumed the run in %s after %d finished trials.", folder, len(journal.trials))
+    if journal.header.trainer not in ("", trainer):
+        warnings.warn(
+            f"{folder}: its trials were trained by {journal.header.trainer}, and this trainer is another: "
+            f"{trainer}. Their results are kept. To train anew, name another folder.",
+            stacklevel=4,
+        )
+
+
 class Tuner:
-    """Population based training. Given the same arguments and folder again, it resumes."""
+    """Population based training. Given the same arguments and folder again, it resumes.
+
+    `trainer` is never called here. It lets a resumed run warn if it was begun with another.
+    """
 
     def __init__(
         self,
@@ -82,6 +88,7 @@ class Tuner:
         listeners: Iterable[Listener] = (),
         identity: str = "",
         restart: bool = False,
+        trainer: Trainer | None = None,
     ) -> None:
         if type(seed := plain(seed, "seed")) is not int or seed < 0:
             raise TuningError(f"seed: it is {seed!r}. Give a whole number of 0 or more.")
@@ -94,35 +101,37 @@ class Tuner:
         self._planner = Planner(settings, base, journals, valid, warm=start is not None)
         self._trial_settings = TuneSettings(**{key: getattr(settings, key) for key in _TRIAL_KEYS})
         self._attempts: Counter[str] = Counter()
-        decisive = [
-            settings.model_dump(
-                include=set(TuneSettings.model_fields) - {"max_failures", "retries", "timeout"}
-            ),
-            base,
-            identity,
-            start and digest(start),
-            [[(one.config, one.score) for one in journal.trials] for journal in journals],
-        ]
+        scouting = settings.enabled and settings.scouts.count > 0
+        sizes = [settings.scouts.count, *settings.sizes] if scouting else list(settings.sizes)
         header = Header(
             objective=settings.objective,
             direction=settings.direction,
             seed=seed,
             population=settings.population if settings.enabled else 1,
-            generations=settings.generations if settings.enabled else settings.epochs,
+            generations=settings.generations + int(scouting) if settings.enabled else settings.epochs,
             steps=settings.steps,
             keys=list(self._planner.space.leaves) if settings.enabled else [],
-            fingerprint=digest(json.dumps(decisive, default=function_name).encode()),
+            fingerprint=_fingerprint(settings, base, identity, start, journals),
+            sizes=sizes if settings.enabled else [],
+            scout_steps=max(1, round(settings.scouts.length * settings.steps)) if scouting else 0,
+            patience=settings.plateau.patience if settings.enabled else 0,
+            tuples=sorted(tuple_paths(config) | self._planner.space.tuples),
+            trainer=code_identity(trainer) if trainer else "",
         )
+        self._tuples = tuple(header.tuples)
         self._store = MemoryStore() if folder is None else FolderStore(Path(folder))
         self.journal = self._store.open(header, restart)
         self._recover(restart)
+        self._resumed = len(self.journal.trials)
+        if self._resumed and trainer:
+            _say_resumed(folder, self.journal, header.trainer)
         for listener in self._listeners:
             listener.on_start(self.journal)
 
     @property
     def finished(self) -> bool:
         """Whether the last generation has closed."""
-        return not self._open() and len(self.journal.generations) >= self.journal.header.generations
+        return not self._open() and self._last_is_planned()
 
     @property
     def generation(self) -> int:
@@ -138,7 +147,7 @@ class Tuner:
         self._abort_if_failing()
         if self.finished or self._open():
             return Candidates(self.generation, [])
-        return self._planner.sample(self.journal, self._planner.parents(self.journal))
+        return self._planner.sample(self.journal)
 
     def filter_candidates(self, candidates: Candidates) -> list[TrialRecord]:
         """Fill each vacancy, by the cost model if it is trusted, and return the generation's open trials."""
@@ -150,7 +159,7 @@ class Tuner:
             )
         if not self.finished and not self._open():
             entry, plans = self._planner.choose(journal, candidates)
-            self._store.append(encode({"generation": entry.model_dump(), "plans": [dict(p) for p in plans]}))
+            self._store.append(encode({"generation": entry.stored(), "plans": [dict(p) for p in plans]}))
             journal.generations.append(entry)
             journal._plans = plans
             log.info("Generation %d is planned: %s", entry.generation, entry)
@@ -158,7 +167,7 @@ class Tuner:
 
     def load_cost_model(self) -> None:
         """Import XGBoost, if the run will need it. Call it while workers train, and that time is hidden."""
-        if self._planner.modelled and len(self.journal.generations) < self.journal.header.generations:
+        if self._planner.modelled and not self._last_is_planned():
             load_xgboost()
 
     def exploit(self) -> dict[str, str]:
@@ -168,23 +177,27 @@ class Tuner:
         self._store.keep_only({trial.name for trial in self._needed()})
         if self.finished:
             return {}
-        members = self.journal.members(self.generation - 1)
-        pairs = zip(members, self._planner.parents(self.journal), strict=False)
-        return {member.name: parent.name for member, parent in pairs if parent and parent is not member}
+        origins = self._planner.exploit(self.journal)
+        return {one.replaces.name: one.parent.name for one in origins if one.replaces and one.parent}
+
+    def _last_is_planned(self) -> bool:
+        journal = self.journal
+        return bool(journal.stop_reason) or len(journal.generations) >= journal.header.generations
 
     def _open_records(self) -> list[TrialRecord]:
         journal = self.journal
         self._store.keep_only({trial.name for trial in self._needed()})
         by_name = {trial.name: trial for trial in journal.trials}
         before = journal.members(len(journal.generations) - 2)
-        rivals = tuple(journal._merit(one) for one in before if one.usable and journal.header.population > 1)
+        rivals = tuple(journal._merit(one) for one in before if one.usable and len(before) > 1)
         return [
             TrialRecord(
                 plan.model_copy(deep=True),
                 self._store.load(by_name[plan.parent]) if plan.parent else self._start,
-                journal.header.generations * journal.header.steps,
+                journal.total_steps(plan),
                 self._trial_settings,
                 rivals,
+                self._tuples,
             )
             for plan in self._open()
         ]
@@ -230,7 +243,9 @@ class Tuner:
                 "Change the config or the space."
             )
         finalists = {trial.name: self._store.load(trial) for trial in self._finalists()}
-        return TuneResult(best, finalists[best.name], self.journal.schedule(), finalists, self.journal)
+        base = next((self._store.load(trial) for trial in self._kept_base()), None)
+        schedule = self.journal.schedule()
+        return TuneResult(best, finalists[best.name], schedule, finalists, self.journal, base, self._resumed)
 
     def _open(self) -> list[TrialPlan]:
         closed = {trial.name for trial in self.journal.trials}
@@ -240,13 +255,18 @@ class Tuner:
         overall = self.journal._best_first([trial for trial in self.journal.trials if trial.usable])
         return self.journal._leaders()[: self._settings.keep] + overall[: self._settings.keep]
 
+    def _kept_base(self) -> list[TrialEntry]:
+        base = self.journal.base_trial()
+        return [base] if base and self._settings.keep_base else []
+
     def _needed(self) -> list[TrialEntry]:
         """The trials whose checkpoints a resumed run or its result may read."""
         journal, current = self.journal, len(self.journal.generations) - 1
         failed = any(trial.ending == "failed" for trial in journal.members(current))
+        for_result = self._finalists() + self._kept_base()
         if self.finished and not failed:
-            return self._finalists()
-        return self._finalists() + journal._leaders() + journal._leaders(before=current)
+            return for_result
+        return for_result + journal._leaders() + journal._leaders(before=current)
 
     def _recover(self, restart: bool) -> None:
         """Reopen the current generation's failures, whose cause may be mended, and check the checkpoints."""

@@ -1,0 +1,37 @@
+"""What a tuning gives back."""
+
+from dataclasses import dataclass, field
+
+from matchwright.tuning.configs import flatten
+from matchwright.tuning.journal import Journal
+from matchwright.tuning.records import TrialEntry
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    best: TrialEntry
+    checkpoint: bytes = field(repr=False)
+    schedule: list[TrialEntry] = field(repr=False)
+    finalists: dict[str, bytes] = field(repr=False)  # the last generation's best, then the whole run's
+    journal: Journal = field(repr=False)
+    base_checkpoint: bytes | None = field(default=None, repr=False)  # under `keep_base`, that member's last
+    resumed: int = 0  # trials that the folder already held
+
+    def __str__(self) -> str:
+        header = self.journal.header
+        lines = [f"Best {header.objective}: {self.best.score:.6g} ({self.best.name}). Its schedule:"]
+        shown = None
+        for trial in self.schedule:
+            if trial.config != shown:
+                shown, flat = trial.config, flatten(trial.config)
+                values = [(k, f"{v:.4g}" if isinstance(v, float) else v) for k, v in flat.items()]
+                tuned = ", ".join(f"{key}={value}" for key, value in values if key in header.keys)
+                lines.append(f"  from step {trial.start}: {tuned or 'the base config'}")
+        if self.journal.stop_reason:
+            ran = len(self.journal.generations)
+            lines.append(
+                f"Stopped after {ran} of {header.generations} generations: {self.journal.stop_reason}."
+            )
+        if self.resumed:
+            lines.append(f"Resumed after {self.resumed} finished trials.")
+        return "\n".join(lines)
