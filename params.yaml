@@ -53,9 +53,11 @@ data:                               # Where episodes come from
     max_rows: 50000000              # Refuse a log with more rows, edges or roster rows than this
   split:                            # How that log is shared out
     validation: 0.15                # Episodes to select on, just before the test: a share below 1, or a count
-    test: 0.2                       # The last episodes, to backtest on: a share below 1, or a count
+    test: null                      # The last episodes, to backtest on: a share or a count; null is 0.2, or 0.65 in a walk
+    walk: null                      # Refit before each test block, then on all; null is on under 100 days, if test is null
+    blocks: 4                       # The most blocks that a walk cuts the test into
     shuffle: false                  # Hold out random episodes instead of the last ones
-    forecast: exact                 # Arrivals a policy is told to expect: exact, mean (of training) or a number
+    forecast: learned               # The count of arrivals that a policy is told: learned (none), exact, mean or a number
 rivals:                             # The classical rules to beat
   rules: auto                       # Rules to fit, by name or import path; auto stands for all that suit the problem
   ties: first                       # Who gets a tie: first (listed) or random
@@ -94,6 +96,7 @@ train:                              # The first member's config; tune.space vari
 tune:                               # Population based training
   enabled: true                     # False trains the base config alone, for `epochs` epochs
   population: 8                     # Members trained side by side
+  sizes: []                         # Members in the first generations, such as [12, 12, 6]; then `population`
   generations: 8                    # Rounds of training, scoring and copying
   steps: null                       # Training episodes of a member in a generation; null is about 2 seconds' worth
   epochs: 8                         # With tuning off: epochs to train, with a checkpoint after each
@@ -112,9 +115,17 @@ tune:                               # Population based training
   constraints: []                   # Conditions such as 'a.b * c <= 4', or module:name of f(config) -> bool
   frozen: []                        # More dotted keys that never mutate, like the network's
   keep: 3                           # Best checkpoints kept of the last generation, and of the run
+  keep_base: false                  # Never replace the base config, so that the gain over it is measured
   max_failures: 3                   # This many failed trials abort the run
   retries: 2                        # Reruns of a trial after a lost worker or a time-out
   timeout: null                     # Seconds that a trial may take; null is no limit
+  scouts:                           # A wide, short search first
+    count: 0                        # Short trials before the first generation; 0 is none
+    length: 0.25                    # A scout's steps, as a share of `steps`
+    keep: 4                         # Best scouts whose configs start the first generation
+  plateau:                          # When tuning has stopped paying
+    patience: 0                     # Generations with no gain before one last is run; 0 runs them all
+    min_gain: 0.002                 # What counts as a gain, as a share of the best score
   exploit:                          # Who copies whom
     share: 0.25                     # The worst share copies a member of the best share
     noise: 1.0                      # A copy needs a gap above this many paired standard errors

@@ -69,7 +69,7 @@ def test_values_stay_within_bounds(low, width, log, whole, value):
         ({"space": {"a": {"b": {"low": 0.0, "hihg": 1}}}}, "Did you mean 'high'"),
         ({"space": {"a": {"b": {"low": 0.0, "high": 1, "log": True}}}}, "low is 0.0 on a log scale"),
         ({"space": {"a": {"b": {"low": 0, "high": 1}}}}, "Write low: 0.0"),
-        ({"space": {"a": {"b": [float("nan")]}}}, r"space\.a\.b: \[nan\] cannot go in a journal"),
+        ({"space": {"a": {"b": [float("nan")]}}}, r"space\.a\.b: nan cannot go in a journal"),
         ({"space": {"a": {"b": lambda: 1}}}, "must take a NumPy Generator"),
         ({"space": {"a": {"b": {"sample": "no_such_module:f"}}}}, r"space\.a\.b: cannot import"),
         ({"space": {"a": {"b": [1], "rat": [1]}}}, r"space\.a\.rat: .* Did you mean 'a.rate'"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.stories import summary
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,8 @@ class TuneResult:
                 values = [(k, f"{v:.4g}" if isinstance(v, float) else v) for k, v in flat.items()]
                 tuned = ", ".join(f"{key}={value}" for key, value in values if key in header.keys)
                 lines.append(f"  from step {trial.start}: {tuned or 'the base config'}")
-        if self.journal.stop_reason:
-            ran = len(self.journal.generations)
-            lines.append(
-                f"Stopped after {ran} of {header.generations} generations: {self.journal.stop_reason}."
-            )
+        if said := summary(self.journal)["text"]:
+            lines.append(said)
         if self.resumed:
             lines.append(f"Resumed after {self.resumed} finished trials.")
         return "\n".join(lines)

@@ -34,17 +34,49 @@ def _against_base(journal: Journal) -> dict[str, Any] | None:
     }
 
 
-def _summary(journal: Journal) -> dict[str, Any]:
+def _rank_correlation(journal: Journal) -> float | None:
+    ranks = journal.ranks()
+    predicted = [trial for trial in journal.trials if trial.predicted_rank is not None]
+    return _correlation([(t.predicted_rank or 0.0, ranks[t.name]) for t in predicted if t.name in ranks])
+
+
+def summary(journal: Journal) -> dict[str, Any]:
+    """What the cost model picked, how well it predicted, and why the run ended. `text` says it in words."""
     picks = Counter(trial.picked for trial in journal.trials)
-    return {
+    facts = {
         "new_configs": picks["draw"] + picks["mutation"] + picks["model"],
         "picked_by_model": picks["model"],
+        "rank_correlation": _rank_correlation(journal),
         "trust": journal.generations[-1].trust if journal.generations else None,
         "generations_run": len(journal.generations),
         "generations_allowed": journal.header.generations,
         "stop_reason": journal.stop_reason,
         "base": _against_base(journal),
     }
+    return facts | {"text": _in_words(facts)}
+
+
+def summary_numbers(journal: Journal) -> dict[str, float]:
+    """The summary's numbers, to be logged as metrics. Those that the run lacks are left out."""
+    facts = summary(journal)
+    if facts["base"] and facts["base"]["to_the_end"]:
+        facts["gain_over_base"] = facts["base"]["gain"]
+    return {key: float(value) for key, value in facts.items() if isinstance(value, int | float)}
+
+
+def _in_words(facts: dict[str, Any]) -> str:
+    sentences = []
+    if facts["new_configs"]:
+        sentences.append("The cost model picked {picked_by_model} of {new_configs} new configs.")
+    if facts["rank_correlation"] is not None:
+        sentences.append(
+            "Its predicted ranks had a correlation of {rank_correlation:.2f} with the real ones."
+        )
+    if facts["stop_reason"]:
+        sentences.append(
+            "Stopped after {generations_run} of {generations_allowed} generations: {stop_reason}."
+        )
+    return " ".join(sentences).format(**facts)
 
 
 def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
@@ -61,12 +93,11 @@ def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
     for entry in journal.generations:
         members = journal._best_first(journal.members(entry.generation))
         scores = [trial.score for trial in members if trial.score is not None]
-        summary = {
+        figures = {
             "best": scores[0] if scores else None,
             "median": statistics.median(scores) if scores else None,
         }
-        generations.append(entry.model_dump() | summary)
-    predicted = [(t.predicted_rank, t.name) for t in journal.trials if t.predicted_rank is not None]
+        generations.append(entry.model_dump() | figures)
     return {
         "objective": header.objective,
         "direction": header.direction,
@@ -84,5 +115,4 @@ def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
             metrics | {"step": step} for trial in schedule for step, metrics in trial.evaluations
         ],
         "generations": generations,
-        "rank_correlation": _correlation([(rank, ranks[name]) for rank, name in predicted if name in ranks]),
-    } | _summary(journal)
+    } | summary(journal)
