@@ -1,13 +1,34 @@
-"""The tune stage as a subflow: in each generation, a task that samples candidates and one per member."""
+"""The tune stage: population based training, with a subflow for each generation."""
+
+from collections.abc import Callable
+from typing import Any
 
 from prefect import flow, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
 
-from matchwright.project import Tuning, current_run
-from stages.tune import main
-
-sample = task(Tuning.sample, name="sample candidates", task_run_name="sample candidates")
+from matchwright.workflow import Run, Tuning
 
 
-@flow(name="tune")
-def tune() -> None:
-    current_run().execute("tune", lambda run: main(run, sample, Tuning.train_as_tasks))
+def step(name: str, function: Callable[..., Any]) -> Any:
+    return task(function, name=name, task_run_name=name, cache_policy=NO_CACHE)
+
+
+sample_candidates = step("sample candidates", Tuning.sample_candidates)
+filter_with_cost_model = step("filter with cost model", Tuning.filter_with_cost_model)
+exploit = step("exploit", Tuning.exploit)
+
+
+@flow(name="generation", flow_run_name="generation {number}", validate_parameters=False)
+def generation(tuning: Tuning, number: int) -> None:
+    pool = sample_candidates(tuning)  # new configs for each vacancy in the population
+    trials = filter_with_cost_model(tuning, pool)  # those that XGBoost expects most of
+    results = tuning.train_as_tasks(trials)  # a task for each member, on the workers
+    exploit(tuning, wait_for=results)  # the weakest give way to copies of the strongest
+    create_table_artifact(tuning.table(), key=f"generation-{number}")
+
+
+def tune(run: Run[Any]) -> None:
+    with Tuning(run) as tuning:
+        while not tuning.finished:
+            generation(tuning, tuning.generation)

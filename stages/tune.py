@@ -1,18 +1,20 @@
-"""Train a population of networks, a generation at a time. Writes the best to models/tuned."""
+"""Train a population, a generation at a time, and write the best to models/tuned.
 
-from collections.abc import Callable
+This is what `dvc repro` runs. The flow takes the same steps as tasks, in flows/tuning.py.
+"""
+
 from typing import Any
 
-from matchwright.project import Run, Tuning, run_stage
+from matchwright.workflow import Run, Tuning, run_stage
 
 
-def main(
-    run: Run, sample: Callable[..., Any] = Tuning.sample, train: Callable[..., Any] = Tuning.train
-) -> None:
-    """The flow passes a `sample` and a `train` that Prefect shows as tasks."""
+def main(run: Run[Any]) -> None:
     with Tuning(run) as tuning:
-        while trials := sample(tuning):
-            train(tuning, trials)
+        while not tuning.finished:
+            pool = tuning.sample_candidates()
+            trials = tuning.filter_with_cost_model(pool)
+            tuning.train(trials)
+            tuning.exploit()
 
 
 if __name__ == "__main__":

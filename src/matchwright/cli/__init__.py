@@ -41,6 +41,8 @@ def _build_app(arguments: list[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.platform == "win32":  # Its workers and servers need process groups and inherited sockets.
+        sys.exit("error: Matchwright runs on Linux and macOS. On Windows, install it in WSL (wsl --install).")
     try:
         _build_app(arguments)(arguments, prog_name="matchwright")
     except InputError as error:

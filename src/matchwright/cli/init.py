@@ -18,8 +18,13 @@ def _list_examples(example: str | None) -> str | None:
         from matchwright.project.examples import describe_examples
 
         print(describe_examples())
+        print(f"{'digits':14} A small convolutional network as a trainer of your own")
         raise typer.Exit
     return example
+
+
+def _function_flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="A trainer of your own")
 
 
 @with_input_options
@@ -40,14 +45,66 @@ def command(
         list[str] | None,
         typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Set a key of params.yaml."),
     ] = None,
+    trainer: Annotated[
+        str | None, _function_flag("FILE.py:FUNCTION", "Your torch training, a function of a Trial.")
+    ] = None,
+    prepare: Annotated[str | None, _function_flag("FUNCTION", "f(source, target) fills trial.data.")] = None,
+    evaluate: Annotated[
+        str | None, _function_flag("FUNCTION", "f(checkpoint, config, data) returns the final metrics.")
+    ] = None,
+    predict: Annotated[
+        str | None, _function_flag("FUNCTION", "f(checkpoint, config, inputs) is the registered model.")
+    ] = None,
 ) -> None:
-    """Make a project from your log, from an example, or else from the built-in generator."""
-    from matchwright.project.examples import example_changes, problem_changes
-    from matchwright.project.scaffold import create_project
-    from matchwright.project.steps.snapshot import FILE_KEYS
+    """Make a project from your log, from an example, from the built-in generator, or around your trainer."""
     from matchwright.workflow.params_file import parse_assignment
 
-    root, given = folder.resolve(), inputs.given()
+    root, changes = folder.resolve(), dict(map(parse_assignment, assignments or []))
+    typed = {"trainer": trainer, "prepare": prepare, "evaluate": evaluate, "predict": predict}
+    functions = {flag: name for flag, name in typed.items() if name is not None}
+    if functions or example == "digits":
+        notes = _around_trainer(root, functions, inputs, data, example, changes)
+    else:
+        from matchwright.project.scaffold import create_project
+
+        notes = create_project(root, _matching_changes(root, inputs, data, example) | changes)
+    for note in notes:
+        print(note, file=sys.stderr)
+    print(f"Made a project in {folder}. Its settings are in {folder / 'params.yaml'}. Next:")
+    print(f"  matchwright run -C {shlex.quote(str(folder))}")
+
+
+def _around_trainer(
+    root: Path,
+    functions: dict[str, str],
+    inputs: InputOptions,
+    data: str | None,
+    example: str | None,
+    changes: dict[str, Any],
+) -> list[str]:
+    from matchwright.own_trainer.scaffold import DIGITS, create_project, digits_functions
+
+    if inputs.given() or inputs.problem_given:
+        flag = next(iter(inputs.given()), "problem").replace("_", "-")
+        raise InputError(
+            f"--{flag} is for matching, and a trainer of your own reads its data itself. Leave it out."
+        )
+    if example and (functions or data):
+        raise InputError(f"--example {example} brings its own trainer and data. Leave it out, or the others.")
+    if example:
+        return create_project(root, digits_functions(), DIGITS | changes)
+    if "trainer" not in functions:
+        raise InputError(f"--{next(iter(functions))} belongs to a trainer. Add --trainer FILE.py:FUNCTION.")
+    return create_project(root, functions, {"data.path": data and _from_project(data, root)} | changes)
+
+
+def _matching_changes(
+    root: Path, inputs: InputOptions, data: str | None, example: str | None
+) -> dict[str, Any]:
+    from matchwright.episodes.tables.settings import FILE_KEYS
+    from matchwright.project.examples import example_changes, problem_changes
+
+    given = inputs.given()
     changes: dict[str, Any] = {}
     if example:
         changes |= example_changes(example, data and _from_project(data, root), root)
@@ -65,11 +122,7 @@ def command(
         changes[f"data.tables.{key}"] = _from_project(source[key], root) if key in FILE_KEYS else source[key]
     if inputs.problem_given:
         changes["problem"] = asdict(inputs.problem())
-    changes |= dict(map(parse_assignment, assignments or []))
-    for note in create_project(root, changes):
-        print(note, file=sys.stderr)
-    print(f"Made a project in {folder}. Its settings are in {folder / 'params.yaml'}. Next:")
-    print(f"  matchwright run -C {shlex.quote(str(folder))}")
+    return changes
 
 
 def _from_project(text: str, root: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-_BUSY_STATUS = 75  # EX_TEMPFAIL: worth trying again
+_TRY_AGAIN_STATUS = 75  # EX_TEMPFAIL
 _EARLIER = "Earlier runs (copied into history/, where they stay)"
 
 
@@ -55,6 +55,7 @@ def command(
     from matchwright.workflow.params_file import task_of
     from matchwright.workflow.progress import say
     from matchwright.workflow.runner import run_project
+    from matchwright.workflow.tracking.runs import PublishError, check_published
 
     root = find_project(folder).root
     changes = [*(["tune.replay=true"] if replay else []), *(assignments or [])]
@@ -65,8 +66,13 @@ def command(
             )
     except ProjectBusyError as error:
         say(f"error: {error}")
-        sys.exit(_BUSY_STATUS)
+        sys.exit(_TRY_AGAIN_STATUS)
     if not stages:
         say("Everything is up to date.")
     task_of(root).print_results(root)
+    try:
+        check_published(root)
+    except PublishError as error:
+        say(f"error: {error}")
+        sys.exit(_TRY_AGAIN_STATUS)
     gc.freeze()  # Spares the interpreter a second of collecting as it exits.

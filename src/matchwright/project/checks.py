@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from matchwright.episodes import generators
 from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.generators.sizes import pilot_count
 from matchwright.errors import InputError, suggest
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUNABLE_KEYS, check_training
+from matchwright.policies.guard import check_guard
 from matchwright.policies.rules import check_rule
 from matchwright.project.run import Run
 from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.rivals import rival_names
+from matchwright.project.steps.snapshot import reading_snapshot
 from matchwright.project.steps.stored import stored_episodes
 from matchwright.project.steps.tune import replayed_configs
 from matchwright.workflow.layout import NETWORK
@@ -17,12 +21,15 @@ from matchwright.workflow.tuning import check_tuning
 
 
 def check_run(run: Run, *, new_data: bool) -> None:
-    """The cheap checks come first. New data is read here, once, and kept for the generate stage."""
+    """The cheap checks come first."""
+    if run.params.guard.rho:
+        with _at("guard.rho"):
+            check_guard(run.problem)
     _check_policies(run, None)
     _check_space(run)
     check_tuning(run, run.params.tune.for_tuner(), run.params.train.model_dump(mode="json"))
     replayed_configs(run)
-    train = make_splits(run).train if new_data else stored_episodes(run, "train")
+    train = _coming_episodes(run) if new_data else stored_episodes(run, "train")
     _check_policies(run, train)
     choices = ["best", NETWORK, *rival_names(run, train)]
     if (wanted := run.params.select.policy) not in choices:
@@ -30,6 +37,15 @@ def check_run(run: Run, *, new_data: bool) -> None:
             f"params.yaml: select.policy: {wanted!r} is neither best, {NETWORK} nor one of the rivals. "
             f"{suggest(wanted, choices)}"
         )
+
+
+def _coming_episodes(run: Run) -> Episodes:
+    """A few of a generator's. A log is read whole, once, and so is all that decides who the rivals are."""
+    if run.params.data.is_log or run.params.select.policy not in ("best", NETWORK):
+        return make_splits(run).train
+    with reading_snapshot(run.root, run.params.data) as data:
+        count = pilot_count(data.generator)
+        return generators.generate(data.generator, run.problem, count, run.params.seed, "pilot", run.root)
 
 
 def _check_policies(run: Run, train: Episodes | None) -> None:

@@ -40,6 +40,16 @@ _EXAMPLES = {
         _ADWORDS | {"problem.part_pay": True},
     ),
     "coverage": _Example("Items cover the topics that a type of user wants", {"name": "topics"}, _COVERAGE),
+    "returning": _Example(
+        "Ten couriers on shifts, busy until each delivery ends",
+        {"name": "couriers", "resources": 10, "arrivals": 250},
+        {"problem.returning": True},
+    ),
+    "dispatch": _Example(
+        "Twenty taxis in a morning rush, in a city of twelve places",
+        {"name": "city", "resources": 20, "arrivals": 300, "options": {"places": 12, "opens": 6, "hours": 4}},
+        {"problem.kind": "dispatch", "problem.max_wait": 300},
+    ),
     "large": _Example(
         "1,000 resources and 100,000 arrivals with 10 edges each",
         {"name": "er", "resources": 1000, "arrivals": 100_000, "capacity": [10, 90], "options": {"p": 0.01}},
@@ -106,7 +116,11 @@ def describe_examples() -> str:
 
 def problem_changes(problem: Problem) -> dict[str, Any]:
     """A generator that suits the problem."""
-    name = "free-disposal" if problem.free_disposal else problem.kind
+    name = problem.kind
+    if problem.returning:
+        name = "returning"
+    elif problem.free_disposal:
+        name = "free-disposal"
     return example_changes(name, None, Path())
 
 

@@ -14,9 +14,3 @@ class Run(run.Run["Params"]):
     @cached_property
     def problem(self) -> Problem:
         return self.params.problem.build()
-
-    # Until the steps use the public names.
-    _splits = None
-    _layout = property(lambda self: self.layout)
-    _workers = property(lambda self: self.workers)
-    _note = property(lambda self: self.note)

@@ -52,6 +52,7 @@ class _Source:
 
 class MatchingTask:
     params, run, code = Params, Run, _CODE
+    worker_stages = ("generate", "tune")
     warm_up = staticmethod(warm_up)
 
     @property
@@ -76,10 +77,19 @@ class MatchingTask:
 
         return policy_training(run)
 
+    def training_data(self, root: Path) -> list[Path]:
+        return [Layout(root).split("train"), Layout(root).split("validation")]
+
     def copy_start(self, source: Path, target: Path) -> None:
         from matchwright.project.steps.tune import copy_network
 
         copy_network(source, target)
+
+    def verdict(self, root: Path) -> str:
+        from matchwright.backtest.summary import Summary
+
+        metrics = Layout(root).reports / "metrics.json"
+        return Summary.read(metrics).verdict if metrics.exists() else ""
 
     def print_results(self, root: Path) -> None:
         from rich.console import Console

@@ -1,5 +1,6 @@
 """Workers on a Dask cluster. They need Matchwright installed, and share no disk with the driver."""
 
+import itertools
 import logging
 import os
 import signal
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin
+from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_worker, wait
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
@@ -29,29 +30,36 @@ from matchwright.workflow.workers import RECEIVED, WorkerLostError, Workers, rec
 _Result = TypeVar("_Result")
 _CONNECT_SECONDS, _CLOSE_SECONDS = 10, 6
 _MOST_CALLS_AT_ONCE = 256
+_SECONDS_BETWEEN_CHECKS = 2.0
+PAUSE_SECONDS = 60.0
 
 
-class _Delivery(WorkerPlugin):
-    """The scheduler hands this to each worker once, and to any that joins or restarts later."""
+class _PlugIns(WorkerPlugin):
+    """The scheduler hands this to each worker, and to any that joins or restarts later."""
 
-    def __init__(self, key: str, content: bytes, plug_ins: Mapping[str, bytes]) -> None:
-        self.key, self.content, self.plug_ins = key, content, plug_ins
-        self.library = library_hash()
+    def __init__(self, sources: Mapping[str, bytes]) -> None:
+        self.sources = sources
 
     def setup(self, worker: Any) -> None:
-        if library_hash() != self.library:
-            raise InputError(
-                f"workers.dask: the worker at {worker.address} runs another version of Matchwright. "
-                "Install the driver's version there, and restart the worker."
-            )
-        for name, source in self.plug_ins.items():
+        for name, source in self.sources.items():
             path = Path(worker.local_directory, name)  # Dask keeps this folder on sys.path.
             if not path.exists() or path.read_bytes() != source:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(source)
-                sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+            # Another module of the project may have changed, which this one imported.
+            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
         sys.path_importer_cache.clear()
-        receive(self.key, self.content)
+
+
+class _Delivery(WorkerPlugin):
+    """A shared value, handed out likewise. A worker with other code leaves it, and `Shared` says so."""
+
+    def __init__(self, key: str, content: bytes) -> None:
+        self.key, self.content, self.library = key, content, library_hash()
+
+    def setup(self, worker: Any) -> None:
+        if library_hash() == self.library:
+            receive(self.key, self.content)
         self.content = b""
 
     def teardown(self, worker: Any) -> None:
@@ -68,7 +76,10 @@ class DaskWorkers(Workers):
     def __init__(self, address: str, size: int, plug_ins: Mapping[str, bytes], project: str) -> None:
         for name in ("distributed", "tornado"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        self._plug_ins, self._delivery = plug_ins, f"matchwright-{project}"
+        self._prefix = f"matchwright-{project}"
+        self._plugin_names: dict[str, str] = {}  # by the key of what each delivers
+        self._paused_since: dict[str, float] = {}
+        self._checking = threading.Lock()
         self._cluster = None
         if address == "local":
             self._cluster = start_child(__name__, str(size), environment=ONE_THREAD, stdout=subprocess.PIPE)
@@ -84,12 +95,41 @@ class DaskWorkers(Workers):
             ) from None
         if not self._client.nthreads():
             say(f"Waiting for a worker to join the Dask scheduler at {address}.")
+        with self.closed_on_error():
+            for worker, found in self._client.run(library_hash, on_error="return").items():
+                if found != library_hash():
+                    raise _other_code(worker)
+            self._register("plug-ins", _PlugIns(plug_ins))
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        future = self._client.submit(_apply, _Call(function, arguments), pure=False)
+        while not _ends_within(future, _SECONDS_BETWEEN_CHECKS):
+            self.check()
         try:
-            return self._client.submit(_apply, _Call(function, arguments), pure=False).result()
+            return future.result()
         except KilledWorker as error:
             raise WorkerLostError(f"Dask at {self._address} lost a task: {error}") from None
+
+    def check(self) -> None:
+        """Dask pauses a worker that is short of memory, and tells no client. Ours never free theirs."""
+        with self._checking:
+            workers, now = self._client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
+            paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
+            for address in set(paused) - set(self._paused_since):
+                say(f"warning: Dask paused the worker at {address}, which is near its memory limit.")
+            self._paused_since = {address: self._paused_since.get(address, now) for address in paused}
+            for address, since in self._paused_since.items():
+                if now - since > PAUSE_SECONDS and (
+                    len(paused) == len(workers) or self._holds_tasks(address)
+                ):
+                    raise OSError(
+                        f"the Dask worker at {address} has been paused for {PAUSE_SECONDS:g} s, near its "
+                        "memory limit. Each worker holds all the training data: raise its --memory-limit, "
+                        "and run again to go on."
+                    )
+
+    def _holds_tasks(self, address: str) -> bool:
+        return bool(self._client.processing([address]).get(address))
 
     @contextmanager
     def closed_on_error(self) -> Iterator[None]:
@@ -102,30 +142,37 @@ class DaskWorkers(Workers):
             ) from None
 
     def task_runner(self) -> Any | None:
-        """Tasks report to Prefect themselves, which those of other machines cannot do over our loopback."""
+        """Its tasks report to Prefect themselves, which a worker on another machine cannot do over loopback.
+
+        Such a worker may join a user's scheduler at any time, so the driver then reports for all of them.
+        """
         from prefect.settings import get_current_settings
         from prefect_dask import DaskTaskRunner
 
-        if _is_loopback(get_current_settings().api.url) and not all(
-            map(_is_loopback, self._client.nthreads())
-        ):
+        if self._cluster is None and _is_loopback(get_current_settings().api.url):
             return None
         return DaskTaskRunner(address=self._address)
 
     def close(self) -> None:
         with suppress(Exception):
             if self._client.status == "running" and self._cluster is None:
-                self._client.unregister_worker_plugin(self._delivery)
+                for key in list(self._plugin_names):
+                    self._share(key, None)
         with suppress(Exception):
             self._client.close(timeout=2)
         self._stop_cluster()
 
     def _share(self, key: str, content: bytes | None) -> None:
-        # One name for the project, so that what a killed run left on the scheduler is replaced.
         if content is None:
-            self._client.unregister_worker_plugin(self._delivery)
+            self._client.unregister_worker_plugin(self._plugin_names.pop(key))
         else:
-            self._client.register_plugin(_Delivery(key, content, self._plug_ins), name=self._delivery)
+            self._register(key, _Delivery(key, content))
+
+    def _register(self, key: str, plugin: WorkerPlugin) -> None:
+        """Every run of a project uses the same names, so that what a killed one left is replaced."""
+        names = (f"{self._prefix}-{number}" for number in itertools.count())
+        self._plugin_names[key] = next(name for name in names if name not in self._plugin_names.values())
+        self._client.register_plugin(plugin, name=self._plugin_names[key])
 
     def _stop_cluster(self) -> None:
         if self._cluster is not None:
@@ -139,11 +186,26 @@ class _Call:
     """Hides the arguments from Dask, which would search them for tasks and keys."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
+        self.function, self.arguments, self.library = function, arguments, library_hash()
 
 
 def _apply(call: _Call) -> Any:
+    if library_hash() != call.library:  # It joined after the run began.
+        raise _other_code(get_worker().address)
     return call.function(*call.arguments)
+
+
+def _other_code(worker: str) -> InputError:
+    return InputError(
+        f"workers.dask: the worker at {worker} runs another version of Matchwright. "
+        "Install the driver's version there, and restart the worker."
+    )
+
+
+def _ends_within(future: Any, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        wait(future, timeout=seconds)
+    return bool(future.done())
 
 
 def _is_loopback(address: str) -> bool:

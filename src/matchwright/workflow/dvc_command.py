@@ -3,7 +3,8 @@
 import logging
 import signal
 import threading
-from contextlib import ExitStack, chdir, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from matchwright.workflow.children import environment_variables, own_python_firs
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.workflow.layout import find_project
-from matchwright.workflow.locks import project_lock
+from matchwright.workflow.locks import ProjectBusyError, project_lock
 from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, read_text
 from matchwright.workflow.progress import say
 
@@ -33,21 +34,64 @@ def run_dvc(folder: Path, arguments: list[str]) -> int:
     with ExitStack() as stack:
         stack.enter_context(chdir(root))
         stack.enter_context(environment_variables(own_python_first()))
-        if runs or verb in ("status", *_CHANGES_RESULTS):
+        uses_cache = runs or verb in ("status", "push", "fetch", *_CHANGES_RESULTS)
+        if uses_cache:
             stack.enter_context(project_lock(root))
             pipeline = Pipeline(root)
+            _check_cache(pipeline)
         if runs:
             with undone_if_refused(pipeline):
                 refresh_inputs(pipeline, _params_of_experiment(root, arguments))
         elif verb == "status":
             _refresh_for_status(pipeline)
+        errors = stack.enter_context(_logged_errors())
         status = _dvc(arguments)
+        if verb in ("pull", "fetch") and _check_cache(pipeline):
+            status = status or 1
         if runs and status:
             with suppress(InputError):
                 pipeline.restore_missing_outputs()
-    if status and verb in _TRANSFERS:
-        say(f"The DVC remote did not complete the {verb}. Nothing here is lost: try again when it is back.")
+    if errors and verb in _TRANSFERS:
+        say(_advice(verb, errors[-1]))
     return status
+
+
+def _check_cache(pipeline: Pipeline) -> list[str]:
+    try:
+        spoilt = pipeline.check_cache()
+    except ProjectBusyError:
+        raise
+    except InputError:  # DVC's own command will say what is wrong with its files.
+        return []
+    for output in spoilt:
+        say(f"{output} was restored from a damaged file, and is removed. `matchwright run` makes it again.")
+    return spoilt
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[BaseException]]:
+    """The exceptions that DVC's command line catches and prints."""
+    errors: list[BaseException] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.exc_info and record.exc_info[1]:
+                errors.append(record.exc_info[1])
+
+    logging.getLogger("dvc").addHandler(collector := Collector(logging.ERROR))
+    try:
+        yield errors
+    finally:
+        logging.getLogger("dvc").removeHandler(collector)
+
+
+def _advice(verb: str, error: BaseException | None) -> str:
+    while error is not None:
+        if isinstance(error, ImportError) and error.name:
+            plug_in = error.name.partition(".")[0].replace("_", "-")
+            return f"This remote needs a plug-in of DVC's. Install it with `pip install {plug_in}`."
+        error = error.__cause__ or error.__context__
+    return f"The DVC remote did not complete the {verb}. Nothing here is lost: try again when it is back."
 
 
 def _dvc(arguments: list[str]) -> int:

@@ -1,26 +1,35 @@
-"""Asks DVC what is stale and records what ran, so that the flow shares dvc.lock with `dvc repro`.
+"""The adapter for DVC: asks what is stale and records what ran, in the dvc.lock of `dvc repro`.
 
-These are DVC's internal calls. pyproject.toml bounds its version, and a test compares the two locks.
+DVC can only run a stage as a command, and a flow runs it in its own process. So planning, the run cache and
+the check of cached files use calls that DVC does not publish. They are all in this file; pyproject.toml
+bounds DVC's version, and tests/workflow/test_dvc_driver.py pins what each must do.
 """
 
 import copy
 import functools
+import hashlib
 import json
 import logging
-import os
-import shutil
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import write_bytes
+from matchwright.files import atomic_file, remove, write_bytes
 from matchwright.telemetry import turn_off_telemetry
-from matchwright.workflow.children import own_python_first
+from matchwright.workflow.children import environment_variables, own_python_first
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.locks import HELD_BY_PARENT, ProjectBusyError
+from matchwright.workflow.progress import say
+
+
+@dataclass(frozen=True)
+class Stage:
+    command: str | list[str]
+    params: list[dict[str, Any]]  # its part of params.yaml when the run began
+    upstream: set[str]
 
 
 class Pipeline:
@@ -28,9 +37,9 @@ class Pipeline:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.stages: dict[str, Stage] = {}  # filled by `order`
         self._backups = Layout(root).work / "backups"
-        self._params_at_start: dict[str, list[dict[str, Any]]] = {}
-        self._commands: dict[str, str | list[str]] = {}
+        self._open_repo: Any = None
         for backup in self._backups.glob("[!.]*"):
             self._roll_back(backup.name)
 
@@ -38,31 +47,37 @@ class Pipeline:
         """Every stage, in the order of `dvc repro`. This also notes the params that the run starts with."""
         from dvc.repo.reproduce import get_active_graph, plan_repro
 
-        with self._repo() as repo:
-            planned = plan_repro(get_active_graph(repo.index.graph), repo.stage.collect("dvc.yaml"))
-            stages = [stage for stage in planned if stage.cmd and not stage.frozen]
-            self._params_at_start = {stage.addressing: _params(stage) for stage in stages}
-            self._commands = {stage.addressing: stage.cmd for stage in stages}
-        return list(self._params_at_start)
+        with self.open() as repo:
+            graph = get_active_graph(repo.index.graph)
+            for stage in plan_repro(graph, repo.stage.collect("dvc.yaml")):
+                if stage.cmd and not stage.frozen:
+                    upstream = {other.addressing for other in plan_repro(graph, [stage]) if other != stage}
+                    self.stages[stage.addressing] = Stage(stage.cmd, _params(stage), upstream)
+        return list(self.stages)
 
-    def command(self, name: str) -> str | list[str]:
-        return self._commands[name]
+    def upstream(self, name: str) -> list[str]:
+        """The stages whose outputs it needs, at any remove."""
+        return [other for other in self.stages if name in self.stages and other in self.stages[name].upstream]
 
     def stale(self, names: list[str]) -> list[str]:
-        with self._repo() as repo:
+        with self.open() as repo:
             return [name for name in names if repo.stage.get_target(name).changed()]
 
     def restore(self, name: str) -> bool:
-        """Take a stage's outputs from DVC's cache, if it ever ran on the same inputs."""
+        """Take a stage's outputs from DVC's cache, if it ever ran on the same inputs and they are intact."""
         from dvc.stage.cache import RunCacheNotFoundError
         from dvc_data.hashfile.hash_info import HashInfo
 
-        with self._repo() as repo:
+        with self.open() as repo:
             stage = repo.stage.get_target(name)
             if stage.changed_stage() or not stage.deps_cached():
                 stage.save_deps()
                 for output in stage.outs:
                     output.hash_info = HashInfo()
+            earlier = repo.stage_cache._load(stage) or {}
+            hashes = [output.hash_info.value for output in stage.outs]
+            hashes += [output.get("md5") for output in earlier.get("outs", [])]
+            _discard_damaged(repo, filter(None, hashes))
             try:
                 # DVC would delete the outputs first. They must outlast a run that fails.
                 repo.stage_cache.restore(stage, dry=True)
@@ -83,18 +98,42 @@ class Pipeline:
         self._commit(name)
 
     def run_command(self, name: str) -> None:
-        """Run a stage's `cmd`, as DVC would."""
-        with self._repo() as repo:
-            stage = repo.stage.get_target(name)
-            stage.remove_outs()
-        environment = os.environ | own_python_first() | {HELD_BY_PARENT: str(self.root)}
-        for command in stage.cmd if isinstance(stage.cmd, list) else stage.cmd.splitlines():
-            if status := subprocess.run(command, shell=True, cwd=stage.wdir, env=environment).returncode:
-                raise ChildProcessError(f"stage {name}: `{command}` ended with status {status}.")
+        """Have DVC run a stage's `cmd`, and record it."""
+        from dvc.exceptions import ReproductionError
+
+        variables = own_python_first() | {HELD_BY_PARENT: str(self.root)}
+        with self.recording(name), environment_variables(variables), self._guarding("dvc.lock"):
+            with self.open() as repo:
+                try:
+                    repo.reproduce(name, single_item=True, force=True, no_commit=True)
+                except ReproductionError as error:
+                    raise ChildProcessError(f"stage {name}: {error.__cause__}") from None
+            self._roll_back("dvc.lock")  # DVC has recorded it, without asking whether its inputs were edited.
+
+    def check_cache(self) -> list[str]:
+        """Discard the damaged files that entered or changed in the cache since the last check.
+
+        Outputs that DVC has already made from them go too, and are returned.
+        """
+        checked = Layout(self.root).work / "cache-checked"
+        since = checked.stat().st_mtime_ns if checked.exists() else 0
+        with self.open() as repo, atomic_file(checked) as draft:
+            draft.touch()  # first, so that a change made during the check is seen by the next
+            cached = Path(repo.cache.local.path).glob("??/" + "?" * 30 + "*")
+            new = [path.parent.name + path.name for path in cached if path.stat().st_ctime_ns >= since]
+            contents = {
+                out: _with_files(repo, [out.hash_info.value]) for out in repo.index.outs if out.hash_info
+            }
+            damaged = _discard_if_damaged(repo, new)
+            spoilt = [out for out, hashes in contents.items() if hashes & damaged.keys() and out.exists]
+            spoilt = [out for out in spoilt if _digests(Path(out.fs_path)) & set(damaged.values())]
+            for output in spoilt:
+                output.remove()
+        return list(map(str, spoilt))
 
     def track(self, *folders: Path) -> None:
         """`dvc add` those that changed."""
-        with self._repo() as repo:
+        with self.open() as repo:
             for folder in folders:
                 record = f"{folder.name}.dvc"
                 if not (self.root / record).exists() or repo.stage.load_one(record).changed():
@@ -103,12 +142,13 @@ class Pipeline:
 
     def check_out(self, folder: Path) -> bool:
         """Make a tracked folder what its .dvc file says, if DVC's cache has that."""
-        with self._repo() as repo:
+        with self.open() as repo:
             if not (self.root / f"{folder.name}.dvc").exists():
                 return False
             output = repo.stage.load_one(f"{folder.name}.dvc").outs[0]
+            _discard_damaged(repo, [output.hash_info.value])
             if output.meta.nfiles == 0:
-                shutil.rmtree(folder, ignore_errors=True)
+                remove(folder, within=self.root)
                 folder.mkdir()
             elif output.changed_cache():
                 return False
@@ -118,21 +158,21 @@ class Pipeline:
 
     def restore_missing_outputs(self) -> None:
         """`dvc repro` deletes a stage's outputs before it runs it, and leaves it so if the stage fails."""
-        with self._repo() as repo:
+        with self.open() as repo:
             for stage in repo.stage.collect("dvc.yaml"):
                 for output in stage.outs:
                     if output.hash_info and not output.exists and not output.changed_cache():
                         output.checkout()
 
     def _inputs(self, name: str) -> dict[str, Any]:
-        with self._repo() as repo:
+        with self.open() as repo:
             stage = repo.stage.get_target(name)
-            if _params(stage) != self._params_at_start[name]:
+            if _params(stage) != self.stages[name].params:
                 raise _edited("params.yaml", name)
             return {str(dependency): dependency.get_hash().value for dependency in stage.deps}
 
     def _commit(self, name: str) -> None:
-        with self._repo() as repo, self._guarding("dvc.lock"):
+        with self.open() as repo, self._guarding("dvc.lock"):
             repo.commit(name, force=True, relink=False)
 
     @contextmanager
@@ -146,7 +186,7 @@ class Pipeline:
             with suppress(OSError):
                 self._roll_back(name)
             raise
-        (self._backups / name).unlink()
+        remove(self._backups / name, within=self._backups)
 
     def _roll_back(self, name: str) -> None:
         backup, target = self._backups / name, self.root / name
@@ -157,7 +197,11 @@ class Pipeline:
             backup.unlink()
 
     @contextmanager
-    def _repo(self) -> Iterator[Any]:
+    def open(self) -> Iterator[Any]:
+        """DVC's repository, locked. Calls in the block share it, which saves opening it again."""
+        if self._open_repo is not None:
+            yield self._open_repo
+            return
         turn_off_telemetry()
         from dvc.exceptions import DvcException
         from dvc.lock import LockError
@@ -175,7 +219,11 @@ class Pipeline:
             # DVC names stages and paths relative to the working folder.
             with chdir(self.root), Repo(str(self.root), config=config) as repo, lock_repo(repo):
                 _forget_dead_locks(self.root)
-                yield repo
+                self._open_repo = repo
+                try:
+                    yield repo
+                finally:
+                    self._open_repo = None
         except LockError as error:
             raise ProjectBusyError(
                 f"{self.root}: DVC is working here. Wait for it to end.\n{error}"
@@ -199,6 +247,45 @@ def _remember_parsed_yaml() -> None:
         return copy.deepcopy(remembered(text, path)) if typ == "safe" else parse(text, path, typ)
 
     strictyaml.parse_yaml = serialize._yaml.parse_yaml = parse_once
+
+
+def _discard_damaged(repo: Any, hashes: Iterable[str]) -> None:
+    """DVC trusts a read-only file in its cache, whatever it holds."""
+    folders_and_files = list(hashes)
+    _discard_if_damaged(repo, folders_and_files)
+    _discard_if_damaged(repo, _with_files(repo, folders_and_files) - set(folders_and_files))
+
+
+def _with_files(repo: Any, hashes: list[str]) -> set[str]:
+    """These hashes, and those of the files that the folders among them list."""
+    found = set(hashes)
+    for folder in (one for one in hashes if one.endswith(".dir")):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            found |= {
+                file["md5"] for file in json.loads(Path(repo.cache.local.oid_to_path(folder)).read_bytes())
+            }
+    return found
+
+
+def _discard_if_damaged(repo: Any, hashes: Iterable[str]) -> dict[str, str]:
+    """Returns the hash that each discarded file really had."""
+    damaged = {}
+    for expected in hashes:
+        path = Path(repo.cache.local.oid_to_path(expected))
+        if path.is_file() and (actual := _md5(path)) != expected.removesuffix(".dir"):
+            say(f"warning: {path} in DVC's cache was damaged, and is discarded.")
+            repo.cache.local.delete(expected)
+            damaged[expected] = actual
+    return damaged
+
+
+def _digests(output: Path) -> set[str]:
+    return {_md5(path) for path in (output, *output.rglob("*")) if path.is_file()}
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
 
 
 def _params(stage: Any) -> list[dict[str, Any]]:

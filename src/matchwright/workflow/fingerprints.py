@@ -31,6 +31,12 @@ def digest(files: Mapping[str, bytes]) -> str:
     return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def file_digests(root: Path, folders: Iterable[Path]) -> dict[str, bytes]:
+    """For `digest`: a hash in place of each file's content, by its path from `root`."""
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    return {path.relative_to(root).as_posix(): digest({"": path.read_bytes()}).encode() for path in files}
+
+
 def fingerprint(root: Path, params: Any, stage: str) -> dict[str, str]:
     model, plain = type(params), params.plain()
     found = {"library": _hash_of(library_files(model, stage))}
@@ -131,6 +137,14 @@ def plug_in_sources(root: Path, settings: object) -> dict[str, bytes]:
 def own_sources(root: Path, settings: object) -> dict[str, bytes]:
     """Those of the plug-ins' sources that are files of the project."""
     return {name: code for name, code in plug_in_sources(root, settings).items() if (root / name).exists()}
+
+
+def sources_beside(file: Path) -> dict[str, bytes]:
+    """The modules in the file's folder that it imports, at any depth."""
+    sources: dict[str, bytes] = {}
+    for module in _imports(file.read_bytes(), []):
+        _collect(module, [str(file.parent)], str(file.parent), sources)
+    return sources
 
 
 def _collect(module: str, search: list[str], root: str, sources: dict[str, bytes]) -> None:

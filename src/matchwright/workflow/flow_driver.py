@@ -1,6 +1,7 @@
 """Runs a project's flows/pipeline.py against the user's Prefect server, or else against one of its own."""
 
 import importlib
+import inspect
 import logging
 import os
 import time
@@ -11,15 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import write_bytes
+from matchwright.files import remove, write_bytes
 from matchwright.workflow.children import environment_variables
 from matchwright.workflow.layout import Layout
+from matchwright.workflow.prefect_adapter import flush_or_drop
 from matchwright.workflow.prefect_server import (
     PrefectDownError,
     client_variables,
     prefect_server,
     server_problem,
     wait_for_server,
+    without_secrets,
 )
 from matchwright.workflow.progress import PREFECT_LOGGER, say
 
@@ -39,13 +42,18 @@ _CLIENT_SETTINGS = {
 @contextmanager
 def api_address(root: Path) -> Iterator[str]:
     """Where flows report to. A server of the project's own is still starting when this yields."""
-    if url := os.environ.get("PREFECT_API_URL"):
-        if not (problem := server_problem(url, _HEALTH_SECONDS)):
+    settings = {name: os.environ.get(name, value) for name, value in _CLIENT_SETTINGS.items()}
+    with environment_variables(settings):
+        if url := os.environ.get("PREFECT_API_URL"):
+            if not (problem := server_problem(url, _HEALTH_SECONDS)):
+                yield url
+                return
+            say(
+                f"warning: Prefect at PREFECT_API_URL={without_secrets(url, url)} is down ({problem}). "
+                "Using the project's own server."
+            )
+        with prefect_server(root, wait=False) as url, environment_variables(client_variables(root)):
             yield url
-            return
-        say(f"warning: Prefect at PREFECT_API_URL={url} is down ({problem}). Using the project's own server.")
-    with prefect_server(root, wait=False) as url, environment_variables(client_variables(root)):
-        yield url
 
 
 def unclosed_flows(root: Path) -> list[Path]:
@@ -56,12 +64,13 @@ def unclosed_flows(root: Path) -> list[Path]:
 def run_flow(root: Path, url: str) -> None:
     logging.raiseExceptions = False  # or Prefect prints each log line that it cannot deliver
     is_own = url != os.environ.get("PREFECT_API_URL")
-    settings = {name: os.environ.get(name, value) for name, value in _CLIENT_SETTINGS.items()}
-    with environment_variables(settings | {"PREFECT_API_URL": url}):
+    with environment_variables({"PREFECT_API_URL": url}):
         from prefect import tags
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         flow = importlib.import_module("flows.pipeline").pipeline
+        # The flows of version 0.1.0 take no project.
+        arguments = {"root": str(root)} if "root" in inspect.signature(flow).parameters else {}
         if is_own:
             wait_for_server(root, url)
         marker = Layout(root).work / "flows" / f"run-{uuid.uuid4().hex[:12]}"
@@ -70,20 +79,22 @@ def run_flow(root: Path, url: str) -> None:
                 _close_killed_runs(root)
                 write_bytes(marker, b"")
                 with tags(marker.name):
-                    flow()
+                    flow(**arguments)
             except BaseException as error:
                 if problem := _prefects_fault(error, url):
                     with suppress(Exception):
-                        _drain(seconds=0)
-                    raise PrefectDownError(f"Prefect at {url} went down ({problem})") from None
+                        flush_or_drop(seconds=0)
+                    raise PrefectDownError(
+                        without_secrets(f"Prefect at {url} failed ({problem})", url)
+                    ) from None
                 with suppress(Exception):
-                    _drain()
+                    flush_or_drop(_HEALTH_SECONDS)
                     _close_killed_runs(root)
                 raise
             with suppress(Exception):  # The marker stays, and the next run sees to it.
-                _drain()
+                flush_or_drop(_HEALTH_SECONDS)
                 _await_tasks(marker.name)
-                marker.unlink()
+                remove(marker, within=marker.parent)
 
 
 def _prefects_fault(error: BaseException, url: str) -> str | None:
@@ -91,24 +102,9 @@ def _prefects_fault(error: BaseException, url: str) -> str | None:
 
     if isinstance(error, InputError) or not isinstance(error, Exception):
         return None
-    if isinstance(error, httpx.HTTPError) and str(error.request.url).startswith(url):
+    if isinstance(error, httpx.HTTPError) and error.request.url.netloc == httpx.URL(url).netloc:
         return str(error).partition("\n")[0] or type(error).__name__
     return server_problem(url, _HEALTH_SECONDS)
-
-
-def _drain(seconds: float = _HEALTH_SECONDS) -> None:
-    """Send the events and logs that wait. Drop the rest, whose retries would hold up the exit."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    kinds = (EventsWorker, APILogWorker)
-    queues = [one._queue for one in EventsWorker._instances.values() if isinstance(one, kinds)]
-    for kind in kinds:
-        kind.drain_all(timeout=seconds)
-    for waiting in queues:
-        with waiting.mutex:
-            while waiting.queue and waiting.queue[0] is not None:  # None tells the worker to stop.
-                waiting.queue.popleft()
 
 
 def _open_runs(client: Any, tag: str) -> tuple[list[Any], list[Any]]:
@@ -135,7 +131,7 @@ def _close_killed_runs(root: Path) -> None:
                 client.set_flow_run_state(flow.id, Crashed(message=message), force=True)
             for task in tasks:
                 client.set_task_run_state(task.id, Crashed(message=message), force=True)
-        marker.unlink()
+        remove(marker, within=marker.parent)
 
 
 def _await_tasks(tag: str) -> None:

@@ -11,6 +11,7 @@ from matchwright.workflow.fingerprints import write_fingerprints
 from matchwright.workflow.history import restore_history
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.progress import say
+from matchwright.workflow.released_tuning import keep_released_tuning
 from matchwright.workflow.task import Source, task_with
 
 
@@ -18,6 +19,7 @@ def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = Fal
     layout, task = Layout(pipeline.root), task_with(type(params).model_fields)
     for folder in {layout.history, *(output.parent for output in task.outputs(layout.root))}:
         clear_drafts(folder)
+    keep_released_tuning(layout, params)
     write_fingerprints(layout.root, params)
     if not layout.history.is_dir():
         restore_history(layout.root)

@@ -20,6 +20,7 @@ from matchwright.workflow.params import VERSION
 from matchwright.workflow.task import Task, task_with
 
 _Model = type[BaseModel]
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 200_000, 32, 100_000
 _SPACE = ("tune", "space")
 _LEAF_KEYS = {"low", "high", "choice", "sample"}
 
@@ -44,6 +45,10 @@ def set_params(root: Path, assignments: Iterable[str]) -> Any:
 
 
 def read_text(root: Path) -> str:
+    if (size := Layout(root).params.stat().st_size) > MOST_BYTES:
+        raise InputError(
+            f"params.yaml: it has {size:,} bytes, and the limit is {MOST_BYTES:,}. Keep data elsewhere."
+        )
     try:
         return Layout(root).params.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -69,11 +74,15 @@ def parse_params(text: str) -> Any:
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
+    if key.count(".") >= MOST_DEPTH:
+        raise InputError(f"-S {key[:40]}...: keys are nested more than {MOST_DEPTH} deep. Use fewer levels.")
     if not equals or not all(key.strip().split(".")):
         raise InputError(f"-S {assignment!r} sets nothing. Write KEY=VALUE, as in -S tune.population=16.")
     try:
-        value = YAML(typ="safe", pure=True).load(text)
+        value = _load_within_limits(YAML(typ="safe", pure=True), text, f"-S {key}")
         json.dumps(value)
+    except InputError:
+        raise
     except (YAMLError, TypeError, ValueError):
         value = text  # a glob such as *.csv, or a date
     return key.strip(), value
@@ -110,7 +119,9 @@ def _round_trip() -> YAML:
 
 def _load(yaml: YAML, text: str) -> Any:
     try:
-        content = yaml.load(text)
+        content = _load_within_limits(yaml, text, "params.yaml")
+    except InputError:
+        raise
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"params.yaml, line {mark.line + 1}" if mark else "params.yaml"
@@ -118,6 +129,29 @@ def _load(yaml: YAML, text: str) -> Any:
     if not isinstance(content, dict):
         raise InputError("params.yaml holds no keys. Copy one from a project made by `matchwright init`.")
     return content
+
+
+def _load_within_limits(yaml: YAML, text: str, place: str) -> Any:
+    """Aliases count as often as they are used, since a few lines of them can stand for billions of values."""
+    too_deep = InputError(f"{place}: values are nested more than {MOST_DEPTH} deep. Use fewer levels.")
+    try:
+        content = yaml.load(text)
+    except RecursionError:
+        raise too_deep from None
+    level, count = [content], 0
+    for _ in range(MOST_DEPTH + 1):
+        groups = [
+            one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)
+        ]
+        count += sum(map(len, groups))
+        if count > MOST_VALUES:
+            raise InputError(
+                f"{place}: it holds more than {MOST_VALUES:,} values. Keep data in a file of its own."
+            )
+        level = [value for group in groups for value in group]
+        if not level:
+            return content
+    raise too_deep
 
 
 def _dump(yaml: YAML, document: CommentedMap) -> str:

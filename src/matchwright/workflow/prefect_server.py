@@ -98,20 +98,38 @@ def wait_for_server(root: Path, url: str) -> None:
 
 
 def server_problem(url: str, seconds: float) -> str | None:
-    """Why the Prefect server at `url` cannot be reached, if it cannot."""
-    import urllib.error
-    import urllib.request
+    """Why the server at `url` cannot be reached, if it cannot."""
+    import httpx
 
-    proxies: dict[str, str] | None = {} if url.startswith("http://127.0.0.1:") else None
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
     try:
-        opener.open(f"{url.rstrip('/')}/health", timeout=seconds).close()
-    except urllib.error.HTTPError as error:
-        # A server that asks for a key is up, and Prefect's client has the key.
-        return None if error.code in (401, 403) else str(error)
-    except (OSError, ValueError) as error:
-        return str(getattr(error, "reason", error))
+        if url.startswith("http://127.0.0.1:") and "@" not in url:  # Spares the import of Prefect.
+            with httpx.Client(trust_env=False, verify=False, timeout=seconds) as client:
+                client.get(f"{url.rstrip('/')}/health").raise_for_status()
+        else:
+            _ask_prefects_client(url, seconds)
+    except httpx.HTTPStatusError as error:
+        # A server that asks for a key is up.
+        return None if error.response.status_code in (401, 403) else f"status {error.response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        return without_secrets(str(error), url) or type(error).__name__
     return None
+
+
+def without_secrets(text: str, url: str) -> str:
+    """`text` without the user name and password of `url`."""
+    secrets = url.partition("://")[2].rpartition("@")[0]
+    return text.replace(f"{secrets}@", "") if secrets else text
+
+
+def _ask_prefects_client(url: str, seconds: float) -> None:
+    """It knows the user's certificates, keys and proxies."""
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_CLIENT_MAX_RETRIES: 0}):
+        client = get_client(httpx_settings={"timeout": seconds}, sync_client=True)
+        if error := client.api_healthcheck():
+            raise error
 
 
 def _prepare_database(home: Path) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -21,119 +23,168 @@ if TYPE_CHECKING:
     from matchwright.workflow.dvc_driver import Pipeline
 
 _Params = TypeVar("_Params")
-_running: list[Run[Any]] = []
+_Main = Callable[[Any], object]
+
+under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
+"""Lets a flow join the run that `matchwright run` opened around it."""
 
 
 def current_run() -> Any:
-    """The run that is under way, for a flow."""
-    if not _running:
+    """The run that is under way, for a flow that takes no project."""
+    if (run := under_way.get()) is None:
         raise RuntimeError("No run is under way. Start the flow with `matchwright run`.")
-    return _running[-1]
+    return run
 
 
 class Run(Generic[_Params]):
-    """`root`, `params` and `problem` describe the project. Names with an underscore are the library's own."""
+    """A stage reads `root`, `params`, `layout` and `workers`. A flow calls `update` for each stage."""
 
-    def __init__(self, root: Path, params: Any, pipeline: Pipeline | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        params: Any,
+        pipeline: Pipeline | None = None,
+        before_tune: Callable[[], None] | None = None,
+    ) -> None:
         self.root, self.layout, self.timings = root, Layout(root), Timings()
         self.params: _Params = params
         self.task = task_with(type(params).model_fields)
-        self.memo: dict[str, Any] = {}
-        self._pipeline = pipeline
-        self._order: list[str] = []
-        self._done: list[str] = []
-        self._finished_work: list[Path] = []
-        self._before_tune: Callable[[], None] | None = None
+        self.memo: dict[str, Any] = {}  # what one step hands to a later one
+        self.updated: list[str] = []  # the stages that ran or were restored
+        self.spent: list[Path] = []  # folders in .work to delete once the present stage is recorded
+        self._pipeline, self._before_tune = pipeline, before_tune
+        self._visited: set[str] = set()
         self._started_workers: Workers | None = None
         self._notes: list[str] = []
+        self._published: str | None = None
+
+    @property
+    def pipeline(self) -> Pipeline:
+        if self._pipeline is None:
+            raise RuntimeError("A stage cannot run other stages. Do that in flows/pipeline.py.")
+        return self._pipeline
+
+    def update(self, name: str, main: _Main | None = None) -> str:
+        """Execute a stage unless it is fresh or in DVC's cache, and say which it was."""
+        if name not in self.pipeline.stages:
+            return f"{name} is frozen, or is not in dvc.yaml"
+        if self._needs_executing(name):
+            self.execute(name, main)
+            return f"{name} ran"
+        return f"{name} was {'restored' if name in self.updated else 'up to date'}"
+
+    def pending(self, before: str | None = None) -> Iterator[str]:
+        """The stages that no step has seen to yet, in DVC's order: all, or those that `before` needs."""
+        for name in self.pipeline.stages if before is None else self.pipeline.upstream(before):
+            if name not in self._visited:
+                yield name
 
     def stale_stages(self) -> Iterator[str]:
         """The stages to run, in DVC's order. Execute each before asking for the next."""
-        assert self._pipeline
-        for name in self._order:
-            with self.timings.of("dvc"):
-                is_stale = bool(self._pipeline.stale([name]))
-                if is_stale and name == "tune" and self._before_tune:
-                    self._before_tune()
-                    self._pipeline.track(self.layout.history)
-                is_restored = is_stale and self._pipeline.restore(name)
-            if is_restored:
-                self._done.append(name)
-                say(f"{name}: taken from DVC's cache")
-            elif is_stale:
-                yield name
+        return filter(self._needs_executing, self.pipeline.stages)
 
-    def execute(self, name: str, main: Callable[[Run], object] | None = None) -> None:
+    def execute(self, name: str, main: _Main | None = None) -> None:
         """Run a stage and record it in dvc.lock.
 
-        By default that calls `main` of the module stages/NAME.py, or else runs the stage's `cmd`.
+        By default that calls `main` of the module stages/NAME.py, or else has DVC run the stage's `cmd`.
         """
-        assert self._pipeline
-        if main is None and self._pipeline.command(name) == f"python -m stages.{name}":
+        if main is None and self.pipeline.stages[name].command == f"python -m stages.{name}":
             main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
         say(f"{name} ...")
-        with self.timings.of(name), self._pipeline.recording(name):
+        with self.timings.of(name):
             if main is None:
-                self._pipeline.run_command(name)
+                self.pipeline.run_command(name)
             else:
-                with tracked_stage(self.root, name):
+                with self.pipeline.recording(name), tracked_stage(self.root, name):
                     main(self)
-        self._done.append(name)
-        self._close_stage(name)
+        self.updated.append(name)
+        self.close_stage(name)
 
     def publish(self) -> None:
-        """Register the policy in MLflow, and make it the champion if it beats the present one."""
+        """Register the result in MLflow, and make it the champion if it beats the present one."""
         from matchwright.workflow.operations.registry import publish
 
+        self.stop_workers()
         with self.timings.of("publish"):
             if verdict := publish(self.root):
+                self._published = str(verdict)
                 say(f"publish: {verdict}")
 
-    @contextmanager
-    def _under_way(self) -> Iterator[None]:
-        _running.append(self)
-        try:
-            yield
-        finally:
-            _running.pop()
-            self._stop_workers()
+    def summary(self) -> str:
+        """The verdict, what publishing did and a link to the MLflow run, as Markdown."""
+        from matchwright.workflow.tracking.runs import run_link
+
+        sentences = filter(None, [self.task.verdict(self.root), self._published])
+        paragraphs = [
+            re.sub(r"[\\`*_\[\]<>&#|!~]", lambda mark: f"&#{ord(mark[0])};", one) for one in sentences
+        ]
+        if link := run_link(self.root):
+            paragraphs.append(f"[The run in MLflow]({link})")
+        return "\n\n".join(paragraphs)
 
     def note(self, text: str) -> None:
+        """Add to the line that ends the present stage."""
         self._notes.append(text)
 
-    def _close_stage(self, name: str) -> None:
-        for folder in self._finished_work:
+    def close_stage(self, name: str) -> None:
+        for folder in self.spent:
             remove(folder, within=self.layout.work)
         say("; ".join([f"{name}: {self.timings.seconds[name]:.1f} s", *self._notes]))
-        self._notes, self._finished_work = [], []
+        self._notes, self.spent = [], []
 
     @property
     def workers(self) -> Workers:
+        """Started on first use, and kept until the run ends."""
         if self._started_workers is None:
-            settings, tune = self.params.workers, self.params.tune
-            count = settings.count or min(usable_cores(), max(4, tune.population))
-            if settings.dask is None:
+            params: Any = self.params
+            count = params.workers.count or min(usable_cores(), max(4, params.tune.population))
+            if params.workers.dask is None:
                 self._started_workers = LocalWorkers(count)
             else:
                 from matchwright.workflow.dask_workers import DaskWorkers
 
-                plug_ins = plug_in_sources(self.root, self.params.plain())
-                project = digest({"root": bytes(self.root), "name": self.params.tracking.name.encode()})
-                self._started_workers = DaskWorkers(settings.dask, count, plug_ins, project)
+                plug_ins = plug_in_sources(self.root, params.plain())
+                project = digest({"root": bytes(self.root), "name": params.tracking.name.encode()})
+                self._started_workers = DaskWorkers(params.workers.dask, count, plug_ins, project)
         return self._started_workers
 
-    def _warm_up_workers(self) -> None:
+    def warm_up_workers(self) -> None:
         """Have local workers import and compile while the servers start."""
 
         def call(workers: Workers) -> None:
             with suppress(Exception):  # The real call will fail again, and be reported.
                 workers.call(self.task.warm_up, self.root)
 
-        if self.params.workers.dask is None:
+        params: Any = self.params
+        if params.workers.dask is None:
             for _ in range(self.workers.count):
                 threading.Thread(target=call, args=[self.workers], daemon=True).start()
 
-    def _stop_workers(self) -> None:
+    def stop_workers(self) -> None:
         if self._started_workers is not None:
             self._started_workers.close()
             self._started_workers = None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = under_way.set(self)
+        try:
+            yield
+        finally:
+            under_way.reset(token)
+            self.stop_workers()
+
+    def _needs_executing(self, name: str) -> bool:
+        """False for a stage that is fresh, or that this restores from DVC's cache."""
+        self._visited.add(name)
+        with self.timings.of("dvc"):
+            if not self.pipeline.stale([name]):
+                return False
+            if name == "tune" and self._before_tune:
+                self._before_tune()
+                self.pipeline.track(self.layout.history)
+            if not self.pipeline.restore(name):
+                return True
+        self.updated.append(name)
+        say(f"{name}: taken from DVC's cache")
+        return False

@@ -1,4 +1,4 @@
-"""The two ways into the stages: a whole run, and one stage under `dvc repro`."""
+"""The three ways into the stages: `matchwright run`, a flow called by anyone, and `dvc repro`."""
 
 import gc
 import os
@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import write_json
+from matchwright.files import remove, write_bytes, write_json
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.children import ONE_THREAD, RARE_COLLECTIONS
 from matchwright.workflow.dvc_driver import Pipeline
@@ -22,7 +23,7 @@ from matchwright.workflow.locks import HELD_BY_PARENT, project_lock
 from matchwright.workflow.params_file import load_params, set_params, task_of
 from matchwright.workflow.prefect_server import PrefectDownError
 from matchwright.workflow.progress import own_warnings_only, say
-from matchwright.workflow.run import Run
+from matchwright.workflow.run import Run, under_way
 from matchwright.workflow.tracking.runs import catch_up, tracked_run, tracked_stage
 
 
@@ -34,37 +35,50 @@ def run_project(
     from_snapshot: bool = False,
     before_tune: Callable[[], None] | None = None,
 ) -> list[str]:
-    """Bring a project up to date and publish its policy. Returns the stages that ran or were restored.
+    """Bring a project up to date and publish its result. Returns the stages that ran or were restored.
 
     `before_tune` may add to history/. It is called only if tune is stale anyway.
     """
-    root = find_project(root).root
-    with _working_in(root), project_lock(root), project_lock(root, "stage"), ExitStack() as stack:
-        pipeline = Pipeline(root)
+    layout = find_project(root)
+    # The flow may hold steps of the user's that come before publishing, so it is owed until it has ended.
+    flow_is_owed = layout.work / "flow-is-owed"
+    with _locked(layout.root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
-            params = set_params(root, assignments)
-            run = task_of(root).run(root, params, pipeline)
-            refresh_inputs(pipeline, run.params, from_snapshot=from_snapshot)
-            run._order = pipeline.order()
-            stale = pipeline.stale(run._order)
-            if not stale and not (prefect and unclosed_flows(root)):
-                if news := catch_up(root):
+            run, stale = _plan(pipeline, assignments, from_snapshot, before_tune)
+            if not stale and not (prefect and (flow_is_owed.exists() or unclosed_flows(run.root))):
+                if news := catch_up(run.root):
                     say(f"publish: {news}")
                 return []
-            run._before_tune = before_tune
-            stack.enter_context(run._under_way())
-            url = stack.enter_context(api_address(root)) if prefect else None
-            if {"generate", "tune"} & set(stale):
-                run._warm_up_workers()
-            with run.timings.of("checks"):
-                run.task.check(run, stale)
-        with _naming_a_full_disk(root), tracked_run(root):
-            _run_stages(run, url)
-        write_json(run.layout.work / "timings.json", run.timings.seconds)
-    return run._done
+            url = stack.enter_context(api_address(run.root)) if prefect else None
+            stack.enter_context(_started(run, stale))
+        if url:
+            write_bytes(flow_is_owed, b"")
+            _run_flow(run, url)
+        else:
+            _run_stale_stages(run)
+            run.publish()
+        remove(flow_is_owed, within=layout.work)
+    return run.updated
 
 
-def run_stage(name: str, main: Callable[[Run], object]) -> None:
+@contextmanager
+def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
+    """Lock the project, renew its inputs, check them, and log the block as one run in MLflow.
+
+    Under `matchwright run` that is done already, so that the servers could start meanwhile.
+    """
+    root = find_project(Path(root)).root
+    if (opened := under_way.get()) and opened.root == root:
+        yield opened
+        return
+    with _locked(root) as pipeline, ExitStack() as stack:
+        with undone_if_refused(pipeline):
+            run, stale = _plan(pipeline)
+            stack.enter_context(_started(run, stale))
+        yield run
+
+
+def run_stage(name: str, main: Callable[[Any], object]) -> None:
     """Be the `cmd` of a stage in dvc.yaml: call `main` in the working folder's project, without Prefect."""
     _leave_with_parent()
     try:
@@ -72,15 +86,65 @@ def run_stage(name: str, main: Callable[[Run], object]) -> None:
         is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
         with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
             run = task_of(root).run(root, load_params(root))
-            with run._under_way():
-                if name in ("generate", "tune"):
+            with run.entered():
+                if name in run.task.worker_stages:
                     run.task.check(run, [name])
                 with run.timings.of(name), nullcontext() if is_in_run else tracked_stage(root, name):
                     main(run)
-                run._close_stage(name)
+                run.close_stage(name)
     except (InputError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def _locked(root: Path) -> Iterator[Pipeline]:
+    with _working_in(root), project_lock(root), project_lock(root, "stage"):
+        yield Pipeline(root)
+
+
+def _plan(
+    pipeline: Pipeline,
+    assignments: Iterable[str] = (),
+    from_snapshot: bool = False,
+    before_tune: Callable[[], None] | None = None,
+) -> tuple[Run[Any], list[str]]:
+    """A run, and the stages that are stale before any of them has run."""
+    params = set_params(pipeline.root, assignments)
+    with pipeline.open():
+        refresh_inputs(pipeline, params, from_snapshot=from_snapshot)
+        stale = pipeline.stale(pipeline.order())
+    return task_of(pipeline.root).run(pipeline.root, params, pipeline, before_tune), stale
+
+
+@contextmanager
+def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
+    with run.entered():
+        if set(stale) & set(run.task.worker_stages):
+            run.warm_up_workers()
+        with run.timings.of("checks"):
+            run.task.check(run, stale)
+        with _naming_a_full_disk(run.root), tracked_run(run.root):
+            yield
+    write_json(run.layout.work / "timings.json", run.timings.seconds)
+
+
+def _run_flow(run: Run[Any], url: str) -> None:
+    try:
+        run_flow(run.root, url)
+    except PrefectDownError as error:
+        say(f"warning: {error}. The stages in dvc.yaml go on without it.")
+        run.stop_workers()
+        _run_stale_stages(run)
+        raise PrefectDownError(
+            "The stages are done, but the rest of flows/pipeline.py was skipped: publishing, and any steps "
+            "that you added. Run again when Prefect is back, or publish without them by adding --no-prefect."
+        ) from None
+
+
+def _run_stale_stages(run: Run[Any]) -> None:
+    for name in run.stale_stages():
+        run.execute(name)
 
 
 @contextmanager
@@ -94,18 +158,6 @@ def _naming_a_full_disk(root: Path) -> Iterator[None]:
         raise OSError(
             f"the disk of {root} is full. Free some space and run again; finished trials are kept."
         ) from None
-
-
-def _run_stages(run: Run, prefect_url: str | None) -> None:
-    if prefect_url:
-        try:
-            return run_flow(run.root, prefect_url)
-        except PrefectDownError as error:
-            say(f"warning: {error}. The run goes on without it.")
-            run._stop_workers()
-    for name in run.stale_stages():
-        run.execute(name)
-    run.publish()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,14 @@ _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _DVC_RECORDS = ("dvc.yaml", "dvc.lock", "snapshot.dvc", "history.dvc", ".dvc/config")
 
 
-def template_files(*patterns: str, under: Path | None = None) -> dict[str, bytes]:
-    """Files for a new project, by default from the checkout's own pipeline, of which a wheel holds a copy."""
+def template_folder() -> Path:
+    """A wheel holds a copy of the checkout's pipeline. An editable install sees the checkout itself."""
     package = Path(__file__).parents[1]
-    folder = under or (package / "_template" if (package / "_template").is_dir() else package.parents[1])
+    return package / "_template" if (package / "_template").is_dir() else package.parents[1]
+
+
+def template_files(*patterns: str, under: Path | None = None) -> dict[str, bytes]:
+    folder = under or template_folder()
     return {
         path.relative_to(folder).as_posix(): path.read_bytes()
         for pattern in patterns
@@ -62,7 +66,9 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
             raise InputError(f"{path} exists already, and a project would replace it. Name a new folder.")
 
 
-def write_project(folder: Path, files: Mapping[str, bytes], text: str) -> list[str]:
+def write_project(
+    folder: Path, files: Mapping[str, bytes], text: str, also_commit: Iterable[str] = ()
+) -> list[str]:
     """Write `files` and `text` as params.yaml, and set up git and DVC. Returns notes for the user.
 
     The folder may exist and hold other files. If anything is refused, it is left as it was.
@@ -102,7 +108,7 @@ def write_project(folder: Path, files: Mapping[str, bytes], text: str) -> list[s
         return ["git is not installed, so `dvc exp run` and `dvc metrics diff` will not work."]
     if not is_new_repository:
         return ["The project is part of the git repository around it. Nothing was committed there."]
-    return _commit(root, [*files, *_IGNORED, *generated])
+    return _commit(root, [*files, *_IGNORED, *generated, *also_commit])
 
 
 @contextmanager

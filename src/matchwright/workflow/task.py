@@ -30,6 +30,7 @@ class Training:
     schedule: Sequence[dict[str, Any]] = ()  # under tune.replay, the config of each generation
     start: bytes | None = None  # a checkpoint for the first generation to go on from
     valid: Callable[[dict[str, Any]], Any] | None = None  # raises for a config that cannot train
+    file: str | None = None  # the user's own, which messages then name
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class Source(Protocol):
     def is_copied(self, root: Path) -> bool:
         """Whether snapshot/ holds this input, as it was at some time."""
 
-    def copy(self, root: Path, files: list[Path]) -> None:
-        """Make snapshot/ a copy of `files`."""
+    def copy(self, root: Path, files: list[Path], project: Path | None = None) -> None:
+        """Make snapshot/ a copy of `files`, in `project` if that is not the one at `root`."""
 
 
 class Task(Protocol):
@@ -73,6 +74,10 @@ class Task(Protocol):
     @property
     def code(self) -> Mapping[str, StageCode]:
         """By key of fingerprints.json."""
+
+    @property
+    def worker_stages(self) -> Collection[str]:
+        """If one is stale, the workers start at once. Under `dvc repro`, each begins with `check`."""
 
     @property
     def operations(self) -> Any:
@@ -92,8 +97,14 @@ class Task(Protocol):
 
     def training(self, run: Any) -> Training: ...
 
+    def training_data(self, root: Path) -> list[Path]:
+        """The folders that the trainer reads."""
+
     def copy_start(self, source: Path, target: Path) -> None:
         """Fill history/start from the folder of an earlier model."""
+
+    def verdict(self, root: Path) -> str:
+        """The result in a few sentences; empty if there is no report."""
 
     def print_results(self, root: Path) -> None:
         """What `run` ends with."""

@@ -2,11 +2,9 @@
 
 import json
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from matchwright.errors import InputError
@@ -23,28 +21,35 @@ from matchwright.tuning import (
 )
 from matchwright.tuning.candidates import Candidates
 from matchwright.workflow import history
-from matchwright.workflow.fingerprints import digest, fingerprint
+from matchwright.workflow.fingerprints import digest, file_digests, fingerprint
 from matchwright.workflow.layout import CHECKPOINT, JOURNAL
-from matchwright.workflow.members import Member, call_member, members_as_tasks
+from matchwright.workflow.members import members_as_tasks, members_in_threads
 from matchwright.workflow.progress import say
+from matchwright.workflow.released_tuning import as_released, released_tuning
 from matchwright.workflow.run import Run
 from matchwright.workflow.tracking.runs import follow_tuning
 
 
 class Tuning:
-    """Call `sample` and `train` in turn until `sample` gives nothing. The block's end writes models/tuned."""
+    """The steps of a generation, to call in turn until `finished`. The block's end writes models/tuned."""
+
+    # Prefect stores the attributes of a subflow's arguments, if they have a __dict__.
+    __slots__ = ("_folder", "_run", "_shared", "_stack", "_training", "_tuner")
 
     def __init__(self, run: Run[Any]) -> None:
         self._run, self._stack = run, ExitStack()
-        self._training = training = run.task.training(run)
-        self._folder = run.layout.tunings / _identity(run)
-        settings = training.settings
+        training, self._folder = run.task.training(run), released_tuning(run.layout)
+        if self._folder.exists():
+            training = as_released(training, run.layout)
+        else:
+            self._folder = run.layout.tunings / _identity(run)
+        self._training, settings = training, training.settings
         if training.schedule:
             settings = settings.model_copy(update={"enabled": False, "epochs": len(training.schedule)})
             say("  replaying the schedule in history/replay")
         if training.start:
             say("  starting from the weights in history/start")
-        with _plain_errors():
+        with _plain_errors(self._training.file):
             self._tuner = Tuner(
                 settings,
                 training.config,
@@ -68,16 +73,27 @@ class Tuning:
             self._export()
         self._stack.__exit__(*failure)
 
+    @property
+    def finished(self) -> bool:
+        return self._tuner.finished
+
+    @property
+    def generation(self) -> int:
+        """The generation that is under way or comes next, from 1."""
+        return self._tuner.generation + 1
+
     def sample(self) -> list[TrialRecord]:
         """The open trials of this generation, with candidates sampled and filtered for its vacancies."""
         return self.filter_with_cost_model(self.sample_candidates())
 
     def sample_candidates(self) -> Candidates:
-        with self._run.timings.of("sampling"), _plain_errors():
+        """Draw or mutate a pool of configs for each vacancy in the population."""
+        with self._run.timings.of("sampling"), _plain_errors(self._training.file):
             return self._tuner.sample_candidates()
 
     def filter_with_cost_model(self, candidates: Candidates) -> list[TrialRecord]:
-        with self._run.timings.of("sampling"), _plain_errors():
+        """Fill each vacancy with the pool's best by the cost model, or at random until that is trusted."""
+        with self._run.timings.of("sampling"), _plain_errors(self._training.file):
             trials = self._tuner.filter_candidates(candidates)
         if not (schedule := self._training.schedule):
             return trials
@@ -86,24 +102,41 @@ class Tuning:
             for trial in trials
         ]
 
-    def train(self, trials: Sequence[TrialRecord]) -> None:
-        """Train and score the trials on the workers."""
-        workers = self._run.workers
-        with self._run.timings.of("members"), workers.threads() as threads:
-            calls = [threads.submit(call_member, workers, Member(self._shared, trial)) for trial in trials]
-            for call in as_completed(calls):
-                self._tell(call.result())
+    def train(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
+        """Train and score the trials on the workers. One whose worker is lost runs again."""
+        return self._train(trials, members_in_threads)
 
-    def train_as_tasks(self, trials: Sequence[TrialRecord]) -> None:
+    def train_as_tasks(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
         """Like `train`, in a flow: each member is a Prefect task."""
+        return self._train(trials, members_as_tasks)
+
+    def exploit(self) -> dict[str, str]:
+        """End the generation. Returns the donor of each member that a copy will replace."""
+        with _plain_errors(self._training.file):
+            return self._tuner.exploit()
+
+    def table(self) -> list[dict[str, Any]]:
+        """The last generation's trials, best first."""
+        return self._tuner.journal.table(len(self._tuner.journal.generations) - 1)
+
+    def _train(self, trials: Sequence[TrialRecord], start: Callable[..., Any]) -> list[TrialResult]:
+        results = []
         with self._run.timings.of("members"):
-            members_as_tasks(self._run.workers, [Member(self._shared, one) for one in trials], self._tell)
+            while trials:
+                with start(self._run.workers, self._shared, trials) as finished:
+                    self._tuner.load_cost_model()  # The driver would otherwise only wait.
+                    for result in finished:
+                        self._tell(result)
+                        results.append(result)
+                closed = {trial.name for trial in self._tuner.journal.trials}
+                trials = [trial for trial in trials if trial.name not in closed]
+        return results
 
     def _tell(self, result: TrialResult) -> None:
         kind, _, mistake = result.entry.reason.partition(": ")
         if kind == InputError.__name__:  # Only a worker can tell that it lacks a GPU, say.
-            raise InputError(f"params.yaml: train.{mistake}")
-        with _plain_errors():
+            raise InputError(mistake if self._training.file else f"params.yaml: train.{mistake}")
+        with _plain_errors(self._training.file):
             self._tuner.tell(result)
         if self._tuner.journal.is_closed(result.entry.generation):
             self._say_scores(result.entry.generation)
@@ -119,13 +152,13 @@ class Tuning:
         say(f"  {unit} {generation + 1}/{header.generations}: {line}")
 
     def _export(self) -> None:
-        with _plain_errors():
+        with _plain_errors(self._training.file):
             result = self._tuner.result()
         with atomic_folder(self._run.layout.tuned) as draft:
             self._training.export(result, draft)
             (draft / CHECKPOINT).write_bytes(result.checkpoint)
             result.journal.save(draft / JOURNAL)
-        self._run._finished_work.append(self._folder)
+        self._run.spent.append(self._folder)
 
 
 def check_tuning(run: Run[Any], settings: TuneSettings, config: Mapping[str, Any]) -> None:
@@ -157,21 +190,20 @@ def replayed_schedule(run: Run[Any]) -> list[dict[str, Any]]:
 
 def _identity(run: Run[Any]) -> str:
     """A hash of all that decides the stage's result, so that only its own unfinished work is resumed."""
-    plain, layout = run.params.plain(), run.layout
-    deciding = [plain[key] for key in ("seed", *run.task.code["tune"].sections)]
-    parts = {"settings": json.dumps([deciding, fingerprint(run.root, run.params, "tune")]).encode()}
-    for folder in (layout.split("train"), layout.split("validation"), layout.history):
-        for path in filter(Path.is_file, folder.rglob("*")):
-            parts[path.relative_to(run.root).as_posix()] = digest({"": path.read_bytes()}).encode()
-    return digest(parts)
+    plain = run.params.plain()
+    settings = {key: plain[key] for key in ("seed", *run.task.code["tune"].sections)}
+    inputs = file_digests(run.root, [*run.task.training_data(run.root), run.layout.history])
+    code = fingerprint(run.root, run.params, "tune")
+    return digest({"settings": json.dumps([settings, code]).encode(), **inputs})
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _plain_errors(file: str | None = None) -> Iterator[None]:
+    place = f"tune: {file}" if file else "tune"
     try:
         yield
     except TuningError as error:
-        raise InputError(f"tune: {error}") from None
+        raise InputError(f"{place}: {error}") from None
     except TrialsFailedError as error:
         # The traceback that matters is the worker's, which the message holds.
-        raise ChildProcessError(f"tune: {error}") from None
+        raise ChildProcessError(f"{place}: {error}") from None

@@ -3,6 +3,7 @@
 import os
 import pickle
 import queue
+import socket
 import subprocess
 import threading
 import uuid
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from matchwright.errors import InputError
 from matchwright.workflow.children import ONE_THREAD, start_child, stop_child
 
 _Result = TypeVar("_Result")
@@ -34,6 +36,11 @@ class Shared:
     key: str
 
     def get(self) -> Any:
+        if self.key not in RECEIVED:
+            raise InputError(
+                f"workers.dask: a worker on {socket.gethostname()} runs another version of Matchwright, or "
+                "failed to load the run's data. Install the driver's version there, and restart the worker."
+            )
         return RECEIVED[self.key]
 
 
@@ -51,6 +58,9 @@ class Workers(ABC):
 
     @abstractmethod
     def _share(self, key: str, content: bytes | None) -> None: ...
+
+    def check(self) -> None:  # noqa: B027 - local workers never stall
+        """Called while waiting. Raises if the calls under way can no longer end."""
 
     def task_runner(self) -> Any | None:
         """The Prefect task runner that reaches these workers, if there is one."""

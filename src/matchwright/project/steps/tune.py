@@ -7,7 +7,7 @@ from typing import Any
 from matchwright.episodes import seen
 from matchwright.errors import InputError
 from matchwright.learning.settings import TrainingConfig, check_training
-from matchwright.learning.trainer import PolicyTrainer
+from matchwright.learning.trainer import PolicyTrainer, make_trainer
 from matchwright.policies.store import read_policy, save_policy
 from matchwright.project.run import Run
 from matchwright.project.steps.guarding import project_guard
@@ -22,7 +22,7 @@ _TRIAL_SECONDS = 2.0
 
 
 def policy_training(run: Run) -> Training:
-    trainer = _trainer(run)
+    trainer = _trainer(run, run.params.train)
     default_steps = int(float(f"{trainer.steps_for(_TRIAL_SECONDS):.2g}"))
     return Training(
         trainer,
@@ -60,15 +60,15 @@ def check_start(root: Path) -> None:
     policy_training(Run(root, load_params(root)))
 
 
-def _trainer(run: Run) -> PolicyTrainer:
+def _trainer(run: Run, config: TrainingConfig) -> PolicyTrainer:
     params, train = run.params, stored_episodes(run, "train")
-    return PolicyTrainer(
+    return make_trainer(
         train,
         stored_episodes(run, "validation"),
         stored_optima(run, "validation").value,
         run.problem,
         project_guard(run, train) if params.guard.in_training else None,
-        params.train,
+        config,
         params.seed,
     )
 
@@ -77,6 +77,10 @@ def _start_checkpoint(run: Run, trainer: PolicyTrainer) -> bytes | None:
     folder = history.start_folder(run.root)
     if not folder.exists():
         return None
+    config = run.params.train
+    if config.learner.device != "cpu":  # Only the workers need have a GPU.
+        on_cpu = config.learner.model_copy(update={"device": "cpu"})
+        trainer = _trainer(run, config.model_copy(update={"learner": on_cpu}))
     try:
         checkpoint = folder / CHECKPOINT
         policy = trainer.export(checkpoint.read_bytes()) if checkpoint.exists() else read_policy(folder)

@@ -1,0 +1,46 @@
+"""The two things for which Prefect has no public route. tests/workflow/test_prefect_adapter.py pins both."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+def flush_or_drop(seconds: float) -> None:
+    """Send the events and logs that wait, and drop those that are left after `seconds`.
+
+    Prefect has a call to flush them but none to drop them. With the server gone, it would retry each at exit.
+    """
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    kinds = (EventsWorker, APILogWorker)
+    queues = [one._queue for one in EventsWorker._instances.values() if isinstance(one, kinds)]
+    for kind in kinds:
+        kind.drain_all(timeout=seconds)
+    for waiting in queues:
+        with waiting.mutex:
+            while waiting.queue and waiting.queue[0] is not None:  # None tells the worker to stop.
+                waiting.queue.popleft()
+
+
+@contextmanager
+def without_project_code() -> Iterator[None]:
+    """Submit tasks to Dask with stand-ins for the flow and the task around them, and for their arguments.
+
+    prefect-dask pickles those with every task. The scheduler cannot import the project's flows/, and the
+    arguments hold open files and processes.
+    """
+    from prefect import Flow, Task
+    from prefect.context import FlowRunContext, TaskRunContext
+
+    with ExitStack() as stack:
+        if around := FlowRunContext.get():
+            flow = Flow(_elsewhere, name=around.flow.name)
+            stack.enter_context(around.model_copy(update={"flow": flow, "parameters": {}}))
+        if around := TaskRunContext.get():
+            task = Task(_elsewhere, name=around.task.name)
+            stack.enter_context(around.model_copy(update={"task": task, "parameters": {}}))
+        yield
+
+
+def _elsewhere() -> None:
+    """Stands for a function of the project on a worker, which never calls it."""
