@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from timeit import timeit
 
-from benchmarks.scratch import COMMAND
 from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
@@ -18,6 +17,7 @@ from matchwright.policies.play import play
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
+from tests.support.scratch import COMMAND
 
 Work = Callable[[], object]
 

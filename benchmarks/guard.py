@@ -14,7 +14,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.guard_attacks import (
+from matchwright.episodes.arrays import Episodes
+from matchwright.policies.guard import make_guard
+from matchwright.policies.play import play
+from matchwright.policies.policy import Guard
+from matchwright.policies.rules import fit_rule, suitable_rules
+from matchwright.policies.settings import GuardSettings
+from tests.support.guard_attacks import (
     CASES,
     Duel,
     adaptive_attack,
@@ -22,12 +28,6 @@ from benchmarks.guard_attacks import (
     hostile_episodes,
     replayed_attack,
 )
-from matchwright.episodes.arrays import Episodes
-from matchwright.policies.guard import make_guard
-from matchwright.policies.play import play
-from matchwright.policies.policy import Guard
-from matchwright.policies.rules import fit_rule, suitable_rules
-from matchwright.policies.settings import GuardSettings
 
 BATCH = 2500
 ROUNDING = 1e-9

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.scratch import COMMAND, matchwright
 from benchmarks.support import OUTSIDE, gmission, table
 from matchwright.backtest.statistics import ratios
 from matchwright.episodes.generators import generate
@@ -23,6 +22,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
+from tests.support.scratch import COMMAND, matchwright
 
 _GMISSION, _MOVIELENS = OUTSIDE / "raw/gmission", OUTSIDE / "testsets/movielens-10x60"
 _LOG = "log"  # in the run's scratch folder

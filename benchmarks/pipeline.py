@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.scratch import matchwright, require, start
 from benchmarks.support import table
+from tests.support.scratch import matchwright, require, start
 
 
 def _megabytes(command: psutil.Process) -> float:

@@ -8,10 +8,10 @@ from functools import partial
 
 import torch
 
-from benchmarks.baseline import Baseline
 from benchmarks.support import Task, gmission, table, train_once
 from matchwright.learning.trainer import PolicyTrainer
 from matchwright.problems import Problem
+from tests.support.baseline import Baseline
 
 TARGET_RATIO = 0.89
 BASELINE_LIMIT_SECONDS = 60

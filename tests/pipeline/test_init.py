@@ -2,7 +2,6 @@ import subprocess
 
 import pytest
 
-from benchmarks.scratch import hashes
 from matchwright.cli import main
 from matchwright.errors import InputError
 from matchwright.project.checks import check_run
@@ -13,6 +12,7 @@ from matchwright.project.steps.snapshot import live_files, take_snapshot
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.params_file import changed_text, load_params, parse_params
 from tests.pipeline.projects import DEFAULT_TEXT
+from tests.support.scratch import hashes
 
 OUTSIDE = {
     "gmission": "raw/gmission",

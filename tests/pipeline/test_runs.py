@@ -9,12 +9,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from benchmarks.scratch import TINY, flags, hashes, matchwright, mlflow_runs, orphans, prefect_runs, start
 from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.tables import write_tables
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.workflow.locks import project_lock
+from tests.support.scratch import TINY, flags, hashes, matchwright, mlflow_runs, orphans, prefect_runs, start
 
 RESULTS = ("data", "models", "reports", "dvc.lock")
 TRIALS = [f"g0{generation}-m0{slot}" for generation in range(3) for slot in range(3)]

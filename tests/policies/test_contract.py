@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.guard_attacks import CASES, hostile_episodes
 from matchwright.episodes.arrays import SKIP, Episodes, offsets, owners
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, NetworkSettings
 from matchwright.policies.guard import guarded, make_guard
@@ -16,6 +15,7 @@ from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import fingerprint, read_policy, save_policy
 from matchwright.simulator.audit import audit
+from tests.support.guard_attacks import CASES, hostile_episodes
 
 OWN_RULE, OWN_NETWORK = "tests.policies.own:thrifty", "tests.policies.own_network:Small"
 FIXED_ROSTER = ("best-online", *FIXED_ROSTER_NETWORKS)

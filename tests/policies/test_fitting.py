@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.guard_attacks import CASES, hostile_episodes
 from matchwright.episodes.arrays import from_matrices, offsets
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
@@ -18,6 +17,7 @@ from matchwright.policies.rules.prices import with_prices
 from matchwright.policies.store import fingerprint
 from matchwright.problems import Problem
 from matchwright.simulator.duals import lp_prices
+from tests.support.guard_attacks import CASES, hostile_episodes
 
 MATCHING, ADWORDS = Problem(), Problem("adwords")
 

@@ -3,15 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.guard_attacks import (
-    ARRIVALS,
-    CASES,
-    Duel,
-    adaptive_attack,
-    arbitrary_choices,
-    hostile_episodes,
-    replayed_attack,
-)
 from matchwright.episodes.arrays import SKIP, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
@@ -23,6 +14,15 @@ from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from tests.policies import plain
+from tests.support.guard_attacks import (
+    ARRIVALS,
+    CASES,
+    Duel,
+    adaptive_attack,
+    arbitrary_choices,
+    hostile_episodes,
+    replayed_attack,
+)
 
 NAN = np.nan
 ROUNDING = 1e-9

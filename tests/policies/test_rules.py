@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks.guard_attacks import hostile_episodes
 from matchwright.episodes.arrays import SKIP, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
@@ -18,6 +17,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.rules.custom import Offer
 from matchwright.problems import Problem
 from tests.policies import own, plain
+from tests.support.guard_attacks import hostile_episodes
 
 NAN = np.nan
 MATCHING, ADWORDS, FREE_DISPOSAL = Problem(), Problem("adwords"), Problem(free_disposal=True)

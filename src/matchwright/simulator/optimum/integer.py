@@ -1,5 +1,7 @@
 """One episode that is no flow problem: its relaxation, then branch and bound if it is small enough."""
 
+import math
+
 import highspy
 import numpy as np
 from scipy import sparse
@@ -15,6 +17,7 @@ Model = tuple[Floats, sparse.csc_array, Floats, Floats, Flags]
 
 # Work is limited by size and by nodes of the search, never by time, so that results repeat.
 SMALL_COLUMNS, SMALL_NODES = 80, 2_000
+ASSIGNMENT_COLUMNS, ASSIGNMENT_NODES = 150, 200_000
 MOST_COLUMNS, MOST_NODES = 1_000, 200
 _MOST_EDGES_TO_ANNEAL = 20_000
 # At these sizes HiGHS's heuristics, restarts and strong branching cost several times what they save.
@@ -33,7 +36,7 @@ _CLOSE = 1e-9
 _SOLVER_CLOSE = 1e-7
 
 
-def solve_programme(graph: Graph, bound_only: bool) -> tuple[float, bool, Offsets]:
+def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[float, bool, Offsets]:
     """The optimum or a bound on it, whether it is exact, and the edges of the best matching found."""
     programme = build_programme(graph)
     solution, dual = solve_relaxation(programme)
@@ -53,7 +56,8 @@ def solve_programme(graph: Graph, bound_only: bool) -> tuple[float, bool, Offset
         return best, True, matched
     columns, rate = len(programme.column_edge), _value_per_use(graph)
     # Filling budgets with whole bids is subset sum: the relaxation is close, and the search rarely ends.
-    if bound_only or columns > (SMALL_COLUMNS if packs_whole and rate is not None else MOST_COLUMNS):
+    is_subset_sum = packs_whole and rate is not None
+    if bound_only or columns > effort * (SMALL_COLUMNS if is_subset_sum else MOST_COLUMNS):
         return bound, False, matched
 
     if not graph.part_pay:
@@ -68,7 +72,9 @@ def solve_programme(graph: Graph, bound_only: bool) -> tuple[float, bool, Offset
     highs = load_model(*model)
     set_options(
         highs,
-        mip_max_nodes=SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES,
+        mip_max_nodes=math.ceil(
+            effort * _most_nodes(columns, is_assignment=packs_whole and not is_subset_sum)
+        ),
         mip_rel_gap=0.0,
         mip_abs_gap=_CLOSE,
         mip_feasibility_tolerance=_CLOSE,
@@ -89,6 +95,12 @@ def solve_programme(graph: Graph, bound_only: bool) -> tuple[float, bool, Offset
             bound = min(bound, proven)
     is_exact = best >= bound * (1 - _SOLVER_CLOSE)
     return best if is_exact else bound, is_exact, matched
+
+
+def _most_nodes(columns: int, is_assignment: bool) -> int:
+    if is_assignment and columns <= ASSIGNMENT_COLUMNS:
+        return ASSIGNMENT_NODES
+    return SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES
 
 
 def _as_shares(graph: Graph, matched: Offsets) -> Floats:

@@ -3,17 +3,25 @@
 import numpy as np
 
 from matchwright.episodes.arrays import SKIP, Episodes, Flags, Floats, Offsets, owners
+from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
 from matchwright.simulator.optimum.graph import Graph, all_nodes, chunks, episode_edges, usable_graph
 from matchwright.simulator.optimum.optima import Optima
 
+MOST_EFFORT = 1_000
 
-def solve_optima(episodes: Episodes, problem: Problem, bound_only: bool = False) -> Optima:
+
+def solve_optima(
+    episodes: Episodes, problem: Problem, bound_only: bool = False, effort: float = 1.0
+) -> Optima:
     """Each episode's optimum, whatever else is in the batch.
 
     `bound_only` settles for the linear relaxation where an integer programme would have to branch.
+    `effort` multiplies the limits on that search's work, and on the size of the episodes that it takes on.
     With returns or places the value is a bound, and exact only if the choices that were found earn it.
     """
+    if not 0 < effort <= MOST_EFFORT:
+        raise InputError(f"effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}.")
     if problem.has(Trait.PLACES):
         from matchwright.simulator.optimum.dispatch import bound_dispatch
 
@@ -22,7 +30,7 @@ def solve_optima(episodes: Episodes, problem: Problem, bound_only: bool = False)
         from matchwright.simulator.optimum.returns import bound_returns
 
         return Optima.join([bound_returns(episodes.take([one]), problem) for one in range(len(episodes))])
-    return Optima.join([_solve(part, problem, bound_only) for part in chunks(episodes)])
+    return Optima.join([_solve(part, problem, bound_only, effort) for part in chunks(episodes)])
 
 
 def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
@@ -52,7 +60,7 @@ def match_by_flow(graph: Graph, starts: Offsets, wanted: Flags, slots: Offsets) 
     return np.sort(np.concatenate(matches)), price
 
 
-def _solve(episodes: Episodes, problem: Problem, bound_only: bool) -> Optima:
+def _solve(episodes: Episodes, problem: Problem, bound_only: bool, effort: float) -> Optima:
     graph = usable_graph(episodes, problem)
     slots, starts = graph.slots(), episode_edges(graph, episodes)
     episode, is_flow = owners(starts), all_nodes(slots.is_countable, episodes)
@@ -75,7 +83,7 @@ def _solve(episodes: Episodes, problem: Problem, bound_only: bool) -> Optima:
         from matchwright.simulator.optimum.integer import solve_programme
 
         part, _ = graph.alone(slice(starts[index], starts[index + 1]))
-        bound, exact[index], found = solve_programme(part, bound_only)
+        bound, exact[index], found = solve_programme(part, bound_only, effort)
         value[index] = min(bound, value[index]) if is_flow[index] else bound
         matches.append(starts[index] + found)
 

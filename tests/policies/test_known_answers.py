@@ -9,7 +9,7 @@ from matchwright.policies.play import play, replay
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.simulator.optimum import solve_optima
-from tests.solver import outside
+from tests.support import outside
 
 
 @pytest.mark.parametrize("name", outside.KINDS)

@@ -8,7 +8,7 @@ from matchwright.policies.play import replay
 from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import solve_optima
-from tests.solver import outside
+from tests.support import outside
 
 
 @pytest.mark.parametrize("name", outside.KINDS)

@@ -18,7 +18,7 @@ from matchwright.simulator.optimum import (
     solve_optima,
     warm_start,
 )
-from tests.solver.small import CASES, brute_force, small_episodes
+from tests.support.small import CASES, brute_force, small_episodes
 
 ADWORDS = Problem("adwords")
 NO = np.nan

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.guard_attacks import CASES, arbitrary_choices, hostile_episodes
 from matchwright.episodes.arrays import NONE, SKIP, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.play import replay
 from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from tests.policies import plain
+from tests.support.guard_attacks import CASES, arbitrary_choices, hostile_episodes
 
 NAN = np.nan
 ADWORDS, PART_PAY = Problem("adwords"), Problem("adwords", part_pay=True)

@@ -6,7 +6,7 @@ import pytest
 from matchwright.episodes.arrays import SKIP
 from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError, audit
-from tests.solver.timed import RETURNING, jobs, rides
+from tests.support.timed import RETURNING, jobs, rides
 
 TRAVEL = [[0, 60], [np.inf, 0]]
 

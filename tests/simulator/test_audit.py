@@ -7,7 +7,7 @@ from matchwright.episodes.arrays import NONE, SKIP, from_matrices
 from matchwright.policies.play import replay
 from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError, audit
-from tests.solver.small import CASES, small_episodes
+from tests.support.small import CASES, small_episodes
 
 NO = np.nan
 

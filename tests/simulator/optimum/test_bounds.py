@@ -17,7 +17,7 @@ from matchwright.policies.play import replay
 from matchwright.problems import Problem
 from matchwright.simulator.audit import AuditError, audit
 from matchwright.simulator.optimum import dispatch, returns, solve_optima
-from tests.solver.timed import RETURNING, jobs, random_jobs, random_rides, rides
+from tests.support.timed import RETURNING, jobs, random_jobs, random_rides, rides
 
 DISPATCH = Problem("dispatch", max_wait=300)
 

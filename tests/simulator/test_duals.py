@@ -9,7 +9,7 @@ from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
 from matchwright.simulator.duals import lp_prices
-from tests.solver.small import CASES, small_episodes
+from tests.support.small import CASES, small_episodes
 
 NO = np.nan
 SETTINGS = [

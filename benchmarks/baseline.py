@@ -1,3 +1,0 @@
-"""Now in tests/support."""
-
-from tests.support.baseline import *  # noqa: F403

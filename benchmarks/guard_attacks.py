@@ -1,3 +1,0 @@
-"""Now in tests/support."""
-
-from tests.support.guard_attacks import *  # noqa: F403
