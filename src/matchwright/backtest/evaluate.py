@@ -10,7 +10,7 @@ from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import play_all
 from matchwright.backtest.plot_data import plot_data
 from matchwright.backtest.report import render_report
-from matchwright.backtest.scoring import summarise
+from matchwright.backtest.scoring import measure_tuning_gain, summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.study import Story, Study, make_study
 from matchwright.backtest.summary import WalkRecord
@@ -36,6 +36,7 @@ def evaluate(
     train: Episodes | None = None,
     guard_settings: GuardSettings | None = None,
     tuning: Story | None = None,
+    tuned_and_base: tuple[Policy, Policy] | None = None,
     walk: WalkRecord | None = None,
     seed: int = 0,
     provenance: str = HELD_OUT,
@@ -45,7 +46,8 @@ def evaluate(
     if selected not in policies:
         raise InputError(f"selected: {selected!r} is not among the policies. {suggest(selected, policies)}")
     plays = play_all(test, optima, problem, policies, seed, mapper)
-    summary = replace(summarise(plays, settings, [selected]), walk=walk)
+    gain = measure_tuning_gain(plays, *tuned_and_base, mapper) if tuned_and_base else None
+    summary = replace(summarise(plays, settings, [selected]), walk=walk, tuning_gain=gain)
     return make_study(
         plays, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance, mapper
     )

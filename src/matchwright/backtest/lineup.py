@@ -1,12 +1,17 @@
-"""The policies of a comparison, from the names that a user typed."""
+"""The data and the policies of a comparison, from what a user typed or passed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from matchwright.backtest.plays import CHOSEN
+from matchwright.backtest.roads import with_roads
 from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.splits import Forecast, with_forecast
+from matchwright.episodes.tables import read_episodes
+from matchwright.episodes.tables.settings import Source
+from matchwright.episodes.travel import with_estimates
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded, make_guard
@@ -16,41 +21,80 @@ from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 
+Entry = str | Path | Policy
+"""A rule's name, `chosen`, a policy folder, or a policy."""
 
-def read_folders(names: Iterable[str], flag: str, has_fit: bool) -> dict[str, Policy]:
-    """The saved policies among `names`. Any other name must be usable: this fails before data is read."""
-    saved = {}
-    for name in names:
-        if name in RULE_NAMES:
-            if needs_fit(name) and not has_fit:
-                raise InputError(
-                    f"{flag}: the rule {name!r} must be fitted first. Add --fit DATA, with earlier episodes."
-                )
-        elif name != CHOSEN and name and Path(name).exists():
-            saved[name] = read_policy(Path(name))
-        elif name != CHOSEN and not is_import_path(name):
-            fix = "Check the path." if Path(name).name != name else suggest(name, [*RULE_NAMES, CHOSEN])
-            raise InputError(f"{flag}: {name!r} is neither a rule nor a policy folder. {fix}")
-    return saved
+Ties = Literal["first", "random"]
 
 
-def problem_of(saved: dict[str, Policy]) -> Problem:
-    """The problem that the saved policies were made for."""
-    problems = {policy.problem for policy in saved.values()}
+def name_entries(entries: Iterable[Entry] | Mapping[str, Entry]) -> dict[str, Entry]:
+    """Text and paths go by what was typed. A policy goes by its name, numbered if another has that."""
+    if isinstance(entries, Mapping):
+        return dict(entries)
+    entries = list(entries)
+    typed = {str(entry) for entry in entries if not isinstance(entry, Policy)}
+    named: dict[str, Entry] = {}
+    for entry in entries:
+        if not isinstance(entry, Policy):
+            named[str(entry)] = entry
+        elif not any(entry is other for other in named.values()):
+            name, number = entry.name, 1
+            while name in named or name in typed:
+                number += 1
+                name = f"{entry.name} ({number})"
+            named[name] = entry
+    return named
+
+
+def resolve_entries(entries: Mapping[str, Entry], flag: str, has_fit: bool) -> dict[str, Policy | str]:
+    """Each as a policy, or as the name of a rule that is still to fit. This fails before data is read."""
+    return {name: _resolve(entry, flag, has_fit) for name, entry in entries.items()}
+
+
+def _resolve(entry: Entry, flag: str, has_fit: bool) -> Policy | str:
+    if isinstance(entry, Policy):
+        return entry
+    if isinstance(entry, Path):
+        return read_policy(entry)
+    if not isinstance(entry, str):
+        raise InputError(f"{flag}: {entry!r:.60} is no policy. Give a rule's name, a folder or a policy.")
+    if entry in RULE_NAMES and needs_fit(entry) and not has_fit:
+        raise InputError(
+            f"{flag}: the rule {entry!r} must be fitted first. Add --fit DATA, with earlier episodes."
+        )
+    if entry in RULE_NAMES or entry == CHOSEN:
+        return entry
+    if entry and Path(entry).exists():
+        return read_policy(Path(entry))
+    if is_import_path(entry):
+        return entry
+    fix = "Check the path." if Path(entry).name != entry else suggest(entry, [*RULE_NAMES, CHOSEN])
+    raise InputError(f"{flag}: {entry!r} is neither a rule nor a policy folder. {fix}")
+
+
+def finished_policies(entries: Mapping[str, Policy | str]) -> dict[str, Policy]:
+    return {name: entry for name, entry in entries.items() if isinstance(entry, Policy)}
+
+
+def problem_of(policies: Mapping[str, Policy]) -> Problem:
+    """The problem that the policies were made for."""
+    problems = {policy.problem for policy in policies.values()}
     if len(problems) > 1:
-        made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in saved.items())
+        made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in policies.items())
         raise InputError(f"--policy: these were made for different problems: {made_for}. Add --problem KIND.")
     return problems.pop() if problems else Problem()
 
 
 @dataclass(frozen=True)
 class Lineup:
+    """The episodes to play, and the means to make policies for them."""
+
     problem: Problem
     episodes: Episodes
     fit: Episodes | None
-    saved: dict[str, Policy]
+    estimates: str  # in dispatch, where travel times and starting places came from, if no table gave them
     seed: int
-    ties: Literal["first", "random"]
+    ties: Ties
 
     def default_names(self) -> list[str]:
         suitable = suitable_rules(self.problem, self.fit or self.episodes)
@@ -63,26 +107,51 @@ class Lineup:
             return False
         return self.fit is not None or not needs_fit(rule)
 
-    def policies(self, names: Iterable[str]) -> dict[str, Policy]:
-        wanted = dict.fromkeys(names)
-        if CHOSEN in wanted and self.episodes.chosen is None:
+    def policies(self, entries: Mapping[str, Policy | str]) -> dict[str, Policy]:
+        """The rules fitted. `chosen` is left out, since the log has played it already."""
+        if CHOSEN in entries.values() and self.episodes.chosen is None:
             raise InputError(
                 f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to the "
                 "arrivals table, or name yours with --column chosen=YOURS."
             )
-        return {name: self._policy(name) for name in wanted if name != CHOSEN}
+        for name, entry in entries.items():
+            if (name == CHOSEN) != (entry == CHOSEN):
+                raise InputError(f"--policy: {CHOSEN!r} names your log's decisions, and nothing else.")
+        return {name: self.policy(entry) for name, entry in entries.items() if name != CHOSEN}
 
-    def _policy(self, name: str) -> Policy:
-        if name in self.saved:
-            return self.saved[name].for_problem(self.problem)
-        if name in RULE_NAMES:
-            check_rule(name, self.problem, self.episodes)
-        return fit_rule(name, self.problem, self.fit, self.seed, self.ties)
+    def policy(self, entry: Policy | str) -> Policy:
+        if isinstance(entry, Policy):
+            return entry.for_problem(self.problem)
+        if entry in RULE_NAMES:
+            check_rule(entry, self.problem, self.episodes)
+        return fit_rule(entry, self.problem, self.fit, self.seed, self.ties)
 
-    def with_guard(self, policies: dict[str, Policy], settings: GuardSettings) -> dict[str, Policy]:
+    def with_guard(
+        self, policies: dict[str, Policy], settings: GuardSettings, expert: Policy | str
+    ) -> dict[str, Policy]:
         """The policies under this guard instead of their own. With no fit, the data gives the maxima."""
         bare = {name: policy.unguarded() for name, policy in policies.items()}
         if not settings.rho:
             return bare
-        guard = make_guard(settings, self._policy(settings.expert).unguarded(), self.fit or self.episodes)
+        guard = make_guard(settings, self.policy(expert).unguarded(), self.fit or self.episodes)
         return {name: guarded(policy, guard) for name, policy in bare.items()}
+
+
+def read_lineup(
+    data: Source,
+    fit: Source | None,
+    problem: Problem,
+    finished: Mapping[str, Policy],
+    *,
+    forecast: Forecast = "learned",
+    seed: int = 0,
+    ties: Ties = "first",
+) -> Lineup:
+    """With no `fit`, a trip log takes its travel times from the `finished` policies."""
+    episodes = read_episodes(data, problem)
+    train = None
+    if fit is not None:
+        train = episodes if fit == data else read_episodes(fit, problem)
+        train = with_estimates(with_forecast(train, forecast, train), train)
+    episodes, estimates = with_roads(with_forecast(episodes, forecast, train), train, finished)
+    return Lineup(problem, episodes, train, estimates, seed, ties)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.backtest.auditing import audit_sample
+from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.statistics import Estimate, estimate, paired_test, ratios
-from matchwright.backtest.summary import Comparison, GuardRecord, Score, Summary
+from matchwright.backtest.summary import Comparison, GuardRecord, Score, Summary, TuningGain
 from matchwright.backtest.told import describe_told, forecast_of
 from matchwright.episodes.arrays import SKIP, Floats
 from matchwright.episodes.splits import Forecast
+from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 
 
@@ -59,6 +61,12 @@ def summarise(
         told=describe_told(plays.episodes, forecast, plays.players),
         days=days if days < len(plays.episodes) else None,
     )
+
+
+def measure_tuning_gain(plays: Plays, tuned: Policy, base: Policy, mapper: Mapper = in_turn) -> TuningGain:
+    earned = mapper(Player.play, [(Player((one,)), plays.episodes, plays.seed) for one in (tuned, base)])
+    tuned_value, base_value = (plays.by_day(outcome.value) for outcome in earned)
+    return TuningGain(float(base_value.mean()), paired_test(tuned_value, base_value))
 
 
 def _leader(scores: list[Score], against: str | None) -> str:

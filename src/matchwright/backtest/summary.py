@@ -67,6 +67,14 @@ class WalkRecord:
 
 
 @dataclass(frozen=True)
+class TuningGain:
+    """The tuned network against one that trained as long under the base config, on the test episodes."""
+
+    base_value: float  # the mean
+    test: PairedTest
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a backtest found. Rich prints it as the closing table."""
 
@@ -86,6 +94,7 @@ class Summary:
     told: str = ""  # the same in words
     days: int | None = None  # where episodes are parts of days; intervals and tests are then over days
     walk: WalkRecord | None = None
+    tuning_gain: TuningGain | None = None
 
     @property
     def exported(self) -> str:
@@ -140,6 +149,9 @@ class Summary:
                 figures[f"{label}_ratio"] = other.ratio.mean
                 figures[f"gain_over_{label}"] = test.difference
                 figures[f"p_against_{label}"] = test.p
+        if self.tuning_gain:
+            figures["gain_over_base"] = self.tuning_gain.test.difference
+            figures["p_against_base"] = self.tuning_gain.test.p
         if own.guard:
             figures["overridden"] = own.guard.overridden
         if own.served is not None:

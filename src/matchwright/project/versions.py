@@ -3,13 +3,11 @@
 import shutil
 from pathlib import Path
 
-from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.seen import Seen, episode_keys
-from matchwright.episodes.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.policies.play import play
 from matchwright.policies.store import read_policy
 from matchwright.project.contest import Challenger, Champion, Record, hold_contest
+from matchwright.project.steps.evidence import held_out, learned_from
 from matchwright.workflow import history
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.operations.protocol import Contest
@@ -28,7 +26,7 @@ def write_version(root: Path, folder: Path) -> None:
     if params.data.is_log:  # a generator's splits are independent streams
         for episodes in learned_from(root):
             seen |= Seen.of(episodes)
-        test, values = held_out(root)
+        test, values = held_out(root, params.seed)
         rows = zip(episode_keys(test), values.tolist(), inherited.touches(test), strict=True)
         honest = {key: value for key, value, was_learned in rows if not was_learned}
         write_versioned(folder / _HELD_OUT_FILE, {"recipe": training_recipe(params), "values": honest})
@@ -41,7 +39,7 @@ def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest
         champion = _read_champion(champion_folder, training_recipe(params))
     except InputError as error:
         return Contest(False, f"the champion cannot be loaded ({error})", True)
-    test, values = held_out(root)
+    test, values = held_out(root, params.seed)
     inherited = Seen.read(history.start_folder(root))
     challenger = Challenger(read_policy(Layout(root).policy), test, values, inherited)
     record = Record.read(record_folder)
@@ -58,12 +56,3 @@ def _read_champion(folder: Path, recipe: str) -> Champion:
         if backtest["recipe"] != recipe:
             values = backtest["values"]
     return Champion(read_policy(folder), Seen.read(folder), values)
-
-
-def held_out(root: Path) -> tuple[Episodes, Floats]:
-    test = load_episodes(Layout(root).split("test") / "episodes")
-    return test, play(read_policy(Layout(root).policy), test, load_params(root).seed).value
-
-
-def learned_from(root: Path) -> list[Episodes]:
-    return [load_episodes(Layout(root).split(name) / "episodes") for name in ("train", "validation")]

@@ -10,9 +10,10 @@ from matchwright.backtest.study import Study
 from matchwright.episodes import seen
 from matchwright.episodes.arrays import Episodes
 from matchwright.policies.policy import Policy
+from matchwright.policies.store import read_policy
 from matchwright.project.run import Run
 from matchwright.project.steps.select import stored_candidates, stored_selection
-from matchwright.project.steps.stored import stored_episodes, stored_optima
+from matchwright.project.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
 from matchwright.simulator.optimum import Optima
 from matchwright.tuning import read_journal, story
 from matchwright.workflow import history
@@ -40,6 +41,7 @@ def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selectio
         train=stored_episodes(run, "train"),
         guard_settings=run.params.guard,
         tuning=story(read_journal(run.layout.tuned / JOURNAL)),
+        tuned_and_base=_tuned_and_base(run),
         walk=selection.walk_record(test),
         seed=run.params.seed,
         provenance=provenance,
@@ -55,6 +57,12 @@ def store_reports(run: Run, study: Study) -> None:
 def evaluate_policies(run: Run) -> None:
     """The whole stage in one call."""
     store_reports(run, run_backtest(run, stored_candidates(run), stored_selection(run)))
+
+
+def _tuned_and_base(run: Run) -> tuple[Policy, Policy] | None:
+    """The tune stage exports the base config's network too, if that trained to the end."""
+    base = run.layout.tuned / BASE_NETWORK
+    return (read_policy(run.layout.tuned), read_policy(base)) if base.exists() else None
 
 
 def _unseen_test(run: Run, assurance: str) -> tuple[Episodes, Optima, str]:

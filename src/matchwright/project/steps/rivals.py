@@ -17,9 +17,10 @@ def rival_names(run: Run, train: Episodes) -> list[str]:
 
 
 def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
-    """The rules that params.yaml names, by name."""
-    seed, ties = run.params.seed, run.params.rivals.ties
-    return {name: fit_rule(name, run.problem, train, seed, ties) for name in rival_names(run, train)}
+    """The rules that params.yaml names, by name, fitted on the workers."""
+    names, params = rival_names(run, train), run.params
+    calls = [(name, run.problem, train, params.seed, params.rivals.ties) for name in names]
+    return dict(zip(names, run.workers.map(fit_rule, calls), strict=True))
 
 
 def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:

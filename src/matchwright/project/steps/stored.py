@@ -11,6 +11,8 @@ from matchwright.simulator.optimum import Optima, load_optima
 from matchwright.workflow.layout import Layout
 
 WALK_FILE, _WALK_VERSION = "walk.json", 1
+BASE_NETWORK = "base"
+"""The folder in models/tuned of the network that trained under the base config alone."""
 
 
 def stored_episodes(run: Run, split: str) -> Episodes:

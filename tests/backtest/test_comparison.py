@@ -4,10 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+from matchwright.backtest import comparison
 from matchwright.cli import main
+from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.tables import write_tables
+from matchwright.errors import InputError
+from matchwright.inputs import Inputs
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule, needs_fit
 from matchwright.policies.settings import GuardSettings
@@ -193,6 +198,42 @@ def test_a_plain_comparison_imports_nothing_heavy(compare):
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert json.loads(ran.stdout)["episodes"] == 1
     assert not {"torch", "matplotlib", "scipy.stats", "mlflow", "prefect", "dvc"} & set(ran.stderr.split())
+
+
+def test_policies_are_passed_as_they_are_and_keep_apart_by_name(compare):
+    edges = pl.read_csv("log/edges.csv", schema_overrides={"arrival": pl.String})
+    greedy = fit_rule("greedy", Problem(), None)
+    picky = fit_rule("threshold", Problem(), from_matrices([[[2.0], [4.0]]]))
+    inputs = Inputs.from_keywords(capacity=1)
+
+    found = comparison.compare(edges, [greedy, picky, "greedy"], against=picky, inputs=inputs).to_dict()
+    assert values(found) == {"greedy (2)": 3, "threshold": 12, "greedy": 3}
+    assert (found["against"]["name"], found["policies"][0]["test"]["difference"]) == ("threshold", -9)
+    named = comparison.compare(edges, {"old": "greedy", "new": picky}, against="old", inputs=inputs).to_dict()
+    assert (values(named), named["policies"][1]["test"]["difference"]) == ({"old": 3, "new": 12}, 9)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"policies": [7]}, "7 is no policy"), ({"ties": "last"}, "--ties"), ({"seed": -1}, "--seed")],
+)
+def test_a_caller_in_python_gets_the_same_checks(keywords, message):
+    with pytest.raises(InputError, match=message):
+        comparison.compare("unread", inputs=Inputs.from_keywords(), **keywords)
+
+
+@pytest.mark.operational
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("taxi-returns", "--cut day --returning"), ("manhattan-11", "--problem dispatch --max-wait 300")],
+)
+def test_greedy_earns_what_a_plain_simulator_found(compare, outside_data, name, flags):
+    Path("test").symlink_to(outside_data / "logs" / name / "test")
+    found = compare(f"test {flags} --policy greedy --results each.csv --json")
+    ours, theirs = pl.read_csv("each.csv"), pl.read_csv(outside_data / "answers" / name / "totals.csv")
+    assert ours["episode"].to_list() == theirs["episode"].to_list()
+    assert ours["value"].to_list() == pytest.approx(theirs["greedy"].to_list(), abs=1e-4)
+    assert not found["optimum"]["exact"] and all(ours["optimum"] > ours["value"])
 
 
 def test_known_answer(compare, outside_data):
