@@ -34,6 +34,8 @@ data:                               # Where episodes come from
     ignore: []                      # Columns to leave out, whatever their names
     no_header: []                   # Tables with no header row; their columns are named 1, 2, ..
     no_edge: []                     # Values that mean no edge, as an empty cell does
+    empty: []                       # Words that stand for an empty id, such as NULL. With no resource, a row is no edge
+    backslash_escapes: false        # In text files, a backslash makes the next character plain text
     separator: null                 # What separates cells in text files; null detects it
     decimal: null                   # The decimal mark; null detects it
     encoding: null                  # The encoding of text files; null detects it

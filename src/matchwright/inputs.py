@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _PROBLEM_KEYS = tuple(field.name for field in fields(Problem))
 _KEY_OF_FLAG = {"problem": "kind", "column": "columns", "feature": "features"}
 _FLAG_OF_KEY = {key: flag for flag, key in _KEY_OF_FLAG.items()}
-_REPEATED = ("columns", "features", "ignore", "no_header", "no_edge")
+_REPEATED = ("columns", "features", "ignore", "no_header", "no_edge", "empty")
 _OF_ONE_LOG = ("edges", "arrivals", "episodes", "served", "since", "until")
 
 

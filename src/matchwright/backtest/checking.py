@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _Rows = Iterator[tuple[str, str]]
 
 _LITTLE_HEADROOM = 0.01
-_PLACES_SHOWN = 3
+_PLACES_SHOWN = 5
 
 
 def check(data: object = None, *, no_headroom: bool = False, **flags: Any) -> "LogCheck":
@@ -113,10 +113,15 @@ class LogCheck:
 
 
 def _left_out(entry: LeftOut) -> tuple[str, str]:
-    more = f"; and {entry.count - _PLACES_SHOWN:,} more" if entry.count > _PLACES_SHOWN else ""
-    return counted(
-        entry.count, entry.what
-    ), f"{entry.reason}: {'; '.join(entry.places[:_PLACES_SHOWN])}{more}"
+    """Places in one file share its name, as in "log.csv, line 3, line 9". --json names up to 1,000."""
+    shown = entry.places if entry.what == "column" else entry.places[:_PLACES_SHOWN]
+    files = [place.rpartition(f", {'column' if entry.what == 'column' else ''}")[0] for place in shown]
+    names = [
+        place.removeprefix(f"{file}, ") if file and file == before else place
+        for place, file, before in zip(shown, files, ["", *files], strict=False)
+    ]
+    more = f" and {entry.count - len(shown):,} more" if entry.count > len(shown) else ""
+    return counted(entry.count, entry.what), f"{entry.reason}: {', '.join(names)}{more}"
 
 
 def _understood(notes: Notes) -> _Rows:
@@ -129,8 +134,6 @@ def _understood(notes: Notes) -> _Rows:
         ]
         if columns:
             yield "", f"columns: {', '.join(columns)}"
-        if table.unused:
-            yield "", f"not used: {', '.join(map(repr, table.unused))}"
     for index, fact in enumerate(notes.understood):
         yield "" if index else "reading", fact
 

@@ -62,10 +62,13 @@ class InputOptions(Inputs):
     no_header: Annotated[_Texts, _flag(
         "--no-header", _TABLES, "A table with no header; its columns are 1, 2, ...", "TABLE")] = None
     no_edge: Annotated[_Texts, _flag("--no-edge", _TABLES, "A value that means no edge.", "VALUE")] = None
+    empty: Annotated[_Texts, _flag("--empty", _TABLES, "A word that stands for an empty id.", "WORD")] = None
     drop_bad_rows: Annotated[bool, _flag(
         "--drop-bad-rows", _TABLES, "Leave out jobs and trips with a missing or impossible cell.")] = False
 
     separator: Annotated[_Text, _flag("--separator", _FORMAT, "A character, tab or space.", "MARK")] = None
+    backslash_escapes: Annotated[bool, _flag(
+        "--backslash-escapes", _FORMAT, 'A quote within a cell is written \\".')] = False
     decimal: Annotated[_Text, _flag("--decimal", _FORMAT, "The decimal mark: '.' or ','.", "MARK")] = None
     encoding: Annotated[_Text, _flag("--encoding", _FORMAT, "Such as cp1250.", "NAME")] = None
     sheet: Annotated[_Text, _flag("--sheet", _FORMAT, "The workbook sheet with the edges.", "NAME")] = None

@@ -1,6 +1,7 @@
 """What was really chosen, from a log's `chosen` column."""
 
 import numpy as np
+import polars as pl
 
 from matchwright.episodes.arrays import NONE, Indices, owners
 from matchwright.episodes.tables.arrivals import Arrivals
@@ -22,7 +23,7 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
     words = ids.names.str.to_lowercase()
     known = lookup(ids.names, rosters.names)
     known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), rosters.names), known)
-    if _marks_edges(table, owner, len(arrivals), known):
+    if _marks_edges(table, owner, len(arrivals), known, resource):
         rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
         codes = np.full(len(arrivals), NONE, np.int32)
         codes[owner[rows]] = resource[rows]
@@ -48,12 +49,29 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
     return chosen
 
 
-def _marks_edges(table: Table, owner: Indices, count: int, known: Indices) -> bool:
+def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resource: Indices) -> bool:
+    """Where resources are numbered, a 1 may be a mark or an id. Most logs allow only one of the two."""
     ids = table.ids["chosen"]
-    if "resource" not in table.headers or not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
+    words = ids.names.str.to_lowercase()
+    if "resource" not in table.headers or not words.is_in((*_YES, *_NO)).all():
         return False
-    # With resources named 0 and 1, ids are the same in all of an arrival's rows, and marks are not.
-    rows = np.flatnonzero(ids.codes != NONE)
-    one = np.zeros(count, np.int32)
-    one[owner[rows]] = ids.codes[rows]
-    return bool(np.any(known == NONE) or np.any(one[owner[rows]] != ids.codes[rows]))
+    is_filled, is_yes = ids.codes != NONE, ids.spread(words.is_in(_YES).to_numpy(), False)
+    one = np.full(count, NONE, np.int32)
+    one[owner[is_filled]] = ids.codes[is_filled]
+    if np.any(known == NONE) or np.any(one[owner[is_filled]] != ids.codes[is_filled]):
+        return True  # An id is a resource's, and the same in all of an arrival's rows.
+    has_gaps = np.any(is_filled & ~is_yes) and np.any(~is_filled & (resource != NONE))
+    if not is_yes.any() or np.bincount(owner[is_yes]).max() > 1 or has_gaps:
+        return False  # A mark is on one row of an arrival, and where 0 is the other mark, no row is bare.
+
+    named = np.append(known, NONE)[one]
+    is_among_edges = np.bincount(owner[resource == named[owner]], minlength=count) > 0
+    is_first = pl.Series(owner).is_first_distinct().to_numpy()
+    if np.any(is_yes & ~is_first) or np.any((named != NONE) & ~is_among_edges):
+        return True  # An id stands in its arrival's first row, and names one of its edges.
+    if (row := first_true(is_yes & (resource != named[owner]))) is not None:
+        raise InputError(
+            f"{table.place(row, 'chosen')}: {table.cell(row, 'chosen')} could mark this edge, or name the "
+            "resource with that id. Mark edges with x, or write the id in all of an arrival's rows."
+        )
+    return False

@@ -13,38 +13,57 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.tables.grid import COMMENT, LINE, Grid
+from matchwright.episodes.limits import LONGEST_LINE, MOST_COLUMNS
+from matchwright.episodes.tables.grid import BLANKS, COMMENT, LINE, Grid, too_many_columns
 from matchwright.episodes.tables.headers import HEAD_ROWS, Row, Wanted, numbered
 from matchwright.episodes.tables.notes import Notes
-from matchwright.episodes.tables.streams import find_encoding, open_text
+from matchwright.episodes.tables.streams import open_text
 from matchwright.errors import InputError
 
 BLOCK = 1 << 23
-LONGEST_LINE = 1 << 24
 
-_QUOTATION = re.compile(r' *"[^"]+"[^"]')
 _WHOLE_LINE = "\x1f"
 # In order of preference: a file with semicolons may be full of commas, but seldom the reverse.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 
-def open_delimited(path: Path, wanted: Wanted, notes: Notes) -> Grid:
-    encoding = find_encoding(path, wanted.source.encoding, notes)
-    with open_text(path, encoding) as text:
-        head = list(islice(_lines(text, path), HEAD_ROWS))
+def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> Grid:
+    head = _head(path, encoding)
     if not "".join(head).strip():
         raise InputError(f"{path}: the file is empty. Give the {wanted.table} table a header and rows.")
-    separator = wanted.source.separator
-    if separator is None or not any(separator in line for line in head):
-        separator = _find_separator(head, wanted)
+    if "\0" in head[0].strip("\0"):
+        raise InputError(
+            f"{path}: this is not a table in {encoding}. Give CSV, TSV, Parquet, JSON or a workbook; for "
+            "UTF-16 with no byte order mark, give --encoding utf-16-le or utf-16-be."
+        )
+    width = 1 + max(line.count(mark) for line in head for mark in _SEPARATORS if mark != " ")
+    if width > MOST_COLUMNS:
+        raise too_many_columns(path, width)
+    separator = wanted.source.separator or _find_separator(head, wanted)
     rows, ends = _head_rows(head, separator)
     index, _ = wanted.find_header(rows)
     names = [name.strip() for name in rows[index]] if wanted.has_header else numbered(max(map(len, rows)))
     if len(names) == 1:
         separator = _WHOLE_LINE
-    body = _Body(path, encoding, separator, len(names), ends[index] if wanted.has_header else 0, notes)
+    escape = "\\" if wanted.source.backslash_escapes else None
+    body = _Body(
+        path, encoding, separator, escape, len(names), ends[index] if wanted.has_header else 0, notes
+    )
     layout = "one column" if len(names) == 1 else _SEPARATORS.get(separator, repr(separator))
-    return Grid(names, body.chunks, f"text, {layout}, {encoding}", separator)
+    titles = [ends[above] for above in range(index) if "".join(rows[above]).strip()]
+    return Grid(names, body.chunks, f"text, {layout}, {encoding}", separator, titles=titles)
+
+
+def _head(path: Path, encoding: str) -> list[str]:
+    """The first lines, and fewer of them if they are very long."""
+    head, size = [], 0
+    with open_text(path, encoding) as text:
+        for line in islice(_lines(text, path), HEAD_ROWS):
+            head.append(line)
+            size += len(line)
+            if size > LONGEST_LINE:
+                break
+    return head
 
 
 def _lines(text: IO[str], path: Path) -> Iterator[str]:
@@ -56,20 +75,27 @@ def _lines(text: IO[str], path: Path) -> Iterator[str]:
         yield line
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
+def _reader(lines: Iterable[str], separator: str, strict: bool, escape: str | None = None) -> Any:
+    """Unless it is strict, spaces and other text may follow a closing quote."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    else:
-        lines = (_mend_quotes(line, separator) if '"' in line else line for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=True, strict=strict)
 
 
-def _mend_quotes(line: str, separator: str) -> str:
-    """Allow spaces after a quoted cell, and a bare cell that starts with a quotation: "Big" sale."""
-    cells = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line).removesuffix("\n").split(separator)
-    if all(cell.count('"') % 2 == 0 for cell in cells):
-        cells = ['"' + cell.replace('"', '""') + '"' if _QUOTATION.match(cell) else cell for cell in cells]
-    return separator.join(cells) + "\n"
+def _records(lines: Iterable[str], separator: str, escape: str | None) -> Iterator[tuple[list[str], int]]:
+    """Each row, and how many lines it has. Raises csv.Error where a quote may have swallowed other cells."""
+    held: list[str] = []
+
+    def holding() -> Iterator[str]:
+        for line in lines:
+            held.append(line)
+            yield line
+
+    for row in _reader(holding(), separator, False, escape):
+        if len(held) > 1 or (row and row[-1].endswith("\n")) or '\\"' in held[0]:
+            next(_reader(held, separator, True, escape))
+        yield row, len(held)
+        held.clear()
 
 
 def _head_rows(head: list[str], separator: str) -> tuple[list[Row], list[int]]:
@@ -83,10 +109,10 @@ def _head_rows(head: list[str], separator: str) -> tuple[list[Row], list[int]]:
             ends.append(start + 1)
             continue
         # A stray quote in a title must not swallow the header, so each row starts afresh.
-        reader = _reader(head[start:], separator, strict=True)
         try:
-            rows.append(next(reader))
-            ends.append(start + reader.line_num)
+            row, count = next(_records(head[start:], separator, None))
+            rows.append(row)
+            ends.append(start + count)
         except csv.Error:
             rows.append(head[start].rstrip("\n").split(separator))
             ends.append(start + 1)
@@ -125,6 +151,7 @@ class _Body:
     path: Path
     encoding: str
     separator: str
+    escape: str | None
     width: int
     skip: int
     notes: Notes
@@ -150,7 +177,7 @@ class _Body:
             while block := text.read(BLOCK):
                 block += next(lines, "")
                 if not block.endswith("\n"):
-                    block = block.rstrip("\x1a\0") + "\n"
+                    block += "\n"
                     self._doubt_if_cut_off(block, line)
                 if not self._is_regular(block):
                     yield from self._by_row(chain(io.StringIO(block), lines), line, columns)
@@ -160,7 +187,7 @@ class _Body:
 
     def _doubt_if_cut_off(self, block: str, line: int) -> None:
         before, last = [*("", ""), *block[:-1].rsplit("\n", 2)][-2:]
-        if last.strip() and last.count(self.separator) < self.width - 1 <= before.count(self.separator):
+        if last.strip(BLANKS) and last.count(self.separator) < self.width - 1 <= before.count(self.separator):
             number = line + block.count("\n") - 1
             self.notes.doubt(
                 "cut-off-file",
@@ -170,7 +197,7 @@ class _Body:
 
     def _is_regular(self, block: str) -> bool:
         """Whether quotes only ever enclose whole cells within a line. Polars misreads some other uses."""
-        if self.separator == " ":
+        if self.separator == " " or (self.escape and self.escape in block):
             return False
         if '"' not in block:
             return True
@@ -194,23 +221,23 @@ class _Body:
         return chunk.with_columns(pl.Series(LINE, np.flatnonzero(lengths > 1) + line, pl.UInt32))
 
     def _by_row(self, lines: Iterable[str], first: int, columns: list[int]) -> Iterator[pl.DataFrame]:
-        reader = _reader(lines, self.separator, strict=True)
         schema = {**{str(index): pl.String for index in columns}, LINE: pl.UInt32}
         padding = [""] * (self.width + 1)
         rows: list[list[object]] = []
         line = first
         try:
-            for row in reader:
+            for row, count in _records(lines, self.separator, self.escape):
                 if row:
                     cells = row + padding
                     rows.append([*(cells[index] or None for index in columns), line])
-                line = first + reader.line_num
+                line += count
                 if len(rows) * len(columns) >= 500_000:
                     yield pl.DataFrame(rows, schema, orient="row")
                     rows = []
         except csv.Error as error:
             raise InputError(
                 f"{self.path}, line {line}: a quote is not closed, or text follows it ({error}). "
-                'Enclose the whole cell in quotes, and write a quote within it as "".'
+                'Enclose the whole cell in quotes, and write a quote within it as "". If the file '
+                'writes it as \\", give --backslash-escapes.'
             ) from None
         yield pl.DataFrame(rows, schema, orient="row")

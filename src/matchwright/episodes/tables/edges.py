@@ -23,7 +23,7 @@ class Edges:
     rows: np.ndarray  # in the edges table
 
 
-def edge_rows(table: Table, problem: Problem, notes: Notes) -> np.ndarray:
+def edge_rows(table: Table, problem: Problem, source: Source, notes: Notes) -> np.ndarray:
     """Which rows are edges. The others only say that an arrival came, or what a capacity is."""
     ids = table.ids["resource"]
     if "value" not in table:
@@ -38,9 +38,12 @@ def edge_rows(table: Table, problem: Problem, notes: Notes) -> np.ndarray:
     if not problem.has(Trait.EDGE_VALUES) and "value" in table.headers:
         notes.say("Coverage takes its values from the interests, so the edges' own are not used.")
         return table.is_filled("resource")
+    if source.empty or any(word.lower() in (*EMPTY_WORDS, "nan") for word in source.no_edge):
+        table.leave_out(has_value & ~table.is_filled("resource"), "it has no resource, and is no edge", notes)
+        has_value &= table.is_filled("resource")
     table.require("resource", has_value)
-    if "value" in table.headers and (empty := np.count_nonzero(table.is_filled("resource") & ~has_value)):
-        notes.say(f"Rows with a resource but no value are no edges: there are {empty:,}.")
+    if "value" in table.headers:
+        table.leave_out(table.is_filled("resource") & ~has_value, "it has no value, and is no edge", notes)
     return has_value
 
 
@@ -134,6 +137,7 @@ def _best_of_duplicates(
         f"{len(np.unique(rows[order[dropped]])):,}. "
         "If arrival ids start again, give an episode column or --cut.",
     )
+    table.leave_out(np.isin(np.arange(len(table)), rows[order[dropped]]), "it duplicates an edge", notes)
     return np.delete(order, dropped)
 
 

@@ -26,6 +26,10 @@ UNITS = {
 }
 """The seconds in each unit of a duration."""
 
+DURATIONS = ("duration", "actual_duration")
+NUMBERS = ("value", "use", "capacity", "forecast", "cost", *DURATIONS)
+"""The columns that hold numbers, as features do. The others are read as text."""
+
 _BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", "duration", "end", "actual_duration")
 _ID_COLUMNS = ("episode", "arrival", "resource", "type", "group", "topic", "origin", "destination", "place")
 _IN_DISPATCH = {

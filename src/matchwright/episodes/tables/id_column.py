@@ -9,12 +9,13 @@ from matchwright.episodes.tables.numbers import EMPTY_WORDS
 from matchwright.episodes.tables.table import Ids, canonical, encode, inverted
 
 _TIMES = ("time", "start", "end", "shift_start", "shift_end")
-_MAY_SAY_EMPTY = (*_TIMES, "group", "topics")
+# NA is also North America, so it stays a name.
+_NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]
 
 
 class IdColumn:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, empty: tuple[str, ...]) -> None:
+        self._name, self._empty = name, ["", *(word.strip() for word in empty)]
         self._dictionary = pl.Categorical(pl.Categories.random())
         self._announced = [pl.Series([], dtype=self._dictionary)]
         self._parts: list[pl.Series] = []
@@ -67,9 +68,11 @@ class IdColumn:
         if names.str.starts_with('="').any():
             inner = names.str.extract(r'(?s)^="(.*)"$').str.replace_all('""', '"', literal=True)
             names = inner.fill_null(names)
-        is_empty = names == ""
-        if self._name in _MAY_SAY_EMPTY:
-            is_empty = names.str.to_lowercase().is_in((*EMPTY_WORDS, "nat"))
+        is_empty = names.is_in(self._empty)
+        if self._name in _TIMES:
+            is_empty |= names.str.to_lowercase().is_in((*EMPTY_WORDS, "nat"))
+        elif self._name in ("group", "topics"):
+            is_empty |= names.str.to_lowercase().is_in(_NO_NAMES)
         keys = canonical(names)
         if not is_empty.any() and keys.equals(typed):
             return Ids(np.arange(len(names), dtype=np.int32), names)

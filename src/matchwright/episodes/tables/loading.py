@@ -1,29 +1,29 @@
 """Reads the files of one table into a `Table`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import NONE, Floats, offsets
-from matchwright.episodes.limits import LONGEST_ID
+from matchwright.episodes.limits import LONGEST_ID, MOST_COLUMNS
 from matchwright.episodes.tables.durations import DurationColumn, unit_of
 from matchwright.episodes.tables.formats import open_grid
 from matchwright.episodes.tables.frames import open_frame
-from matchwright.episodes.tables.grid import LINE, Grid
-from matchwright.episodes.tables.headers import Wanted
+from matchwright.episodes.tables.grid import LINE, Grid, too_many_columns, too_many_rows, with_constants
+from matchwright.episodes.tables.headers import DURATIONS, NUMBERS, Wanted, plain
 from matchwright.episodes.tables.id_column import IdColumn
 from matchwright.episodes.tables.locate import TableFile, is_daily
 from matchwright.episodes.tables.matrix import CELL, COLUMN_BITS, matrix_columns, unfold
-from matchwright.episodes.tables.notes import Notes, TableNote
-from matchwright.episodes.tables.numbers import NumberColumn
+from matchwright.episodes.tables.notes import MOST_NAMED, Notes, TableNote
+from matchwright.episodes.tables.numbers import Marks, NumberColumn
 from matchwright.episodes.tables.table import Ids, Table, encode, first_true, missing_column
 from matchwright.episodes.tables.tidying import data_rows
 from matchwright.errors import InputError, suggest
 
-_DURATIONS = ("duration", "actual_duration")
-_NUMBERS = ("value", "use", "capacity", "forecast", "cost", *_DURATIONS)
+_MATRIX_ADVICE = " If the column is no resource, give --column arrival=NAME or --ignore NAME."
 _REQUIRED = {
     "edges": ("resource",),
     "resources": ("resource",),
@@ -48,15 +48,16 @@ class _File:
         return sum(map(len, self.lines))
 
 
-def load_table(files: list[TableFile], wanted: Wanted, notes: Notes) -> Table:
+def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Notes) -> Table:
     read: list[_File] = []
     ids: dict[str, IdColumn] = {}
     kept, room = [], wanted.source.max_rows
     for file in files:
         if len(files) > 1 and not file.frame and not file.path.stat().st_size:
             notes.doubt("empty-file", f"{file.path} is empty, and is left out.")
+            notes.leave_out("file", "it is empty", [str(file.path)])
             continue
-        read.append(_read_file(file, wanted, ids, room, notes))
+        read.append(_read_file(file, wanted, ids, room, marks, notes))
         kept.append(file)
         room -= read[-1].rows
         if differing := set(read[-1].headers) ^ set(read[0].headers):
@@ -93,10 +94,15 @@ def load_table(files: list[TableFile], wanted: Wanted, notes: Notes) -> Table:
     return table
 
 
-def _read_file(origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, notes: Notes) -> _File:
-    path = origin.path
-    grid = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, notes)
+def _read_file(
+    origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks, notes: Notes
+) -> _File:
+    path, is_first = origin.path, room == wanted.source.max_rows
+    grid = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, room, notes)
     place = f"{path}, sheet {grid.sheet!r}" if grid.sheet else str(path)
+    if len(grid.names) > MOST_COLUMNS:
+        raise too_many_columns(place, len(grid.names))
+    grid = _with_partitions(grid, origin, wanted)
     columns = wanted.columns(grid.names, place)
     resources = matrix_columns(grid, wanted, columns, place, notes) if wanted.is_wide else {}
     _check_required(grid, wanted, columns, place)
@@ -107,29 +113,36 @@ def _read_file(origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room
         {name: grid.names[index] for name, index in columns.items()},
         [name for index, name in enumerate(grid.names) if name and index not in taken],
     )
+    notes.leave_out(
+        "column", "it is not used", [f"{place}, column {name!r}" for name in file.unused if is_first]
+    )
     cells = {name: str(index) for name, index in columns.items()}
     if resources:
         cells |= {"resource": "resource", "value": "value"}
     numbers = {
-        name: _number_column(file, name, wanted, notes) for name in cells if name in _NUMBERS or "." in name
+        name: _number_column(file, name, wanted, marks, notes)
+        for name in cells
+        if name in NUMBERS or "." in name
     }
-    ids |= {name: IdColumn(name) for name in cells if name not in numbers and name not in ids}
+    ids |= {
+        name: IdColumn(name, wanted.source.empty) for name in cells if name not in numbers and name not in ids
+    }
     if resources:
         ids["resource"].announce(list(resources.values()))
 
-    def left_out(line: int, text: str) -> None:
-        notes.say(f"{place}, {grid.unit} {line}: {text[:60]!r} is not data, and is left out.")
+    def left_out(reason: str, lines: Sequence[int]) -> None:
+        notes.leave_out(
+            "row", reason, [f"{place}, {grid.unit} {line}" for line in lines[:MOST_NAMED]], len(lines)
+        )
 
+    left_out("it is above the header", grid.titles)
     for chunk in data_rows(grid, wanted, columns, list(resources), left_out):
         _check_flat(chunk, grid, {*columns.values(), *resources} - {columns.get("topics", NONE)}, place)
         if resources:
             chunk = unfold(chunk, resources, wanted.source.no_edge)
         file.lines.append(chunk[LINE].to_numpy())
         if file.rows > room:
-            raise InputError(
-                f"{place}: the {wanted.table} table is past the limit of {wanted.source.max_rows:,} rows. "
-                "Read less with --window, or raise --max-rows if there is memory for it."
-            )
+            raise too_many_rows(place, wanted.table, wanted.source.max_rows)
         for name, column in cells.items():
             if name in numbers:
                 numbers[name].add(chunk[column], chunk[CELL if column == "value" else LINE])
@@ -138,21 +151,33 @@ def _read_file(origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room
     proven = {mark for column in numbers.values() if (mark := column.proven_mark)}
     if grid.separator is None:
         proven.discard(".")  # a typed number has a point, whatever the mark of the text beside it
-    if "," in proven:
+    if "," in proven and not wanted.source.decimal:
+        marks.comma_in = marks.comma_in or place
         notes.say(f"The {wanted.table} table has decimal commas.")
     file.numbers = {name: column.finish(proven, grid.separator) for name, column in numbers.items()}
     return file
 
 
+def _with_partitions(grid: Grid, origin: TableFile, wanted: Wanted) -> Grid:
+    """A folder such as episode=1 gives a column, where it is one of ours that the file lacks."""
+    names = [name for name in origin.partitions if plain(name) not in map(plain, grid.names)]
+    ours = [names[places[0]] for places in wanted.candidates(names).values()]
+    return with_constants(grid, {name: origin.partitions[name] for name in ours}) if ours else grid
+
+
 def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: str) -> None:
     have = [name for name in grid.names if name]
+    otherwise = ""
+    if wanted.has_header and not columns:
+        otherwise = f". If the first row is data, also give --no-header {wanted.table}"
+    if wanted.source.separator and len(grid.names) == 1:
+        otherwise = f". With --separator {wanted.source.separator!r} it has one column, so check that option"
     for name in () if wanted.is_wide else _REQUIRED.get(wanted.table, ()):
         if name not in columns and name not in wanted.mapped:
-            otherwise = f". If the first row is data, also give --no-header {wanted.table}" * (
-                wanted.has_header and not columns
-            )
             if wanted.table == "edges":
                 otherwise += ". If each resource has a column, give --wide"
+                if {"origin", "destination"} <= set(map(plain, have)):
+                    otherwise = ". If these are trips, give --problem dispatch"
             raise missing_column(place, wanted.table, name, have, otherwise)
     for name, theirs in wanted.mapped.items():
         is_needed = (
@@ -160,13 +185,11 @@ def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: 
         )
         if is_needed and name not in columns:
             raise no_such_column(place, name, theirs, have)
-    if not columns and not wanted.is_wide:
-        otherwise = f". If the first row is data, also give --no-header {wanted.table}" * wanted.has_header
-        if "type" not in wanted.own:
-            raise missing_column(
-                place, wanted.table, "time" if "time" in wanted.own else "episode", have, otherwise
-            )
+    if columns or wanted.is_wide:
+        return
+    if "type" in wanted.own:
         raise missing_column(place, wanted.table, "type", have, f" or --column arrival=NAME{otherwise}")
+    raise missing_column(place, wanted.table, "time" if "time" in wanted.own else "episode", have, otherwise)
 
 
 def no_such_column(place: str, name: str, theirs: str, have: list[str]) -> InputError:
@@ -182,7 +205,9 @@ def _check_flat(chunk: pl.DataFrame, grid: Grid, indices: set[int], place: str) 
             )
 
 
-def _number_column(file: _File, name: str, wanted: Wanted, notes: Notes) -> NumberColumn | DurationColumn:
+def _number_column(
+    file: _File, name: str, wanted: Wanted, marks: Marks, notes: Notes
+) -> NumberColumn | DurationColumn:
     is_value = name == "value" and wanted.table == "edges"
 
     def place(spot: int) -> str:
@@ -194,13 +219,13 @@ def _number_column(file: _File, name: str, wanted: Wanted, notes: Notes) -> Numb
     numbers = NumberColumn(
         place=place,
         stated_mark=wanted.source.decimal,
+        marks=marks,
         has_types=file.grid.separator is None,
         no_edge=wanted.source.no_edge if is_value else None,
         takes_flags="." in name,
-        advice=" If the column is no resource, give --column arrival=NAME or --ignore NAME."
-        * (is_value and wanted.is_wide),
+        advice=_MATRIX_ADVICE if is_value and wanted.is_wide else "",
     )
-    if name not in _DURATIONS:
+    if name not in DURATIONS:
         return numbers
     header = file.headers[name]
     unit = unit_of(header, file.place, wanted.source)

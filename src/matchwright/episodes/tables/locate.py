@@ -6,18 +6,17 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from matchwright.episodes.tables import folders
+from matchwright.episodes.tables.folders import ENDINGS
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.settings import COLUMNS, Frame, Source
 from matchwright.errors import InputError, suggest
 
-_ENDINGS = re.compile(
-    r"(\.(csv|tsv|tab|psv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|xls|ods|gz|bz2|xz|zip))+$", re.I
-)
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?=\D|$|\d\d(?:\d\d){0,2}(?!\d))")
 
 
@@ -30,6 +29,7 @@ class TableFile:
     label: str = ""  # what tells it from the other files of its glob
     day: date | None = None  # the date in that label
     frame: Frame | None = None  # where the table is in memory, and the path only names it
+    partitions: dict[str, str | None] = field(default_factory=dict)  # from folders such as episode=1
 
 
 def now() -> datetime:
@@ -56,31 +56,23 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
     if "path" in source.frames:
         found["edges"] = [TableFile(Path(str(source.path)), frame=source.frames["path"])]
     elif source.path is not None:
-        matches = _matches(source.path, base)
-        folders = [match for match in matches if match.path.is_dir()]
-        for folder in folders:
-            for table, paths in _tables_in(folder.path).items():
-                found.setdefault(table, []).extend(
-                    TableFile(path, folder.label, folder.day) for path in paths
-                )
-        if not folders:
-            found["edges"] = matches
+        found = _tables_at(source.path, base, notes)
     for table in COLUMNS:
         named = getattr(source, table)
         if table in source.frames:
             found[table] = [TableFile(Path(named), frame=source.frames[table])]
         elif named is not None:
-            found[table] = [
-                TableFile(path, match.label, match.day)
-                for match in _matches(named, base)
-                for path in (_parts(match.path) if match.path.is_dir() else [match.path])
-            ]
+            found[table] = []
+            for match in _matches(named, base, notes):
+                paths = folders.parts(match.path, notes) if match.path.is_dir() else None
+                found[table] += [match] if paths is None else [_inside(match, path) for path in paths]
     if source.edges is None and is_glob(source.path, base) and "edges" in found:
         # A glob such as *.csv also matches the other tables' files.
         others = {file.path for table, files in found.items() if table != "edges" for file in files}
         found["edges"] = [file for file in found["edges"] if file.path not in others] or found["edges"]
     if not found.get("edges") and not found.get("arrivals"):
         raise no_main_table(source, base, False)
+    _forget_read_files(found, notes)
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
 
 
@@ -95,13 +87,54 @@ def no_main_table(source: Source, base: Path, has_travel: bool) -> InputError:
 
 
 def own_tables(path: str) -> set[str]:
-    """The tables that a folder, or a glob of folders, holds under their own names."""
+    """The tables that a folder, or a glob of folders, holds."""
+    return set(_tables_at(path, Path(), Notes()))
+
+
+def _tables_at(text: str, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
+    """A file is the main table. A glob may match both files and folders of tables."""
+    matches = _matches(text, base, notes)
+    has_files = any(match.path.is_file() for match in matches)
+    found: dict[str, dict[Path, TableFile]] = {}
+    for match in matches:
+        if not match.path.is_dir():
+            found.setdefault("edges", {})[match.path] = match
+            continue
+        tables = folders.tables_in(match.path, notes, takes_lone_file=not has_files)
+        if not tables and len(matches) > 1:
+            folders.leave_out(match.path, "it holds no edges table", notes, is_doubtful=True)
+        for table, paths in tables.items():
+            found.setdefault(table, {}).update({path: _inside(match, path) for path in paths})
     return {
-        table for match in _matches(path, Path()) if match.path.is_dir() for table in _tables_in(match.path)
+        table: sorted(files.values(), key=lambda file: file.day or date.min) for table, files in found.items()
     }
 
 
-def _matches(text: str, base: Path) -> list[TableFile]:
+def _inside(folder: TableFile, path: Path) -> TableFile:
+    """Partitions such as date=2025-03-01 tell their files apart, as a glob's folders do."""
+    inner = Path(folder.label) / path.relative_to(folder.path)
+    partitions = folders.partition_cells(inner)
+    label = (
+        inner.parent.as_posix() if folders.partition_cells(path.relative_to(folder.path)) else folder.label
+    )
+    return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
+
+
+def _forget_read_files(found: dict[str, list[TableFile]], notes: Notes) -> None:
+    """A file that its folder would leave out may be named by an option."""
+    read = {str(file.path) for files in found.values() for file in files}
+    for entry in notes.left_out:
+        entry.count -= sum(place in read for place in entry.places)
+        entry.places = [place for place in entry.places if place not in read]
+    notes.left_out = [entry for entry in notes.left_out if entry.count]
+    notes.doubts = [
+        doubt
+        for doubt in notes.doubts
+        if doubt.sign != "unread-file" or doubt.message.partition(" is left out")[0] not in read
+    ]
+
+
+def _matches(text: str, base: Path, notes: Notes) -> list[TableFile]:
     text = os.path.expanduser(text)  # noqa: PTH111 - Path would raise at an unknown user
     if not is_glob(text, base):
         path = base / text
@@ -111,24 +144,39 @@ def _matches(text: str, base: Path) -> list[TableFile]:
         hint = suggest(path.name, near) if near else "Check the path."
         raise InputError(f"{path}: there is no such file or folder. {hint}")
     names = glob.glob(text, root_dir=base, recursive=True)  # noqa: PTH207 - Path.glob refuses absolute patterns
-    paths = [Path(name) for name in names if not _is_litter(Path(name))]
-    if any(_ENDINGS.search(path.name) for path in paths):
-        paths = [path for path in paths if _ENDINGS.search(path.name)]
+    fixed = next(index for index, part in enumerate(Path(text).parts) if re.search(r"[*?[]", part))
+    paths = _table_paths([Path(name) for name in sorted(names)], fixed, base, notes)
     if not paths:
         raise InputError(f"{base / text}: no file matches this glob. Check the folder and the pattern.")
-    fixed = next(index for index, part in enumerate(Path(text).parts) if re.search(r"[*?[]", part))
     files = []
     for path in paths:
-        label = _ENDINGS.sub("", "/".join(path.parts[fixed:]))
+        label = ENDINGS.sub("", "/".join(path.parts[fixed:]))
         day = _date_in(label)
         if day is None and (nested := re.search(r"\d{4}/\d\d/\d\d", path.as_posix())):
             day = _date_in(nested[0])
-        files.append(TableFile(base / path, label, day))
-    return sorted(files, key=lambda file: (file.day or date.min, _natural(file.label), file.path))
+        files.append(
+            TableFile(base / path, label, day, partitions=folders.partition_cells(Path(*path.parts[fixed:])))
+        )
+    return sorted(files, key=lambda file: (file.day or date.min, folders.natural(file.label), file.path))
 
 
-def _natural(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+def _table_paths(paths: list[Path], fixed: int, base: Path, notes: Notes) -> list[Path]:
+    """What a glob matches, without litter, and without odd files beside those that end as tables do."""
+    for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
+        folders.refuse_own_log(base / folder)
+    has_endings = any(ENDINGS.search(path.name) for path in paths)
+    above = {parent for path in paths for parent in path.parents}
+    kept = []
+    for path in paths:
+        if path in above:
+            continue  # The glob reaches into this folder, as ** does.
+        if any(map(folders.is_litter, path.parts[fixed:])):
+            folders.leave_out(base / path, folders.LITTER, notes, is_doubtful=False)
+        elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
+            folders.leave_out(base / path, "it does not end as a table does", notes, is_doubtful=True)
+        else:
+            kept.append(path)
+    return kept
 
 
 def _date_in(name: str) -> date | None:
@@ -138,42 +186,6 @@ def _date_in(name: str) -> date | None:
         except ValueError:
             continue
     return None
-
-
-def _is_litter(path: Path) -> bool:
-    """Hidden files, Spark's markers and Excel's lock files."""
-    return path.name.startswith((".", "_", "~$"))
-
-
-def _parts(folder: Path) -> list[Path]:
-    parts = [path for path in folder.iterdir() if _ENDINGS.search(path.name) and not _is_litter(path)]
-    if not parts:
-        raise InputError(f"{folder}: this folder holds no table files. Name the table's file instead.")
-    return sorted(parts, key=lambda path: _natural(path.name))
-
-
-def _tables_in(folder: Path) -> dict[str, list[Path]]:
-    entries = sorted(folder.iterdir())
-    found = {}
-    for table in COLUMNS:
-        named = [
-            entry
-            for entry in entries
-            if _ENDINGS.sub("", entry.name).casefold() == table
-            and (entry.is_dir() or _ENDINGS.search(entry.name))
-        ]
-        if len(named) > 1:
-            raise InputError(
-                f"{folder}: both {named[0].name} and {named[1].name} could be the {table} table. Remove one."
-            )
-        if named:
-            found[table] = _parts(named[0]) if named[0].is_dir() else named
-    if not found and folder.suffix == ".parquet":
-        found["edges"] = _parts(folder)
-    others = [entry for entry in entries if _ENDINGS.search(entry.name) and not _is_litter(entry)]
-    if not found and len(others) == 1 and others[0].is_file():
-        found["edges"] = others
-    return found
 
 
 def _within_window(
@@ -200,6 +212,8 @@ def _within_window(
     kept = {}
     for table, files in found.items():
         kept[table] = [file for file in files if file.day is None or first <= file.day <= days[-1]]
+        outside = [str(file.path) for file in files if file.day and not first <= file.day <= days[-1]]
+        notes.leave_out("file", "its day is unfinished, or outside the window", outside)
         if not kept[table]:
             raise InputError(
                 f"{files[-1].path}: no file of the {table} table is dated from {max(first, days[0])} to "

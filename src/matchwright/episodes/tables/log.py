@@ -1,47 +1,27 @@
 """A log's tables, loaded and checked for the columns that the problem needs."""
 
-import difflib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from pydantic import ValidationError
 
-from matchwright.episodes.arrays import Floats
+from matchwright.episodes.tables.doubts import check_matrix, doubt_tables
 from matchwright.episodes.tables.headers import Wanted, plain
 from matchwright.episodes.tables.loading import load_table, no_such_column
 from matchwright.episodes.tables.locate import TableFile, locate, no_main_table
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.numbers import EMPTY_WORDS, Marks
 from matchwright.episodes.tables.settings import COLUMNS, Source
-from matchwright.episodes.tables.table import Table, first_true
+from matchwright.episodes.tables.table import Table
 from matchwright.episodes.tables.workbooks import is_workbook, tables_in_workbook
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
-
-# Leaving out one of these columns changes the result without any error.
-_OTHER_WORDS = {
-    "time": ("timestamp", "time stamp", "datetime", "date time", "ts", "created at"),
-    "episode": ("day", "date", "week", "run"),
-    "capacity": ("budget", "slots", "quota", "cap"),
-    "use": ("cost", "size", "demand", "consumption", "usage"),
-    "forecast": ("expected", "arrivals", "expected arrivals"),
-    "place": ("zone", "location", "start", "depot", "home"),
-    "shift_start": ("start", "start time", "from", "available from"),
-    "shift_end": ("end", "end time", "until", "available until"),
-}
-_JOB_HEADER = re.compile(
-    r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
-    r"|(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
-    r"|busy until"
-)
 
 _FLAG_FOR = {
     **dict.fromkeys(("duration", "end", "actual_duration", "shift_start", "shift_end"), "--returning"),
     **dict.fromkeys(("origin", "destination", "place"), "--problem dispatch"),
 }
-_ID_HEADER = re.compile(r"(.* )?(id|no|nr|number|index|row)\.?")
-_RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40,000 times
 
 
 @dataclass(frozen=True)
@@ -56,14 +36,19 @@ class Log:
 
 def load_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> dict[str, Table]:
     """The tables that the log has and the problem reads, by name."""
+    # A word such as NULL that means no edge means it in the resource's column too. The number 0 does not.
+    nulls = tuple(word for word in source.no_edge if word.lower() in (*EMPTY_WORDS, "nan"))
+    source = source.model_copy(update={"empty": source.empty + nulls})
     files = _files_for(problem, locate(source, base, notes), source, base, notes)
-    wanted = {name: Wanted(name, source, problem) for name in COLUMNS if name in files}
-    tables = {name: load_table(files[name], wanted[name], notes) for name in wanted}
+    marks = Marks()
+    tables = {
+        name: load_table(files[name], Wanted(name, source, problem), marks, notes)
+        for name in COLUMNS
+        if name in files
+    }
+    marks.check()
     _check_named_columns(list(tables.values()), source)
-    _doubt_unused_columns(tables, wanted, source, notes)
-    _doubt_unused_jobs(tables, problem, source, notes)
-    for table in tables.values():
-        _doubt_similar_ids(table, "resources" in tables, notes)
+    doubt_tables(tables, problem, source, notes)
     return tables
 
 
@@ -126,7 +111,7 @@ def edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: 
             "Put interests.csv in the folder, or give --interests."
         )
     if source.wide:
-        _check_matrix(edges, notes)
+        check_matrix(edges, notes)
     return Log(
         edges,
         tables.get("resources"),
@@ -157,97 +142,3 @@ def _check_named_columns(tables: list[Table], source: Source) -> None:
                 "Move it to the table that it describes, or mend the option."
             )
         raise no_such_column(place, key, theirs, have)
-
-
-def _doubt_unused_columns(
-    tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes
-) -> None:
-    ignored = {plain(name) for name in source.ignore}
-    for name, words in _OTHER_WORDS.items():
-        if any(name in table for table in tables.values()) or (name == "episode" and source.cut):
-            continue
-        for table in tables.values():
-            for header in table.unused if name in wanted[table.name].own else ():
-                key = plain(header)
-                if key not in ignored and (
-                    key in words or difflib.get_close_matches(key, [plain(name)], cutoff=0.8)
-                ):
-                    notes.doubt(
-                        f"unused-{name}",
-                        f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
-                        f"--column {name}={header!r}; if not, --ignore {header!r}.",
-                    )
-
-
-def _doubt_unused_jobs(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
-    """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
-    if problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES):
-        return
-    ignored = {plain(name) for name in source.ignore}
-    for table in (tables[name] for name in ("edges", "arrivals", "resources") if name in tables):
-        features = [header for name, header in table.headers.items() if "." in name]
-        for header in (*table.unused, *features):
-            key = plain(header)
-            is_job = table.name != "resources" and _JOB_HEADER.fullmatch(key)
-            if key not in ignored and (is_job or key in ("shift start", "shift end")):
-                notes.doubt(
-                    "unused-duration",
-                    f"{table.path}: the column {header!r} may say when a resource is free, but as the log is "
-                    "read, a resource that is used stays used. If resources come back, give --returning"
-                    + (f"; if not, --ignore {header!r}." if header in table.unused else "."),
-                )
-
-
-def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
-    """Ids are compared as typed, so a slip of the hand makes another resource or group."""
-    for column in (
-        "episode",
-        "group",
-        "type",
-        "topic",
-        "origin",
-        "destination",
-        *(() if has_roster else ("resource",)),
-    ):
-        if column not in table:
-            continue
-        names = table.ids[column].names
-        keys = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"^0+\B|\.0?$|\s", "")
-        if (repeats := ~keys.is_first_distinct()).any():
-            first, second = names.filter(keys == keys.filter(repeats)[0]).head(2)
-            notes.doubt(
-                "similar-ids",
-                f"{table.path}: {first!r} and {second!r} are read as two {column}s. "
-                "If they are one, spell them alike.",
-            )
-
-
-def _check_matrix(edges: Table, notes: Notes) -> None:
-    """Rows and columns that are about the matrix would pass for arrivals and resources."""
-    if "arrival" in edges:
-        arrivals = edges.ids["arrival"]
-        is_capacity = arrivals.names.str.to_lowercase().is_in(["capacity", "budget"]).to_numpy()
-        if (row := first_true(arrivals.spread(is_capacity, False))) is not None:
-            raise InputError(
-                f"{edges.place(row)}: the row {arrivals.text(row)!r} is no arrival. "
-                "Move it to a resources table, with the columns resource and capacity."
-            )
-    ids = edges.ids["resource"]
-    first = edges.numbers["value"][ids.codes == 0]
-    if "arrival" not in edges and _could_be_ids(ids.names[0], first):
-        notes.doubt(
-            "counting-column",
-            f"{edges.path}: the column {ids.names[0]!r} looks like ids, and is read as a resource. "
-            f"If it numbers the arrivals, give --column arrival={ids.names[0]!r}.",
-        )
-
-
-def _could_be_ids(header: str, numbers: Floats) -> bool:
-    if np.any(numbers % 1):
-        return False
-    steps = np.diff(numbers)
-    return bool(
-        _ID_HEADER.fullmatch(plain(header))
-        or (len(numbers) > 2 and np.all(steps == 1))
-        or (len(numbers) > _RISING_BY_CHANCE and (np.all(steps > 0) or np.all(steps < 0)))
-    )

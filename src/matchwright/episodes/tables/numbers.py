@@ -1,8 +1,9 @@
-"""Numbers as people write them. A column is read with both decimal marks until one of them fails."""
+"""Numbers as people write them. Unless the mark is stated, a column is read with both until one fails."""
 
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -19,11 +20,33 @@ _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity|∞)$"
 
 
 @dataclass
+class Marks:
+    """What the files of one log show of the decimal mark."""
+
+    comma_in: str | None = None  # a file that can only have decimal commas
+    taken_as_point: str | None = None  # the place and text of a cell such as 1.500, which nothing settled
+
+    def check(self) -> None:
+        if self.comma_in and self.taken_as_point:
+            raise InputError(
+                f"{self.taken_as_point} could have decimals or thousands, since {self.comma_in} has decimal "
+                "commas. Give --decimal , if it has thousands; if not, use one mark in all files."
+            )
+
+
+def without_point(number: Decimal) -> str:
+    """The typed number 1.234 as 1234e-3, which either decimal mark reads alike."""
+    sign, digits, exponent = number.as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+
+
+@dataclass
 class NumberColumn:
     """One column of one file. An empty cell is NaN."""
 
     place: Callable[[int], str]  # of a line
     stated_mark: str | None
+    marks: Marks
     has_types: bool  # cells that are numbers in the file reach us with points, whatever the user's mark
     no_edge: Collection[str] | None = None  # given for edges' values only
     takes_flags: bool = False  # whether true and false are 1 and 0
@@ -33,14 +56,19 @@ class NumberColumn:
     doubtful: tuple[int, str] | None = None  # the first cell that the marks read differently
     currency: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.stated_mark:
+            self.readings = {self.stated_mark: []}
+
     def add(self, cells: pl.Series, lines: pl.Series) -> None:
-        if cells.dtype.is_integer() or cells.dtype == pl.Float64:
-            numbers = cells.cast(pl.Float64)
+        if cells.dtype.is_numeric():
+            # By way of text, the float32 nearest to 0.1 becomes 0.1, and six of them fit a budget of 0.6.
+            is_exact = cells.dtype.is_integer() or cells.dtype == pl.Float64
+            numbers = (cells if is_exact else cells.cast(pl.String)).cast(pl.Float64)
             if self.no_edge:
                 numbers = _without(numbers, numbers.is_in(self._no_edge_numbers()))
             readings = dict.fromkeys(self.readings, numbers)
         else:
-            # By way of text, the float32 nearest to 0.1 becomes 0.1, and six of them fit a budget of 0.6.
             readings = self._read_text(cells.cast(pl.String), lines)
         for mark, numbers in readings.items():
             beyond = ~(numbers.abs() <= LARGEST_NUMBER)
@@ -133,13 +161,15 @@ class NumberColumn:
             line, cell = self.doubtful
             if self.has_types and "," not in cell:
                 mark = "."
-            elif self.stated_mark or len(proven) == 1:
-                mark = self.stated_mark or next(iter(proven))
+            elif len(proven) == 1:
+                mark = next(iter(proven))
             elif "," in cell or separator == ";":
                 raise InputError(
                     f"{self.place(line)}: {cell!r} could have decimals or thousands. "
                     "Give the decimal mark with --decimal . or --decimal ,"
                 )
+            else:
+                self.marks.taken_as_point = self.marks.taken_as_point or f"{self.place(line)}: {cell!r}"
         values = np.concatenate(self.readings[mark] or [np.zeros(0)])
         self.readings.clear()
         if self.no_edge:
@@ -153,9 +183,15 @@ class NumberColumn:
         return pl.Series(self._no_edge_words()).cast(pl.Float64, strict=False).drop_nulls().to_list()
 
     def _not_a_number(self) -> InputError:
-        (first_line, first), (line, cell) = sorted(self.failures.values())
+        (first_line, first), (line, cell) = min(self.failures.values()), max(self.failures.values())
         text = self._undress(pl.Series([cell]), pl.Series([line]))
-        if first_line < line and any(_parse(text, mark).null_count() == 0 for mark in ".,"):
+        is_number = any(_parse(text, mark).null_count() == 0 for mark in ".,")
+        if self.stated_mark and is_number:
+            return InputError(
+                f"{self.place(line)}: {cell!r} is not a number with --decimal {self.stated_mark} as stated. "
+                "Mend the cell or the option."
+            )
+        if first_line < line and is_number:
             return InputError(
                 f"{self.place(line)}: {cell!r} has another decimal mark than {first!r} above it. "
                 "Use one mark throughout the column."

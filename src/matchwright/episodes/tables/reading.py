@@ -36,7 +36,7 @@ def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Epi
 
 def _read_edges(log: Log, problem: Problem, source: Source, notes: Notes) -> Episodes:
     needs_clock = problem.has(Trait.NEEDS_CLOCK)
-    is_edge = edge_steps.edge_rows(log.edges, problem, notes)
+    is_edge = edge_steps.edge_rows(log.edges, problem, source, notes)
     arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, needs_clock, source, notes)
     durations = None
     if problem.has(Trait.DURATIONS):

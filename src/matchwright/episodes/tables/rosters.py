@@ -172,6 +172,12 @@ def capacities(rosters: Rosters, source: Source, notes: Notes) -> Floats:
         notes.say(f"There is no capacity column: every capacity is {default:g}.")
         return np.full(len(rosters.resource), default)
     if source.capacity is not None:
+        if not np.isnan(capacity).any():
+            notes.doubt(
+                "unused-option",
+                f"--capacity {source.capacity:g} has no effect: the tables give every capacity. To use it "
+                "for all resources, leave their column out with --ignore.",
+            )
         capacity[np.isnan(capacity)] = source.capacity
     rosters.refuse(
         np.isnan(capacity), "capacity", "has no capacity. Fill it in, or give a default with --capacity N."

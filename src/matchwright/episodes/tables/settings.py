@@ -90,6 +90,13 @@ class Source(BaseModel):
     no_edge: tuple[str, ...] = Field(
         default=(), description="Values that mean no edge, as an empty cell does."
     )
+    empty: tuple[str, ...] = Field(
+        default=(),
+        description="Words that stand for an empty id, such as NULL. With no resource, a row is no edge.",
+    )
+    backslash_escapes: bool = Field(
+        default=False, description="In text files, a backslash makes the next character plain text."
+    )
     separator: str | None = Field(
         default=None, description="What separates cells in text files; null detects it."
     )

@@ -1,21 +1,20 @@
-"""A file's bytes without their compression, and its text whatever the encoding and line ends."""
+"""A file's bytes without their compression, its size, and its text."""
 
 import codecs
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from matchwright.episodes.limits import ALWAYS_UNPACKED, MOST_UNPACKING
 from matchwright.episodes.tables.notes import Notes
 from matchwright.errors import InputError
 
-_BLOCK = 1 << 23
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"),
-)  # fmt: skip
+_BLOCK = 1 << 20
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 @contextmanager
@@ -63,74 +62,86 @@ def _only_member(archive: Any, path: Path) -> IO[bytes]:
     return archive.open(members[0])
 
 
+def blocks(path: Path) -> Iterator[bytes]:
+    """The unpacked file, in blocks that end between two characters."""
+    most, size = max(ALWAYS_UNPACKED, MOST_UNPACKING * path.stat().st_size), 0
+    with open_bytes(path) as stream:
+        while block := stream.read(_BLOCK):
+            while not block[-1:].isascii() and len(block) < _BLOCK + 1000 and (more := stream.read(4)):
+                block += more
+            size += len(block)
+            if size > most:
+                raise InputError(
+                    f"{path}: the file is past the limit of unpacking to {MOST_UNPACKING} times its size. "
+                    "If it is a table, unpack it first."
+                )
+            yield block
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one quick pass over a file finds, so that one past a limit is refused before it is parsed."""
+
+    size: int
+    lines: int
+    sample: bytes  # the first block that is not plain ASCII
+
+
+def survey(path: Path, most_lines: float, most_size: float) -> Survey:
+    """Stops as soon as a limit is passed."""
+    size, lines, sample = 0, 0, b""
+    if path.stat().st_size > most_size:
+        return Survey(path.stat().st_size, lines, sample)
+    for block in blocks(path):
+        size, lines = size + len(block), lines + block.count(b"\n")
+        if not sample and not block.isascii():
+            sample = block
+        if lines > most_lines or size > most_size:
+            break
+    return Survey(size, lines, sample)
+
+
+def decoded(sample: bytes) -> tuple[str, str]:
+    """The encoding that a sample is valid in, and its text. A sample valid in none is taken for UTF-8."""
+    from charset_normalizer import from_bytes
+
+    # With no chunk to judge, validity alone decides. Ids are no language, and would mislead its statistics.
+    match = from_bytes(sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS).best()
+    return ("utf-8", "") if match is None else (codecs.lookup(match.encoding).name, str(match))
+
+
+def find_encoding(path: Path, sample: bytes, stated: str | None, notes: Notes) -> str:
+    """A stated encoding is obeyed. One that may garble accents gets a doubt, stated or not."""
+    if not sample:
+        return stated or "utf-8"
+    found, text = decoded(sample)
+    if stated and text and found.startswith("utf") and not codecs.lookup(stated).name.startswith("utf"):
+        notes.doubt(
+            "stated-encoding",
+            f"{path} is valid {found}, and is read as {stated}. If accents are wrong, save all tables in "
+            "one encoding.",
+        )
+    if not stated and not found.startswith("utf"):
+        example = next(line for line in text.splitlines(keepends=True) if not line.isascii())
+        notes.doubt(
+            "guessed-encoding",
+            f"{path} is not UTF-8 and was read as {found}, as in {example.strip()[:60]!r}. "
+            "If that is wrong, give --encoding.",
+        )
+    return stated or found
+
+
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """Every line ends in a line feed, whatever the file has."""
+    """Every line ends in a line feed, whatever the file has, and the first has no byte order mark."""
     with open_bytes(path) as stream:
         try:
-            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, newline=None)
+            text = io.TextIOWrapper(stream, encoding, newline=None)
+            if text.read(1) != "\ufeff":
+                text.seek(0)
+            yield text
         except UnicodeError as error:
             raise InputError(
                 f"{path}: the text is not {encoding} ({getattr(error, 'reason', error)}). "
-                "Give its encoding with --encoding, or save it as UTF-8."
+                "If it is a table, give its encoding with --encoding, or save it as UTF-8."
             ) from None
-
-
-def find_encoding(path: Path, stated: str | None, notes: Notes) -> str:
-    """A stated encoding is for the files that are not Unicode, so that tables need not share one."""
-    with open_bytes(path) as stream:
-        start = stream.read(4096)
-        for mark, encoding in _MARKS:
-            if start.startswith(mark):
-                return encoding
-        if b"\0" in start.rstrip(b"\0"):
-            return stated or _unmarked_utf16(start, path)
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        block, is_ascii = start, True
-        try:
-            while block:
-                is_ascii &= decoder.decode(block).isascii()
-                block = stream.read(_BLOCK)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return stated or _legacy(block, path, is_ascii, notes)
-    return "utf-8"
-
-
-def _unmarked_utf16(start: bytes, path: Path) -> str:
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 5 and min(even, odd) < len(start) / 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    raise InputError(f"{path}: this is not a table. Give CSV, TSV, Parquet, JSON Lines or a workbook.")
-
-
-def _legacy(block: bytes, path: Path, was_ascii: bool, notes: Notes) -> str:
-    """Western text has its accents one by one. Other scripts cannot be told apart from a few ids."""
-    lines = [line for line in block.splitlines() if not line.isascii()][:500]
-    sample = b"\n".join(lines)
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    is_mixed = not was_ascii or any(_decodes(line, "utf-8") for line in lines)
-    if runs and not is_mixed and sum(map(len, runs)) < 1.5 * len(runs) and _decodes(sample, "cp1252"):
-        example = lines[0].decode("cp1252")[:60]
-        notes.doubt(
-            "guessed-encoding",
-            f"{path} is not UTF-8 and was read as cp1252, as in {example!r}. "
-            "If that is wrong, give --encoding.",
-        )
-        return "cp1252"
-    from charset_normalizer import from_bytes
-
-    guess = None if is_mixed else from_bytes(sample).best()
-    bad = next((line for line in lines if not _decodes(line, "utf-8")), b"")
-    raise InputError(
-        f"{path}: the text is not UTF-8, as in {bad[:60]!r}. Save it as UTF-8, or give its encoding with "
-        f"--encoding{f' (perhaps {guess.encoding})' if guess else ''}."
-    )
-
-
-def _decodes(content: bytes, encoding: str) -> bool:
-    try:
-        content.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -1,35 +1,41 @@
 """Takes out the rows that are no data: empty rows, comments, units, repeated headers and footers."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
-from matchwright.episodes.tables.grid import COMMENT, LINE, Grid
-from matchwright.episodes.tables.headers import Wanted, plain
+from matchwright.episodes.tables.grid import BLANKS, COMMENT, LINE, Grid
+from matchwright.episodes.tables.headers import NUMBERS, Wanted, plain
 
 TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|totaal|totale)", re.I)
 
 _LONGEST_FOOTER = 20
 _RULER = r"^[-=+:]*(?:-{3}|={3})[-=+:]*$"
-_KEYS = ("episode", "arrival", "type", "resource", "topic")
+_KEYS = ("episode", "arrival", "type", "resource", "topic", "origin", "destination")
+_TOTAL_LABEL = rf"(?i)^\s*(?:{TOTAL.pattern})\s*(?:$|:| - | for | of |\()"
 
-_Say = Callable[[int, str], None]
+_Say = Callable[[str, Sequence[int]], None]
+"""Hears why the rows on these lines are left out."""
 
 
 def data_rows(
     grid: Grid, wanted: Wanted, columns: dict[str, int], others: list[int], say: _Say
 ) -> Iterator[pl.DataFrame]:
-    """Chunks of the rows that are data. `say` hears of each row of units or footer that is left out."""
+    """Chunks of the rows that are data."""
     keys = [str(columns[name]) for name in _KEYS if name in columns]
+    numbers = [str(index) for name, index in columns.items() if name in NUMBERS] + list(map(str, others))
     # Where rows have no ids, a row of empty cells is an arrival with no edges.
     keeps_empty = wanted.is_wide and not columns
     held = None
     for chunk in grid.chunks(sorted({0, *columns.values(), *others})):
         if any(dtype != pl.String for dtype in chunk.drop(LINE).dtypes):
-            yield chunk if keeps_empty else chunk.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+            is_empty = pl.all_horizontal(pl.exclude(LINE).is_null()) & pl.lit(not keeps_empty)
+            yield _without(chunk, {"it is empty": is_empty}, say)
             continue
-        chunk = _without_clutter(chunk, grid, wanted, keeps_empty)
+        chunk = _without(chunk, _clutter(chunk, grid, wanted, numbers, keeps_empty), say)
+        if not wanted.is_wide and numbers and any(chunk[key].null_count() for key in keys):
+            chunk = _without(chunk, {"it holds totals": _is_total(keys, numbers)}, say)
         if held is None:
             chunk = _without_units(chunk, keys, say)
         elif chunk.height <= _LONGEST_FOOTER:
@@ -41,27 +47,52 @@ def data_rows(
         yield held.head(_end_of_data(held, keys, wanted.is_wide, say))
 
 
-def _without_clutter(chunk: pl.DataFrame, grid: Grid, wanted: Wanted, keeps_empty: bool) -> pl.DataFrame:
+def _without(chunk: pl.DataFrame, reasons: dict[str, pl.Expr], say: _Say) -> pl.DataFrame:
+    for reason, test in reasons.items():
+        flags = chunk.with_columns(flags=test.fill_null(False))["flags"]
+        if flags.any():
+            say(reason, chunk[LINE].filter(flags).to_list())
+            chunk = chunk.filter(~flags)
+    return chunk
+
+
+def _is_total(keys: list[str], numbers: list[str]) -> pl.Expr:
+    """A report's totals and subtotals have a label and a number, but not all the ids of a row of data."""
+    return (
+        pl.any_horizontal(pl.col(name).str.contains(_TOTAL_LABEL) for name in dict.fromkeys(["0", *keys]))
+        & pl.any_horizontal(pl.col(keys).is_null())
+        & pl.any_horizontal(pl.col(numbers).str.contains(r"\d"))
+    )
+
+
+def _clutter(
+    chunk: pl.DataFrame, grid: Grid, wanted: Wanted, numbers: list[str], keeps_empty: bool
+) -> dict[str, pl.Expr]:
     # One pass over the first column clears nearly every chunk.
     first = chunk["0"]
     if not (
         first.null_count()
         or (first == grid.names[0]).any()
-        or first.str.contains(r"^[\s#/`\ufeff]|^$|^[-=+:]{3}").any()
+        or first.str.contains(r"^[\s#/`\ufeff\x00\x1a]|^$|^[-=+:]{3}").any()
     ):
-        return chunk
+        return {}
     names = chunk.drop(LINE).columns
-    cells = {name: pl.col(name).fill_null("").str.strip_chars().str.strip_prefix("\ufeff") for name in names}
-    clutter = pl.all_horizontal(cell == "" for cell in cells.values())
+    cells = {name: pl.col(name).fill_null("").str.strip_chars(BLANKS) for name in names}
+    is_empty = pl.all_horizontal(cell == "" for cell in cells.values())
     if keeps_empty:
-        clutter &= pl.col("0").fill_null("") != ""  # a line of spaces
+        is_empty &= pl.col("0").fill_null("") != ""  # a line of spaces
+    clutter = {"it is empty": is_empty}
     if len(grid.names) > 1:
+        # A full row with a number where one belongs is data, though its first cell is "# A1".
+        is_wordy = pl.all_horizontal(~cells[name].str.contains(r"\d") for name in numbers or names[-1:])
         has_gap = pl.any_horizontal(cell == "" for cell in cells.values())
-        clutter |= cells["0"].str.contains(COMMENT) & (has_gap | cells[names[-1]].str.contains(r"^\D+$"))
-        clutter |= pl.concat_str(cells.values()).str.contains(_RULER) & pl.lit(not keeps_empty)
+        clutter["it is a comment"] = cells["0"].str.contains(COMMENT) & (has_gap | is_wordy)
+        if not keeps_empty:
+            clutter["it is a ruler"] = pl.concat_str(cells.values()).str.contains(_RULER)
     if wanted.has_header and not all(grid.names[int(name)].isdecimal() for name in names):
-        clutter |= pl.all_horizontal(cell == grid.names[int(name)] for name, cell in cells.items())
-    return chunk.filter(~clutter)
+        repeats = (cell == grid.names[int(name)] for name, cell in cells.items())
+        clutter["it repeats the header"] = pl.all_horizontal(repeats)
+    return clutter
 
 
 def _filled(row: dict[str, str | None]) -> dict[str, str]:
@@ -77,7 +108,7 @@ def _without_units(chunk: pl.DataFrame, keys: list[str], say: _Say) -> pl.DataFr
     text = " ".join(filled.values())
     if any(key in filled for key in keys) or re.search(r"[0-9]", text):
         return chunk
-    say(chunk[0, LINE], text)
+    say("it gives units", [chunk[0, LINE]])
     return chunk.slice(1)
 
 
@@ -98,7 +129,8 @@ def _end_of_data(chunk: pl.DataFrame, keys: list[str], is_wide: bool, say: _Say)
             end = index
         elif filled and not is_alone:
             break
-    for line, filled in zip(lines[end:], rows[end:], strict=True):
-        if filled:
-            say(line, next(iter(filled.values())))
+    say(
+        "it is a total or a note below the table",
+        [lines[index] for index in range(end, len(rows)) if rows[index]],
+    )
     return chunk.height - len(rows) + end

@@ -101,6 +101,8 @@ def build_timeline(arrivals: Arrivals, episodes: Table | None, source: Source, n
     episode, firsts = distinct(key[keep])
     firsts = keep[firsts]
     ranks = _episode_ranks(arrivals, own, episode, keep, firsts, periods, source)
+    if arrivals.time is not None and arrivals.time.kind == "time of day":
+        _carry_past_midnight(arrivals, keep, episode, notes)
     within = [
         arrivals.tie_order(),
         *([days.codes] if days else []),
@@ -124,6 +126,31 @@ def build_timeline(arrivals: Arrivals, episodes: Table | None, source: Source, n
     _describe(arrivals, own is not None, periods is not None, source, notes)
     every = str(source.cut) if source.cut in PERIODS else None
     return Timeline(order, arrival_start, names, parts if own or periods or source.cut else [], every)
+
+
+def _carry_past_midnight(arrivals: Arrivals, keep: Offsets, episode: Indices, notes: Notes) -> None:
+    """A night's bare times of day fall once, from late to early, while its rows and its ids go on rising."""
+    assert arrivals.time is not None
+    order = np.argsort(episode, stable=True)
+    rows, episode = keep[order], episode[order]
+    time, is_next = arrivals.time.values[rows], np.diff(episode, prepend=NONE) == 0
+    step = np.diff(time, prepend=0)
+    is_midnight = is_next & (step < -DAY // 2)
+    is_against = is_next & (np.diff(arrivals.tie_order()[rows], prepend=0) < 0)
+    if (index := first_true(is_midnight & ~is_against)) is None:
+        return
+    starts = np.flatnonzero(~is_next)
+    is_night = np.add.reduceat(is_next & ((step < 0) | is_against), starts, dtype=np.int64) == 1
+    is_night &= time[np.append(starts[1:], len(time)) - 1] < time[starts]
+    passed = np.cumsum(is_midnight & ~is_against)
+    is_next_day = is_night[episode] & (passed > passed[starts][episode])
+    arrivals.time.values[rows[is_next_day]] += DAY
+    reading = "read as the next day's" if is_next_day[index] else "put first, against the order of the rows"
+    notes.doubt(
+        "past-midnight",
+        f"{arrivals.place(int(rows[index]), 'time')}: this early time follows a late one, and is {reading}. "
+        "Add the dates to the times, to be sure.",
+    )
 
 
 def _local_times(arrivals: Arrivals, source: Source) -> Offsets | None:

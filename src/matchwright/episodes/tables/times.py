@@ -1,19 +1,19 @@
-"""Times in their usual spellings, and the hours, days and weeks that they fall in."""
+"""Columns of times: by a stated pattern, as numbers, or as people write dates."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from typing import Literal
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import SECOND, Offsets
-from matchwright.episodes.tables.periods import DAY, HOUR, to_utc
+from matchwright.episodes.tables.dates import Refuse, read_dates
+from matchwright.episodes.tables.periods import DAY, to_utc
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, Table, as_numbers, encode, first_true
+from matchwright.episodes.tables.table import Table, as_numbers, first_true
 from matchwright.errors import InputError
 
 NO_TIME = np.iinfo(np.int64).max
@@ -21,16 +21,6 @@ NO_TIME = np.iinfo(np.int64).max
 _EPOCH = date(1970, 1, 1)
 _EARLIEST, _LATEST = ((date(year, 1, 1) - _EPOCH).days * DAY for year in (1900, 2201))
 _EXCEL_DAYS_BEFORE_EPOCH = 25_569
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_ZONE_NAME = r":\d\d(\.\d+)? ([AP]M )?[A-Z]{2,3}T\b"
-_CLOCK = (
-    r"(?i)^(?<date>.*?)(?:^|[\sT_,:@]+|\s+at\s+)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})"
-    r"(?::(?<second>[0-9]{2}(?:[.,][0-9]+)?))?\s*(?<half>[ap]\.?\s?m\.?)?\s*(?<utc>z|utc|gmt)?\s*"
-    r"(?:(?<sign>[+-])(?<zone_hour>[0-9]{1,2}?):?(?<zone_minute>[0-9]{2})??)?(?:\s*\[.*\]|\s+utc)?(?<year>\s[0-9]{4})?$"
-)
-
-
-_Refuse = Callable[[np.ndarray | pl.Series, str], None]
 
 
 @dataclass(frozen=True)
@@ -85,8 +75,8 @@ def times_beside(like: Moments, table: Table, column: str, source: Source) -> Mo
 def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], needs_clock: bool) -> Moments:
     """`place` says where a name is first used."""
 
-    def refuse(flags: np.ndarray | pl.Series, reason: str) -> None:
-        if (index := first_true(np.asarray(flags))) is not None:
+    def refuse(flags: np.ndarray, reason: str) -> None:
+        if (index := first_true(flags)) is not None:
             raise InputError(f"{place(index)}: {names[index]!r} {reason}")
 
     moments = _parse(names, source, refuse, needs_clock)
@@ -96,58 +86,48 @@ def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], n
     return moments
 
 
-def _parse(names: pl.Series, source: Source, refuse: _Refuse, needs_clock: bool) -> Moments:
+def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:
     style = source.date_format
     if style is not None and "%" in style:
         stated = _by_pattern(names, style, source.time_zone)
-        refuse(stated.is_null(), f"does not fit --date-format {style!r}. Mend the cell or the pattern.")
+        refuse(
+            stated.is_null().to_numpy(),
+            f"does not fit --date-format {style!r}. Mend the cell or the pattern.",
+        )
         return Moments(stated.to_numpy(), "date")
     commas, could_group = (
         names.str.contains(",", literal=True),
         names.str.contains(r"^[1-9]\d{0,2}(,\d{3})+$"),
     )
     if source.decimal is None and (commas == could_group).all():
-        refuse(could_group, "could have decimals or thousands. Give the decimal mark with --decimal.")
+        refuse(
+            could_group.to_numpy(), "could have decimals or thousands. Give the decimal mark with --decimal."
+        )
     numbers = names.str.replace_all(",", "" if source.decimal == "." else ".", literal=True)
     if (ranks := as_numbers(numbers)) is not None and not _are_compact_dates(names, style):
         if (moments := _from_numbers(numbers, style, source.time_zone)) is not None:
-            refuse(moments.is_null(), f"is out of range for {style}. Mend the cell or --date-format.")
+            refuse(
+                moments.is_null().to_numpy(), f"is out of range for {style}. Mend the cell or --date-format."
+            )
             return Moments(moments.to_numpy(), "date")
         refuse(np.array([needs_clock]), "is no date. If it counts time, give --date-format seconds or excel.")
         return Moments(ranks, "order")
     if (moments := _from_iso(names, source.time_zone)) is not None:
         return Moments(moments.to_numpy(), "date")
 
-    parts = _split(_without_zone_name(names, source.time_zone))
-    if (parts["date"] == "").all():
+    reading = read_dates(names, style, source.time_zone, refuse)
+    first, *others = (times for times in (reading.day_first, reading.month_first) if times is not None)
+    if not reading.has_dates:
         refuse(np.array([needs_clock]), "has no date. Add the date, or name the days with an episode column.")
-        return Moments(parts["clock"].to_numpy(), "time of day")
-    refuse(parts["is_bad"], "has no such time of day. Mend the cell.")
-    refuse(parts["date"].str.contains(_ZONE_NAME), "names a zone by its letters. Say which with --time-zone.")
-    if style is None:
+        return Moments(first, "time of day")
+    if not others or np.array_equal(first, others[0]):
+        return Moments(first, "date")
+    if needs_clock or np.any(np.argsort(first, stable=True) != np.argsort(others[0], stable=True)):
         refuse(
-            parts["date"].str.contains(r"^\d\d-\d\d-\d\d$"),
-            "could have the year first or last. Give --date-format day-first, month-first or %y-%m-%d.",
+            first != others[0],
+            "could have the day or the month first. Give --date-format day-first or month-first.",
         )
-    dates = encode(parts["date"])
-    readings = [
-        _combine(parts, dates, _days(dates.names, day_first), source.time_zone)
-        for day_first in {"day-first": [True], "month-first": [False]}.get(style or "", [True, False])
-    ]
-    whole = [reading.to_numpy() for reading in readings if not reading.null_count()]
-    if not whole:
-        refuse(
-            min(readings, key=pl.Series.null_count).is_null(),
-            "is no date, or has day and month in another order than the rest. Write it as "
-            "2025-03-31 14:30:00+02:00, or give a pattern such as --date-format '%d %b %Y %Hh%M'.",
-        )
-    if len(whole) == 2 and np.any(differ := whole[0] != whole[1]):
-        if needs_clock or np.any(np.argsort(whole[0], stable=True) != np.argsort(whole[1], stable=True)):
-            refuse(
-                differ, "could have the day or the month first. Give --date-format day-first or month-first."
-            )
-        return Moments(whole[0], "order")
-    return Moments(whole[0], "date")
+    return Moments(first, "order")
 
 
 def _are_compact_dates(names: pl.Series, style: str | None) -> bool:
@@ -193,85 +173,6 @@ def _by_pattern(names: pl.Series, pattern: str, zone: str) -> pl.Series:
         ) from None
     moments = parsed.cast(pl.Int64)
     return moments if getattr(parsed.dtype, "time_zone", None) else _to_utc(moments, zone)
-
-
-def _without_zone_name(names: pl.Series, zone: str) -> pl.Series:
-    """Letters such as CST mean several zones, so only those of the stated zone are understood."""
-    for month in (1, 7):
-        moment = datetime(2025, month, 1, tzinfo=ZoneInfo(zone))
-        names = names.str.replace(
-            rf" {re.escape(moment.strftime('%Z'))}( [0-9]{{4}})?$", f" {moment:%z}${{1}}"
-        )
-    return names
-
-
-def _split(names: pl.Series) -> pl.DataFrame:
-    """The date as text, the time of day, and the offset from UTC where one is stated."""
-    text = names.str.replace(
-        r"^(\d{8})T?(\d\d)(\d\d)(\d\d)?(\.\d+)?(Z|[+-]\d+)?$", "${1} ${2}:${3}:${4}${5}${6}"
-    ).str.replace(r"(:\d\d):($|Z|[+-])", "${1}${2}")
-    text = text.str.replace(r"(?i)(\s\d\d?) ?([ap]\.?m\.?)$", "${1}:00 ${2}")
-    parts = text.str.extract_groups(_CLOCK).struct.unnest().with_columns(text=text)
-
-    def number(name: str) -> pl.Expr:
-        return pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0)
-
-    half = pl.col("half").str.head(1).str.to_lowercase()
-    hour = pl.when(half.is_null()).then(number("hour")).otherwise(number("hour") % 12 + 12 * (half == "p"))
-    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    offset = sign * (number("zone_hour") * 60 + number("zone_minute")) * 60 * SECOND
-    clock = ((hour * 60 + number("minute")) * 60 + number("second")) * SECOND
-    return parts.select(
-        date=(pl.coalesce("date", "text") + pl.col("year").fill_null("")).str.strip_chars(),
-        clock=clock.round().cast(pl.Int64),
-        offset=pl.when(pl.col("sign").is_not_null() | pl.col("utc").is_not_null()).then(
-            offset.cast(pl.Int64)
-        ),
-        is_bad=(clock > DAY)
-        | (number("minute") > 59)
-        | (number("second") >= 61)
-        | (offset.abs() > 14 * HOUR),
-    )
-
-
-def _days(texts: pl.Series, day_first: bool) -> pl.Series:
-    days = (_date(text, day_first) for text in texts)
-    return pl.Series([day and (day - _EPOCH).days for day in days], dtype=pl.Int64)
-
-
-def _date(text: str, day_first: bool) -> date | None:
-    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s*", "", text.lower())
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b|\b(of|at)\b|[年月日]", " ", text)
-    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
-    words = re.findall(r"[0-9]+|[^\s0-9,./-]+", text)
-    if len(words) != 3:
-        return None
-    digits = [word for word in words if word.isascii() and word.isdecimal()]
-    if len(digits) == 2:
-        (word,) = (word for word in words if word not in digits)
-        months = [index for index, name in enumerate(_MONTHS, 1) if len(word) > 2 and name.startswith(word)]
-        month = str(months[0]) if months else "0"
-        year, day = digits if len(digits[0]) == 4 else digits[::-1]
-    elif len(digits) < 3:
-        return None
-    elif len(digits[0]) == 4:
-        year, month, day = digits
-    elif day_first or "." in text:  # nobody puts the month first between dots
-        day, month, year = digits
-    else:
-        month, day, year = digits
-    if len(year) not in (2, 4) or len(month) > 2 or len(day) > 2:
-        return None
-    century = 0 if len(year) == 4 else 2000 if int(year) < 70 else 1900
-    try:
-        return date(century + int(year), int(month), int(day))
-    except ValueError:
-        return None
-
-
-def _combine(parts: pl.DataFrame, dates: Ids, days: pl.Series, zone: str) -> pl.Series:
-    local = days.gather(dates.codes) * DAY + parts["clock"]
-    return (local - parts["offset"]).zip_with(parts["offset"].is_not_null(), _to_utc(local, zone))
 
 
 def _to_utc(local: pl.Series, zone: str) -> pl.Series:

@@ -1,6 +1,7 @@
 """Spreadsheets: the sheet that holds a table, with every cell as text."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any
 
 import polars as pl
 
+from matchwright.episodes.tables.extents import check_sheet, check_workbook
 from matchwright.episodes.tables.grid import Grid, grid_of
 from matchwright.episodes.tables.headers import Wanted, first_rows, numbered, plain
 from matchwright.episodes.tables.notes import Notes
+from matchwright.episodes.tables.numbers import without_point
 from matchwright.episodes.tables.settings import COLUMNS
 from matchwright.errors import InputError, suggest
 
@@ -31,6 +34,7 @@ def is_workbook(path: Path) -> bool:
 def _workbook(path: Path) -> Any:
     import fastexcel
 
+    check_workbook(path)
     try:
         return fastexcel.read_excel(path.read_bytes())
     except fastexcel.FastExcelError as error:
@@ -53,7 +57,10 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
     else:
         named = [name for name in names if plain(name) == wanted.table]
         sheets = named or [name for name in names if plain(name) not in COLUMNS] or names
-    cells = {name: _sheet_cells(book, name, path) for name in sheets}
+    signs = {name: Notes() for name in sheets}
+    for name in sheets:
+        check_sheet(path, name, signs[name])
+    cells = {name: _sheet_cells(book, name, path, wanted.source.decimal) for name in sheets}
     found = {name: wanted.find_header(first_rows(frame)) for name, frame in cells.items() if frame.height}
     if not found:
         raise InputError(f"{path}: the workbook is empty. Give the {wanted.table} table a header and rows.")
@@ -65,15 +72,25 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
         raise InputError(
             f"{path}: the sheets {sheet!r} and {others[0]!r} could both hold the table. {choose}."
         )
-    _doubt_uncalculated(path, notes)
+    for doubt in signs[sheet].doubts:
+        notes.doubt(doubt.sign, doubt.message)
+    if wanted.table == "edges":
+        unread = [name for name in names if name != sheet and plain(name) not in COLUMNS]
+        notes.leave_out(
+            "sheet", "it holds no table of the log", [f"{path}, sheet {name!r}" for name in unread]
+        )
     frame, index = cells[sheet], found[sheet][0]
     header = (
         [name.strip() for name in first_rows(frame)[index]] if wanted.has_header else numbered(frame.width)
     )
-    return grid_of(frame.slice(index + 1), header, index + 2, f"workbook, sheet {sheet!r}", sheet)
+    titles = [
+        above + 1 for above, row in enumerate(first_rows(frame)[: max(index, 0)]) if "".join(row).strip()
+    ]
+    grid = grid_of(frame.slice(index + 1), header, index + 2, f"workbook, sheet {sheet!r}", sheet)
+    return replace(grid, titles=titles)
 
 
-def _sheet_cells(book: Any, name: str, path: Path) -> pl.DataFrame:
+def _sheet_cells(book: Any, name: str, path: Path, mark: str | None) -> pl.DataFrame:
     """Every cell as text, from the sheet's first row on."""
     import fastexcel
 
@@ -85,10 +102,10 @@ def _sheet_cells(book: Any, name: str, path: Path) -> pl.DataFrame:
         batch, errors = sheet.to_arrow_with_errors()
         text = pl.DataFrame(batch)
         numbers = load(dtypes="float").to_polars()
-        has_commas = [cells.str.contains(_WITH_COMMA).any() for cells in text]
+        has_commas = [mark == "," or cells.str.contains(_WITH_COMMA).any() for cells in text]
         # Text is read as a float where it can be, but never as a boolean.
         flags = load(dtypes="boolean").to_polars() if any(has_commas) else numbers
-    except fastexcel.FastExcelError as error:
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{path}: the sheet {name!r} cannot be read ({reason}). Save it again.") from None
     for cell in errors.errors if errors else ():
@@ -106,27 +123,7 @@ def _sheet_cells(book: Any, name: str, path: Path) -> pl.DataFrame:
 
 
 def _without_points(cells: pl.Series, is_number: pl.Series) -> pl.Series:
-    """Beside the text 1,5 the number 1.234 becomes 1234e-3, which either decimal mark reads alike."""
+    """Typed numbers, so spelled that they can stand beside the text 1,5."""
     rows = (is_number & cells.str.contains(r"^-?\d+\.\d+(e[-+]?\d+)?$")).arg_true()
-    numbers = (Decimal(cell).as_tuple() for cell in cells.gather(rows))
-    spelled = [f"{'-' * sign}{''.join(map(str, digits))}e{exponent}" for sign, digits, exponent in numbers]
+    spelled = [without_point(Decimal(cell)) for cell in cells.gather(rows)]
     return cells.clone().scatter(rows, spelled) if spelled else cells
-
-
-def _doubt_uncalculated(path: Path, notes: Notes) -> None:
-    """A script can write formulas without their results, and such cells reach us empty."""
-    import zipfile
-
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        sheets = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/sheet"))
-        for content in (content for content in sheets if b"</f>" in content):
-            if bare := re.search(
-                rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>)?</c>', content
-            ):
-                notes.doubt(
-                    "uncalculated-formula",
-                    f"{path}, cell {bare[1].decode()}: the formula has no stored result, and is read as "
-                    "empty. Open the workbook in a spreadsheet program and save it.",
-                )

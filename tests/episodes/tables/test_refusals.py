@@ -18,7 +18,7 @@ CASES = {
     "no edges in the folder": (".", {}, ["no edges table", "--edges"]),
     "empty": (b"", {}, ["edges.csv", "empty"]),
     "only a header": (HEAD, {}, ["no rows"]),
-    "a picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), {}, ["not a table"]),
+    "a picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), {}, ["not utf-8", "--encoding"]),
     "cut-off gzip": (gzip.compress(EDGES.encode())[:-12], {}, ["cannot be unpacked"]),
     "cut-off parquet": (b"PAR1" + bytes(40), {}, ["damaged"]),
     "cut-off workbook": (b"PK\x03\x04[Content_Types].xml", {}, ["damaged"]),

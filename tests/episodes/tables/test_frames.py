@@ -10,7 +10,7 @@ from matchwright.episodes.tables import Source, read_episodes, source_files
 from matchwright.errors import InputError
 from matchwright.inputs import Inputs
 from matchwright.problems import Problem
-from tests.tables.test_tables import assert_equal
+from tests.episodes.tables.test_tables import assert_equal
 
 EDGES = (
     "arrival,resource,value,time,duration\n"
@@ -66,7 +66,7 @@ def test_check_takes_the_flags_as_keywords_and_keeps_names_as_text():
     found = check(frame, column={"arrival": "Job"}, capacity=2, no_headroom=True)
     assert found.to_dict() == check(frame, column="arrival=Job", capacity=2, no_headroom=True).to_dict()
     assert (found.sizes.arrivals, found.sizes.capacity.most) == (2, 2)
-    assert "not used: '<script>'" in str(found)
+    assert "it is not used: the data frame, column '<script>'" in str(found)
     assert "&lt;script&gt;" in found._repr_html_()
     assert "<script>" not in found._repr_html_()
 

@@ -15,7 +15,7 @@ from matchwright.cli.input_options import InputOptions
 from matchwright.episodes.arrays import from_matrices
 from matchwright.problems import Problem
 
-MANUAL = Path(__file__).parents[2] / "docs" / "input.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "input.md"
 HAND_SOLVED = "arrival,resource,value\n1,a,1\n1,b,0.5\n2,a,4\n"
 
 

@@ -72,7 +72,7 @@ FORMS = {
     "no last line end": CLEAN.rstrip(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "the end mark of DOS": CLEAN + "\x1a",
     "utf-32": CLEAN.encode("utf-32"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -219,9 +219,20 @@ def test_a_formula_with_no_number_does_not_pass_for_no_edge(logs):
 
 def test_another_script_needs_its_encoding_stated(logs):
     content = CLEAN.replace("José", "Москва").encode("cp1251")
-    assert "--encoding" in logs.refusal(content)
-    episodes = logs.read(content, encoding="cp1251", resources="resource,capacity\nМосква,1\nAnn Lee,1\n")  # noqa: RUF001
-    assert episodes.resource_ids == ("Москва", "Ann Lee")
+    logs.read(content)
+    assert "--encoding" in logs.notes.doubts[0].message
+    assert logs.read(content, encoding="cp1251").resource_ids == ("Ann Lee", "Москва")
+
+
+def test_utf16_with_no_mark_needs_its_encoding_stated(logs):
+    assert "--encoding utf-16-le" in logs.refusal(CLEAN.encode("utf-16-le"))
+    assert logs.spelled(logs.read(CLEAN.encode("utf-16-le"), encoding="utf-16-le")) == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["€€€", "Ã©", "éÉéÉéÉ", "¿?¡!§", "東京", "🚕"])
+def test_valid_utf8_is_never_taken_for_another_encoding(logs, name):
+    assert logs.read(f"{name}\narrival,resource,value\n1,{name},1\n").resource_ids == (name,)
+    assert logs.signs == []
 
 
 def test_rows_that_look_like_clutter_but_are_data(logs):
