@@ -7,22 +7,22 @@ bounds DVC's version, and tests/workflow/test_dvc_driver.py pins what each must 
 
 import copy
 import functools
-import hashlib
 import json
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_file, remove, write_bytes
+from matchwright.files import atomic_file, remove
 from matchwright.telemetry import turn_off_telemetry
+from matchwright.workflow.backups import Backups
+from matchwright.workflow.cached_files import CachedFiles, hashes_in
 from matchwright.workflow.children import environment_variables, own_python_first
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.locks import HELD_BY_PARENT, ProjectBusyError
-from matchwright.workflow.progress import say
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,9 @@ class Pipeline:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.stages: dict[str, Stage] = {}  # filled by `order`
-        self._backups = Layout(root).work / "backups"
         self._open_repo: Any = None
-        for backup in self._backups.glob("[!.]*"):
-            self._roll_back(backup.name)
+        self._backups = Backups(root)
+        self._backups.recover()
 
     def order(self) -> list[str]:
         """Every stage, in the order of `dvc repro`. This also notes the params that the run starts with."""
@@ -77,7 +76,8 @@ class Pipeline:
             earlier = repo.stage_cache._load(stage) or {}
             hashes = [output.hash_info.value for output in stage.outs]
             hashes += [output.get("md5") for output in earlier.get("outs", [])]
-            _discard_damaged(repo, filter(None, hashes))
+            for md5 in filter(None, hashes):
+                _cached_files(repo).check_output(md5)
             try:
                 # DVC would delete the outputs first. They must outlast a run that fails.
                 repo.stage_cache.restore(stage, dry=True)
@@ -93,7 +93,8 @@ class Pipeline:
         """Record the block as a run of the stage, unless what the stage read was edited meanwhile."""
         before = self._inputs(name)
         yield
-        if edited := [path for path, state in self._inputs(name).items() if state != before[path]]:
+        edited = [path for path, state in self._inputs(name).items() if state != before[path]]
+        if edited:
             raise _edited(", ".join(edited), name)
         self._commit(name)
 
@@ -102,13 +103,17 @@ class Pipeline:
         from dvc.exceptions import ReproductionError
 
         variables = own_python_first() | {HELD_BY_PARENT: str(self.root)}
-        with self.recording(name), environment_variables(variables), self._guarding("dvc.lock"):
-            with self.open() as repo:
-                try:
-                    repo.reproduce(name, single_item=True, force=True, no_commit=True)
-                except ReproductionError as error:
-                    raise ChildProcessError(f"stage {name}: {error.__cause__}") from None
-            self._roll_back("dvc.lock")  # DVC has recorded it, without asking whether its inputs were edited.
+        # DVC records the stage without asking whether its inputs were edited meanwhile, so that is undone.
+        with (
+            self.recording(name),
+            environment_variables(variables),
+            self._backups.undoing("dvc.lock"),
+            self.open() as repo,
+        ):
+            try:
+                repo.reproduce(name, single_item=True, force=True, no_commit=True)
+            except ReproductionError as error:
+                raise ChildProcessError(f"stage {name}: {error.__cause__}") from None
 
     def check_cache(self) -> list[str]:
         """Discard the damaged files that entered or changed in the cache since the last check.
@@ -119,14 +124,12 @@ class Pipeline:
         since = checked.stat().st_mtime_ns if checked.exists() else 0
         with self.open() as repo, atomic_file(checked) as draft:
             draft.touch()  # first, so that a change made during the check is seen by the next
-            cached = Path(repo.cache.local.path).glob("??/" + "?" * 30 + "*")
-            new = [path.parent.name + path.name for path in cached if path.stat().st_ctime_ns >= since]
-            contents = {
-                out: _with_files(repo, [out.hash_info.value]) for out in repo.index.outs if out.hash_info
-            }
-            damaged = _discard_if_damaged(repo, new)
-            spoilt = [out for out, hashes in contents.items() if hashes & damaged.keys() and out.exists]
-            spoilt = [out for out in spoilt if _digests(Path(out.fs_path)) & set(damaged.values())]
+            cache = _cached_files(repo)
+            outputs = [output for output in repo.index.outs if output.hash_info and output.exists]
+            contents = {output: cache.contents(output.hash_info.value) for output in outputs}
+            damaged = cache.discard_damaged(cache.changed_since(since))
+            suspects = [output for output in outputs if contents[output] & damaged.keys()]
+            spoilt = [one for one in suspects if hashes_in(Path(one.fs_path)) & set(damaged.values())]
             for output in spoilt:
                 output.remove()
         return list(map(str, spoilt))
@@ -137,7 +140,7 @@ class Pipeline:
             for folder in folders:
                 record = f"{folder.name}.dvc"
                 if not (self.root / record).exists() or repo.stage.load_one(record).changed():
-                    with self._guarding(record):
+                    with self._backups.guarding(record):
                         repo.add(str(folder), relink=False)
 
     def check_out(self, folder: Path) -> bool:
@@ -146,7 +149,7 @@ class Pipeline:
             if not (self.root / f"{folder.name}.dvc").exists():
                 return False
             output = repo.stage.load_one(f"{folder.name}.dvc").outs[0]
-            _discard_damaged(repo, [output.hash_info.value])
+            _cached_files(repo).check_output(output.hash_info.value)
             if output.meta.nfiles == 0:
                 remove(folder, within=self.root)
                 folder.mkdir()
@@ -161,8 +164,10 @@ class Pipeline:
         with self.open() as repo:
             for stage in repo.stage.collect("dvc.yaml"):
                 for output in stage.outs:
-                    if output.hash_info and not output.exists and not output.changed_cache():
-                        output.checkout()
+                    if output.hash_info and not output.exists:
+                        _cached_files(repo).check_output(output.hash_info.value)
+                        if not output.changed_cache():
+                            output.checkout()
 
     def _inputs(self, name: str) -> dict[str, Any]:
         with self.open() as repo:
@@ -172,29 +177,8 @@ class Pipeline:
             return {str(dependency): dependency.get_hash().value for dependency in stage.deps}
 
     def _commit(self, name: str) -> None:
-        with self.open() as repo, self._guarding("dvc.lock"):
+        with self.open() as repo, self._backups.guarding("dvc.lock"):
             repo.commit(name, force=True, relink=False)
-
-    @contextmanager
-    def _guarding(self, name: str) -> Iterator[None]:
-        """DVC rewrites its files in place, so a kill or a full disk could leave half of one."""
-        target = self.root / name
-        write_bytes(self._backups / name, target.read_bytes() if target.exists() else b"")
-        try:
-            yield
-        except BaseException:
-            with suppress(OSError):
-                self._roll_back(name)
-            raise
-        remove(self._backups / name, within=self._backups)
-
-    def _roll_back(self, name: str) -> None:
-        backup, target = self._backups / name, self.root / name
-        if backup.stat().st_size:
-            backup.replace(target)
-        else:
-            target.unlink(missing_ok=True)
-            backup.unlink()
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -249,50 +233,16 @@ def _remember_parsed_yaml() -> None:
     strictyaml.parse_yaml = serialize._yaml.parse_yaml = parse_once
 
 
-def _discard_damaged(repo: Any, hashes: Iterable[str]) -> None:
-    """DVC trusts a read-only file in its cache, whatever it holds."""
-    folders_and_files = list(hashes)
-    _discard_if_damaged(repo, folders_and_files)
-    _discard_if_damaged(repo, _with_files(repo, folders_and_files) - set(folders_and_files))
-
-
-def _with_files(repo: Any, hashes: list[str]) -> set[str]:
-    """These hashes, and those of the files that the folders among them list."""
-    found = set(hashes)
-    for folder in (one for one in hashes if one.endswith(".dir")):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            found |= {
-                file["md5"] for file in json.loads(Path(repo.cache.local.oid_to_path(folder)).read_bytes())
-            }
-    return found
-
-
-def _discard_if_damaged(repo: Any, hashes: Iterable[str]) -> dict[str, str]:
-    """Returns the hash that each discarded file really had."""
-    damaged = {}
-    for expected in hashes:
-        path = Path(repo.cache.local.oid_to_path(expected))
-        if path.is_file() and (actual := _md5(path)) != expected.removesuffix(".dir"):
-            say(f"warning: {path} in DVC's cache was damaged, and is discarded.")
-            repo.cache.local.delete(expected)
-            damaged[expected] = actual
-    return damaged
-
-
-def _digests(output: Path) -> set[str]:
-    return {_md5(path) for path in (output, *output.rglob("*")) if path.is_file()}
-
-
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "md5").hexdigest()
+def _cached_files(repo: Any) -> CachedFiles:
+    return CachedFiles(Path(repo.cache.local.path))
 
 
 def _params(stage: Any) -> list[dict[str, Any]]:
     found = [dependency.read_params() for dependency in stage.params]
     for dependency, values in zip(stage.params, found, strict=True):
         # A params file may be the output of a stage that has yet to run.
-        if dependency.exists and (missing := [key for key in dependency.params if key not in values]):
+        missing = [key for key in dependency.params if key not in values]
+        if dependency.exists and missing:
             raise InputError(
                 f"{dependency}: {missing[0]} is missing, and stage {stage.name} in dvc.yaml reads it. "
                 "Add it; a section may be left empty, as {}."
