@@ -9,7 +9,7 @@ from matchwright.episodes.tables.locate import as_of
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.project.steps.snapshot import live_files, reading_snapshot, take_snapshot
-from tests.pipeline.projects import params_with
+from tests.support.projects import params_with
 from tests.support.scratch import hashes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "snapshot-v1"

@@ -26,7 +26,7 @@ from matchwright.workflow import history
 from matchwright.workflow.layout import STAGES
 from matchwright.workflow.members import run_member
 from matchwright.workflow.workers import WorkerLostError
-from tests.pipeline.projects import InlineWorkers, run_stages, tiny_run
+from tests.support.projects import InlineWorkers, run_stages, tiny_run
 from tests.support.scratch import TINY, hashes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "models-v1"

@@ -9,7 +9,7 @@ from matchwright.project.params import Params
 from matchwright.project.run import Run
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.locks import project_lock
-from tests.pipeline.projects import DEFAULT_TEXT
+from tests.support.projects import DEFAULT_TEXT
 
 STAGES = """
 stages:

@@ -6,7 +6,7 @@ from ruamel.yaml import YAML
 from matchwright.errors import InputError
 from matchwright.project.params import Params
 from matchwright.workflow.params_file import load_params, parse_params, set_params
-from tests.pipeline.projects import DEFAULT_TEXT
+from tests.support.projects import DEFAULT_TEXT
 
 CHECKOUT = Path(__file__).parents[2]
 FIXTURE = CHECKOUT / "tests" / "fixtures" / "params-v1"

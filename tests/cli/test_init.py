@@ -11,7 +11,7 @@ from matchwright.project.steps.generate import make_splits
 from matchwright.project.steps.snapshot import live_files, take_snapshot
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.params_file import changed_text, load_params, parse_params
-from tests.pipeline.projects import DEFAULT_TEXT
+from tests.support.projects import DEFAULT_TEXT
 from tests.support.scratch import hashes
 
 OUTSIDE = {

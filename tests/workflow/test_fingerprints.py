@@ -6,7 +6,7 @@ import matchwright
 from matchwright.project.params import Params
 from matchwright.workflow.fingerprints import fingerprint, library_files
 from matchwright.workflow.layout import STAGES
-from tests.pipeline.projects import params_with
+from tests.support.projects import params_with
 
 
 @pytest.mark.parametrize(
