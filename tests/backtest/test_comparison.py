@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -166,6 +167,7 @@ def test_table_and_report(compare):
         ("log --policy log", "policy.json"),
         ("log/edges.csv --against chosen", "column 'chosen'"),
         ("log --forecast soon", "--forecast: 'soon'"),
+        ("log --effort 0", "--effort: 0 is out of range"),
         ("log --rho 1.5", "from 0 to 1"),
         ("log --returning --rho 0.5", "--rho: no promise can be proved"),
         ("log --rho nan", "from 0 to 1"),
@@ -198,6 +200,20 @@ def test_a_plain_comparison_imports_nothing_heavy(compare):
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert json.loads(ran.stdout)["episodes"] == 1
     assert not {"torch", "matplotlib", "scipy.stats", "mlflow", "prefect", "dvc"} & set(ran.stderr.split())
+
+
+@pytest.mark.operational
+def test_generalised_assignment_of_150_edges_is_exact_unless_effort_is_cut(compare):
+    random = np.random.default_rng(0)
+    uses = random.integers(5, 26, (30, 5))
+    edges = {"arrival": np.repeat(np.arange(30), 5), "resource": np.tile(np.arange(5), 30)}
+    pl.DataFrame(edges | {"use": uses.ravel(), "value": random.integers(15, 26, 150)}).write_csv("gap.csv")
+    exact, bound = (
+        compare(f"gap.csv --capacity 70 --policy greedy --json {flags}")["optimum"]
+        for flags in ("", "--effort 0.01")
+    )
+    assert (exact["exact"], bound["exact"]) == (True, False)
+    assert exact["value"] == round(exact["value"]) < bound["value"]
 
 
 def test_policies_are_passed_as_they_are_and_keep_apart_by_name(compare):

@@ -118,6 +118,7 @@ def compare(
     expert: str | None = None,
     unit: str = "",
     audit: int | None = None,
+    effort: float = 1.0,
     decisions: Path | None = None,
     results: Path | None = None,
     report: Path | None = None,
@@ -126,7 +127,7 @@ def compare(
 
     Mistakes that need no data are found before it is read.
     """
-    check_flags(seed, ties, audit)
+    check_flags(seed, ties, audit, effort)
     check_guard_flags(rho, slack, expert)
     settings = EvaluateSettings(**_given(unit=unit, audit_episodes=audit))
     guard = GuardSettings(**_given(rho=rho, slack=slack, expert=expert))
@@ -148,7 +149,8 @@ def compare(
     if rho is not None:
         players = lineup.with_guard(players, guard, experts[guard.expert])
     players |= lineup.policies({name: entry for name, entry in opponents.items() if name not in entries})
-    plays = play_all(lineup.episodes, solve_with_progress(lineup.episodes, problem), problem, players, seed)
+    optima = solve_with_progress(lineup.episodes, problem, effort)
+    plays = play_all(lineup.episodes, optima, problem, players, seed)
     opponent = next(iter(opponents), None)
     summary = summarise(plays, settings, list(entries), opponent, told)
     summary = replace(summary, told=f"{summary.told} {lineup.estimates}".strip())

@@ -11,16 +11,20 @@ from matchwright.episodes.tables.settings import Source
 from matchwright.errors import InputError
 from matchwright.policies.guard import check_guard
 from matchwright.problems import Problem
+from matchwright.simulator.optimum.solve import MOST_EFFORT
 
 
-def check_flags(seed: object, ties: object, audit: object) -> None:
-    """The command's parser has checked these, but a caller in Python has no parser."""
+def check_flags(seed: object, ties: object, audit: object, effort: float) -> None:
     if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
         raise InputError(f"--seed: {seed!r} is no seed. Give a whole number from 0 to {2**32 - 1}.")
     if ties not in ("first", "random"):
         raise InputError(f"--ties: {ties!r} is no way to break ties. Give first or random.")
     if audit is not None and not (isinstance(audit, Integral) and int(audit) >= 0):
         raise InputError(f"--audit: {audit!r} is no number of episodes. Give a whole number of 0 or more.")
+    if not 0 < effort <= MOST_EFFORT:
+        raise InputError(
+            f"--effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}."
+        )
 
 
 def read_forecast_flag(typed: object) -> Forecast:

@@ -3,21 +3,34 @@
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 from matchwright.simulator.optimum import Optima, needs_integer_programme, solve_optima
 
 _PARTS = 50
 
 
-def solve_with_progress(episodes: Episodes, problem: Problem) -> Optima:
+def solve_with_progress(episodes: Episodes, problem: Problem, effort: float = 1.0) -> Optima:
     """The same optima as `solve_optima`. The bar goes to standard error, and only to a terminal."""
-    # The first two tests spare a long log a pass over its whole graph.
-    if len(episodes) == 1 or np.all(episodes.use == 1) or not needs_integer_programme(episodes, problem):
-        return solve_optima(episodes, problem)
+    if len(episodes) == 1 or _is_quick(episodes, problem):
+        return solve_optima(episodes, problem, effort=effort)
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
     console = Console(stderr=True)
     parts = np.array_split(np.arange(len(episodes)), min(_PARTS, len(episodes)))
-    tracked = track(parts, "Solving optima", console=console, transient=True, disable=not console.is_terminal)
-    return Optima.join([solve_optima(episodes.take(part), problem) for part in tracked])
+    with Progress(
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as progress:
+        tracked = progress.track(parts, description="Solving optima")
+        return Optima.join([solve_optima(episodes.take(part), problem, effort=effort) for part in tracked])
+
+
+def _is_quick(episodes: Episodes, problem: Problem) -> bool:
+    if not problem.has(Trait.CAPACITY_ONLY_FALLS):
+        return False
+    # The first test spares a long log a pass over its whole graph.
+    return bool(np.all(episodes.use == 1)) or not needs_integer_programme(episodes, problem)

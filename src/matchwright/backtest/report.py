@@ -62,7 +62,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         stress=stress,
         stress_finding=_stress_finding(study, stress),
         resources=_busiest_resources(study),
-        tuning_text=describe_tuning(study.tuning) if study.tuning else "",
+        tuning_answers=describe_tuning(study.tuning, summary) if study.tuning else {},
         daily=study.daily[-_MOST_DAILY_ROWS:],
         blocks=_blocks(summary)[-_MOST_DAILY_ROWS:],
         has_guard=study.plays.problem.has(Trait.HAS_RESERVE),

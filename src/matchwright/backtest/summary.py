@@ -150,8 +150,8 @@ class Summary:
                 figures[f"gain_over_{label}"] = test.difference
                 figures[f"p_against_{label}"] = test.p
         if self.tuning_gain:
-            figures["gain_over_base"] = self.tuning_gain.test.difference
-            figures["p_against_base"] = self.tuning_gain.test.p
+            figures["test_gain_over_base"] = self.tuning_gain.test.difference
+            figures["test_p_against_base"] = self.tuning_gain.test.p
         if own.guard:
             figures["overridden"] = own.guard.overridden
         if own.served is not None:

@@ -54,6 +54,9 @@ def command(
     unit: Annotated[str, _flag("--unit", _OUTPUT, "NAME", "What values are counted in: EUR, clicks.")] = "",
     audit: Annotated[int | None, _flag(
         "--audit", _OUTPUT, "N", "The most episodes to audit. The default is 20.", min=0)] = None,
+    effort: Annotated[float, _flag(
+        "--effort", _OUTPUT, "N",
+        "Search N times as hard for an exact optimum, where only a bound was found. The default is 1.")] = 1,
 ) -> None:
     # fmt: on
     """Backtest rules and saved policies on DATA, against the hindsight optimum."""
@@ -73,6 +76,7 @@ def command(
         expert=expert,
         unit=unit,
         audit=audit,
+        effort=effort,
         decisions=decisions,
         results=results,
         report=report,
