@@ -85,7 +85,7 @@ train:                              # The first member's config; tune.space vari
     forecast_noise: 0.0             # Spread of training episodes' lengths around their forecast
     variety: 0.04                   # Share of training episodes at another level of values, and of volume
     credit: auto                    # A choice gets the episode's value, or that onward; auto is onward with returns
-    horizon: 2.0                    # With returns, the usual jobs' lengths in which onward credit fades by 1/e
+    horizon: 12.0                   # With returns, how far ahead onward credit counts, in lengths of a usual job
     evaluations: 1                  # Validations in each trial; tune.early_stopping acts on all but the last
     guard_temperature: 0.0          # Softness of the guard in training, in typical gains; 0 is as in serving
     device: cpu                     # cpu, mps, cuda:N, or cuda to use every GPU

@@ -1,6 +1,5 @@
 """REINFORCE (Williams, 1992) and imitation of the hindsight optimum. Each turns a batch into gradients."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -140,7 +139,7 @@ class Reinforce(_Learner):
         returning = course.problem.has(Trait.DURATIONS)
         can_share = learner.baseline == "shared" and learner.n_step is None
         self._is_onward = learner.credit == "onward" or (learner.credit == "auto" and returning and can_share)
-        self._horizon = learner.horizon * blueprint.job_seconds if returning else math.inf
+        self._horizon = learner.horizon * blueprint.job_seconds if returning else None
         is_short = not returning and course.arrivals_each <= LONGEST_WITH_DETOURS
         can_detour = is_short and learner.baseline == "shared" and isinstance(model["network"], RowNetwork)
         self._detours = learner.detours if can_detour else 0.0
@@ -196,8 +195,9 @@ class Reinforce(_Learner):
 
     def _onward_credit(self, jobs: np.ndarray) -> Floats:
         run = self._run
-        first = run.episodes.arrival_start[jobs["episode"]]
-        advantage = onward_advantage(run.tape.gains, first, run.stream.time, self._horizon, self._rollouts)
+        advantage = onward_advantage(
+            run.tape.gains, run.episodes, jobs["episode"], self._horizon, self._rollouts
+        )
         return advantage / self._blueprint.unit
 
     def _still_to_earn(self, jobs: np.ndarray) -> torch.Tensor:

@@ -91,9 +91,9 @@ class LearnerSettings(_Section):
         description="A choice gets the episode's value, or that onward; auto is onward with returns",
     )
     horizon: float = Field(
-        default=2.0,
+        default=12.0,
         gt=0,
-        description="With returns, the usual jobs' lengths in which onward credit fades by 1/e",
+        description="With returns, how far ahead onward credit counts, in lengths of a usual job",
     )
     evaluations: int = Field(
         default=1, ge=1, description="Validations in each trial; tune.early_stopping acts on all but the last"
