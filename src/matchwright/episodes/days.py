@@ -7,7 +7,7 @@ import numpy as np
 
 from matchwright.episodes.arrays import SECOND, Episodes, Floats, Offsets
 
-_FIRST_DATE = 365 * 86_400 * SECOND
+FIRST_DATE = 365 * 86_400 * SECOND
 """Earlier times are plain numbers, such as seconds since the log began, and name no day."""
 
 
@@ -44,6 +44,6 @@ def _spans(episodes: Episodes) -> tuple[Offsets, Offsets] | None:
         return None
     order = np.lexsort((ends, starts))
     overlap = np.any(starts[order[1:]] < ends[order[:-1]])
-    if len(starts) < 2 or overlap or starts.min() < _FIRST_DATE or starts.min() == starts.max():
+    if len(starts) < 2 or overlap or starts.min() < FIRST_DATE or starts.min() == starts.max():
         return None
     return starts, ends

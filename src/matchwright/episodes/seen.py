@@ -15,6 +15,7 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from matchwright.episodes.arrays import Axis, Episodes, Flags, Offsets, owners
+from matchwright.episodes.days import FIRST_DATE
 from matchwright.files import write_bytes
 from matchwright.formats import check_version
 
@@ -28,7 +29,7 @@ Hashes = NDArray[np.uint64]
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """Spans of time where the log has time; hashes of episodes and of stretches of arrivals in any case."""
+    """Spans of time where the log has dates; hashes of episodes and of stretches of arrivals in any case."""
 
     spans: Offsets = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     hashes: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
@@ -47,8 +48,8 @@ class Seen:
     def touches(self, episodes: Episodes) -> Flags:
         """[E] whether some of each episode was seen."""
         touched = np.zeros(len(episodes), bool)
-        if episodes.time is not None and len(self.spans):
-            which, spans = _spans(episodes)
+        which, spans = _spans(episodes)
+        if len(spans) and len(self.spans):
             begun = np.searchsorted(np.sort(self.spans[:, 0]), spans[:, 1], side="right")
             over = np.searchsorted(np.sort(self.spans[:, 1]), spans[:, 0], side="left")
             touched[which] = begun > over
@@ -90,9 +91,12 @@ def episode_keys(episodes: Episodes) -> list[str]:
 
 
 def _spans(episodes: Episodes) -> tuple[Offsets, Offsets]:
-    """The episodes that have times, and the first and last time of each."""
+    """The episodes that have dates, and the first and last time of each.
+
+    Plain numbers do not count: as seconds since each episode began, they would all overlap.
+    """
     which = np.flatnonzero(episodes.arrival_counts)
-    if episodes.time is None or not len(which):
+    if episodes.time is None or not len(which) or episodes.time.min() < FIRST_DATE:
         return which[:0], np.zeros((0, 2), np.int64)
     starts = episodes.arrival_start[which]
     ends = [np.minimum.reduceat(episodes.time, starts), np.maximum.reduceat(episodes.time, starts)]
@@ -105,6 +109,10 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
     arrivals = _sums(_mix(resources ^ episodes.value.view(np.uint64)), episodes.edge_start)
     if episodes.arrival_type is not None:
         arrivals += _text_hashes((*episodes.type_ids, ""))[episodes.arrival_type]
+    if episodes.trip_value is not None:  # a trip has no edges
+        places = _text_hashes(episodes.place_ids)
+        arrivals += _mix(places[episodes.origin] ^ episodes.trip_value.view(np.uint64))
+        arrivals += places[episodes.destination]
     arrivals = _mix(arrivals)
     whole = _sums(_mix(arrivals + episodes.steps().astype(np.uint64)), episodes.arrival_start)
 

@@ -112,7 +112,8 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
     is_new = ~np.isin(days, days[record.counted.touches(test)])
     counts = is_new & ~np.isin(days, days[is_unfair])
 
-    if len(to_play := np.flatnonzero(counts & ~was_learned)):
+    to_play = np.flatnonzero(counts & ~was_learned)
+    if len(to_play):
         champion_values[to_play] = play(champion.policy, test.take(to_play), seed).value
     if counts.any():
         differences = (challenger.values - champion_values)[counts]
@@ -137,6 +138,7 @@ def _promises_less(policy: Policy, other: Policy) -> bool:
 
 
 def _promise(policy: Policy) -> str:
-    if (guard := policy.guard) is None:
+    guard = policy.guard
+    if guard is None:
         return "no guard"
     return f"a guard of {guard.rho:g} x {guard.expert.name} less {guard.slack:g}"

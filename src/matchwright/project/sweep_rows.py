@@ -49,7 +49,7 @@ def summarise(params: dict[str, Any], summaries: Sequence[Summary]) -> Row:
         len(summaries),
         pooled([summary.score(NETWORK) for summary in summaries]),
         pooled_if_all([summary.best("rule") for summary in summaries]),
-        [score.name for score in selected],
+        [summary.exported for summary in summaries],
         pooled(selected),
         min(score.worst_ratio for score in selected),
     )

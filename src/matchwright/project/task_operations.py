@@ -34,7 +34,7 @@ class MatchingOperations:
         from matchwright.backtest.summary import Summary
 
         summary = Summary.read(reports / "metrics.json")
-        return Findings(dict(summary.metrics()), {"selected": summary.selected}, summary.verdict)
+        return Findings(dict(summary.metrics()), {"selected": summary.exported}, summary.verdict)
 
     def package(self, root: Path, folder: Path) -> None:
         from matchwright.project.versions import write_version

@@ -20,9 +20,10 @@ _HELD_OUT_FILE = "held-out.json"
 
 def write_version(root: Path, folder: Path) -> None:
     params = load_params(root)
-    shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))
+    shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))  # the blocks' fits
     # Weights that began as an earlier champion's have learned from its episodes too.
-    inherited = seen = Seen.read(history.start_folder(root))
+    inherited = Seen.read(history.start_folder(root))
+    seen = inherited
     if params.data.is_log:  # a generator's splits are independent streams
         for episodes in learned_from(root):
             seen |= Seen.of(episodes)

@@ -1,7 +1,7 @@
 """The adapter for DVC's cache, which holds what a past run read even when no file names it any more.
 
 DVC's commands take no bare hashes, and none hashes a folder without storing it, so this file uses its
-Python objects. tests/operations/test_dvc_cache.py holds each use against the installed DVC.
+Python objects. tests/workflow/operations/test_dvc_cache.py holds each use against the installed DVC.
 """
 
 import hashlib

@@ -51,7 +51,9 @@ def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int |
 
 
 def _version_numbers(registry: Registry) -> list[int]:
-    if not (numbers := list(registry.versions())):
+    registry.check_ownership()
+    numbers = list(registry.versions())
+    if not numbers:
         raise InputError(f"{registry.name!r} has no published version yet. Run `matchwright run` first.")
     return numbers
 

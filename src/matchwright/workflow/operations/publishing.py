@@ -38,6 +38,7 @@ def publish_now(store: Store, client: MlflowClient) -> Verdict:
     """Safe to repeat: a model is registered once, whatever number of runs exported it."""
     root = store.root
     registry = Registry(store, client, load_params(root).tracking.name)
+    registry.check_ownership()
     task, outputs = registry.task, provenance.locked_hashes(root)
     experiment = experiment_id(client, experiment_name(registry.name))
     run = search(client, experiment, {RESULTS: provenance.digest(outputs)})[0]
@@ -82,7 +83,8 @@ def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
 
 def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
     root, task = registry.store.root, registry.task
-    if not (code := root / task.model_code).exists():
+    code = root / task.model_code
+    if not code.exists():
         raise InputError(f"{code} is missing. Restore it from git, or set tracking.publish to false.")
     package, saved = scratch / registry.task.artifact, scratch / "saved"
     task.package(root, package)
@@ -102,7 +104,8 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
 
 def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Verdict:
     subject = f"Version {version} of {registry.name!r}"
-    if (champion := registry.champion()) is None:
+    champion = registry.champion()
+    if champion is None:
         registry.crown(version, None)
         return Verdict(version, version, True, f"{subject} is the first champion.")
     present = int(champion.version)

@@ -62,8 +62,18 @@ class Registry:
         while True:
             page = self.client.search_model_versions(f"name = '{self.name}'", 1000, page_token=token)
             found |= {int(version.version): version for version in page}
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return dict(sorted(found.items()))
+
+    def check_ownership(self) -> None:
+        """On a shared server, the name may be that of somebody else's model."""
+        versions = self.versions().values()
+        if versions and not any(MODEL_HASH in version.tags for version in versions):
+            raise TrackingError(
+                f"The registered model {self.name!r} was not published by Matchwright, so it is left as it "
+                "is. Give the project a name of its own in tracking.name."
+            )
 
     def champion(self) -> ModelVersion | None:
         if not self.exists() or CHAMPION not in self.client.get_registered_model(self.name).aliases:
@@ -146,7 +156,8 @@ def champion_folder(root: Path) -> tuple[int, Path] | None:
     if store.registry_uri == store.local_uri and not store.database.exists():
         return None
     with open_registry(root) as registry:
-        if (champion := registry.champion()) is None:
+        champion = registry.champion()
+        if champion is None:
             return None
         if registry.has_edited_code(champion):
             _warn_of_edit(champion.version)

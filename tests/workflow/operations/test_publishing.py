@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from matchwright import InputError
-from matchwright.cli import main
 from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
 from matchwright.policies.play import play
@@ -40,33 +38,6 @@ def test_mlflow_loads_the_model_and_it_decides_as_the_backtest_does(project):
     assert answer["resources"] == np.array([*test.roster(0), None])[outcome.choice].tolist()
     assert answer["value"] == pytest.approx(outcome.value[0])
     assert not list((project.root / "mlflow").rglob("*.pkl"))
-
-
-def test_a_rollback_holds_until_the_user_undoes_it(project, capsys):
-    with pytest.raises(SystemExit) as exit:
-        main(["rollback", "-C", str(project.root)])
-    assert (exit.value.code, capsys.readouterr().out) == (
-        0,
-        "Version 1 is the champion in place of version 2.\n",
-    )
-    assert read_policy(champion_folder(project.root)[1]).name == "greedy"
-    with pytest.raises(InputError, match="replaced no earlier version"):
-        rollback(project.root)
-    with pytest.raises(InputError, match="no version 7"):
-        rollback(project.root, to=7)
-    with open_registry(project.root) as registry:
-        verdict = publish_now(registry.store, registry.client)
-        assert (verdict.version, verdict.champion, list(registry.versions())) == (2, 1, [1, 2])
-    assert rollback(project.root, to=2) == (1, 2)
-    assert rollback(project.root) == (2, 1)
-
-
-def test_a_rollback_after_a_named_one_goes_further_back(project):
-    with open_registry(project.root) as registry:
-        registry.client.create_model_version("shop", registry.champion().source)
-        registry.crown(3, 2)
-    assert rollback(project.root, to=2) == (3, 2)
-    assert rollback(project.root) == (2, 1)
 
 
 def test_an_edited_plug_in_is_a_new_version_and_the_champion_warns_of_it(project, capsys):

@@ -1,23 +1,23 @@
 import json
 import shutil
-import socket
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from matchwright import InputError, __version__
 from matchwright.tuning import read_journal
-from matchwright.workflow.operations.registry import champion_folder, open_registry
+from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.params_file import set_params
-from matchwright.workflow.runner import run_project
 from matchwright.workflow.tracking.delivery import Delivery
-from matchwright.workflow.tracking.provenance import fresh_hashes, locked_hashes
+from matchwright.workflow.tracking.provenance import locked_hashes
 from matchwright.workflow.tracking.record import open_record, read_records
-from matchwright.workflow.tracking.runs import is_caught_up
-from matchwright.workflow.tracking.store import Store
+from matchwright.workflow.tracking.store import Store, read_versioned
 from tests.support.logs import TRIALS
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def count_rows(root):
@@ -80,48 +80,6 @@ def test_trials_appear_while_tuning_runs_and_a_new_logger_doubles_nothing(projec
     assert rows[0] == 3 * (1 + TRIALS)
 
 
-def test_a_stage_under_dvc_repro_gets_the_hash_that_dvc_will_lock(original):
-    assert fresh_hashes(original.root, "evaluate") == {"reports": locked_hashes(original.root)["reports"]}
-
-
-def test_a_clone_rebuilds_its_run_once_the_server_is_back(project, monkeypatch, capsys):
-    shutil.rmtree(Store(project.root).folder)
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unused.getsockname()[1]}"
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:secret@{address}")
-        assert run_project(project.root) == []
-        with pytest.raises(InputError, match="is down"):
-            champion_folder(project.root)
-    warning = capsys.readouterr().err
-    assert f"MLflow at http://{address} is down" in warning
-    assert "secret" not in warning
-    assert len(read_records(Store(project.root))) == 1
-
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    assert run_project(project.root) == []
-    (parent,), trials = project.runs()
-    assert (parent.info.status, parent.data.tags["matchwright.rebuilt"], len(trials)) == (
-        "FINISHED",
-        "true",
-        TRIALS,
-    )
-    assert champion_folder(project.root)[0] == 1
-    assert is_caught_up(project.root)
-
-
-def test_a_copied_project_uses_its_own_store(original, project):
-    assert is_caught_up(project.root)
-    assert run_project(project.root) == []
-    with closing(sqlite3.connect(Store(project.root).database)) as database:
-        places = "select artifact_uri from runs union select artifact_location from experiments union "
-        places += (
-            "select storage_location from model_versions union select artifact_location from logged_models"
-        )
-        assert all(uri.startswith(project.root.as_uri()) for (uri,) in database.execute(places))
-    assert original.runs()[0][0].info.artifact_uri.startswith(original.root.as_uri())
-
-
 def test_a_deleted_experiment_or_run_does_not_hold_up_the_outbox(project, monkeypatch):
     store, (_, second) = Store(project.root), project.runs()[0]
     monkeypatch.setenv("MLFLOW_RUN_ID", "0" * 32)
@@ -133,3 +91,22 @@ def test_a_deleted_experiment_or_run_does_not_hold_up_the_outbox(project, monkey
     set_params(project.root, ["tracking.name=renamed"])
     Delivery(store, {}).deliver()
     assert (read_records(store), len(project.runs("renamed")[0])) == ([], 1)
+
+
+def test_a_first_version_outbox_is_delivered(tmp_path):
+    store = Store(tmp_path)
+    shutil.copytree(FIXTURES / "outbox-v1" / "outbox", store.outbox)
+    logged = {}
+    delivery = Delivery(store, logged)
+    delivery.deliver()
+    run = delivery.client.get_run(logged["one"]["run"])
+    assert (run.info.status, run.info.start_time, run.info.end_time) == ("FINISHED", 1000, 5000)
+    assert (run.data.params, run.data.metrics) == (
+        {"seed": "3", "guard.rho": "0.5"},
+        {"seconds/generate": 1.5},
+    )
+    assert run.data.tags["dvc.input.snapshot"] == "a.dir"
+    hashes = Path(delivery.client.download_artifacts(run.info.run_id, "hashes.json", str(tmp_path)))
+    assert read_versioned(hashes) == read_versioned(FIXTURES / "outbox-v1" / "hashes.json")
+    assert store.receipts() == read_versioned(FIXTURES / "outbox-v1" / "receipts-local.json")
+    assert read_records(store) == []

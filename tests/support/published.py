@@ -1,15 +1,23 @@
+"""A small project with two published runs, and the fixtures that the tests of its operation share."""
+
+import functools
+import random
 import shutil
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from matchwright.project import Tuning
+from matchwright.project.scaffold import create_project
 from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.runner import run_project
 from matchwright.workflow.tracking.client import connect
 from matchwright.workflow.tracking.store import Store
-from tests.operations.days import CALM, RUSH, make_project, write_days
+from tests.support.logs import CALM, RUSH, SETTINGS
+
+WORKING_FILES = ("params.yaml", "dvc.lock", "snapshot", "log", "data", "models", "reports", "history")
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +49,33 @@ class Project:
         ]
 
 
-@pytest.fixture(scope="session")
+def write_days(root, days, values):
+    """A day's rows depend on nothing but its number, so a longer log begins with a shorter one."""
+    rows = ["episode,arrival,resource,value,time"]
+    for day in days:
+        draw = random.Random(day)
+        for arrival, value in enumerate(values):
+            when = datetime(2024, 1, 1) + timedelta(days=day, seconds=arrival * 80_000 // len(values))
+            for name in ("ann", "bo"):
+                rows.append(
+                    f"{when.date()},{arrival},{name},{value + draw.random() / 10:.4f},{when.isoformat()}"
+                )
+    (root / "log").mkdir(parents=True, exist_ok=True)
+    (root / "log" / "days.csv").write_text("\n".join(rows) + "\n")
+
+
+def make_project(root, changes):
+    create_project(root, SETTINGS | {"tracking.name": "shop"} | changes)
+
+
+@pytest.fixture
 def original(tmp_path_factory):
+    """Not to be changed."""
+    return _run_twice(tmp_path_factory)
+
+
+@functools.cache  # a session's fixture would be made again for each folder of tests
+def _run_twice(tmp_path_factory):
     """Two runs: greedy on a calm log, and then a threshold on a rush that overwrote it.
 
     The second run was interrupted after its first generation, and resumed.
@@ -56,15 +89,12 @@ def original(tmp_path_factory):
         train(tuning, trials)
         raise KeyboardInterrupt
 
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME"):
-            patch.delenv(name, raising=False)
-        run_project(root, prefect=False)
-        write_days(root, range(120, 240), RUSH)
-        with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
-            interruption.setattr(Tuning, "train", train_and_interrupt)
-            run_project(root, assignments=["select.policy=threshold"], prefect=False)
-        run_project(root, prefect=False)
+    run_project(root, prefect=False)
+    write_days(root, range(120, 240), RUSH)
+    with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
+        interruption.setattr(Tuning, "train", train_and_interrupt)
+        run_project(root, assignments=["select.policy=threshold"], prefect=False)
+    run_project(root, prefect=False)
     return Project(root)
 
 

@@ -11,20 +11,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
 from matchwright.project.contest import Challenger, Champion, Record, hold_contest
-
-HOUR = 3_600_000_000
-DAY = 24 * HOUR
-
-
-def traps(count, seed=0):
-    """One slot, and a value near 1 before a value near 10. Greedy takes the first; a threshold waits."""
-    noise = np.random.default_rng(seed).random((count, 2, 1)) / 10
-    return from_matrices(np.array([[1.0], [10.0]]) + noise)
-
-
-def daily(episodes, first_day=0, apart=DAY):
-    starts = np.repeat(np.arange(len(episodes)) * apart, episodes.arrival_counts)
-    return replace(episodes, time=(20_000 + first_day) * DAY + starts + episodes.steps())
+from tests.support.traps import HOUR, daily, traps
 
 
 @pytest.fixture(scope="module")
@@ -118,21 +105,3 @@ def test_a_stronger_promise_wins_though_it_earns_less(greedy, patient):
     result = contest(careful, patient, test)
     assert result.won
     assert "a guard of 1 x greedy" in result.reason
-
-
-def test_time_finds_seen_days_whatever_their_ids_and_values():
-    seen = Seen.of(daily(traps(4, seed=1))) | Seen.of(daily(traps(1, seed=2), first_day=6))
-    assert seen.touches(daily(traps(6), first_day=2)).tolist() == [True, True, False, False, True, False]
-
-
-def test_a_log_without_time_is_recognised_when_cut_elsewhere():
-    arrivals = np.random.default_rng(0).random((2000, 3))
-    seen = Seen.of(from_matrices(arrivals[:1000].reshape(4, 250, 3)))
-    shifted = from_matrices(arrivals[600:1800].reshape(4, 300, 3))
-    assert seen.touches(shifted).tolist() == [True, True, False, False]
-
-
-def test_short_episodes_without_time_are_recognised_whole(tmp_path):
-    log = traps(10)
-    Seen.of(log.take([1, 4])).save(tmp_path)
-    assert np.flatnonzero(Seen.read(tmp_path).touches(log)).tolist() == [1, 4]

@@ -12,7 +12,7 @@ from matchwright.project.steps.snapshot import live_files, reading_snapshot, tak
 from tests.support.projects import params_with
 from tests.support.scratch import hashes
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "snapshot-v1"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "snapshot-v1"
 
 
 def write(path, *values):

@@ -1,0 +1,54 @@
+import httpx
+import pytest
+
+from matchwright.workflow.operations.dvc_cache import copy_out
+from matchwright.workflow.operations.prune import _ask, prune
+from matchwright.workflow.operations.registry import open_registry
+from matchwright.workflow.params_file import set_params
+from matchwright.workflow.runner import run_project
+
+
+def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(project, tmp_path):
+    first, second = project.runs()[0]
+
+    def is_cached(run):
+        return copy_out(project.root, run.data.tags["dvc.input.snapshot"], tmp_path / "out")
+
+    prune(project.root, 1)
+    assert len(project.runs()[0]) == 2
+    with open_registry(project.root) as registry:
+        registry.client.delete_model_version_tag("shop", "2", "replaced")
+    assert prune(project.root, 1, dry_run=True)[0].startswith("MLflow: 1 runs")
+    assert len(project.runs()[0]) == 2
+    assert is_cached(first)
+
+    prune(project.root, 1)
+    parents, trials = project.runs()
+    assert [run.info.run_id for run in parents] == [second.info.run_id]
+    assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {second.info.run_id}
+    assert not list((project.root / "mlflow").rglob(first.info.run_id))
+    with open_registry(project.root) as registry:
+        assert list(registry.versions()) == [2]
+    tmp_path /= "after"
+    assert not is_cached(first)
+    assert is_cached(second)
+    assert run_project(project.root, prefect=False) == []
+
+
+def test_pruning_spares_the_data_of_runs_that_it_cannot_see(project, tmp_path, monkeypatch, empty_store):
+    first_log = project.runs()[0][0].data.tags["dvc.input.snapshot"]
+    with monkeypatch.context() as other_shell:
+        other_shell.setenv("MLFLOW_TRACKING_URI", empty_store)
+        assert "receipts-local.json" in prune(project.root, 1)[1]
+    set_params(project.root, ["tracking.name=renamed"])
+    prune(project.root, 1)
+    assert copy_out(project.root, first_log, tmp_path / "out")
+
+
+def test_pruning_waits_for_a_busy_prefect():
+    statuses = iter([503, 503, 204, 500])
+    server = httpx.MockTransport(lambda _: httpx.Response(next(statuses)))
+    with httpx.Client(transport=server, base_url="http://127.0.0.1") as api:
+        assert _ask(api, "DELETE", "/flow_runs/1").status_code == 204
+        with pytest.raises(ConnectionError, match="500"):
+            _ask(api, "DELETE", "/flow_runs/2")
