@@ -28,6 +28,7 @@ data:                               # Where episodes come from
     interests: null                 # The interests table's file or glob (coverage)
     episodes: null                  # The episodes table's file or glob: each one's start, end and forecast
     travel: null                    # The travel table's file or glob (dispatch)
+    served: null                    # Also learn from what was served: served.db, or folders exported from it
     columns: {}                     # Your names for columns, as in {value: Bid, arrivals.type: Query}
     features: []                    # Extra numeric columns for networks, as in [arrivals.age, edges.distance]
     wide: false                     # The edges table is a matrix of values, a column per resource

@@ -53,6 +53,8 @@ class InputOptions(Inputs):
     episodes: Annotated[_Text, _flag(
         "--episodes", _TABLES, "The episodes table: start, end and forecast.", "FILE")] = None
     travel: Annotated[_Text, _flag("--travel", _TABLES, "The travel table of dispatch.", "FILE")] = None
+    served: Annotated[_Text, _flag(
+        "--served", _TABLES, "Add what `matchwright served` wrote, each episode once.", "FOLDER")] = None
     columns: Annotated[_Texts, _flag(
         "--column", _TABLES, "Your name for a column: value=Bid, arrivals.type=Query.", "NAME=YOURS")] = None
     features: Annotated[_Texts, _flag(

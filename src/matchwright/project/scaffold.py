@@ -29,6 +29,8 @@ def create_project(folder: Path, changes: Mapping[str, Any] | None = None) -> li
 def _check_data(root: Path, params: Params) -> list[str]:
     """A mistake in the input flags is easier to mend now than in params.yaml. Returns what looks doubtful."""
     data, problem = params.data, params.problem.build()
+    if data.tables.names_server_file:  # Reading it would write into a project that does not exist yet.
+        data = data.model_copy(update={"tables": data.tables.model_copy(update={"served": None})})
     live_files(root, data)
     if data.is_log:
         return _doubts_of_log(root, params)

@@ -2,6 +2,7 @@ import pytest
 
 from matchwright.episodes.tables import Source
 from matchwright.episodes.tables.reading import read_log
+from matchwright.episodes.tables.settings import COLUMNS
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 
@@ -24,7 +25,7 @@ class Logs:
 
     def read(self, edges=None, problem=None, **keys):
         for table, content in {"path": edges, **keys}.items():
-            if table in ("path", "resources", "arrivals", "interests") and content is not None:
+            if table in ("path", *COLUMNS) and content is not None:
                 is_name = isinstance(content, str) and "\n" not in content and "\r" not in content
                 name = f"{'edges' if table == 'path' else table}.csv"
                 keys[table] = content if is_name else self.write(name, content)

@@ -29,11 +29,13 @@ def read_episodes(source: Source, problem: Problem, base: Path = Path()) -> Epis
 
 def source_files(source: Source, base: Path = Path()) -> list[Path]:
     """Exactly the files that `read_episodes` would read now. None of them is opened."""
-    from matchwright.episodes.tables.locate import locate
+    from matchwright.episodes.tables.locate import locate, served_folders
     from matchwright.episodes.tables.notes import Notes
 
-    found = locate(source, base, Notes())
-    return list(dict.fromkeys(file.path for files in found.values() for file in files if not file.frame))
+    logs = [locate(source, base, Notes())]
+    logs += [locate(Source(path=str(folder)), Path(), Notes()) for folder in served_folders(source, base)]
+    files = [file for log in logs for table in log.values() for file in table]
+    return list(dict.fromkeys(file.path for file in files if not file.frame))
 
 
 def write_tables(

@@ -86,6 +86,22 @@ def no_main_table(source: Source, base: Path, has_travel: bool) -> InputError:
     )
 
 
+def served_folders(source: Source, base: Path) -> list[Path]:
+    """The folders that `matchwright served` wrote, oldest first. There may be none yet."""
+    if source.served is None:
+        return []
+    text = os.path.expanduser(source.served)  # noqa: PTH111 - Path would raise at an unknown user
+    pattern = text if is_glob(text, base) else glob.escape(text)
+    names = sorted(glob.glob(pattern, root_dir=base), key=folders.natural)  # noqa: PTH207 - may be absolute
+    for name in names:
+        if not (base / name).is_dir():
+            raise InputError(
+                f"--served: {base / name} is a file, and only a project's run reads a server's file (*.db). "
+                "Export it with `matchwright served OUT`, and give --served OUT."
+            )
+    return [base / name for name in names]
+
+
 def own_tables(path: str) -> set[str]:
     """The tables that a folder, or a glob of folders, holds."""
     return set(_tables_at(path, Path(), Notes()))

@@ -30,7 +30,7 @@ class TableNote:
 class LeftOut:
     """Files, rows or columns that are not read, for one reason."""
 
-    what: str  # "folder", "file", "sheet", "row" or "column"
+    what: str  # "folder", "file", "sheet", "row", "column" or "episode"
     reason: str
     count: int = 0
     places: list[str] = field(default_factory=list)  # of the first few

@@ -12,10 +12,12 @@ from matchwright.episodes.tables.arrivals import Arrivals, find_arrivals
 from matchwright.episodes.tables.choices import choices
 from matchwright.episodes.tables.clock import clock_fields
 from matchwright.episodes.tables.coverage import coverage_fields
+from matchwright.episodes.tables.locate import served_folders
 from matchwright.episodes.tables.log import Log, edge_log, load_tables, with_stated_zone
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.returns import duration_fields, find_durations
 from matchwright.episodes.tables.rosters import Rosters, capacities, groups, implied_rosters, listed_rosters
+from matchwright.episodes.tables.served import add_served
 from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.shifts import shift_fields
 from matchwright.episodes.tables.table import Ids, first_true, inverted
@@ -26,12 +28,36 @@ from matchwright.problems import Problem, Trait
 
 
 def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Episodes, Notes]:
-    notes = Notes()
-    tables = load_tables(source, problem, Path(base), notes)
+    notes, base = Notes(), Path(base)
+    log = _read_tables(source, problem, base, notes)
+    exports = [(folder, _read_export(folder, source, problem)) for folder in served_folders(source, base)]
+    if source.served is not None and not exports:
+        notes.doubt(
+            "nothing-served",
+            "No closed episode is found where --served (data.tables.served) points, so the log is read "
+            "alone. If some were served, check that path.",
+        )
+    return add_served(log, exports, source, notes) if exports else log, notes
+
+
+def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:
+    """Its tables are clean and its episodes cut, so few of the log's options apply."""
+    options = source.model_dump(include={"features", "time_zone", "max_rows"})
+    served = _read_tables(Source(path=str(folder), **options), problem, Path(), Notes())
+    if served.time is None or served.chosen is None:
+        raise InputError(
+            f"--served: {folder} lacks the times and choices of what was served. "
+            "Name a folder that `matchwright served` wrote."
+        )
+    return served
+
+
+def _read_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> Episodes:
+    tables = load_tables(source, problem, base, notes)
     source = with_stated_zone(source, tables.get("episodes"))
     if problem.has(Trait.PLACES):
-        return read_trips(tables, source, notes), notes
-    return _read_edges(edge_log(tables, problem, source, notes), problem, source, notes), notes
+        return read_trips(tables, source, notes)
+    return _read_edges(edge_log(tables, problem, source, notes), problem, source, notes)
 
 
 def _read_edges(log: Log, problem: Problem, source: Source, notes: Notes) -> Episodes:

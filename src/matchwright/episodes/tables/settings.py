@@ -30,7 +30,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "travel": ("origin", "destination", "duration", "cost"),
 }  # fmt: skip
 
-FILE_KEYS = ("path", *COLUMNS)
+FILE_KEYS = ("path", *COLUMNS, "served")
 """The keys of `Source` that name files."""
 
 _DATE_STYLES = ("day-first", "month-first", "seconds", "excel")
@@ -73,6 +73,9 @@ class Source(BaseModel):
         default=None, description="The episodes table's file or glob: each one's start, end and forecast."
     )
     travel: str | None = Field(default=None, description="The travel table's file or glob (dispatch).")
+    served: str | None = Field(
+        default=None, description="Also learn from what was served: served.db, or folders exported from it."
+    )
     columns: dict[str, str] = Field(
         default_factory=dict, description="Your names for columns, as in {value: Bid, arrivals.type: Query}."
     )
@@ -156,13 +159,18 @@ class Source(BaseModel):
         """The keys that were given a pandas, Polars or Arrow frame. Their own values only name it."""
         return self._frames
 
+    @property
+    def names_server_file(self) -> bool:
+        """By its name alone, since the server may not have run yet."""
+        return self.served is not None and self.served.endswith((".db", ".sqlite", ".sqlite3"))
+
     @model_validator(mode="wrap")
     @classmethod
     def _take_frames(cls, keys: Any, validate: Callable[[Any], "Source"]) -> "Source":
         if not isinstance(keys, dict):
             return validate(keys)
         tables = {key: keys[key] for key in FILE_KEYS if key in keys}
-        frames = {key: Frame(table) for key, table in tables.items() if _is_frame(table)}
+        frames = {key: Frame(table) for key, table in tables.items() if _is_frame(table) and key != "served"}
         paths = {key: os.fspath(table) for key, table in tables.items() if isinstance(table, os.PathLike)}
         source = validate(
             keys | paths | {key: f"the {'data' if key == 'path' else key} frame" for key in frames}

@@ -19,6 +19,7 @@ from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.settings import FILE_KEYS
 from matchwright.errors import InputError
 from matchwright.project.params import DataParams
+from matchwright.project.served_log import as_exported, export_served
 from matchwright.workflow.layout import Layout
 from matchwright.workflow.snapshots import opened_snapshot, read_manifest, write_snapshot
 
@@ -41,7 +42,7 @@ def is_snapshot_of(root: Path, data: DataParams) -> bool:
 
 def live_files(root: Path, data: DataParams) -> list[Path]:
     if data.is_log:
-        files = source_files(data.tables, root)
+        files = source_files(export_served(data.tables, root), root)
     else:
         files = generators.generator_files(data.generator, root) if data.generator.path else []
     for file in files:
@@ -109,7 +110,7 @@ def _today(root: Path, data: DataParams, files: list[Path]) -> str | None:
 
 def _named(data: DataParams) -> dict[str, str]:
     paths = (
-        {key: getattr(data.tables, key) for key in FILE_KEYS}
+        {key: getattr(as_exported(data.tables), key) for key in FILE_KEYS}
         if data.is_log
         else {"path": data.generator.path}
     )
