@@ -15,25 +15,34 @@ import matchwright
 class Arrival(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    edges: dict[str, float]
+    edges: dict[str, float] | None = None
+    time: str | None = None
+    duration: dict[str, float] | float | None = None
     uses: dict[str, float] | None = None
     type: str | None = None
     features: dict[str, float] | None = None
     edge_features: dict[str, dict[str, float]] | None = None
+    origin: str | None = None
+    destination: str | None = None
+    value: float | None = None
 
 
 class Episode(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    capacities: dict[str, float]
     arrivals: list[Arrival]
+    capacities: dict[str, float] | None = None
     forecast: int | None = None
+    start: str | None = None
+    end: str | None = None
     id: str | None = None
     seed: int | None = None
     groups: dict[str, str] | None = None
     topics: dict[str, list[str]] | None = None
     interests: dict[str, dict[str, float]] | None = None
     features: dict[str, dict[str, float]] | None = None
+    places: dict[str, str] | None = None
+    shifts: dict[str, list[str]] | None = None
 
 
 class PolicyModel(PythonModel):
@@ -44,9 +53,10 @@ class PolicyModel(PythonModel):
         return [self._play(episode) for episode in model_input]
 
     def _play(self, episode: Episode) -> dict[str, Any]:
-        forecast = episode.forecast or max(len(episode.arrivals), 1)
-        live = self._policy.start(arrivals=forecast, **episode.model_dump(exclude={"arrivals", "forecast"}))
-        decisions = [live.decide(**arrival.model_dump()) for arrival in episode.arrivals]
+        # The policy is not told the length of the list, which it would not know live.
+        setting = episode.model_dump(exclude={"arrivals", "forecast"}, exclude_none=True)
+        live = self._policy.start(arrivals=episode.forecast, **setting)
+        decisions = [live.decide(**arrival.model_dump(exclude_none=True)) for arrival in episode.arrivals]
         return {
             "resources": [one.resource for one in decisions],
             "value": sum(one.value for one in decisions),

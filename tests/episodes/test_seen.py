@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.seen import Seen
+from matchwright.episodes.seen import Seen, episode_keys
+from tests.support.timed import rides
 from tests.support.traps import daily, traps
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -12,6 +14,17 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 def test_time_finds_seen_days_whatever_their_ids_and_values():
     seen = Seen.of(daily(traps(4, seed=1))) | Seen.of(daily(traps(1, seed=2), first_day=6))
     assert seen.touches(daily(traps(6), first_day=2)).tolist() == [True, True, False, False, True, False]
+
+
+def test_times_that_restart_in_each_episode_do_not_make_all_seen():
+    log = traps(6)
+    log = replace(log, time=log.steps())
+    assert np.flatnonzero(Seen.of(log.take([1, 4])).touches(log)).tolist() == [1, 4]
+
+
+def test_days_of_trips_differ_by_their_places():
+    there, back = (rides([(0, a, 1 - a, 5, 60)], [0], [[0, 60], [60, 0]]) for a in (0, 1))
+    assert episode_keys(there) != episode_keys(back)
 
 
 def test_a_log_without_time_is_recognised_when_cut_elsewhere():

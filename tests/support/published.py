@@ -3,12 +3,14 @@
 import functools
 import random
 import shutil
+import socket
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from matchwright.cli import main
 from matchwright.project import Tuning
 from matchwright.project.scaffold import create_project
 from matchwright.workflow.operations.registry import open_registry
@@ -33,6 +35,21 @@ def empty_store(tmp_path):
     store = Store(tmp_path / "elsewhere")
     connect(store)
     return store.uri
+
+
+@pytest.fixture
+def dead_address():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{unused.getsockname()[1]}"
+
+
+def command(*arguments):
+    """Run `matchwright` in this process, and return its exit status."""
+    with pytest.raises(SystemExit) as exit:
+        main(list(map(str, arguments)))
+    return exit.value.code
 
 
 @dataclass(frozen=True)

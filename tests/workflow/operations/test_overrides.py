@@ -1,11 +1,16 @@
+import getpass
+import shutil
+
 import pytest
 
 from matchwright import InputError
 from matchwright.cli import main
 from matchwright.policies.store import read_policy
-from matchwright.workflow.operations.overrides import rollback
+from matchwright.workflow.operations.overrides import promote, rollback
 from matchwright.workflow.operations.publishing import publish_now
 from matchwright.workflow.operations.registry import champion_folder, open_registry
+from matchwright.workflow.tracking.store import Store
+from tests.support.published import command
 
 
 def test_a_rollback_holds_until_the_user_undoes_it(project, capsys):
@@ -33,3 +38,28 @@ def test_a_rollback_after_a_named_one_goes_further_back(project):
         registry.crown(3, 2)
     assert rollback(project.root, to=2) == (3, 2)
     assert rollback(project.root) == (2, 1)
+
+
+def test_promote_records_who_overrode_what(project, capsys):
+    assert command("promote", 1, "-C", project.root, "--reason", "the rush is over") == 0
+    assert capsys.readouterr().out == "Version 1 is the champion in place of version 2.\n"
+    with open_registry(project.root) as registry:
+        champion = registry.champion()
+    assert champion.tags["override.by"].startswith(f"{getpass.getuser()}@")
+    assert (champion.tags["override.champion"], champion.tags["override.reason"]) == ("2", "the rush is over")
+    assert "in place of version 2, with `matchwright promote`" in champion.description
+    assert promote(project.root) == (1, 2)
+    assert promote(project.root) == (2, 2)
+    with pytest.raises(InputError, match=r"no version 3\. The newest versions are 1, 2"):
+        promote(project.root, 3)
+
+
+def test_a_version_with_damaged_files_cannot_become_the_champion(project):
+    store = Store(project.root)
+    shutil.rmtree(store.folder / "policies")
+    for file in store.artifacts.rglob("policy.json"):
+        file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"version 1 .* do not match their hash"):
+        promote(project.root, 1)
+    with open_registry(project.root) as registry:
+        assert int(registry.champion().version) == 2

@@ -9,13 +9,13 @@ from matchwright.workflow.operations.pages import serve_pages
 from matchwright.workflow.prefect_server import server_problem
 
 
-def test_ui_serves_mlflow_on_loopback_and_stops_it(project, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", "http://127.0.0.1:1/api")  # only printed
+def test_ui_serves_mlflow_on_loopback_and_stops_it(project, monkeypatch, dead_address):
+    monkeypatch.setenv("PREFECT_API_URL", f"http://{dead_address}/api")  # only printed
     run_id = project.runs()[0][-1].info.run_id
     with serve_pages(project.root, mlflow_port=0) as addresses:
         url, page = addresses["MLflow"].split("/#")
         assert page.startswith("/experiments/1/runs")
-        assert (urlsplit(url).hostname, addresses["Prefect"]) == ("127.0.0.1", "http://127.0.0.1:1")
+        assert (urlsplit(url).hostname, addresses["Prefect"]) == ("127.0.0.1", f"http://{dead_address}")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"{url}/get-artifact?run_uuid={run_id}&path=reports/report.html") as reply:
             assert reply.read() == (project.root / "reports/report.html").read_bytes()

@@ -1,3 +1,5 @@
+import shutil
+
 import httpx
 import pytest
 
@@ -6,6 +8,7 @@ from matchwright.workflow.operations.prune import _ask, prune
 from matchwright.workflow.operations.registry import open_registry
 from matchwright.workflow.params_file import set_params
 from matchwright.workflow.runner import run_project
+from matchwright.workflow.tracking.store import Store, database_uri
 
 
 def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(project, tmp_path):
@@ -52,3 +55,27 @@ def test_pruning_waits_for_a_busy_prefect():
         assert _ask(api, "DELETE", "/flow_runs/1").status_code == 204
         with pytest.raises(ConnectionError, match="500"):
             _ask(api, "DELETE", "/flow_runs/2")
+
+
+def test_a_shared_registry_is_never_pruned(project, tmp_path, monkeypatch):
+    with open_registry(project.root) as registry:
+        registry.client.delete_model_version_tag("shop", "2", "replaced")
+    shared = shutil.copyfile(Store(project.root).database, tmp_path / "team.db")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", database_uri(shared))
+    assert prune(project.root, 1)[0] == f"MLflow: nothing, since others may share {database_uri(shared)}"
+    with open_registry(project.root) as registry:
+        assert list(registry.versions()) == [1, 2]
+    assert len(project.runs()[0]) == 2
+
+
+def test_the_users_own_runs_and_bin_survive_in_the_projects_store(project):
+    with open_registry(project.root) as registry:
+        client = registry.client
+        client.delete_model_version_tag("shop", "2", "replaced")
+        experiment = client.get_experiment_by_name("shop").experiment_id
+        by_hand, binned = (client.create_run(experiment, start_time=1).info.run_id for _ in range(2))
+        client.delete_run(binned)
+        client.delete_experiment(notes := client.create_experiment("notes"))
+        assert prune(project.root, 1)[0] == "MLflow: 1 runs with their trials, and 1 model versions"
+        stages = [client.get_run(one).info.lifecycle_stage for one in (by_hand, binned)]
+        assert (stages, client.get_experiment(notes).name) == (["active", "deleted"], "notes")

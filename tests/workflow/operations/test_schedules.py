@@ -28,6 +28,12 @@ def test_a_copy_of_a_project_has_no_schedule(tmp_path):
         stop_schedule(tmp_path / "two")
 
 
+def test_a_second_version_schedule_keeps_its_pruning(tmp_path):
+    stored = read_versioned(FIXTURES / "schedule-v2" / "schedule.json", 2)
+    Schedule(**stored | {"project": str(tmp_path)}).save()
+    assert read_schedule(tmp_path).keep == 30
+
+
 def test_a_first_version_schedule_opens(tmp_path):
     shutil.copytree(FIXTURES / "schedule-v1", tmp_path / ".work" / "schedule")
     stored = read_versioned(tmp_path / ".work/schedule/schedule.json")

@@ -1,3 +1,3 @@
-from tests.support.published import empty_store, original, own_state, project
+from tests.support.published import dead_address, empty_store, original, own_state, project
 
-__all__ = ["empty_store", "original", "own_state", "project"]
+__all__ = ["dead_address", "empty_store", "original", "own_state", "project"]

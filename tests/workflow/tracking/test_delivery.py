@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -110,3 +111,11 @@ def test_a_first_version_outbox_is_delivered(tmp_path):
     assert read_versioned(hashes) == read_versioned(FIXTURES / "outbox-v1" / "hashes.json")
     assert store.receipts() == read_versioned(FIXTURES / "outbox-v1" / "receipts-local.json")
     assert read_records(store) == []
+
+
+def test_a_run_is_named_and_lists_its_data_with_the_hashes_of_dvc(original):
+    run, hashes = original.runs()[0][-1], locked_hashes(original.root)
+    assert re.fullmatch(r"shop on log, \d{4}-\d\d-\d\d \d\d:\d\d", run.info.run_name)
+    assert {one.dataset.name: one.dataset.digest for one in run.inputs.dataset_inputs} == {
+        f"log {split}": hashes[f"data/{split}"] for split in ("train", "validation", "test")
+    }

@@ -58,6 +58,12 @@ def test_a_resumed_tuning_has_one_run_for_each_trial(tmp_path, empty_store):
         assert (data.tags["parent_trial"], data.tags["picked"]) == (trial.parent or "", trial.picked)
         assert data.metrics["rank"] == result.journal.ranks()[trial.name]
         assert data.metrics.get("score") == trial.score
+        if trial.parent:
+            assert f"runs/{children[trial.parent].info.run_id})" in data.tags["mlflow.note.content"]
+        assert data.metrics.get("predicted_rank") == trial.predicted_rank
+    picks = Counter(trial.picked for trial in result.journal.trials)
+    assert parent.data.metrics["tuning/picked_by_model"] == picks["model"]
+    assert parent.data.metrics["tuning/new_configs"] == 12 - picks["base"] - picks["kept"]
     losses = client.get_metric_history(listener.run_id, "winner/train/loss ___")
     assert sorted((point.step, point.value) for point in losses) == [(step, 1 / step) for step in range(1, 7)]
     rejected = client.get_metric_history(listener.run_id, "tuning/rejected")

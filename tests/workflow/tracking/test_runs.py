@@ -7,7 +7,7 @@ from matchwright import InputError
 from matchwright.workflow.operations.registry import champion_folder
 from matchwright.workflow.runner import run_project
 from matchwright.workflow.tracking.record import read_records
-from matchwright.workflow.tracking.runs import is_caught_up
+from matchwright.workflow.tracking.runs import PublishError, check_published, is_caught_up
 from matchwright.workflow.tracking.store import Store
 from tests.support.logs import TRIALS
 
@@ -19,6 +19,8 @@ def test_a_clone_rebuilds_its_run_once_the_server_is_back(project, monkeypatch, 
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:secret@{address}")
         assert run_project(project.root) == []
+        with pytest.raises(PublishError, match="did not take them"):
+            check_published(project.root)
         with pytest.raises(InputError, match="is down"):
             champion_folder(project.root)
     warning = capsys.readouterr().err
@@ -36,3 +38,4 @@ def test_a_clone_rebuilds_its_run_once_the_server_is_back(project, monkeypatch, 
     )
     assert champion_folder(project.root)[0] == 1
     assert is_caught_up(project.root)
+    check_published(project.root)

@@ -101,7 +101,11 @@ def _fetch(repo: Any, md5: str, target: Path) -> bool:
 def _sources(repo: Any) -> Iterator[Any]:
     yield repo.cache.local
     if repo.config["core"].get("remote"):
-        yield repo.cloud.get_remote_odb()
+        try:
+            remote = repo.cloud.get_remote_odb()
+        except ImportError as error:  # which names the package
+            raise InputError(f"DVC's remote cannot be read: {error}. Install it with pip.") from None
+        yield remote
 
 
 def collect_garbage(root: Path, kept: Iterable[str], *, dry_run: bool) -> int | None:

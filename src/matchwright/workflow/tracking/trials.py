@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from matchwright.tuning import Listener, plot_story, story
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
+from matchwright.tuning.stories import summary, summary_numbers
 from matchwright.workflow.tracking.client import Point, log, search
 from matchwright.workflow.tracking.provenance import flatten
 
@@ -122,9 +123,9 @@ class TrialListener(Listener):
         return f"{origin} {_ORIGINS.get(trial.picked, '')} {result}"
 
     def on_finish(self, journal: Journal) -> None:
-        """Add the winner's whole curves and schedule, and the plots."""
+        """Add the winner's whole curves and schedule, what the cost model did, and the plots."""
         self.catch_up(journal)
-        schedule, summary = journal.schedule(), story(journal)
+        schedule = journal.schedule()
         points = [(f"winner/{key}", value, step) for one in schedule for key, value, step in _curves(one)]
         for trial in schedule:
             config = flatten(trial.config)
@@ -134,15 +135,12 @@ class TrialListener(Listener):
                 for key, value in numbers.items()
                 if isinstance(value, int | float)
             ]
-        figures = {
-            "model_picks": sum(trial.picked == "model" for trial in journal.trials),
-            "new_configs": sum(trial.picked not in ("base", "kept") for trial in journal.trials),
-            "rank_correlation": summary["rank_correlation"],
-        }
-        points += [(f"tuning/{key}", value, 0) for key, value in figures.items() if value is not None]
-        log(self._client, self._parent, points, tags={"winner": schedule[-1].name} if schedule else None)
+        last = len(journal.generations) - 1
+        points += [(f"tuning/{key}", value, last) for key, value in summary_numbers(journal).items()]
+        tags = {"tuning": summary(journal)["text"]} | ({"winner": schedule[-1].name} if schedule else {})
+        log(self._client, self._parent, points, tags=tags)
         with tempfile.TemporaryDirectory() as folder:
-            for name, figure in plot_story(summary).items():
+            for name, figure in plot_story(story(journal)).items():
                 figure.savefig(Path(folder, f"{name}.png"))
             self._client.log_artifacts(self._parent.info.run_id, folder, "tuning")
 
