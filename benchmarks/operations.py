@@ -10,14 +10,12 @@ sweep     two seeds and two values of rho give two rows
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import httpx
@@ -26,10 +24,11 @@ from matchwright.project.scaffold import create_project
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.operations.pages import serve_pages
 from matchwright.workflow.operations.registry import open_registry
-from matchwright.workflow.prefect_server import prefect_server, server_problem
+from matchwright.workflow.prefect_server import prefect_server
 from matchwright.workflow.tracking.store import Store
 from tests.support.logs import RUSH, SETTINGS, TRIALS, calm_project, write_log
 from tests.support.scratch import flags, matchwright, mlflow_runs, orphans, prefect_runs, require, start
+from tests.support.servers import free_port, mlflow_serving
 
 
 def champion(project: Path) -> tuple[int, list[int]]:
@@ -123,50 +122,16 @@ def check_sweep(project: Path) -> None:
     require(len(mlflow_runs(project)) == 4 * (1 + TRIALS), f"MLflow has {mlflow_runs(project)}")
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-@contextmanager
-def _mlflow(*arguments: str, port: int, folder: Path) -> Iterator[None]:
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        *arguments,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (folder / f"{port}.log").open("w") as log:
-        server = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
-        )
-    try:
-        while server_problem(f"http://127.0.0.1:{port}", 5):
-            require(server.poll() is None, (folder / f"{port}.log").read_text())
-            time.sleep(0.5)
-        yield
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-
-
 def check_shared(project: Path) -> None:
     calm_project(project, **{"select.policy": "greedy"})
-    port, model_port = _free_port(), _free_port()
+    port, model_port = free_port(), free_port()
     os.environ["MLFLOW_TRACKING_URI"] = url = f"http://127.0.0.1:{port}"
     try:
         warning = matchwright(project, "run", "--no-prefect").stderr
         require(
             warning.count(f"MLflow at {url} is down") == 1, f"the dead server was not named once: {warning}"
         )
-        with _mlflow(
+        with mlflow_serving(
             "server", "--backend-store-uri", "sqlite:///shared.db", port=port, folder=project.parent
         ):
             require("first champion" in matchwright(project, "run").stderr, "the next run published nothing")
@@ -177,7 +142,7 @@ def check_shared(project: Path) -> None:
             matchwright(project, "run", "--no-prefect", *flags({"select.policy": "threshold"}))
             require(champion(project) == (2, [1, 2]), "version 2 is not the champion")
             model = f"models:/{project.name}@champion"
-            with _mlflow(
+            with mlflow_serving(
                 "models",
                 "serve",
                 "-m",

@@ -88,28 +88,28 @@ def make_project(root, changes):
 @pytest.fixture
 def original(tmp_path_factory):
     """Not to be changed."""
-    return _run_twice(tmp_path_factory)
+    return _run_twice(tmp_path_factory.getbasetemp())
 
 
 @functools.cache  # a session's fixture would be made again for each folder of tests
-def _run_twice(tmp_path_factory):
+def _run_twice(folder):
     """Two runs: greedy on a calm log, and then a threshold on a rush that overwrote it.
 
     The second run was interrupted after its first generation, and resumed.
     """
-    root = tmp_path_factory.mktemp("operations") / "shop [é] 100% #1?"
+    root = folder / "published" / "shop [é] 100% #1?"
     write_days(root, range(120), CALM)
     make_project(root, {"select.policy": "greedy"})
-    train = Tuning.train
+    exploit = Tuning.exploit
 
-    def train_and_interrupt(tuning, trials):
-        train(tuning, trials)
+    def exploit_and_interrupt(tuning):
+        exploit(tuning)
         raise KeyboardInterrupt
 
     run_project(root, prefect=False)
     write_days(root, range(120, 240), RUSH)
     with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
-        interruption.setattr(Tuning, "train", train_and_interrupt)
+        interruption.setattr(Tuning, "exploit", exploit_and_interrupt)
         run_project(root, assignments=["select.policy=threshold"], prefect=False)
     run_project(root, prefect=False)
     return Project(root)

@@ -9,6 +9,7 @@ from matchwright.workflow.operations.pages import serve_pages
 from matchwright.workflow.prefect_server import server_problem
 
 
+@pytest.mark.operational
 def test_ui_serves_mlflow_on_loopback_and_stops_it(project, monkeypatch, dead_address):
     monkeypatch.setenv("PREFECT_API_URL", f"http://{dead_address}/api")  # only printed
     run_id = project.runs()[0][-1].info.run_id

@@ -12,6 +12,7 @@ from matchwright.workflow.operations.schedules import Schedule, list_schedules, 
 from tests.support.scratch import mlflow_runs, orphans, prefect_runs, start
 
 
+@pytest.mark.operational
 def test_a_schedule_retries_then_reports_a_failure_and_leaves_nothing_when_killed(project, capsys):
     root, runs = project.root, mlflow_runs(project.root)
     shutil.rmtree(root / "reports")

@@ -7,8 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from matchwright import InputError
-from matchwright.workflow.tracking import client
-from matchwright.workflow.tracking.client import connect, experiment_id, named_errors
+from matchwright.workflow.tracking.client import ServerBusyError, connect, experiment_id, named_errors
 from matchwright.workflow.tracking.store import Store
 
 
@@ -18,10 +17,11 @@ def answering(statuses):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(statuses.pop(0))
+            status = statuses.pop(0)
+            self.send_response(status)
             self.end_headers()
             experiment = {"experiment_id": "7", "name": "shop", "lifecycle_stage": "active"}
-            self.wfile.write(json.dumps({"experiment": experiment}).encode())
+            self.wfile.write(json.dumps({"experiment": experiment}).encode() if status == 200 else b"No.")
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -32,7 +32,7 @@ def answering(statuses):
 
 
 def ask(statuses, root, monkeypatch):
-    monkeypatch.setattr(client, "_SECONDS_BEFORE_RETRIES", (0, 0, 0))
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
     with answering(statuses) as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
         with named_errors(Store(root)):
@@ -43,12 +43,12 @@ def test_a_request_that_was_turned_away_is_repeated(tmp_path, monkeypatch):
     assert ask([429, 503, 200], tmp_path, monkeypatch) == "7"
 
 
-@pytest.mark.parametrize(("status", "requests"), [(503, 4), (500, 1)])
-def test_retries_end_and_a_request_that_may_have_been_done_gets_none(tmp_path, monkeypatch, status, requests):
+@pytest.mark.parametrize(("status", "requests", "may_pass"), [(503, 3, True), (403, 1, False)])
+def test_retries_end_and_a_refusal_gets_none(tmp_path, monkeypatch, status, requests, may_pass):
     statuses = [status] * 10
-    with pytest.raises(InputError, match=f"MLflow at .* failed: .*{status}"):
+    with pytest.raises(InputError, match=r"MLflow at .* failed") as failure:
         ask(statuses, tmp_path, monkeypatch)
-    assert len(statuses) == 10 - requests
+    assert (10 - len(statuses), failure.type is ServerBusyError) == (requests, may_pass)
 
 
 def test_a_missing_driver_is_named_with_its_package(tmp_path, monkeypatch, dead_address):

@@ -15,7 +15,7 @@ from matchwright.workflow.layout import find_project
 from matchwright.workflow.operations.protocol import TaskOperations, operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.progress import say
-from matchwright.workflow.tracking.client import connect, named_errors, patient
+from matchwright.workflow.tracking.client import connect, named_errors
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.runs import request_publishing
 from matchwright.workflow.tracking.store import Store, TrackingError, without_password
@@ -111,7 +111,7 @@ class Registry:
         source = self.client.get_model_version_download_uri(self.name, version.version)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             uri = f"{source}/artifacts/{self.task.artifact}"
-            copy = Path(patient(download_artifacts)(uri, dst_path=scratch, tracking_uri=self.store.uri))
+            copy = Path(download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri))
             if not _is_intact(copy, version):
                 raise TrackingError(
                     f"The files of version {version.version} of {self.name!r} do not match their hash. "

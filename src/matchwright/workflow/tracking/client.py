@@ -9,8 +9,7 @@ import os
 import re
 import socket
 import sqlite3
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -28,11 +27,11 @@ Point = tuple[str, float | None, int]
 """A metric's name, value and step. None is logged as NaN."""
 
 _SECONDS_TO_CONNECT = 3.0
-_SECONDS_BEFORE_RETRIES = (0.5, 1.0, 2.0, 4.0, 8.0)
-_TURNED_AWAY = re.compile(r"too many (429|503) error responses")  # MLflow keeps only urllib3's text
 _PACKAGES = {"psycopg2": "psycopg2-binary", "psycopg": "'psycopg[binary]'", "MySQLdb": "mysqlclient"}
 _DEFAULTS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # see `patient`
+    # MLflow's own defaults would hold up the end of a run for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -42,6 +41,10 @@ _DEFAULTS = {
 
 class DeletedExperimentError(TrackingError):
     """MLflow keeps the name of a deleted experiment, and takes no run for it."""
+
+
+class ServerBusyError(TrackingError):
+    """The server answered, with a trouble that may pass."""
 
 
 def prepare_import() -> None:
@@ -63,37 +66,7 @@ def connect(store: Store) -> MlflowClient:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         if store.is_local:
             prepare_database(store)
-        return PatientClient(MlflowClient(store.uri, store.registry_uri))
-
-
-class PatientClient:
-    """An MLflow client whose calls are `patient`."""
-
-    def __init__(self, client: MlflowClient) -> None:
-        self._client = client
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self._client, name)
-        return patient(attribute) if callable(attribute) else attribute
-
-
-def patient(call: Callable[..., Any]) -> Callable[..., Any]:
-    """Repeat a call that the server turned away with 429 or 503, and so did not carry out.
-
-    MLflow's own retries also repeat one that timed out, which can create a run twice.
-    """
-
-    def repeated(*arguments: Any, **keywords: Any) -> Any:
-        for seconds in _SECONDS_BEFORE_RETRIES:
-            try:
-                return call(*arguments, **keywords)
-            except Exception as error:
-                if not _TURNED_AWAY.search(str(error)):
-                    raise
-            time.sleep(seconds)
-        return call(*arguments, **keywords)
-
-    return repeated
+        return MlflowClient(store.uri, store.registry_uri)
 
 
 def _knock(store: Store) -> None:
@@ -128,7 +101,18 @@ def named_errors(store: Store) -> Iterator[None]:
         ) from error
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         cause = without_password(str(error)).strip().partition("\n")[0][:300]
-        raise TrackingError(f"MLflow at {store.shown_uri} failed: {cause.rstrip('.')}.") from error
+        kind = ServerBusyError if _may_pass(error) else TrackingError
+        raise kind(f"MLflow at {store.shown_uri} failed: {cause.rstrip('.')}.") from error
+
+
+def _may_pass(error: Exception) -> bool:
+    from mlflow.exceptions import MlflowException, RestException
+
+    if not isinstance(error, MlflowException):
+        return False
+    status = error.get_http_status_code()
+    # MLflow reads a proxy's 503 with a JSON body as 500. A time-out is 500 too, but no RestException.
+    return status in (429, 503) or (status == 500 and isinstance(error, RestException))
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -175,7 +159,8 @@ def search(
     while True:
         page = client.search_runs([experiment], query, view, max_results=1000, page_token=token)
         runs += page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return runs
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from matchwright.tuning import Listener
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
-from matchwright.workflow.tracking.client import PatientClient, experiment_id, log, prepare_import, search
+from matchwright.workflow.tracking.client import experiment_id, log, prepare_import, search
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.store import database_uri, without_password
 from matchwright.workflow.tracking.trials import TrialListener
@@ -66,7 +66,7 @@ class MlflowListener(Listener):
         prepare_import()
         from mlflow import MlflowClient
 
-        client = self._client = PatientClient(MlflowClient(self._uri))
+        client = self._client = MlflowClient(self._uri)
         experiment = experiment_id(client, self._experiment)
         tags = {_TUNING: digest(journal.header.model_dump(exclude_defaults=True))}
         if self.run_id:

@@ -9,6 +9,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
@@ -17,11 +18,12 @@ from typing import Any, TextIO
 from filelock import FileLock
 
 from matchwright.errors import InputError
-from matchwright.workflow.tracking.client import named_errors
+from matchwright.workflow.tracking.client import ServerBusyError, named_errors
 from matchwright.workflow.tracking.delivery import Delivery
 from matchwright.workflow.tracking.store import Store
 
 _SECONDS_BETWEEN_LOOKS, _SECONDS_AFTER_AN_ERROR = 1.0, 15.0
+_SECONDS_BEFORE_RETRIES = (1.0, 2.0, 4.0)
 
 
 class _Logger:
@@ -40,13 +42,7 @@ class _Logger:
         if request == "deliver" and self.failed_request:
             return reply  # a server that hangs should cost the end of a run one time-out, not two
         try:
-            self.delivery = self.delivery or Delivery(self.store, self.runs)
-            with named_errors(self.store), FileLock(self.store.folder / "logger.lock"):
-                self.delivery.deliver()
-                if request == "publish":
-                    from matchwright.workflow.operations.publishing import publish_now
-
-                    reply["verdict"] = asdict(publish_now(self.store, self.delivery.client))
+            reply |= self._carry_out_patiently(request)
         except Exception as error:
             traceback.print_exc()
             self.delivery, self.failed_request = None, request
@@ -57,8 +53,29 @@ class _Logger:
                 self.warn(f"MLflow logging failed ({error!r}; see {self.store.log}).")
         return reply
 
+    def _carry_out_patiently(self, request: str | None) -> dict[str, Any]:
+        """MLflow repeats no write that may have been done. We can, after asking what the server has."""
+        for seconds in _SECONDS_BEFORE_RETRIES:
+            try:
+                return self._carry_out(request)
+            except ServerBusyError:
+                self.delivery = None
+                time.sleep(seconds)
+        return self._carry_out(request)
+
+    def _carry_out(self, request: str | None) -> dict[str, Any]:
+        self.delivery = self.delivery or Delivery(self.store, self.runs)
+        with named_errors(self.store), FileLock(self.store.folder / "logger.lock"):
+            self.delivery.deliver()
+            if request != "publish":
+                return {}
+            from matchwright.workflow.operations.publishing import publish_now
+
+            return {"verdict": asdict(publish_now(self.store, self.delivery.client))}
+
     def warn(self, cause: str) -> None:
-        if (kind := cause.partition(": ")[0]) not in self.warned:
+        kind = cause.partition(": ")[0]
+        if kind not in self.warned:
             self.warned.add(kind)
             later = "No work is lost: once that is mended, the next run logs and publishes it."
             self.send({"warning": f"{cause} {later}"})
