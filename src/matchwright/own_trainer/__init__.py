@@ -1,4 +1,4 @@
-"""The task of a project around a user's own trainer. See docs/own-trainer.md.
+"""The task of a project around a user's own trainer. See docs/trainer.md.
 
 The files that such a project copies call only the names below. Each is imported on first use.
 """
