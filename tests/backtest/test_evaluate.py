@@ -9,8 +9,8 @@ import openpyxl
 import polars as pl
 import pytest
 
-from matchwright.backtest import exports
 from matchwright.backtest.evaluate import evaluate, write_reports
+from matchwright.backtest.report import tables
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
 from matchwright.episodes.arrays import from_matrices
@@ -143,9 +143,9 @@ def test_ratios_to_a_bound_are_labelled(by_hand, tmp_path):
 
 
 def test_a_workbook_has_text_cells_and_as_many_sheets_as_it_needs(by_hand, tmp_path, monkeypatch):
-    monkeypatch.setattr(exports, "_ROWS_PER_SHEET", 5)
+    monkeypatch.setattr(tables, "_ROWS_PER_SHEET", 5)
     named = replace(by_hand.episodes, resource_ids=IDS[:2], episode_ids=(*IDS[2:], "https://example.org"))
-    exports.write_decisions(replace(by_hand, episodes=named), ["greedy"], tmp_path / "out.xlsx")
+    tables.write_decisions(replace(by_hand, episodes=named), ["greedy"], tmp_path / "out.xlsx")
     sheets = openpyxl.load_workbook(tmp_path / "out.xlsx").worksheets
     rows = [row for sheet in sheets for row in sheet.iter_rows(min_row=2)]
     assert (len(sheets), len(rows)) == (2, 9)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from matchwright.backtest.auditing import audit_sample
-from matchwright.backtest.behaviour import measure_behaviour
 from matchwright.backtest.plays import play_all
+from matchwright.backtest.report.behaviour import measure_behaviour
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary

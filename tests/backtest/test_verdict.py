@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from matchwright.backtest.statistics import estimate, paired_test
-from matchwright.backtest.summary import Comparison, GuardRecord, Score, Summary
+from matchwright.backtest.summary import GuardRecord, PolicyPair, Score, Summary
 from matchwright.backtest.verdict import reach_verdict
 
 LOW = np.arange(76.0, 85.0)  # The mean is 80.
@@ -20,7 +20,7 @@ def summary_of(values, selected, rival, **changes):
         Score(name, ROLES.get(name, "rule"), estimate(value), estimate(value / 100), 0.5, "1", 0, None)
         for name, value in sorted(values.items(), key=lambda pair: -pair[1].mean())
     ]
-    pairs = [Comparison(a, b, paired_test(values[a], values[b])) for a in values for b in values if a != b]
+    pairs = [PolicyPair(a, b, paired_test(values[a], values[b])) for a in values for b in values if a != b]
     count = len(values[selected])
     summary = Summary(
         "matching", "EUR", count, 90, 100.0, 0, 0, 0, selected, rival, tuple(scores), tuple(pairs)

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from matchwright.backtest.exports import write_decisions, write_episodes
-from matchwright.backtest.pictures import draw_pictures
 from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import play_all
-from matchwright.backtest.plot_data import plot_data
-from matchwright.backtest.report import render_report
+from matchwright.backtest.report.page import render_report
+from matchwright.backtest.report.pictures import draw_pictures
+from matchwright.backtest.report.plot_data import plot_data
+from matchwright.backtest.report.study import Story, Study, make_study
+from matchwright.backtest.report.tables import write_decisions, write_episodes
 from matchwright.backtest.scoring import measure_tuning_gain, summarise
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.study import Story, Study, make_study
 from matchwright.backtest.summary import WalkRecord
 from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest

@@ -9,7 +9,7 @@ from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.statistics import Estimate, estimate, paired_test, ratios
-from matchwright.backtest.summary import Comparison, GuardRecord, Score, Summary, TuningGain
+from matchwright.backtest.summary import GuardRecord, PolicyPair, Score, Summary, TuningGain
 from matchwright.backtest.told import describe_told, forecast_of
 from matchwright.episodes.arrays import SKIP, Floats
 from matchwright.episodes.splits import Forecast
@@ -38,7 +38,7 @@ def summarise(
         pairs += [(score.name, rival) for score in scores]
     daily = {name: plays.by_day(outcome.value) for name, outcome in plays.outcomes.items()}
     comparisons = [
-        Comparison(first, second, paired_test(daily[first], daily[second]))
+        PolicyPair(first, second, paired_test(daily[first], daily[second]))
         for first, second in dict.fromkeys(pairs)
         if first != second
     ]

@@ -48,7 +48,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PolicyPair:
     """A paired test of the episodes' values."""
 
     policy: str
@@ -89,7 +89,7 @@ class Summary:
     selected: str
     rival: str | None  # the strongest other rule, unless the user named an opponent
     scores: tuple[Score, ...]  # by falling mean value
-    comparisons: tuple[Comparison, ...]
+    comparisons: tuple[PolicyPair, ...]
     forecast: str | int | None = None  # learned, exact, mean or a count; version 1 did not record it
     told: str = ""  # the same in words
     days: int | None = None  # where episodes are parts of days; intervals and tests are then over days

@@ -24,7 +24,7 @@ from matchwright.policies.rules import check_rule, fit_rule
 
 
 @dataclass(frozen=True)
-class Training:
+class FurtherTraining:
     """How a network trains on, before each block and once more for export."""
 
     config: TrainingConfig
@@ -47,7 +47,7 @@ def walk_forward(
     validation_optimum: Floats,
     test_optimum: Floats,
     *,
-    training: Training | None = None,
+    training: FurtherTraining | None = None,
     wanted: str = "best",
     make_guard: Callable[[Episodes], Guard | None] = lambda episodes: None,
     seed: int = 0,
@@ -108,7 +108,11 @@ def _leader(means: dict[str, float]) -> str:
 
 
 def _refit_before_each_block(
-    candidates: Mapping[str, Policy], pasts: list[_Past], training: Training | None, seed: int, mapper: Mapper
+    candidates: Mapping[str, Policy],
+    pasts: list[_Past],
+    training: FurtherTraining | None,
+    seed: int,
+    mapper: Mapper,
 ) -> dict[str, list[Policy]]:
     """Networks go first: theirs is the longest job, and the rules' fits fill the other workers meanwhile."""
     names = sorted(candidates, key=lambda name: candidates[name].is_rule)
@@ -116,7 +120,9 @@ def _refit_before_each_block(
     return {name: refitted[names.index(name)] for name in candidates}
 
 
-def _refit_in_turn(policy: Policy, pasts: list[_Past], training: Training | None, seed: int) -> list[Policy]:
+def _refit_in_turn(
+    policy: Policy, pasts: list[_Past], training: FurtherTraining | None, seed: int
+) -> list[Policy]:
     versions = []
     for past in pasts:
         if policy.is_rule:
@@ -135,7 +141,7 @@ def _refit_rule(rule: Policy, episodes: Episodes, seed: int) -> Policy:
     return fit_rule(rule.name, rule.problem, episodes, seed, rule.settings.get("ties", "first"))
 
 
-def _train_on(network: Policy, past: _Past, training: Training, seed: int) -> Policy:
+def _train_on(network: Policy, past: _Past, training: FurtherTraining, seed: int) -> Policy:
     from matchwright.learning.trainer import make_trainer
 
     guard = past.guard if network.guard else None  # It trains under a guard if it did so before.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from matchwright.backtest.evaluate import HELD_OUT, evaluate, write_reports
+from matchwright.backtest.report.study import Study
 from matchwright.backtest.selection import Selection
-from matchwright.backtest.study import Study
 from matchwright.episodes import seen
 from matchwright.episodes.arrays import Episodes
 from matchwright.policies.policy import Policy

@@ -55,7 +55,7 @@ def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
         Splits(train, validation, test, stored_blocks(run.layout)),
         stored_optima(run, "validation").value,
         stored_optima(run, "test").value,
-        training=walk.Training(TrainingConfig.model_validate(winner.config), steps),
+        training=walk.FurtherTraining(TrainingConfig.model_validate(winner.config), steps),
         wanted=run.params.select.policy,
         make_guard=partial(project_guard, run),
         seed=run.params.seed,

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from numpy.random import Generator
 
-from matchwright.backtest import alterations as alter
-from matchwright.backtest.sampling import scaled_down
+from matchwright.backtest.stress import alterations as alter
 from matchwright.episodes.arrays import Episodes
 from matchwright.problems import Problem, Trait
 
@@ -65,7 +64,7 @@ SCENARIOS = (
     Scenario(
         "Half the volume",
         "Half the arrivals, and half of each capacity.",
-        lambda episodes, problem, random: scaled_down(episodes, 0.5),
+        lambda episodes, problem, random: alter.scaled_down(episodes, 0.5),
         needs=(Trait.LISTED_EDGES,),
     ),
     Scenario(

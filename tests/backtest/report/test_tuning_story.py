@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from matchwright.backtest.plays import play_all
+from matchwright.backtest.report.tuning_story import describe_tuning
 from matchwright.backtest.scoring import measure_tuning_gain, summarise
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.tuning_story import describe_tuning
 from matchwright.episodes.arrays import from_matrices
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem

@@ -8,7 +8,7 @@ import numpy as np
 from matchwright.backtest.plays import Plays
 from matchwright.backtest.sampling import sample_indices
 from matchwright.backtest.statistics import ratios
-from matchwright.backtest.stress import StressResult
+from matchwright.backtest.stress.results import StressResult
 from matchwright.episodes.arrays import Episodes
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Guard, Policy

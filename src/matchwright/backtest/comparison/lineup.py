@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from matchwright.backtest.comparison.roads import with_roads
 from matchwright.backtest.plays import CHOSEN
-from matchwright.backtest.roads import with_roads
 from matchwright.episodes.arrays import Episodes
 from matchwright.episodes.splits import Forecast, with_forecast
 from matchwright.episodes.tables import read_episodes

@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from matchwright.backtest.flags import (
+from matchwright.backtest.comparison.flags import (
     check_flags,
     check_guard_flags,
     check_guard_suits,
     check_outputs,
     read_forecast_flag,
 )
-from matchwright.backtest.lineup import (
+from matchwright.backtest.comparison.lineup import (
     Entry,
     Ties,
     finished_policies,
@@ -23,8 +23,8 @@ from matchwright.backtest.lineup import (
     read_lineup,
     resolve_entries,
 )
+from matchwright.backtest.comparison.progress import solve_with_progress
 from matchwright.backtest.plays import Plays, play_all
-from matchwright.backtest.progress import solve_with_progress
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import Summary
@@ -81,21 +81,21 @@ class ComparisonResult:
         return entry
 
     def write_decisions(self, file: Path) -> None:
-        from matchwright.backtest.exports import write_decisions
+        from matchwright.backtest.report.tables import write_decisions
 
         write_decisions(self.plays, dict.fromkeys(self.names), file)
 
     def write_results(self, file: Path) -> None:
-        from matchwright.backtest.exports import write_episodes
+        from matchwright.backtest.report.tables import write_episodes
 
         names = self.names if self.against is None else (*self.names, self.against)
         write_episodes(self.plays, dict.fromkeys(names), file)
 
     def write_report(self, file: Path) -> None:
         """This runs the stress tests, which take longer than the comparison."""
-        from matchwright.backtest.pictures import draw_pictures
-        from matchwright.backtest.report import render_report
-        from matchwright.backtest.study import make_study
+        from matchwright.backtest.report.page import render_report
+        from matchwright.backtest.report.pictures import draw_pictures
+        from matchwright.backtest.report.study import make_study
 
         study = make_study(
             self.plays, self.summary, self.settings, self.guard, self.train, None, self.provenance

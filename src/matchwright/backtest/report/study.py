@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from matchwright.backtest.activity import Activity, measure_activity
-from matchwright.backtest.behaviour import Behaviour, measure_behaviour
-from matchwright.backtest.daily import DailyRow, daily_rows
 from matchwright.backtest.players import Mapper, in_turn
 from matchwright.backtest.plays import Plays
-from matchwright.backtest.safety import PriceOfSafety, measure_price_of_safety
+from matchwright.backtest.report.activity import Activity, measure_activity
+from matchwright.backtest.report.behaviour import Behaviour, measure_behaviour
+from matchwright.backtest.report.daily import DailyRow, daily_rows
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.stress import Stress, run_stress_tests
+from matchwright.backtest.stress.results import Stress, run_stress_tests
+from matchwright.backtest.stress.safety import PriceOfSafety, measure_price_of_safety
 from matchwright.backtest.summary import Summary
 from matchwright.backtest.verdict import main_opponent
 from matchwright.episodes.arrays import Episodes

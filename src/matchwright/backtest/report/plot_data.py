@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from matchwright.backtest.stress import StressResult
-from matchwright.backtest.study import Study
-from matchwright.backtest.tuning_story import gradient_flow
+from matchwright.backtest.report.study import Study
+from matchwright.backtest.report.tuning_story import gradient_flow
+from matchwright.backtest.stress.results import StressResult
 
 Rows = list[dict[str, Any]]
 

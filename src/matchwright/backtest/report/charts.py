@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from matchwright.backtest.palette import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.backtest.report.palette import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.backtest.report.study import Study
+from matchwright.backtest.report.tuning_story import gradient_flow, series
 from matchwright.backtest.statistics import ratios
-from matchwright.backtest.study import Study
-from matchwright.backtest.tuning_story import gradient_flow, series
 from matchwright.backtest.wording import shortened
 from matchwright.problems import Trait
 

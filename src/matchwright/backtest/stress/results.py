@@ -6,9 +6,10 @@ import numpy as np
 
 from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import Plays
-from matchwright.backtest.sampling import sample_indices, scaled_down, sizes
-from matchwright.backtest.scenarios import SCENARIOS
+from matchwright.backtest.sampling import sample_indices, sizes
 from matchwright.backtest.statistics import ratios
+from matchwright.backtest.stress.alterations import scaled_down
+from matchwright.backtest.stress.scenarios import SCENARIOS
 from matchwright.episodes.arrays import Episodes, Floats, Offsets, owners
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait

@@ -6,9 +6,9 @@ import warnings
 import matplotlib
 from matplotlib.figure import Figure
 
-from matchwright.backtest.activity_charts import ACTIVITY_CHARTS
-from matchwright.backtest.charts import CHARTS
-from matchwright.backtest.study import Study
+from matchwright.backtest.report.activity_charts import ACTIVITY_CHARTS
+from matchwright.backtest.report.charts import CHARTS
+from matchwright.backtest.report.study import Study
 
 _STYLE = {
     # Text stays text: the browser draws it, in any script, and `$` starts no formula.

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MultipleLocator, PercentFormatter
 
-from matchwright.backtest.activity import Activity
-from matchwright.backtest.palette import FAINT, OTHER, OWN
-from matchwright.backtest.study import Study
+from matchwright.backtest.report.activity import Activity
+from matchwright.backtest.report.palette import FAINT, OTHER, OWN
+from matchwright.backtest.report.study import Study
 from matchwright.backtest.wording import shortened
 from matchwright.episodes.arrays import Offsets
 

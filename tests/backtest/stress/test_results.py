@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.backtest import alterations, stress
 from matchwright.backtest.plays import play_all
-from matchwright.backtest.safety import measure_price_of_safety
-from matchwright.backtest.sampling import sample_indices, scaled_down, sizes
-from matchwright.backtest.scenarios import SCENARIOS
+from matchwright.backtest.sampling import sample_indices, sizes
+from matchwright.backtest.stress import alterations
+from matchwright.backtest.stress import results as stress
+from matchwright.backtest.stress.alterations import scaled_down
+from matchwright.backtest.stress.safety import measure_price_of_safety
+from matchwright.backtest.stress.scenarios import SCENARIOS
 from matchwright.episodes.arrays import UNTOLD, Extras, from_matrices, offsets, owners
 from matchwright.episodes.splits import with_forecast
 from matchwright.policies.play import play

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from matchwright.backtest.study import Story
+from matchwright.backtest.report.study import Story
 from matchwright.backtest.summary import Summary
 from matchwright.backtest.wording import amount, counted
 

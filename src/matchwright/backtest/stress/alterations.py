@@ -17,7 +17,7 @@ from matchwright.episodes.arrays import (
     spans,
 )
 from matchwright.episodes.measures import edge_worths
-from matchwright.episodes.parts import scaled_forecast
+from matchwright.episodes.parts import scaled_capacity, scaled_forecast
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem, Trait
@@ -89,6 +89,29 @@ def keep_resources(episodes: Episodes, share: float) -> Episodes:
         return _with_roster_rows(episodes, np.concatenate(rows), counts)
     kept = _positions(episodes) < np.repeat(counts, episodes.resource_counts)
     return _with_roster_rows(episodes.with_edges(kept[episodes.edge_rows()]), np.flatnonzero(kept), counts)
+
+
+def scaled_down(episodes: Episodes, share: float) -> Episodes:
+    """An evenly spaced share of each episode's arrivals, and that share of its capacities or vehicles."""
+    counts = np.ceil(episodes.arrival_counts * share).astype(np.int64)
+    kept = [
+        start + np.arange(count) * length // max(count, 1)
+        for start, length, count in zip(episodes.arrival_start, episodes.arrival_counts, counts, strict=False)
+    ]
+    smaller = episodes.rearrange(
+        np.arange(len(episodes)), np.concatenate(kept), offsets(counts), episodes.episode_ids
+    )
+    if smaller.place is not None:
+        smaller = keep_resources(smaller, share)
+    else:
+        largest_use = np.zeros(len(episodes.capacity))
+        np.maximum.at(largest_use, smaller.edge_rows(), smaller.use)
+        is_counted = bool(np.all(episodes.use == 1))
+        capacity = scaled_capacity(
+            episodes.capacity, share, largest_use, is_counted, np.random.default_rng(0)
+        )
+        smaller = replace(smaller, capacity=capacity)
+    return announced(smaller, episodes, share)
 
 
 def double_resources(episodes: Episodes, random: Generator) -> Episodes:

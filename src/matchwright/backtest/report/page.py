@@ -9,12 +9,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from matchwright.backtest import wording
-from matchwright.backtest.glossary import describe
+from matchwright.backtest.report.glossary import describe
+from matchwright.backtest.report.study import Study
+from matchwright.backtest.report.tuning_story import describe_tuning
 from matchwright.backtest.statistics import FEWEST_EPISODES, paired_test
-from matchwright.backtest.stress import StressResult
-from matchwright.backtest.study import Study
+from matchwright.backtest.stress.results import StressResult
 from matchwright.backtest.summary import Summary
-from matchwright.backtest.tuning_story import describe_tuning
 from matchwright.backtest.verdict import reach_verdict
 from matchwright.problems import Trait
 
@@ -36,7 +36,7 @@ class _StressRow:
 def render_report(study: Study, pictures: dict[str, bytes]) -> str:
     summary = study.summary
     environment = Environment(
-        loader=PackageLoader("matchwright.backtest"),
+        loader=PackageLoader("matchwright.backtest.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,1 @@
+"""What a backtest shows: the HTML page, its plots, and the tables for other tools."""

@@ -1,0 +1,1 @@
+"""Policies on altered episodes: stress tests, and the price of safety."""
