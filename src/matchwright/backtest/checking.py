@@ -172,6 +172,7 @@ def _headroom(found: Headroom) -> _Rows:
     yield "optimum", f"{amount(found.optimum)} an episode{'' if found.exact else ' (an upper bound)'}"
     shown = dict.fromkeys([*list(found.ratios)[:3], "greedy"])
     yield "ratios", ", ".join(f"{name} {found.ratios[name]:.3f}" for name in shown)
+    yield "they knew", found.told
     if found.chosen is not None:
         yield "your log", f"{found.chosen:.3f}"
     verdict = f"{percent(found.headroom)} lies between the best rule, {found.best_rule}, and the optimum."

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchwright.backtest import statistics
-from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.episodes.arrays import Episodes
 from matchwright.episodes.measures import edge_counts, spread_sample
 from matchwright.episodes.parts import cut_into_parts
+from matchwright.episodes.splits import in_order, with_forecast
 from matchwright.episodes.travel import with_estimates
 from matchwright.problems import Problem
 
@@ -33,12 +34,13 @@ class Headroom:
     headroom: float  # one less the best rule's ratio
     best_online: float | None  # the ratio of the best online policy, where it can be computed
     chosen: float | None  # the ratio of what was really chosen
+    told: str  # what the rules knew of the arrivals to come
 
 
 def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
     """The gap to the optimum bounds what any policy can add; an online one wins only a part of it."""
-    from matchwright.backtest.plays import YARDSTICK
-    from matchwright.policies.play import play, replay
+    from matchwright.backtest.plays import CHOSEN, YARDSTICK, play_all
+    from matchwright.backtest.told import describe_told, forecast_of
     from matchwright.policies.rules import fit_rule, needs_fit, suitable_rules
     from matchwright.simulator.optimum import needs_integer_programme, solve_optima
 
@@ -49,17 +51,19 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         later = spread_sample(later, _SAMPLE_EDGES, _SAMPLE_PROGRAMMES)
     optima = solve_optima(later, problem)
 
-    def ratio(value: Floats) -> float:
-        return float(statistics.ratios(value, optima.value).mean())
-
-    ratios = {
-        name: ratio(play(fit_rule(name, problem, earlier if needs_fit(name) else None), later).value)
+    rules = {
+        name: fit_rule(name, problem, earlier)
         for name in suitable_rules(problem, earlier or later)
         if name not in _SLOW_RULES
         and (earlier or not needs_fit(name))
         and (name != YARDSTICK or episodes.has_fixed_roster)
     }
-    best_online = ratios.pop(YARDSTICK, None)
+    plays = play_all(later, optima, problem, rules, seed=0)
+    ratios = {
+        name: float(statistics.ratios(outcome.value, optima.value).mean())
+        for name, outcome in plays.outcomes.items()
+    }
+    best_online, chosen = ratios.pop(YARDSTICK, None), ratios.pop(CHOSEN, None)
     ratios = dict(sorted(ratios.items(), key=lambda pair: -round(pair[1], 12)))
     best = next(iter(ratios))
     return Headroom(
@@ -72,14 +76,16 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         best_rule=best,
         headroom=max(0.0, round(1 - ratios[best], 12)),
         best_online=best_online,
-        chosen=None if later.chosen is None else ratio(replay(later, problem, later.chosen).value),
+        chosen=chosen,
+        told=describe_told(later, forecast_of(later), plays.players),
     )
 
 
 def _halves(episodes: Episodes) -> tuple[Episodes | None, Episodes]:
     """Samples of the earlier and the later half. One short episode is too little to fit on."""
     if len(episodes) > 1:
-        earlier, later = (episodes.take(half) for half in np.array_split(np.arange(len(episodes)), 2))
+        untold = with_forecast(episodes, "learned")
+        earlier, later = (untold.take(half) for half in np.array_split(in_order(episodes), 2))
     elif (count := int(episodes.arrival_counts[0])) >= _ARRIVALS_TO_HALVE:
         earlier, later = cut_into_parts(episodes, [count // 2, count - count // 2], np.random.default_rng(0))
     else:

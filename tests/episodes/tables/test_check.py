@@ -61,6 +61,7 @@ def test_headroom_is_scored_on_episodes_that_no_rule_was_fitted_on():
     assert (found.episodes, found.optimum, found.chosen) == (2, 2, 1)
     assert (found.ratios["threshold"], found.ratios["greedy"]) == (0, 0.5)
     assert found.headroom == pytest.approx(1 - max(found.ratios.values()))
+    assert found.told.startswith("No policy was told how many arrivals would come.")
 
 
 CONTESTED = [[2, 1], [2, 1], [3, 1]]
