@@ -131,6 +131,15 @@ def test_the_spike_counts_for_neither_side():
     assert {one.name: one.ratios["greedy"][0] for one in results}["A spike"] == pytest.approx(2 / 6)
 
 
+def test_illegal_edges_tempt_but_change_neither_greedy_nor_the_optimum():
+    episodes = from_matrices([[[1, 3], [np.nan, np.nan], [np.nan, 8]]])
+    new = altered("Illegal edges", episodes)
+    assert new.value.tolist() == [1, 3, 2000, 8, 2000]
+    assert (new.edge_resource.tolist(), new.capacity.tolist()) == ([0, 1, 2, 1, 2], [1, 1, 0])
+    results = stress.run_stress_tests(played(episodes, ["greedy"]), 1).results
+    assert {one.name: one.ratios["greedy"][0] for one in results}["Illegal edges"] == pytest.approx(3 / 9)
+
+
 def test_new_resources_get_groups_of_their_own(random_episodes):
     new = alterations.double_resources(ragged(random_episodes(3), Problem()), np.random.default_rng(0))
     assert new.group[:8].tolist() == [0, 0, -1, 0, 4, 4, -1, 4]

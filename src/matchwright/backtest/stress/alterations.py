@@ -10,6 +10,7 @@ from matchwright.episodes.arrays import (
     NONE,
     Axis,
     Episodes,
+    Flags,
     Floats,
     Offsets,
     offsets,
@@ -76,6 +77,11 @@ def _positions(episodes: Episodes) -> Offsets:
     return np.arange(len(episodes.resource)) - episodes.resource_start[owners(episodes.resource_start)]
 
 
+def _unused_id(episodes: Episodes) -> str:
+    """It is longer than every id, so as a prefix it makes new ones too."""
+    return "+" * (1 + max(map(len, episodes.resource_ids), default=0))
+
+
 def _with_roster_rows(episodes: Episodes, rows: Offsets, counts: Offsets) -> Episodes:
     return replace(episodes, resource_start=offsets(counts), **_rows(episodes, "resource", rows))
 
@@ -130,8 +136,7 @@ def double_resources(episodes: Episodes, random: Generator) -> Episodes:
     pairs = np.column_stack((np.arange(len(episode)), donors)).ravel()
     edges, starts = spans(episodes.edge_start, pairs)
     shifts = np.column_stack((np.zeros_like(episode), counts[episode])).ravel()
-    # A prefix longer than every id cannot collide with one.
-    prefix = "+" * (1 + max(map(len, episodes.resource_ids), default=0))
+    prefix = _unused_id(episodes)
     columns = _rows(episodes, "edge", edges)
     columns["edge_resource"] = (columns["edge_resource"] + np.repeat(shifts, np.diff(starts))).astype(
         np.int32
@@ -178,6 +183,35 @@ def add_spike(episodes: Episodes, problem: Problem, random: Generator) -> Episod
     value = episodes.value.copy()
     value[matches[picks[counts > 0]]] = SPIKE * value[value > 0].mean()
     return replace(episodes, value=value)
+
+
+def add_illegal_edges(episodes: Episodes, problem: Problem) -> Episodes:
+    """Add a resource with no capacity, and a spike on an edge to it from every arrival that has edges."""
+    if not np.any(episodes.value > 0):
+        return episodes
+    rows, is_closed, resource_start = _repeat_last(episodes.resource_start)
+    edges, is_illegal, edge_start = _repeat_last(episodes.edge_start)
+    new = replace(
+        _with_roster_rows(episodes, rows, np.diff(resource_start)),
+        resource_ids=(*episodes.resource_ids, _unused_id(episodes)),
+        edge_start=edge_start,
+        **_rows(episodes, "edge", edges),
+    )
+    new.resource[is_closed], new.capacity[is_closed] = len(episodes.resource_ids), 0.0
+    if new.group is not None:
+        new.group[is_closed] = NONE
+    episode = owners(new.arrival_start)[owners(edge_start)[is_illegal]]
+    new.edge_resource[is_illegal] = episodes.resource_counts[episode]
+    new.value[is_illegal] = SPIKE * episodes.value[episodes.value > 0].mean()
+    return replace(new, use=new.value) if problem.has(Trait.USE_IS_VALUE) else new
+
+
+def _repeat_last(starts: Offsets) -> tuple[Offsets, Flags, Offsets]:
+    """Rows in which each span's last comes twice, which of them are the copies, and the spans' new starts."""
+    counts = np.diff(starts)
+    ends = starts[1:][counts > 0]
+    rows = np.insert(np.arange(starts[-1]), ends, ends - 1)
+    return rows, np.insert(np.zeros(starts[-1], np.bool_), ends, True), offsets(counts + (counts > 0))
 
 
 def scale_durations(episodes: Episodes, factor: float) -> Episodes:

@@ -91,6 +91,12 @@ SCENARIOS = (
         is_spike=True,
     ),
     Scenario(
+        "Illegal edges",
+        f"Arrivals offer {alter.SPIKE} times the usual value to a new resource that has no capacity.",
+        lambda episodes, problem, random: alter.add_illegal_edges(episodes, problem),
+        needs=(Trait.EDGE_VALUES,),
+    ),
+    Scenario(
         "Cheapest first",
         "Hostile order: the most valuable arrivals come last.",
         lambda episodes, problem, random: alter.cheapest_first(episodes, problem),
