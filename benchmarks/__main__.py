@@ -12,6 +12,7 @@ from matchwright.files import write_bytes
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 _BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_MODULES = {"logs": "real_logs"}  # every other part has a module of its own name
 
 
 def hardware() -> str:
@@ -40,7 +41,8 @@ def main() -> None:
     failed = []
     for part in parts:
         print(f"== {part}", flush=True)
-        done = subprocess.run([sys.executable, "-m", f"benchmarks.{part}"], stdout=subprocess.PIPE, text=True)
+        module = f"benchmarks.{_MODULES.get(part, part)}"
+        done = subprocess.run([sys.executable, "-m", module], stdout=subprocess.PIPE, text=True)
         print(done.stdout)
         if done.returncode:
             failed.append(part)
