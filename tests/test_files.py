@@ -1,14 +1,17 @@
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
+import matchwright
 from matchwright.errors import InputError
 from matchwright.files import (
     STAMP,
     atomic_file,
     atomic_folder,
+    check_no_links,
     clear_drafts,
     holds_format,
     remove,
@@ -105,3 +108,20 @@ def test_what_is_no_file_is_not_replaced(tmp_path):
     with pytest.raises(InputError, match="Name a file"):
         write_bytes(tmp_path / "pipe", b"text")
     assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_link_counts_only_below_the_folder_that_is_set_aside(tmp_path):
+    (tmp_path / "real/data").mkdir(parents=True)
+    (tmp_path / "project").symlink_to("real")
+    check_no_links(tmp_path / "project/data/train", within=tmp_path / "project")
+    with pytest.raises(InputError, match="project is a link"):
+        check_no_links(tmp_path / "project/data/train", within=tmp_path)
+
+
+def test_no_other_module_deletes_files():
+    package = Path(matchwright.__file__).parent
+    deletion = re.compile(r"\brmtree\(|\.unlink\(|\bos\.remove\(")
+    deleting = [
+        path.relative_to(package) for path in package.rglob("*.py") if deletion.search(path.read_text())
+    ]
+    assert deleting == [Path("files.py")], "Delete with matchwright.files.remove."

@@ -108,11 +108,7 @@ def remove(path: Path, *, within: Path) -> None:
     path, within = _absolute(path), _absolute(within)
     if within not in path.parents:
         raise InputError(f"{path} lies outside {within}, so it is not deleted.")
-    for parent in path.parents[: path.parents.index(within)]:
-        if parent.is_symlink():
-            raise InputError(
-                f"{parent} is a link, and nothing is deleted through one. Put a folder in its place."
-            )
+    check_no_links(path.parent, within=within)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -127,6 +123,15 @@ def clear_drafts(folder: Path) -> None:
             previous.rename(target)
     for leftover in (*folder.glob(".previous-[0-9]*-*"), *folder.glob(".draft-[0-9]*-*")):
         remove(leftover, within=folder)
+
+
+def check_no_links(folder: Path, *, within: Path) -> None:
+    """Refuse a folder that is reached through a link below `within`, since it may be anyone's."""
+    for step in (folder, *folder.parents):
+        if within in step.parents and step.is_symlink():
+            raise InputError(
+                f"{step} is a link, and nothing is replaced or deleted through one. Make it a real folder."
+            )
 
 
 def check_file(target: Path) -> None:

@@ -47,5 +47,5 @@ class Backups:
         if backup.stat().st_size:
             backup.replace(file)
         else:
-            file.unlink(missing_ok=True)
-            backup.unlink()
+            remove(file, within=self._root)
+            remove(backup, within=self._folder)

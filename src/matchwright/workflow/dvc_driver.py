@@ -264,4 +264,4 @@ def _forget_dead_locks(root: Path) -> None:
     except FileNotFoundError:
         pass
     except ValueError:
-        busy.unlink()
+        remove(busy, within=busy.parent)

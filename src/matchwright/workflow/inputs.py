@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import clear_drafts, write_bytes
+from matchwright.files import check_no_links, clear_drafts, write_bytes
 from matchwright.workflow.dvc_driver import Pipeline
 from matchwright.workflow.fingerprints import write_fingerprints
 from matchwright.workflow.history import restore_history
@@ -17,6 +17,8 @@ from matchwright.workflow.task import Source, task_with
 
 def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = False) -> None:
     layout, task = Layout(pipeline.root), task_with(type(params).model_fields)
+    for output in task.outputs(layout.root):
+        check_no_links(output, within=layout.root)
     for folder in {layout.history, *(output.parent for output in task.outputs(layout.root))}:
         clear_drafts(folder)
     keep_released_tuning(layout, params)

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_file
+from matchwright.files import atomic_file, remove
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.children import start_child, stop_child, when_parent_leaves
 from matchwright.workflow.layout import Layout
@@ -157,7 +157,7 @@ def _prepare_database(home: Path) -> None:
             if not any(home.glob("migrated-*")):
                 # Its first migration was cut short, so it holds nothing.
                 for leftover in home.glob("prefect.db*"):
-                    leftover.unlink()
+                    remove(leftover, within=home)
                 is_new = True
             asyncio.run(migrate())
             if is_new:

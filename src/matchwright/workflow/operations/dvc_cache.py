@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import write_bytes, write_json
+from matchwright.files import remove, write_bytes, write_json
 from matchwright.telemetry import turn_off_telemetry
 
 
@@ -74,7 +74,7 @@ def copy_out(root: Path, md5: str, target: Path) -> bool:
         if not md5.endswith(".dir"):
             return True
         entries = json.loads(target.read_bytes())
-        target.unlink()
+        remove(target, within=target.parent)
         target.mkdir()
         return all(_fetch(repo, entry["md5"], inside(target, entry["relpath"])) for entry in entries)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,15 +12,15 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import Model
 
 from matchwright.errors import InputError
-from matchwright.files import digests
+from matchwright.files import digests, remove
 from matchwright.workflow.operations.protocol import Contest
 from matchwright.workflow.operations.registry import (
     CHECKSUM,
     MODEL_HASH,
     PLUG_INS,
     ROLLED_BACK,
+    Publication,
     Registry,
-    Verdict,
 )
 from matchwright.workflow.operations.wheel import WHEEL, write_wheel
 from matchwright.workflow.params_file import load_params
@@ -34,7 +33,7 @@ _CONTEST = "matchwright.contest"  # a tag of the runs that added to one challeng
 _RECORD_FOLDER = "contest"
 
 
-def publish_now(store: Store, client: MlflowClient) -> Verdict:
+def publish_now(store: Store, client: MlflowClient) -> Publication:
     """Safe to repeat: a model is registered once, whatever number of runs exported it."""
     root = store.root
     registry = Registry(store, client, load_params(root).tracking.name)
@@ -51,11 +50,11 @@ def publish_now(store: Store, client: MlflowClient) -> Verdict:
         number for number, one in registry.versions().items() if one.tags.get(MODEL_HASH) == tags[MODEL_HASH]
     ]
     version = known[0] if known else _register(registry, run, tags)
-    verdict = _judge(registry, run, version, code)
-    log(client, run, tags={"model_version": str(version), "verdict": verdict.text})
+    publication = _judge(registry, run, version, code)
+    log(client, run, tags={"model_version": str(version), "verdict": publication.text})
     published = f"{registry.name} {provenance.digest(outputs)}"
-    store.add_receipts(published=published, verdict=verdict.text, model_version=str(version))
-    return verdict
+    store.add_receipts(published=published, verdict=publication.text, model_version=str(version))
+    return publication
 
 
 def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
@@ -98,21 +97,21 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
     )
     write_wheel(saved / WHEEL)
     for cache in list(saved.rglob("__pycache__")):
-        shutil.rmtree(cache)
+        remove(cache, within=saved)
     return saved
 
 
-def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Verdict:
+def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publication:
     subject = f"Version {version} of {registry.name!r}"
     champion = registry.champion()
     if champion is None:
         registry.crown(version, None)
-        return Verdict(version, version, True, f"{subject} is the first champion.")
+        return Publication(version, version, True, f"{subject} is the first champion.")
     present = int(champion.version)
     if present == version:
-        return Verdict(version, present, False, f"{subject} is the champion already.")
+        return Publication(version, present, False, f"{subject} is the champion already.")
     if ROLLED_BACK in registry.client.get_model_version(registry.name, str(version)).tags:
-        return Verdict(
+        return Publication(
             version, present, False, f"{subject} was rolled back, so version {present} stays the champion."
         )
 
@@ -127,7 +126,7 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Verd
     registry.client.update_model_version(registry.name, str(version), text)
     if contest.won:
         registry.crown(version, present)
-    return Verdict(version, version if contest.won else present, contest.won, text)
+    return Publication(version, version if contest.won else present, contest.won, text)
 
 
 def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | None) -> Contest:

@@ -31,7 +31,7 @@ MODEL_HASH, CHECKSUM = "policy_hash", "checksum"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Publication:
     """What publishing did. Versions are the registered model's."""
 
     version: int
@@ -139,7 +139,7 @@ def open_registry(root: Path) -> Iterator[Registry]:
         yield Registry(store, client, name)
 
 
-def publish(root: Path) -> Verdict | None:
+def publish(root: Path) -> Publication | None:
     """Register the project's model, and make it the champion if it beats the present one.
 
     None if publishing is off, or if MLflow is down; the user has then been warned.
@@ -147,7 +147,7 @@ def publish(root: Path) -> Verdict | None:
     if not load_params(root).tracking.publish:
         return None
     verdict = request_publishing(root).get("verdict")
-    return Verdict(**verdict) if verdict else None
+    return Publication(**verdict) if verdict else None
 
 
 def champion_folder(root: Path) -> tuple[int, Path] | None:
