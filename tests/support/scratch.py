@@ -83,7 +83,7 @@ def hashes(project: Path, *names: str) -> dict[str, str]:
 
 
 def _rows(database: Path, query: str) -> list[Any]:
-    with closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as connection:
+    with closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)) as connection:
         return connection.execute(query).fetchall()
 
 

@@ -1,4 +1,4 @@
-"""Whether a new policy should replace the champion. See "The champion" in docs/tracking.md."""
+"""Whether a new policy should replace the champion. See docs/champion.md."""
 
 from __future__ import annotations
 

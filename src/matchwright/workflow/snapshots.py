@@ -1,7 +1,7 @@
 """A folder of copied input files, with a manifest that holds their hashes.
 
-DVC stores each changed file whole, so a log that grows would be stored again by every run. Once a text file
-has grown, it is kept as compressed pieces of a fixed length instead, of which only the last ones change.
+DVC stores each changed file whole, so a log that grows would be stored again by every run. Once a file has
+grown, it is kept as compressed pieces of a fixed length instead, of which only the last ones change.
 """
 
 import gzip
@@ -20,7 +20,6 @@ from matchwright.formats import check_version
 VERSION = 2  # added `sha256` and `pieces`
 MANIFEST = "snapshot.json"
 PIECE_BYTES = 2**20
-_TEXT = (".csv", ".tsv", ".txt", ".log", ".json", ".jsonl", ".ndjson")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -90,9 +89,7 @@ def _stored_digests(folder: Path) -> dict[str, str]:
 
 
 def _has_grown(file: Path, copy: Path) -> bool:
-    if file.suffix.lower() not in _TEXT or not copy.is_file():
-        return False
-    return file.stat().st_size > max(copy.stat().st_size, PIECE_BYTES)
+    return copy.is_file() and file.stat().st_size > max(copy.stat().st_size, PIECE_BYTES)
 
 
 def _pieces_folder(folder: Path, name: str) -> Path:

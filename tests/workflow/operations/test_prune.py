@@ -15,7 +15,7 @@ def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(proj
     first, second = project.runs()[0]
 
     def is_cached(run):
-        return copy_out(project.root, run.data.tags["dvc.input.snapshot"], tmp_path / "out")
+        return copy_out(project.root, run.data.tags["dvc.output.models/policy"], tmp_path / "out")
 
     prune(project.root, 1)
     assert len(project.runs()[0]) == 2
@@ -35,17 +35,19 @@ def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(proj
     tmp_path /= "after"
     assert not is_cached(first)
     assert is_cached(second)
+    for run in (first, second):  # the first commit names the first log
+        assert copy_out(project.root, run.data.tags["dvc.input.snapshot"], tmp_path / run.info.run_id)
     assert run_project(project.root, prefect=False) == []
 
 
 def test_pruning_spares_the_data_of_runs_that_it_cannot_see(project, tmp_path, monkeypatch, empty_store):
-    first_log = project.runs()[0][0].data.tags["dvc.input.snapshot"]
+    first_policy = project.runs()[0][0].data.tags["dvc.output.models/policy"]
     with monkeypatch.context() as other_shell:
         other_shell.setenv("MLFLOW_TRACKING_URI", empty_store)
         assert "receipts-local.json" in prune(project.root, 1)[1]
     set_params(project.root, ["tracking.name=renamed"])
     prune(project.root, 1)
-    assert copy_out(project.root, first_log, tmp_path / "out")
+    assert copy_out(project.root, first_policy, tmp_path / "out")
 
 
 def test_pruning_waits_for_a_busy_prefect():
@@ -75,7 +77,11 @@ def test_the_users_own_runs_and_bin_survive_in_the_projects_store(project):
         experiment = client.get_experiment_by_name("shop").experiment_id
         by_hand, binned = (client.create_run(experiment, start_time=1).info.run_id for _ in range(2))
         client.delete_run(binned)
+        neighbours = client.create_run(
+            experiment, 1, {"matchwright.record": "of another project"}
+        ).info.run_id
+        client.log_param(neighbours, "tracking.name", "depot")
         client.delete_experiment(notes := client.create_experiment("notes"))
         assert prune(project.root, 1)[0] == "MLflow: 1 runs with their trials, and 1 model versions"
-        stages = [client.get_run(one).info.lifecycle_stage for one in (by_hand, binned)]
-        assert (stages, client.get_experiment(notes).name) == (["active", "deleted"], "notes")
+        stages = [client.get_run(one).info.lifecycle_stage for one in (by_hand, neighbours, binned)]
+        assert (stages, client.get_experiment(notes).name) == (["active", "active", "deleted"], "notes")

@@ -57,7 +57,7 @@ def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
         lines.append(f"DVC: {_prune_dvc(registry, old, records, dry_run=dry_run)}")
         lines.append(f"Prefect: {_prune_prefect(root, since, dry_run=dry_run)} flow runs")
         needed = {(root / record.tuning).resolve() for record in records if record.tuning}
-        leftovers = [path for path in layout.work.glob("tune/*") if path.resolve() not in needed]
+        leftovers = [path for path in layout.tunings.glob("*") if path.resolve() not in needed]
         leftovers += layout.work.glob("sweep")
         lines.append(f"Unfinished work that no run would resume: {len(leftovers)} folders")
         if not dry_run:
@@ -73,6 +73,8 @@ def _sort_runs(registry: Registry, keep: int) -> tuple[list[Run], list[Run], dat
     runs, since = [], datetime.fromtimestamp(0, UTC)
     for experiment in filter(None, map(registry.client.get_experiment_by_name, (name + SWEEP_SUFFIX, name))):
         parents = search(registry.client, experiment.experiment_id, {RECORD: None})
+        # With MLFLOW_EXPERIMENT_NAME, other projects may log to the same experiment.
+        parents = [run for run in parents if run.data.params.get("tracking.name") == registry.name]
         finished = [run.info.start_time for run in parents if RESULTS in run.data.tags]
         oldest = finished[keep - 1] if len(finished) >= keep else 0
         wanted.update(run.info.run_id for run in parents if run.info.start_time >= oldest)
