@@ -1,4 +1,4 @@
-"""What every policy promises, on every problem that it supports."""
+"""What every policy promises, on every problem with listed edges that it supports."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,32 +8,50 @@ import pytest
 
 from matchwright.episodes.arrays import SKIP, Episodes, offsets, owners
 from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, NetworkSettings
+from matchwright.policies.dispatch.rules import DISPATCH_RULES
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import Outcome, play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import fingerprint, read_policy, save_policy
+from matchwright.problems import Problem, Trait
 from matchwright.simulator.audit import audit
+from tests.policies.clocked import on_days, untold, with_jobs
 from tests.support.guard_attacks import CASES, hostile_episodes
+from tests.support.timed import RETURNING
 
 OWN_RULE, OWN_NETWORK = "tests.policies.own:thrifty", "tests.policies.own_network:Small"
 FIXED_ROSTER = ("best-online", *FIXED_ROSTER_NETWORKS)
 RANDOM = ("random-threshold", "ranking", "perturbed-greedy", OWN_RULE)
 EXPERT_OF = {"threshold": "ranking", OWN_RULE: "paced-prices", "price": "greedy", "gnn-hist": OWN_RULE}
 
+UNTOLD_CASES = {  # a problem, the case that its edges come from, and what is added to them
+    "no-times": (Problem(), "matching", lambda episodes, _seed: untold(episodes)),
+    "clock": (Problem(), "matching", on_days),
+    "adwords-clock": (Problem("adwords"), "adwords", on_days),
+    "returning": (RETURNING, "matching", with_jobs),
+    "returning-uses": (RETURNING, "matching-uses", with_jobs),
+}
+PROBLEMS = {case: parts[0] for case, parts in (CASES | UNTOLD_CASES).items()}
+
 
 @cache
 def episodes_for(case, seed, fixed):
+    if case in UNTOLD_CASES:
+        _, source, change = UNTOLD_CASES[case]
+        return change(episodes_for(source, seed, fixed), seed)
     return hostile_episodes(case, 40 if seed else 20, seed, grain=10, fixed=fixed)
 
 
 def subjects():
-    for case, (problem, _) in CASES.items():
+    for case, problem in PROBLEMS.items():
         rules = suitable_rules(problem, episodes_for(case, 0, False))
         rules += ["best-online"] * (case == "matching")
         for name in (*rules, OWN_RULE, *NETWORKS, OWN_NETWORK):
             yield pytest.param((case, name, None), id=f"{case}-{name}")
+        if not problem.has(Trait.HAS_RESERVE):
+            continue
         for name, expert in EXPERT_OF.items():
             yield pytest.param((case, name, expert), id=f"{case}-guarded-{name}")
 
@@ -42,13 +60,13 @@ def subjects():
 def blueprint(case, fixed, expert):
     from matchwright.learning.blueprint import Blueprint
 
-    return Blueprint(episodes_for(case, 0, fixed), CASES[case][0], guard_for(case, expert), 0)
+    return Blueprint(episodes_for(case, 0, fixed), PROBLEMS[case], guard_for(case, expert), 0)
 
 
 @cache
 def guard_for(case, expert):
     train = episodes_for(case, 0, False)
-    return expert and make_guard(GuardSettings(rho=0.6), fit_rule(expert, CASES[case][0], train), train)
+    return expert and make_guard(GuardSettings(rho=0.6), fit_rule(expert, PROBLEMS[case], train), train)
 
 
 def random_network(plan, name, episodes):
@@ -81,13 +99,13 @@ def subject(request):
     if name in (*NETWORKS, OWN_NETWORK):
         policy = random_network(blueprint(case, fixed, expert), name, episodes)
     else:
-        policy = fit_rule(name, CASES[case][0], episodes_for(case, 0, fixed))
+        policy = fit_rule(name, PROBLEMS[case], episodes_for(case, 0, fixed))
     policy = guarded(policy, guard_for(case, expert))
     return Subject(policy, episodes, play(policy, episodes, seed=7))
 
 
 def test_every_rule_is_a_subject():
-    assert {subject.values[0][1] for subject in subjects()} >= set(RULE_NAMES)
+    assert {subject.values[0][1] for subject in subjects()} >= set(RULE_NAMES) - set(DISPATCH_RULES)
 
 
 def test_the_audit_accepts_the_choices_and_finds_the_same_values(subject):
@@ -119,6 +137,9 @@ def test_later_arrivals_and_other_episodes_change_nothing(subject):
         is_kept = step < kept[owner]
         arrivals = starts[owner] + np.where(is_kept, step, random.integers(0, counts[owner]))
         changed = episodes.rearrange(which, arrivals, arrival_start, np.array(episodes.episode_ids)[which])
+        if changed.has_clock:
+            days = np.split(changed.time, arrival_start[1:-1])
+            changed = replace(changed, time=np.concatenate([np.maximum.accumulate(day) for day in days]))
         choice = play(subject.policy, replace(changed, forecast=episodes.forecast[which]), seed=7).choice
         assert np.array_equal(choice[is_kept], subject.outcome.choice[arrivals[is_kept]])
 
@@ -128,7 +149,8 @@ def test_where_there_is_nothing_to_earn_it_skips(subject):
     nothing = np.zeros(0)
     no_edges = replace(
         episodes, edge_start=0 * episodes.edge_start, edge_resource=nothing.astype(np.int32),
-        value=nothing, use=nothing,
+        value=nothing, use=nothing, duration=None if episodes.duration is None else nothing,
+        actual_duration=None,
     )  # fmt: skip
     no_arrivals = episodes.rearrange(np.arange(3), nothing.astype(np.int64), offsets([0, 0, 0]), "abc")
     interests = None if episodes.interests is None else 0 * episodes.interests
@@ -148,3 +170,15 @@ def test_a_stored_policy_decides_alike(subject, tmp_path):
     for field, expected in vars(subject.outcome).items():
         assert np.array_equal(getattr(outcome, field), expected), field
     assert fingerprint(loaded) == fingerprint(subject.policy)
+
+
+@pytest.mark.parametrize("name", ["returning-prices", "price", "inv-ff-hist", "gnn-hist"])
+def test_no_policy_sees_when_a_job_under_way_will_really_end(name):
+    episodes = episodes_for("returning", 1, False)
+    if name in NETWORKS:
+        policy = random_network(blueprint("returning", False, None), name, episodes)
+    else:
+        policy = fit_rule(name, RETURNING, episodes_for("returning", 0, False))
+    past_the_day = (replace(episodes, actual_duration=episodes.duration + late) for late in (1e5, 1e7))
+    sooner, later = (play(policy, one).choice for one in past_the_day)
+    assert np.array_equal(sooner, later)

@@ -130,8 +130,8 @@ def disjoint_rosters():
 @pytest.mark.parametrize(
     ("name", "problem", "episodes", "need"),
     [
-        ("msvv", Problem("coverage"), None, "adwords, or matching"),
-        ("balance", Problem(free_disposal=True), None, "without free disposal"),
+        ("msvv", Problem("coverage"), None, "a value on each edge"),
+        ("balance", Problem(free_disposal=True), None, "capacity that runs out"),
         ("exponential-average", MATCHING, None, "free disposal"),
         ("secretary", ADWORDS, None, "every use is 1"),
         ("secretary", MATCHING, from_matrices(np.ones((1, 1, 200))), "12,000 slots x resources"),
