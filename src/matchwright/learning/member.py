@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -24,6 +24,13 @@ from matchwright.learning.warm_start import labels_of
 from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
 
 _FEWEST_TO_TEST = 30  # episodes
+
+
+class Learner(Protocol):
+    batch: int  # episodes that one call of `gradients` plays
+    metrics: dict[str, float]
+
+    def gradients(self, random: np.random.Generator) -> Iterator[Grads]: ...
 
 
 def find_device(name: str) -> torch.device:
@@ -99,15 +106,17 @@ class Member:
 
     def _learn(
         self,
-        learner: Imitation | Reinforce,
+        learner: Learner,
         step: int,
         stop: int,
         total: int,
         report: Callable[[int, dict[str, float]], bool],
+        rate_factor: float = 1.0,
     ) -> tuple[int, bool]:
         settings, gradient, told_to_stop = self._config.optimizer, None, False
         while step < stop and not told_to_stop:
-            rate = self._optimizer.param_groups[0]["lr"] = settings.lr * settings.decay ** (step / total)
+            rate = rate_factor * settings.lr * settings.decay ** (step / total)
+            self._optimizer.param_groups[0]["lr"] = rate
             norms = {}
             # The draws depend on the seed and the step alone, so a restored run needs no other random state.
             for gradient in learner.gradients(np.random.default_rng([self._seed, step])):

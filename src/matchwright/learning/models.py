@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from matchwright.errors import InputError
 from matchwright.learning.blueprint import Blueprint
 from matchwright.learning.settings import NetworkSettings
+from matchwright.learning.warm_start import embedded_ids
 from matchwright.policies.engine.chooser import PROPOSAL
 from matchwright.policies.lowering import feature_names, kind_of
 from matchwright.policies.networks.modules import build_module
@@ -42,7 +43,7 @@ def build_model(blueprint: Blueprint, network: NetworkSettings) -> nn.Module:
     if kind_of(policy) == PROPOSAL:
         return _trainable(build_module(policy), policy.name)
     is_embedded = policy.name == "price" and network.embedding and blueprint.ids_return
-    embedded = len(policy.catalogue.resource_ids) if is_embedded else 0
+    embedded = len(embedded_ids(policy)) if is_embedded else 0
     return RowNetwork(len(feature_names(policy)), *network.shape, embedded)
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _SHAPES = {  # units, layers
     "price": (32, 2),
@@ -158,6 +158,8 @@ UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
 def check_training(config: TrainingConfig, problem: Problem, train: Episodes | None = None) -> None:
     """Refuse a network that cannot work here, and say what would."""
     name = config.policy.network
+    if problem.has(Trait.PLACES):
+        _check_dispatch(config)
     if is_import_path(name):
         import_object(name, "policy.network")
     elif name not in NETWORKS:
@@ -177,3 +179,16 @@ def check_training(config: TrainingConfig, problem: Problem, train: Episodes | N
             f"policy.network: {name!r} needs the same resources in every episode, and the roster of this "
             f"{problem} problem changes. These would work: {others}."
         )
+
+
+def _check_dispatch(config: TrainingConfig) -> None:
+    learner = config.learner
+    for key, given, only in (
+        ("policy.network", config.policy.network, "price"),
+        ("learner.baseline", learner.baseline, "shared"),
+        ("learner.n_step", learner.n_step or "null", "null"),
+        ("learner.imitation", learner.imitation, 0),
+        ("learner.credit", learner.credit.replace("auto", "onward"), "onward"),
+    ):
+        if given != only:
+            raise InputError(f"{key}: dispatch cannot be trained with {given}. Set it to {only}.")

@@ -18,7 +18,7 @@ from matchwright.learning.settings import NetworkSettings, TrainingConfig, check
 from matchwright.learning.warm_start import Labels, Weights, carried_over, labels_of, relabelled
 from matchwright.policies.play import DivergedPolicyError, play
 from matchwright.policies.policy import Guard, Policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 from matchwright.simulator.optimum import solve_optima
 from matchwright.tuning.checkpoints import read_extra
 from matchwright.tuning.errors import TuningError
@@ -63,10 +63,9 @@ class PolicyTrainer:
 
     def __call__(self, trial: Trial) -> None:
         from matchwright.learning.learners import DivergedError
-        from matchwright.learning.member import Member
 
         config = TrainingConfig.model_validate(trial.override(self._config.model_dump()))
-        member = Member(config, self._blueprint, self._course, trial.seed, trial.checkpoint)
+        member = self._member(config, trial.seed, trial.checkpoint)
         try:
             if trial.start == 0:  # what an earlier run called best was measured on other episodes
                 member.best_ratios = None
@@ -137,13 +136,17 @@ class PolicyTrainer:
             return self._blueprint.policy(config.policy, carried)
         return self._blueprint.policy(config.policy, weights_of(member.network))
 
+    def _member(self, config: TrainingConfig, seed: int, checkpoint: bytes | None) -> Member:
+        from matchwright.learning.member import Member
+
+        return Member(config, self._blueprint, self._course, seed, checkpoint)
+
     def _member_from(self, policy: Policy, config: TrainingConfig) -> Member:
         import torch
 
-        from matchwright.learning.member import Member
         from matchwright.learning.models import weights_of
 
-        member = Member(config, self._blueprint, self._course, self._seed, None)
+        member = self._member(config, self._seed, None)
         weights = carried_over(policy, self._blueprint.policy(config.policy, weights_of(member.network)))
         member.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return member
@@ -159,6 +162,10 @@ def make_trainer(
     seed: int,
 ) -> PolicyTrainer:
     """The trainer that suits the problem."""
+    if problem.has(Trait.PLACES):
+        from matchwright.learning.dispatch.trainer import DispatchTrainer
+
+        return DispatchTrainer(train, validation, validation_optimum, problem, config, seed)
     return PolicyTrainer(train, validation, validation_optimum, problem, guard, config, seed)
 
 

@@ -16,8 +16,13 @@ Labels = Mapping[str, Sequence[str]]
 def labels_of(policy: Policy) -> Labels:
     if policy.name != "price":
         return {}
-    ids = policy.catalogue.resource_ids if "embedding" in policy.arrays else ()
+    ids = embedded_ids(policy) if "embedding" in policy.arrays else ()
     return {"inputs": feature_names(policy), "ids": ids}
+
+
+def embedded_ids(policy: Policy) -> Sequence[str]:
+    """Those of the resources, or in dispatch those of the places."""
+    return policy.settings.get("places", policy.catalogue.resource_ids)
 
 
 def relabelled(weights: Mapping[str, np.ndarray], labels: Labels, wanted: Labels) -> Weights:

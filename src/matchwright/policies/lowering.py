@@ -5,6 +5,7 @@ import numpy as np
 from matchwright.episodes.arrays import UNTOLD, Episodes, Extras
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import slots
+from matchwright.policies.dispatch.worth import FEATURES as DISPATCH_FEATURES
 from matchwright.policies.engine import chooser as kinds
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.history_features import EPISODE_HISTORY, INVARIANT_FEATURES, RESOURCE_HISTORY
@@ -53,6 +54,8 @@ def kind_of(policy: Policy) -> int:
 
 def feature_names(policy: Policy) -> tuple[str, ...]:
     """The columns of a row, for a network that runs in the kernel."""
+    if policy.problem.has(Trait.PLACES):
+        return DISPATCH_FEATURES
     if policy.name == "price":
         settings = policy.settings
         return (

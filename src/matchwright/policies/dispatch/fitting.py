@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets, owners, spans
+from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
 from matchwright.policies.dispatch.demand import with_demand
 from matchwright.policies.dispatch.lowering import make_scorer
-from matchwright.policies.dispatch.run import DispatchRun
-from matchwright.policies.dispatch.sightings import CHOSEN, make_sightings
+from matchwright.policies.dispatch.rehearsal import Rehearsal, spread_days, trips_by_time_of_day
+from matchwright.policies.dispatch.sightings import make_sightings
 from matchwright.policies.dispatch.worth import ENDING, HORIZON, SLOPES
 from matchwright.policies.policy import Policy
 
@@ -35,8 +35,10 @@ def fit_supply(policy: Policy, train: Episodes, seed: int) -> Policy:
     return _fitted(with_demand(policy, train), train, seed, list(range(SLOPES)))
 
 
-class _Samples(NamedTuple):
-    states: np.ndarray  # STATE
+class Samples(NamedTuple):
+    """Vehicles as they stood after some decisions, in random order."""
+
+    states: np.ndarray  # STATE, with the table's worth
     rows: np.ndarray  # their features
     target: Floats  # what each vehicle turned out to be worth
 
@@ -45,13 +47,15 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
     """Play with the table, move it towards what the vehicles then earned, and repeat."""
     from scipy.sparse.linalg import lsqr
 
-    run, random = DispatchRun(policy, train), np.random.default_rng(seed)
-    jobs, terms = run.make_jobs(), _Terms(*policy.fitted["worth"].shape, features)
-    episodes_a_round = max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0)))
+    train = spread_days(train)
+    run, random = Rehearsal(policy, train, trips_by_time_of_day(train)), np.random.default_rng(seed)
+    terms = _Terms(*policy.fitted["worth"].shape, features)
+    days_a_round = min(len(train), max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0))))
     numbers = np.zeros(terms.count)
     for done in range(_ROUNDS):
-        samples = _play(run, jobs, random.permutation(len(train))[:episodes_a_round], random)
-        if not (weight := samples.states["weight"].sum()):
+        samples = sample_worths(run, run.draw_days(days_a_round, random), _MOST_SIGHTINGS, random)
+        weight = samples.states["weight"].sum()
+        if not weight:
             continue
         error = samples.target - samples.states["worth"]
         step = min(1.0, _FULL_STEPS * _ROUNDS / (done + 1)) ** 2
@@ -62,25 +66,20 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
     return policy
 
 
-def _play(run: DispatchRun, all_jobs: np.ndarray, episodes: Offsets, random: np.random.Generator) -> _Samples:
-    jobs = all_jobs[episodes]
-    arrivals, starts = spans(run.episodes.arrival_start, episodes)
-    jobs["entry"], jobs["seed"] = starts[:-1], random.integers(2**63, size=len(jobs))
-    run.sightings = sightings = make_sightings(len(arrivals))
+def sample_worths(run: Rehearsal, jobs: np.ndarray, most: int, random: np.random.Generator) -> Samples:
+    """Play newly drawn days once each, and follow at most `most` sighted vehicles to their next jobs."""
+    first_vehicle = offsets(jobs["size"])[:-1].repeat(jobs["stop"] - jobs["next"])
+    run.sightings = sightings = make_sightings(len(run.log))
     run.advance(jobs)
 
-    entry, which = np.nonzero(sightings.states["vehicle"] != NONE)
-    kept = np.sort(random.permutation(len(entry))[:_MOST_SIGHTINGS])
-    entry, which = entry[kept], which[kept]
-    states, first_vehicle = sightings.states[entry, which], offsets(jobs["size"])[owners(starts)]
-    choice, time = run.log["choice"][: len(arrivals)], run.requests["time"][arrivals]
+    seen = random.permutation(np.flatnonzero(sightings.states["vehicle"] != NONE))[:most]
+    entry, which = np.divmod(seen, 2)
+    states, choice, time = sightings.states[entry, which], run.log["choice"], run.requests["time"]
     taker = np.where(choice == SKIP, NONE, first_vehicle + choice)
     next_job = _next_jobs(taker, first_vehicle[entry] + states["vehicle"], entry)
-
-    earned = sightings.share[next_job] + sightings.states["worth"][next_job, CHOSEN]
     delay = np.abs(time[next_job] - time[entry]) / (HORIZON * run.scorer.table.job_time)
-    target = np.where(next_job == NONE, 0.0, earned * np.exp(-delay))
-    return _Samples(states, sightings.rows[entry, which], target)
+    target = np.where(next_job == NONE, 0.0, sightings.onward[next_job] * np.exp(-delay))
+    return Samples(states, sightings.rows[entry, which], target)
 
 
 def _next_jobs(taker: Offsets, vehicle: Offsets, after: Offsets) -> Offsets:
@@ -99,7 +98,7 @@ class _Terms:
         self._starts = offsets([1, places, knots, places * knots, len(features), places * len(features)])
         self.count = int(self._starts[-1])
 
-    def matrix(self, samples: _Samples) -> object:
+    def matrix(self, samples: Samples) -> object:
         """[samples, count] how much each term adds to each sample's worth."""
         from scipy.sparse import csr_array
 

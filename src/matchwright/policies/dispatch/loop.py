@@ -10,7 +10,7 @@ from matchwright.policies.dispatch.fleet import Fleet, change_shifts, open_fleet
 from matchwright.policies.dispatch.offers import accept, best_two, gather, write_offer
 from matchwright.policies.dispatch.roads import Roads
 from matchwright.policies.dispatch.scores import Scorer, best_offer, sample, score_offers
-from matchwright.policies.dispatch.sightings import Sightings, note_share, sight
+from matchwright.policies.dispatch.sightings import Sightings, note_onward, sight
 from matchwright.policies.dispatch.worth import watch
 from matchwright.policies.engine.tape import BEST, Tape
 
@@ -66,8 +66,8 @@ def _choose_by_worth(
     if offers[best].score <= 0.0:
         return SKIP, offers[best].vehicle
     runner_up = best_offer(offers, count, best)
-    if len(sightings.share):
-        note_share(sightings, offers[best], offers[runner_up], fleet, job)
+    if len(sightings.onward):
+        note_onward(sightings, offers[best], scorer.states[2 * best + 1].worth, offers[runner_up], fleet, job)
     return offers[best].vehicle, offers[runner_up].vehicle
 
 
@@ -115,7 +115,7 @@ def advance(
                 accept(taken, fleet, request, job)
                 entry.choice, entry.gain, entry.refused, entry.place = wanted, taken.gain, False, taken.place
                 entry.leaves, entry.pick_up, entry.ends = taken.leaves, taken.pick_up, taken.ends
-            if len(sightings.share):
+            if len(sightings.onward):
                 sight(sightings, scorer.table, fleet, job, entry.choice)
             job.step += 1
             job.entry += 1

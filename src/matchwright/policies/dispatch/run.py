@@ -1,6 +1,5 @@
 """A dispatch policy at work on some episodes: the arguments of the compiled loop, held together."""
 
-
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes
@@ -26,7 +25,7 @@ class DispatchRun:
         assert episodes.travel_duration is not None and policy.problem.max_wait is not None
         self.policy, self.episodes = policy, episodes
         self.roads = make_roads(episodes.travel_duration, episodes.travel_cost, policy.problem.max_wait)
-        self.requests = _requests(episodes)
+        self.requests = requests_of(episodes)
         self.vehicles = idle_vehicles(episodes)
         self.fleet = make_fleet(len(episodes.place_ids), int(episodes.resource_counts.max(initial=0)))
         kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
@@ -63,7 +62,7 @@ class DispatchRun:
         )  # fmt: skip
 
 
-def _requests(episodes: Episodes) -> np.ndarray:
+def requests_of(episodes: Episodes) -> np.ndarray:
     assert episodes.trip_duration is not None
     requests = np.zeros(episodes.arrival_start[-1], REQUEST)
     requests["time"], requests["value"] = episodes.time, episodes.trip_value

@@ -19,7 +19,7 @@ class Sightings(NamedTuple):
 
     states: np.ndarray  # [entries, 2] STATE
     rows: np.ndarray  # [entries, 2, features]
-    share: np.ndarray  # [entries] the chosen vehicle's gain, less the best score that was there without it
+    onward: np.ndarray  # [entries] what the chosen vehicle adds from this request on
 
 
 def make_sightings(entries: int) -> Sightings:
@@ -29,11 +29,13 @@ def make_sightings(entries: int) -> Sightings:
 
 
 @inlined
-def note_share(sightings: Sightings, offer: Record, runner_up: Record, fleet: Fleet, job: Record) -> None:
-    """Before the offer is taken. Another idle vehicle at its place would have scored the same."""
-    has_twin = offer.leaves == job.time and fleet.stands[offer.place].idle > 1
+def note_onward(
+    sightings: Sightings, offer: Record, worth_after: float, runner_up: Record, fleet: Fleet, job: Record
+) -> None:
+    """The gain and the worth after it, less the best score that the request had without this vehicle."""
+    has_twin = offer.leaves == job.time and fleet.stands[offer.place].idle > 1  # who would score the same
     without = offer.score if has_twin else max(runner_up.score, 0.0)
-    sightings.share[job.entry] = offer.gain / job.unit - without
+    sightings.onward[job.entry] = offer.gain / job.unit + worth_after - without
 
 
 @inlined

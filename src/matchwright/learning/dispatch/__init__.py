@@ -1,0 +1,1 @@
+"""Train the dispatch network. See docs/dispatch.md."""

@@ -1,0 +1,101 @@
+"""The trainer of the dispatch network, which starts as the rule `supply` and learns a correction to it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.learning.blueprint import Blueprint
+from matchwright.learning.course import Course
+from matchwright.learning.settings import NetworkSettings, TrainingConfig, check_training
+from matchwright.learning.trainer import PolicyTrainer
+from matchwright.policies.dispatch.offers import MOST_OFFERS
+from matchwright.policies.dispatch.rehearsal import spread_days, trips_by_time_of_day
+from matchwright.policies.dispatch.roads import make_roads
+from matchwright.policies.policy import Policy
+from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
+
+if TYPE_CHECKING:
+    from matchwright.learning.member import Member
+
+_VALIDATION_REQUESTS = 200_000
+_FEWEST_VALIDATED = 3
+
+# Microseconds of training on one core of an AMD EPYC.
+_REQUEST, _OFFER, _OFFER_AND_WEIGHT = 0.4, 0.15, 1e-4
+
+
+class DispatchBlueprint(Blueprint):
+    """All of the policy but its weights."""
+
+    def __init__(self, train: Episodes, problem: Problem, seed: int) -> None:
+        self._anchor = replace(fit_rule("supply", problem, train, seed), name="price", is_rule=False)
+        self.ids_return = True
+
+    def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
+        hidden, layers = network.shape
+        return replace(self._anchor, arrays=dict(weights)).with_settings(hidden=hidden, layers=layers)
+
+
+class DispatchCourse(Course):
+    """The real days from which each batch is drawn afresh."""
+
+    def __init__(self, train: Episodes, problem: Problem) -> None:
+        self.problem, self.episodes, self.expert_choice = problem, spread_days(train), None
+
+    @cached_property
+    def trips(self) -> np.ndarray:
+        return trips_by_time_of_day(self.episodes)
+
+    @cached_property
+    def offers_a_request(self) -> float:
+        """Roughly: one for each place from which a vehicle could come in time, at a gain."""
+        days, max_wait = self.episodes, self.problem.max_wait
+        assert days.travel_duration is not None and days.trip_value is not None and max_wait is not None
+        roads = make_roads(days.travel_duration, days.travel_cost, max_wait)
+        affordable = np.sum(
+            roads.approaches["cost"] <= 3 * days.trip_value.sum() / max(len(days.trip_value), 1)
+        )
+        return float(min(affordable / len(days.place_ids), days.resource_counts.mean(), MOST_OFFERS))
+
+
+class DispatchTrainer(PolicyTrainer):
+    """Steps are episodes played, and "ratio" is to the hindsight bound."""
+
+    _course: DispatchCourse
+
+    def __init__(
+        self,
+        train: Episodes,
+        validation: Episodes,
+        validation_optimum: Floats,
+        problem: Problem,
+        config: TrainingConfig,
+        seed: int,
+    ) -> None:
+        check_training(config, problem, train)
+        self._config, self._seed = config, seed
+        self._blueprint, self._course = (
+            DispatchBlueprint(train, problem, seed),
+            DispatchCourse(train, problem),
+        )
+        affordable = int(_VALIDATION_REQUESTS / max(validation.arrival_counts.mean(), 1.0))
+        kept = np.arange(min(len(validation), max(affordable, _FEWEST_VALIDATED)))
+        self._validation, self._optimum = validation.take(kept), validation_optimum[kept]
+
+    def steps_for(self, seconds: float) -> int:
+        hidden, layers = self._config.policy.shape
+        offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
+        request = _REQUEST + self._course.offers_a_request * offer
+        return max(1, round(1e6 * seconds / (10.0 + self._course.arrivals_each * request)))
+
+    def _member(self, config: TrainingConfig, seed: int, checkpoint: bytes | None) -> Member:
+        from matchwright.learning.dispatch.member import DispatchMember
+
+        return DispatchMember(config, self._blueprint, self._course, seed, checkpoint)
