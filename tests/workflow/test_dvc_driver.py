@@ -1,6 +1,8 @@
 """The driver against real DVC, on a pipeline of shell commands."""
 
+import hashlib
 import os
+import shutil
 
 import pytest
 
@@ -28,7 +30,8 @@ def root(tmp_path):
 
 def run_all(root):
     run = Run(root, Params(), pipeline := Pipeline(root))
-    run._order, ran = pipeline.order(), []
+    pipeline.order()
+    ran = []
     for name in run.stale_stages():
         run.execute(name)
         ran.append(name)
@@ -48,8 +51,15 @@ def test_an_input_that_is_edited_during_a_stage_is_not_recorded_as_used(root, na
     pipeline = Pipeline(root)
     pipeline.order()
     with pytest.raises(InputError, match=f"{name} changed during the run"), pipeline.recording("once"):
-        pipeline.run_command("once")
+        (root / "once").write_text("a")
         (root / name).write_text(text)
+    assert not (root / "dvc.lock").exists()
+
+
+def test_nor_is_one_that_is_edited_while_dvc_runs_the_command(root):
+    (root / "dvc.yaml").write_text(STAGES.replace("cp source once", "cp source once; echo b > source"))
+    with pytest.raises(InputError, match="source changed during the run"):
+        run_all(root)
     assert not (root / "dvc.lock").exists()
 
 
@@ -79,3 +89,77 @@ def test_a_stage_in_a_shell_gets_our_python_and_passes_the_runs_own_lock(root, m
     with project_lock(root, "stage"):
         assert run_all(root) == ["export-csv"]
     assert (root / "seed").read_text() == "0"
+
+
+def cached_copy(root, name):
+    md5 = hashlib.md5((root / name).read_bytes()).hexdigest()
+    return root / ".dvc/cache/files/md5" / md5[:2] / md5[2:]
+
+
+def truncate(path):
+    """It stays read-only, which is all that DVC looks at."""
+    path.chmod(0o644)
+    path.write_bytes(path.read_bytes()[:-1])
+    path.chmod(0o444)
+
+
+def test_a_damaged_file_in_the_cache_is_computed_again_and_not_restored(root, capsys):
+    run_all(root)
+    truncate(cached_copy(root, "twice"))
+    (root / "twice").unlink()
+    assert (run_all(root), (root / "twice").read_text()) == (["twice"], "aa")
+    assert "in DVC's cache was damaged" in capsys.readouterr().err
+    assert cached_copy(root, "twice").read_text() == "aa"
+
+
+def test_the_run_cache_restores_earlier_results_unless_they_are_damaged(root):
+    def run_on(text):
+        (root / "source").write_text(text)
+        return run_all(root), (root / "twice").read_text()
+
+    run_on("a")
+    earlier = cached_copy(root, "twice")
+    run_on("b")
+    assert run_on("a") == ([], "aa")
+    run_on("b")
+    truncate(earlier)
+    assert run_on("a") == (["twice"], "aa")
+
+
+def test_what_plain_dvc_restored_from_a_damaged_file_is_removed(root):
+    run_all(root)
+    truncate(cached_copy(root, "twice"))
+    (root / "twice").unlink()
+    with Pipeline(root).open() as repo:
+        repo.checkout()
+    assert (root / "twice").read_text() == "a"
+    assert Pipeline(root).check_cache() == ["twice"]
+    assert (run_all(root), (root / "twice").read_text()) == (["twice"], "aa")
+
+
+def test_the_lock_is_the_one_that_dvc_repro_writes(root, tmp_path_factory):
+    other = shutil.copytree(root, tmp_path_factory.mktemp("dvc") / "project")
+    with Pipeline(other).open() as repo:
+        repo.reproduce()
+    run_all(root)
+    assert (root / "dvc.lock").read_bytes() == (other / "dvc.lock").read_bytes()
+
+
+def test_dvc_parses_a_yaml_text_once_and_cannot_spoil_the_remembered_copy(root, monkeypatch):
+    from dvc.utils import serialize, strictyaml
+    from ruamel.yaml import YAML
+
+    run_all(root)
+    parsed, load = [], YAML.load
+    monkeypatch.setattr(YAML, "load", lambda yaml, text: parsed.append(text) or load(yaml, text))
+    assert run_all(root) == run_all(root) == []
+    assert len(parsed) == len(set(parsed))
+    serialize.load_yaml(str(root / "params.yaml"))["size"] = 2
+    assert strictyaml.load(str(root / "params.yaml"))[0] == {"size": 1, "other": 1}
+
+
+def test_a_stage_runs_in_the_shell_that_dvc_uses(root, monkeypatch):
+    (root / "dvc.yaml").write_text("stages:\n  shell: {cmd: echo $BASH_VERSINFO > version, outs: [version]}\n")
+    monkeypatch.setenv("SHELL", shutil.which("bash"))
+    run_all(root)
+    assert (root / "version").read_text().strip().isdecimal()

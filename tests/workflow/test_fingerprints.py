@@ -16,9 +16,9 @@ from tests.support.projects import params_with
         ("episodes/tables/reading.py", {"generate"}),
         ("policies/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
         ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
-        ("tuning/settings.py", {"tune", "evaluate"}),
-        ("learning/learners.py", {"tune"}),
-        ("backtest/verdict.py", {"evaluate"}),
+        ("tuning/settings.py", {"tune", "select", "evaluate"}),
+        ("learning/learners.py", {"tune", "select", "evaluate"}),
+        ("backtest/report/page.py", {"evaluate"}),
         ("episodes/arrays.py", set(STAGES)),
         ("workflow/prefect_server.py", set()),
         ("cli/run.py", set()),
@@ -37,7 +37,7 @@ def test_no_module_that_decides_a_result_is_overlooked():
     modules = {
         path for part in ("episodes", "policies", "learning") for path in (package / part).rglob("[!_]*.py")
     }
-    assert modules - counted == set()
+    assert modules - counted <= {package / "policies/dispatch/live.py"}  # which only serves
 
 
 def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):

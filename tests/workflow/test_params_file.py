@@ -120,3 +120,29 @@ def test_a_bad_assignment_is_named_and_changes_nothing(root, assignment, message
 def test_broken_yaml_is_refused_with_its_line(text, message):
     with pytest.raises(InputError, match=message):
         parse_params(text)
+
+
+_ALIASES = "a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: " + "[" * 40 + "]" * 40, "nested more than 32 deep"),
+        ("seed: " + "[" * 50_000 + "]" * 50_000, "nested more than 32 deep"),
+        ("seed: &loop [*loop]", "nested more than 32 deep"),
+        (_ALIASES, "more than 100,000 values"),
+        ("# " + "x" * 200_000, "the limit is 200,000"),
+    ],
+    ids=["deep", "very deep", "endless", "aliases", "long"],
+)
+def test_params_past_a_limit_are_refused(tmp_path, text, message):
+    (tmp_path / "params.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_params(tmp_path)
+
+
+@pytest.mark.parametrize("assignment", ["seed=" + "[" * 1000 + "]" * 1000, "tune.space" + ".a" * 1000 + "=1"])
+def test_an_assignment_that_is_nested_too_deep_is_refused(root, assignment):
+    with pytest.raises(InputError, match="nested more than 32 deep"):
+        set_params(root, [assignment])

@@ -86,6 +86,10 @@ def _logged_errors() -> Iterator[list[BaseException]]:
 
 
 def _advice(verb: str, error: BaseException | None) -> str:
+    from dvc.exceptions import CheckoutError
+
+    if isinstance(error, CheckoutError):
+        return "The DVC remote lacks those files. Push them from where they were made, or `matchwright run`."
     while error is not None:
         if isinstance(error, ImportError) and error.name:
             plug_in = error.name.partition(".")[0].replace("_", "-")

@@ -64,11 +64,13 @@ class Pipeline:
 
     def restore(self, name: str) -> bool:
         """Take a stage's outputs from DVC's cache, if it ever ran on the same inputs and they are intact."""
-        from dvc.stage.cache import RunCacheNotFoundError
+        from dvc.stage.cache import RunCacheNotFoundError, _can_hash
         from dvc_data.hashfile.hash_info import HashInfo
 
         with self.open() as repo:
             stage = repo.stage.get_target(name)
+            if not _can_hash(stage):  # such as a stage with no deps
+                return False
             if stage.changed_stage() or not stage.deps_cached():
                 stage.save_deps()
                 for output in stage.outs:

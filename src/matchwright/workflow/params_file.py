@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from matchwright.errors import InputError, suggest
@@ -134,9 +135,10 @@ def _load(yaml: YAML, text: str) -> Any:
 def _load_within_limits(yaml: YAML, text: str, place: str) -> Any:
     """Aliases count as often as they are used, since a few lines of them can stand for billions of values."""
     too_deep = InputError(f"{place}: values are nested more than {MOST_DEPTH} deep. Use fewer levels.")
+    yaml.max_depth = MOST_DEPTH + 1
     try:
         content = yaml.load(text)
-    except RecursionError:
+    except MaxDepthExceededError:
         raise too_deep from None
     level, count = [content], 0
     for _ in range(MOST_DEPTH + 1):

@@ -1,7 +1,34 @@
-"""The two things for which Prefect has no public route. tests/workflow/test_prefect_adapter.py pins both."""
+"""The adapter for Prefect: every call that it does not publish, each with its reason.
 
+pyproject.toml bounds Prefect's version, and tests/workflow/test_prefect_adapter.py pins what each must do.
+"""
+
+import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
+
+
+def server_app(full: bool) -> Any:
+    """Prefect's server as an ASGI app; `full` adds the pages and the services that fire schedules.
+
+    `prefect server start` cannot take an open socket, nor leave when the command that started it dies.
+    """
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=not full)
+
+
+def migrate_database() -> None:
+    """What `prefect server database upgrade` does, without importing the server a second time."""
+    from prefect.server.database import provide_database_interface
+
+    async def migrate() -> None:
+        interface = provide_database_interface()
+        await interface.create_db()
+        await (await interface.engine()).dispose()
+
+    asyncio.run(migrate())
 
 
 def flush_or_drop(seconds: float) -> None:

@@ -3,22 +3,21 @@
 Prefect's built-in ephemeral server is started anew by every worker, survives kill -9 and loses task runs.
 """
 
-import asyncio
+import gc
 import os
-import shutil
 import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from contextlib import contextmanager
 from pathlib import Path
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_file, remove
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.workflow.children import start_child, stop_child, when_parent_leaves
 from matchwright.workflow.layout import Layout
+from matchwright.workflow.prefect_adapter import server_app
+from matchwright.workflow.prefect_database import prepare_database, set_aside_if_damaged
 
 _START_SECONDS = 300.0
 _SERVER_SETTINGS = {
@@ -46,6 +45,7 @@ def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: 
     turn_off_telemetry()
     home = Layout(root.resolve()).prefect_home
     home.mkdir(parents=True, exist_ok=True)
+    set_aside_if_damaged(home)
     try:
         listener = socket.create_server(("127.0.0.1", port or 0))
     except (OSError, OverflowError) as error:
@@ -132,44 +132,6 @@ def _ask_prefects_client(url: str, seconds: float) -> None:
             raise error
 
 
-def _prepare_database(home: Path) -> None:
-    """Migrating a new database takes seconds, so a machine does it once and projects copy the result."""
-    import sqlite3
-    from contextlib import closing
-
-    from filelock import FileLock
-    from prefect.server.database import provide_database_interface
-
-    async def migrate() -> None:
-        interface = provide_database_interface()
-        await interface.create_db()
-        await (await interface.engine()).dispose()
-
-    database, stamp = home / "prefect.db", home / f"migrated-{version('prefect')}"
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    empty = caches / "matchwright" / f"prefect-{version('prefect')}.db"
-    with FileLock(home / "database.lock"):
-        is_new = not database.exists()
-        if is_new and empty.exists():
-            with atomic_file(database) as draft:
-                shutil.copyfile(empty, draft)
-        elif is_new or not stamp.exists():
-            if not any(home.glob("migrated-*")):
-                # Its first migration was cut short, so it holds nothing.
-                for leftover in home.glob("prefect.db*"):
-                    remove(leftover, within=home)
-                is_new = True
-            asyncio.run(migrate())
-            if is_new:
-                with (
-                    suppress(OSError, sqlite3.Error),
-                    atomic_file(empty) as draft,
-                    closing(sqlite3.connect(database)) as connection,
-                ):
-                    connection.execute("VACUUM INTO ?", (str(draft),))
-        stamp.touch()
-
-
 def _serve(descriptor: int, full: bool) -> None:
     server = None
 
@@ -181,14 +143,11 @@ def _serve(descriptor: int, full: bool) -> None:
 
     when_parent_leaves(leave)
     os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
-    import gc
-
     gc.disable()  # Collections take a fifth of the time of these imports, and free nothing.
     import uvicorn
-    from prefect.server.api.server import create_app
 
-    _prepare_database(Path(os.environ["PREFECT_HOME"]))
-    app = create_app(ephemeral=not full)
+    prepare_database(Path(os.environ["PREFECT_HOME"]))
+    app = server_app(full)
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
