@@ -4,18 +4,11 @@ Every arrival has 10 edges, and capacities never run out, so that each edge is s
 id and is committed before its reply; the clients run on the same machine, and the state is in TMPDIR.
 """
 
-import http.client
-import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import psutil
@@ -28,50 +21,10 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from tests.support.server import Client, running_server
 
 MOST_MICROSECONDS, LEAST_A_SECOND = 100, 500
 _EDGES, _IN_PROCESS, _OVER_HTTP = 10, 10_000, 2_000
-
-
-class Client:
-    """One connection that stays open. The standard library's client leaves the most CPU to the server."""
-
-    CUT_OFF = (http.client.HTTPException,)
-
-    def __init__(self, port: int, token: str | None = None) -> None:
-        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-
-    def ask(self, path: str, body: object = None) -> Any:
-        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
-        self._connection.request(method, path, content, self._headers)
-        reply = self._connection.getresponse()
-        if reply.status >= 300:
-            raise RuntimeError(f"{path}: {reply.status} {reply.read()!r}")
-        return json.loads(reply.read())
-
-
-@contextmanager
-def running_server(
-    folder: Path, *arguments: str, token: str | None = None
-) -> Iterator[tuple["subprocess.Popen[str]", int]]:
-    """The process and its port."""
-    command = [sys.executable, "-m", "matchwright", "serve", "-C", str(folder), *arguments, "--port", "0"]
-    environment = {name: value for name, value in os.environ.items() if name != "MATCHWRIGHT_TOKEN"}
-    environment |= {"MATCHWRIGHT_TOKEN": token} if token else {}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            if not (line := next(process.stdout or iter(()), "")):
-                raise RuntimeError("the server did not start")
-            yield process, int(line.rpartition(":")[2])
-        finally:
-            process.terminate()
 
 
 def _policies() -> dict[str, Policy]:

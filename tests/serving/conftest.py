@@ -6,10 +6,11 @@ import httpx
 import pytest
 
 from matchwright import load_policy
+from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.serving.current import Current, ready_edition
+from matchwright.serving.current import Current, warmed_up
 from matchwright.serving.database import open_database
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
@@ -36,7 +37,7 @@ class Site:
         self._stack = ExitStack()
         self.loop = self._stack.enter_context(asyncio.Runner())
         self.database = self._stack.enter_context(open_database(path, to_serve=True))
-        self.current = policy if isinstance(policy, Current) else Current(ready_edition(policy))
+        self.current = policy if isinstance(policy, Current) else Current(warmed_up(policy))
         self.service = Service(self.database, self.current)
         transport = httpx.ASGITransport(make_app(self.service, token, most_bytes))
         self.client = httpx.AsyncClient(transport=transport, base_url="http://localhost:8000")
@@ -66,3 +67,24 @@ def site(tmp_path):
     yield start
     if sites:
         sites[-1].crash()
+
+
+@pytest.fixture
+def town(tmp_path):
+    """Tables of dispatch. From a to b or back takes 100 seconds and costs 1, and nothing leads to c."""
+    tables = {
+        "arrivals": "time,origin,destination,value\n2025-04-01T08:00,a,b,5\n2025-04-01T09:00,b,a,5\n",
+        "resources": "resource,place\ncab,a\n",
+        "travel": "origin,destination,duration,cost\na,b,100,1\nb,a,100,1\nc,a,500,1\n",
+    }
+    (tmp_path / "town").mkdir()
+    for name, text in tables.items():
+        (tmp_path / "town" / f"{name}.csv").write_text(text)
+    return tmp_path / "town"
+
+
+@pytest.fixture
+def town_policy(town):
+    """Greedy, with a longest wait of 120 seconds."""
+    problem = Problem("dispatch", max_wait=120)
+    return fit_rule("greedy", problem, read_episodes(Source(path=str(town), cut="day"), problem))

@@ -12,12 +12,15 @@ HEAVY = ("torch", "prefect", "dvc", "mlflow", "xgboost")
 
 def play(case):
     policy, decisions = matchwright.load_policy(case["folder"]), []
-    for start, arrivals in case["episodes"]:
+    for start, arrivals, real_ends in case["episodes"]:
         episode = policy.start(**start, seed=7)
         for step, arrival in enumerate(arrivals):
             if step == 3:
                 episode = policy.restore(episode.save())
-            decisions.append(asdict(episode.decide(**arrival)))
+            decision = episode.decide(**arrival)
+            if decision.resource in real_ends[step]:
+                episode.end_job(step=step, time=real_ends[step][decision.resource])
+            decisions.append(asdict(decision))
     return {"decisions": decisions, "imported": [name for name in HEAVY if name in sys.modules]}
 
 

@@ -1,6 +1,7 @@
 """`matchwright served`"""
 
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,20 @@ from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from tests.serving.cases import PROBLEMS, calls, draw
+from matchwright.serving.export import read_served
+from tests.serving.cases import (
+    CLOCKS_CHANGE,
+    DISPATCH,
+    PROBLEMS,
+    RETURNING,
+    calls,
+    draw,
+    draw_jobs,
+    draw_trips,
+    on_a_clock,
+    real_ends,
+    written,
+)
 
 
 @pytest.fixture
@@ -77,3 +91,119 @@ def test_one_export_holds_one_problem(site, export, tmp_path):
     status, _, error = export("--open")
     assert (status, "--last 2" in error) == (2, True)
     assert "2 episodes" in export("--open", "--last", "2")[1]
+
+
+def _serve_day(served, name="day", **start):
+    served.post("/episodes", {"id": name, "capacities": {"ann": 1}} | start)
+    served.post(f"/episodes/{name}/decide", {"edges": {"ann": 1}, "time": start.get("start")})
+    served.post(f"/episodes/{name}/close")
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+@pytest.mark.parametrize("kind", ["clock", "returning", "dispatch"])
+def test_clocks_jobs_and_trips_read_back_and_play_the_same(site, export, tmp_path, kind, format):
+    sent, problem, rule = {
+        "clock": lambda: (on_a_clock(draw("matching", 2, 0), CLOCKS_CHANGE), Problem(), "paced-prices"),
+        "returning": lambda: (draw_jobs(2, 0, CLOCKS_CHANGE), RETURNING, "greedy"),
+        "dispatch": lambda: (draw_trips(2, 0), DISPATCH, "nearest"),
+    }[kind]()
+    policy = fit_rule(rule, problem, sent)
+    served = site(policy)
+    for episode, name in enumerate(sent.episode_ids):
+        start, arrivals = calls(sent, episode)
+        served.post("/episodes", start | {"end": written(sent.end[episode])})
+        for arrival, ends in zip(arrivals, real_ends(sent, episode), strict=True):
+            decision = served.post(f"/episodes/{name}/decide", arrival).json()
+            if decision["resource"] in ends:
+                report = {"step": decision["step"], "time": ends[decision["resource"]]}
+                assert served.post(f"/episodes/{name}/end-job", report).status_code == 204
+        served.post(f"/episodes/{name}/close")
+    status, printed, _ = export("--format", format)
+    flags = {
+        "clock": [],
+        "returning": ["--returning"],
+        "dispatch": ["--problem", "dispatch", "--max-wait", "600"],
+    }
+    assert (status, shlex.split(printed.splitlines()[-1])[3:]) == (0, flags[kind])
+    read = read_episodes(Source(path="tables"), problem, tmp_path)
+    for column in ("start", "end", "time", "time_zone", "stated_forecast", "duration", "trip_duration"):
+        np.testing.assert_array_equal(getattr(read, column), getattr(sent, column), column)
+    read, backtest = replace(read, forecast=sent.forecast), play(policy, sent)  # neither is told the count
+    assert read.chosen.tolist() == play(policy, read).choice.tolist() == backtest.choice.tolist()
+    assert read_served(tmp_path / "served.db").earned.tolist() == backtest.gain.tolist()
+
+
+def test_a_trip_is_exported_as_it_went(site, export, town_policy, tmp_path):
+    served = site(town_policy)
+    served.post("/episodes", {"id": "day", "start": 0})
+    served.post("/episodes/day/move", {"vehicle": "cab", "place": "b"})
+    served.post(
+        "/episodes/day/decide", {"id": "one", "time": 10, "origin": "a", "destination": "b", "value": 5}
+    )
+    served.post("/episodes/day/end-job", {"id": "one", "time": 400})
+    served.post("/episodes/day/resources", {"resource": "cab", "shift_start": 1000})
+    assert "Moves of vehicles left out, since tables cannot hold them: 1." in export("--open")[2]
+    read = read_episodes(Source(path="tables"), town_policy.problem, tmp_path)
+    assert read.trip_duration.tolist() == [400 - (10 + 100)]
+    assert read.shift_start.tolist() == read.time.tolist()
+
+
+def test_episodes_with_and_without_a_clock_are_written_without(site, export, tmp_path):
+    served = site()
+    _serve_day(served, "old")
+    _serve_day(served, "new", start="2025-04-01")
+    assert "The --last 1 had" in export()[2]
+    assert not (tmp_path / "tables" / "episodes.parquet").exists()
+    export("--last", "1")
+    assert (tmp_path / "tables" / "episodes.parquet").exists()
+
+
+def test_only_a_folder_that_it_wrote_is_replaced(site, export, tmp_path):
+    _serve_day(site())
+    own = tmp_path / "tables" / "edges.csv"
+    own.parent.mkdir()
+    own.write_text("arrival,resource,value\n1,ann,2\n")
+    status, _, error = export("--keep-days", "0")
+    assert (status, "did not write" in error, own.read_text()[-4:]) == (2, True, "n,2\n")
+    own.unlink()
+    assert [export("--format", format)[0] for format in ("parquet", "csv")] == [0, 0]
+    own.write_text(own.read_text() + "day,1,ann,2\n")
+    assert export()[0] == 2
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_an_unstamped_export_is_replaced_only_if_the_state_holds_its_rows(site, export, tmp_path, format):
+    served, stamp = site(), tmp_path / "tables" / ".matchwright.json"
+    _serve_day(served)
+    export("--format", format)
+    stamp.unlink()
+    _serve_day(served, "night")
+    assert "2 episodes" in export("--format", format, "--keep-days", "0")[1]
+    stamp.unlink()
+    _serve_day(served)
+    assert export()[0] == 2
+
+
+def test_trimming_deletes_only_what_is_old_closed_and_exported(site, export, tmp_path, monkeypatch):
+    served = site()
+    with monkeypatch.context() as patch:
+        patch.setattr("matchwright.serving.database.now", lambda: 0)
+        for name in ("not exported", "old"):
+            _serve_day(served, name)
+    served.post("/episodes", {"id": "open", "capacities": {"ann": 1}})
+    _serve_day(served, "recent")
+    assert "served.db: 1." in export("--keep-days", "7", "--last", "2")[2]
+    assert read_episodes(Source(path="tables"), Problem(), tmp_path).episode_ids == ("old", "recent")
+    assert [episode["id"] for episode in served.get("/episodes").json()] == ["recent", "open", "not exported"]
+    assert served.post("/episodes/open/decide", {"edges": {"ann": 1}}).json()["resource"] == "ann"
+
+
+def test_trimming_gives_the_disk_back_when_no_server_runs(site, export, tmp_path):
+    served = site()
+    served.post("/episodes", {"id": "day", "capacities": {"ann": 1}})
+    served.post("/episodes/day/decide-list", {"arrivals": [{"edges": {"ann": 1}}] * 1000})
+    served.post("/episodes/day/close")
+    served.crash()
+    before = (tmp_path / "served.db").stat().st_size
+    assert export("--keep-days", "0")[0] == 0
+    assert (tmp_path / "served.db").stat().st_size < before / 5

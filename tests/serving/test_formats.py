@@ -10,7 +10,7 @@ import pytest
 from matchwright import InputError, load_policy
 from matchwright.serving import state
 from matchwright.serving.database import open_database
-from matchwright.serving.export import served_episodes
+from matchwright.serving.export import read_served
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -43,9 +43,9 @@ def test_a_saved_episode_is_refused_if_foreign_damaged_or_newer(live, tmp_path, 
         with pytest.raises(InputError, match=r"damaged|format version"):
             policy.restore(content)
     with monkeypatch.context() as patch:
-        patch.setattr(state, "VERSION", 2)
+        patch.setattr(state, "VERSION", 3)
         newer = episode.save()
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         policy.restore(newer)
 
 
@@ -63,8 +63,8 @@ def test_a_saved_episode_of_version_1_opens():
 def test_a_state_file_of_version_1_opens(site, tmp_path):
     """Greedy adwords, killed before its snapshot: monday is closed, and tuesday has 0.25 of 1 left."""
     shutil.copy(FIXTURES / "served-v1" / "served.db", tmp_path)
-    with open_database(tmp_path / "served.db", to_serve=False) as database:
-        episodes, problem = served_episodes(database, database.episodes()[::-1])
+    exported = read_served(tmp_path / "served.db", with_open=True)
+    episodes, problem = exported.episodes, exported.problem
     assert (episodes.episode_ids, problem.kind) == (("monday", "tuesday"), "adwords")
     assert (episodes.value.tolist(), episodes.chosen.tolist()) == ([0.5, 0.25, 0.75, 0.5], [0, 0, -1])
     served = site()
@@ -76,7 +76,7 @@ def test_a_state_file_of_version_1_opens(site, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("PRAGMA user_version = 2", "format version 2"), ("PRAGMA application_id = 0", "did not write it")],
+    [("PRAGMA user_version = 3", "format version 3"), ("PRAGMA application_id = 0", "did not write it")],
 )
 def test_a_newer_or_foreign_state_file_is_refused_untouched(tmp_path, change, message):
     path = Path(shutil.copy(FIXTURES / "served-v1" / "served.db", tmp_path))

@@ -11,9 +11,9 @@ from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.serving import service
+from matchwright.serving import service, stored_episode
 from matchwright.serving.current import following
-from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard
+from tests.serving.cases import PROBLEMS, calls, draw, on_a_clock, random_networks, with_guard
 
 START = {"id": "day", "capacities": {"ann": 1, "bo": 2}}
 DECIDE, RESOURCES = "/episodes/day/decide", "/episodes/day/resources"
@@ -72,7 +72,7 @@ def test_refused_requests_say_why_and_change_nothing(site):
         (DECIDE, '{"edges": {"ann": 1}, "id": "\\ud800"}', "surrogate"),
         (DECIDE, "{}", "edges: it is missing"),
         (DECIDE, "{", "not JSON"),
-        (DECIDE, "[" * 50_000, "not JSON"),
+        (DECIDE, "[" * 50_000, "nested too deeply"),
         (RESOURCES, '{"resource": "bo", "capacity": 1, "paused": true}', "can only rise"),
         (RESOURCES, '{"resource": "cy", "paused": true}', "'cy' is not a resource"),
         ("/episodes", '{"id": "a/b", "capacities": {}}', "without '/'"),
@@ -83,6 +83,32 @@ def test_refused_requests_say_why_and_change_nothing(site):
         assert re.search(message, reply.json()["detail"]), body
     assert served.get("/episodes/day").json() == before
     assert len(served.get("/episodes").json()) == 1
+
+
+def test_deep_json_is_refused_at_any_depth_on_every_route(site):
+    served = site()
+    before = served.post("/episodes", START).json()
+    fields = {
+        "": "capacities",
+        "/day/decide": "edges",
+        "/day/decide-list": "arrivals",
+        "/day/resources": "paused",
+    }
+    for depth in (50, 400, 900, 960, 20_000):
+        for path, field in fields.items():
+            reply = served.post(f"/episodes{path}", content=f'{{"{field}": {"[" * depth}{"]" * depth}}}')
+            assert (reply.status_code, len(reply.text) < 400) == (422, True)
+    assert served.get("/episodes/day").json() == before
+
+
+@pytest.mark.parametrize("resource", [7, 2**100, "<b>=1+1", "Zoë"])
+def test_any_id_can_be_added_and_chosen(site, resource):
+    served = site()
+    served.post("/episodes", START)
+    assert str(resource) in served.post(RESOURCES, {"resource": resource, "capacity": 2}).json()["resources"]
+    for _ in range(2):
+        assert str(served.post(DECIDE, {"edges": {resource: 1}}).json()["resource"]) == str(resource)
+        served = site()
 
 
 def test_size_is_limited_whether_declared_or_not(site):
@@ -101,7 +127,7 @@ def test_a_token_guards_all_but_health_and_the_page(site):
     served = site(token=TOKEN)
     for header in ("", "Bearer wrong", f"Basic {TOKEN}"):
         assert served.post("/episodes", START, headers={"Authorization": header}).status_code == 401
-    assert served.get("/episodes").status_code == 401
+    assert [served.get(path).status_code for path in ("/episodes", "/metrics")] == [401, 401]
     assert served.post("/episodes", START, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 201
     assert served.get("/health").json()["status"] == "ok"
     assert served.get("/openapi.json").json()["security"] == [{"token": []}]
@@ -123,14 +149,17 @@ def test_the_openapi_page_needs_no_other_site_and_its_examples_work(site):
     schemas = served.get("/openapi.json").json()["components"]["schemas"]
     served.client.headers["Authorization"] = f"Bearer {TOKEN}"
     paths = {"Start": "", "Arrival": "/monday/decide", "ResourceChange": "/monday/resources"}
+    paths["ArrivalList"] = "/monday/decide-list"
     for name, path in paths.items():
         assert served.post(f"/episodes{path}", schemas[name]["examples"][0]).is_success
 
 
 @pytest.mark.parametrize("kind", PROBLEMS)
 def test_decisions_across_crashes_equal_the_backtests(site, monkeypatch, kind):
-    monkeypatch.setattr(service, "SNAPSHOT_EVERY", 4)
+    monkeypatch.setattr(stored_episode, "SNAPSHOT_EVERY", 4)
     train, test = draw(kind, 5, 0, features=True), draw(kind, 1, 1, features=True)
+    if kind in ("weighted", "adwords"):
+        train, test = on_a_clock(train), on_a_clock(test)
     (network,) = random_networks(["price"], PROBLEMS[kind], train)
     policy = with_guard(network, train, "secretary" if kind == "matching" else "ranking")
     start, arrivals = calls(test, 0)
@@ -153,8 +182,9 @@ def test_an_answer_stands_even_if_the_policy_would_now_differ(site, monkeypatch)
     assert site().get("/episodes/day").json() == before
 
 
-def test_an_episode_that_left_memory_goes_on(site, monkeypatch):
+def test_an_episode_that_left_memory_goes_on_and_plays_nothing_again(site, monkeypatch):
     monkeypatch.setattr(service, "_MOST_IN_MEMORY", 1)
+    monkeypatch.setattr(stored_episode.StoredEpisode, "_redo", lambda *_: pytest.fail("played again"))
     served = site()
     for name in "ab":
         served.post("/episodes", START | {"id": name})
@@ -219,3 +249,21 @@ def test_open_episodes_keep_their_policy_when_the_champion_changes(site, tmp_pat
     answers.put(1)
     with pytest.raises(InputError, match="has none yet"), following(lambda: None, 1):
         pass
+
+
+def test_a_restored_registry_that_gives_a_number_again_is_followed(tmp_path):
+    for name in ("greedy", "ranking"):
+        save_policy(fit_rule(name, Problem(), None), tmp_path / name)
+    answers, asked = queue.Queue(), queue.Queue()
+
+    def find_champion():
+        asked.put(None)
+        return answers.get(timeout=30)
+
+    for answer in [(1, tmp_path / "greedy"), (1, tmp_path / "ranking"), None]:
+        answers.put(answer)
+    with following(find_champion, 0.001) as current:
+        for _ in range(4):
+            asked.get(timeout=30)
+        assert (current.served.policy.name, current.trouble) == ("ranking", "the registry has no champion")
+    answers.put(None)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from matchwright import Decision, InputError, load_policy
+from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
@@ -222,3 +223,19 @@ def test_a_damaged_policy_folder_is_refused(live, tmp_path):
         load_policy(description.parent)
     with pytest.raises(InputError, match="not a policy folder"):
         load_policy(tmp_path)
+
+
+def test_ids_are_read_as_tables_read_them(live, tmp_path):
+    rows = [
+        f"{day},{step}, ann ,{step + 1}\n{day},{step},Zoe\u0308,1" for day in range(3) for step in range(5)
+    ]
+    (tmp_path / "edges.csv").write_text("episode,arrival,resource,value\n" + "\n".join(rows))
+    train = read_episodes(Source(path="edges.csv"), Problem(), tmp_path)
+    policy = live(fit_rule("lp-prices", Problem(), train))
+    clean, padded = policy.start({"ann": 1, "Zoë": 1}), policy.start({"ann  ": 1, " Zoe\u0308": 1, "cy": 1})
+    assert (clean.status().unseen, padded.status().unseen) == (0, 1)
+    first, second = clean.decide({"ann": 9}), padded.decide({"\tann": 9})
+    assert (second.resource, second.price) == ("ann  ", first.price)
+    assert first.price > 0
+    with pytest.raises(InputError, match="twice"):
+        policy.start({"ann": 1, "ann ": 1})

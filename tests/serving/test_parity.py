@@ -13,7 +13,21 @@ from matchwright.policies.play import play
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
-from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard
+from tests.serving.cases import (
+    CLOCKS_CHANGE,
+    DISPATCH,
+    PROBLEMS,
+    RETURNING,
+    calls,
+    chosen_names,
+    draw,
+    draw_jobs,
+    draw_trips,
+    on_a_clock,
+    random_networks,
+    real_ends,
+    with_guard,
+)
 
 IN_THE_KERNEL = ("price", "inv-ff", "inv-ff-hist")
 IN_TORCH = ("ff", "ff-hist", "gnn-hist", "tests.policies.own_network:Small")
@@ -38,25 +52,50 @@ def _cases():
     yield "long disposal", with_guard(rule, long), long
 
 
+def _cases_on_a_clock():
+    """The test days have 23 and 25 hours, and their ends are left for the policy to work out."""
+    for kind in ("matching", "disposal", "adwords"):
+        train, test = on_a_clock(draw(kind, 12, 0)), on_a_clock(draw(kind, 2, 1), CLOCKS_CHANGE)
+        for policy in _every_policy(PROBLEMS[kind], train, IN_THE_KERNEL + IN_TORCH):
+            yield f"{kind} {policy.name} on a clock", policy, test
+            yield f"{kind} {policy.name} on a clock, guarded", with_guard(policy, train), test
+    train, test = draw_jobs(12, 0), draw_jobs(2, 1, CLOCKS_CHANGE)
+    for policy in _every_policy(RETURNING, train, IN_THE_KERNEL + IN_TORCH):
+        yield f"returning {policy.name}", policy, test
+    train, test = draw_trips(4, 0), draw_trips(2, 1)
+    for name in suitable_rules(DISPATCH, train):
+        yield f"dispatch {name}", fit_rule(name, DISPATCH, train), test
+    yield "dispatch random ties", fit_rule("nearest", DISPATCH, train, ties="random"), test
+
+
+def _every_policy(problem, train, networks):
+    for name in [*suitable_rules(problem, train), "tests.serving.own_code:emptiest"]:
+        yield fit_rule(name, problem, train)
+    yield from random_networks(networks, problem, train)
+
+
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     folder = tmp_path_factory.mktemp("parity")
-    cases = sorted(_cases(), key=lambda case: case[1].name in IN_TORCH)
+    cases = sorted([*_cases(), *_cases_on_a_clock()], key=lambda case: case[1].name in IN_TORCH)
     work = {}
     for number, (name, policy, test) in enumerate(cases):
         save_policy(policy, folder / str(number))
-        episodes = [calls(test, episode) for episode in range(len(test))]
+        episodes = [(*calls(test, episode), real_ends(test, episode)) for episode in range(len(test))]
         work[name] = {"folder": str(folder / str(number)), "episodes": episodes}
     (folder / "cases.json").write_text(json.dumps(work))
     command = [sys.executable, "-m", "tests.serving.fresh_process", folder / "cases.json"]
     served = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
-    return [(name, policy, play(policy, test, seed=7), served[name]) for name, policy, test in cases]
+    outcomes = {name: play(policy, test, seed=7) for name, policy, test in cases}
+    for name, _, test in cases:
+        served[name]["backtest"] = chosen_names(test, outcomes[name].choice)
+    return [(name, policy, outcomes[name], served[name]) for name, policy, _ in cases]
 
 
 def test_served_decisions_equal_the_backtests(played):
     for name, _, outcome, served in played:
         decisions = served["decisions"]
-        assert [int(one["resource"] or -1) for one in decisions] == outcome.choice.tolist(), name
+        assert [one["resource"] for one in decisions] == served["backtest"], name
         assert [one["value"] for one in decisions] == outcome.gain.tolist(), name
         assert [one["use"] for one in decisions] == pytest.approx(outcome.used.tolist(), abs=1e-12), name
         assert [one["overridden"] for one in decisions] == outcome.overridden.tolist(), name

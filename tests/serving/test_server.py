@@ -5,19 +5,26 @@ import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from benchmarks.serving import Client, running_server
 from matchwright.cli import main
+from matchwright.episodes.tables import Source, read_episodes, write_tables
+from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.serving import syncing
+from matchwright.serving.export import read_served
+from tests.serving.cases import DISPATCH, RETURNING, calls, chosen_names, draw_jobs, draw_trips, real_ends
+from tests.support.server import Client, running_server
 
 TOKEN = "0123456789abcdef"
 
 
+@pytest.mark.operational
 def test_50_concurrent_bids_of_30_cents_on_a_budget_of_1(tmp_path):
     with running_server(tmp_path, "greedy", "--problem", "adwords", "--fsync", token=TOKEN) as (
         process,
@@ -41,6 +48,7 @@ def test_50_concurrent_bids_of_30_cents_on_a_budget_of_1(tmp_path):
     assert process.returncode == 0
 
 
+@pytest.mark.operational
 def test_kill_9_loses_and_repeats_nothing(tmp_path):
     save_policy(fit_rule("greedy", Problem("adwords"), None), tmp_path / "policy")
     bids, answered, busy = range(600), {}, threading.Event()
@@ -71,6 +79,41 @@ def test_kill_9_loses_and_repeats_nothing(tmp_path):
     assert (status["decided"], status["value"], status["resources"]["ann"]["left"]) == (600, 150, 850)
 
 
+@pytest.mark.operational
+@pytest.mark.parametrize("problem", [RETURNING, DISPATCH], ids=str)
+def test_jobs_and_trips_equal_the_backtests_across_kill_9(tmp_path, problem):
+    days = draw_jobs(4, 0) if problem == RETURNING else draw_trips(4, 0)
+    rule = "returning-prices" if problem == RETURNING else "supply"
+    folder = tmp_path / "a b [1] 100% #2 ?x é"
+    write_tables(days, problem, folder / "log")
+    flags = ["--returning"] if problem == RETURNING else ["--problem", "dispatch", "--max-wait", "600"]
+    days = read_episodes(Source(path="log"), problem, folder)
+    start, arrivals = calls(days, 1)
+    path, ends, names = f"/episodes/{start['id']}", real_ends(days, 1), []
+    for steps in np.array_split(range(len(arrivals)), 2):
+        with running_server(folder, rule, *flags, "--fit", "log") as (process, port), Client(port) as client:
+            client.ask("/episodes", start)
+            for step in steps.tolist():
+                names.append(client.ask(f"{path}/decide", arrivals[step] | {"id": step})["resource"])
+                if names[-1] in ends[step]:
+                    client.ask(f"{path}/end-job", {"id": step, "time": ends[step][names[-1]]})
+            process.kill()
+    day = days.take([1])
+    assert names == chosen_names(day, play(fit_rule(rule, problem, days), day).choice)
+    assert read_served(folder / "served.db", with_open=True).episodes.arrival_counts.tolist() == [len(names)]
+
+
+def test_on_macos_a_sync_reaches_past_the_drives_cache(site, monkeypatch):
+    served, commands = site(), []
+    assert served.database._run("PRAGMA fullfsync").fetchone() == (1,)
+    served.post("/episodes", {"capacities": {}})
+    macos = SimpleNamespace(F_FULLFSYNC=51, fcntl=lambda _, command: commands.append(command))
+    monkeypatch.setattr(syncing, "fcntl", macos)
+    with syncing.syncing(served.database, each_commit=False):
+        pass
+    assert set(commands) == {51}
+
+
 def test_commits_are_synced_one_by_one_or_else_in_the_background(site, tmp_path, monkeypatch):
     served, synced = site(), queue.Queue()
     monkeypatch.setattr(syncing, "_SECONDS", 0.01)
@@ -91,6 +134,8 @@ def test_commits_are_synced_one_by_one_or_else_in_the_background(site, tmp_path,
         (["models/policy"], None, "there is no folder 'models/policy'"),
         (["."], None, "not a policy folder"),
         (["threshold"], None, "has to be fitted"),
+        (["greedy", "--problem", "dispatch", "--max-wait", "60"], None, "with --fit DATA"),
+        (["greedy", "--cut", "day"], None, "Give --fit DATA too"),
         (["champion"], None, "is not a project"),
         (["greedy", "--state", "notes.txt"], None, "file is not a database"),
         (["greedy", "--state", "notes.txt/served.db"], None, "is a file, not a folder"),

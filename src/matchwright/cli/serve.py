@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from matchwright.cli.input_options import InputOptions
+from matchwright.cli.input_options import InputOptions, with_input_options
 from matchwright.errors import InputError
-from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matchwright.policies.policy import Policy
     from matchwright.serving.current import Current
 
 STATE_FILE = "served.db"
-_FOR_RULES = "The problem, for a rule"
 
 
+@with_input_options
 def command(
     policy: Annotated[
         str,
@@ -43,30 +42,24 @@ def command(
         float,
         typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to look for a new champion."),
     ] = 10.0,
-    kind: Annotated[
+    fit: Annotated[
         str | None,
-        typer.Option(
-            "--problem",
-            metavar="KIND",
-            help="matching (the default), adwords or coverage.",
-            rich_help_panel=_FOR_RULES,
-        ),
+        typer.Option(metavar="DATA", help="Tables to fit a rule on. In dispatch they give the travel times."),
     ] = None,
-    free_disposal: Annotated[bool, typer.Option("--free-disposal", rich_help_panel=_FOR_RULES)] = False,
-    part_pay: Annotated[bool, typer.Option("--part-pay", rich_help_panel=_FOR_RULES)] = False,
-    pooled: Annotated[bool, typer.Option("--pooled", rich_help_panel=_FOR_RULES)] = False,
+    *,
+    inputs: InputOptions,
 ) -> None:
     """Serve a policy over HTTP, until Ctrl-C. Its OpenAPI page is /docs."""
     if not project.is_dir():
         raise InputError(f"-C: {project} is not a folder. Name the project's.")
     os.chdir(project)  # a user's own rule or network is imported from here too
-    flags = InputOptions(kind=kind, free_disposal=free_disposal, part_pay=part_pay, pooled=pooled)
-    problem = flags.problem() if flags.problem_given else None
+    if inputs.given() and fit is None:
+        raise InputError("--fit: the flags that say how to read tables need some. Give --fit DATA too.")
 
     from matchwright.serving.server import serve
 
     token = os.environ.get("MATCHWRIGHT_TOKEN")
-    serve(lambda: _policies(policy, problem, poll), state, host, port, token, max_bytes, fsync)
+    serve(lambda: _policies(policy, inputs, fit, poll), state, host, port, token, max_bytes, fsync)
 
 
 def _log_changes() -> None:
@@ -79,16 +72,15 @@ def _log_changes() -> None:
 
 
 @contextmanager
-def _policies(name: str, problem: Problem | None, poll: float) -> Iterator["Current"]:
-    from matchwright.serving.current import Current, following, ready_edition
+def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> Iterator["Current"]:
+    from matchwright.serving.current import Current, following, warmed_up
 
     if name != "champion":
-        yield Current(ready_edition(_fixed_policy(name, problem)))
+        yield Current(warmed_up(_fixed_policy(name, inputs, fit)))
         return
-    if problem is not None:
-        raise InputError(
-            "--problem: the champion plays the problem that it was made for. Leave the flag out."
-        )
+    if inputs.problem_given or fit is not None:
+        flag = "--problem" if fit is None else "--fit"
+        raise InputError(f"{flag}: the champion plays as it was made. Leave the flag out.")
     from matchwright.workflow.layout import find_project
     from matchwright.workflow.operations.registry import champion_folder
 
@@ -98,21 +90,36 @@ def _policies(name: str, problem: Problem | None, poll: float) -> Iterator["Curr
         yield current
 
 
-def _fixed_policy(name: str, problem: Problem | None) -> "Policy":
+def _fixed_policy(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
     from matchwright.plugins import is_import_path
-    from matchwright.policies.rules import RULE_NAMES, fit_rule, needs_fit
+    from matchwright.policies.rules import RULE_NAMES
     from matchwright.policies.store import DESCRIPTION_FILE, read_policy
 
     if not Path(name, DESCRIPTION_FILE).exists() and (name in RULE_NAMES or is_import_path(name)):
-        if needs_fit(name):
-            raise InputError(
-                f"POLICY: {name!r} has to be fitted. Serve the folder that a run wrote, models/rivals/{name}."
-            )
-        return fit_rule(name, problem or Problem(), None)
+        return _rule(name, inputs, fit)
     if not Path(name).exists():
         raise InputError(
             f"POLICY: there is no folder {name!r} in {Path.cwd()}. Give a policy folder such as "
             "models/policy, champion, or a rule such as greedy."
         )
+    if fit is not None:
+        raise InputError(f"--fit: the policy in {name!r} is fitted already. Leave the flag out.")
     stored = read_policy(name)
-    return stored.for_problem(problem or stored.problem)
+    return stored.for_problem(inputs.problem()) if inputs.problem_given else stored
+
+
+def _rule(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
+    from matchwright.episodes.tables import read_episodes
+    from matchwright.episodes.travel import with_estimates
+    from matchwright.policies.rules import fit_rule, needs_fit
+
+    problem = inputs.problem()
+    if fit is not None:
+        train = read_episodes(inputs.source(fit), problem)
+        return fit_rule(name, problem, with_estimates(train, train))
+    if needs_fit(name):
+        raise InputError(
+            f"POLICY: {name!r} has to be fitted. Give it tables with --fit DATA, or serve the folder that a "
+            f"run wrote, models/rivals/{name}."
+        )
+    return fit_rule(name, problem, None)

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from matchwright.episodes.arrays import SKIP
-from matchwright.policies.policy import Policy
+from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival, ArrivalReader
-from matchwright.serving.ledgers import Arrays
-from matchwright.serving.player import Player, Undo, within
-from matchwright.serving.results import Decision, GuardStatus, ResourceStatus, Status
+from matchwright.serving.clock import as_datetime
+from matchwright.serving.jobs import Job, JobBook, JobEnd, Report, no_job_error
+from matchwright.serving.ledgers import Arrays, left_and_free, set_job_end, within
+from matchwright.serving.player import Player, Undo
+from matchwright.serving.results import (
+    Decision,
+    GuardStatus,
+    JobDecision,
+    ResourceStatus,
+    Status,
+    WorkerStatus,
+)
 from matchwright.serving.setting import Setting
+from matchwright.serving.setting_reader import SettingReader
 from matchwright.serving.stage import make_stage
 
 _NO_OFFER = (None, None, None)
 
 
 class Allocator:
-    """Its setting is fixed; `changed` gives the allocator that goes on under another."""
+    """Its setting is fixed. To go on under another, make a new one from its `arrays`."""
 
-    def __init__(self, policy: Policy, setting: Setting, saved: Arrays | None = None) -> None:
-        self.policy, self.setting = policy, setting
-        self._stage = make_stage(policy, setting)
+    def __init__(self, reader: SettingReader, setting: Setting, saved: Arrays | None = None) -> None:
+        policy = reader.policy
+        self.policy, self.setting, self._zone = policy, setting, reader.zone
+        self._stage = make_stage(reader, setting)
+        self._is_returning = policy.problem.has(Trait.DURATIONS)
+        self.jobs = JobBook(within("jobs", saved or {}))
         self._types = {name: index for index, name in enumerate(self._stage.type_ids)}
         self.read = ArrivalReader(policy, setting, self._types).read
         self._ours = Player(policy, self._stage, setting.seed)
@@ -33,6 +47,7 @@ class Allocator:
         self._players = {"policy": self._ours} | ({"expert": self._expert} if self._expert else {})
         self._can_fail = any(player.can_fail for player in self._players.values())
         self._ids = [resource.id for resource in setting.resources]
+        self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
         self.step = self._overridden = self._outside = 0
         if saved is not None:
             for name, player in self._players.items():
@@ -40,15 +55,12 @@ class Allocator:
             self.step = int(self._ours.run.ledger.totals["step"][0])
             self._overridden, self._outside = int(saved["overridden"][0]), int(saved["outside"][0])
 
-    def changed(self, setting: Setting) -> Allocator:
-        return Allocator(self.policy, setting, self.arrays())
-
     def arrays(self) -> Arrays:
         """With the setting, all that there is to save."""
         found = {"overridden": np.array([self._overridden]), "outside": np.array([self._outside])}
         for side, player in self._players.items():
             found |= {f"{side}/{name}": array for name, array in player.arrays().items()}
-        return found
+        return found | self.jobs.arrays() if self._is_returning else found
 
     def decide(self, arrival: Arrival, id: str | None) -> Decision:
         """If this raises, nothing has changed."""
@@ -60,12 +72,14 @@ class Allocator:
         except BaseException:
             _undo(marks)
             raise
-        decision = self._explain(id)
-        self._count(decision.overridden, decision.outside)
+        decision = self._explain(arrival, id)
+        self._count(arrival, decision.overridden, decision.outside)
         return decision
 
     def redo(self, arrival: Arrival, choice: int, overridden: bool) -> None:
         """Catch up with a decision that was given out. It stands even if the policy now differs."""
+        if not all(0 <= position < len(self._ids) for position in arrival.positions):
+            raise IndexError("kernels check no bounds, and a stored row can be edited")
         self._put_on_stage(arrival)
         self._move_expert(arrival)
         undo, log = self._ours.mark(arrival), self._ours.run.log
@@ -75,22 +89,35 @@ class Allocator:
             undo()
             self._ours.run.memory = memory
             self._ours.repeat(arrival, choice)
-        self._count(overridden, bool(log["outside"][0]))
+        self._count(arrival, overridden, bool(log["outside"][0]))
+
+    def report(self, report: Report) -> None:
+        assert isinstance(report, JobEnd)  # only vehicles move
+        ledger = self._ours.run.ledger
+        if set_job_end(ledger, report.step, report.time):
+            return
+        job = self.jobs.find(report.step)
+        if job is None:
+            raise no_job_error(report.step)
+        if report.time > ledger.totals["now"][0]:
+            self._ours.take_again(job, report.time)
 
     def status(self) -> Status:
         run, guard = self._ours.run, self.policy.guard
-        totals, left = run.ledger.totals[0], run.ledger.resources["left"][0].tolist()
+        totals = run.ledger.totals[0]
         watch = None
         if guard is not None:
             expert_value = float(run.expert_ledger.totals["value"][0])
             floor = guard.rho * expert_value - guard.slack
             watch = GuardStatus(expert_value, floor, self._overridden, self._outside)
-        resources = {
-            resource.id: ResourceStatus(resource.capacity, amount, resource.paused)
-            for resource, amount in zip(self.setting.resources, left, strict=True)
-        }
-        matched, value = int(totals["matches"]), float(totals["value"])
-        return Status(self.setting.id, self.step, self.setting.forecast, matched, value, resources, watch)
+        resources = {}
+        for entry, left, free in zip(self.setting.resources, *left_and_free(run.ledger), strict=True):
+            resources[entry.id] = ResourceStatus(entry.capacity, left, entry.paused)
+            if self._is_returning:
+                times = (as_datetime(time, self._zone) for time in (entry.shift_start, entry.shift_end, free))
+                resources[entry.id] = WorkerStatus(entry.capacity, left, entry.paused, *times)
+        expected, matched, value = int(totals["forecast"]), int(totals["matches"]), float(totals["value"])
+        return Status(self.setting.id, self.step, expected, matched, value, resources, watch)
 
     def _put_on_stage(self, arrival: Arrival) -> None:
         for player in self._players.values():
@@ -100,6 +127,10 @@ class Allocator:
         stage.edge_resource[:count] = arrival.positions
         stage.value[:count] = arrival.values
         stage.use[:count] = arrival.uses
+        if stage.time is not None and arrival.time is not None:
+            stage.time[0] = arrival.time
+        if stage.duration is not None:
+            stage.duration[:count] = arrival.durations
         if stage.arrival_type is not None:
             stage.arrival_type[0] = self._types[arrival.type or ""]
 
@@ -108,15 +139,20 @@ class Allocator:
             self._expert.move(arrival)
             self._ours.run.promise.expert_choice[0] = self._expert.run.log["choice"][0]
 
-    def _count(self, overridden: bool, outside: bool) -> None:
+    def _count(self, arrival: Arrival, overridden: bool, outside: bool) -> None:
+        choice = self._ours.run.log["choice"].item(0) if self._is_returning else SKIP
+        if choice != SKIP:
+            edge = arrival.positions.index(choice)
+            assert arrival.time is not None and arrival.durations is not None
+            self.jobs.add(Job(self.step, choice, arrival.time, arrival.uses[edge], arrival.durations[edge]))
         self.step += 1
         self._overridden += overridden
         self._outside += outside
 
-    def _explain(self, id: str | None) -> Decision:
+    def _explain(self, arrival: Arrival, id: str | None) -> Decision:
         player = self._ours
-        entry = player.run.log[0]
-        choice, use, price = int(entry["choice"]), float(entry["used"]), None
+        gain, use, choice, overridden, outside, _ = player.run.log.item(0)
+        price = None
         offers = player.run.offers[: player.jobs["offers"][0]]
         positions = offers["resource"].tolist()
         # A policy that is steered from Python leaves no scores, so its runner-up is the most valuable.
@@ -125,17 +161,18 @@ class Allocator:
         if choice in positions:
             index = positions.index(choice)
             price, ranks[index] = _known(prices[index]), -math.inf
-            if not self.policy.problem.free_disposal:
+            if not self._keeps_best:
                 use = offers["use"].item(index)  # the log's is a difference of sums, so it is rounded
         runner_up: tuple = _NO_OFFER
         if ranks and (best := max(ranks)) > -math.inf:
             index = ranks.index(best)
             runner_up = self._ids[positions[index]], offers["gain"].item(index), _known(prices[index])
-        return Decision(
-            None if choice == SKIP else self._ids[choice], float(entry["gain"]), use, price,
-            runner_up[0], runner_up[1], runner_up[2],
-            bool(entry["overridden"]), bool(entry["outside"]), self.step, id,
-        )  # fmt: skip
+        resource = None if choice == SKIP else self._ids[choice]
+        fields: Any = (resource, gain, use, price, *runner_up, overridden, outside, self.step, id)
+        if arrival.durations is None:
+            return Decision(*fields)
+        job = (None, None) if choice == SKIP else (0.0, arrival.durations[arrival.positions.index(choice)])
+        return JobDecision(*fields, *job)
 
 
 def _known(price: float) -> float | None:

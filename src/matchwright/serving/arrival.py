@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from matchwright.episodes.limits import LARGEST_NUMBER
 from matchwright.errors import InputError, suggest
 from matchwright.policies.policy import Policy
+from matchwright.problems import Trait
 from matchwright.serving.checks import (
     Features,
     as_features,
@@ -13,9 +14,12 @@ from matchwright.serving.checks import (
     as_names,
     as_number,
     as_text,
+    check_trait,
     shown,
 )
-from matchwright.serving.setting import Setting, feature_names
+from matchwright.serving.clock import as_seconds
+from matchwright.serving.setting import Setting
+from matchwright.serving.setting_reader import feature_names
 
 
 class Arrival(NamedTuple):
@@ -25,23 +29,48 @@ class Arrival(NamedTuple):
     type: str | None
     features: Features | None
     edge_features: list[Features] | None
+    time: int | None = None
+    durations: list[float] | None = None
+
+
+class Trip(NamedTuple):
+    """An arrival in dispatch."""
+
+    origin: int  # into the policy's places
+    destination: int
+    value: float
+    duration: float
+    time: int
 
 
 class ArrivalReader:
     def __init__(self, policy: Policy, setting: Setting, types: Collection[str]) -> None:
         self._problem, self._setting, self._types = policy.problem, setting, types
+        self._has_topics = policy.problem.has(Trait.TOPICS)
+        self._has_durations = policy.problem.has(Trait.DURATIONS)
+        self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
+        self._use_is_value = policy.problem.has(Trait.USE_IS_VALUE)
         self._paused = {position for position, entry in enumerate(setting.resources) if entry.paused}
         self._needed = feature_names(policy, "arrival")
         self._needed_of_edges = feature_names(policy, "edge")
 
     def read(
         self,
-        edges: Any,
+        time: int | None,
+        edges: Any = None,
         uses: Any = None,
         type: object = None,
         features: object = None,
         edge_features: object = None,
+        duration: object = None,
+        origin: object = None,
+        destination: object = None,
+        value: object = None,
     ) -> Arrival:
+        if origin is not None or destination is not None or value is not None:
+            check_trait(self._problem, Trait.PLACES, "origin, destination and value")
+        if duration is not None:
+            check_trait(self._problem, Trait.DURATIONS, "duration")
         by_position = self._edges(edges)
         positions = sorted(by_position.keys() - self._paused if self._paused else by_position)
         values = [by_position[position] for position in positions]
@@ -51,12 +80,20 @@ class ArrivalReader:
         of_edges = None
         if edge_features is not None or self._needed_of_edges:
             of_edges = self._edge_features(edge_features, positions)
+        durations = self._durations(duration, positions) if self._has_durations else None
         return Arrival(
-            positions, values, self._uses(uses, positions, values), self._type(type), own, of_edges
+            positions,
+            values,
+            self._uses(uses, positions, values),
+            self._type(type),
+            own,
+            of_edges,
+            time,
+            durations,
         )
 
     def _edges(self, edges: Any) -> dict[int, float]:
-        is_coverage = self._problem.kind == "coverage"
+        is_coverage = self._has_topics
         if type(edges) is dict and not is_coverage:
             # Nearly every arrival is plain, and then costs a few microseconds.
             known = self._setting.positions
@@ -73,17 +110,19 @@ class ArrivalReader:
         if is_coverage and not isinstance(edges, Mapping):
             edges = dict.fromkeys(as_names(edges, "edges"), 0.0)
         if edges is None:
-            raise InputError("edges: None is not a mapping. For an arrival without edges, give {}.")
+            raise InputError("edges: it is missing. For an arrival without edges, give {}.")
         found = {}
         for name, value in as_mapping(edges, "edges", "{'ann': 0.7, 'bo': 0.4}").items():
             position = self._setting.position(name, "edges")
+            if position in found:
+                raise InputError(f"edges: {shown(name)} is there twice, in two spellings. Give it once.")
             if value is not None:
                 number = as_number(value, f"edges[{name!r}]")
                 found[position] = 0.0 if is_coverage else number
         return found
 
     def _uses(self, uses: Any, positions: list[int], values: list[float]) -> list[float]:
-        if self._problem.kind == "adwords":
+        if self._use_is_value:
             amounts = [value if value > 0.0 else 0.0 for value in values]
         else:
             amounts = [1.0] * len(values)
@@ -98,13 +137,30 @@ class ArrivalReader:
             amounts = [given.get(position, usual) for position, usual in zip(positions, amounts, strict=True)]
         else:
             amounts = [as_number(uses, "uses", 0)] * len(values)
-        if self._problem.free_disposal and (others := [use for use in amounts if use != 1]):
+        if self._keeps_best and (others := [use for use in amounts if use != 1]):
             raise InputError(f"uses: {others[0]!r} is not 1, as free disposal needs. Leave the uses out.")
         return amounts
 
+    def _durations(self, duration: object, positions: list[int]) -> list[float]:
+        if duration is not None and not isinstance(duration, Mapping):
+            return [as_seconds(duration, "duration")] * len(positions)
+        given = {
+            self._setting.position(name, "duration"): as_seconds(seconds, f"duration[{name!r}]")
+            for name, seconds in as_mapping(duration, "duration", "").items()
+            if seconds is not None
+        }
+        if missing := [
+            self._setting.resources[position].id for position in positions if position not in given
+        ]:
+            raise InputError(
+                f"duration: the job's for {shown(missing[0])} is missing. Give seconds by resource, or one "
+                "number for all."
+            )
+        return [given[position] for position in positions]
+
     def _type(self, given: object) -> str | None:
         name = None if given is None else as_text(given, "type")
-        if self._problem.kind == "coverage" and name not in self._types:
+        if self._has_topics and name not in self._types:
             if name is None:
                 raise InputError("type: coverage earns by the arrival's interests. Give its type.")
             raise InputError(

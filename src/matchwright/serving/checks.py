@@ -1,19 +1,25 @@
 """Checks on single values of live input. Each names the place, the value and the fix."""
 
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
-from matchwright.episodes.limits import LARGEST_NUMBER, LONGEST_ID
+from matchwright.episodes.limits import ID_PADDING, LARGEST_NUMBER, LONGEST_ID
 from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
 
 Id = str | int
 Features = dict[str, float | None]
 
 _printer = reprlib.Repr()
 _printer.maxstring = _printer.maxother = 60
+
+
+class ConflictError(InputError):
+    """The call is sound, but does not agree with what has happened."""
 
 
 def shown(value: object) -> str:
@@ -23,11 +29,16 @@ def shown(value: object) -> str:
     return _printer.repr(value)
 
 
+def check_trait(problem: Problem, trait: Trait, place: str) -> None:
+    if not problem.has(trait):
+        raise InputError(f"{place}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
+
+
 def as_id(value: object, place: str) -> Id:
     """Text, or an integer that stands for its digits."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**128:
+    if not isinstance(value, str | bool) and isinstance(value, Integral) and abs(int(value)) < 2**128:
         return int(value)
-    if not isinstance(value, str) or not 0 < len(value) <= LONGEST_ID:
+    if not isinstance(value, str) or len(value) > LONGEST_ID or not unpadded(value):
         raise InputError(
             f"{place}: {shown(value)} is not an id. Give text of 1 to {LONGEST_ID:,} characters."
         )
@@ -37,14 +48,27 @@ def as_id(value: object, place: str) -> Id:
 
 
 def as_text(value: object, place: str) -> str:
-    return str(as_id(value, place))
+    return unpadded(str(as_id(value, place)))
 
 
-def as_number(value: Any, place: str, least: float = -LARGEST_NUMBER) -> float:
+def unpadded(name: str) -> str:
+    return name.strip(ID_PADDING)
+
+
+def folded(name: str) -> str:
+    """As in tables, ids that look the same are the same: an accent may be one character or two."""
+    if name.isascii():
+        return unpadded(name)
+    return unicodedata.normalize("NFC", unpadded(name)).replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def as_number(value: Any, place: str, least: float = -LARGEST_NUMBER, most: float = LARGEST_NUMBER) -> float:
+    if type(value) is float and least <= value <= most:
+        return value
     is_real = isinstance(value, Real) or (isinstance(value, Decimal) and value.is_finite())
-    if not is_real or isinstance(value, bool) or not least <= value <= LARGEST_NUMBER:
+    if not is_real or isinstance(value, bool) or not least <= value <= most:
         raise InputError(
-            f"{place}: {shown(value)} will not do. Give a finite number from {least:g} to {LARGEST_NUMBER:g}."
+            f"{place}: {shown(value)} will not do. Give a finite number from {least:g} to {most:g}."
         )
     return float(value)
 
@@ -64,7 +88,9 @@ def as_mapping(value: object, place: str, example: str) -> dict[str, Any]:
         raise InputError(f"{place}: {shown(value)} is not a mapping. Write it as in {example}.")
     by_text = {as_text(key, place): item for key, item in value.items()}
     if len(by_text) < len(value):
-        raise InputError(f"{place}: an id is there both as a number and as text. Give it once.")
+        raise InputError(
+            f"{place}: an id is there twice, both as a number and as text or with padding. Give it once."
+        )
     return by_text
 
 

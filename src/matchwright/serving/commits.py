@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from matchwright.errors import InputError
 from matchwright.serving.service import Service
 
 _Result = TypeVar("_Result")
@@ -25,18 +26,24 @@ class Commits:
         self._trouble: str | None = None  # why the last write failed
 
     async def after(self, action: Callable[[], _Result]) -> _Result:
-        """A read waits too, since it may have seen what another request has yet to commit."""
+        """A read or a refusal waits too, since it may rest on what another request has yet to commit."""
         try:
             result = action()
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, MemoryError) as error:
             raise self._abandon(error) from error
+        except InputError:
+            await self._committed()
+            raise
+        await self._committed()
+        return result
+
+    async def _committed(self) -> None:
         if self._service.database.has_changes:
             loop = asyncio.get_running_loop()
             if not self._waiting:
                 loop.call_soon(self._commit)
             self._waiting.append(turn := loop.create_future())
             await turn
-        return result
 
     async def can_write(self) -> bool:
         """After a failure this tries a write, since a load balancer may now send nothing else."""

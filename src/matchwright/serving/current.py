@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import fingerprint, read_policy
-from matchwright.serving.allocator import Allocator
-from matchwright.serving.setting import SettingReader, feature_names
+from matchwright.problems import Trait
+from matchwright.serving.episode import LiveEpisode
+from matchwright.serving.setting_reader import SettingReader, feature_names
+from matchwright.serving.state import State
 
 FindChampion = Callable[[], tuple[int, Path] | None]
 
@@ -20,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Edition:
+class ServedPolicy:
     policy: Policy
     fingerprint: str
     version: int | None
@@ -32,29 +35,38 @@ class Edition:
         return f"{version}{self.policy.name}{guard} for {self.policy.problem}"
 
 
-def ready_edition(policy: Policy, version: int | None = None) -> Edition:
+def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
     """Import and compile what the policy needs now, rather than during the first request."""
     for part in [policy] if policy.guard is None else [policy, policy.guard.expert]:
         if is_import_path(part.name):
             import_object(part.name, "policy")
-    edition = Edition(policy, fingerprint(policy), version, SettingReader(policy))
-    roster = policy.settings.get("roster") or ["any"]
-    capacities = dict(zip(roster, policy.settings.get("capacities") or [1] * len(roster), strict=True))
+    served = ServedPolicy(policy, fingerprint(policy), version, SettingReader(policy))
+    if policy.problem.has(Trait.PLACES):
+        start: dict[str, Any] = {"capacities": None}
+        arrival: dict[str, Any] = dict.fromkeys(("origin", "destination"), served.settings.places.ids[0])
+        arrival |= {"value": 1.0, "duration": 1.0}
+    else:
+        roster = policy.settings.get("roster") or ["any"]
+        start = {
+            "capacities": dict(
+                zip(roster, policy.settings.get("capacities") or [1] * len(roster), strict=True)
+            ),
+            "topics": dict.fromkeys(roster, ()),
+            "interests": {"any": {}},
+            "features": dict.fromkeys(roster, dict.fromkeys(feature_names(policy, "resource"))),
+        }
+        arrival = {"edges": {}, "type": "any", "features": dict.fromkeys(feature_names(policy, "arrival"))}
     with suppress(InputError):  # the policy may be choosy about this made-up episode
-        setting = edition.settings.start(
-            capacities, 1, topics=dict.fromkeys(roster, ()), interests={"any": {}},
-            features=dict.fromkeys(roster, dict.fromkeys(feature_names(policy, "resource"))),
-        )  # fmt: skip
-        trial = Allocator(policy, setting)
-        trial.decide(trial.read({}, None, "any", dict.fromkeys(feature_names(policy, "arrival"))), None)
-    return edition
+        setting = served.settings.start(arrivals=1, start=0, **start)
+        LiveEpisode(served.settings, State(served.fingerprint, setting)).decide(time=0, **arrival)
+    return served
 
 
 class Current:
-    """`edition` is replaced whole, so a request on another thread never sees half of a change."""
+    """`served` is replaced whole, so a request on another thread never sees half of a change."""
 
-    def __init__(self, edition: Edition) -> None:
-        self.edition = edition
+    def __init__(self, served: ServedPolicy, folder: Path | None = None) -> None:
+        self.served, self.folder = served, folder
         self.trouble: str | None = None  # why the champion could not be read, the last time
 
 
@@ -64,7 +76,7 @@ def following(find_champion: FindChampion, seconds: float) -> Iterator[Current]:
         raise InputError(
             "champion: the project has none yet. Run `matchwright run` first, or serve a policy folder."
         )
-    current = Current(ready_edition(read_policy(champion[1]), champion[0]))
+    current = Current(warmed_up(read_policy(champion[1]), champion[0]), champion[1])
     stop = threading.Event()
 
     def follow() -> None:
@@ -83,11 +95,12 @@ def _look(current: Current, find_champion: FindChampion) -> None:
         if (champion := find_champion()) is None:
             raise InputError("the registry has no champion")
         version, folder = champion
-        if version != current.edition.version:
-            current.edition = ready_edition(read_policy(folder), version)
-            _log.info("New episodes get %s.", current.edition)
+        # A registry that was restored from a backup gives out the same numbers again.
+        if (version, folder) != (current.served.version, current.folder):
+            current.served, current.folder = warmed_up(read_policy(folder), version), folder
+            _log.info("New episodes get %s.", current.served)
         current.trouble = None
     except Exception as error:  # no trouble with the registry may stop the decisions
         if str(error) != current.trouble:
-            _log.warning("warning: keeping version %s: %s", current.edition.version, error)
+            _log.warning("warning: keeping version %s: %s", current.served.version, error)
         current.trouble = str(error)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import sqlite3
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
 from filelock import FileLock, Timeout
 
+from matchwright.episodes.limits import ID_PADDING
 from matchwright.errors import InputError
+from matchwright.formats import check_version
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
-from matchwright.serving.arrival import Arrival
+from matchwright.serving.arrival import Arrival, Trip
+from matchwright.serving.clock import now
+from matchwright.serving.jobs import JobEnd, Move, Report
 from matchwright.serving.state import State, decode, encode
 
-APPLICATION, VERSION = int.from_bytes(b"mwsv"), 1
+APPLICATION, VERSION = int.from_bytes(b"mwsv"), 2
 
-_SCHEMA = f"""
+_VERSION_1 = f"""
 BEGIN;
 CREATE TABLE policies (fingerprint TEXT PRIMARY KEY, description BLOB NOT NULL, arrays BLOB NOT NULL);
 CREATE TABLE episodes (
@@ -46,9 +49,20 @@ CREATE TABLE decisions (
 );
 CREATE UNIQUE INDEX decisions_by_id ON decisions (episode, id) WHERE id IS NOT NULL;
 PRAGMA application_id = {APPLICATION};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+
+_REPORTS = """
+TABLE reports (
+    episode INTEGER NOT NULL,
+    number INTEGER NOT NULL,    -- from 1 in each episode
+    step INTEGER NOT NULL,      -- how many decisions came before
+    report TEXT NOT NULL,       -- JSON: a job's end, or a vehicle's move
+    PRIMARY KEY (episode, number)
+)
+"""
+_LAST_REPORT = "(SELECT coalesce(max(number), 0) FROM reports WHERE episode = :episode)"
 
 
 class EpisodeRow(NamedTuple):
@@ -64,7 +78,7 @@ class EpisodeRow(NamedTuple):
 class DecisionRow(NamedTuple):
     id: str | None
     time: int
-    arrival: Arrival
+    arrival: Arrival | Trip
     choice: int
     reply: str
 
@@ -80,13 +94,13 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
                 raise InputError(f"{path}: {blocker} is a file, not a folder. Name another with --state.")
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                stack.enter_context(FileLock(f"{path.resolve()}.lock", timeout=1))
+                stack.enter_context(_server_lock(path, 1))
             except Timeout:
                 raise InputError(
                     f"{path}: another server is using this state. Stop it, or name another file with --state."
                 ) from None
         try:
-            connection = stack.enter_context(closing(sqlite3.connect(path)))
+            connection = stack.enter_context(closing(sqlite3.connect(path.resolve())))  # so it is no URI
             _prepare(connection, path, to_serve)
             yield Database(connection, path)
         except sqlite3.Error as error:
@@ -95,26 +109,40 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
             ) from error
 
 
+def _server_lock(path: Path, seconds: float) -> FileLock:
+    return FileLock(f"{path.resolve()}.lock", timeout=seconds)
+
+
 def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None:
     if to_serve and connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
-        connection.executescript(_SCHEMA)
+        connection.executescript(_VERSION_1)
     if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
         raise sqlite3.DatabaseError("`matchwright serve` did not write it")
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > VERSION:
-        raise InputError(
-            f"{path}: the state has format version {version}, and this release reads up to {VERSION}. "
-            "Upgrade matchwright."
-        )
+    check_version(path, version, VERSION)
     if to_serve:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")  # a commit outlives a power cut too
+        connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
+        if version == 1:
+            _upgrade_to_version_2(connection)
     else:
+        if version == 1:  # its server may be of the release that wrote it, so the file stays as it is
+            connection.execute(f"CREATE TEMP {_REPORTS}")
         connection.execute("BEGIN")
 
 
-def now() -> int:
-    return time.time_ns() // 1000
+def _upgrade_to_version_2(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN")
+        connection.execute(f"CREATE {_REPORTS}")
+        connection.execute("ALTER TABLE snapshots ADD COLUMN last_report INTEGER NOT NULL DEFAULT 0")
+        # Ids now lose their padding, and an arrival that is sent again must still be known.
+        connection.execute(
+            "UPDATE OR IGNORE decisions SET id = trim(id, :padding) WHERE id != trim(id, :padding)",
+            {"padding": ID_PADDING.replace("\0", "")},
+        )
+        connection.execute("PRAGMA user_version = 2")
 
 
 class Database:
@@ -156,10 +184,10 @@ class Database:
             except InputError as error:
                 raise InputError(str(error).replace(scratch, str(self.path))) from error
 
-    def add_episode(self, id: str, policy: str, version: int | None, request: str) -> EpisodeRow:
-        fields = (id, policy, version, request, now(), None)
-        number = self._run("INSERT INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)", fields).lastrowid
-        return EpisodeRow(number or 0, *fields)
+    def add_episode(self, episode: EpisodeRow) -> EpisodeRow:
+        """With the number that it gets."""
+        added = self._run("INSERT INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)", episode[1:])
+        return episode._replace(number=added.lastrowid or 0)
 
     def close_episode(self, episode: EpisodeRow) -> EpisodeRow:
         closed = episode._replace(closed=now())
@@ -180,20 +208,19 @@ class Database:
         return [EpisodeRow(*row) for row in rows]
 
     def keep_snapshot(self, episode: EpisodeRow, state: State) -> None:
-        self._run("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (episode.number, encode(state)))
+        fields = {"episode": episode.number, "state": encode(state)}
+        self._run(f"INSERT OR REPLACE INTO snapshots VALUES (:episode, :state, {_LAST_REPORT})", fields)
 
     def snapshot(self, episode: EpisodeRow) -> State:
         (content,) = self._run("SELECT state FROM snapshots WHERE episode = ?", (episode.number,)).fetchone()
         return decode(content, f"{self.path}, episode {episode.id!r}")
 
-    def add_decision(
-        self, episode: EpisodeRow, step: int, id: str | None, arrival: Arrival, choice: int, reply: str
-    ) -> None:
-        stored = json.dumps(arrival._asdict(), separators=(",", ":"))
-        self._run(
-            "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (episode.number, step, id, now(), stored, choice, reply),
-        )
+    def add_decisions(self, episode: EpisodeRow, first_step: int, decisions: list[DecisionRow]) -> None:
+        rows = [
+            (episode.number, step, id, moment, orjson.dumps(arrival._asdict()).decode(), choice, reply)
+            for step, (id, moment, arrival, choice, reply) in enumerate(decisions, first_step)
+        ]
+        self._connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def reply(self, episode: EpisodeRow, id: str) -> str | None:
         found = self._run("SELECT reply FROM decisions WHERE episode = ? AND id = ?", (episode.number, id))
@@ -206,4 +233,44 @@ class Database:
             (episode.number, first_step),
         )
         for id, moment, arrival, choice, reply in rows:
-            yield DecisionRow(id, moment, Arrival(**json.loads(arrival)), choice, reply)
+            fields = orjson.loads(arrival)
+            yield DecisionRow(id, moment, (Trip if "origin" in fields else Arrival)(**fields), choice, reply)
+
+    def add_report(self, episode: EpisodeRow, step: int, report: Report) -> None:
+        fields = {"episode": episode.number, "step": step, "report": orjson.dumps(report._asdict()).decode()}
+        self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report)", fields)
+
+    def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> Iterator[tuple[int, Report]]:
+        """Each with the number of decisions that came before it."""
+        after = "(SELECT last_report FROM snapshots WHERE episode = :episode)" if since_snapshot else "0"
+        rows = self._run(
+            f"SELECT step, report FROM reports WHERE episode = :episode AND number > {after} ORDER BY number",
+            {"episode": episode.number},
+        )
+        for step, report in rows:
+            fields = orjson.loads(report)
+            yield step, (Move if "vehicle" in fields else JobEnd)(**fields)
+
+    def delete_closed(self, before: int, exported: list[EpisodeRow]) -> int:
+        """Delete and count the episodes closed before this time that were exported whole or are empty."""
+        self.rollback()  # a reader's view may be out of date
+        whole = {row.number for row in exported if row.closed is not None}
+        closed = self._run(
+            "SELECT number, EXISTS (SELECT 1 FROM decisions WHERE episode = number) FROM episodes "
+            "WHERE closed < ?",
+            (before,),
+        )
+        old = [(number,) for number, has_decisions in closed if number in whole or not has_decisions]
+        for number in old:
+            with self._connection:  # one at a time, so that a server never waits long
+                for table in ("decisions", "reports", "snapshots"):
+                    self._run(f"DELETE FROM {table} WHERE episode = ?", number)
+                self._run("DELETE FROM episodes WHERE number = ?", number)
+        with self._connection:
+            self._run("DELETE FROM policies WHERE fingerprint NOT IN (SELECT policy FROM episodes)")
+        return len(old)
+
+    def shrink(self) -> None:
+        """Give free pages back to the disk. That would hold up a server, which reuses them anyway."""
+        with suppress(Timeout), _server_lock(self.path, 0):
+            self._run("VACUUM")

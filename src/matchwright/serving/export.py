@@ -1,54 +1,87 @@
-"""What the service decided, as episodes for the next run."""
+"""What the service decided, as episodes for a report or the next run."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Extras, offsets
+from matchwright.episodes.arrays import NONE, UNTOLD, Episodes, Extras, Floats, offsets
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES
-from matchwright.problems import Problem
-from matchwright.serving.checks import Features
-from matchwright.serving.database import Database, EpisodeRow
-from matchwright.serving.setting import Setting
-from matchwright.serving.stage import as_extras, group_leaders, interest_table, topic_flags
+from matchwright.policies.policy import Policy
+from matchwright.problems import Problem, Trait
+from matchwright.serving.database import Database, EpisodeRow, open_database
+from matchwright.serving.episode_log import EpisodeLog, features_of, index_of, read_log
+from matchwright.serving.places import Places
+from matchwright.serving.setting_reader import zone_of
+from matchwright.serving.stage import group_leaders, interest_table, topic_flags
 
 
 @dataclass(frozen=True)
-class _Log:
-    """One episode. Numbers are packed as they are read, since Python's take several times the room."""
+class Served:
+    """Episodes that had arrivals, oldest first, each with its last roster and capacities."""
 
-    setting: Setting
-    ids: list[str]
-    types: list[str | None]
-    arrays: dict[str, np.ndarray]
-    arrival_extras: Extras
-    edge_extras: Extras
+    episodes: Episodes  # `chosen` holds the decisions
+    problem: Problem
+    earned: Floats  # [A] as each reply said
+    rows: list[EpisodeRow]  # [E] the policy's fingerprint and version, and when it was started and closed
+    policies: dict[str, Policy]  # by fingerprint
+    notes: list[str]  # what was left out, or could not be put into episodes
 
 
-def served_episodes(database: Database, rows: list[EpisodeRow]) -> tuple[Episodes, Problem]:
-    """Those of the episodes that had arrivals, each with its last roster and capacities."""
+def read_served(state: Path, *, with_open: bool = False, last: int | None = None) -> Served:
+    """The closed episodes of a server's file, or the `last` of them. The server may keep running."""
+    with open_database(state, to_serve=False) as database:
+        rows = database.episodes(None if with_open else False, last or -1)[::-1]
+        left_out = 0 if with_open else len(database.episodes(True))
+        if left_out and not rows:
+            raise InputError(
+                f"{state}: no episode is closed. Close one with POST /episodes/ID/close, or give --open."
+            )
+        if not rows:
+            raise InputError(
+                f"{state}: it holds no episode. Serve some first, or name another file with --state."
+            )
+        served = served_episodes(database, rows)
+    if left_out:
+        served.notes.append(f"Open episodes left out: {left_out:,}. --open includes them.")
+    return served
+
+
+def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
     policy_of = cache(database.policy)
-    logs = {row: log for row in rows if (log := _read(database, row))}
-    if not logs:
-        raise InputError(f"{database.path}: these episodes had no arrival. Export again once they have.")
     problems = [policy_of(row.policy).problem for row in rows]
     if len(set(problems)) > 1:
-        alike = next(count for count, problem in enumerate(reversed(problems)) if problem != problems[-1])
+        alike = _count_alike_at_end(problems)
         raise InputError(
-            f"{database.path}: the newest episodes are {problems[-1]}, and those before are "
-            f"{problems[-1 - alike]}. Tables hold one problem, so give --last {alike}."
+            f"{database.path}: the newest episodes are {_described(problems[-1])}, and those before are "
+            f"{_described(problems[-1 - alike])}. Tables hold one problem, so give --last {alike}."
         )
-    episodes = _join(list(logs.values()))
-    if problems[0].kind == "coverage":
-        sources = [(policy_of(row.policy).catalogue, log) for row, log in logs.items()]
-        episodes = _with_interests(episodes, sources)
-    return episodes, problems[0]
+    found = {row: read_log(database, row, policy_of(row.policy)) for row in rows}
+    logs = {row: log for row, log in found.items() if log is not None}
+    if not logs:
+        raise InputError(f"{database.path}: these episodes had no arrival. Export again once they have.")
+    policies = {row.policy: policy_of(row.policy) for row in logs}
+    sources = [(policies[row.policy], log) for row, log in logs.items()]
+    episodes, problem, notes = _join(list(logs.values())), problems[0], []
+    if all(log.span for log in logs.values()):
+        episodes = _with_clock(episodes, list(logs.values()), zone_of(sources[-1][0]))
+    elif sources[-1][1].span:
+        alike = _count_alike_at_end([log is None or log.span is not None for log in found.values()])
+        notes.append(f"Some episodes had no start, so none is written with one. The --last {alike} had.")
+    if problem.has(Trait.TOPICS):
+        episodes = _with_interests(episodes, [(policy.catalogue, log) for policy, log in sources])
+    if problem.has(Trait.PLACES):
+        episodes = _with_places(episodes, sources)
+    if moves := sum(log.moves for log in logs.values()):
+        notes.append(f"Moves of vehicles left out, since tables cannot hold them: {moves:,}.")
+    earned = np.concatenate([log.earned for log in logs.values()])
+    return Served(episodes, problem, earned, list(logs), policies, notes)
 
 
 def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
@@ -59,49 +92,26 @@ def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
         extras = getattr(episodes, f"{table}_extras")
         values = extras.values.copy()
         for name, column in zip(extras.names, values.T, strict=True):
-            if (is_gap := np.isnan(column)).any():
+            is_gap = np.isnan(column)
+            if is_gap.any():
                 column[is_gap] = 0.0 if is_gap.all() else column[~is_gap].mean(dtype=np.float64)
                 gaps[f"{table}s.{name}"] = int(is_gap.sum())
         filled[f"{table}_extras"] = Extras(extras.names, values)
     return replace(episodes, **filled), gaps
 
 
-def _read(database: Database, row: EpisodeRow) -> _Log | None:
-    if not (decisions := list(database.decisions(row))):
-        return None
-    arrivals = [decision.arrival for decision in decisions]
-    arrays: dict[str, np.ndarray] = {
-        "edge_counts": np.array([len(arrival.positions) for arrival in arrivals], np.int64),
-        "edge_resource": np.fromiter(chain.from_iterable(each.positions for each in arrivals), np.int32),
-        "value": np.fromiter(chain.from_iterable(each.values for each in arrivals), np.float64),
-        "use": np.fromiter(chain.from_iterable(each.uses for each in arrivals), np.float64),
-        "chosen": np.array([decision.choice for decision in decisions], np.int32),
-        # Tables are ordered by time, and a clock can be set back.
-        "time": np.maximum.accumulate(np.array([decision.time for decision in decisions], np.int64)),
-    }
-    return _Log(
-        setting=database.snapshot(row).setting,
-        ids=[decision.id or str(step) for step, decision in enumerate(decisions)],
-        types=[arrival.type for arrival in arrivals],
-        arrays=arrays,
-        arrival_extras=_extras([arrival.features or {} for arrival in arrivals]),
-        edge_extras=_extras(
-            [row for each in arrivals for row in each.edge_features or [{}] * len(each.uses)]
-        ),
-    )
+def _count_alike_at_end(items: list[Any]) -> int:
+    return next(count for count, item in enumerate(reversed(items)) if item != items[-1])
 
 
-def _index(names: Iterable[str]) -> dict[str, int]:
-    return {name: index for index, name in enumerate(dict.fromkeys(names))}
-
-
-def _extras(rows: list[Features]) -> Extras:
-    return as_extras(list(_index(chain.from_iterable(rows))), rows)
+def _described(problem: Problem) -> str:
+    return str(problem) if problem.max_wait is None else f"{problem} with a wait of {problem.max_wait:g} s"
 
 
 def _stacked(parts: list[Extras], counts: Iterable[int]) -> Extras:
     """A feature that an episode did not have is unknown there."""
-    if not (columns := _index(name for part in parts for name in part.names)):
+    columns = index_of(name for part in parts for name in part.names)
+    if not columns:
         return Extras()
     starts = offsets(list(counts))
     values = np.full((starts[-1], len(columns)), np.nan, np.float32)
@@ -110,47 +120,81 @@ def _stacked(parts: list[Extras], counts: Iterable[int]) -> Extras:
     return Extras(tuple(columns), values)
 
 
-def _join(logs: list[_Log]) -> Episodes:
+def _join(logs: list[EpisodeLog]) -> Episodes:
     rosters = [log.setting.resources for log in logs]
     resources = list(chain.from_iterable(rosters))
-    resource_ids = _index(str(resource.id) for resource in resources)
+    resource_ids = index_of(resource.name for resource in resources)
     types = list(chain.from_iterable(log.types for log in logs))
-    type_ids = _index(filter(None, types))
-    arrays = {name: np.concatenate([log.arrays[name] for log in logs]) for name in logs[0].arrays}
+    type_ids = index_of(filter(None, types))
+    columns: dict[str, Any] = {
+        name: np.concatenate([log.columns[name] for log in logs]) for name in logs[0].columns
+    }
+    if type_ids:
+        columns["arrival_type"] = np.array([type_ids.get(name or "", NONE) for name in types], np.int32)
+    if any(resource.group is not None for resource in resources):
+        columns["group"] = np.concatenate([group_leaders(roster) for roster in rosters])
+    if "actual_duration" in columns and np.array_equal(columns["actual_duration"], columns["duration"]):
+        del columns["actual_duration"]
     counts = [len(log.ids) for log in logs]
-    has_groups = any(resource.group is not None for resource in resources)
     return Episodes(
         episode_ids=tuple(log.setting.id for log in logs),
         forecast=np.array(counts, np.int64),
         resource_start=offsets([len(roster) for roster in rosters]),
         arrival_start=offsets(counts),
         resource_ids=tuple(resource_ids),
-        resource=np.array([resource_ids[str(resource.id)] for resource in resources], np.int32),
+        resource=np.array([resource_ids[resource.name] for resource in resources], np.int32),
         capacity=np.array([resource.capacity for resource in resources], np.float64),
-        edge_start=offsets(arrays["edge_counts"]),
-        edge_resource=arrays["edge_resource"],
-        value=arrays["value"],
-        use=arrays["use"],
-        group=np.concatenate([group_leaders(roster) for roster in rosters]) if has_groups else None,
+        edge_start=offsets(np.concatenate([log.edge_counts for log in logs])),
         type_ids=tuple(type_ids),
-        arrival_type=np.array([type_ids.get(name or "", NONE) for name in types], np.int32)
-        if type_ids
-        else None,
         arrival_ids=np.array([name for log in logs for name in log.ids], np.dtypes.StringDType()),
-        time=arrays["time"],
-        chosen=arrays["chosen"],
-        resource_extras=_extras([resource.features for resource in resources]),
+        resource_extras=features_of([resource.features for resource in resources]),
         arrival_extras=_stacked([log.arrival_extras for log in logs], counts),
-        edge_extras=_stacked([log.edge_extras for log in logs], (len(log.arrays["use"]) for log in logs)),
+        edge_extras=_stacked([log.edge_extras for log in logs], (len(log.columns["use"]) for log in logs)),
+        **columns,
     )
 
 
-def _with_interests(episodes: Episodes, sources: list[tuple[Catalogue, _Log]]) -> Episodes:
+def _with_clock(episodes: Episodes, logs: list[EpisodeLog], zone: str) -> Episodes:
+    start, end = np.array([log.span for log in logs], np.int64).T.copy()
+    stated = np.array([log.setting.stated_forecast for log in logs], np.float64)
+    return replace(
+        episodes,
+        forecast=np.full(len(logs), UNTOLD, np.int64),
+        start=start,
+        end=end,
+        time_zone=zone,
+        stated_forecast=None if np.isnan(stated).all() else stated,
+    )
+
+
+def _with_places(episodes: Episodes, sources: list[tuple[Policy, EpisodeLog]]) -> Episodes:
+    """Tables hold one travel table, so the newest policy that knows both places of a pair decides."""
+    policies = list(dict.fromkeys(policy for policy, _ in reversed(sources)))  # newest first
+    cities = {policy: Places(policy).city for policy in policies}
+    place_ids = index_of(name for city in cities.values() for name in city.place_ids)
+    shared = {
+        policy: np.array([place_ids[name] for name in city.place_ids], np.int32)
+        for policy, city in cities.items()
+    }
+    duration, cost = np.full((len(place_ids),) * 2, np.inf), np.zeros((len(place_ids),) * 2)
+    for policy in reversed(policies):
+        pairs = np.ix_(shared[policy], shared[policy])
+        duration[pairs], cost[pairs] = cities[policy].travel_duration, cities[policy].travel_cost
+    columns: dict[str, Any] = {
+        name: np.concatenate([shared[policy][log.columns[name]] for policy, log in sources])
+        for name in ("place", "origin", "destination")
+    }
+    return replace(
+        episodes, place_ids=tuple(place_ids), travel_duration=duration, travel_cost=cost, **columns
+    )
+
+
+def _with_interests(episodes: Episodes, sources: list[tuple[Catalogue, EpisodeLog]]) -> Episodes:
     """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
     newest: dict[str, dict[str, float]] = {}
     for catalogue, log in sources:
         type_ids, topic_ids, table = interest_table(catalogue, log.setting.interests)
-        rows = _index(type_ids)
+        rows = index_of(type_ids)
         for kind in dict.fromkeys(filter(None, log.types)):
             newest[kind] = dict(zip(topic_ids, table[rows[kind]].tolist(), strict=True))
     _, topic_ids, interests = interest_table(Catalogue(), {kind: newest[kind] for kind in episodes.type_ids})

@@ -3,6 +3,7 @@
 import ipaddress
 import secrets
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from fastapi.responses import JSONResponse
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 STATIC_PATH = "/docs/static"
+BODY = "matchwright.body"  # the key in a scope under which the gate leaves it
 
 
 class RefusedError(Exception):
@@ -42,6 +44,7 @@ class Gate:
             return await refusal.response(scope, receive, send)
         if body is None:
             return None
+        scope[BODY] = body
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
@@ -74,6 +77,7 @@ class Gate:
         return bytes(body)
 
 
+@lru_cache(16)  # a client sends the same headers each time
 def _check_local(host: bytes, origin: bytes | None) -> None:
     """Without a token, any web page in a browser on this machine could otherwise spend the budgets."""
     name = ""

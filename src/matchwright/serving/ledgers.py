@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE
-from matchwright.simulator.ledger import Ledger
+from matchwright.episodes.arrays import EARLIEST, NONE
+from matchwright.simulator.ledger import BUSY, Ledger
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 Arrays = dict[str, np.ndarray]
 
-_FROM_THE_SETTING = ("first_row", "size", "forecast", "seed", "group")
+_FROM_THE_SETTING = ("episode", "first_row", "size", "seed", "group")
 _FEW_RESOURCES = 256  # copying them all is then quicker than picking
 
 
@@ -22,11 +22,13 @@ class Part(NamedTuple):
     resources: bytes
     covered: tuple[int, np.ndarray] | None
     kept: tuple[list[int], np.ndarray] | None
+    busy: bytes
 
 
 def copy_part(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Part:
     rows, covered, kept = None, None, None
-    if positions is not None and ledger.resources.size > _FEW_RESOURCES:
+    # Any resource's job may end as an arrival comes.
+    if positions is not None and ledger.resources.size > _FEW_RESOURCES and not stream.returning:
         leaders = stream.group[positions].tolist() if stream.variant == POOLED else []
         rows = positions + [leader for leader in leaders if leader != NONE]
     if stream.variant == COVERAGE:
@@ -35,13 +37,15 @@ def copy_part(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Pa
         edges = stream.edge_resource[: stream.edge_start[1]].tolist()
         kept = edges, ledger.kept[0, edges]
     resources = ledger.resources if rows is None else ledger.resources[0].take(rows)
-    return Part(ledger.totals.tobytes(), rows, resources.tobytes(), covered, kept)
+    busy = _jobs_under_way(ledger).tobytes() if stream.returning else b""
+    return Part(ledger.totals.tobytes(), rows, resources.tobytes(), covered, kept, busy)
 
 
 def put_back(ledger: Ledger, part: Part) -> None:
     ledger.totals[:] = np.frombuffer(part.totals, ledger.totals.dtype)
     rows = slice(None) if part.rows is None else part.rows
     ledger.resources[0, rows] = np.frombuffer(part.resources, ledger.resources.dtype)
+    _jobs_under_way(ledger)[:] = np.frombuffer(part.busy, BUSY)
     if part.covered is not None:
         ledger.covered[0, part.covered[0]] = part.covered[1]
     if part.kept is not None:
@@ -49,11 +53,24 @@ def put_back(ledger: Ledger, part: Part) -> None:
         ledger.kept[0, positions, : values.shape[1]] = values
 
 
+def within(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def _jobs_under_way(ledger: Ledger) -> np.ndarray:
+    return ledger.busy[0, : ledger.totals["busy_count"][0]]
+
+
+def _tables(ledger: Ledger) -> Arrays:
+    return {"totals": ledger.totals, "resources": ledger.resources[0], "busy": _jobs_under_way(ledger)}
+
+
 def by_field(ledger: Ledger) -> Arrays:
     """Named, so that a saved episode does not depend on how the records are laid out."""
     most_kept = int(ledger.resources["kept_count"].max(initial=0))
     found = {"covered": ledger.covered[0], "kept": ledger.kept[0, :, :most_kept]}
-    for table, records in (("totals", ledger.totals), ("resources", ledger.resources[0])):
+    for table, records in _tables(ledger).items():
         fields = [field for field in records.dtype.names or () if field not in _FROM_THE_SETTING]
         found |= {f"{table}/{field}": records[field] for field in fields}
     return found
@@ -61,7 +78,8 @@ def by_field(ledger: Ledger) -> Arrays:
 
 def filled(fresh: Ledger, saved: Arrays) -> Ledger:
     """A newly opened ledger with the saved fields. Resources beyond the saved ones stay as they opened."""
-    for table, records in (("totals", fresh.totals), ("resources", fresh.resources[0])):
+    fresh = fresh._replace(busy=np.zeros((1, len(saved.get("busy/step", ()))), BUSY))
+    for table, records in (_tables(fresh) | {"busy": fresh.busy[0]}).items():
         for field in records.dtype.names or ():
             if (values := saved.get(f"{table}/{field}")) is not None:
                 records[field][: len(values)] = values
@@ -77,8 +95,15 @@ def overlaid(fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
     return padded
 
 
-def with_room(ledger: Ledger, arrivals: int) -> Ledger:
-    """A ledger in which any resource can keep this many more values."""
+def with_room(ledger: Ledger, arrivals: int, returning: bool) -> Ledger:
+    """A ledger in which any resource can keep this many more values, and this many more jobs can begin."""
+    if returning:
+        needed = len(_jobs_under_way(ledger)) + arrivals
+        return (
+            ledger
+            if needed <= ledger.busy.size
+            else ledger._replace(busy=np.resize(ledger.busy, (1, 2 * needed)))
+        )
     resources = ledger.resources[0]
     needed = int(np.minimum(resources["kept_count"] + arrivals, resources["capacity"]).max(initial=0))
     if needed <= ledger.kept.shape[2]:
@@ -100,3 +125,37 @@ def raise_capacities(ledger: Ledger, stream: Stream, positions: np.ndarray) -> N
             growth, kept = 1.0 + 1.0 / capacity, ledger.kept[0, position, : resource["kept_count"]]
             weighted = kept @ growth ** np.arange(len(kept))
             resource["kept_average"] = weighted / (capacity * np.expm1(capacity * np.log1p(1.0 / capacity)))
+
+
+def set_job_end(ledger: Ledger, step: int, time: int) -> bool:
+    """False if the job of this step is not under way."""
+    jobs = _jobs_under_way(ledger)
+    is_it = jobs["step"] == step
+    if not is_it.any():
+        return False
+    jobs["until"][is_it] = time
+    jobs[:] = jobs[np.argsort(jobs["until"], kind="stable")]  # a sorted array is a heap too
+    return True
+
+
+def take_again(ledger: Ledger, step: int, position: int, use: float, due: float, until: int) -> None:
+    """Put back a job whose use had returned. If that was given out again, less than nothing is left."""
+    totals, resource = ledger.totals[0], ledger.resources[0, position]
+    job = ledger.busy[0, totals["busy_count"]]
+    job["step"], job["resource"], job["use"], job["due"] = step, position, use, due
+    totals["busy_count"] += 1
+    totals["used"] += use
+    resource["busy_count"] += 1
+    resource["left"] -= use
+    resource["due_sum"] += due
+    set_job_end(ledger, step, until)
+
+
+def left_and_free(ledger: Ledger) -> tuple[list[float], list[int]]:
+    """For each resource: what is left at the last arrival's time, and when its last job ends."""
+    resources, jobs = ledger.resources[0], _jobs_under_way(ledger)
+    is_over = jobs["until"] <= ledger.totals["now"][0]  # the engine takes these back at the next arrival
+    left, free = resources["left"].copy(), np.full(len(resources), EARLIEST)
+    np.add.at(left, jobs["resource"][is_over], jobs["use"][is_over])
+    np.maximum.at(free, jobs["resource"][~is_over], jobs["until"][~is_over])
+    return left.tolist(), free.tolist()

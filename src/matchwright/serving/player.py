@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import SKIP, Episodes
+from matchwright.episodes.arrays import SECOND, SKIP, Episodes
 from matchwright.policies.engine.chooser import PROPOSAL, REPLAY
 from matchwright.policies.engine.reserve import capacity_reserve
 from matchwright.policies.lowering import standardised_extras
@@ -16,7 +16,8 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.run import Run
 from matchwright.serving import ledgers
 from matchwright.serving.arrival import Arrival
-from matchwright.serving.ledgers import Arrays
+from matchwright.serving.jobs import Job
+from matchwright.serving.ledgers import Arrays, within
 from matchwright.serving.stage import as_extras
 from matchwright.simulator.stream import FREE_DISPOSAL
 
@@ -37,6 +38,7 @@ class Player:
         self._reads_features = bool(self.run.chooser.arrival_extras.size or self.run.chooser.edge_extras.size)
         self.can_fail = self._pilot is not None or not policy.is_rule
         self.scores_offers = self.run.chooser.kind > PROPOSAL
+        self._needs_room = self.run.stream.variant == FREE_DISPOSAL or self.run.stream.returning
         self._room_lasts = 0
         self._ledgers = ["ledger"] if policy.guard is None else ["ledger", "expert_ledger"]
 
@@ -86,6 +88,13 @@ class Player:
 
         return undo
 
+    def take_again(self, job: Job, until: int) -> None:
+        """A job that was taken to be over runs on."""
+        self._make_room()
+        self._room_lasts -= 1
+        due = (job.time - self.run.stream.clocks["start"][0]) / SECOND + job.duration
+        ledgers.take_again(self.run.ledger, job.step, job.resource, job.use, due, until)
+
     def arrays(self) -> Arrays:
         """All that the player remembers, by name."""
         found = {f"memory/{name}": array[0] for name, array in self.run.memory.items()}
@@ -119,7 +128,7 @@ class Player:
     def _prepare(self, arrival: Arrival) -> None:
         run = self.run
         self._next[0] = 0
-        if run.stream.variant == FREE_DISPOSAL:
+        if self._needs_room:
             if self._room_lasts == 0:
                 self._make_room()
             self._room_lasts -= 1
@@ -130,12 +139,8 @@ class Player:
                     target[: len(rows)] = standardised_extras(run.policy, table, extras)
 
     def _make_room(self) -> None:
-        """The backtest sizes the kept values by an episode's length, which a live one does not know."""
+        """The backtest sizes kept values and jobs by an episode's length, which a live one does not know."""
         self._room_lasts = 64
         for name in self._ledgers:
-            setattr(self.run, name, ledgers.with_room(getattr(self.run, name), self._room_lasts))
-
-
-def within(prefix: str, arrays: Arrays) -> Arrays:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+            roomy = ledgers.with_room(getattr(self.run, name), self._room_lasts, self.run.stream.returning)
+            setattr(self.run, name, roomy)

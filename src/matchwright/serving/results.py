@@ -1,6 +1,7 @@
 """What a live episode tells its caller."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 
@@ -21,11 +22,37 @@ class Decision:
     id: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class JobDecision(Decision):
+    """Where resources come back, and in dispatch. Both are seconds from the arrival, or None for a skip."""
+
+    wait: float | None  # until the job begins, as when a vehicle picks up
+    ends_in: float | None  # until it is expected to end
+
+
+def decision_from(fields: dict[str, Any]) -> Decision:
+    return JobDecision(**fields) if "ends_in" in fields else Decision(**fields)
+
+
 @dataclass(frozen=True)
 class ResourceStatus:
     capacity: float  # top-ups included
     left: float
     paused: bool
+
+
+@dataclass(frozen=True)
+class WorkerStatus(ResourceStatus):
+    """Of a resource that comes back. `left` is what was free at the last arrival's time."""
+
+    shift_start: datetime | None
+    shift_end: datetime | None
+    free: datetime | None  # when its last job ends
+
+
+@dataclass(frozen=True)
+class VehicleStatus(WorkerStatus):
+    place: str  # as of the end of its last job
 
 
 @dataclass(frozen=True)
@@ -47,3 +74,7 @@ class Status:
     value: float
     resources: dict[Any, ResourceStatus]
     guard: GuardStatus | None
+    unseen: int | None = None  # how many of the resources training never saw; None if it saw none
+    start: datetime | None = None
+    end: datetime | None = None
+    time: datetime | None = None  # of the last arrival

@@ -47,7 +47,7 @@ def serve(
         listener.listen(config.backlog)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = f"[{host}]" if ":" in host else host
-        print(f"Serving {current.edition} at http://{address}:{listener.getsockname()[1]}", flush=True)
+        print(f"Serving {current.served} at http://{address}:{listener.getsockname()[1]}", flush=True)
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has finished
             uvicorn.Server(config).run([listener])
         service.rest()

@@ -5,23 +5,59 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Extras
+from matchwright.episodes.arrays import EARLIEST, NONE, SECOND, Episodes, Extras
 from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.policy import Policy
+from matchwright.problems import Trait
 from matchwright.serving.checks import Features
-from matchwright.serving.setting import Resource, Setting, feature_names
+from matchwright.serving.setting import Resource, Setting
+from matchwright.serving.setting_reader import SettingReader, feature_names
+
+_ANY_LENGTH = 86_400 * SECOND  # of an episode with no end, whose policy reads no clock
 
 
-def make_stage(policy: Policy, setting: Setting) -> Episodes:
+def _roster_stage(reader: SettingReader, setting: Setting) -> Episodes:
+    """With no arrival."""
     resources, size = setting.resources, len(setting.resources)
     stage = Episodes(
         episode_ids=(setting.id,),
         forecast=np.array([setting.forecast], np.int64),
         resource_start=np.array([0, size], np.int64),
-        arrival_start=np.array([0, 1], np.int64),
-        resource_ids=tuple(str(resource.id) for resource in resources),
+        arrival_start=np.zeros(2, np.int64),
+        resource_ids=tuple(resource.name for resource in resources),
         resource=np.arange(size, dtype=np.int32),
         capacity=np.array([resource.capacity for resource in resources], np.float64),
+        edge_start=np.zeros(1, np.int64),
+        edge_resource=np.zeros(0, np.int32),
+        value=np.zeros(0),
+        use=np.zeros(0),
+    )
+    if setting.start is None:
+        return stage
+    return replace(
+        stage,
+        start=np.array([setting.start], np.int64),
+        end=np.array([setting.start + _ANY_LENGTH if setting.end is None else setting.end], np.int64),
+        time_zone=reader.zone,
+        stated_forecast=np.array([setting.stated_forecast], np.float64),
+        shift_start=np.array([resource.shift_start for resource in resources], np.int64),
+        shift_end=np.array([EARLIEST if entry.paused else entry.shift_end for entry in resources], np.int64),
+    )
+
+
+def make_fleet_stage(reader: SettingReader, setting: Setting) -> Episodes:
+    places = [reader.places.index(resource.place, "place") for resource in setting.resources]
+    return replace(
+        _roster_stage(reader, setting), place_ids=reader.places.ids, place=np.array(places, np.int32)
+    )
+
+
+def make_stage(reader: SettingReader, setting: Setting) -> Episodes:
+    policy, resources, size = reader.policy, setting.resources, len(setting.resources)
+    stage = replace(
+        _roster_stage(reader, setting),
+        arrival_start=np.array([0, 1], np.int64),
+        time=None if setting.start is None else np.array([setting.start], np.int64),
+        duration=np.zeros(size) if policy.problem.has(Trait.DURATIONS) else None,
         edge_start=np.zeros(2, np.int64),
         edge_resource=np.arange(size, dtype=np.int32),
         value=np.zeros(size),
@@ -31,7 +67,7 @@ def make_stage(policy: Policy, setting: Setting) -> Episodes:
         arrival_extras=as_extras(feature_names(policy, "arrival"), [{}]),
         edge_extras=as_extras(feature_names(policy, "edge"), [{}] * size),
     )
-    if policy.problem.kind != "coverage":
+    if not policy.problem.has(Trait.TOPICS):
         return stage
     type_ids, topic_ids, interests = interest_table(policy.catalogue, setting.interests)
     return replace(

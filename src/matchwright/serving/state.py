@@ -9,19 +9,21 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from matchwright.errors import InputError
+from matchwright.formats import check_version
 from matchwright.serving.ledgers import Arrays
-from matchwright.serving.results import Decision
+from matchwright.serving.results import Decision, decision_from
 from matchwright.serving.setting import Setting
 
-FORMAT, VERSION = "matchwright-episode", 1
+FORMAT, VERSION = "matchwright-episode", 2
 
 
 @dataclass(frozen=True)
 class State:
     policy: str  # its fingerprint
     setting: Setting
-    arrays: Arrays
+    arrays: Arrays | None = None  # None at the start
     answered: list[Decision] = field(default_factory=list)  # the arrivals that had an id
+    time: int | None = None  # of the last arrival
 
 
 def encode(state: State) -> bytes:
@@ -31,8 +33,9 @@ def encode(state: State) -> bytes:
         "policy": state.policy,
         "setting": state.setting.as_json(),
         "answered": [asdict(decision) for decision in state.answered],
+        "time": state.time,
     }
-    arrays = {name: np.array(array, order="C") for name, array in state.arrays.items()}
+    arrays = {name: np.array(array, order="C") for name, array in (state.arrays or {}).items()}
     arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
     return save(arrays | {"checksum": np.frombuffer(_checksum(arrays), np.uint8)})
 
@@ -43,20 +46,17 @@ def decode(content: bytes, place: str) -> State:
         description = json.loads(arrays["description"].tobytes())
         if description["format"] != FORMAT:
             raise ValueError(f"its format is {description['format']!r}")
-        if description["version"] > VERSION:
-            raise InputError(
-                f"{place}: the saved episode has format version {description['version']}, and this release "
-                f"reads up to {VERSION}. Upgrade matchwright."
-            )
+        check_version(place, description["version"], VERSION)
         # Kernels check no bounds, so nothing that was altered may reach them.
         if arrays.pop("checksum").tobytes() != _checksum(arrays):
             raise ValueError("it does not match its checksum")
         del arrays["description"]
-        answered = [Decision(**fields) for fields in description["answered"]]
-        return State(description["policy"], Setting.from_json(description["setting"]), arrays, answered)
+        answered = [decision_from(fields) for fields in description["answered"]]
+        setting = Setting.from_json(description["setting"])
+        return State(description["policy"], setting, arrays, answered, description.get("time"))
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
         raise InputError(
             f"{place}: this is no saved episode, or a damaged one ({error}). Give what `save` wrote."
         ) from error

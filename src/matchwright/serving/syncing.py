@@ -1,5 +1,6 @@
 """When commits reach the disk. Either way they are with the system before a reply, and outlive kill -9."""
 
+import fcntl
 import logging
 import os
 import threading
@@ -39,8 +40,15 @@ def _keep_syncing(log_file: Path, stop: threading.Event) -> None:
         is_last = stop.wait(_SECONDS)
         try:
             with log_file.open("rb+") as file:
-                os.fsync(file.fileno())
+                _sync(file.fileno())
         except FileNotFoundError:  # nothing has been written yet
             continue
         except OSError as error:
             _log.error("error: %s cannot be synced: %s", log_file, error)
+
+
+def _sync(descriptor: int) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
