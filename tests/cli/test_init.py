@@ -153,7 +153,11 @@ def test_every_example_passes_the_checks(tmp_path, request, name):
     take_snapshot(tmp_path, params.data, live_files(tmp_path, params.data))
     check_run(run := Run(tmp_path, params), new_data=True)
     arrivals = {"large": 100_000, "display-ads": 10_000, "er": 30}.get(name, 60)
-    assert make_splits(run).test.arrival_counts.tolist() == [arrivals] * 3
+    counts = make_splits(run).test.arrival_counts
+    if name in ("returning", "dispatch"):  # whose days are busier or calmer
+        assert counts.mean() == pytest.approx({"returning": 250, "dispatch": 300}[name], rel=0.3)
+    else:
+        assert counts.tolist() == [arrivals] * 3
 
 
 def test_the_examples_are_listed_without_a_folder(capsys):

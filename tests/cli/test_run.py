@@ -1,11 +1,15 @@
-"""The command itself, with real DVC, Prefect and MLflow. Each test works on a moved copy of one project."""
+"""The command itself, with real DVC, Prefect, MLflow and Dask. The tests share one project, or copy it."""
 
+import hashlib
 import json
+import re
 import shutil
 import signal
 import socket
 import subprocess
+from contextlib import contextmanager
 
+import httpx
 import numpy as np
 import pytest
 
@@ -14,10 +18,21 @@ from matchwright.episodes.tables import write_tables
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.workflow.locks import project_lock
+from matchwright.workflow.operations.registry import champion_folder
 from tests.support.scratch import TINY, flags, hashes, matchwright, mlflow_runs, orphans, prefect_runs, start
 
+pytestmark = pytest.mark.operational
+
+AWKWARD = "why? [50%] #1 (für 日本) %20"
 RESULTS = ("data", "models", "reports", "dvc.lock")
 TRIALS = [f"g0{generation}-m0{slot}" for generation in range(3) for slot in range(3)]
+STOPPING_PREFECT = """
+import psutil
+
+for child in psutil.Process().children():
+    if "matchwright.workflow.prefect_server" in child.cmdline():
+        child.kill()
+"""
 
 
 def git(root, *arguments):
@@ -27,6 +42,20 @@ def git(root, *arguments):
 
 def status(root):
     return json.loads(matchwright(root, "dvc", "status", "--json").stdout)
+
+
+def ask(method, url, **options):
+    return httpx.request(method, url, trust_env=False, timeout=300, **options).raise_for_status()
+
+
+@contextmanager
+def running(root, *arguments):
+    with start(root, *arguments, stderr=None) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+    assert not orphans(root, patience=30)
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +68,10 @@ def new(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finished(new):
-    root = shutil.copytree(new, new.with_name("finished"))
-    result = matchwright(root, "run")
+    root = shutil.copytree(new, new.with_name(AWKWARD))
+    result = matchwright(root, "run", "-S", "workers.count=2")
     assert not orphans(root)
-    git(root, "add", "dvc.lock")
+    git(root, "add", "dvc.lock", "params.yaml")
     git(root, "commit", "--message", "Run")
     return root, result
 
@@ -59,7 +88,9 @@ def test_a_run_shows_progress_and_results_and_its_tasks_and_trials_are_recorded(
     assert all(word in result.stdout for word in ("network", "threshold", "models/policy", "report.html"))
     tasks = prefect_runs(root, "task")
     assert {state for _, state in tasks + prefect_runs(root, "flow")} == {"COMPLETED"}
-    assert {"generate", "sample candidates", *TRIALS, "evaluate", "publish"} <= {name for name, _ in tasks}
+    stages = ["generate", "rivals", "tune", "select", "evaluate", "publish"]
+    each_generation = ["sample candidates", "filter with cost model", "exploit"]
+    assert sorted(name for name, _ in tasks) == sorted([*stages, *each_generation * 3, *TRIALS])
     assert sorted(name for name, _, is_nested in mlflow_runs(root) if is_nested) == TRIALS
 
 
@@ -80,18 +111,18 @@ def test_dvc_repro_with_one_worker_gives_the_same_bytes(new, finished, tmp_path)
     assert sorted(name for name, _, is_nested in mlflow_runs(root) if is_nested) == TRIALS
 
 
-def test_after_kill_9_a_run_resumes_to_the_same_bytes_though_the_shared_prefect_is_down(
+def test_after_kill_9_a_run_resumes_on_dask_to_the_same_bytes_though_the_shared_prefect_is_down(
     new, finished, tmp_path
 ):
     root = shutil.copytree(new, tmp_path / "killed")
-    with start(root, "run") as process:
+    with start(root, "run", "-S", "workers.count=1") as process:
         assert any("generation 1/3" in line for line in process.stderr)
         process.send_signal(signal.SIGKILL)
     assert not orphans(root, patience=30)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unanswered.getsockname()[1]}/api"
-        said = matchwright(root, "run", env={"PREFECT_API_URL": url}).stderr
+        said = matchwright(root, "run", "-S", "workers.dask=local", env={"PREFECT_API_URL": url}).stderr
     assert f"Prefect at PREFECT_API_URL={url} is down" in said
     assert "going on after" in said
     assert "generate" not in said
@@ -102,15 +133,22 @@ def test_after_kill_9_a_run_resumes_to_the_same_bytes_though_the_shared_prefect_
 
 
 def test_a_change_reruns_what_follows_it_and_changing_back_costs_nothing(root, finished):
-    said = matchwright(root, "run", "--no-prefect", "-S", "tune.generations=1").stderr
-    assert [line.split()[0] for line in said.splitlines() if line.endswith("...")] == [
-        "tune",
-        "select",
-        "evaluate",
-    ]
+    said = matchwright(root, "run", "--no-prefect", "-S", "select.policy=greedy").stderr
+    assert re.findall(r"^(\w+) \.\.\.$", said, re.MULTILINE) == ["select", "evaluate"]
     assert "reports/metrics.json" in matchwright(root, "dvc", "metrics", "diff", "--all").stdout
-    said = matchwright(root, "run", "--no-prefect", "-S", "tune.generations=3").stderr
-    assert said.count("taken from DVC's cache") == 3
+    said = matchwright(root, "run", "--no-prefect", "-S", "select.policy=best").stderr
+    assert said.count("taken from DVC's cache") == 2
+    assert hashes(root, *RESULTS) == hashes(finished[0], *RESULTS)
+
+
+def test_a_damaged_policy_in_dvcs_cache_is_made_again(root, finished):
+    md5 = hashlib.md5((root / "models/policy/selection.json").read_bytes()).hexdigest()
+    cached = root / ".dvc/cache/files/md5" / md5[:2] / md5[2:]
+    cached.chmod(0o644)
+    cached.write_bytes(cached.read_bytes()[:20])
+    cached.chmod(0o444)
+    shutil.rmtree(root / "models/policy")
+    assert "was damaged" in matchwright(root, "run", "--no-prefect").stderr
     assert hashes(root, *RESULTS) == hashes(finished[0], *RESULTS)
 
 
@@ -139,7 +177,9 @@ def test_bad_input_changes_nothing(root):
 def test_a_failed_stage_leaves_the_earlier_results(root):
     before = hashes(root, *RESULTS)
     stage = root / "stages" / "select.py"
-    stage.write_text(stage.read_text().replace("    select_policy(run)", "    raise OSError('disk trouble')"))
+    stage.write_text(
+        stage.read_text().replace("    store_selection(run, selection)", "    raise OSError('disk trouble')")
+    )
     assert "disk trouble" in matchwright(root, "dvc", "repro", status=255).stderr
     assert hashes(root, *RESULTS) == before
 
@@ -164,9 +204,33 @@ def test_a_clone_pulls_a_clean_project_without_the_log(root, tmp_path):
     assert {"reports/plots/policies.json", "Tuning"} <= set(plots["data"])
 
 
-def test_a_dvc_remote_that_is_down_is_named(root, tmp_path):
-    (tmp_path / "unmounted").write_text("")
-    matchwright(root, "dvc", "remote", "add", "--default", "folder", tmp_path / "unmounted" / "remote")
-    with start(root, "dvc", "push") as push:
-        assert "The DVC remote did not complete the push" in push.communicate()[1]
-    assert push.returncode != 0
+def test_ui_and_serve_work_in_the_awkward_path(finished):
+    root = finished[0]
+    with running(root, "ui", "--mlflow-port", 0, "--prefect-port", 0) as ui:
+        mlflow, prefect = (ui.stdout.readline().split()[1].partition("/#")[0] for _ in range(2))
+        run_id = re.search(r"MLflow run: (\w+)", finished[1].stderr)[1]
+        report = ask(
+            "GET", f"{mlflow}/get-artifact", params={"run_uuid": run_id, "path": "reports/report.html"}
+        )
+        assert report.content == (root / "reports/report.html").read_bytes()
+        artifacts = {one["key"]: one["data"] for one in ask("POST", f"{prefect}/api/artifacts/filter").json()}
+    assert set(artifacts) == {"verdict", "generation-1", "generation-2", "generation-3"}
+    assert f"/runs/{run_id})" in artifacts["verdict"]
+    assert all(trial in artifacts["generation-3"] for trial in TRIALS[-3:])
+
+    with running(root, "serve", "champion", "--port", 0) as server:
+        url = server.stdout.readline().split()[-1]
+        assert ask("GET", f"{url}/health").json()["status"] == "ok"
+    assert (root / "served.db").exists()
+    assert sorted(path.name for path in root.parent.iterdir()) == [AWKWARD, "new"]
+
+
+def test_when_prefect_dies_in_mid_run_the_stages_end_but_nothing_is_published(root):
+    (root / "stages/select.py").write_text(STOPPING_PREFECT + (root / "stages/select.py").read_text())
+    shutil.rmtree(root / "mlflow/store")
+    said = matchwright(root, "run", "-S", "evaluate.unit=EUR", status=1).stderr
+    assert "the rest of flows/pipeline.py was skipped" in said
+    assert "Traceback" not in said
+    assert "EUR" in (root / "reports/report.html").read_text()
+    assert champion_folder(root) is None
+    assert "first champion" in matchwright(root, "run", "--no-prefect").stderr

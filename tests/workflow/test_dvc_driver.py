@@ -159,7 +159,9 @@ def test_dvc_parses_a_yaml_text_once_and_cannot_spoil_the_remembered_copy(root, 
 
 
 def test_a_stage_runs_in_the_shell_that_dvc_uses(root, monkeypatch):
-    (root / "dvc.yaml").write_text("stages:\n  shell: {cmd: echo $BASH_VERSINFO > version, outs: [version]}\n")
+    (root / "dvc.yaml").write_text(
+        "stages:\n  shell: {cmd: echo $BASH_VERSINFO > version, outs: [version]}\n"
+    )
     monkeypatch.setenv("SHELL", shutil.which("bash"))
     run_all(root)
     assert (root / "version").read_text().strip().isdecimal()

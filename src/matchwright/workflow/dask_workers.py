@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_worker, wait
+from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, get_worker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
@@ -103,7 +103,9 @@ class DaskWorkers(Workers):
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         future = self._client.submit(_apply, _Call(function, arguments), pure=False)
-        while not _ends_within(future, _SECONDS_BETWEEN_CHECKS):
+        ended = threading.Event()
+        future.add_done_callback(lambda _: ended.set())
+        while not ended.wait(_SECONDS_BETWEEN_CHECKS):
             self.check()
         try:
             return future.result()
@@ -200,12 +202,6 @@ def _other_code(worker: str) -> InputError:
         f"workers.dask: the worker at {worker} runs another version of Matchwright. "
         "Install the driver's version there, and restart the worker."
     )
-
-
-def _ends_within(future: Any, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        wait(future, timeout=seconds)
-    return bool(future.done())
 
 
 def _is_loopback(address: str) -> bool:

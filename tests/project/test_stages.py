@@ -19,6 +19,7 @@ from matchwright.project.examples import example_changes
 from matchwright.project.steps.evaluate import _unseen_test
 from matchwright.project.steps.evidence import held_out, learned_from
 from matchwright.project.steps.select import selected_name
+from matchwright.project.steps.tune import policy_training
 from matchwright.simulator.audit import audit
 from matchwright.simulator.optimum import load_optima
 from matchwright.tuning import read_journal
@@ -194,6 +195,13 @@ def test_training_starts_from_earlier_weights(root, finished, source):
     assert not all(np.allclose(now.arrays[name], afresh.arrays[name], atol=1e-6) for name in now.arrays)
     with pytest.raises(InputError, match=r"history/start.*--start-from none"):
         run_stages(tiny_run(root, *standing_still, "train.policy.hidden=8"), "tune")
+
+
+@pytest.mark.parametrize("source", ["models/tuned", "models/tuned/checkpoint.safetensors"])
+def test_a_driver_with_no_gpu_prepares_a_warm_start_for_workers_that_have_one(root, source):
+    history.start_from(root, root / source)
+    on_cpu = policy_training(tiny_run(root)).start
+    assert policy_training(tiny_run(root, "train.learner.device=cuda:63")).start == on_cpu
 
 
 def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root, capsys):
