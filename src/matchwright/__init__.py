@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 from matchwright.errors import InputError
 
 if TYPE_CHECKING:
+    from matchwright.analysis.fitting import fit
+    from matchwright.analysis.replay import what_if
+    from matchwright.backtest.checking import check
+    from matchwright.backtest.comparison import compare
     from matchwright.learning.grads import Grads
     from matchwright.policies.rules.custom import Offer, Request
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
@@ -14,7 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Decision", "Grads", "InputError", "LiveEpisode", "LivePolicy", "Offer", "Request", "Status",
-    "__version__", "load_policy",
+    "__version__", "check", "compare", "fit", "load_policy", "what_if",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts without NumPy, Numba or torch.
@@ -26,7 +30,11 @@ _HOMES = {
     "Offer": "policies.rules.custom",
     "Request": "policies.rules.custom",
     "Status": "serving.results",
+    "check": "backtest.checking",
+    "compare": "backtest.comparison",
+    "fit": "analysis.fitting",
     "load_policy": "serving.live",
+    "what_if": "analysis.replay",
 }
 
 

@@ -64,7 +64,7 @@ def play_all(
     seed: int,
     mapper: Mapper = in_turn,
 ) -> Plays:
-    players = {name: _player(policy, episodes) for name, policy in policies.items()}
+    players = {name: player_for(policy, episodes) for name, policy in policies.items()}
     played = mapper(Player.play, [(player, episodes, seed) for player in players.values()])
     outcomes = dict(zip(players, played, strict=True))
     if episodes.chosen is not None:
@@ -72,7 +72,8 @@ def play_all(
     return Plays(episodes, optima, problem, players, outcomes, seed)
 
 
-def _player(policy: Policy | Player, episodes: Episodes) -> Player:
+def player_for(policy: Policy | Player, episodes: Episodes) -> Player:
+    """A policy with no forecast of its own expects the mean of the earlier episodes."""
     player = policy if isinstance(policy, Player) else Player((policy,))
     if player.latest.catalogue.forecast is None and UNTOLD in episodes.forecast:
         return replace(player, expects=earlier_means(episodes))

@@ -13,19 +13,15 @@ from matchwright.backtest.wording import amount, counted, percent, printable
 def closing_table(summary: Summary) -> Group:
     """Everything goes through Text, so that a user's names are never read as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("policy", overflow="fold")
-    for heading in ("value", "ratio" if summary.exact else "ratio to\nbound", "±", "worst"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    service = _service_columns(summary)
-    for heading in service:
-        table.add_column(heading, justify="right", no_wrap=True)
-    if summary.rival:
-        table.add_column(Text(f"against {printable(summary.rival)}"), overflow="fold")
-    for score in summary.scores:
-        cells = [Text(cell) for cell in _cells(summary, score, service)]
-        table.add_row(*cells, style="bold" if score.name == summary.selected else None)
-    optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
-    table.add_row(optimum, amount(summary.optimum), style="dim")
+    headings, rows = score_table(summary)
+    for heading in headings:
+        if heading == "policy" or heading.startswith("against"):
+            table.add_column(Text(heading), overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
+    styles = ["bold" if score.name == summary.selected else None for score in summary.scores]
+    for cells, style in zip(rows, [*styles, "dim"], strict=True):
+        table.add_row(*map(Text, cells), style=style)
 
     verdict = reach_verdict(summary)
     points = Table.grid(padding=(0, 2))
@@ -33,12 +29,27 @@ def closing_table(summary: Summary) -> Group:
     points.add_column(overflow="fold")
     for label, answer in verdict.points.items():
         points.add_row(label, Text(answer))
+    return Group(Text(describe_scope(summary), "dim"), table, Text(), Text(verdict.headline, "bold"), points)
+
+
+def describe_scope(summary: Summary) -> str:
     scope = (
         f"{counted(summary.episodes, 'episode')} of {summary.problem}, {counted(summary.arrivals, 'arrival')}"
     )
     if summary.empty_episodes:
         scope += f"; {summary.empty_episodes:,} with an optimum of 0, counted as ratio 1"
-    return Group(Text(scope, "dim"), table, Text(), Text(verdict.headline, "bold"), points)
+    return scope
+
+
+def score_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
+    """Headings, then a row for each policy and one for the optimum."""
+    service = _service_columns(summary)
+    headings = ["policy", "value", "ratio" if summary.exact else "ratio to\nbound", "±", "worst", *service]
+    if summary.rival:
+        headings.append(f"against {printable(summary.rival)}")
+    optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
+    rows = [_cells(summary, score, service) for score in summary.scores]
+    return headings, [*rows, [optimum, amount(summary.optimum)]]
 
 
 def _service_columns(summary: Summary) -> list[str]:

@@ -22,6 +22,9 @@ from matchwright.policies.guard import guarded
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import check_rule, fit_rule
 
+SHARE_OF_TUNING = 1 / 3
+"""Before each block the network trains on for this share of the steps that made it."""
+
 
 @dataclass(frozen=True)
 class FurtherTraining:

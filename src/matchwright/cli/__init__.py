@@ -10,7 +10,7 @@ from matchwright import __version__
 from matchwright.errors import InputError
 
 _VERBS = (
-    "init", "check", "run", "compare", "serve", "served", "promote", "rollback", "ui",
+    "init", "check", "run", "compare", "what-if", "serve", "served", "promote", "rollback", "ui",
     "schedule", "reproduce", "sweep", "prune", "dvc",
 )  # fmt: skip
 
@@ -34,7 +34,7 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(_root)
     wanted = [verb for verb in _VERBS if [verb] == arguments[:1]] or _VERBS
     for verb in wanted:
-        module = importlib.import_module(f"matchwright.cli.{verb}")
+        module = importlib.import_module(f"matchwright.cli.{verb.replace('-', '_')}")
         app.command(verb, **getattr(module, "COMMAND_OPTIONS", {}))(module.command)
     return app
 

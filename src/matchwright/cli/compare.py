@@ -65,7 +65,6 @@ def command(
     result = compare(
         data,
         typed,
-        inputs=inputs,
         fit=fit or None,
         against=against,
         seed=seed,
@@ -80,12 +79,13 @@ def command(
         decisions=decisions,
         results=results,
         report=report,
+        **inputs.keywords(),
     )
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
         from rich.console import Console
 
-        Console().print(result.summary)
+        Console().print(result)
     for file in filter(None, (decisions, results, report)):
         typer.echo(f"Wrote {file}", err=True)

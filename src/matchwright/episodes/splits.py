@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Forecast = Literal["learned", "exact", "mean"] | int
 
 _TEST_SHARE, _WALKED_SHARE = 0.2, 0.65
-_FEWEST_TO_WALK, _MOST_TO_WALK = 3, 99
+FEWEST_TO_WALK, _MOST_TO_WALK = 3, 99
 """From 100 days on, the last fifth is test enough, and a refit would add little."""
 
 
@@ -104,10 +104,10 @@ def split_episodes(episodes: Episodes, settings: SplitSettings, seed: int = 0) -
 
     random = np.random.default_rng(seed)
     order = random.permutation(len(episodes)) if settings.shuffle else np.array(in_order(episodes))
-    if len(episodes) < _FEWEST_TO_WALK:
+    if len(episodes) < FEWEST_TO_WALK:
         return _estimated_from_training(_split_in_parts(episodes.take(order), settings, random))
     days = np.unique(day_numbers(episodes)[order], return_index=True)[1]
-    day_starts = np.sort(days) if len(days) >= _FEWEST_TO_WALK else np.arange(len(episodes))
+    day_starts = np.sort(days) if len(days) >= FEWEST_TO_WALK else np.arange(len(episodes))
     if _walks(settings, len(day_starts)):
         ends, blocks = _walk_ends(day_starts, len(episodes), settings), settings.blocks
     else:
@@ -161,7 +161,7 @@ def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: Generat
     test = settings.test or _TEST_SHARE
     if settings.walk:
         raise InputError(
-            f"split.walk: a walk needs {_FEWEST_TO_WALK} episodes, and the log has {len(episodes)}. "
+            f"split.walk: a walk needs {FEWEST_TO_WALK} episodes, and the log has {len(episodes)}. "
             "Give a longer log, or turn walk off."
         )
     if settings.validation >= 1 or test >= len(episodes):

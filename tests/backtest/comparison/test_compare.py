@@ -13,7 +13,6 @@ from matchwright.cli import main
 from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.tables import write_tables
 from matchwright.errors import InputError
-from matchwright.inputs import Inputs
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule, needs_fit
 from matchwright.policies.settings import GuardSettings
@@ -220,12 +219,11 @@ def test_policies_are_passed_as_they_are_and_keep_apart_by_name(compare):
     edges = pl.read_csv("log/edges.csv", schema_overrides={"arrival": pl.String})
     greedy = fit_rule("greedy", Problem(), None)
     picky = fit_rule("threshold", Problem(), from_matrices([[[2.0], [4.0]]]))
-    inputs = Inputs.from_keywords(capacity=1)
 
-    found = comparison.compare(edges, [greedy, picky, "greedy"], against=picky, inputs=inputs).to_dict()
+    found = comparison.compare(edges, [greedy, picky, "greedy"], against=picky, capacity=1).to_dict()
     assert values(found) == {"greedy (2)": 3, "threshold": 12, "greedy": 3}
     assert (found["against"]["name"], found["policies"][0]["test"]["difference"]) == ("threshold", -9)
-    named = comparison.compare(edges, {"old": "greedy", "new": picky}, against="old", inputs=inputs).to_dict()
+    named = comparison.compare(edges, {"old": "greedy", "new": picky}, against="old", capacity=1).to_dict()
     assert (values(named), named["policies"][1]["test"]["difference"]) == ({"old": 3, "new": 12}, 9)
 
 
@@ -235,7 +233,7 @@ def test_policies_are_passed_as_they_are_and_keep_apart_by_name(compare):
 )
 def test_a_caller_in_python_gets_the_same_checks(keywords, message):
     with pytest.raises(InputError, match=message):
-        comparison.compare("unread", inputs=Inputs.from_keywords(), **keywords)
+        comparison.compare("unread", **keywords)
 
 
 @pytest.mark.operational

@@ -1,11 +1,11 @@
 """A backtest of rules and saved policies on a log, with no project: what `matchwright compare` does."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from matchwright.backtest.comparison.flags import (
     check_flags,
@@ -22,92 +22,25 @@ from matchwright.backtest.comparison.lineup import (
     problem_of,
     read_lineup,
     resolve_entries,
+    unwrapped,
 )
 from matchwright.backtest.comparison.progress import solve_with_progress
-from matchwright.backtest.plays import Plays, play_all
+from matchwright.backtest.comparison.result import Comparison
+from matchwright.backtest.plays import play_all
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
-from matchwright.backtest.summary import Summary
+from matchwright.backtest.wording import counted
 from matchwright.episodes.arrays import Episodes
 from matchwright.episodes.tables.settings import Source
-from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
 from matchwright.policies.policy import Policy
 from matchwright.policies.settings import GuardSettings
 
 
-@dataclass(frozen=True)
-class ComparisonResult:
-    summary: Summary
-    plays: Plays
-    names: tuple[str, ...]  # of the policies compared, in the order given
-    against: str | None
-    settings: EvaluateSettings
-    guard: GuardSettings
-    train: Episodes | None
-    provenance: str
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `compare --json` prints."""
-        summary = self.summary
-        content: dict[str, Any] = {
-            "episodes": summary.episodes,
-            "forecast": summary.forecast,
-            "told": summary.told,
-            "optimum": {"value": summary.optimum, "exact": summary.exact},
-            "policies": [self._figures(name) for name in self.names],
-        }
-        if summary.days:
-            content["days"] = summary.days
-        if self.against is not None:
-            content["against"] = self._figures(self.against)
-        return content
-
-    def _figures(self, name: str) -> dict[str, Any]:
-        score = self.summary.score(name)
-        entry: dict[str, Any] = {
-            "name": name,
-            "value": score.value.mean,
-            "ratio": score.ratio.mean,
-            "worst_ratio": score.worst_ratio,
-        }
-        entry |= _given(served=score.served, wait=score.wait)
-        if score.guard:
-            entry["guard"] = asdict(score.guard)
-        if score.role == "log":
-            entry["refused"] = score.refused
-        if test := self.summary.test(name, self.against):
-            entry["test"] = asdict(test) | {"finding": test.finding}
-        return entry
-
-    def write_decisions(self, file: Path) -> None:
-        from matchwright.backtest.report.tables import write_decisions
-
-        write_decisions(self.plays, dict.fromkeys(self.names), file)
-
-    def write_results(self, file: Path) -> None:
-        from matchwright.backtest.report.tables import write_episodes
-
-        names = self.names if self.against is None else (*self.names, self.against)
-        write_episodes(self.plays, dict.fromkeys(names), file)
-
-    def write_report(self, file: Path) -> None:
-        """This runs the stress tests, which take longer than the comparison."""
-        from matchwright.backtest.report.page import render_report
-        from matchwright.backtest.report.pictures import draw_pictures
-        from matchwright.backtest.report.study import make_study
-
-        study = make_study(
-            self.plays, self.summary, self.settings, self.guard, self.train, None, self.provenance
-        )
-        write_bytes(file, render_report(study, draw_pictures(study)).encode())
-
-
 def compare(
-    data: Any,
-    policies: Sequence[Entry] | Mapping[str, Entry] | None = None,
+    data: Any = None,
+    policies: Entry | Iterable[Entry] | Mapping[str, Entry] | None = None,
     *,
-    inputs: Inputs,
     fit: Any = None,
     against: Entry | None = None,
     seed: int = 0,
@@ -119,20 +52,24 @@ def compare(
     unit: str = "",
     audit: int | None = None,
     effort: float = 1.0,
-    decisions: Path | None = None,
-    results: Path | None = None,
-    report: Path | None = None,
-) -> ComparisonResult:
-    """`data` and `fit` are paths or frames, and the keywords are the command's flags.
+    decisions: str | Path | None = None,
+    results: str | Path | None = None,
+    report: str | Path | None = None,
+    **flags: Any,
+) -> Comparison:
+    """Backtest `policies` on `data`, a path or a frame. Keywords are the flags of `matchwright compare`.
 
-    Mistakes that need no data are found before it is read.
+    A policy is a rule's name, a folder, or what `fit` or `load_policy` returned. A dict names them.
     """
+    # Mistakes that need no data are found before it is read.
+    given = _collected(flags.pop("policy", None) if policies is None else policies)
+    inputs = Inputs.from_keywords(**flags)
     check_flags(seed, ties, audit, effort)
     check_guard_flags(rho, slack, expert)
     settings = EvaluateSettings(**_given(unit=unit, audit_episodes=audit))
     guard = GuardSettings(**_given(rho=rho, slack=slack, expert=expert))
     told, has_fit = read_forecast_flag(forecast), fit is not None
-    named = name_entries(policies or [])
+    named = name_entries(given)
     entries = resolve_entries(named, "--policy", has_fit)
     opponents = resolve_entries(_name_opponent(against, named), "--against", has_fit)
     experts = resolve_entries({guard.expert: guard.expert}, "--expert", has_fit)
@@ -141,7 +78,8 @@ def compare(
     if rho:
         check_guard_suits(problem)
     source, fit_source = inputs.source(data), inputs.fit_source(fit, data) if has_fit else None
-    check_outputs({"--decisions": decisions, "--results": results, "--report": report}, source, fit_source)
+    outputs = {"--decisions": decisions, "--results": results, "--report": report}
+    check_outputs({flag: Path(file) for flag, file in outputs.items() if file}, source, fit_source)
 
     lineup = read_lineup(source, fit_source, problem, finished, forecast=told, seed=seed, ties=ties)
     entries = entries or {name: name for name in lineup.default_names()}
@@ -155,8 +93,9 @@ def compare(
     summary = summarise(plays, settings, list(entries), opponent, told)
     summary = replace(summary, told=f"{summary.told} {lineup.estimates}".strip())
     provenance = _provenance(source, fit_source)
-    result = ComparisonResult(
-        summary, plays, tuple(entries), opponent, settings, guard, lineup.fit, provenance
+    caution = _caution([*(given.values() if isinstance(given, dict) else given), against], lineup.episodes)
+    result = Comparison(
+        summary, plays, tuple(entries), opponent, settings, guard, lineup.fit, provenance, caution
     )
 
     if decisions:
@@ -168,6 +107,14 @@ def compare(
     return result
 
 
+def _collected(policies: Any) -> list[Entry] | dict[str, Entry]:
+    if isinstance(policies, Mapping):
+        return dict(policies)
+    if isinstance(policies, Iterable) and not isinstance(policies, str):
+        return list(policies)
+    return [] if policies is None else [policies]
+
+
 def _given(**keys: Any) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
@@ -176,12 +123,25 @@ def _name_opponent(against: Entry | None, named: dict[str, Entry]) -> dict[str, 
     """It is one of the policies compared, given by its name or as itself, or else one more."""
     if against is None:
         return {}
+    against = unwrapped(against)
     for name, entry in named.items():
         if entry is against or name == str(against):
             return {name: entry}
     if isinstance(against, Policy):
         return {f"{against.name} (against)": against}
     return {str(against): against}
+
+
+def _caution(entries: list[Any], episodes: Episodes) -> str:
+    """What `fit` returns knows the episodes that it learned from."""
+    seen = [entry._has_seen(episodes) for entry in entries if hasattr(entry, "_has_seen")]
+    count = int(np.any(seen, axis=0).sum())
+    if not count:
+        return ""
+    return (
+        f"A policy was fitted on {count:,} of these {counted(len(episodes), 'episode')}, which flatters it. "
+        "Compare on later ones."
+    )
 
 
 def _provenance(data: Source, fit: Source | None) -> str:

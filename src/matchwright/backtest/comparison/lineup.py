@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 from matchwright.backtest.comparison.roads import with_roads
 from matchwright.backtest.plays import CHOSEN
@@ -21,17 +21,29 @@ from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 
-Entry = str | Path | Policy
+
+@runtime_checkable
+class PolicyHolder(Protocol):
+    """What `load_policy` and `fit` return."""
+
+    _policy: Policy
+
+
+Entry = str | Path | Policy | PolicyHolder
 """A rule's name, `chosen`, a policy folder, or a policy."""
 
 Ties = Literal["first", "random"]
 
 
+def unwrapped(entry: Entry) -> Entry:
+    return entry._policy if isinstance(entry, PolicyHolder) else entry
+
+
 def name_entries(entries: Iterable[Entry] | Mapping[str, Entry]) -> dict[str, Entry]:
     """Text and paths go by what was typed. A policy goes by its name, numbered if another has that."""
     if isinstance(entries, Mapping):
-        return dict(entries)
-    entries = list(entries)
+        return {str(name): unwrapped(entry) for name, entry in entries.items()}
+    entries = list(map(unwrapped, entries))
     typed = {str(entry) for entry in entries if not isinstance(entry, Policy)}
     named: dict[str, Entry] = {}
     for entry in entries:

@@ -2,8 +2,11 @@
 
 import io
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from matchwright.backtest.report.activity_charts import ACTIVITY_CHARTS
@@ -35,23 +38,30 @@ _STYLE = {
 
 
 def draw_pictures(study: Study) -> dict[str, bytes]:
-    pictures = {}
+    charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
+    pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
+    return {name: picture for name, picture in pictures.items() if picture}
+
+
+def _on_axes(draw: Callable[[Axes, Study], bool], study: Study, axes: Axes) -> bool:
+    return draw(axes, study)
+
+
+def draw_picture(draw: Callable[[Axes], bool]) -> bytes | None:
+    """None if `draw` finds nothing to show."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()  # A user's matplotlibrc must not change a DVC output.
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
-        for name, draw in charts.items():
-            # Small enough to read on a phone; fixed margins spare a second pass of layout.
-            figure = Figure(figsize=(4.6, 2.9))
-            axes = figure.add_axes((0.16, 0.17, 0.81, 0.7))
-            axes.locator_params(nbins=5)
-            if not draw(axes, study):
-                continue
-            # Given explicitly, because a legend leaves out labels that start with an underscore.
-            drawn = [*axes.lines, *axes.patches]
-            figure.legend(drawn, [str(artist.get_label()) for artist in drawn], loc="upper center", ncols=3)
-            svg = io.BytesIO()
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-            pictures[name] = svg.getvalue()
-    return pictures
+        # Small enough to read on a phone; fixed margins spare a second pass of layout.
+        figure = Figure(figsize=(4.6, 2.9))
+        axes = figure.add_axes((0.16, 0.17, 0.81, 0.7))
+        axes.locator_params(nbins=5)
+        if not draw(axes):
+            return None
+        # Given explicitly, because a legend leaves out labels that start with an underscore.
+        drawn = [*axes.lines, *axes.patches]
+        figure.legend(drawn, [str(artist.get_label()) for artist in drawn], loc="upper center", ncols=3)
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        return svg.getvalue()

@@ -18,6 +18,14 @@ _LONGEST_CELL = 32_767
 
 
 def write_episodes(plays: Plays, names: Iterable[str], file: Path) -> None:
+    _write(episode_rows(plays, names), file)
+
+
+def write_decisions(plays: Plays, names: Iterable[str], file: Path) -> None:
+    _write(decision_rows(plays, names), file)
+
+
+def episode_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
     """A row for each policy and episode."""
     episodes, optima = plays.episodes, plays.optima
     ids = pl.Series(episodes.episode_ids, dtype=pl.String)
@@ -41,10 +49,10 @@ def write_episodes(plays: Plays, names: Iterable[str], file: Path) -> None:
         }
         return pl.LazyFrame(columns).select(pl.lit(name).alias("policy"), pl.all())
 
-    _write([rows(name) for name in names], file)
+    return [rows(name) for name in names]
 
 
-def write_decisions(plays: Plays, names: Iterable[str], file: Path) -> None:
+def decision_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
     """A row for each policy and arrival, with the user's ids verbatim and no resource for a skip."""
     episodes = plays.episodes
     episode = owners(episodes.arrival_start)
@@ -65,7 +73,7 @@ def write_decisions(plays: Plays, names: Iterable[str], file: Path) -> None:
         resource[matched] = episodes.resource[first_row[matched] + choice[matched]]
         return frame.select(pl.lit(name).alias("policy"), pl.all(), resource=ids_then_skip.gather(resource))
 
-    _write([rows(name) for name in names], file)
+    return [rows(name) for name in names]
 
 
 def _write(parts: list[pl.LazyFrame], file: Path) -> None:

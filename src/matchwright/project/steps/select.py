@@ -18,9 +18,6 @@ from matchwright.project.steps.stored import stored_blocks, stored_episodes, sto
 from matchwright.tuning import read_journal
 from matchwright.workflow.layout import JOURNAL, NETWORK
 
-_SHARE_OF_TUNING = 1 / 3
-"""Before each block the network trains on for this share of the steps that made it."""
-
 
 def stored_candidates(run: Run) -> dict[str, Policy]:
     """The rivals and the tuned network. The rules come first, so that a tie goes to the simpler policy."""
@@ -49,7 +46,7 @@ def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
     """Refit and choose before each block of the test, then refit the leader on the whole log."""
     train, validation, test = (stored_episodes(run, name) for name in ("train", "validation", "test"))
     winner = read_journal(run.layout.tuned / JOURNAL).schedule()[-1]
-    steps = max(1, round(_SHARE_OF_TUNING * winner.stop))
+    steps = max(1, round(walk.SHARE_OF_TUNING * winner.stop))
     return walk.walk_forward(
         candidates,
         Splits(train, validation, test, stored_blocks(run.layout)),

@@ -1,0 +1,1 @@
+"""Work that needs no project: fitting a policy, and what-if questions."""

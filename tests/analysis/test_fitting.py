@@ -1,0 +1,136 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import matchwright
+from matchwright import InputError
+from tests.support import frames
+
+QUICK = {"seconds": 0.1, "progress": False, "set_param": {"tune.epochs": 2, "data.split.blocks": 2}}
+FIVE_LINES = """
+import pandas, matchwright
+edges, roster = pandas.read_csv("log/edges.csv"), pandas.read_csv("log/resources.csv")
+policy = matchwright.fit(edges, resources=roster, cut="day", policy="paced-prices")
+policy.save("paced")
+print(matchwright.compare(edges, [policy, "greedy"], resources=roster, cut="day"))
+"""
+
+
+def test_five_lines_need_no_project_and_none_of_its_tools(command):
+    check = "import sys; assert not {'prefect', 'dvc', 'mlflow', 'torch'} & set(sys.modules)"
+    done = subprocess.run([sys.executable, "-c", FIVE_LINES + check], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "paced-prices beats greedy" in done.stdout and "Fitting paced-prices" in done.stderr
+    assert sorted(path.name for path in Path().iterdir()) == ["log", "paced"]
+
+
+def test_the_figures_and_frames_are_those_of_the_command(command):
+    tables = {"resources": frames.roster(), "cut": "day"}
+    policy = matchwright.fit(frames.edges(), "paced-prices", **tables)
+    found = matchwright.compare(frames.edges(), [policy, "greedy"], **tables)
+
+    flags = ["compare", "log", "--cut", "day", "--policy", "paced-prices", "--policy", "greedy", "--json"]
+    fitted_there = command(*flags, "--fit", "log")
+    assert found.to_dict()["policies"] == fitted_there["policies"]
+    policy.save("folder")
+    flags[5] = "folder"
+    named = matchwright.compare(frames.edges(), {"folder": policy, "greedy": "greedy"}, **tables)
+    assert named.to_dict() == command(*flags, "--decisions", "d.parquet", "--results", "r.parquet")
+    assert named.decisions().equals(pl.read_parquet("d.parquet"))
+    assert named.results().equals(pl.read_parquet("r.parquet"))
+    assert matchwright.check(frames.edges(), **tables).to_dict()["sizes"]["episodes"] == 8
+
+
+def test_frames_as_people_have_them_give_the_files_policy_and_stay_unchanged(command):
+    edges = (
+        frames.edges().to_pandas().astype({"resource": "category", "arrival": "Int64", "value": "Float64"})
+    )
+    edges["time"] = edges["time"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    edges = edges.set_index("time")
+    roster = frames.roster().to_pandas().set_index("resource")
+    before = edges.copy(), roster.copy()
+
+    def figures(data, **tables):
+        policy = matchwright.fit(data, "paced-prices", cut="day", **tables)
+        return matchwright.compare(data, [policy, "greedy"], cut="day", **tables).to_dict()
+
+    expected = figures("log")
+    assert figures(edges, resources=roster, time_zone="UTC") == expected
+    assert figures(frames.edges().to_arrow(), resources=frames.roster().to_arrow()) == expected
+    pd.testing.assert_frame_equal(edges, before[0])
+    pd.testing.assert_frame_equal(roster, before[1])
+
+
+@pytest.mark.parametrize("problem", frames.PROBLEMS)
+def test_every_problem_is_fitted_saved_and_compared(problem, tmp_path):
+    data, flags = frames.log(problem, days=4)
+    policy = matchwright.fit(data, "price", **QUICK, **flags)
+    policy.save(tmp_path / "policy")
+    policies = [policy, matchwright.load_policy(tmp_path / "policy"), tmp_path / "policy"]
+    found = matchwright.compare(data, policies, **flags).to_dict()
+    [value] = {entry["value"] for entry in found["policies"]}
+    assert len(found["policies"]) == 3 and 0 < value <= found["optimum"]["value"] + 1e-9
+
+
+def trap(days):
+    """One slot a day, and the arrival worth 9 comes last. Greedy earns 1."""
+    rows = [(day, step, "slot", value) for day in range(days) for step, value in enumerate([1] * 20 + [9])]
+    return pl.DataFrame(rows, ["episode", "arrival", "resource", "value"], orient="row")
+
+
+@pytest.mark.parametrize("days", [4, 120])
+def test_best_picks_what_earns_most_and_fits_it_on_everything(days):
+    rules = {"set_param": {"rivals.rules": ["greedy", "threshold"], "tune.epochs": 1}}
+    policy = matchwright.fit(trap(days), **QUICK | rules)
+    assert policy.name == "threshold" and "network" in repr(policy)
+    episode = policy.start({"slot": 1})
+    assert [episode.decide({"slot": value}).resource for value in (1, 9)] == [None, "slot"]
+
+
+def test_a_network_learns_to_wait():
+    policy = matchwright.fit(trap(4), "price", **QUICK | {"seconds": 1})
+    assert matchwright.compare(trap(2), policy).to_dict()["policies"][0]["value"] == 9
+
+
+def test_a_single_episode_is_enough_to_choose():
+    data = frames.edges(days=4).drop("time")
+    policy = matchwright.fit(data, resources=frames.roster(8, 8, 8), **QUICK)
+    assert "1 episode" in repr(policy) and "greedy" in repr(policy)
+
+
+def test_a_guard_is_fitted_with_the_rule():
+    policy = matchwright.fit(trap(3), "threshold", rho=0.5)
+    assert matchwright.compare(trap(3), policy).to_dict()["policies"][0]["guard"]["rho"] == 0.5
+
+
+def test_a_comparison_on_the_days_of_the_fit_says_so():
+    data, flags = frames.log("matching")
+    policy = matchwright.fit(data, "threshold", until="2025-03-07", **flags)
+    assert "fitted on 5 of these 8 episodes" in repr(matchwright.compare(data, policy, **flags))
+    assert "flatters" not in repr(matchwright.compare(data, policy, since="2025-03-08", **flags))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"policy": "paced-price"}, "Did you mean 'paced-prices'"),
+        ({"cutt": "day"}, "Did you mean 'cut'"),
+        ({"seconds": 0}, "seconds: 0"),
+        ({"set_param": {"train.optimizer.lrr": 1}}, "lrr"),
+        ({"set_param": {"select.policy": "greedy"}}, "does not read 'select.policy'"),
+        ({"set_param": {"guard.rho": 0.1}, "rho": 0.5}, "set by a keyword too"),
+        ({"rho": 0.5, "returning": True}, "no promise"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_read(keywords, message):
+    with pytest.raises(InputError, match=message):
+        matchwright.fit("unread", **keywords)
+
+
+def test_saving_spares_a_folder_of_other_files(command):
+    with pytest.raises(InputError, match="would be lost"):
+        matchwright.fit(trap(1), "greedy").save("log")
