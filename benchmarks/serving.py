@@ -29,9 +29,9 @@ _EDGES, _IN_PROCESS, _OVER_HTTP = 10, 10_000, 2_000
 
 def _policies() -> dict[str, Policy]:
     """The network has the default shape. Its weights are untrained, which changes no timing."""
-    from matchwright.learning.blueprint import Blueprint
     from matchwright.learning.models import build_model, weights_of
     from matchwright.learning.settings import NetworkSettings
+    from matchwright.learning.template import PolicyTemplate
 
     problem, shape = Problem(), NetworkSettings()
     train = from_matrices(np.random.default_rng(0).random((20, 60, _EDGES)), 2)
@@ -41,8 +41,8 @@ def _policies() -> dict[str, Policy]:
         ("price", None),
         ("price, guarded", make_guard(GuardSettings(rho=0.8), greedy, train)),
     ):
-        blueprint = Blueprint(train, problem, guard, 0)
-        policies[name] = guarded(blueprint.policy(shape, weights_of(build_model(blueprint, shape))), guard)
+        template = PolicyTemplate(train, problem, guard, 0)
+        policies[name] = guarded(template.policy(shape, weights_of(build_model(template, shape))), guard)
     return policies
 
 

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.learning.actors import Manner, make_actor
-from matchwright.learning.blueprint import Blueprint
+from matchwright.learning.actors import Sampling, make_actor
 from matchwright.learning.grads import Grads
 from matchwright.learning.models import build_model, weights_of
 from matchwright.learning.settings import NetworkSettings
+from matchwright.learning.template import PolicyTemplate
 from matchwright.policies.engine.tape import SAMPLE
 from matchwright.policies.lowering import feature_names
-from matchwright.policies.run import TO_THE_END, Run
+from matchwright.policies.simulation import TO_THE_END, Simulation
 from matchwright.problems import Problem
 
 EPISODES, ARRIVALS, RESOURCES = 6, 9, 3
@@ -26,30 +26,34 @@ CAPACITY = 2
 
 def engine_gradient(network, thinning=0.0, seeds=range(EPISODES), hidden=20):
     episodes = from_matrices(VALUES, CAPACITY)
-    blueprint, settings = (
-        Blueprint(episodes, Problem(), None, 0),
+    template, settings = (
+        PolicyTemplate(episodes, Problem(), None, 0),
         NetworkSettings(network=network, hidden=hidden),
     )
     torch.manual_seed(0)
-    model = build_model(blueprint, settings)
+    model = build_model(template, settings)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.normal_(0, 0.2)
-    run = Run(blueprint.policy(settings, weights_of(model)), episodes, lanes=len(seeds), keep_log=True)
-    actor = make_actor(model, run, Manner(SAMPLE, SHARPNESS if network == "price" else 1.0, thinning, 1.0))
+    simulation = Simulation(
+        template.policy(settings, weights_of(model)), episodes, lanes=len(seeds), keep_log=True
+    )
+    actor = make_actor(
+        model, simulation, Sampling(SAMPLE, SHARPNESS if network == "price" else 1.0, thinning, 1.0)
+    )
     which = np.arange(len(seeds)) % EPISODES
-    jobs = run.make_jobs(which, list(seeds), side_by_side=True)
+    jobs = simulation.make_jobs(which, list(seeds), side_by_side=True)
     actor.begin(jobs)
     actor.play(jobs, TO_THE_END)(WEIGHTS[which], ENTROPY)
     gradient = Grads.of(model)
     model.zero_grad()
-    return model, run, gradient
+    return model, simulation, gradient
 
 
-def plain_gradient(model, run, logits_of):
+def plain_gradient(model, simulation, logits_of):
     """`logits_of(episode, step, legal resources, capacity left, gains so far)` ends with the skip's logit."""
     objective = 0
-    for episode, choices in enumerate(run.log["choice"].reshape(EPISODES, ARRIVALS)):
+    for episode, choices in enumerate(simulation.log["choice"].reshape(EPISODES, ARRIVALS)):
         left, gains = np.full(RESOURCES, CAPACITY), []
         for step, choice in enumerate(choices):
             legal = [r for r in range(RESOURCES) if left[r] and not np.isnan(VALUES[episode, step, r])]
@@ -73,8 +77,8 @@ def assert_same(ours, theirs):
 
 @pytest.mark.parametrize("hidden", [20, 45])
 def test_the_price_networks_gradient_is_autograds(hidden):
-    model, run, gradient = engine_gradient("price", hidden=hidden)
-    policy, rows = run.policy, iter(torch.from_numpy(run.tape.rows))
+    model, simulation, gradient = engine_gradient("price", hidden=hidden)
+    policy, rows = simulation.policy, iter(torch.from_numpy(simulation.tape.rows))
     rate, exponent = policy.settings["rate"], policy.settings["exponent"]
 
     def logits_of(episode, step, legal, left, _gains):
@@ -91,12 +95,12 @@ def test_the_price_networks_gradient_is_autograds(hidden):
             logits.append(SHARPNESS * (VALUES[episode, step, resource] - price) / rate)
         return torch.stack([*logits, torch.zeros(())])
 
-    assert_same(gradient, plain_gradient(model, run, logits_of))
+    assert_same(gradient, plain_gradient(model, simulation, logits_of))
 
 
 def test_inv_ff_hists_features_and_gradient_are_those_of_a_plain_rollout():
-    model, run, gradient = engine_gradient("inv-ff-hist")
-    unit = run.policy.settings["unit"]
+    model, simulation, gradient = engine_gradient("inv-ff-hist")
+    unit = simulation.policy.settings["unit"]
 
     def logits_of(episode, step, legal, left, gains):
         seen, taken = VALUES[episode, : step + 1] / unit, np.array(gains or [0.0]) / unit
@@ -111,7 +115,7 @@ def test_inv_ff_hists_features_and_gradient_are_those_of_a_plain_rollout():
         rows.append([0, 0, 0, 0, mean_gain, 1, 0, 0, 0, *history])
         return model(torch.tensor(rows, dtype=torch.float32), None)
 
-    assert_same(gradient, plain_gradient(model, run, logits_of))
+    assert_same(gradient, plain_gradient(model, simulation, logits_of))
 
 
 def test_thinning_keeps_fewer_rows_and_the_same_mean_gradient():

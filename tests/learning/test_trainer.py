@@ -7,8 +7,8 @@ from safetensors.numpy import load
 
 from matchwright.errors import InputError
 from matchwright.learning import actors
-from matchwright.learning.member import Member
 from matchwright.learning.settings import TrainingConfig, check_training
+from matchwright.learning.state import TrainState
 from matchwright.policies.play import play
 from matchwright.problems import Problem
 from matchwright.tuning.trial import NullTrial
@@ -102,22 +102,22 @@ def test_the_best_model_survives_worse_training(trainer):
     ("episodes", "loss", "is_kept"), [(100, 0.01, True), (100, 0.03, False), (10, 0.01, False)]
 )
 def test_later_weights_are_kept_unless_clearly_worse(trainer, episodes, loss, is_kept):
-    member = Member(trainer._config, trainer._blueprint, trainer._course, 0, None)
-    member.consider(np.full(episodes, 0.5))
+    state = TrainState(trainer._config, trainer._template, 0, None)
+    state.consider(np.full(episodes, 0.5))
     later = 0.5 - loss + np.resize([0.1, -0.1], episodes)  # with 100, a standard error of 0.01
-    earlier = member.best
-    member.consider(later)
-    assert (member.best is not earlier) == is_kept
+    earlier = state.best
+    state.consider(later)
+    assert (state.best is not earlier) == is_kept
 
 
 def test_slight_losses_in_a_row_are_each_compared_with_the_best(trainer):
-    member = Member(trainer._config, trainer._blueprint, trainer._course, 0, None)
-    member.consider(np.full(100, 0.5))
+    state = TrainState(trainer._config, trainer._template, 0, None)
+    state.consider(np.full(100, 0.5))
     kept = []
     for losses in range(1, 6):  # each is 0.8 standard errors below the best, more than the one before
-        earlier = member.best
-        member.consider(0.5 - 0.008 * losses + np.resize([0.1, -0.1], 100) * (-1) ** losses)
-        kept.append(member.best is not earlier)
+        earlier = state.best
+        state.consider(0.5 - 0.008 * losses + np.resize([0.1, -0.1], 100) * (-1) ** losses)
+        kept.append(state.best is not earlier)
     assert kept == [True, True, False, False, False]
 
 

@@ -57,10 +57,10 @@ def subjects():
 
 
 @cache
-def blueprint(case, fixed, expert):
-    from matchwright.learning.blueprint import Blueprint
+def template(case, fixed, expert):
+    from matchwright.learning.template import PolicyTemplate
 
-    return Blueprint(episodes_for(case, 0, fixed), PROBLEMS[case], guard_for(case, expert), 0)
+    return PolicyTemplate(episodes_for(case, 0, fixed), PROBLEMS[case], guard_for(case, expert), 0)
 
 
 @cache
@@ -97,7 +97,7 @@ def subject(request):
     fixed = name in FIXED_ROSTER
     episodes = episodes_for(case, 1, fixed)
     if name in (*NETWORKS, OWN_NETWORK):
-        policy = random_network(blueprint(case, fixed, expert), name, episodes)
+        policy = random_network(template(case, fixed, expert), name, episodes)
     else:
         policy = fit_rule(name, PROBLEMS[case], episodes_for(case, 0, fixed))
     policy = guarded(policy, guard_for(case, expert))
@@ -176,7 +176,7 @@ def test_a_stored_policy_decides_alike(subject, tmp_path):
 def test_no_policy_sees_when_a_job_under_way_will_really_end(name):
     episodes = episodes_for("returning", 1, False)
     if name in NETWORKS:
-        policy = random_network(blueprint("returning", False, None), name, episodes)
+        policy = random_network(template("returning", False, None), name, episodes)
     else:
         policy = fit_rule(name, RETURNING, episodes_for("returning", 0, False))
     past_the_day = (replace(episodes, actual_duration=episodes.duration + late) for late in (1e5, 1e7))

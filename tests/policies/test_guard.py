@@ -9,8 +9,8 @@ from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
-from matchwright.policies.run import Run
 from matchwright.policies.settings import GuardSettings
+from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 from matchwright.simulator.audit import audit
 from tests.policies import plain
@@ -81,13 +81,15 @@ def test_choices_and_the_running_reserve_equal_a_plain_recomputation(case):
         guard = exact_guard(case, episodes, rho, slack)
         for duel in attacks(episodes, guard, 0):
             policy = Policy("hostile", guard.expert.problem, guard=guard)
-            run = Run(policy, duel.episodes, lanes=len(episodes), expert_choice=duel.expert_choice)
-            jobs = run.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
+            simulation = Simulation(
+                policy, duel.episodes, lanes=len(episodes), expert_choice=duel.expert_choice
+            )
+            jobs = simulation.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
             reserves = np.zeros((len(episodes), ARRIVALS))
             for step in range(ARRIVALS):
                 jobs["proposal"] = np.append(duel.proposal, SKIP)[jobs["next"]]
-                run.advance(jobs, 1)
-                reserves[:, step] = run.ledger.totals["reserve"]
+                simulation.advance(jobs, 1)
+                reserves[:, step] = simulation.ledger.totals["reserve"]
             steps = [
                 step for index in range(len(episodes)) for step in plain.guarded_steps(duel, guard, index)
             ]

@@ -118,17 +118,17 @@ def with_guard(policy, train, expert="greedy", rho=0.8, **settings):
 
 
 def random_networks(names, problem, train, guard=None):
-    from matchwright.learning.blueprint import Blueprint
     from matchwright.learning.models import build_model, weights_of
     from matchwright.learning.settings import NetworkSettings
+    from matchwright.learning.template import PolicyTemplate
 
-    blueprint, random = Blueprint(train, problem, guard, 0), np.random.default_rng(0)
+    template, random = PolicyTemplate(train, problem, guard, 0), np.random.default_rng(0)
     for name in names:
         network = NetworkSettings(network=name, hidden=16)
-        shapes = weights_of(build_model(blueprint, network))
+        shapes = weights_of(build_model(template, network))
         spread = 0.12 if name == "price" else 0.4
         weights = {key: random.normal(0, spread, old.shape).astype(old.dtype) for key, old in shapes.items()}
-        yield blueprint.policy(network, weights)
+        yield template.policy(network, weights)
 
 
 def _features(extras, row):

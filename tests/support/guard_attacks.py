@@ -9,7 +9,7 @@ from matchwright.episodes.measures import edge_worths
 from matchwright.policies.engine.chooser import REPLAY
 from matchwright.policies.play import replay
 from matchwright.policies.policy import Guard, Policy
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 
 CASES = {  # a problem, and what its edges use
@@ -122,17 +122,17 @@ class Duel:
         return (owed.cumsum(axis=1) - guard.slack).max(axis=1).clip(min=0.0)
 
 
-def _guarded_run(episodes: Episodes, guard: Guard, expert_choice: Indices, lanes: int) -> Run:
+def _guarded_run(episodes: Episodes, guard: Guard, expert_choice: Indices, lanes: int) -> Simulation:
     policy = Policy("hostile", guard.expert.problem, guard=guard)
-    return Run(policy, episodes, lanes=lanes, expert_choice=expert_choice, keep_log=True)
+    return Simulation(policy, episodes, lanes=lanes, expert_choice=expert_choice, keep_log=True)
 
 
 def replayed_attack(episodes: Episodes, guard: Guard, proposal: Indices, expert_choice: Indices) -> Duel:
     expert_choice = replay(episodes, guard.expert.problem, expert_choice).choice  # an expert plays legally
-    run = _guarded_run(episodes, guard, expert_choice, 1)
-    run.chooser = run.chooser._replace(kind=REPLAY, given=proposal)
-    run.advance(run.make_jobs(np.arange(len(episodes)), 0))
-    return Duel(episodes, proposal, expert_choice, run.log)
+    simulation = _guarded_run(episodes, guard, expert_choice, 1)
+    simulation.chooser = simulation.chooser._replace(kind=REPLAY, given=proposal)
+    simulation.advance(simulation.make_jobs(np.arange(len(episodes)), 0))
+    return Duel(episodes, proposal, expert_choice, simulation.log)
 
 
 def adaptive_attack(episodes: Episodes, guard: Guard, seed: int) -> Duel:
@@ -145,33 +145,41 @@ def adaptive_attack(episodes: Episodes, guard: Guard, seed: int) -> Duel:
     episodes = replace(episodes, value=episodes.value.copy(), use=episodes.use.copy())
     proposal = arbitrary_choices(episodes, problem, seed + 1)
     expert_choice = arbitrary_choices(episodes, problem, seed + 2, harmless=True)
-    run = _guarded_run(episodes, guard, expert_choice, len(episodes))
-    jobs = run.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
+    simulation = _guarded_run(episodes, guard, expert_choice, len(episodes))
+    jobs = simulation.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
     # The expert moves first on books of its own, where a choice that is not legal becomes a skip.
-    expert = Run(Policy("expert", problem), episodes, lanes=len(episodes), keep_log=True)
+    expert = Simulation(Policy("expert", problem), episodes, lanes=len(episodes), keep_log=True)
     expert_jobs = jobs.copy()
-    run.begin(jobs, None)
+    simulation.begin(jobs, None)
     arrival, episode = owners(episodes.edge_start), owners(episodes.arrival_start)
     lane, step = episode[arrival], episodes.steps()[arrival]
     lure_end, strike = np.sort(random.integers(1, ARRIVALS, (2, len(episodes))), axis=0)
     proposal[episodes.steps() >= lure_end[episode]] = SKIP
     for now in range(ARRIVALS):
         edges = np.flatnonzero((step == now) & (strike[lane] <= now))
-        edges = edges[_arm(run, edges, lane[edges], arrival[edges])]
+        edges = edges[_arm(simulation, edges, lane[edges], arrival[edges])]
         expert_choice[arrival[edges]] = episodes.edge_resource[edges]
         expert_jobs["proposal"] = np.append(expert_choice, SKIP)[jobs["next"]]
         expert.advance(expert_jobs, 1)
         due = jobs["next"][jobs["next"] < jobs["stop"]]
         expert_choice[due] = expert.log["choice"][due]
         jobs["proposal"] = np.append(proposal, SKIP)[jobs["next"]]
-        run.advance(jobs, 1)
-    return Duel(episodes, proposal, expert_choice, run.log)
+        simulation.advance(jobs, 1)
+    return Duel(episodes, proposal, expert_choice, simulation.log)
 
 
-def _arm(run: Run, edges: Offsets, lanes: Offsets, arrivals: Offsets) -> Flags:
+def _arm(simulation: Simulation, edges: Offsets, lanes: Offsets, arrivals: Offsets) -> Flags:
     """Which edges earn the expert more than they would earn us. Their values and uses are made to hurt."""
-    episodes, problem, positions = run.episodes, run.policy.problem, run.episodes.edge_resource[edges]
-    ours, theirs, rows = run.ledger, run.expert_ledger, episodes.resource_start[lanes] + positions
+    episodes, problem, positions = (
+        simulation.episodes,
+        simulation.policy.problem,
+        simulation.episodes.edge_resource[edges],
+    )
+    ours, theirs, rows = (
+        simulation.ledger,
+        simulation.expert_ledger,
+        episodes.resource_start[lanes] + positions,
+    )
     if problem.free_disposal:
         is_armed = np.any(ours.kept[lanes, positions] > theirs.kept[lanes, positions], axis=1)
         episodes.value[edges[is_armed]] = ours.kept[lanes, positions, 0][is_armed]
@@ -188,7 +196,7 @@ def _arm(run: Run, edges: Offsets, lanes: Offsets, arrivals: Offsets) -> Flags:
     is_ahead = (group != NONE) & (best > theirs.resources["group_best"][lanes, group]) & (their_left > 0)
     is_armed = is_behind | is_ahead
     edges, rows = edges[is_armed], rows[is_armed]
-    if not run.promise.unit_uses:
-        episodes.use[edges] = np.minimum(their_left[is_armed], run.promise.largest_use[rows])
-    episodes.value[edges] = episodes.use[edges] * run.promise.largest_rate[rows]
+    if not simulation.promise.unit_uses:
+        episodes.use[edges] = np.minimum(their_left[is_armed], simulation.promise.largest_use[rows])
+    episodes.value[edges] = episodes.use[edges] * simulation.promise.largest_rate[rows]
     return is_armed

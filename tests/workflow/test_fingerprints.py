@@ -17,7 +17,7 @@ from tests.support.projects import params_with
         ("policies/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
         ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
         ("tuning/settings.py", {"tune", "select", "evaluate"}),
-        ("learning/learners.py", {"tune", "select", "evaluate"}),
+        ("learning/loop.py", {"tune", "select", "evaluate"}),
         ("backtest/report/page.py", {"evaluate"}),
         ("episodes/arrays.py", set(STAGES)),
         ("workflow/prefect_server.py", set()),

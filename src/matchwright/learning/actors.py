@@ -12,10 +12,10 @@ from matchwright.episodes.measures import edge_counts
 from matchwright.learning.models import RowNetwork
 from matchwright.policies.engine.perceptron import pack
 from matchwright.policies.engine.tape import IMITATE, make_tape
+from matchwright.policies.networks.controller import NetworkController
 from matchwright.policies.networks.modules import legal_scores
 from matchwright.policies.networks.observation import Observation
-from matchwright.policies.networks.pilot import NetworkPilot
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 
 _TAPE_ROWS = 2**19
 _ROWS_A_PASS = 4096  # a pass's activations then stay in the processor's cache
@@ -34,7 +34,7 @@ def _weights_of(weight: np.ndarray, jobs: np.ndarray, steps: np.ndarray) -> np.n
 
 
 @dataclass(frozen=True)
-class Manner:
+class Sampling:
     """How choices are made; the fields are those of Tape."""
 
     mode: int
@@ -53,37 +53,39 @@ class Actor(Protocol):
         """Move the jobs on by this many arrivals, with the model's present weights."""
 
 
-def make_actor(model: nn.Module, run: Run, manner: Manner) -> Actor:
+def make_actor(model: nn.Module, simulation: Simulation, sampling: Sampling) -> Actor:
     return (
-        KernelActor(model, run, manner) if isinstance(model, RowNetwork) else TorchActor(model, run, manner)
+        KernelActor(model, simulation, sampling)
+        if isinstance(model, RowNetwork)
+        else TorchActor(model, simulation, sampling)
     )
 
 
 class KernelActor:
-    def __init__(self, model: RowNetwork, run: Run, manner: Manner) -> None:
-        self._model, self._run = model, run
+    def __init__(self, model: RowNetwork, simulation: Simulation, sampling: Sampling) -> None:
+        self._model, self._simulation = model, simulation
         self._parameters = dict(model.named_parameters())
-        most_rows = max(int((edge_counts(run.episodes) + run.episodes.arrival_counts).max()), 1)
+        most_rows = max(int((edge_counts(simulation.episodes) + simulation.episodes.arrival_counts).max()), 1)
         self.most_jobs = max(1, _TAPE_ROWS // most_rows)
         self._most_rows = most_rows
-        self._manner = manner
+        self._sampling = sampling
 
     def begin(self, jobs: np.ndarray) -> None:
-        if len(self._run.tape.rows) < len(jobs) * self._most_rows:
-            tape = make_tape(len(jobs) * self._most_rows, self._run.perceptron.inputs)
-            self._run.tape = tape._replace(**vars(self._manner))
-        self._run.begin(jobs, None)
+        if len(self._simulation.tape.rows) < len(jobs) * self._most_rows:
+            tape = make_tape(len(jobs) * self._most_rows, self._simulation.perceptron.inputs)
+            self._simulation.tape = tape._replace(**vars(self._sampling))
+        self._simulation.begin(jobs, None)
 
     def play(self, jobs: np.ndarray, arrivals: int) -> Backward:
-        run = self._run
+        simulation = self._simulation
         weights = {name: parameter.numpy(force=True) for name, parameter in self._parameters.items()}
-        run.perceptron = pack(weights, len(run.chooser.prices))
-        run.tape.length[0] = 0
-        run.advance(jobs, arrivals)
+        simulation.perceptron = pack(weights, len(simulation.chooser.prices))
+        simulation.tape.length[0] = 0
+        simulation.advance(jobs, arrivals)
         return self._backward
 
     def _backward(self, weight: np.ndarray, entropy_weight: float) -> None:
-        tape, device = self._run.tape, self._model.head.weight.device
+        tape, device = self._simulation.tape, self._model.head.weight.device
         length = int(tape.length[0])
         slope = _weights_of(weight, tape.job[:length], tape.step[:length]) * tape.log_chance_slope[:length]
         slope += entropy_weight * tape.entropy_slope[:length]
@@ -92,38 +94,45 @@ class KernelActor:
             self._model(rows, slots).backward(slopes)
 
 
-class TorchActor(NetworkPilot):
-    def __init__(self, model: nn.Module, run: Run, manner: Manner) -> None:
+class TorchActor(NetworkController):
+    def __init__(self, model: nn.Module, simulation: Simulation, sampling: Sampling) -> None:
         super().__init__(model)
-        self._run, self._manner = run, manner
+        self._simulation, self._sampling = simulation, sampling
         self._steps: list[tuple[np.ndarray, np.ndarray, np.ndarray, Observation]] = []
-        self._cells = run.width * (8 + getattr(model, "graph_window", 0))
-        self.most_jobs = max(1, _CELLS_KEPT // max(self._cells * int(run.episodes.arrival_counts.max()), 1))
+        self._cells = simulation.width * (8 + getattr(model, "graph_window", 0))
+        self.most_jobs = max(
+            1, _CELLS_KEPT // max(self._cells * int(simulation.episodes.arrival_counts.max()), 1)
+        )
 
     def begin(self, jobs: np.ndarray) -> None:
         self._random = np.random.default_rng(int(jobs["seed"][0]))
-        self._run.begin(jobs, self)
+        self._simulation.begin(jobs, self)
 
     def play(self, jobs: np.ndarray, arrivals: int) -> Backward:
         self._steps = []
         for _ in range(min(arrivals, int((jobs["stop"] - jobs["next"]).max()))):
-            self._run.advance(jobs, self.steer(self._run, jobs))
+            self._simulation.advance(jobs, self.steer(self._simulation, jobs))
         return self._backward
 
     def pick(
-        self, run: Run, jobs: np.ndarray, choosing: np.ndarray, seen: Observation, scores: Tensor
+        self,
+        simulation: Simulation,
+        jobs: np.ndarray,
+        choosing: np.ndarray,
+        seen: Observation,
+        scores: Tensor,
     ) -> np.ndarray:
         log_chances = scores.log_softmax(dim=1)
         logs, rows = log_chances.cpu().numpy(), np.arange(len(choosing))
-        if self._manner.mode == IMITATE:
-            labels = run.chooser.given[jobs["next"][choosing]]
-            picks = np.where((labels >= 0) & np.isfinite(logs[rows, labels]), labels, run.width)
+        if self._sampling.mode == IMITATE:
+            labels = simulation.chooser.given[jobs["next"][choosing]]
+            picks = np.where((labels >= 0) & np.isfinite(logs[rows, labels]), labels, simulation.width)
         else:
             picks = np.argmax(logs + self._random.gumbel(size=logs.shape), axis=1)
         jobs["log_chance"][choosing] += logs[rows, picks]
         jobs["entropy"][choosing] += _entropy(log_chances).cpu().numpy()
         jobs["decisions"][choosing] += 1
-        self._steps.append((choosing, run.ledger.totals["step"][choosing], picks, seen))
+        self._steps.append((choosing, simulation.ledger.totals["step"][choosing], picks, seen))
         return picks
 
     def _backward(self, weight: np.ndarray, entropy_weight: float) -> None:
@@ -135,8 +144,8 @@ class TorchActor(NetworkPilot):
             np.concatenate(picks),
             _weights_of(weight, np.concatenate(jobs), np.concatenate(steps)),
         )
-        if self._manner.mode == IMITATE:
-            weights[picked == self._run.width] *= self._manner.skip_weight
+        if self._sampling.mode == IMITATE:
+            weights[picked == self._simulation.width] *= self._sampling.skip_weight
         columns = (*(torch.from_numpy(column).to(seen.legal.device) for column in (picked, weights)), *seen)
         size = max(1, _CELLS_A_PASS // self._cells)
         for chosen, factor, *part in zip(*(column.split(size) for column in columns), strict=True):

@@ -1,13 +1,17 @@
 """What REINFORCE subtracts from an episode's value. None of them depends on the choices being judged."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
+import torch
+from torch import nn
 
 from matchwright.episodes.arrays import Floats
-from matchwright.learning.settings import LearnerSettings
+from matchwright.learning.critic import scale_of
+from matchwright.learning.models import weights_of
+from matchwright.learning.state import TrainState
+from matchwright.learning.training_set import TrainingSet
 from matchwright.learning.warm_start import Weights
+from matchwright.policies.play import play
+from matchwright.policies.simulation import Simulation
 
 _REVIEW_UPDATES = 20
 _REVIEW_EPISODES = 1000
@@ -15,46 +19,76 @@ _SIGNIFICANCE = 1.645  # one-sided, 5%
 
 
 class Baselines:
-    """`state` goes into the checkpoint. `values_of(weights, episodes)` plays the best scores."""
+    """All that they remember is in the state's `baselines`, and so goes into the checkpoint."""
 
-    def __init__(
-        self,
-        settings: LearnerSettings,
-        state: dict[str, Any],
-        greedy_values: Callable[[], Floats],
-        values_of: Callable[[Weights, np.ndarray], Floats],
-    ) -> None:
+    def __init__(self, state: TrainState, training_set: TrainingSet) -> None:
+        self._state, self._training_set, self._settings = state, training_set, state.config.learner
         fresh = {"average": None, "frozen": None, "updates": 0, "critic_updates": 0}
-        self.state: dict[str, Any] = {**fresh, **state}
-        self._settings, self._greedy_values, self._values_of = settings, greedy_values, values_of
+        self._memory = state.baselines = fresh | state.baselines
 
-    def of(self, episodes: np.ndarray, values: Floats, critics_view: Floats | None) -> Floats:
-        """A baseline for each job. Rollouts of one episode are neighbours."""
+    @property
+    def critic_updates(self) -> int:
+        return self._memory["critic_updates"]
+
+    def review(self, random: np.random.Generator) -> None:
+        """Before a batch: replace the frozen rollout policy if the learner beats it in a paired test."""
+        if self._settings.baseline != "rollout":
+            return
+        self._memory["updates"] += 1
+        if self._memory["frozen"] is None:
+            self._memory["frozen"] = weights_of(self._state.network)
+        elif self._memory["updates"] % _REVIEW_UPDATES == 0:
+            count = len(self._training_set.episodes)
+            episodes = random.choice(count, min(count, _REVIEW_EPISODES), replace=False)
+            challenger = weights_of(self._state.network)
+            gains = self._values_of(challenger, episodes) - self._values_of(self._memory["frozen"], episodes)
+            if gains.mean() * np.sqrt(len(gains)) > _SIGNIFICANCE * gains.std():
+                self._memory["frozen"] = challenger
+
+    def before_play(self, simulation: Simulation, jobs: np.ndarray) -> None:
+        if self._settings.uses_critic:
+            self._earned_before = jobs["value"].copy()
+            self._expected = self._state.critic(simulation, jobs, self._training_set.greedy_values)
+
+    def advantage(self, simulation: Simulation, jobs: np.ndarray) -> Floats:
+        """Each job's value less its baseline. The critic estimates the rest of an unfinished episode."""
+        values = jobs["value"].copy()
+        if self._settings.uses_critic:
+            greedy_values = self._training_set.greedy_values
+            with torch.no_grad():
+                rest = self._state.critic(simulation, jobs, greedy_values).numpy(force=True)
+            values += scale_of(greedy_values) * rest
+            self._outcome = (values - self._earned_before) / scale_of(greedy_values)
+            self._memory["critic_updates"] += 1
+        return values - self._baseline(jobs["episode"], values)
+
+    def teach_critic(self, weight: float) -> float:
+        """Add the gradient of the critic's error on the last stretch, and return that error."""
+        if not self._settings.uses_critic:
+            return 0.0
+        error = nn.functional.mse_loss(self._expected, torch.from_numpy(self._outcome).to(self._expected))
+        (weight * error).backward()
+        return error.item()
+
+    def _baseline(self, episodes: np.ndarray, values: Floats) -> Floats:
         kind, rollouts = self._settings.baseline, self._settings.rollouts
         if kind == "shared":
             grouped = values.reshape(-1, rollouts)
             return ((grouped.sum(axis=1, keepdims=True) - grouped) / (rollouts - 1)).ravel()
         if kind == "greedy":
-            return self._greedy_values()[episodes]
+            return self._training_set.greedy_values[episodes]
         if kind == "rollout":
-            return self._values_of(self.state["frozen"], episodes)
+            return self._values_of(self._memory["frozen"], episodes)
         if kind == "average":
             mean, memory = float(values.mean()), self._settings.average
-            before = mean if self.state["average"] is None else self.state["average"]
-            self.state["average"] = memory * before + (1 - memory) * mean
+            before = mean if self._memory["average"] is None else self._memory["average"]
+            self._memory["average"] = memory * before + (1 - memory) * mean
             return np.full(len(values), before)
-        return critics_view if kind == "critic" and critics_view is not None else np.zeros(len(values))
+        if kind == "critic":
+            scale = scale_of(self._training_set.greedy_values)
+            return self._earned_before + scale * self._expected.numpy(force=True)
+        return np.zeros(len(values))
 
-    def review(self, weights: Callable[[], Weights], episode_count: int, random: np.random.Generator) -> None:
-        """Before a batch: replace the frozen rollout policy if the learner beats it in a paired test."""
-        if self._settings.baseline != "rollout":
-            return
-        self.state["updates"] += 1
-        if self.state["frozen"] is None:
-            self.state["frozen"] = weights()
-        elif self.state["updates"] % _REVIEW_UPDATES == 0:
-            episodes = random.choice(episode_count, min(episode_count, _REVIEW_EPISODES), replace=False)
-            challenger = weights()
-            gains = self._values_of(challenger, episodes) - self._values_of(self.state["frozen"], episodes)
-            if gains.mean() * np.sqrt(len(gains)) > _SIGNIFICANCE * gains.std():
-                self.state["frozen"] = challenger
+    def _values_of(self, weights: Weights, episodes: np.ndarray) -> Floats:
+        policy = self._state.template.policy(self._state.config.policy, weights)
+        return play(policy, self._training_set.episodes.take(episodes)).value

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from matchwright.episodes.arrays import Floats
 from matchwright.policies.networks.modules import feed_forward
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 
 
 class Critic(nn.Module):
@@ -16,10 +16,10 @@ class Critic(nn.Module):
         super().__init__()
         self.layers = feed_forward(5, 32, 2, 1)
 
-    def forward(self, run: Run, jobs: np.ndarray, greedy_values: Floats) -> Tensor:
+    def forward(self, simulation: Simulation, jobs: np.ndarray, greedy_values: Floats) -> Tensor:
         """[jobs] in units of the mean of `greedy_values`, and 0 for a job that has ended."""
-        totals, resources = run.ledger.totals[: len(jobs)], run.ledger.resources[: len(jobs)]
-        is_listed = np.arange(run.width) < totals["size"][:, None]
+        totals, resources = simulation.ledger.totals[: len(jobs)], simulation.ledger.resources[: len(jobs)]
+        is_listed = np.arange(simulation.width) < totals["size"][:, None]
         capacity = np.maximum(totals["capacity"], 1e-300)
         to_come = (jobs["stop"] - jobs["next"]) / np.maximum(jobs["stop"] - jobs["next"] + totals["step"], 1)
         of_episode = (
@@ -29,7 +29,7 @@ class Critic(nn.Module):
         )
         columns = (
             resources["left"] / np.maximum(resources["capacity"], 1e-300),
-            resources["worth_sum"] / ((resources["seen"] + 1) * run.chooser.unit),
+            resources["worth_sum"] / ((resources["seen"] + 1) * simulation.chooser.unit),
             *(column[:, None] for column in of_episode),
         )
         share = resources["capacity"] / capacity[:, None] * is_listed * (to_come > 0)[:, None]

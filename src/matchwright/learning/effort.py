@@ -1,22 +1,22 @@
 """Roughly how fast a network trains, so that one default budget suits short and long episodes alike."""
 
-from matchwright.learning.course import Course
 from matchwright.learning.settings import NetworkSettings
+from matchwright.learning.training_set import TrainingSet
 
 # Microseconds on one core of an AMD EPYC, fitted to runs of the built-in generators.
 _ARRIVAL, _EDGE, _KERNEL_WEIGHT = 0.02, 0.08, 3.5e-5
 _TORCH_ARRIVAL, _TORCH_WEIGHT, _TORCH_CALL = 2.0, 1e-4, 250.0
 
 
-def episodes_per_second(network: NetworkSettings, course: Course) -> float:
+def episodes_per_second(network: NetworkSettings, training_set: TrainingSet) -> float:
     hidden, layers = network.shape
     weights = hidden * (20 + hidden * (layers - 1))
-    arrivals, edges = course.arrivals_each, course.edges_each
+    arrivals, edges = training_set.arrivals_each, training_set.edges_each
     microseconds = 2.0 + arrivals * _ARRIVAL + edges * _EDGE
     if network.network in ("price", "inv-ff", "inv-ff-hist"):
         microseconds += (edges + arrivals * (network.network != "price")) * weights * _KERNEL_WEIGHT
     else:
-        resources = float(course.episodes.resource_counts.mean())
+        resources = float(training_set.episodes.resource_counts.mean())
         passes = arrivals if network.network in ("ff", "ff-hist") else 2 * arrivals + edges
         side_by_side = max(8.0, min(512.0, 300_000 / max(edges, 1.0)))
         microseconds += arrivals * (_TORCH_ARRIVAL * resources / 10 + _TORCH_CALL / side_by_side)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from matchwright.errors import InputError
-from matchwright.learning.blueprint import Blueprint
 from matchwright.learning.settings import NetworkSettings
+from matchwright.learning.template import PolicyTemplate
 from matchwright.learning.warm_start import embedded_ids
 from matchwright.policies.engine.chooser import PROPOSAL
 from matchwright.policies.lowering import feature_names, kind_of
@@ -38,11 +38,11 @@ class RowNetwork(nn.Module):
         return self.head(units.relu_())[:, 0]
 
 
-def build_model(blueprint: Blueprint, network: NetworkSettings) -> nn.Module:
-    policy = blueprint.policy(network, {})
+def build_model(template: PolicyTemplate, network: NetworkSettings) -> nn.Module:
+    policy = template.policy(network, {})
     if kind_of(policy) == PROPOSAL:
         return _trainable(build_module(policy), policy.name)
-    is_embedded = policy.name == "price" and network.embedding and blueprint.ids_return
+    is_embedded = policy.name == "price" and network.embedding and template.ids_return
     embedded = len(embedded_ids(policy)) if is_embedded else 0
     return RowNetwork(len(feature_names(policy)), *network.shape, embedded)
 

@@ -113,6 +113,11 @@ class LearnerSettings(_Section):
     def uses_critic(self) -> bool:
         return self.n_step is not None or self.baseline == "critic"
 
+    def credits_onward(self, is_returning: bool) -> bool:
+        if self.credit == "auto":
+            return is_returning and self.baseline == "shared" and self.n_step is None
+        return self.credit == "onward"
+
 
 class NetworkSettings(_Section):
     network: str = Field(default="price", description=f"{', '.join(NETWORKS)} or module:Class")

@@ -6,13 +6,13 @@ import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices
 from matchwright.errors import InputError
+from matchwright.policies.controllers import controller_for
 from matchwright.policies.engine.chance import episode_seed
 from matchwright.policies.engine.chooser import REPLAY
 from matchwright.policies.engine.outlook import forecast_arrivals
 from matchwright.policies.lowering import make_outlook
-from matchwright.policies.pilots import pilot_for
 from matchwright.policies.policy import Policy
-from matchwright.policies.run import Pilot, Run
+from matchwright.policies.simulation import Controller, Simulation
 from matchwright.problems import Problem, Trait
 from matchwright.simulator.ledger import TOTALS
 from matchwright.simulator.stream import make_stream, plain_array
@@ -33,7 +33,7 @@ class Outcome:
 
 
 def lanes_for(episodes: Episodes) -> int:
-    """How many episodes a pilot steers side by side."""
+    """How many episodes a controller steers side by side."""
     widest = max(int(episodes.resource_counts.max(initial=1)), 1)
     return max(1, min(len(episodes), _MOST_LANES, _RESOURCES_IN_ALL_LANES // widest))
 
@@ -44,11 +44,11 @@ def play(policy: Policy, episodes: Episodes, seed: int = 0) -> Outcome:
         from matchwright.policies.dispatch.play import play_dispatch
 
         return play_dispatch(policy, episodes, seed)
-    pilot = pilot_for(policy, episodes)
+    controller = controller_for(policy, episodes)
     expert_choice = None if policy.guard is None else play(policy.guard.expert, episodes, seed).choice
-    lanes = 1 if pilot is None else lanes_for(episodes)
-    run = Run(policy, episodes, lanes=lanes, expert_choice=expert_choice, keep_log=True)
-    return _outcome(run, [episode_seed(seed, name) for name in episodes.episode_ids], pilot)
+    lanes = 1 if controller is None else lanes_for(episodes)
+    simulation = Simulation(policy, episodes, lanes=lanes, expert_choice=expert_choice, keep_log=True)
+    return _outcome(simulation, [episode_seed(seed, name) for name in episodes.episode_ids], controller)
 
 
 def expected_to_come(policy: Policy, episodes: Episodes) -> Floats:
@@ -67,9 +67,9 @@ def replay(episodes: Episodes, problem: Problem, choice: np.ndarray) -> Outcome:
         from matchwright.policies.dispatch.play import replay_dispatch
 
         return replay_dispatch(episodes, problem, choice)
-    run = Run(Policy("replay", problem), episodes, keep_log=True)
-    run.chooser = run.chooser._replace(kind=REPLAY, given=plain_array(choice, np.int32))
-    return _outcome(run, [0] * len(episodes), None)
+    simulation = Simulation(Policy("replay", problem), episodes, keep_log=True)
+    simulation.chooser = simulation.chooser._replace(kind=REPLAY, given=plain_array(choice, np.int32))
+    return _outcome(simulation, [0] * len(episodes), None)
 
 
 class DivergedPolicyError(InputError):
@@ -83,15 +83,17 @@ def diverged_error(policy: Policy) -> InputError:
     )
 
 
-def _outcome(run: Run, seeds: list[int], pilot: Pilot | None) -> Outcome:
-    count = len(run.episodes)
-    together = max(count, 1) if pilot is None else run.lanes
+def _outcome(simulation: Simulation, seeds: list[int], controller: Controller | None) -> Outcome:
+    count = len(simulation.episodes)
+    together = max(count, 1) if controller is None else simulation.lanes
     value = np.zeros(count)
     for first in range(0, count, together):
         which = np.arange(first, min(first + together, count))
-        jobs = run.make_jobs(which, seeds[first : first + together], side_by_side=pilot is not None)
-        run.finish(jobs, pilot)
+        jobs = simulation.make_jobs(
+            which, seeds[first : first + together], side_by_side=controller is not None
+        )
+        simulation.finish(jobs, controller)
         if jobs["diverged"].any():
-            raise diverged_error(run.policy)
+            raise diverged_error(simulation.policy)
         value[which] = jobs["value"]
-    return Outcome(value, **{name: run.log[name].copy() for name in run.log.dtype.names or ()})
+    return Outcome(value, **{name: simulation.log[name].copy() for name in simulation.log.dtype.names or ()})

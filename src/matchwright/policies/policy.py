@@ -1,4 +1,4 @@
-"""A policy is plain data; `run.py` brings it to life."""
+"""A policy is plain data; `simulation.py` brings it to life."""
 
 from __future__ import annotations
 

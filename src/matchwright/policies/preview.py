@@ -1,23 +1,25 @@
-"""Show a pilot the next arrival before the loop decides it."""
+"""Show a controller the next arrival before the loop decides it."""
 
 import numpy as np
 
 from matchwright.compiled import kernel
 from matchwright.policies.engine.outlook import Outlook, look_ahead
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 from matchwright.simulator.ledger import Ledger, account_of
 from matchwright.simulator.moves import OFFER, edge_worth, fits, move_clock, write_offer
 from matchwright.simulator.stream import Stream
 
 
-def preview(run: Run, jobs: np.ndarray) -> np.ndarray:
+def preview(simulation: Simulation, jobs: np.ndarray) -> np.ndarray:
     """[jobs, resources] OFFER. `edge` is -1 where there is none, and `gain` 0 where it is not legal.
 
     It also moves the ledger's clock and forecast on to that arrival.
     """
-    offers = np.zeros((len(jobs), run.width), OFFER)
+    offers = np.zeros((len(jobs), simulation.width), OFFER)
     offers["edge"] = -1
-    _write_offers(jobs, run.stream, run.outlook, run.ledger, run.chooser.legal_only, offers)
+    _write_offers(
+        jobs, simulation.stream, simulation.outlook, simulation.ledger, simulation.chooser.legal_only, offers
+    )
     return offers
 
 

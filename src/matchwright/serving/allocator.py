@@ -85,7 +85,7 @@ class Allocator:
         undo, log = self._ours.mark(arrival), self._ours.run.log
         self._ours.move(arrival)
         if log["choice"][0] != choice:
-            memory = self._ours.run.memory  # the pilot has seen the arrival, whoever got it
+            memory = self._ours.run.memory  # the controller has seen the arrival, whoever got it
             undo()
             self._ours.run.memory = memory
             self._ours.repeat(arrival, choice)

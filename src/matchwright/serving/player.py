@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import SECOND, SKIP, Episodes
+from matchwright.policies.controllers import controller_for
 from matchwright.policies.engine.chooser import PROPOSAL, REPLAY
 from matchwright.policies.engine.reserve import capacity_reserve
 from matchwright.policies.lowering import standardised_extras
-from matchwright.policies.pilots import pilot_for
 from matchwright.policies.play import diverged_error
 from matchwright.policies.policy import Policy
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 from matchwright.serving import ledgers
 from matchwright.serving.arrival import Arrival
 from matchwright.serving.jobs import Job
@@ -28,15 +28,15 @@ class Player:
     """Its stream shares the stage's arrays, so an arrival written there is seen by every player."""
 
     def __init__(self, policy: Policy, stage: Episodes, seed: int) -> None:
-        self._pilot = pilot_for(policy, stage)
+        self._controller = controller_for(policy, stage)
         expert_choice = None if policy.guard is None else np.full(1, SKIP, np.int32)
-        self.run = Run(policy, stage, expert_choice=expert_choice, keep_log=True)
+        self.run = Simulation(policy, stage, expert_choice=expert_choice, keep_log=True)
         self.jobs = self.run.make_jobs([0], [seed], side_by_side=True)
-        self.run.begin(self.jobs, self._pilot)
+        self.run.begin(self.jobs, self._controller)
         self._next, self._diverged = self.jobs["next"], self.jobs["diverged"]
         self._takes_any_use = not policy.is_rule
         self._reads_features = bool(self.run.chooser.arrival_extras.size or self.run.chooser.edge_extras.size)
-        self.can_fail = self._pilot is not None or not policy.is_rule
+        self.can_fail = self._controller is not None or not policy.is_rule
         self.scores_offers = self.run.chooser.kind > PROPOSAL
         self._needs_room = self.run.stream.variant == FREE_DISPOSAL or self.run.stream.returning
         self._room_lasts = 0
@@ -45,14 +45,14 @@ class Player:
     def check(self, arrival: Arrival) -> None:
         """Some rules play only uses of 1, which the backtest checks on all its edges beforehand."""
         if not self._takes_any_use and arrival.uses.count(1.0) < len(arrival.uses):
-            pilot_for(self.run.policy, replace(self.run.episodes, use=np.array(arrival.uses)))
+            controller_for(self.run.policy, replace(self.run.episodes, use=np.array(arrival.uses)))
             self._takes_any_use = True
 
     def move(self, arrival: Arrival) -> None:
         """Decide the arrival on the stage. The outcome is in `run.log`."""
         self._prepare(arrival)
-        if self._pilot is not None:
-            self._pilot.steer(self.run, self.jobs)
+        if self._controller is not None:
+            self._controller.steer(self.run, self.jobs)
         self.run.advance(self.jobs)
         if self._diverged[0]:
             self._diverged[0] = 0
@@ -73,8 +73,8 @@ class Player:
     def mark(self, arrival: Arrival) -> Undo:
         """Copy what a move can change, and return the function that puts it back."""
         run = self.run
-        # A pilot may write the price of any resource.
-        positions = None if self._pilot is not None else arrival.positions
+        # A controller may write the price of any resource.
+        positions = None if self._controller is not None else arrival.positions
         copies = {
             name: ledgers.copy_part(getattr(run, name), run.stream, positions) for name in self._ledgers
         }

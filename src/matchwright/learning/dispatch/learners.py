@@ -1,15 +1,13 @@
-"""Two ways to credit a decision with what came after it. Each turns a batch of days into gradients."""
+"""Two ways to credit a decision with what came after it. Each turns a batch of days into updates."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import nn
 
 from matchwright.learning.dispatch.credit import fleet_advantage
-from matchwright.learning.grads import Grads
-from matchwright.learning.learners import DivergedError
+from matchwright.learning.errors import DivergedError
 from matchwright.learning.models import RowNetwork
 from matchwright.learning.settings import TrainingConfig
 from matchwright.policies.dispatch.fitting import sample_worths
@@ -30,14 +28,8 @@ _HORIZON_FACTOR = 3.0
 
 
 class _Credit:
-    def __init__(
-        self,
-        config: TrainingConfig,
-        run: Rehearsal,
-        network: RowNetwork,
-        parameters: Mapping[str, nn.Parameter],
-    ) -> None:
-        self._config, self._run, self._network, self._parameters = config, run, network, parameters
+    def __init__(self, config: TrainingConfig, run: Rehearsal, network: RowNetwork) -> None:
+        self._config, self._run, self._network = config, run, network
         length = max(float(run.episodes.arrival_counts.mean()) / _REQUESTS_AN_EPISODE, 1.0)
         self._plays = config.learner.batch / length
         self.metrics: dict[str, float] = {}
@@ -51,13 +43,9 @@ class _Credit:
         device = self._network.head.weight.device
         return [torch.from_numpy(np.ascontiguousarray(column)).to(device) for column in columns]
 
-    def _take_gradient(self, jobs: np.ndarray) -> Grads:
+    def _check(self, jobs: np.ndarray) -> None:
         if jobs["diverged"].any():
             raise DivergedError("a score was not a number")
-        gradient = Grads.of(self._parameters)
-        for parameter in self._parameters.values():
-            parameter.grad = None
-        return gradient
 
 
 class VehicleCredit(_Credit):
@@ -69,11 +57,12 @@ class VehicleCredit(_Credit):
     def batch(self) -> int:
         return max(1, round(self._plays))
 
-    def gradients(self, random: np.random.Generator) -> Iterator[Grads]:
+    def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
         run = self._run
         self._load_weights()
         jobs = run.draw_days(self.batch, random)
         states, rows, target = sample_worths(run, jobs, len(run.log), random)
+        self._check(jobs)
         correction = (target - states["worth"]).astype(np.float32)
         slots = run.scorer.slot[states["place"]].astype(np.int64)
         columns = self._tensors(rows, slots, states["weight"].astype(np.float32), correction)
@@ -83,7 +72,7 @@ class VehicleCredit(_Credit):
             loss = (weight * self._network(features, slot) - wanted).square().sum()
             (loss / math.sqrt(_ROWS_AN_UPDATE)).backward()
             squares += loss.item()
-            yield self._take_gradient(jobs)
+            update()
         self.metrics = {"value": float(jobs["value"].mean()), "loss": squares / max(len(rows), 1)}
 
 
@@ -97,13 +86,14 @@ class FleetCredit(_Credit):
         rollouts = self._config.learner.rollouts
         return max(1, round(self._plays / rollouts)) * rollouts
 
-    def gradients(self, random: np.random.Generator) -> Iterator[Grads]:
+    def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
         run, learner = self._run, self._config.learner
         self._load_weights()
         jobs = run.draw_days(self.batch // learner.rollouts, random, learner.rollouts)
         days = jobs[:: learner.rollouts].copy()
         self._clear_tape()
         run.advance(jobs)
+        self._check(jobs)
 
         table, tape, length = run.scorer.table, run.tape, int(run.tape.length[0])
         horizon = learner.horizon * _HORIZON_FACTOR
@@ -122,7 +112,7 @@ class FleetCredit(_Credit):
             "value": float(jobs["value"].mean()),
             "entropy": float(jobs["entropy"].sum() / max(jobs["decisions"].sum(), 1)),
         }
-        yield self._take_gradient(jobs)
+        update()
 
     def _clear_tape(self) -> None:
         """Room for two rows of every offer. Pages that are never written take no memory."""

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.learning.blueprint import Blueprint
-from matchwright.learning.course import Course
+from matchwright.learning.progress import Progress
 from matchwright.learning.settings import NetworkSettings, TrainingConfig, check_training
+from matchwright.learning.template import PolicyTemplate
 from matchwright.learning.trainer import PolicyTrainer
+from matchwright.learning.training_set import TrainingSet
 from matchwright.policies.dispatch.offers import MOST_OFFERS
 from matchwright.policies.dispatch.rehearsal import spread_days, trips_by_time_of_day
 from matchwright.policies.dispatch.roads import make_roads
@@ -22,7 +23,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 
 if TYPE_CHECKING:
-    from matchwright.learning.member import Member
+    from matchwright.learning.state import TrainState
 
 _VALIDATION_REQUESTS = 200_000
 _FEWEST_VALIDATED = 3
@@ -31,7 +32,7 @@ _FEWEST_VALIDATED = 3
 _REQUEST, _OFFER, _OFFER_AND_WEIGHT = 0.4, 0.15, 1e-4
 
 
-class DispatchBlueprint(Blueprint):
+class DispatchTemplate(PolicyTemplate):
     """All of the policy but its weights."""
 
     def __init__(self, train: Episodes, problem: Problem, seed: int) -> None:
@@ -43,7 +44,7 @@ class DispatchBlueprint(Blueprint):
         return replace(self._anchor, arrays=dict(weights)).with_settings(hidden=hidden, layers=layers)
 
 
-class DispatchCourse(Course):
+class DispatchTrainingSet(TrainingSet):
     """The real days from which each batch is drawn afresh."""
 
     def __init__(self, train: Episodes, problem: Problem) -> None:
@@ -68,7 +69,7 @@ class DispatchCourse(Course):
 class DispatchTrainer(PolicyTrainer):
     """Steps are episodes played, and "ratio" is to the hindsight bound."""
 
-    _course: DispatchCourse
+    _training_set: DispatchTrainingSet
 
     def __init__(
         self,
@@ -81,9 +82,9 @@ class DispatchTrainer(PolicyTrainer):
     ) -> None:
         check_training(config, problem, train)
         self._config, self._seed = config, seed
-        self._blueprint, self._course = (
-            DispatchBlueprint(train, problem, seed),
-            DispatchCourse(train, problem),
+        self._template, self._training_set = (
+            DispatchTemplate(train, problem, seed),
+            DispatchTrainingSet(train, problem),
         )
         affordable = int(_VALIDATION_REQUESTS / max(validation.arrival_counts.mean(), 1.0))
         kept = np.arange(min(len(validation), max(affordable, _FEWEST_VALIDATED)))
@@ -92,10 +93,10 @@ class DispatchTrainer(PolicyTrainer):
     def steps_for(self, seconds: float) -> int:
         hidden, layers = self._config.policy.shape
         offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
-        request = _REQUEST + self._course.offers_a_request * offer
-        return max(1, round(1e6 * seconds / (10.0 + self._course.arrivals_each * request)))
+        request = _REQUEST + self._training_set.offers_a_request * offer
+        return max(1, round(1e6 * seconds / (10.0 + self._training_set.arrivals_each * request)))
 
-    def _member(self, config: TrainingConfig, seed: int, checkpoint: bytes | None) -> Member:
-        from matchwright.learning.dispatch.member import DispatchMember
+    def _train(self, state: TrainState, progress: Progress) -> None:
+        from matchwright.learning.dispatch.loop import train_dispatch
 
-        return DispatchMember(config, self._blueprint, self._course, seed, checkpoint)
+        train_dispatch(state, self._training_set, progress)

@@ -16,7 +16,7 @@ from matchwright.policies.engine.history_features import (
     write_resource_history,
 )
 from matchwright.policies.preview import preview
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 
 RESOURCE_FEATURES = (*OFFER_FEATURES, *RESOURCE_HISTORY)
 _HISTORY = len(OFFER_FEATURES)
@@ -33,20 +33,22 @@ class Observation(NamedTuple):
 
 
 def observe(
-    run: Run, jobs: np.ndarray, graph: np.ndarray, device: torch.device, dtype: torch.dtype
+    simulation: Simulation, jobs: np.ndarray, graph: np.ndarray, device: torch.device, dtype: torch.dtype
 ) -> tuple[np.ndarray, Observation]:
     """The jobs that have a choice to make, and what they see. Adds the arrival to `graph`."""
-    offers, totals = preview(run, jobs), run.ledger.totals[: len(jobs)]
+    offers, totals = preview(simulation, jobs), simulation.ledger.totals[: len(jobs)]
     if graph.shape[1]:
-        unit = run.chooser.unit * totals["level"][:, None]
+        unit = simulation.chooser.unit * totals["level"][:, None]
         graph[:, 1:] = graph[:, :-1]
         graph[:, 0] = offers["worth"].clip(0.0, totals["worth_ceiling"][:, None]) / unit
     legal = offers["gain"] > 0
     choosing = np.flatnonzero(legal.any(axis=1))
-    resources = np.zeros((len(choosing), run.width, len(RESOURCE_FEATURES)), np.float32)
+    resources = np.zeros((len(choosing), simulation.width, len(RESOURCE_FEATURES)), np.float32)
     episode = np.zeros((len(choosing), len(EPISODE_HISTORY)), np.float32)
-    _describe(choosing, offers, totals, run.ledger.resources, run.chooser.unit, resources, episode)
-    listed = np.arange(run.width) < run.ledger.totals["size"][choosing, None]
+    _describe(
+        choosing, offers, totals, simulation.ledger.resources, simulation.chooser.unit, resources, episode
+    )
+    listed = np.arange(simulation.width) < simulation.ledger.totals["size"][choosing, None]
     parts = (
         torch.from_numpy(part) for part in (resources, episode, legal[choosing], listed, graph[choosing])
     )

@@ -12,7 +12,7 @@ from matchwright.policies.dispatch.rules import DISPATCH_RULES, dispatch_rule, f
 from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import best_online, custom, prices, resolve, returning, secretary, thresholds
-from matchwright.policies.run import Pilot
+from matchwright.policies.simulation import Controller
 from matchwright.problems import Problem, Trait
 
 _Objection = Callable[[Problem, Episodes | None], str | None]
@@ -24,7 +24,7 @@ class _Rule:
     fit: Callable[[Policy, Episodes, int], Policy] | None = None
     needs: tuple[Trait, ...] = (Trait.LISTED_EDGES,)
     objection: _Objection | None = None
-    pilot: Callable[[Policy, Episodes], Pilot | None] | None = None
+    controller: Callable[[Policy, Episodes], Controller | None] | None = None
 
     def lacks(self, problem: Problem, episodes: Episodes | None) -> str | None:
         return problem.lacks(self.needs) or (self.objection(problem, episodes) if self.objection else None)
@@ -57,7 +57,7 @@ RULE_NAMES = tuple(_RULES | DISPATCH_RULES)
 
 def _rule(name: str) -> _Rule:
     if is_import_path(name):
-        return _Rule(pilot=custom.UsersRule)
+        return _Rule(controller=custom.UsersRule)
     if name in DISPATCH_RULES.keys() - _RULES:
         return _Rule(DISPATCH_RULES[name].fit, (Trait.PLACES,))
     if name not in _RULES:
@@ -116,8 +116,8 @@ def fit_rule(
     return replace(fit(policy, without_hopeless_edges(train, problem), seed), name=name)
 
 
-def pilot_for_rule(policy: Policy, episodes: Episodes) -> Pilot | None:
+def controller_for_rule(policy: Policy, episodes: Episodes) -> Controller | None:
     rule = _rule(policy.name)
-    # A fitted rule met its conditions on the training data; what it needs of new episodes, its pilot checks.
+    # A fitted rule met its conditions on the training data. Its controller checks new episodes.
     check_rule(policy.name, policy.problem, None if rule.fit else episodes)
-    return None if rule.pilot is None else rule.pilot(policy, episodes)
+    return None if rule.controller is None else rule.controller(policy, episodes)

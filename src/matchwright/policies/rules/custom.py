@@ -9,7 +9,7 @@ from matchwright.errors import InputError
 from matchwright.plugins import import_object
 from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,19 @@ class UsersRule:
     def new_memory(self, lanes: int, resources: int) -> dict[str, np.ndarray]:
         return {}
 
-    def steer(self, run: Run, jobs: np.ndarray) -> int:
-        offers = preview(run, jobs)
+    def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
+        offers = preview(simulation, jobs)
         jobs["proposal"] = SKIP
         for lane in np.flatnonzero((offers["gain"] > 0).any(axis=1)).tolist():
-            jobs["proposal"][lane] = self._ask(run, lane, offers[lane][offers[lane]["gain"] > 0])
+            jobs["proposal"][lane] = self._ask(simulation, lane, offers[lane][offers[lane]["gain"] > 0])
         return 1
 
-    def _ask(self, run: Run, lane: int, offers: np.ndarray) -> int:
-        totals, positions = run.ledger.totals[lane], offers["resource"]
-        resources = run.ledger.resources[lane, positions]
+    def _ask(self, simulation: Simulation, lane: int, offers: np.ndarray) -> int:
+        totals, positions = simulation.ledger.totals[lane], offers["resource"]
+        resources = simulation.ledger.resources[lane, positions]
         ids = [
-            run.episodes.resource_ids[index]
-            for index in run.episodes.resource[totals["first_row"] + positions]
+            simulation.episodes.resource_ids[index]
+            for index in simulation.episodes.resource[totals["first_row"] + positions]
         ]
         columns = (
             offers["gain"],

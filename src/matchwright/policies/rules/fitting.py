@@ -11,7 +11,7 @@ from matchwright.episodes.measures import spread_sample
 from matchwright.episodes.resample import resampled
 from matchwright.policies.play import lanes_for
 from matchwright.policies.policy import Policy
-from matchwright.policies.run import Pilot, Run
+from matchwright.policies.simulation import Controller, Simulation
 
 _EDGES = 400_000
 _EPISODES = 3000
@@ -23,27 +23,27 @@ def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
 
 
 class Trials:
-    """Plays one sample again and again, with other numbers in a rule that needs no pilot."""
+    """Plays one sample again and again, with other numbers in a rule that needs no controller."""
 
     def __init__(self, policy: Policy, sample: Episodes) -> None:
-        self._run = Run(policy, sample)
+        self._simulation = Simulation(policy, sample)
 
     def mean_value(self, **numbers: Any) -> float:
         """`numbers` are fields of the engine's Chooser."""
-        run = self._run
-        run.chooser = run.chooser._replace(**numbers)
-        return _mean_value(run, len(run.episodes), None)
+        simulation = self._simulation
+        simulation.chooser = simulation.chooser._replace(**numbers)
+        return _mean_value(simulation, len(simulation.episodes), None)
 
 
-def mean_value(policy: Policy, sample: Episodes, pilot: Pilot) -> float:
-    """Of as many episodes as a pilot steers side by side."""
-    run = Run(policy, sample, lanes=lanes_for(sample))
-    return _mean_value(run, run.lanes, pilot)
+def mean_value(policy: Policy, sample: Episodes, controller: Controller) -> float:
+    """Of as many episodes as a controller steers side by side."""
+    simulation = Simulation(policy, sample, lanes=lanes_for(sample))
+    return _mean_value(simulation, simulation.lanes, controller)
 
 
-def _mean_value(run: Run, count: int, pilot: Pilot | None) -> float:
-    jobs = run.make_jobs(np.arange(count), np.arange(count), side_by_side=pilot is not None)
-    run.finish(jobs, pilot)
+def _mean_value(simulation: Simulation, count: int, controller: Controller | None) -> float:
+    jobs = simulation.make_jobs(np.arange(count), np.arange(count), side_by_side=controller is not None)
+    simulation.finish(jobs, controller)
     return float(jobs["value"].mean())
 
 

@@ -16,7 +16,7 @@ from matchwright.policies.preview import preview
 from matchwright.policies.rules.fitting import fitting_sample, mean_value
 from matchwright.policies.rules.fluid import Demand, Market, settle
 from matchwright.policies.rules.prices import dual_candidates
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 
 _ROUNDS = 10
@@ -66,20 +66,24 @@ class Resolver:
     def new_memory(self, lanes: int, resources: int) -> dict[str, np.ndarray]:
         return {"price_shift": np.zeros((lanes, len(self._start)))}
 
-    def steer(self, run: Run, jobs: np.ndarray) -> int:
-        totals, shift = run.ledger.totals[: len(jobs)], run.memory["price_shift"]
+    def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
+        totals, shift = simulation.ledger.totals[: len(jobs)], simulation.memory["price_shift"]
         interval = np.maximum(totals["usual"] // self._settings["solves"], 1)
         is_open = jobs["next"] < jobs["stop"]
-        positions = np.arange(run.width)
-        rows = np.minimum(totals["first_row"][:, None] + positions, len(run.chooser.slot) - 1)
-        slots = np.where(positions < totals["size"][:, None], run.chooser.slot[rows], len(self._start) - 1)
+        positions = np.arange(simulation.width)
+        rows = np.minimum(totals["first_row"][:, None] + positions, len(simulation.chooser.slot) - 1)
+        slots = np.where(
+            positions < totals["size"][:, None], simulation.chooser.slot[rows], len(self._start) - 1
+        )
         due = np.flatnonzero(is_open & (totals["step"] % interval == 0))
         if len(due) and self._settings["scale"] > 0:
-            preview(run, jobs)  # brings the forecast up to this arrival
-            prices = self._solve(totals[due], run.ledger.resources[due], slots[due], self._start + shift[due])
+            preview(simulation, jobs)  # brings the forecast up to this arrival
+            prices = self._solve(
+                totals[due], simulation.ledger.resources[due], slots[due], self._start + shift[due]
+            )
             shift[due] = prices - self._start
         prices = self._start[slots] + np.take_along_axis(shift, slots, axis=1)
-        run.ledger.resources["price"][: len(jobs)] = prices * self._settings["scale"]
+        simulation.ledger.resources["price"][: len(jobs)] = prices * self._settings["scale"]
         return int((interval - totals["step"] % interval)[is_open].min())
 
     def _solve(

@@ -13,7 +13,7 @@ from matchwright.compiled import inlined, kernel
 from matchwright.episodes.arrays import SKIP, Episodes, Floats
 from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 
 _MOST_CELLS = 12_000  # slots x resources
@@ -43,13 +43,13 @@ class Secretary:
             "holder": np.zeros((lanes, self._slots), np.int64),  # their resources' positions plus 1
         }
 
-    def steer(self, run: Run, jobs: np.ndarray) -> int:
-        newcomers = np.ascontiguousarray(preview(run, jobs)["worth"])
-        room = np.floor(run.ledger.resources["capacity"][: len(jobs)])
+    def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
+        newcomers = np.ascontiguousarray(preview(simulation, jobs)["worth"])
+        room = np.floor(simulation.ledger.resources["capacity"][: len(jobs)])
         partner = np.empty(len(jobs), np.int64)
-        reach, via = np.empty(run.width), np.empty(run.width, np.int64)
-        _mend(run.memory["values"], run.memory["holder"], newcomers, room, reach, via, partner)
-        totals = run.ledger.totals[: len(jobs)]
+        reach, via = np.empty(simulation.width), np.empty(simulation.width, np.int64)
+        _mend(simulation.memory["values"], simulation.memory["holder"], newcomers, room, reach, via, partner)
+        totals = simulation.ledger.totals[: len(jobs)]
         jobs["proposal"] = np.where(totals["step"] < np.floor(totals["forecast"] / math.e), SKIP, partner)
         return 1
 

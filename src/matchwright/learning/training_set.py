@@ -13,7 +13,7 @@ from matchwright.problems import Problem, Trait
 _POOL_EPISODES, _POOL_EDGES = 20_000, 3_000_000
 
 
-class Course:
+class TrainingSet:
     def __init__(
         self, train: Episodes, problem: Problem, guard: Guard | None, learner: LearnerSettings, seed: int
     ) -> None:

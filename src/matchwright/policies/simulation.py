@@ -19,17 +19,17 @@ from matchwright.simulator.stream import make_stream
 TO_THE_END = 2**62
 
 
-class Pilot(Protocol):
-    """The part of a policy that the compiled loop does not hold. Job i of a pilot is always in lane i."""
+class Controller(Protocol):
+    """The part of a policy that the compiled loop does not hold. Its job i is always in lane i."""
 
     def new_memory(self, lanes: int, resources: int) -> dict[str, np.ndarray]:
-        """Zeroed arrays with a row for each lane: all that the pilot remembers within an episode."""
+        """Zeroed arrays with a row for each lane: all that the controller remembers within an episode."""
 
-    def steer(self, run: Run, jobs: np.ndarray) -> int:
+    def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
         """Write the unfinished jobs' proposals, or their prices. Returns for how many arrivals that holds."""
 
 
-class Run:
+class Simulation:
     """`expert_choice` holds the choices of the guard's expert, which never depend on ours."""
 
     def __init__(
@@ -78,16 +78,16 @@ class Run:
             self.perceptron, self.promise, self.tape, self.offers, self.rows, self.log,
         )  # fmt: skip
 
-    def begin(self, jobs: np.ndarray, pilot: Pilot | None) -> None:
+    def begin(self, jobs: np.ndarray, controller: Controller | None) -> None:
         """Open the episodes of jobs that lie side by side, and decide nothing yet."""
         self.advance(jobs, 0)
-        self.memory = {} if pilot is None else pilot.new_memory(len(jobs), self.width)
+        self.memory = {} if controller is None else controller.new_memory(len(jobs), self.width)
 
-    def finish(self, jobs: np.ndarray, pilot: Pilot | None) -> None:
+    def finish(self, jobs: np.ndarray, controller: Controller | None) -> None:
         """Play fresh jobs to their ends."""
-        if pilot is None:
+        if controller is None:
             self.advance(jobs)
             return
-        self.begin(jobs, pilot)
+        self.begin(jobs, controller)
         while np.any(jobs["next"] < jobs["stop"]):
-            self.advance(jobs, pilot.steer(self, jobs))
+            self.advance(jobs, controller.steer(self, jobs))

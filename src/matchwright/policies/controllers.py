@@ -4,18 +4,18 @@ from matchwright.episodes.arrays import Episodes
 from matchwright.policies.engine.chooser import PROPOSAL
 from matchwright.policies.lowering import kind_of
 from matchwright.policies.policy import Policy
-from matchwright.policies.run import Pilot
+from matchwright.policies.simulation import Controller
 
 
-def pilot_for(policy: Policy, episodes: Episodes) -> Pilot | None:
+def controller_for(policy: Policy, episodes: Episodes) -> Controller | None:
     """Raises InputError if the policy cannot play these episodes."""
     # Imported late: fitting a rule plays it, and only some networks need torch.
     if policy.is_rule:
-        from matchwright.policies.rules import pilot_for_rule
+        from matchwright.policies.rules import controller_for_rule
 
-        return pilot_for_rule(policy, episodes)
+        return controller_for_rule(policy, episodes)
     if kind_of(policy) != PROPOSAL:
         return None
-    from matchwright.policies.networks.pilot import network_pilot
+    from matchwright.policies.networks.controller import network_controller
 
-    return network_pilot(policy, episodes)
+    return network_controller(policy, episodes)

@@ -23,7 +23,7 @@ _MOST_WATCHED = 24
 """Up to this many ids, the price network has an input for each one's share used."""
 
 
-class Blueprint:
+class PolicyTemplate:
     def __init__(self, train: Episodes, problem: Problem, guard: Guard | None, seed: int) -> None:
         train = without_hopeless_edges(train, problem)
         sample = spread_sample(train, 200_000)

@@ -5,32 +5,25 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from matchwright.errors import InputError
-from matchwright.learning.blueprint import Blueprint
-from matchwright.learning.course import Course
 from matchwright.learning.critic import Critic
+from matchwright.learning.errors import DivergedError
 from matchwright.learning.grads import Grads
-from matchwright.learning.learners import DivergedError, Imitation, Reinforce, trained_parameters
 from matchwright.learning.models import build_model, weights_of
+from matchwright.learning.progress import Progress
 from matchwright.learning.settings import TrainingConfig
+from matchwright.learning.template import PolicyTemplate
 from matchwright.learning.warm_start import labels_of
+from matchwright.policies.policy import Policy
 from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
 
 _FEWEST_TO_TEST = 30  # episodes
-
-
-class Learner(Protocol):
-    batch: int  # episodes that one call of `gradients` plays
-    metrics: dict[str, float]
-
-    def gradients(self, random: np.random.Generator) -> Iterator[Grads]: ...
 
 
 def find_device(name: str) -> torch.device:
@@ -52,34 +45,35 @@ def _as_array(content: object) -> np.ndarray:
     return np.frombuffer(json.dumps(content).encode(), np.uint8)
 
 
-class Member:
+class TrainState:
     def __init__(
-        self,
-        config: TrainingConfig,
-        blueprint: Blueprint,
-        course: Course,
-        seed: int,
-        checkpoint: bytes | None,
+        self, config: TrainingConfig, template: PolicyTemplate, seed: int, checkpoint: bytes | None
     ) -> None:
-        self._config, self._blueprint, self._course, self._seed = config, blueprint, course, seed
+        self.config, self.template, self._seed = config, template, seed
         torch.set_num_threads(1)  # results then do not depend on the number of cores
         torch.manual_seed(seed)
-        self.network = build_model(
-            blueprint, config.policy
-        ).eval()  # the gradient pass must repeat the rollout
-        self._model = nn.ModuleDict({"network": self.network, "critic": Critic()})
+        # In eval mode, since the gradient pass must repeat the rollout.
+        self.network = build_model(template, config.policy).eval()
+        self.critic = Critic()
+        self._model = nn.ModuleDict({"network": self.network, "critic": self.critic})
         self._model.to(find_device(config.learner.device))
-        self._parameters = trained_parameters(self._model, config.learner)
+        # An idle critic is left out, since every tensor adds to the fixed cost of an update.
         self._groups = ["network", "critic"] if config.learner.uses_critic else ["network"]
+        self._parameters = {
+            name: parameter
+            for name, parameter in self._model.named_parameters()
+            if name.partition(".")[0] in self._groups
+        }
         settings = config.optimizer
         self._optimizer = torch.optim.Adam(
             self._model.parameters(), settings.lr, (settings.momentum, 0.999), fused=True
         )
-        state = restore_checkpoint(checkpoint, self._model, self._optimizer)
-        self._baselines: dict[str, Any] = state.get("baselines", {})
-        self.best: dict[str, np.ndarray] | None = state.get("best")
-        self.best_ratios: np.ndarray | None = state.get("best_ratios")
-        self.flow: dict[str, tuple[float, float]] = {}
+        stored = restore_checkpoint(checkpoint, self._model, self._optimizer)
+        self.baselines: dict[str, Any] = stored.get("baselines", {})
+        self.best: dict[str, np.ndarray] | None = stored.get("best")
+        self.best_ratios: np.ndarray | None = stored.get("best_ratios")
+        self.metrics: dict[str, float] = {}  # of the last update
+        self._last_gradient: Grads | None = None
         self._layer_scale = {f"network.{layer}": factor for layer, factor in settings.layer_scale.items()}
         trained = [name for name, parameter in self.network.named_parameters() if parameter.requires_grad]
         for layer in settings.layer_scale:
@@ -89,61 +83,45 @@ class Member:
                     f"It has: {', '.join(trained)}."
                 )
 
-    def train(
-        self, start: int, stop: int, total: int, report: Callable[[int, dict[str, float]], bool]
-    ) -> int:
-        """Train from step `start` to `stop` of `total`, or until `report` says so. Returns the last step."""
-        imitate_until = min(stop, round(self._config.learner.imitation * total))
-        parts = (self._config, self._blueprint, self._model, self._course)
-        step, told_to_stop = start, False
-        if step < imitate_until:
-            step, told_to_stop = self._learn(Imitation(*parts), step, imitate_until, total, report)
-        if step < stop and not told_to_stop:
-            reinforce = Reinforce(*parts, self._baselines)
-            step, _ = self._learn(reinforce, step, stop, total, report)
-            self._baselines = reinforce.baselines.state
-        return step
+    def policy(self) -> Policy:
+        """With the present weights, which need not be the best."""
+        return self.template.policy(self.config.policy, weights_of(self.network))
 
-    def _learn(
-        self,
-        learner: Learner,
-        step: int,
-        stop: int,
-        total: int,
-        report: Callable[[int, dict[str, float]], bool],
-        rate_factor: float = 1.0,
-    ) -> tuple[int, bool]:
-        settings, gradient, told_to_stop = self._config.optimizer, None, False
-        while step < stop and not told_to_stop:
-            rate = rate_factor * settings.lr * settings.decay ** (step / total)
-            self._optimizer.param_groups[0]["lr"] = rate
-            norms = {}
-            # The draws depend on the seed and the step alone, so a restored run needs no other random state.
-            for gradient in learner.gradients(np.random.default_rng([self._seed, step])):
-                norms = self._apply(gradient)
-            step = min(step + learner.batch, stop)
-            told_to_stop = report(step, {**learner.metrics, **norms, "learning_rate": rate})
-        if gradient is not None:
-            layers = gradient.flow().items()
-            self.flow = {
-                name.removeprefix("network."): sizes for name, sizes in layers if name.startswith("network")
-            }
-        return step, told_to_stop
+    def begin_batch(self, progress: Progress, rate_factor: float = 1.0) -> np.random.Generator:
+        """Set the learning rate, and return the batch's random draws.
 
-    def _apply(self, gradient: Grads) -> dict[str, float]:
+        Both depend on the seed and the step alone, so a restored run needs no other state.
+        """
+        settings = self.config.optimizer
+        rate = rate_factor * settings.lr * settings.decay ** (progress.step / progress.total)
+        self._optimizer.param_groups[0]["lr"] = self.metrics["learning_rate"] = rate
+        return np.random.default_rng([self._seed, progress.step])
+
+    def update(self) -> None:
+        """Scale, clip and apply the gradient that has been gathered, and clear it."""
+        gradient = self._last_gradient = Grads.of(self._parameters)
         if self._layer_scale:
             gradient = gradient.scale(self._layer_scale)
         norm = clipped_norm = gradient.norm()
         if not math.isfinite(norm):
             raise DivergedError("the gradient was not a number")
-        if norm > (max_norm := self._config.optimizer.max_norm):
-            gradient = gradient.clip(max_norm, groups=self._groups)
+        if norm > self.config.optimizer.max_norm:
+            gradient = gradient.clip(self.config.optimizer.max_norm, groups=self._groups)
             clipped_norm = gradient.norm()
         gradient.write_to(self._parameters)
         self._optimizer.step()
         for parameter in self._parameters.values():
             parameter.grad = None
-        return {"grad_norm": norm, "grad_norm_clipped": clipped_norm}
+        self.metrics |= {"grad_norm": norm, "grad_norm_clipped": clipped_norm}
+
+    def gradient_flow(self) -> dict[str, tuple[float, float]]:
+        """The mean and the largest size of the last gradient, for each layer of the network."""
+        layers = {} if self._last_gradient is None else self._last_gradient.flow()
+        return {
+            name.removeprefix("network."): sizes
+            for name, sizes in layers.items()
+            if name.startswith("network")
+        }
 
     def consider(self, ratios: np.ndarray) -> None:
         """Keep the present weights as the best so far, unless these validation ratios are clearly worse.
@@ -163,12 +141,12 @@ class Member:
             self.best_ratios = ratios.astype(np.float32)
 
     def checkpoint(self, step: int) -> bytes:
-        network = self._config.policy
+        network = self.config.policy
         extra = {
             "network": _as_array(network.model_dump()),
-            "labels": _as_array(labels_of(self._blueprint.policy(network, self.best or {}))),
+            "labels": _as_array(labels_of(self.template.policy(network, self.best or {}))),
             "best": self.best,
             "best_ratios": self.best_ratios,
-            "baselines": self._baselines,
+            "baselines": self.baselines,
         }
         return pack_checkpoint(self._model, self._optimizer, extra | {"step": step, "seed": self._seed})

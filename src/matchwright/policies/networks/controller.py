@@ -9,12 +9,12 @@ from matchwright.errors import InputError
 from matchwright.policies.networks.modules import build_module, legal_scores
 from matchwright.policies.networks.observation import Observation, observe
 from matchwright.policies.policy import Policy
-from matchwright.policies.run import Run
+from matchwright.policies.simulation import Simulation
 
 _TIE = 1e-9
 
 
-class NetworkPilot:
+class NetworkController:
     """Takes the best score."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -23,27 +23,32 @@ class NetworkPilot:
     def new_memory(self, lanes: int, resources: int) -> dict[str, np.ndarray]:
         return {"graph": np.zeros((lanes, getattr(self.module, "graph_window", 0), resources), np.float32)}
 
-    def steer(self, run: Run, jobs: np.ndarray) -> int:
+    def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
         weight = next(self.module.parameters())
-        choosing, seen = observe(run, jobs, run.memory["graph"], weight.device, weight.dtype)
+        choosing, seen = observe(simulation, jobs, simulation.memory["graph"], weight.device, weight.dtype)
         jobs["proposal"] = SKIP
         if len(choosing):
             with torch.no_grad():
                 scores = legal_scores(self.module, seen)
             is_sound = scores.amax(dim=1).isfinite()
             jobs["diverged"][choosing] |= ~is_sound.cpu().numpy()
-            picks = self.pick(run, jobs, choosing, seen, scores.where(is_sound[:, None], 0.0))
-            jobs["proposal"][choosing] = np.where(picks == run.width, SKIP, picks)
+            picks = self.pick(simulation, jobs, choosing, seen, scores.where(is_sound[:, None], 0.0))
+            jobs["proposal"][choosing] = np.where(picks == simulation.width, SKIP, picks)
         return 1
 
     def pick(
-        self, run: Run, jobs: np.ndarray, choosing: np.ndarray, seen: Observation, scores: Tensor
+        self,
+        simulation: Simulation,
+        jobs: np.ndarray,
+        choosing: np.ndarray,
+        seen: Observation,
+        scores: Tensor,
     ) -> np.ndarray:
         values = scores.cpu().numpy()
         return np.argmax(values >= values.max(axis=1, keepdims=True) - _TIE, axis=1)
 
 
-def network_pilot(policy: Policy, episodes: Episodes) -> NetworkPilot:
+def network_controller(policy: Policy, episodes: Episodes) -> NetworkController:
     roster = policy.settings.get("roster")
     if roster is not None and not (episodes.has_fixed_roster and episodes.roster(0) == roster):
         raise InputError(
@@ -60,4 +65,4 @@ def network_pilot(policy: Policy, episodes: Episodes) -> NetworkPilot:
             "Restore the code that it was trained with, or train it again."
         ) from error
     # In single precision a score's last bits depend on the batch, which would decide ties.
-    return NetworkPilot(module.double().eval())
+    return NetworkController(module.double().eval())
