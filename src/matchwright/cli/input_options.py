@@ -73,7 +73,7 @@ class InputOptions(Inputs):
         "--backslash-escapes", _FORMAT, 'A quote within a cell is written \\".')] = False
     decimal: Annotated[_Text, _flag("--decimal", _FORMAT, "The decimal mark: '.' or ','.", "MARK")] = None
     encoding: Annotated[_Text, _flag("--encoding", _FORMAT, "Such as cp1250.", "NAME")] = None
-    sheet: Annotated[_Text, _flag("--sheet", _FORMAT, "The workbook sheet with the edges.", "NAME")] = None
+    sheet: Annotated[_Text, _flag("--sheet", _FORMAT, "The sheet with the edges or trips.", "NAME")] = None
     date_format: Annotated[_Text, _flag(
         "--date-format", _FORMAT, "day-first, month-first, seconds, excel or a pattern.", "FORMAT")] = None
     duration_unit: Annotated[_Text, _flag(

@@ -157,6 +157,15 @@ def test_a_glob_reads_files_and_folders_and_names_what_it_does_not(logs):
     assert logs.signs == ["unread-file"]
 
 
+def test_a_file_that_a_flag_names_is_not_left_out_and_hides_no_other_doubt(logs):
+    logs.write("edges.csv", HEAD + "1,a,2\n")
+    logs.write("edges-roster.csv", "resource,capacity\na,1\n")
+    logs.write("edges2.csv", HEAD + "2,a,4\n")
+    logs.read(".", resources="edges-roster.csv")
+    assert list(left_out(logs)) == ["edges2.csv"]
+    assert logs.signs == ["unread-file"]
+
+
 @pytest.mark.parametrize(
     "option", [{"capacity": 500}, {"sheet": "Log"}, {"duration_unit": "minutes"}, {"date_format": "excel"}]
 )
@@ -180,10 +189,10 @@ def test_a_stray_cell_far_from_the_table_is_refused_before_the_sheet_is_loaded(l
     ("limit", "content", "part"),
     [
         ("formats.LARGEST_JSON", f"[{ROW}]\n", "JSON is past the limit of 2 bytes"),
-        ("extents.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
-        ("delimited.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
-        ("json_rows.MOST_COLUMNS", ROW + "\n", "3 columns"),
-        ("delimited.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
+        ("formats.extents.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
+        ("formats.delimited.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
+        ("formats.json_rows.MOST_COLUMNS", ROW + "\n", "3 columns"),
+        ("formats.delimited.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
     ],
     ids=lambda case: case if isinstance(case, str) and "." in case else "",
 )
@@ -193,7 +202,7 @@ def test_input_past_a_limit_is_refused(logs, monkeypatch, limit, content, part):
 
 
 def test_a_file_that_unpacks_beyond_reason_is_refused(logs, monkeypatch):
-    monkeypatch.setattr("matchwright.episodes.tables.streams.ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr("matchwright.episodes.tables.formats.streams.ALWAYS_UNPACKED", 1000)
     assert "500 times its size" in logs.refusal(gzip.compress(bytes(10**6)))
 
 

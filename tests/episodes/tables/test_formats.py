@@ -13,7 +13,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from matchwright.episodes.tables import delimited
+from matchwright.episodes.tables.formats import delimited
 
 CLEAN = "arrival,resource,value\n007,José,1250.5\n007,Ann Lee,0\n008,,\n010,José,-3.25\n"
 EXPECTED = {"0": [("007", {"Ann Lee": 0, "José": 1250.5}), ("008", {}), ("010", {"José": -3.25})]}
@@ -99,6 +99,8 @@ FORMS = {
     "unsorted": "\n".join(",".join(row) for row in (HEADER, *ROWS[::-1])) + "\n",
     "json lines": "".join(json.dumps(record) + "\n" for record in RECORDS),
     "json keys in two cases": "\n".join(map(json.dumps, RECORDS)).replace("value", "Value", 1),
+    "json in utf-16": json.dumps(RECORDS).encode("utf-16"),
+    "a header of two lines": 'arrival,resource,"Value\n(EUR)"\n' + BODY,
     "json array": json.dumps(RECORDS, indent=2),
     "parquet": pl.DataFrame(RECORDS),
     "parquet of categories": pl.DataFrame(RECORDS).cast({"resource": pl.Categorical, "value": pl.Float32}),
@@ -114,9 +116,10 @@ def test_an_ordinary_file_reads_as_the_clean_one(logs, form):
 
 
 @pytest.mark.parametrize("form", ["decimal commas", "remarks", "empty rows", "joined files", "all quoted"])
-@pytest.mark.parametrize("size", [1, 30])
-def test_block_boundaries_change_nothing(logs, monkeypatch, form, size):
-    monkeypatch.setattr(delimited, "BLOCK", size)
+@pytest.mark.parametrize("size", [1, 2])
+def test_batch_boundaries_change_nothing(logs, monkeypatch, form, size):
+    monkeypatch.setattr(delimited, "ROWS_A_BATCH", size)
+    monkeypatch.setattr(delimited, "CELLS_A_CHUNK", size)
     assert logs.spelled(logs.read(FORMS[form])) == EXPECTED
 
 
@@ -209,6 +212,17 @@ def test_two_sheets_that_fit_need_a_choice(logs):
     book = workbook(March=[HEADER, [1, "a", 1]], April=CELLS)
     assert "--sheet" in logs.refusal(book)
     assert logs.spelled(logs.read(book, sheet="april")) == EXPECTED
+
+
+def test_a_stated_encoding_holds_for_json(logs):
+    content = json.dumps([{"arrival": 1, "resource": "東京、", "value": 1}], ensure_ascii=False)
+    assert logs.read(content.encode("shift_jis"), encoding="shift_jis").resource_ids == ("東京、",)
+
+
+def test_a_last_line_that_is_cut_off_is_doubted_or_refused(logs):
+    logs.read("arrival,resource,value,note\n1,a,1,x\n2,a,1")
+    assert "line 3: the last line" in logs.notes.doubts[0].message
+    assert "line 3: a quote is not closed" in logs.refusal('arrival,resource,value\n1,a,"1"\n2,a,"12')
 
 
 def test_a_formula_with_no_number_does_not_pass_for_no_edge(logs):

@@ -10,6 +10,7 @@ from matchwright.episodes.tables import write_tables
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from tests.episodes.tables.test_formats import workbook
 from tests.episodes.tables.test_tables import assert_equal
 
 RETURNING, DISPATCH = Problem(returning=True), Problem("dispatch", max_wait=300)
@@ -105,6 +106,25 @@ def test_a_refusal_gives_the_row_the_value_and_the_fix(logs, case):
     log, options, parts = REFUSALS[case]
     message = logs.refusal(log, **options)
     assert [part for part in parts if part not in message] == [], message
+
+
+def test_a_place_is_one_however_its_accent_is_stored_and_in_whichever_column(logs):
+    trips = TRIPS.replace("A,B", "A,S\u00fcd").replace("B,A", "Su\u0308d,A")
+    assert len(logs.read(trips, DISPATCH, fleet=1).place_ids) == 2
+    travel = "origin,destination,duration\nA,S\u00fcd,200\nSu\u0308d,A,250\n"
+    assert logs.read(trips, DISPATCH, fleet=1, travel=travel).travel_duration.tolist() == [[0, 200], [250, 0]]
+
+
+def test_a_place_spelled_in_two_ways_is_doubted(logs):
+    logs.read(TRIPS.replace("B,A", "b,A"), DISPATCH, fleet=1)
+    assert logs.signs == ["similar-ids"]
+
+
+def test_the_sheet_of_trips_can_be_chosen(logs):
+    header, first, second = (line.split(",") for line in TRIPS.splitlines())
+    book = workbook(March=[header, first], April=[header, second])
+    assert "--sheet" in logs.refusal(book, DISPATCH, fleet=1)
+    assert logs.read(book, DISPATCH, fleet=1, sheet="April").trip_value.tolist() == [7]
 
 
 def test_a_trip_with_no_duration_takes_the_travel_tables(logs):

@@ -11,7 +11,7 @@ from matchwright.episodes.tables.headers import DURATIONS, Wanted, plain
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import EMPTY_WORDS
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Table, first_true
+from matchwright.episodes.tables.table import Table, first_true, united
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
 
@@ -133,20 +133,14 @@ def _doubt_unused_jobs(tables: dict[str, Table], problem: Problem, source: Sourc
 
 def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
     """Ids are compared as typed, so a slip of the hand makes another resource or group."""
-    for column in (
-        "episode",
-        "group",
-        "type",
-        "topic",
-        "origin",
-        "destination",
-        *(() if has_roster else ("resource",)),
-    ):
-        if column not in table:
-            continue
-        names = table.ids[column].names
+    columns = ("episode", "group", "type", "topic", *(() if has_roster else ("resource",)))
+    named = {column: table.ids[column].names for column in columns if column in table}
+    if "origin" in table and "destination" in table:
+        named["place"] = united(table.ids["origin"].names, table.ids["destination"].names)
+    for column, names in named.items():
         keys = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"^0+\B|\.0?$|\s", "")
-        if (repeats := ~keys.is_first_distinct()).any():
+        repeats = ~keys.is_first_distinct()
+        if repeats.any():
             first, second = names.filter(keys == keys.filter(repeats)[0]).head(2)
             notes.doubt(
                 "similar-ids",

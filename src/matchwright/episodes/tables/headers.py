@@ -62,6 +62,11 @@ class Wanted:
         return self.source.wide and self.table == "edges"
 
     @property
+    def is_main(self) -> bool:
+        """Whether this is the table that a log's path names, and whose sheet --sheet does."""
+        return self.table == ("arrivals" if self.problem.has(Trait.PLACES) else "edges")
+
+    @property
     def has_header(self) -> bool:
         return self.table not in self.source.no_header
 

@@ -11,7 +11,7 @@ from matchwright.episodes.arrays import NONE, Floats, offsets
 from matchwright.episodes.limits import LONGEST_ID, MOST_COLUMNS
 from matchwright.episodes.tables.durations import DurationColumn, unit_of
 from matchwright.episodes.tables.formats import open_grid
-from matchwright.episodes.tables.frames import open_frame
+from matchwright.episodes.tables.formats.frames import open_frame
 from matchwright.episodes.tables.grid import LINE, Grid, too_many_columns, too_many_rows, with_constants
 from matchwright.episodes.tables.headers import DURATIONS, NUMBERS, Wanted, plain
 from matchwright.episodes.tables.id_column import IdColumn

@@ -12,7 +12,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from matchwright.episodes.tables import folders
-from matchwright.episodes.tables.folders import ENDINGS
+from matchwright.episodes.tables.folders import ENDINGS, LITTER, Skip, Skipped
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.settings import COLUMNS, Frame, Source
 from matchwright.errors import InputError, suggest
@@ -53,26 +53,32 @@ def is_glob(text: str | None, base: Path) -> bool:
 def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
     """The files of each table that the log has, in order of date and then of name."""
     found: dict[str, list[TableFile]] = {}
+    skipped: Skipped = {}
     if "path" in source.frames:
         found["edges"] = [TableFile(Path(str(source.path)), frame=source.frames["path"])]
     elif source.path is not None:
-        found = _tables_at(source.path, base, notes)
+        found = _tables_at(source.path, base, skipped)
     for table in COLUMNS:
         named = getattr(source, table)
         if table in source.frames:
             found[table] = [TableFile(Path(named), frame=source.frames[table])]
         elif named is not None:
             found[table] = []
-            for match in _matches(named, base, notes):
-                paths = folders.parts(match.path, notes) if match.path.is_dir() else None
-                found[table] += [match] if paths is None else [_inside(match, path) for path in paths]
+            for match in _matches(named, base, skipped):
+                if match.path.is_dir():
+                    found[table] += [_inside(match, path) for path in folders.parts(match.path, skipped)]
+                else:
+                    found[table].append(match)
     if source.edges is None and is_glob(source.path, base) and "edges" in found:
         # A glob such as *.csv also matches the other tables' files.
         others = {file.path for table, files in found.items() if table != "edges" for file in files}
         found["edges"] = [file for file in found["edges"] if file.path not in others] or found["edges"]
     if not found.get("edges") and not found.get("arrivals"):
         raise no_main_table(source, base, False)
-    _forget_read_files(found, notes)
+    read = {file.path for files in found.values() for file in files}
+    for path, skip in skipped.items():
+        if path not in read:  # A flag may name what its folder would skip.
+            folders.leave_out(path, skip, notes)
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
 
 
@@ -104,21 +110,21 @@ def served_folders(source: Source, base: Path) -> list[Path]:
 
 def own_tables(path: str) -> set[str]:
     """The tables that a folder, or a glob of folders, holds."""
-    return set(_tables_at(path, Path(), Notes()))
+    return set(_tables_at(path, Path(), {}))
 
 
-def _tables_at(text: str, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
+def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableFile]]:
     """A file is the main table. A glob may match both files and folders of tables."""
-    matches = _matches(text, base, notes)
+    matches = _matches(text, base, skipped)
     has_files = any(match.path.is_file() for match in matches)
     found: dict[str, dict[Path, TableFile]] = {}
     for match in matches:
         if not match.path.is_dir():
             found.setdefault("edges", {})[match.path] = match
             continue
-        tables = folders.tables_in(match.path, notes, takes_lone_file=not has_files)
+        tables = folders.tables_in(match.path, skipped, takes_lone_file=not has_files)
         if not tables and len(matches) > 1:
-            folders.leave_out(match.path, "it holds no edges table", notes, is_doubtful=True)
+            skipped[match.path] = Skip("it holds no edges table", is_doubtful=True)
         for table, paths in tables.items():
             found.setdefault(table, {}).update({path: _inside(match, path) for path in paths})
     return {
@@ -136,21 +142,7 @@ def _inside(folder: TableFile, path: Path) -> TableFile:
     return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
 
 
-def _forget_read_files(found: dict[str, list[TableFile]], notes: Notes) -> None:
-    """A file that its folder would leave out may be named by an option."""
-    read = {str(file.path) for files in found.values() for file in files}
-    for entry in notes.left_out:
-        entry.count -= sum(place in read for place in entry.places)
-        entry.places = [place for place in entry.places if place not in read]
-    notes.left_out = [entry for entry in notes.left_out if entry.count]
-    notes.doubts = [
-        doubt
-        for doubt in notes.doubts
-        if doubt.sign != "unread-file" or doubt.message.partition(" is left out")[0] not in read
-    ]
-
-
-def _matches(text: str, base: Path, notes: Notes) -> list[TableFile]:
+def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
     text = os.path.expanduser(text)  # noqa: PTH111 - Path would raise at an unknown user
     if not is_glob(text, base):
         path = base / text
@@ -161,7 +153,7 @@ def _matches(text: str, base: Path, notes: Notes) -> list[TableFile]:
         raise InputError(f"{path}: there is no such file or folder. {hint}")
     names = glob.glob(text, root_dir=base, recursive=True)  # noqa: PTH207 - Path.glob refuses absolute patterns
     fixed = next(index for index, part in enumerate(Path(text).parts) if re.search(r"[*?[]", part))
-    paths = _table_paths([Path(name) for name in sorted(names)], fixed, base, notes)
+    paths = _table_paths([Path(name) for name in sorted(names)], fixed, base, skipped)
     if not paths:
         raise InputError(f"{base / text}: no file matches this glob. Check the folder and the pattern.")
     files = []
@@ -176,7 +168,7 @@ def _matches(text: str, base: Path, notes: Notes) -> list[TableFile]:
     return sorted(files, key=lambda file: (file.day or date.min, folders.natural(file.label), file.path))
 
 
-def _table_paths(paths: list[Path], fixed: int, base: Path, notes: Notes) -> list[Path]:
+def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) -> list[Path]:
     """What a glob matches, without litter, and without odd files beside those that end as tables do."""
     for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
         folders.refuse_own_log(base / folder)
@@ -187,9 +179,9 @@ def _table_paths(paths: list[Path], fixed: int, base: Path, notes: Notes) -> lis
         if path in above:
             continue  # The glob reaches into this folder, as ** does.
         if any(map(folders.is_litter, path.parts[fixed:])):
-            folders.leave_out(base / path, folders.LITTER, notes, is_doubtful=False)
+            skipped[base / path] = LITTER
         elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
-            folders.leave_out(base / path, "it does not end as a table does", notes, is_doubtful=True)
+            skipped[base / path] = Skip("it does not end as a table does", is_doubtful=True)
         else:
             kept.append(path)
     return kept

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from matchwright.episodes.tables.doubts import check_matrix, doubt_tables
+from matchwright.episodes.tables.formats.workbooks import is_workbook, tables_in_workbook
 from matchwright.episodes.tables.headers import Wanted, plain
 from matchwright.episodes.tables.loading import load_table, no_such_column
 from matchwright.episodes.tables.locate import TableFile, locate, no_main_table
@@ -14,7 +15,6 @@ from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import EMPTY_WORDS, Marks
 from matchwright.episodes.tables.settings import COLUMNS, Source
 from matchwright.episodes.tables.table import Table
-from matchwright.episodes.tables.workbooks import is_workbook, tables_in_workbook
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
 

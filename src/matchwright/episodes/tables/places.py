@@ -9,7 +9,7 @@ from matchwright.episodes.arrays import NONE, Floats
 from matchwright.episodes.limits import MOST_PLACES
 from matchwright.episodes.tables.durations import LONGEST_DURATION
 from matchwright.episodes.tables.notes import Notes
-from matchwright.episodes.tables.table import Table, encode, first_true, sorted_order
+from matchwright.episodes.tables.table import Table, first_true, sorted_order, united
 from matchwright.errors import InputError, suggest
 
 ENDS = ("origin", "destination")
@@ -30,8 +30,7 @@ class Places:
 
 def places_of_trips(trips: Table, rows: np.ndarray) -> Places:
     """Where these rows start and end, in an order that does not depend on that of the rows."""
-    used = [trips.ids[end].names.gather(np.unique(trips.ids[end].codes[rows])).alias("place") for end in ENDS]
-    names = encode(pl.concat(used)).names
+    names = united(*(trips.ids[end].names.gather(np.unique(trips.ids[end].codes[rows])) for end in ENDS))
     _check_count(names, trips)
     return Places(names.gather(sorted_order(names)), trips.path)
 
@@ -40,7 +39,7 @@ def places_of_travel(travel: Table, notes: Notes) -> Places:
     """An unlisted pair cannot be driven, and staying in a place takes nothing unless it is listed."""
     for end in ENDS:
         travel.require(end)
-    names = encode(pl.concat([travel.ids[end].names.alias("place") for end in ENDS])).names
+    names = united(*(travel.ids[end].names for end in ENDS))
     _check_count(names, travel)
     for column in ("duration", "cost"):
         if column in travel and (row := first_true(travel.numbers[column] < 0)) is not None:

@@ -106,7 +106,7 @@ class Source(BaseModel):
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark; null detects it.")
     encoding: str | None = Field(default=None, description="The encoding of text files; null detects it.")
     sheet: str | None = Field(
-        default=None, description="The workbook sheet that holds the edges; null finds it."
+        default=None, description="The workbook sheet that holds the edges or trips; null finds it."
     )
     date_format: str | None = Field(
         default=None,

@@ -44,6 +44,12 @@ def canonical(names: pl.Series) -> pl.Series:
     return names.str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ")
 
 
+def united(*columns: pl.Series) -> pl.Series:
+    """The distinct names of several columns, each as it is first spelled."""
+    names = pl.concat([column.alias("name") for column in columns])
+    return names.filter(canonical(names).is_first_distinct())
+
+
 def lookup(cells: pl.Series, names: pl.Series) -> Indices:
     """Each cell's index in `names`, or NONE."""
     found = index_in(cells, names)

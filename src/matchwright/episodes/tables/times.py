@@ -131,8 +131,11 @@ def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) 
 
 
 def _are_compact_dates(names: pl.Series, style: str | None) -> bool:
-    compact = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
-    return style not in ("seconds", "excel") and bool(names.str.contains(compact).all())
+    """Such as 20250314, alone or with a time."""
+    if style in ("seconds", "excel") or not names.str.len_chars().is_in((8, 12, 14)).all():
+        return False
+    years = names.str.head(8).str.to_date("%Y%m%d", strict=False).dt.year()
+    return bool(years.is_between(1900, 2099).all(ignore_nulls=False) and not names.str.contains(r"\D").any())
 
 
 def _from_numbers(names: pl.Series, style: str | None, zone: str) -> pl.Series | None:

@@ -11,10 +11,10 @@ from pathlib import Path
 import polars as pl
 
 from matchwright.episodes.limits import MOST_COLUMNS
+from matchwright.episodes.tables.formats.streams import open_text
 from matchwright.episodes.tables.grid import LINE, Grid, too_many_columns
 from matchwright.episodes.tables.headers import NUMBERS, Wanted, plain
 from matchwright.episodes.tables.numbers import without_point
-from matchwright.episodes.tables.streams import open_text
 from matchwright.errors import InputError
 
 _CELLS_A_CHUNK = 1_000_000

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from matchwright.episodes.tables.extents import check_sheet, check_workbook
+from matchwright.episodes.tables.formats.extents import check_sheet, check_workbook
 from matchwright.episodes.tables.grid import Grid, grid_of
 from matchwright.episodes.tables.headers import Wanted, first_rows, numbered, plain
 from matchwright.episodes.tables.notes import Notes
@@ -50,7 +50,8 @@ def tables_in_workbook(path: Path) -> list[str]:
 def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
     book = _workbook(path)
     names: list[str] = book.sheet_names
-    if wanted.table == "edges" and (stated := wanted.source.sheet) is not None:
+    stated = wanted.source.sheet
+    if wanted.is_main and stated is not None:
         sheets = [name for name in names if plain(name) == plain(stated)]
         if not sheets:
             raise InputError(f"{path}: there is no sheet {stated!r}. {suggest(stated, names)}")
@@ -68,13 +69,13 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
     tied = [name for name, (_, score) in found.items() if score == best]
     sheet, *others = [name for name in tied if book.load_sheet(name, n_rows=0).visible == "visible"] or tied
     if others and (best or wanted.is_wide or not wanted.has_header):
-        choose = "Choose with --sheet" if wanted.table == "edges" else f"Name one {wanted.table}"
+        choose = "Choose with --sheet" if wanted.is_main else f"Name one {wanted.table}"
         raise InputError(
             f"{path}: the sheets {sheet!r} and {others[0]!r} could both hold the table. {choose}."
         )
     for doubt in signs[sheet].doubts:
         notes.doubt(doubt.sign, doubt.message)
-    if wanted.table == "edges":
+    if wanted.is_main:
         unread = [name for name in names if name != sheet and plain(name) not in COLUMNS]
         notes.leave_out(
             "sheet", "it holds no table of the log", [f"{path}, sheet {name!r}" for name in unread]
