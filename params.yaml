@@ -40,7 +40,7 @@ data:                               # Where episodes come from
     separator: null                 # What separates cells in text files; null detects it
     decimal: null                   # The decimal mark; null detects it
     encoding: null                  # The encoding of text files; null detects it
-    sheet: null                     # The workbook sheet that holds the edges; null finds it
+    sheet: null                     # The workbook sheet that holds the edges or trips; null finds it
     date_format: null               # day-first, month-first, seconds, excel or a strftime pattern; null detects it
     duration_unit: null             # The unit of durations that state none; null is seconds
     drop_bad_rows: false            # Leave out jobs and trips with a missing or impossible cell, and count them
