@@ -45,7 +45,8 @@ def new(inputs, guide_commands):
     (inputs / "steps.py").write_text(STEPS)
     init = guide_commands.partition("\nmatchwright run")[0]
     more = (
-        " --evaluate steps.py:evaluate --predict steps.py:predict -S tune.population=3 -S tune.generations=3"
+        " --evaluate steps.py:evaluate --predict steps.py:predict"
+    more += " -S tune.population=3 -S tune.generations=3"
     )
     subprocess.run(init + more, shell=True, cwd=inputs, env=os.environ | own_python_first(), check=True)
     return shutil.copytree(inputs / "houses", inputs / "new")

@@ -30,7 +30,7 @@ def init(*arguments):
         (None, "there is no file fit.py"),
         (GOOD.replace("train", "trains"), "fit.py: it has no function 'train'. Did you mean 'trains'"),
         (f"\nimport absent\n{GOOD}", "fit.py: it fails on import at line 2: ModuleNotFoundError"),
-        ("def train(trial):\n    pass\n", "fit.py: the trainer"),
+        ("def train(trial):\n    pass\n", "fit.py: trial g00-m00: the trainer saved no checkpoint"),
         (GOOD.replace("loss", "error"), "fit.py: tune.objective:"),
         ("def train(trial):\n    1 / 0\n", 'fit.py: a first trial failed.\n  File "fit.py", line 2'),
     ],
@@ -41,9 +41,7 @@ def test_a_bad_trainer_is_named_with_the_cause_and_leaves_no_project(tmp_path, c
         (tmp_path / "fit.py").write_text(source)
     before = sorted(tmp_path.rglob("*"))
     assert init("--trainer", "fit.py:train") == 2
-    said = capsys.readouterr().err
-    print(said)
-    assert message in said
+    assert message in capsys.readouterr().err
     assert sorted(tmp_path.rglob("*")) == before
 
 
@@ -78,6 +76,7 @@ def test_an_edit_counts_for_the_stages_that_use_the_file(tmp_path):
     [
         (["--trainer", "fit.py"], "Write FILE.py:FUNCTION"),
         (["--trainer", "json.py:train"], "would hide the module json"),
+        (["--trainer", "torch.py:train"], "would hide the module torch"),
         (["--trainer", "fit.py:train", "--data", "absent"], "absent does not exist"),
         (["--trainer", "fit.py:train", "--data", "."], "holds the project itself"),
         (["--trainer", "fit.py:train", "--wide"], "--wide is for matching"),
@@ -85,7 +84,7 @@ def test_an_edit_counts_for_the_stages_that_use_the_file(tmp_path):
     ],
 )
 def test_bad_flags_leave_no_project(tmp_path, capsys, arguments, message):
-    for name in ("fit.py", "json.py"):
+    for name in ("fit.py", "json.py", "torch.py"):
         (tmp_path / name).write_text(GOOD)
     assert init(*arguments) == 2
     assert message in capsys.readouterr().err

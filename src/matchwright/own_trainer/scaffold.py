@@ -1,10 +1,10 @@
 """Makes a project around a user's own trainer."""
 
-import importlib.metadata
 import re
 import sys
 import tempfile
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -89,14 +89,7 @@ def _take_code(flag: str, typed: str, code: dict[str, bytes]) -> str:
     if not file.is_file():
         raise InputError(f"--{flag}: there is no file {path}. Correct the path.")
     module = re.sub(r"\W|^(?=\d)", "_", file.stem)
-    taken = {
-        "flows",
-        "stages",
-        "matchwright",
-        *sys.stdlib_module_names,
-        *importlib.metadata.packages_distributions(),
-    }
-    if module in taken:
+    if _is_taken(module, file):
         raise InputError(f"--{flag}: {path} would hide the module {module}. Rename the file.")
     found = {f"{module}.py": file.read_bytes()} | sources_beside(file)
     for name, source in found.items():
@@ -105,6 +98,15 @@ def _take_code(flag: str, typed: str, code: dict[str, bytes]) -> str:
                 f"--{flag}: {file.parent / name} and another file would both be {name}. Rename one."
             )
     return f"{module}:{function}"
+
+
+def _is_taken(module: str, file: Path) -> bool:
+    if module in ("flows", "stages", "matchwright", *sys.stdlib_module_names):
+        return True
+    own_folders = (Path.cwd(), file.resolve().parent)
+    libraries = [folder for folder in sys.path if Path(folder).resolve() not in own_folders]
+    found = PathFinder.find_spec(module, libraries)
+    return found is not None and found.origin is not None  # A bare folder is no module.
 
 
 def _holds(path: Path, content: bytes) -> bool:

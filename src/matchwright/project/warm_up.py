@@ -1,14 +1,24 @@
 """What a worker does while the servers start, so that its first real work need not wait."""
 
+import importlib
 from pathlib import Path
 
 from filelock import FileLock
 
+from matchwright.problems import Problem, Trait
 from matchwright.workflow.layout import Layout
+from matchwright.workflow.params_file import load_params
 
 
 def warm_up(root: Path) -> None:
-    """Import torch, and train for a moment, which loads the kernels or else compiles them."""
+    """Import torch, and load the kernels that the project's problem uses, or else compile them."""
+    if load_params(root).problem.build().has(Trait.LISTED_EDGES):
+        _train_for_a_moment(root)
+    else:
+        importlib.import_module("torch")
+
+
+def _train_for_a_moment(root: Path) -> None:
     import numpy as np
 
     from matchwright.episodes.arrays import from_matrices
@@ -16,7 +26,6 @@ def warm_up(root: Path) -> None:
     from matchwright.learning.trainer import PolicyTrainer
     from matchwright.policies.play import play
     from matchwright.policies.rules import fit_rule
-    from matchwright.problems import Problem
     from matchwright.simulator.optimum import solve_optima
     from matchwright.tuning import NullTrial
 
