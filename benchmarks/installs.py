@@ -1,4 +1,4 @@
-"""Installed outside the checkout, from a wheel and from a git URL, `init` and `run` work.
+"""Installed outside the checkout, from a wheel and from a git URL, `init` and `run` work for both tasks.
 
 The new environments borrow this one's other packages, unless --fresh. python -m benchmarks.installs [--fresh]
 """
@@ -9,10 +9,29 @@ import sysconfig
 import tempfile
 import venv
 from pathlib import Path
+from typing import Any
 
 from tests.support.scratch import TINY, flags, hashes, matchwright, orphans, require
 
 _CHECKOUT = Path(__file__).parents[1]
+_TRAINER = """
+import torch
+from matchwright.tuning import pack_checkpoint, restore_checkpoint
+
+def train(trial):
+    torch.manual_seed(trial.seed)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=trial.config["lr"])
+    restore_checkpoint(trial.checkpoint, model, optimizer)
+    for _ in range(trial.start, trial.stop):
+        optimizer.zero_grad()
+        loss = (model(torch.ones(1)) - 3).square().sum()
+        loss.backward()
+        optimizer.step()
+    trial.report_evaluation(trial.stop, {"loss": loss.item()}, pack_checkpoint(model, optimizer))
+"""
+_TUNE = "{objective: loss, direction: min, steps: 5, generations: 2, space: {lr: {low: 0.001, high: 0.1}}}"
+_TASKS = {"matching": flags(TINY), "trainer": ["--trainer", "fit.py:train", "-S", f"tune={_TUNE}"]}
 
 
 def _install(folder: Path, requirement: str, fresh: bool) -> Path:
@@ -29,6 +48,17 @@ def _install(folder: Path, requirement: str, fresh: bool) -> Path:
     return folder / "bin" / "matchwright"
 
 
+def _run_project(project: Path, command: Path, *arguments: str) -> dict[str, str]:
+    """The two commands, and the hashes of their results."""
+    options: dict[str, Any] = {"command": [command], "cwd": project.parent}
+    matchwright(project, "init", *arguments, **options)
+    require("first champion" in matchwright(project, "run", **options).stderr, "nothing was registered")
+    require(not orphans(project), "a process outlived the command")
+    status = matchwright(project, "dvc", "status", "--json", **options).stdout
+    require(status.strip() == "{}", f"DVC's status is {status}")
+    return hashes(project, "models", "dvc.lock")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -36,17 +66,14 @@ def main() -> None:
         build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder]
         subprocess.run([*build, str(scratch / "clone")], check=True)
         sources = {"wheel": str(next(scratch.glob("*.whl"))), "git": f"git+file://{scratch / 'clone'}"}
+        (scratch / "fit.py").write_text(_TRAINER)
         results = []
         for name, requirement in sources.items():
-            command = [_install(scratch / name, requirement, "--fresh" in sys.argv)]
-            project = scratch / f"from-{name}"
-            matchwright(project, "init", *flags(TINY), command=command, cwd=scratch)
-            matchwright(project, "run", command=command, cwd=scratch)
-            require(not orphans(project), "a process outlived the command")
-            status = matchwright(project, "dvc", "status", "--json", command=command, cwd=scratch).stdout
-            require(status.strip() == "{}", f"DVC's status is {status}")
-            results.append(hashes(project, "models", "dvc.lock"))
-            print(f"From the {name}: init and run work.", flush=True)
+            command = _install(scratch / name, requirement, "--fresh" in sys.argv)
+            results.append(
+                [_run_project(scratch / f"{task}-{name}", command, *_TASKS[task]) for task in _TASKS]
+            )
+            print(f"From the {name}: init and run work, for matching and for a trainer.", flush=True)
         require(results[0] == results[1], "the two installations gave different bytes")
 
 

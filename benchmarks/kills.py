@@ -1,6 +1,6 @@
 """Kill runs at random moments, and check that each resumes to the bytes of an unbroken run.
 
-python -m benchmarks.kills [--rounds 20] [--seed 0] [--full-disk]
+python -m benchmarks.kills [--rounds 20] [--seed 0] [--trainer] [--full-disk]
 """
 
 import argparse
@@ -26,8 +26,10 @@ from tests.support.scratch import (
     start,
 )
 
-_SETTINGS = TINY | {"tune.generations": 4, "tune.steps": 12_000, "workers.count": 2}
-_RESULTS = ("data", "models", "reports", "dvc.lock")
+_SIZE = {"tune.population": 3, "tune.generations": 4, "workers.count": 2}
+_MATCHING = flags(TINY | _SIZE | {"tune.steps": 12_000})
+_TRAINER = ["--example", "digits", *flags(_SIZE)]
+_RESULTS = ("data", "prepared", "models", "reports", "dvc.lock")
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
@@ -100,6 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--trainer", action="store_true", help="On the digits example, not on matching.")
     parser.add_argument(
         "--full-disk", action="store_true", help="Fill the disk instead; needs Linux's unshare."
     )
@@ -111,7 +114,7 @@ def main() -> None:
     chance = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         new = Path(scratch, "new")
-        matchwright(new, "init", *flags(_SETTINGS))
+        matchwright(new, "init", *(_TRAINER if options.trainer else _MATCHING))
         reference = Path(shutil.copytree(new, new.with_name("reference")))
         stretches = _timeline(reference)
         if options.full_disk:

@@ -11,7 +11,7 @@ from benchmarks.support import table
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "project")
-        figures = measure(project, None, "--example", "large")
+        figures = measure(project, {}, "--example", "large").cells()
         [details] = json.loads((project / "reports/metrics.json").read_text())["details"]
     ratios = {score["name"]: score["ratio"]["mean"] for score in details["scores"]}
     for name in ("network", "paced-prices", "dual-descent", "greedy"):

@@ -1,20 +1,53 @@
-"""Wall time, memory and phases of a whole run, and the time of a second that has nothing to do.
+"""Wall time, memory and phases of a default run, first with empty caches and then warm.
 
-It runs the default project with empty caches, and then a fresh one with those caches.
+python -m benchmarks.pipeline [--release CHECKOUT] [--turns 3]
+
+With a checkout of an earlier release, which MATCHWRIGHT_RELEASE may name too, the two take turns.
 """
 
+import argparse
 import json
+import os
+import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from benchmarks.support import table
 from tests.support.scratch import matchwright, require, start
+
+_STAGES = ("generate", "rivals", "tune", "select", "evaluate")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    wall: float
+    cpu: float
+    megabytes: float
+    phases: dict[str, float]
+    idle: float  # the seconds of a run that has nothing to do
+    ratio: float  # of the exported policy, on the test split
+
+    def cells(self) -> dict[str, str]:
+        phases = self.phases
+        return {
+            "Wall time": f"{self.wall:.0f} s",
+            "CPU time of all processes": f"{self.cpu:.0f} s",
+            "Peak memory": f"{self.megabytes / 1000:.1f} GB",
+            f"Seconds of {', '.join(_STAGES)}": ", ".join(f"{phases[stage]:.0f}" for stage in _STAGES),
+            "Training and scoring members, of the wall time": f"{phases['members'] / self.wall:.0%}",
+            "Sampling and the cost model, of the wall time": f"{phases['sampling'] / self.wall:.1%}",
+            "Ratio of the exported policy": f"{self.ratio:.4f}",
+            "A run with nothing to do": f"{self.idle:.1f} s",
+        }
 
 
 def _megabytes(command: psutil.Process) -> float:
@@ -28,37 +61,62 @@ def _megabytes(command: psutil.Process) -> float:
     return total / 1e6
 
 
-def measure(project: Path, caches: Path | None, *arguments: str) -> dict[str, str]:
-    """Make a project with these arguments of `init`, and run it twice."""
-    env = {} if caches is None else {"XDG_CACHE_HOME": str(caches)}
-    matchwright(project, "init", *arguments)
-    began, peak = time.monotonic(), 0.0
+def _cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _idle_seconds(project: Path, env: Mapping[str, str]) -> float:
+    began = time.monotonic()
+    require("up to date" in matchwright(project, "run", env=env).stderr, "a second run did work")
+    return time.monotonic() - began
+
+
+def measure(project: Path, env: Mapping[str, str], *arguments: str) -> Measurement:
+    """Make a project with these arguments of `init`, and run it."""
+    matchwright(project, "init", *arguments, env=env)
+    began, cpu_before, peak = time.monotonic(), _cpu_of_children(), 0.0
     run = start(project, "run", env=env, stdout=sys.stderr, stderr=None)
     watched = psutil.Process(run.pid)
     while run.poll() is None:
         peak = max(peak, _megabytes(watched))
         with suppress(subprocess.TimeoutExpired):
             run.wait(2)
-    wall = time.monotonic() - began
+    wall, cpu = time.monotonic() - began, _cpu_of_children() - cpu_before
     require(run.returncode == 0, "the run failed")
     phases = json.loads((project / ".work/timings.json").read_text())
-    began = time.monotonic()
-    require("up to date" in matchwright(project, "run", env=env).stderr, "the second run did work")
-    stages = ("generate", "rivals", "tune", "select", "evaluate")
-    return {
-        "Wall time": f"{wall:.0f} s",
-        "Peak memory": f"{peak / 1000:.1f} GB",
-        f"Seconds of {', '.join(stages)}": ", ".join(f"{phases[stage]:.0f}" for stage in stages),
-        "Training and scoring members, of the wall time": f"{phases['members'] / wall:.0%}",
-        "Sampling and fitting, of tuning": f"{phases['sampling'] / phases['tune']:.1%}",
-        "A second run, with nothing to do": f"{time.monotonic() - began:.1f} s",
-    }
+    idle = statistics.median(_idle_seconds(project, env) for _ in range(3))
+    ratio = json.loads((project / "reports/metrics.json").read_text())["ratio"]
+    return Measurement(wall, cpu, peak, phases, idle, ratio)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", type=Path, default=os.environ.get("MATCHWRIGHT_RELEASE"))
+    parser.add_argument("--turns", type=int, default=3, help="Warm runs of each; the median is shown.")
+    options = parser.parse_args()
+    sides: dict[str, dict[str, str]] = {"Now": {}}
+    if options.release:
+        source = options.release.resolve() / "src"
+        require((source / "matchwright").is_dir(), f"{options.release} is no checkout of Matchwright")
+        sides["Release"] = {"PYTHONPATH": str(source)}
+
+    runs: dict[str, list[Measurement]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory() as folder:
-        cold, warm = (measure(Path(folder, name), Path(folder, "caches")) for name in ("cold", "warm"))
-    print(table(["", "First on a machine", "Warm"], [[key, cold[key], warm[key]] for key in cold]))
+        for turn in range(1 + options.turns):
+            for side, env in sides.items():
+                caches = {"XDG_CACHE_HOME": str(Path(folder, side, "caches"))}
+                runs[side].append(measure(Path(folder, side, f"turn-{turn}"), env | caches))
+
+    columns = {}
+    for side, (cold, *warm) in runs.items():
+        columns[f"{side}, first on a machine"] = cold
+        columns[f"{side}, warm"] = sorted(warm, key=lambda run: run.wall)[len(warm) // 2]
+    cells = [run.cells() for run in columns.values()]
+    print(table(["", *columns], [[key, *(column[key] for column in cells)] for key in cells[0]]))
+    if options.release:
+        share = columns["Now, warm"].wall / columns["Release, warm"].wall
+        print(f"\nA warm run takes {share:.2f} of the release's time.")
 
 
 if __name__ == "__main__":

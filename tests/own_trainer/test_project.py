@@ -44,10 +44,8 @@ print(json.dumps(mlflow.pyfunc.load_model("models:/houses@champion").predict(np.
 def new(inputs, guide_commands):
     (inputs / "steps.py").write_text(STEPS)
     init = guide_commands.partition("\nmatchwright run")[0]
-    more = (
-        " --evaluate steps.py:evaluate --predict steps.py:predict"
+    more = " --evaluate steps.py:evaluate --predict steps.py:predict"
     more += " -S tune.population=3 -S tune.generations=3"
-    )
     subprocess.run(init + more, shell=True, cwd=inputs, env=os.environ | own_python_first(), check=True)
     return shutil.copytree(inputs / "houses", inputs / "new")
 

@@ -24,7 +24,7 @@ from matchwright.workflow.params_file import load_params, set_params, task_of
 from matchwright.workflow.prefect_server import PrefectDownError
 from matchwright.workflow.progress import own_warnings_only, say
 from matchwright.workflow.run import Run, under_way
-from matchwright.workflow.tracking.runs import catch_up, tracked_run, tracked_stage
+from matchwright.workflow.tracking.runs import catch_up, check_published, tracked_run, tracked_stage
 
 
 def run_project(
@@ -76,6 +76,7 @@ def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
             run, stale = _plan(pipeline)
             stack.enter_context(_started(run, stale))
         yield run
+    check_published(root)
 
 
 def run_stage(name: str, main: Callable[[Any], object]) -> None:
