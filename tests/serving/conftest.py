@@ -10,7 +10,7 @@ from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.serving.current import Current, warmed_up
+from matchwright.serving.active_policy import ActivePolicy, warmed_up
 from matchwright.serving.database import open_database
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
@@ -37,8 +37,8 @@ class Site:
         self._stack = ExitStack()
         self.loop = self._stack.enter_context(asyncio.Runner())
         self.database = self._stack.enter_context(open_database(path, to_serve=True))
-        self.current = policy if isinstance(policy, Current) else Current(warmed_up(policy))
-        self.service = Service(self.database, self.current)
+        self.active = policy if isinstance(policy, ActivePolicy) else ActivePolicy(warmed_up(policy))
+        self.service = Service(self.database, self.active)
         transport = httpx.ASGITransport(make_app(self.service, token, most_bytes))
         self.client = httpx.AsyncClient(transport=transport, base_url="http://localhost:8000")
 

@@ -12,7 +12,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.serving import service, stored_episode
-from matchwright.serving.current import following
+from matchwright.serving.active_policy import following
 from tests.serving.cases import PROBLEMS, calls, draw, on_a_clock, random_networks, with_guard
 
 START = {"id": "day", "capacities": {"ann": 1, "bo": 2}}
@@ -233,8 +233,8 @@ def test_open_episodes_keep_their_policy_when_the_champion_changes(site, tmp_pat
         return bool(served.post(f"/episodes/{episode}/decide", {"edges": {"ann": 1}}).json()["resource"])
 
     answers.put(1)
-    with following(find_champion, 0.001) as current:
-        served = site(current)
+    with following(find_champion, 0.001) as active:
+        served = site(active)
         asked.get(), asked.get(timeout=30)
         assert takes_a_small_value("old")
         answer(2)
@@ -243,7 +243,7 @@ def test_open_episodes_keep_their_policy_when_the_champion_changes(site, tmp_pat
         health = served.get("/health").json()
         assert (health["status"], health["version"]) == ("registry-unreadable", 2)
         answer(1)
-        served = site(current)
+        served = site(active)
         assert [takes_a_small_value(name) for name in ("old", "new", "newest")] == [True, False, True]
         assert [episode["version"] for episode in served.get("/episodes").json()] == [1, 2, 1]
     answers.put(1)
@@ -262,8 +262,8 @@ def test_a_restored_registry_that_gives_a_number_again_is_followed(tmp_path):
 
     for answer in [(1, tmp_path / "greedy"), (1, tmp_path / "ranking"), None]:
         answers.put(answer)
-    with following(find_champion, 0.001) as current:
+    with following(find_champion, 0.001) as active:
         for _ in range(4):
             asked.get(timeout=30)
-        assert (current.served.policy.name, current.trouble) == ("ranking", "the registry has no champion")
+        assert (active.served.policy.name, active.trouble) == ("ranking", "the registry has no champion")
     answers.put(None)

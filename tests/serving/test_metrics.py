@@ -2,7 +2,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.serving.current import Current, warmed_up
+from matchwright.serving.active_policy import ActivePolicy, warmed_up
 from tests.serving.cases import draw, with_guard
 
 
@@ -18,7 +18,7 @@ def samples(served):
 def test_metrics_count_what_was_committed_once(site):
     days = draw("matching", 2, 0)
     takes_nothing = fit_rule("threshold", Problem(), days).with_settings(cutoff=99)
-    served = site(Current(warmed_up(with_guard(takes_nothing, days, rho=1.0), version=4)))
+    served = site(ActivePolicy(warmed_up(with_guard(takes_nothing, days, rho=1.0), version=4)))
     served.post("/episodes", {"id": "day", "capacities": {"0": 2}})
     for _ in range(2):
         served.post("/episodes/day/decide", {"id": "a", "edges": {"0": 0.5}})

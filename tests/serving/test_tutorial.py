@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 # The one change: the run is small and skips Prefect's server, both of which other tests cover.
@@ -19,6 +21,7 @@ SMALL_RUN = (
 )
 
 
+@pytest.mark.operational
 def test_the_tutorial(tmp_path):
     page = TUTORIAL.read_text()
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -45,7 +48,7 @@ def test_the_tutorial(tmp_path):
         assert promised in printed
     assert re.search(r"episodes +90, ", printed)
     assert re.search(r'"status":"ok".*"version":1', printed)
-    decisions = [json.loads(reply) for reply in re.findall(r'\{"resource": .*?\}', printed)]
+    decisions = [json.loads(reply) for reply in re.findall(r'\{"resource":.*?\}', printed)]
     assert [(one["resource"], one["step"]) for one in decisions] == [("Ana", 0), ("Ana", 0), ("Bo", 1)]
     arrivals = [row.split(",") for row in (tmp_path / "repairs/april/arrivals.csv").read_text().split()]
     assert [(row[1], row[-1]) for row in arrivals[1:]] == [("9001", "Ana"), ("9002", "Bo")]

@@ -14,7 +14,7 @@ from matchwright.errors import InputError
 
 if TYPE_CHECKING:
     from matchwright.policies.policy import Policy
-    from matchwright.serving.current import Current
+    from matchwright.serving.active_policy import ActivePolicy
 
 STATE_FILE = "served.db"
 
@@ -72,11 +72,11 @@ def _log_changes() -> None:
 
 
 @contextmanager
-def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> Iterator["Current"]:
-    from matchwright.serving.current import Current, following, warmed_up
+def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> Iterator["ActivePolicy"]:
+    from matchwright.serving.active_policy import ActivePolicy, following, warmed_up
 
     if name != "champion":
-        yield Current(warmed_up(_fixed_policy(name, inputs, fit)))
+        yield ActivePolicy(warmed_up(_fixed_policy(name, inputs, fit)))
         return
     if inputs.problem_given or fit is not None:
         flag = "--problem" if fit is None else "--fit"
@@ -86,8 +86,8 @@ def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> 
 
     root = find_project(Path()).root
     _log_changes()
-    with following(lambda: champion_folder(root), poll) as current:
-        yield current
+    with following(lambda: champion_folder(root), poll) as active:
+        yield active
 
 
 def _fixed_policy(name: str, inputs: InputOptions, fit: str | None) -> "Policy":

@@ -10,8 +10,9 @@ import numpy as np
 from matchwright.episodes.arrays import SKIP
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival, ArrivalReader
+from matchwright.serving.buffer import make_buffer
 from matchwright.serving.clock import as_datetime
-from matchwright.serving.jobs import Job, JobBook, JobEnd, Report, no_job_error
+from matchwright.serving.jobs import Job, JobBook, JobEnd, JobReport, no_job_error
 from matchwright.serving.ledgers import Arrays, left_and_free, set_job_end, within
 from matchwright.serving.player import Player, Undo
 from matchwright.serving.results import (
@@ -22,31 +23,28 @@ from matchwright.serving.results import (
     Status,
     WorkerStatus,
 )
-from matchwright.serving.setting import Setting
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.stage import make_stage
+from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec_reader import SpecReader
 
 _NO_OFFER = (None, None, None)
 
 
 class Allocator:
-    """Its setting is fixed. To go on under another, make a new one from its `arrays`."""
+    """Its spec is fixed. To go on under another, make a new one from its `arrays`."""
 
-    def __init__(self, reader: SettingReader, setting: Setting, saved: Arrays | None = None) -> None:
+    def __init__(self, reader: SpecReader, spec: EpisodeSpec, saved: Arrays | None = None) -> None:
         policy = reader.policy
-        self.policy, self.setting, self._zone = policy, setting, reader.zone
-        self._stage = make_stage(reader, setting)
+        self.policy, self.spec, self._zone = policy, spec, reader.zone
+        self._buffer = make_buffer(reader, spec)
         self._is_returning = policy.problem.has(Trait.DURATIONS)
         self.jobs = JobBook(within("jobs", saved or {}))
-        self._types = {name: index for index, name in enumerate(self._stage.type_ids)}
-        self.read = ArrivalReader(policy, setting, self._types).read
-        self._ours = Player(policy, self._stage, setting.seed)
-        self._expert = (
-            None if policy.guard is None else Player(policy.guard.expert, self._stage, setting.seed)
-        )
+        self._types = {name: index for index, name in enumerate(self._buffer.type_ids)}
+        self.read = ArrivalReader(policy, spec, self._types).read
+        self._ours = Player(policy, self._buffer, spec.seed)
+        self._expert = None if policy.guard is None else Player(policy.guard.expert, self._buffer, spec.seed)
         self._players = {"policy": self._ours} | ({"expert": self._expert} if self._expert else {})
         self._can_fail = any(player.can_fail for player in self._players.values())
-        self._ids = [resource.id for resource in setting.resources]
+        self._ids = [resource.id for resource in spec.resources]
         self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
         self.step = self._overridden = self._outside = 0
         if saved is not None:
@@ -56,7 +54,7 @@ class Allocator:
             self._overridden, self._outside = int(saved["overridden"][0]), int(saved["outside"][0])
 
     def arrays(self) -> Arrays:
-        """With the setting, all that there is to save."""
+        """With the spec, all that there is to save."""
         found = {"overridden": np.array([self._overridden]), "outside": np.array([self._outside])}
         for side, player in self._players.items():
             found |= {f"{side}/{name}": array for name, array in player.arrays().items()}
@@ -64,7 +62,7 @@ class Allocator:
 
     def decide(self, arrival: Arrival, id: str | None) -> Decision:
         """If this raises, nothing has changed."""
-        self._put_on_stage(arrival)
+        self._fill_buffer(arrival)
         marks = [player.mark(arrival) for player in self._players.values()] if self._can_fail else []
         try:
             self._move_expert(arrival)
@@ -80,7 +78,7 @@ class Allocator:
         """Catch up with a decision that was given out. It stands even if the policy now differs."""
         if not all(0 <= position < len(self._ids) for position in arrival.positions):
             raise IndexError("kernels check no bounds, and a stored row can be edited")
-        self._put_on_stage(arrival)
+        self._fill_buffer(arrival)
         self._move_expert(arrival)
         undo, log = self._ours.mark(arrival), self._ours.run.log
         self._ours.move(arrival)
@@ -91,7 +89,7 @@ class Allocator:
             self._ours.repeat(arrival, choice)
         self._count(arrival, overridden, bool(log["outside"][0]))
 
-    def report(self, report: Report) -> None:
+    def report(self, report: JobReport) -> None:
         assert isinstance(report, JobEnd)  # only vehicles move
         ledger = self._ours.run.ledger
         if set_job_end(ledger, report.step, report.time):
@@ -111,28 +109,28 @@ class Allocator:
             floor = guard.rho * expert_value - guard.slack
             watch = GuardStatus(expert_value, floor, self._overridden, self._outside)
         resources = {}
-        for entry, left, free in zip(self.setting.resources, *left_and_free(run.ledger), strict=True):
+        for entry, left, free in zip(self.spec.resources, *left_and_free(run.ledger), strict=True):
             resources[entry.id] = ResourceStatus(entry.capacity, left, entry.paused)
             if self._is_returning:
                 times = (as_datetime(time, self._zone) for time in (entry.shift_start, entry.shift_end, free))
                 resources[entry.id] = WorkerStatus(entry.capacity, left, entry.paused, *times)
         expected, matched, value = int(totals["forecast"]), int(totals["matches"]), float(totals["value"])
-        return Status(self.setting.id, self.step, expected, matched, value, resources, watch)
+        return Status(self.spec.id, self.step, expected, matched, value, resources, watch)
 
-    def _put_on_stage(self, arrival: Arrival) -> None:
+    def _fill_buffer(self, arrival: Arrival) -> None:
         for player in self._players.values():
             player.check(arrival)
-        stage, count = self._stage, len(arrival.positions)
-        stage.edge_start[1] = count
-        stage.edge_resource[:count] = arrival.positions
-        stage.value[:count] = arrival.values
-        stage.use[:count] = arrival.uses
-        if stage.time is not None and arrival.time is not None:
-            stage.time[0] = arrival.time
-        if stage.duration is not None:
-            stage.duration[:count] = arrival.durations
-        if stage.arrival_type is not None:
-            stage.arrival_type[0] = self._types[arrival.type or ""]
+        buffer, count = self._buffer, len(arrival.positions)
+        buffer.edge_start[1] = count
+        buffer.edge_resource[:count] = arrival.positions
+        buffer.value[:count] = arrival.values
+        buffer.use[:count] = arrival.uses
+        if buffer.time is not None and arrival.time is not None:
+            buffer.time[0] = arrival.time
+        if buffer.duration is not None:
+            buffer.duration[:count] = arrival.durations
+        if buffer.arrival_type is not None:
+            buffer.arrival_type[0] = self._types[arrival.type or ""]
 
     def _move_expert(self, arrival: Arrival) -> None:
         if self._expert is not None:

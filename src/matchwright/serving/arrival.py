@@ -18,8 +18,8 @@ from matchwright.serving.checks import (
     shown,
 )
 from matchwright.serving.clock import as_seconds
-from matchwright.serving.setting import Setting
-from matchwright.serving.setting_reader import feature_names
+from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec_reader import feature_names
 
 
 class Arrival(NamedTuple):
@@ -44,13 +44,13 @@ class Trip(NamedTuple):
 
 
 class ArrivalReader:
-    def __init__(self, policy: Policy, setting: Setting, types: Collection[str]) -> None:
-        self._problem, self._setting, self._types = policy.problem, setting, types
+    def __init__(self, policy: Policy, spec: EpisodeSpec, types: Collection[str]) -> None:
+        self._problem, self._spec, self._types = policy.problem, spec, types
         self._has_topics = policy.problem.has(Trait.TOPICS)
         self._has_durations = policy.problem.has(Trait.DURATIONS)
         self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
         self._use_is_value = policy.problem.has(Trait.USE_IS_VALUE)
-        self._paused = {position for position, entry in enumerate(setting.resources) if entry.paused}
+        self._paused = {position for position, entry in enumerate(spec.resources) if entry.paused}
         self._needed = feature_names(policy, "arrival")
         self._needed_of_edges = feature_names(policy, "edge")
 
@@ -96,7 +96,7 @@ class ArrivalReader:
         is_coverage = self._has_topics
         if type(edges) is dict and not is_coverage:
             # Nearly every arrival is plain, and then costs a few microseconds.
-            known = self._setting.positions
+            known = self._spec.positions
             plain = {
                 known[name]: value
                 for name, value in edges.items()
@@ -113,7 +113,7 @@ class ArrivalReader:
             raise InputError("edges: it is missing. For an arrival without edges, give {}.")
         found = {}
         for name, value in as_mapping(edges, "edges", "{'ann': 0.7, 'bo': 0.4}").items():
-            position = self._setting.position(name, "edges")
+            position = self._spec.position(name, "edges")
             if position in found:
                 raise InputError(f"edges: {shown(name)} is there twice, in two spellings. Give it once.")
             if value is not None:
@@ -131,7 +131,7 @@ class ArrivalReader:
         if isinstance(uses, Mapping):
             given = {}
             for name, use in as_mapping(uses, "uses", "").items():
-                position = self._setting.position(name, "uses")
+                position = self._spec.position(name, "uses")
                 if use is not None:
                     given[position] = as_number(use, f"uses[{name!r}]", 0)
             amounts = [given.get(position, usual) for position, usual in zip(positions, amounts, strict=True)]
@@ -145,13 +145,11 @@ class ArrivalReader:
         if duration is not None and not isinstance(duration, Mapping):
             return [as_seconds(duration, "duration")] * len(positions)
         given = {
-            self._setting.position(name, "duration"): as_seconds(seconds, f"duration[{name!r}]")
+            self._spec.position(name, "duration"): as_seconds(seconds, f"duration[{name!r}]")
             for name, seconds in as_mapping(duration, "duration", "").items()
             if seconds is not None
         }
-        if missing := [
-            self._setting.resources[position].id for position in positions if position not in given
-        ]:
+        if missing := [self._spec.resources[position].id for position in positions if position not in given]:
             raise InputError(
                 f"duration: the job's for {shown(missing[0])} is missing. Give seconds by resource, or one "
                 "number for all."
@@ -171,8 +169,8 @@ class ArrivalReader:
 
     def _edge_features(self, edge_features: object, positions: list[int]) -> list[Features]:
         by_name = as_mapping(edge_features, "edge_features", "{'ann': {'distance': 2.5}}")
-        given = {self._setting.position(name, "edge_features"): row for name, row in by_name.items()}
-        resources = self._setting.resources
+        given = {self._spec.position(name, "edge_features"): row for name, row in by_name.items()}
+        resources = self._spec.resources
         return [
             as_features(
                 given.get(position), f"edge_features[{resources[position].id!r}]", self._needed_of_edges

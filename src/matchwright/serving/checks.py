@@ -29,26 +29,26 @@ def shown(value: object) -> str:
     return _printer.repr(value)
 
 
-def check_trait(problem: Problem, trait: Trait, place: str) -> None:
+def check_trait(problem: Problem, trait: Trait, where: str) -> None:
     if not problem.has(trait):
-        raise InputError(f"{place}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
+        raise InputError(f"{where}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
 
 
-def as_id(value: object, place: str) -> Id:
+def as_id(value: object, where: str) -> Id:
     """Text, or an integer that stands for its digits."""
     if not isinstance(value, str | bool) and isinstance(value, Integral) and abs(int(value)) < 2**128:
         return int(value)
     if not isinstance(value, str) or len(value) > LONGEST_ID or not unpadded(value):
         raise InputError(
-            f"{place}: {shown(value)} is not an id. Give text of 1 to {LONGEST_ID:,} characters."
+            f"{where}: {shown(value)} is not an id. Give text of 1 to {LONGEST_ID:,} characters."
         )
     if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
-        raise InputError(f"{place}: {shown(value)} holds half of a surrogate pair. Give valid Unicode.")
+        raise InputError(f"{where}: {shown(value)} holds half of a surrogate pair. Give valid Unicode.")
     return str(value)
 
 
-def as_text(value: object, place: str) -> str:
-    return unpadded(str(as_id(value, place)))
+def as_text(value: object, where: str) -> str:
+    return unpadded(str(as_id(value, where)))
 
 
 def unpadded(name: str) -> str:
@@ -62,54 +62,54 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", unpadded(name)).replace("\u00a0", " ").replace("\u202f", " ")
 
 
-def as_number(value: Any, place: str, least: float = -LARGEST_NUMBER, most: float = LARGEST_NUMBER) -> float:
+def as_number(value: Any, where: str, least: float = -LARGEST_NUMBER, most: float = LARGEST_NUMBER) -> float:
     if type(value) is float and least <= value <= most:
         return value
     is_real = isinstance(value, Real) or (isinstance(value, Decimal) and value.is_finite())
     if not is_real or isinstance(value, bool) or not least <= value <= most:
         raise InputError(
-            f"{place}: {shown(value)} will not do. Give a finite number from {least:g} to {most:g}."
+            f"{where}: {shown(value)} will not do. Give a finite number from {least:g} to {most:g}."
         )
     return float(value)
 
 
-def as_count(value: object, place: str) -> int:
-    number = as_number(value, place, 0)
+def as_count(value: object, where: str) -> int:
+    number = as_number(value, where, 0)
     if not number.is_integer():
-        raise InputError(f"{place}: {shown(value)} is not a whole number. Round it.")
+        raise InputError(f"{where}: {shown(value)} is not a whole number. Round it.")
     return int(number)
 
 
-def as_mapping(value: object, place: str, example: str) -> dict[str, Any]:
+def as_mapping(value: object, where: str, example: str) -> dict[str, Any]:
     """With its keys as text. None is empty."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
-        raise InputError(f"{place}: {shown(value)} is not a mapping. Write it as in {example}.")
-    by_text = {as_text(key, place): item for key, item in value.items()}
+        raise InputError(f"{where}: {shown(value)} is not a mapping. Write it as in {example}.")
+    by_text = {as_text(key, where): item for key, item in value.items()}
     if len(by_text) < len(value):
         raise InputError(
-            f"{place}: an id is there twice, both as a number and as text or with padding. Give it once."
+            f"{where}: an id is there twice, both as a number and as text or with padding. Give it once."
         )
     return by_text
 
 
-def as_names(value: object, place: str) -> tuple[str, ...]:
+def as_names(value: object, where: str) -> tuple[str, ...]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable):
-        raise InputError(f"{place}: {shown(value)} is not a list. Write it as in ['a', 'b'].")
-    return tuple(dict.fromkeys(as_text(name, place) for name in value))
+        raise InputError(f"{where}: {shown(value)} is not a list. Write it as in ['a', 'b'].")
+    return tuple(dict.fromkeys(as_text(name, where) for name in value))
 
 
-def as_features(value: object, place: str, needed: Sequence[str]) -> Features:
+def as_features(value: object, where: str, needed: Sequence[str]) -> Features:
     """Features that the policy does not read are kept too, since the next policy may."""
-    given = as_mapping(value, place, "{'age': 31}")
+    given = as_mapping(value, where, "{'age': 31}")
     for name in needed:
         if name not in given:
             raise InputError(
-                f"{place}: the policy was trained with the feature {name!r}, which is missing. "
+                f"{where}: the policy was trained with the feature {name!r}, which is missing. "
                 "Give its value, or None if that is unknown."
             )
     return {
-        name: None if number is None else as_number(number, f"{place}[{name!r}]")
+        name: None if number is None else as_number(number, f"{where}[{name!r}]")
         for name, number in given.items()
     }

@@ -33,14 +33,14 @@ def as_datetime(moment: int | None, zone: str = "UTC") -> datetime | None:
     return (_EPOCH + moment * _MICROSECOND).astimezone(ZoneInfo(zone))
 
 
-def as_seconds(value: object, place: str) -> float:
+def as_seconds(value: object, where: str) -> float:
     if isinstance(value, np.timedelta64):
         value = value / np.timedelta64(1, "s")
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    return as_number(seconds, f"{place}, in seconds", 0, LONGEST_DURATION)
+    return as_number(seconds, f"{where}, in seconds", 0, LONGEST_DURATION)
 
 
-def as_time(value: object, place: str, zone: str, not_before: int = EARLIEST) -> int:
+def as_time(value: object, where: str, zone: str, not_before: int = EARLIEST) -> int:
     """A time that names no zone is in `zone`.
 
     When clocks go back, an hour comes twice. A time in it is the first, unless that is before `not_before`.
@@ -48,7 +48,7 @@ def as_time(value: object, place: str, zone: str, not_before: int = EARLIEST) ->
     moment = _parsed(value)
     if moment is None or moment.year not in _YEARS:
         raise InputError(
-            f"{place}: {shown(value)} cannot be read as a time. Give a datetime, text such as "
+            f"{where}: {shown(value)} cannot be read as a time. Give a datetime, text such as "
             "'2025-04-01T09:30:00', or seconds since 1970."
         )
     if moment.utcoffset() is not None:
@@ -58,7 +58,7 @@ def as_time(value: object, place: str, zone: str, not_before: int = EARLIEST) ->
     )
     if first > second:
         raise InputError(
-            f"{place}: there was no {moment} in {zone}, since the clocks went forward then. Correct it, or "
+            f"{where}: there was no {moment} in {zone}, since the clocks went forward then. Correct it, or "
             "give it with its offset from UTC."
         )
     return second if moment.fold or first < not_before else first
@@ -104,12 +104,12 @@ class Clock:
             )
         return moment
 
-    def of_report(self, given: object, place: str) -> int:
+    def of_report(self, given: object, where: str) -> int:
         """Any time. Now is never before the last arrival, even if the machine's clock was set back."""
         if given is None:
             return now() if self.latest is None else max(now(), self.latest)
         reached = self._start if self.latest is None else self.latest
-        return as_time(given, place, self._zone, EARLIEST if reached is None else reached)
+        return as_time(given, where, self._zone, EARLIEST if reached is None else reached)
 
     def show(self, moment: int) -> str:
         return str(as_datetime(moment, self._zone))

@@ -19,8 +19,8 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
 from matchwright.serving.arrival import Arrival, Trip
 from matchwright.serving.clock import now
-from matchwright.serving.jobs import JobEnd, Move, Report
-from matchwright.serving.state import State, decode, encode
+from matchwright.serving.jobs import JobEnd, JobReport, Move
+from matchwright.serving.saved_episode import SavedEpisode, decode, encode
 
 APPLICATION, VERSION = int.from_bytes(b"mwsv"), 2
 
@@ -207,11 +207,11 @@ class Database:
         )
         return [EpisodeRow(*row) for row in rows]
 
-    def keep_snapshot(self, episode: EpisodeRow, state: State) -> None:
+    def keep_snapshot(self, episode: EpisodeRow, state: SavedEpisode) -> None:
         fields = {"episode": episode.number, "state": encode(state)}
         self._run(f"INSERT OR REPLACE INTO snapshots VALUES (:episode, :state, {_LAST_REPORT})", fields)
 
-    def snapshot(self, episode: EpisodeRow) -> State:
+    def snapshot(self, episode: EpisodeRow) -> SavedEpisode:
         (content,) = self._run("SELECT state FROM snapshots WHERE episode = ?", (episode.number,)).fetchone()
         return decode(content, f"{self.path}, episode {episode.id!r}")
 
@@ -236,11 +236,13 @@ class Database:
             fields = orjson.loads(arrival)
             yield DecisionRow(id, moment, (Trip if "origin" in fields else Arrival)(**fields), choice, reply)
 
-    def add_report(self, episode: EpisodeRow, step: int, report: Report) -> None:
+    def add_report(self, episode: EpisodeRow, step: int, report: JobReport) -> None:
         fields = {"episode": episode.number, "step": step, "report": orjson.dumps(report._asdict()).decode()}
         self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report)", fields)
 
-    def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> Iterator[tuple[int, Report]]:
+    def reports(
+        self, episode: EpisodeRow, *, since_snapshot: bool = False
+    ) -> Iterator[tuple[int, JobReport]]:
         """Each with the number of decisions that came before it."""
         after = "(SELECT last_report FROM snapshots WHERE episode = :episode)" if since_snapshot else "0"
         rows = self._run(

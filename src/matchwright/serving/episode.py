@@ -27,12 +27,12 @@ from matchwright.serving.checks import (
 )
 from matchwright.serving.clock import Clock, Duration, Time, as_datetime
 from matchwright.serving.fleet_allocator import FleetAllocator
-from matchwright.serving.jobs import JobEnd, Move, Report
+from matchwright.serving.jobs import JobEnd, JobReport, Move
 from matchwright.serving.ledgers import Arrays
 from matchwright.serving.results import Decision, Status
-from matchwright.serving.setting import Setting
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.state import State, encode
+from matchwright.serving.saved_episode import SavedEpisode, encode
+from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec_reader import SpecReader
 
 ARRIVAL_FIELDS = frozenset(
     {"edges", "time", "uses", "duration", "type", "id", "features", "edge_features"}
@@ -47,10 +47,10 @@ _Features = Mapping[str, float | None]
 class LiveEpisode:
     """An episode under way. Threads may share it, and a call that raises changes nothing."""
 
-    def __init__(self, settings: SettingReader, state: State) -> None:
-        self._settings, self._fingerprint = settings, state.policy
-        self._allocator = self._make_allocator(state.setting, state.arrays)
-        self._clock = Clock(state.setting.start, state.setting.end, settings.zone, state.time)
+    def __init__(self, reader: SpecReader, state: SavedEpisode) -> None:
+        self._reader, self._fingerprint = reader, state.policy
+        self._allocator = self._make_allocator(state.spec, state.arrays)
+        self._clock = Clock(state.spec.start, state.spec.end, reader.zone, state.time)
         self._answered = {unpadded(decision.id or ""): decision for decision in state.answered}
         self._lock = threading.RLock()
 
@@ -94,7 +94,7 @@ class LiveEpisode:
             try:
                 decisions, new = self._decide_each(arrivals)
             except BaseException:
-                self._allocator = self._make_allocator(before.setting, before.arrays)
+                self._allocator = self._make_allocator(before.spec, before.arrays)
                 self._clock.latest = before.time
                 raise
             self._keep_decisions(new)
@@ -113,13 +113,13 @@ class LiveEpisode:
         """Put a new resource at the end of the roster."""
         details = {"group": group, "topics": topics, "features": features, "place": place}
         with self._lock:
-            self._change(self._settings.add(self._allocator.setting, resource, capacity, **details))
+            self._change(self._reader.add(self._allocator.spec, resource, capacity, **details))
 
     def top_up(self, resource: Id, amount: float) -> None:
         """Add to a resource's capacity."""
         with self._lock:
-            setting = self._allocator.setting
-            present = setting.resources[setting.position(resource, "resource")].capacity
+            spec = self._allocator.spec
+            present = spec.resources[spec.position(resource, "resource")].capacity
             # In decimal, so that 0.1 topped up by 0.2 is reported as 0.3.
             total = Decimal(repr(present)) + Decimal(repr(as_number(amount, "amount", 0)))
             self.set_resource(resource, capacity=float(total))
@@ -145,7 +145,7 @@ class LiveEpisode:
         Name the job by its arrival's `id`, or by its decision's `step`.
         """
         with self._lock:
-            check_trait(self._settings.policy.problem, Trait.SHIFTS, "end_job")
+            check_trait(self._reader.policy.problem, Trait.SHIFTS, "end_job")
             report = JobEnd(self._step_of(id, step), self._clock.of_report(time, "time"))
             job = self._allocator.jobs.find(report.step)
             if job is not None and report.time < job.time:
@@ -158,9 +158,9 @@ class LiveEpisode:
     def move(self, vehicle: Id, place: Id) -> None:
         """Say that a vehicle is at this place, or will be when its jobs are done."""
         with self._lock:
-            check_trait(self._settings.policy.problem, Trait.PLACES, "move")
-            position = self._allocator.setting.position(vehicle, "vehicle")
-            self._report(Move(position, self._settings.places.index(place, "place")))
+            check_trait(self._reader.policy.problem, Trait.PLACES, "move")
+            position = self._allocator.spec.position(vehicle, "vehicle")
+            self._report(Move(position, self._reader.places.index(place, "place")))
 
     def set_resource(
         self,
@@ -177,27 +177,27 @@ class LiveEpisode:
         `capacity` is the total, and `details` are the keywords of `add`.
         """
         with self._lock:
-            reader, setting = self._settings, self._allocator.setting
+            reader, spec = self._reader, self._allocator.spec
             is_described = capacity is not None or details.get("place") is not None
-            if is_described and setting.find(resource, "resource") is None:
-                setting = reader.add(setting, resource, 1 if capacity is None else capacity, **details)
+            if is_described and spec.find(resource, "resource") is None:
+                spec = reader.add(spec, resource, 1 if capacity is None else capacity, **details)
             else:
-                _check_unchanged(reader, setting, setting.position(resource, "resource"), details)
-            position = setting.position(resource, "resource")
+                _check_unchanged(reader, spec, spec.position(resource, "resource"), details)
+            position = spec.position(resource, "resource")
             if capacity is not None:
-                setting = reader.raise_capacity(setting, position, capacity)
-            entry = reader.with_shift(setting.resources[position], shift_start, shift_end)
+                spec = reader.raise_capacity(spec, position, capacity)
+            entry = reader.with_shift(spec.resources[position], shift_start, shift_end)
             entry = entry if paused is None else replace(entry, paused=bool(paused))
-            self._change(setting.with_resource(position, **vars(entry)))
+            self._change(spec.with_resource(position, **vars(entry)))
 
     def status(self) -> Status:
         with self._lock:
-            setting, zone = self._allocator.setting, self._settings.zone
+            spec, zone = self._allocator.spec, self._reader.zone
             return replace(
                 self._allocator.status(),
-                unseen=self._settings.count_unseen(setting),
-                start=as_datetime(setting.start, zone),
-                end=as_datetime(setting.end, zone),
+                unseen=self._reader.count_unseen(spec),
+                start=as_datetime(spec.start, zone),
+                end=as_datetime(spec.end, zone),
                 time=as_datetime(self._clock.latest, zone),
             )
 
@@ -209,9 +209,9 @@ class LiveEpisode:
                 write_bytes(Path(file), content)
             return content
 
-    def _make_allocator(self, setting: Setting, saved: Arrays | None) -> Allocator | FleetAllocator:
-        kind = FleetAllocator if self._settings.policy.problem.has(Trait.PLACES) else Allocator
-        return kind(self._settings, setting, saved)
+    def _make_allocator(self, spec: EpisodeSpec, saved: Arrays | None) -> Allocator | FleetAllocator:
+        kind = FleetAllocator if self._reader.policy.problem.has(Trait.PLACES) else Allocator
+        return kind(self._reader, spec, saved)
 
     def _decide_new(self, id: str | None, time: object = None, **fields: Any) -> Decided:
         self._check_open()
@@ -255,20 +255,20 @@ class LiveEpisode:
     def _time_or_now(self, time: Time | None) -> Time | None:
         return as_datetime(self._clock.of_report(time, "time"))
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: JobReport) -> None:
         self._check_open()
         self._allocator.report(report)
         self._keep_report(report)
 
-    def _change(self, setting: Setting) -> None:
+    def _change(self, spec: EpisodeSpec) -> None:
         self._check_open()
-        self._allocator = self._make_allocator(setting, self._allocator.arrays())
-        self._keep_setting()
+        self._allocator = self._make_allocator(spec, self._allocator.arrays())
+        self._keep_spec()
 
-    def _state(self) -> State:
+    def _state(self) -> SavedEpisode:
         """A copy, without the answers."""
         arrays = {name: array.copy() for name, array in self._allocator.arrays().items()}
-        return State(self._fingerprint, self._allocator.setting, arrays, time=self._clock.latest)
+        return SavedEpisode(self._fingerprint, self._allocator.spec, arrays, time=self._clock.latest)
 
     # The service replaces the methods below, to keep in its database what they keep in memory.
 
@@ -283,10 +283,10 @@ class LiveEpisode:
             if decision.id is not None:
                 self._answered[decision.id] = decision
 
-    def _keep_report(self, report: Report) -> None:
+    def _keep_report(self, report: JobReport) -> None:
         """The allocator has acted on it."""
 
-    def _keep_setting(self) -> None:
+    def _keep_spec(self) -> None:
         """The allocator holds it."""
 
 
@@ -301,13 +301,13 @@ def _arguments(given: object) -> dict[str, Any]:
     return dict(given)
 
 
-def _check_unchanged(reader: SettingReader, setting: Setting, position: int, details: dict[str, Any]) -> None:
+def _check_unchanged(reader: SpecReader, spec: EpisodeSpec, position: int, details: dict[str, Any]) -> None:
     """A repeated request to add a resource may describe it again, but not differently."""
     given = {key: value for key, value in details.items() if value is not None}
     if not given:
         return
-    present = setting.resources[position]
-    without = replace(setting, resources=setting.resources[:position] + setting.resources[position + 1 :])
+    present = spec.resources[position]
+    without = replace(spec, resources=spec.resources[:position] + spec.resources[position + 1 :])
     as_it_is = {key: getattr(present, key) for key in ("group", "topics", "features", "place")}
     again = reader.add(without, present.id, present.capacity, **as_it_is | given).resources[-1]
     for key in given:

@@ -13,12 +13,12 @@ from matchwright.episodes.arrays import EARLIEST, SECOND, SKIP, Extras, Floats, 
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival
+from matchwright.serving.buffer import as_extras
 from matchwright.serving.checks import Features
 from matchwright.serving.database import Database, DecisionRow, EpisodeRow
-from matchwright.serving.jobs import JobEnd, Move, Report
+from matchwright.serving.jobs import JobEnd, JobReport, Move
 from matchwright.serving.places import Places
-from matchwright.serving.setting import Setting
-from matchwright.serving.stage import as_extras
+from matchwright.serving.spec import EpisodeSpec
 
 _DAY = 86_400 * SECOND
 _NO_EDGES = Arrival([], [], [], None, None, None)
@@ -30,7 +30,7 @@ _Columns = dict[str, np.ndarray]
 class EpisodeLog:
     """Numbers are packed as they are read, since Python's take several times the room."""
 
-    setting: Setting
+    spec: EpisodeSpec
     span: tuple[int, int] | None  # its start and end, if it had a clock
     ids: list[str]
     types: list[str | None]
@@ -55,7 +55,7 @@ def read_log(database: Database, row: EpisodeRow, policy: Policy) -> EpisodeLog 
     decisions = list(database.decisions(row))
     if not decisions:
         return None
-    setting, reports = database.snapshot(row).setting, list(database.reports(row))
+    spec, reports = database.snapshot(row).spec, list(database.reports(row))
     arrivals = [each.arrival if isinstance(each.arrival, Arrival) else _NO_EDGES for each in decisions]
     edge_counts = np.array([len(arrival.positions) for arrival in arrivals], np.int64)
     columns: _Columns = {
@@ -67,15 +67,15 @@ def read_log(database: Database, row: EpisodeRow, policy: Policy) -> EpisodeLog 
         "time": np.maximum.accumulate(np.array([decision.time for decision in decisions], np.int64)),
     }
     if policy.problem.has(Trait.SHIFTS):
-        columns |= _shifts(setting, decisions)
+        columns |= _shifts(spec, decisions)
     if policy.problem.has(Trait.DURATIONS):
         columns |= _durations(decisions, arrivals, offsets(edge_counts), _reported_ends(reports))
     if policy.problem.has(Trait.PLACES):
-        columns |= _trips(Places(policy), setting, decisions, reports)
+        columns |= _trips(Places(policy), spec, decisions, reports)
     edge_features = [row for each in arrivals for row in each.edge_features or [{}] * len(each.uses)]
     return EpisodeLog(
-        setting=setting,
-        span=_span(setting, decisions[-1].time),
+        spec=spec,
+        span=_span(spec, decisions[-1].time),
         ids=[decision.id or str(step) for step, decision in enumerate(decisions)],
         types=[arrival.type for arrival in arrivals],
         edge_counts=edge_counts,
@@ -87,24 +87,24 @@ def read_log(database: Database, row: EpisodeRow, policy: Policy) -> EpisodeLog 
     )
 
 
-def _span(setting: Setting, last_time: int) -> tuple[int, int] | None:
+def _span(spec: EpisodeSpec, last_time: int) -> tuple[int, int] | None:
     """An episode with no end, whose policy read no clock, is given whole days."""
-    if setting.start is None:
+    if spec.start is None:
         return None
-    if setting.end is not None:
-        return setting.start, setting.end
-    return setting.start, setting.start + ((last_time - setting.start) // _DAY + 1) * _DAY
+    if spec.end is not None:
+        return spec.start, spec.end
+    return spec.start, spec.start + ((last_time - spec.start) // _DAY + 1) * _DAY
 
 
-def _reported_ends(reports: list[tuple[int, Report]]) -> dict[int, int]:
+def _reported_ends(reports: list[tuple[int, JobReport]]) -> dict[int, int]:
     """By the job's step. The last word counts."""
     return {report.step: report.time for _, report in reports if isinstance(report, JobEnd)}
 
 
-def _shifts(setting: Setting, decisions: list[DecisionRow]) -> _Columns:
+def _shifts(spec: EpisodeSpec, decisions: list[DecisionRow]) -> _Columns:
     """Tables hold one shift for a resource, so its last is widened to take in all its matches."""
-    start = np.array([resource.shift_start for resource in setting.resources], np.int64)
-    end = np.array([resource.shift_end for resource in setting.resources], np.int64)
+    start = np.array([resource.shift_start for resource in spec.resources], np.int64)
+    end = np.array([resource.shift_end for resource in spec.resources], np.int64)
     for decision in decisions:
         if decision.choice != SKIP:
             start[decision.choice] = min(start[decision.choice], decision.time)
@@ -124,11 +124,11 @@ def _durations(
 
 
 def _trips(
-    places: Places, setting: Setting, decisions: list[DecisionRow], reports: list[tuple[int, Report]]
+    places: Places, spec: EpisodeSpec, decisions: list[DecisionRow], reports: list[tuple[int, JobReport]]
 ) -> _Columns:
     """A trip that was reported as ended lasted from its pick-up until then."""
     trips: list[Any] = [decision.arrival for decision in decisions]
-    starting_place = [places.index(vehicle.place, "place") for vehicle in setting.resources]
+    starting_place = [places.index(vehicle.place, "place") for vehicle in spec.resources]
     duration, ends = np.array([trip.duration for trip in trips]), _reported_ends(reports)
     moves_before = defaultdict(list)
     for step, report in reports:

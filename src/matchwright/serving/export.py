@@ -15,11 +15,11 @@ from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem, Trait
+from matchwright.serving.buffer import group_leaders, interest_table, topic_flags
 from matchwright.serving.database import Database, EpisodeRow, open_database
 from matchwright.serving.episode_log import EpisodeLog, features_of, index_of, read_log
 from matchwright.serving.places import Places
-from matchwright.serving.setting_reader import zone_of
-from matchwright.serving.stage import group_leaders, interest_table, topic_flags
+from matchwright.serving.spec_reader import zone_of
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _stacked(parts: list[Extras], counts: Iterable[int]) -> Extras:
 
 
 def _join(logs: list[EpisodeLog]) -> Episodes:
-    rosters = [log.setting.resources for log in logs]
+    rosters = [log.spec.resources for log in logs]
     resources = list(chain.from_iterable(rosters))
     resource_ids = index_of(resource.name for resource in resources)
     types = list(chain.from_iterable(log.types for log in logs))
@@ -137,7 +137,7 @@ def _join(logs: list[EpisodeLog]) -> Episodes:
         del columns["actual_duration"]
     counts = [len(log.ids) for log in logs]
     return Episodes(
-        episode_ids=tuple(log.setting.id for log in logs),
+        episode_ids=tuple(log.spec.id for log in logs),
         forecast=np.array(counts, np.int64),
         resource_start=offsets([len(roster) for roster in rosters]),
         arrival_start=offsets(counts),
@@ -156,7 +156,7 @@ def _join(logs: list[EpisodeLog]) -> Episodes:
 
 def _with_clock(episodes: Episodes, logs: list[EpisodeLog], zone: str) -> Episodes:
     start, end = np.array([log.span for log in logs], np.int64).T.copy()
-    stated = np.array([log.setting.stated_forecast for log in logs], np.float64)
+    stated = np.array([log.spec.stated_forecast for log in logs], np.float64)
     return replace(
         episodes,
         forecast=np.full(len(logs), UNTOLD, np.int64),
@@ -193,12 +193,12 @@ def _with_interests(episodes: Episodes, sources: list[tuple[Catalogue, EpisodeLo
     """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
     newest: dict[str, dict[str, float]] = {}
     for catalogue, log in sources:
-        type_ids, topic_ids, table = interest_table(catalogue, log.setting.interests)
+        type_ids, topic_ids, table = interest_table(catalogue, log.spec.interests)
         rows = index_of(type_ids)
         for kind in dict.fromkeys(filter(None, log.types)):
             newest[kind] = dict(zip(topic_ids, table[rows[kind]].tolist(), strict=True))
     _, topic_ids, interests = interest_table(Catalogue(), {kind: newest[kind] for kind in episodes.type_ids})
-    resources = [resource for _, log in sources for resource in log.setting.resources]
+    resources = [resource for _, log in sources for resource in log.spec.resources]
     return replace(
         episodes, topic_ids=topic_ids, topics=topic_flags(resources, topic_ids), interests=interests
     )

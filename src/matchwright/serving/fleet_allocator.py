@@ -4,25 +4,25 @@ from matchwright.episodes.arrays import SECOND, SKIP
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.live import LiveFleet
 from matchwright.serving.arrival import Trip
+from matchwright.serving.buffer import make_fleet_buffer
 from matchwright.serving.checks import as_number
 from matchwright.serving.clock import as_datetime, as_seconds
-from matchwright.serving.jobs import Job, JobBook, JobEnd, Report, no_job_error
+from matchwright.serving.jobs import Job, JobBook, JobEnd, JobReport, no_job_error
 from matchwright.serving.ledgers import Arrays, within
 from matchwright.serving.results import Decision, JobDecision, ResourceStatus, Status, VehicleStatus
-from matchwright.serving.setting import Setting
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.stage import make_fleet_stage
+from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec_reader import SpecReader
 
 
 class FleetAllocator:
-    def __init__(self, reader: SettingReader, setting: Setting, saved: Arrays | None = None) -> None:
-        self.setting, self._places, self._zone = setting, reader.places, reader.zone
-        self._ids = [resource.id for resource in setting.resources]
-        stage = make_fleet_stage(reader, setting)
+    def __init__(self, reader: SpecReader, spec: EpisodeSpec, saved: Arrays | None = None) -> None:
+        self.spec, self._places, self._zone = spec, reader.places, reader.zone
+        self._ids = [resource.id for resource in spec.resources]
+        buffer = make_fleet_buffer(reader, spec)
         fleet = None if saved is None else within("fleet", saved)
-        self._fleet = LiveFleet(reader.policy, stage, setting.seed, fleet)
+        self._fleet = LiveFleet(reader.policy, buffer, spec.seed, fleet)
         usual = reader.policy.catalogue.forecast or 0
-        self._expected = usual if setting.stated_forecast is None else setting.stated_forecast
+        self._expected = usual if spec.stated_forecast is None else spec.stated_forecast
         self.jobs = JobBook(within("jobs", saved or {}))
 
     @property
@@ -77,7 +77,7 @@ class FleetAllocator:
         self._check_bounds(trip.origin, trip.destination, vehicle=choice)
         self.decide(trip, None, choice)
 
-    def report(self, report: Report) -> None:
+    def report(self, report: JobReport) -> None:
         if isinstance(report, JobEnd):
             job = self.jobs.find(report.step)
             if job is None or not self._fleet.end_job(job.resource, report.step, report.time):
@@ -89,7 +89,7 @@ class FleetAllocator:
     def status(self) -> Status:
         resources: dict[object, ResourceStatus] = {}
         columns = (column.tolist() for column in self._fleet.vehicles())
-        for entry, place, free, unfinished in zip(self.setting.resources, *columns, strict=True):
+        for entry, place, free, unfinished in zip(self.spec.resources, *columns, strict=True):
             resources[entry.id] = VehicleStatus(
                 capacity=1.0,
                 left=0.0 if unfinished else 1.0,
@@ -100,7 +100,7 @@ class FleetAllocator:
                 place=self._places.ids[place],
             )
         fleet, expected = self._fleet, max(self._expected, self.step)
-        return Status(self.setting.id, self.step, expected, fleet.matched, fleet.value, resources, None)
+        return Status(self.spec.id, self.step, expected, fleet.matched, fleet.value, resources, None)
 
     def _check_bounds(self, *places: int, vehicle: int) -> None:
         if not (SKIP <= vehicle < len(self._ids) and all(0 <= at < len(self._places.ids) for at in places)):

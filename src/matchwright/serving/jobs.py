@@ -21,7 +21,7 @@ class Move(NamedTuple):
     place: int
 
 
-Report = JobEnd | Move
+JobReport = JobEnd | Move
 
 
 class Job(NamedTuple):

@@ -10,11 +10,11 @@ from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 Arrays = dict[str, np.ndarray]
 
-_FROM_THE_SETTING = ("episode", "first_row", "size", "seed", "group")
+_FROM_THE_SPEC = ("episode", "first_row", "size", "seed", "group")
 _FEW_RESOURCES = 256  # copying them all is then quicker than picking
 
 
-class Part(NamedTuple):
+class Backup(NamedTuple):
     """What one arrival can change. Records are held as bytes, which copy many times faster."""
 
     totals: bytes
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     busy: bytes
 
 
-def copy_part(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Part:
+def back_up(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Backup:
     rows, covered, kept = None, None, None
     # Any resource's job may end as an arrival comes.
     if positions is not None and ledger.resources.size > _FEW_RESOURCES and not stream.returning:
@@ -38,10 +38,10 @@ def copy_part(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Pa
         kept = edges, ledger.kept[0, edges]
     resources = ledger.resources if rows is None else ledger.resources[0].take(rows)
     busy = _jobs_under_way(ledger).tobytes() if stream.returning else b""
-    return Part(ledger.totals.tobytes(), rows, resources.tobytes(), covered, kept, busy)
+    return Backup(ledger.totals.tobytes(), rows, resources.tobytes(), covered, kept, busy)
 
 
-def put_back(ledger: Ledger, part: Part) -> None:
+def put_back(ledger: Ledger, part: Backup) -> None:
     ledger.totals[:] = np.frombuffer(part.totals, ledger.totals.dtype)
     rows = slice(None) if part.rows is None else part.rows
     ledger.resources[0, rows] = np.frombuffer(part.resources, ledger.resources.dtype)
@@ -71,7 +71,7 @@ def by_field(ledger: Ledger) -> Arrays:
     most_kept = int(ledger.resources["kept_count"].max(initial=0))
     found = {"covered": ledger.covered[0], "kept": ledger.kept[0, :, :most_kept]}
     for table, records in _tables(ledger).items():
-        fields = [field for field in records.dtype.names or () if field not in _FROM_THE_SETTING]
+        fields = [field for field in records.dtype.names or () if field not in _FROM_THE_SPEC]
         found |= {f"{table}/{field}": records[field] for field in fields}
     return found
 

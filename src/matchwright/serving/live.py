@@ -14,8 +14,8 @@ from matchwright.policies.store import DESCRIPTION_FILE, read_policy
 from matchwright.serving.checks import Id, shown
 from matchwright.serving.clock import Time
 from matchwright.serving.episode import LiveEpisode
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.state import State, decode
+from matchwright.serving.saved_episode import SavedEpisode, decode
+from matchwright.serving.spec_reader import SpecReader
 
 
 def load_policy(folder: str | PathLike[str]) -> LivePolicy:
@@ -29,7 +29,7 @@ class LivePolicy:
     """A policy that is ready to decide. Any number of episodes can share it."""
 
     def __init__(self, policy: Policy, fingerprint: str) -> None:
-        self._policy, self._fingerprint, self._settings = policy, fingerprint, SettingReader(policy)
+        self._policy, self._fingerprint, self._reader = policy, fingerprint, SpecReader(policy)
 
     def __repr__(self) -> str:
         return f"<{'guarded ' if self._policy.guard else ''}policy {self.name!r} for {self.problem}>"
@@ -64,26 +64,26 @@ class LivePolicy:
         expect. It, `end`, `groups`, `topics` and `interests` default to those of the training data.
         A random rule draws from `id` and `seed` as a backtest does; without either, afresh.
         """
-        setting = self._settings.start(
+        spec = self._reader.start(
             capacities, arrivals, start=start, end=end, id=id, seed=seed, groups=groups, topics=topics,
             interests=interests, features=features, places=places, shifts=shifts,
         )  # fmt: skip
-        return LiveEpisode(self._settings, State(self._fingerprint, setting))
+        return LiveEpisode(self._reader, SavedEpisode(self._fingerprint, spec))
 
     def restore(self, saved: bytes | str | PathLike[str]) -> LiveEpisode:
         """Go on with an episode, from the bytes or the file that its `save` made."""
         if isinstance(saved, bytes | bytearray | memoryview):
-            place, content = "restore", bytes(saved)
+            where, content = "restore", bytes(saved)
         elif not isinstance(saved, str | PathLike):
             raise InputError(f"restore: {shown(saved)} is no saved episode. Give what `save` made.")
         elif Path(saved).is_file():
-            place, content = str(saved), Path(saved).read_bytes()
+            where, content = str(saved), Path(saved).read_bytes()
         else:
             raise InputError(f"{saved}: there is no such file. Give the one that `save` wrote.")
-        state = decode(content, place)
+        state = decode(content, where)
         if state.policy != self._fingerprint:
             raise InputError(
-                f"{place}: the episode was saved under policy {state.policy[:12]}, and this is "
+                f"{where}: the episode was saved under policy {state.policy[:12]}, and this is "
                 f"{self._fingerprint[:12]}. Load the policy that started it."
             )
-        return LiveEpisode(self._settings, state)
+        return LiveEpisode(self._reader, state)

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from matchwright.serving.current import Current
+from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.results import Decision
 
 ROUTE = "matchwright.route"  # the key in a scope under which a route leaves its name
@@ -19,9 +19,9 @@ _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.
 class Metrics:
     """Counts since the server started. A decision counts once, when it is committed."""
 
-    def __init__(self, current: Current) -> None:
+    def __init__(self, active: ActivePolicy) -> None:
         self.registry = CollectorRegistry()
-        self.registry.register(_PolicyCollector(current))
+        self.registry.register(_PolicyCollector(active))
         ProcessCollector(registry=self.registry)
         self._decisions = self._counter("decisions", "Arrivals decided.")
         self._repeats = self._counter("repeats", "Arrivals that were sent again, and got their first reply.")
@@ -62,7 +62,7 @@ class Metrics:
         return Counter(f"matchwright_{name}", meaning, labels, registry=self.registry)
 
 
-class Measured:
+class MetricsMiddleware:
     """Times each request, and counts those that fail."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
@@ -86,8 +86,8 @@ class Measured:
 
 
 class _PolicyCollector(Collector):
-    def __init__(self, current: Current) -> None:
-        self._current = current
+    def __init__(self, active: ActivePolicy) -> None:
+        self._current = active
 
     def collect(self) -> Iterator[Metric]:
         served = self._current.served

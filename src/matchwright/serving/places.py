@@ -23,13 +23,13 @@ class Places:
             for vehicle, place in zip(city.vehicle_ids, city.starting_place, strict=True)
         }
 
-    def index(self, name: object, place: str) -> int:
+    def index(self, name: object, where: str) -> int:
         if name is None:
-            raise InputError(f"{place}: it is missing. Give one of the places that the policy was made with.")
-        text = as_text(name, place)
+            raise InputError(f"{where}: it is missing. Give one of the places that the policy was made with.")
+        text = as_text(name, where)
         index = self._indices.get(folded(text))
         if index is None:
-            raise InputError(f"{place}: the policy knows no place {shown(text)}. {suggest(text, self.ids)}")
+            raise InputError(f"{where}: the policy knows no place {shown(text)}. {suggest(text, self.ids)}")
         return index
 
     def travel(self, origin: int, destination: int) -> float:

@@ -16,21 +16,21 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.simulation import Simulation
 from matchwright.serving import ledgers
 from matchwright.serving.arrival import Arrival
+from matchwright.serving.buffer import as_extras
 from matchwright.serving.jobs import Job
 from matchwright.serving.ledgers import Arrays, within
-from matchwright.serving.stage import as_extras
 from matchwright.simulator.stream import FREE_DISPOSAL
 
 Undo = Callable[[], None]
 
 
 class Player:
-    """Its stream shares the stage's arrays, so an arrival written there is seen by every player."""
+    """Its stream shares the buffer's arrays, so an arrival written there is seen by every player."""
 
-    def __init__(self, policy: Policy, stage: Episodes, seed: int) -> None:
-        self._controller = controller_for(policy, stage)
+    def __init__(self, policy: Policy, buffer: Episodes, seed: int) -> None:
+        self._pilot = pilot_for(policy, buffer)
         expert_choice = None if policy.guard is None else np.full(1, SKIP, np.int32)
-        self.run = Simulation(policy, stage, expert_choice=expert_choice, keep_log=True)
+        self.run = Run(policy, buffer, expert_choice=expert_choice, keep_log=True)
         self.jobs = self.run.make_jobs([0], [seed], side_by_side=True)
         self.run.begin(self.jobs, self._controller)
         self._next, self._diverged = self.jobs["next"], self.jobs["diverged"]
@@ -49,7 +49,7 @@ class Player:
             self._takes_any_use = True
 
     def move(self, arrival: Arrival) -> None:
-        """Decide the arrival on the stage. The outcome is in `run.log`."""
+        """Decide the arrival in the buffer. The outcome is in `run.log`."""
         self._prepare(arrival)
         if self._controller is not None:
             self._controller.steer(self.run, self.jobs)
@@ -73,11 +73,9 @@ class Player:
     def mark(self, arrival: Arrival) -> Undo:
         """Copy what a move can change, and return the function that puts it back."""
         run = self.run
-        # A controller may write the price of any resource.
-        positions = None if self._controller is not None else arrival.positions
-        copies = {
-            name: ledgers.copy_part(getattr(run, name), run.stream, positions) for name in self._ledgers
-        }
+        # A pilot may write the price of any resource.
+        positions = None if self._pilot is not None else arrival.positions
+        copies = {name: ledgers.back_up(getattr(run, name), run.stream, positions) for name in self._ledgers}
         memory = {name: array.copy() for name, array in run.memory.items()}
 
         def undo() -> None:

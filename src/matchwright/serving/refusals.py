@@ -39,12 +39,12 @@ def refusal(error: Exception) -> Response:
 
 
 def _describe(error: dict[str, Any]) -> str:
-    place = ".".join(map(str, error["loc"][1:])) or "body"
+    where = ".".join(map(str, error["loc"][1:])) or "body"
     if error["type"] == "missing":
-        return f"{place}: it is missing. /docs shows an example."
+        return f"{where}: it is missing. /docs shows an example."
     if error["type"] == "extra_forbidden":
-        return f"body: {shown(place)} is not a field of this request. /docs lists them."
-    return f"{place}: {shown(error['input'])} will not do. {error['msg']}."
+        return f"body: {shown(where)} is not a field of this request. /docs lists them."
+    return f"{where}: {shown(error['input'])} will not do. {error['msg']}."
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -11,14 +11,14 @@ from starlette.types import ASGIApp
 
 from matchwright.errors import InputError
 from matchwright.serving import schemas
+from matchwright.serving.access import STATIC_PATH, AccessMiddleware
 from matchwright.serving.checks import as_text
 from matchwright.serving.commits import Commits
-from matchwright.serving.gate import STATIC_PATH, Gate
-from matchwright.serving.metrics import Measured, Metrics
+from matchwright.serving.fast_path import Decide, DecideFastPath
+from matchwright.serving.metrics import Metrics, MetricsMiddleware
 from matchwright.serving.refusals import explain_refusals
 from matchwright.serving.results import Decision, JobDecision
 from matchwright.serving.service import Service
-from matchwright.serving.shortcut import Decide, DecideShortcut
 from matchwright.serving.stored_episode import StoredEpisode
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -40,7 +40,7 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
     )
     explain_refusals(app)
-    commits, metrics = Commits(service), Metrics(service.current)
+    commits, metrics = Commits(service), Metrics(service.active)
     decide = _add_decision_routes(app, service, commits, metrics)
     _add_episode_routes(app, service, commits)
     _add_service_routes(app, service, commits, metrics)
@@ -48,7 +48,7 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         description = app.openapi()  # cached, so this is what the page reads
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
-    return Measured(Gate(DecideShortcut(app, decide), token, most_bytes), metrics)
+    return MetricsMiddleware(AccessMiddleware(DecideFastPath(app, decide), token, most_bytes), metrics)
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -127,12 +127,12 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
         return await commits.after(act)
 
     @app.post("/episodes/{episode}/end-job", status_code=204, responses=_REFUSALS)
-    async def end_job(episode: str, body: schemas.JobEnd) -> None:
+    async def end_job(episode: str, body: schemas.JobEndBody) -> None:
         """Say that a job ended early or late, or that it will."""
         await commits.after(lambda: service.find(episode).end_job(**vars(body)))
 
     @app.post("/episodes/{episode}/move", status_code=204, responses=_REFUSALS)
-    async def move(episode: str, body: schemas.Move) -> None:
+    async def move(episode: str, body: schemas.MoveBody) -> None:
         """Say that a vehicle has moved without a job."""
         await commits.after(lambda: service.find(episode).move(**vars(body)))
 
@@ -161,7 +161,7 @@ def _add_service_routes(app: FastAPI, service: Service, commits: Commits, metric
     @app.get("/health", responses={503: {"model": schemas.Health, "description": "The last write failed."}})
     async def health(response: Response) -> schemas.Health:
         """Whether decisions can be made, and by which policy. It needs no token."""
-        served, state = service.current.served, "registry-unreadable" if service.current.trouble else "ok"
+        served, state = service.active.served, "registry-unreadable" if service.active.trouble else "ok"
         if not await commits.can_write():
             response.status_code, state = 503, "state-unwritable"
         return schemas.Health(

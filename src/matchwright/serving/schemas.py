@@ -102,7 +102,7 @@ class ResourceChange(BaseModel):
     shift_end: _Time = _optional("It takes no match from then on.")
 
 
-class JobEnd(BaseModel):
+class JobEndBody(BaseModel):
     model_config = _body(id="order-1", time="2025-04-01T09:45:00")
 
     id: SkipValidation[str | None] = _optional("Of the job's arrival.")
@@ -110,7 +110,7 @@ class JobEnd(BaseModel):
     time: _Time = _optional("When it ended or will end; by default, now.")
 
 
-class Move(BaseModel):
+class MoveBody(BaseModel):
     model_config = _body(vehicle="cab 1", place="airport")
 
     vehicle: SkipValidation[str]

@@ -10,9 +10,9 @@ from pathlib import Path
 import uvicorn
 
 from matchwright.errors import InputError
-from matchwright.serving.current import Current
+from matchwright.serving.access import is_loopback
+from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.database import open_database
-from matchwright.serving.gate import is_loopback
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
 from matchwright.serving.syncing import syncing
@@ -21,7 +21,7 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(
-    policies: Callable[[], AbstractContextManager[Current]],
+    policies: Callable[[], AbstractContextManager[ActivePolicy]],
     state: Path,
     host: str,
     port: int,
@@ -34,11 +34,11 @@ def serve(
     with (
         suppress(KeyboardInterrupt),
         _bind(host, port) as listener,
-        policies() as current,
+        policies() as active,
         open_database(state, to_serve=True) as database,
         syncing(database, sync_each_commit),
     ):
-        service = Service(database, current)
+        service = Service(database, active)
         config = uvicorn.Config(
             make_app(service, token, most_bytes), log_level="warning", access_log=False, lifespan="off",
             ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=75,
@@ -47,7 +47,7 @@ def serve(
         listener.listen(config.backlog)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = f"[{host}]" if ":" in host else host
-        print(f"Serving {current.served} at http://{address}:{listener.getsockname()[1]}", flush=True)
+        print(f"Serving {active.served} at http://{address}:{listener.getsockname()[1]}", flush=True)
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has finished
             uvicorn.Server(config).run([listener])
         service.rest()

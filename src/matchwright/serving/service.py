@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from matchwright.errors import InputError
+from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.checks import ConflictError, as_text, shown, unpadded
 from matchwright.serving.clock import now
-from matchwright.serving.current import Current
 from matchwright.serving.database import Database, EpisodeRow
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.state import State
+from matchwright.serving.saved_episode import SavedEpisode
+from matchwright.serving.spec_reader import SpecReader
 from matchwright.serving.stored_episode import StoredEpisode
 
 _MOST_IN_MEMORY = 1_000_000
@@ -33,11 +33,11 @@ class Service:
     No answer may leave before the database commits. If a write or the commit fails, call `forget`.
     """
 
-    def __init__(self, database: Database, current: Current) -> None:
-        self.database, self.current = database, current
+    def __init__(self, database: Database, active: ActivePolicy) -> None:
+        self.database, self.active = database, active
         self._in_memory: OrderedDict[str, tuple[StoredEpisode, int]] = OrderedDict()  # with its weight
         self._weight = 0
-        self._earlier_policy = lru_cache(64)(lambda fingerprint: SettingReader(database.policy(fingerprint)))
+        self._earlier_policy = lru_cache(64)(lambda fingerprint: SpecReader(database.policy(fingerprint)))
 
     def forget(self) -> None:
         """Go back to the last commit."""
@@ -64,10 +64,10 @@ class Service:
                         f"id: episode {shown(name)} was started with other settings. Give a new id."
                     )
                 return self.find(name), False
-        served = self.current.served
-        state = State(served.fingerprint, served.settings.start(**request))
-        row = EpisodeRow(0, state.setting.id, served.fingerprint, served.version, digest, now(), None)
-        episode = StoredEpisode(served.settings, state, self.database, row)  # the policy may yet refuse it
+        served = self.active.served
+        state = SavedEpisode(served.fingerprint, served.reader.start(**request))
+        row = EpisodeRow(0, state.spec.id, served.fingerprint, served.version, digest, now(), None)
+        episode = StoredEpisode(served.reader, state, self.database, row)  # the policy may yet refuse it
         episode.row = self.database.add_episode(row)
         self.database.keep_policy(served.fingerprint, served.policy)
         episode.snapshot()
@@ -83,9 +83,9 @@ class Service:
             if id != unpadded(id):
                 return self.find(unpadded(id))
             raise UnknownEpisodeError(f"episode: there is no {shown(id)}. Start it with POST /episodes.")
-        served = self.current.served
-        settings = served.settings if served.fingerprint == row.policy else self._earlier_policy(row.policy)
-        episode = StoredEpisode(settings, self.database.snapshot(row), self.database, row)
+        served = self.active.served
+        reader = served.reader if served.fingerprint == row.policy else self._earlier_policy(row.policy)
+        episode = StoredEpisode(reader, self.database.snapshot(row), self.database, row)
         episode.catch_up()
         if row.closed is None:  # a closed one may be trimmed from the file at any time
             self._remember(episode)

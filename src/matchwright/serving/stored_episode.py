@@ -12,10 +12,10 @@ from matchwright.serving.checks import ConflictError, shown
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, DecisionRow, EpisodeRow
 from matchwright.serving.episode import Decided, LiveEpisode
-from matchwright.serving.jobs import Report
+from matchwright.serving.jobs import JobReport
 from matchwright.serving.results import Decision, decision_from
-from matchwright.serving.setting_reader import SettingReader
-from matchwright.serving.state import State
+from matchwright.serving.saved_episode import SavedEpisode
+from matchwright.serving.spec_reader import SpecReader
 
 SNAPSHOT_EVERY = 1000
 """So a restart plays fewer decisions than this again, per episode."""
@@ -24,9 +24,9 @@ SNAPSHOT_EVERY = 1000
 class StoredEpisode(LiveEpisode):
     """It writes to the open transaction, and commits nothing."""
 
-    def __init__(self, settings: SettingReader, state: State, database: Database, row: EpisodeRow) -> None:
-        super().__init__(settings, state)
-        self._database, self.row, self.policy = database, row, settings.policy
+    def __init__(self, reader: SpecReader, state: SavedEpisode, database: Database, row: EpisodeRow) -> None:
+        super().__init__(reader, state)
+        self._database, self.row, self.policy = database, row, reader.policy
         self._unsaved = 0  # decisions and reports since the snapshot
 
     @property
@@ -35,7 +35,7 @@ class StoredEpisode(LiveEpisode):
 
     @property
     def size(self) -> int:
-        return len(self._allocator.setting.resources)
+        return len(self._allocator.spec.resources)
 
     def catch_up(self) -> None:
         """Play again what came after the snapshot."""
@@ -85,7 +85,7 @@ class StoredEpisode(LiveEpisode):
     def _keep_decisions(self, decided: list[Decided]) -> None:
         if not decided:
             return
-        positions, moment = self._allocator.setting.positions, now()
+        positions, moment = self._allocator.spec.positions, now()
         rows = [
             DecisionRow(
                 decision.id,
@@ -99,11 +99,11 @@ class StoredEpisode(LiveEpisode):
         self._database.add_decisions(self.row, decided[0][1].step, rows)
         self._count_unsaved(len(rows))
 
-    def _keep_report(self, report: Report) -> None:
+    def _keep_report(self, report: JobReport) -> None:
         self._database.add_report(self.row, self.decided, report)
         self._count_unsaved(1)
 
-    def _keep_setting(self) -> None:
+    def _keep_spec(self) -> None:
         self.snapshot()
 
     def _count_unsaved(self, count: int) -> None:

@@ -2,7 +2,7 @@ import shutil
 import time
 
 from matchwright.policies.store import read_policy
-from matchwright.serving.current import following
+from matchwright.serving.active_policy import following
 from matchwright.workflow.operations.overrides import rollback
 from matchwright.workflow.operations.registry import champion_folder
 from matchwright.workflow.tracking.store import Store

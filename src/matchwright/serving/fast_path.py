@@ -8,8 +8,8 @@ from fastapi import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from matchwright.errors import InputError
+from matchwright.serving.access import BODY
 from matchwright.serving.episode import ARRIVAL_FIELDS
-from matchwright.serving.gate import BODY
 from matchwright.serving.metrics import ROUTE
 from matchwright.serving.refusals import REFUSED, parse_body, refusal
 
@@ -18,7 +18,7 @@ Decide = Callable[[str, dict[str, Any]], Awaitable[Response]]
 _PATH = re.compile("/episodes/([^/]+)/decide")
 
 
-class DecideShortcut:
+class DecideFastPath:
     """It calls the route's own function. All else goes on to `app`, which explains what is malformed."""
 
     def __init__(self, app: ASGIApp, decide: Decide) -> None:

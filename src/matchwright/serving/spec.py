@@ -26,7 +26,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class Setting:
+class EpisodeSpec:
     id: str
     seed: int  # of this episode's draws
     forecast: int  # the count that the policy is told, or UNTOLD
@@ -40,21 +40,21 @@ class Setting:
     def positions(self) -> dict[Id, int]:
         """By id as it was typed, and in the form that all its spellings share."""
         listed = list(enumerate(self.resources))
-        by_spelling: dict[Id, int] = {folded(entry.name): place for place, entry in listed}
-        return by_spelling | {entry.id: place for place, entry in listed}
+        by_spelling: dict[Id, int] = {folded(entry.name): position for position, entry in listed}
+        return by_spelling | {entry.id: position for position, entry in listed}
 
-    def find(self, resource: object, place: str) -> int | None:
-        return self.positions.get(folded(as_text(resource, place)))
+    def find(self, resource: object, where: str) -> int | None:
+        return self.positions.get(folded(as_text(resource, where)))
 
-    def position(self, resource: object, place: str) -> int:
-        position = self.find(resource, place)
+    def position(self, resource: object, where: str) -> int:
+        position = self.find(resource, where)
         if position is None:
-            name, known = as_text(resource, place), [entry.name for entry in self.resources[:1000]]
+            name, known = as_text(resource, where), [entry.name for entry in self.resources[:1000]]
             fix = suggest(name, known) if known else "Add it first."
-            raise InputError(f"{place}: {shown(name)} is not a resource of this episode. {fix}")
+            raise InputError(f"{where}: {shown(name)} is not a resource of this episode. {fix}")
         return position
 
-    def with_resource(self, position: int, **changes: Any) -> Setting:
+    def with_resource(self, position: int, **changes: Any) -> EpisodeSpec:
         resources = list(self.resources)
         resources[position] = replace(resources[position], **changes)
         return replace(self, resources=tuple(resources))
@@ -64,10 +64,10 @@ class Setting:
         return stored | {"resources": [vars(resource) for resource in self.resources]}
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> Setting:
+    def from_json(stored: dict[str, Any]) -> EpisodeSpec:
         # Version 1 has no names, and its policies took each id as it was typed.
         resources = [
             Resource(**{"name": str(entry["id"])} | entry | {"topics": tuple(entry["topics"])})
             for entry in stored["resources"]
         ]
-        return replace(Setting(**stored), resources=tuple(resources))
+        return replace(EpisodeSpec(**stored), resources=tuple(resources))

@@ -12,26 +12,26 @@ from matchwright.errors import InputError
 from matchwright.formats import check_version
 from matchwright.serving.ledgers import Arrays
 from matchwright.serving.results import Decision, decision_from
-from matchwright.serving.setting import Setting
+from matchwright.serving.spec import EpisodeSpec
 
 FORMAT, VERSION = "matchwright-episode", 2
 
 
 @dataclass(frozen=True)
-class State:
+class SavedEpisode:
     policy: str  # its fingerprint
-    setting: Setting
+    spec: EpisodeSpec
     arrays: Arrays | None = None  # None at the start
     answered: list[Decision] = field(default_factory=list)  # the arrivals that had an id
     time: int | None = None  # of the last arrival
 
 
-def encode(state: State) -> bytes:
+def encode(state: SavedEpisode) -> bytes:
     description = {
         "format": FORMAT,
         "version": VERSION,
         "policy": state.policy,
-        "setting": state.setting.as_json(),
+        "setting": state.spec.as_json(),
         "answered": [asdict(decision) for decision in state.answered],
         "time": state.time,
     }
@@ -40,25 +40,25 @@ def encode(state: State) -> bytes:
     return save(arrays | {"checksum": np.frombuffer(_checksum(arrays), np.uint8)})
 
 
-def decode(content: bytes, place: str) -> State:
+def decode(content: bytes, where: str) -> SavedEpisode:
     try:
         arrays = load(content)
         description = json.loads(arrays["description"].tobytes())
         if description["format"] != FORMAT:
             raise ValueError(f"its format is {description['format']!r}")
-        check_version(place, description["version"], VERSION)
+        check_version(where, description["version"], VERSION)
         # Kernels check no bounds, so nothing that was altered may reach them.
         if arrays.pop("checksum").tobytes() != _checksum(arrays):
             raise ValueError("it does not match its checksum")
         del arrays["description"]
         answered = [decision_from(fields) for fields in description["answered"]]
-        setting = Setting.from_json(description["setting"])
-        return State(description["policy"], setting, arrays, answered, description.get("time"))
+        spec = EpisodeSpec.from_json(description["setting"])
+        return SavedEpisode(description["policy"], spec, arrays, answered, description.get("time"))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
         raise InputError(
-            f"{place}: this is no saved episode, or a damaged one ({error}). Give what `save` wrote."
+            f"{where}: this is no saved episode, or a damaged one ({error}). Give what `save` wrote."
         ) from error
 
 

@@ -25,7 +25,7 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, token: str | None, most_bytes: int) -> None:
         self._app, self._most_bytes = app, most_bytes
         self._token = None if token is None else token.encode()

@@ -9,18 +9,18 @@ from matchwright.episodes.arrays import EARLIEST, NONE, SECOND, Episodes, Extras
 from matchwright.policies.catalogue import Catalogue
 from matchwright.problems import Trait
 from matchwright.serving.checks import Features
-from matchwright.serving.setting import Resource, Setting
-from matchwright.serving.setting_reader import SettingReader, feature_names
+from matchwright.serving.spec import EpisodeSpec, Resource
+from matchwright.serving.spec_reader import SpecReader, feature_names
 
 _ANY_LENGTH = 86_400 * SECOND  # of an episode with no end, whose policy reads no clock
 
 
-def _roster_stage(reader: SettingReader, setting: Setting) -> Episodes:
+def _roster_buffer(reader: SpecReader, spec: EpisodeSpec) -> Episodes:
     """With no arrival."""
-    resources, size = setting.resources, len(setting.resources)
-    stage = Episodes(
-        episode_ids=(setting.id,),
-        forecast=np.array([setting.forecast], np.int64),
+    resources, size = spec.resources, len(spec.resources)
+    buffer = Episodes(
+        episode_ids=(spec.id,),
+        forecast=np.array([spec.forecast], np.int64),
         resource_start=np.array([0, size], np.int64),
         arrival_start=np.zeros(2, np.int64),
         resource_ids=tuple(resource.name for resource in resources),
@@ -31,32 +31,32 @@ def _roster_stage(reader: SettingReader, setting: Setting) -> Episodes:
         value=np.zeros(0),
         use=np.zeros(0),
     )
-    if setting.start is None:
-        return stage
+    if spec.start is None:
+        return buffer
     return replace(
-        stage,
-        start=np.array([setting.start], np.int64),
-        end=np.array([setting.start + _ANY_LENGTH if setting.end is None else setting.end], np.int64),
+        buffer,
+        start=np.array([spec.start], np.int64),
+        end=np.array([spec.start + _ANY_LENGTH if spec.end is None else spec.end], np.int64),
         time_zone=reader.zone,
-        stated_forecast=np.array([setting.stated_forecast], np.float64),
+        stated_forecast=np.array([spec.stated_forecast], np.float64),
         shift_start=np.array([resource.shift_start for resource in resources], np.int64),
         shift_end=np.array([EARLIEST if entry.paused else entry.shift_end for entry in resources], np.int64),
     )
 
 
-def make_fleet_stage(reader: SettingReader, setting: Setting) -> Episodes:
-    places = [reader.places.index(resource.place, "place") for resource in setting.resources]
+def make_fleet_buffer(reader: SpecReader, spec: EpisodeSpec) -> Episodes:
+    places = [reader.places.index(resource.place, "place") for resource in spec.resources]
     return replace(
-        _roster_stage(reader, setting), place_ids=reader.places.ids, place=np.array(places, np.int32)
+        _roster_buffer(reader, spec), place_ids=reader.places.ids, place=np.array(places, np.int32)
     )
 
 
-def make_stage(reader: SettingReader, setting: Setting) -> Episodes:
-    policy, resources, size = reader.policy, setting.resources, len(setting.resources)
-    stage = replace(
-        _roster_stage(reader, setting),
+def make_buffer(reader: SpecReader, spec: EpisodeSpec) -> Episodes:
+    policy, resources, size = reader.policy, spec.resources, len(spec.resources)
+    buffer = replace(
+        _roster_buffer(reader, spec),
         arrival_start=np.array([0, 1], np.int64),
-        time=None if setting.start is None else np.array([setting.start], np.int64),
+        time=None if spec.start is None else np.array([spec.start], np.int64),
         duration=np.zeros(size) if policy.problem.has(Trait.DURATIONS) else None,
         edge_start=np.zeros(2, np.int64),
         edge_resource=np.arange(size, dtype=np.int32),
@@ -68,10 +68,10 @@ def make_stage(reader: SettingReader, setting: Setting) -> Episodes:
         edge_extras=as_extras(feature_names(policy, "edge"), [{}] * size),
     )
     if not policy.problem.has(Trait.TOPICS):
-        return stage
-    type_ids, topic_ids, interests = interest_table(policy.catalogue, setting.interests)
+        return buffer
+    type_ids, topic_ids, interests = interest_table(policy.catalogue, spec.interests)
     return replace(
-        stage,
+        buffer,
         topic_ids=topic_ids,
         topics=topic_flags(resources, topic_ids),
         type_ids=type_ids,

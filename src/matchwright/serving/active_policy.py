@@ -14,8 +14,8 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.store import fingerprint, read_policy
 from matchwright.problems import Trait
 from matchwright.serving.episode import LiveEpisode
-from matchwright.serving.setting_reader import SettingReader, feature_names
-from matchwright.serving.state import State
+from matchwright.serving.saved_episode import SavedEpisode
+from matchwright.serving.spec_reader import SpecReader, feature_names
 
 FindChampion = Callable[[], tuple[int, Path] | None]
 
@@ -27,7 +27,7 @@ class ServedPolicy:
     policy: Policy
     fingerprint: str
     version: int | None
-    settings: SettingReader
+    reader: SpecReader
 
     def __str__(self) -> str:
         guard = f" under a guard of rho {self.policy.guard.rho:g}" if self.policy.guard else ""
@@ -40,10 +40,10 @@ def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
     for part in [policy] if policy.guard is None else [policy, policy.guard.expert]:
         if is_import_path(part.name):
             import_object(part.name, "policy")
-    served = ServedPolicy(policy, fingerprint(policy), version, SettingReader(policy))
+    served = ServedPolicy(policy, fingerprint(policy), version, SpecReader(policy))
     if policy.problem.has(Trait.PLACES):
         start: dict[str, Any] = {"capacities": None}
-        arrival: dict[str, Any] = dict.fromkeys(("origin", "destination"), served.settings.places.ids[0])
+        arrival: dict[str, Any] = dict.fromkeys(("origin", "destination"), served.reader.places.ids[0])
         arrival |= {"value": 1.0, "duration": 1.0}
     else:
         roster = policy.settings.get("roster") or ["any"]
@@ -57,12 +57,12 @@ def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
         }
         arrival = {"edges": {}, "type": "any", "features": dict.fromkeys(feature_names(policy, "arrival"))}
     with suppress(InputError):  # the policy may be choosy about this made-up episode
-        setting = served.settings.start(arrivals=1, start=0, **start)
-        LiveEpisode(served.settings, State(served.fingerprint, setting)).decide(time=0, **arrival)
+        spec = served.reader.start(arrivals=1, start=0, **start)
+        LiveEpisode(served.reader, SavedEpisode(served.fingerprint, spec)).decide(time=0, **arrival)
     return served
 
 
-class Current:
+class ActivePolicy:
     """`served` is replaced whole, so a request on another thread never sees half of a change."""
 
     def __init__(self, served: ServedPolicy, folder: Path | None = None) -> None:
@@ -71,36 +71,36 @@ class Current:
 
 
 @contextmanager
-def following(find_champion: FindChampion, seconds: float) -> Iterator[Current]:
+def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePolicy]:
     if (champion := find_champion()) is None:
         raise InputError(
             "champion: the project has none yet. Run `matchwright run` first, or serve a policy folder."
         )
-    current = Current(warmed_up(read_policy(champion[1]), champion[0]), champion[1])
+    active = ActivePolicy(warmed_up(read_policy(champion[1]), champion[0]), champion[1])
     stop = threading.Event()
 
     def follow() -> None:
         while not stop.wait(seconds):
-            _look(current, find_champion)
+            _look(active, find_champion)
 
     threading.Thread(target=follow, name="champion", daemon=True).start()
     try:
-        yield current
+        yield active
     finally:
         stop.set()
 
 
-def _look(current: Current, find_champion: FindChampion) -> None:
+def _look(active: ActivePolicy, find_champion: FindChampion) -> None:
     try:
         if (champion := find_champion()) is None:
             raise InputError("the registry has no champion")
         version, folder = champion
         # A registry that was restored from a backup gives out the same numbers again.
-        if (version, folder) != (current.served.version, current.folder):
-            current.served, current.folder = warmed_up(read_policy(folder), version), folder
-            _log.info("New episodes get %s.", current.served)
-        current.trouble = None
+        if (version, folder) != (active.served.version, active.folder):
+            active.served, active.folder = warmed_up(read_policy(folder), version), folder
+            _log.info("New episodes get %s.", active.served)
+        active.trouble = None
     except Exception as error:  # no trouble with the registry may stop the decisions
-        if str(error) != current.trouble:
-            _log.warning("warning: keeping version %s: %s", current.served.version, error)
-        current.trouble = str(error)
+        if str(error) != active.trouble:
+            _log.warning("warning: keeping version %s: %s", active.served.version, error)
+        active.trouble = str(error)

@@ -27,7 +27,7 @@ from matchwright.serving.checks import (
 )
 from matchwright.serving.clock import as_datetime, as_time
 from matchwright.serving.places import Places
-from matchwright.serving.setting import Resource, Setting
+from matchwright.serving.spec import EpisodeSpec, Resource
 
 MOST_RESOURCES = 100_000
 
@@ -43,7 +43,7 @@ def zone_of(policy: Policy) -> str:
     return "UTC" if policy.forecast is None else policy.forecast.time_zone
 
 
-class SettingReader:
+class SpecReader:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.zone = policy, zone_of(policy)
         self._slots = {folded(name): slot for slot, name in enumerate(policy.catalogue.resource_ids)}
@@ -68,7 +68,7 @@ class SettingReader:
         features: object = None,
         places: object = None,
         shifts: object = None,
-    ) -> Setting:
+    ) -> EpisodeSpec:
         if self.policy.problem.has(Trait.PLACES) and capacities is None:
             fleet: Any = self.places.training_fleet if places is None else places
             as_mapping(fleet, "places", _EXAMPLES["places"])
@@ -87,48 +87,48 @@ class SettingReader:
             raise InputError(
                 "arrivals: this policy knows no usual number of arrivals. Say how many to expect."
             )
-        return Setting(name, draws, told, resources, _interests(interests), begins, ends, stated)
+        return EpisodeSpec(name, draws, told, resources, _interests(interests), begins, ends, stated)
 
-    def add(self, setting: Setting, resource: object, capacity: object, **details: object) -> Setting:
-        if setting.find(resource, "resource") is not None:
+    def add(self, spec: EpisodeSpec, resource: object, capacity: object, **details: object) -> EpisodeSpec:
+        if spec.find(resource, "resource") is not None:
             raise InputError(f"resource: {shown(resource)} is in the episode already. Top it up instead.")
-        _check_size(len(setting.resources) + 1)
+        _check_size(len(spec.resources) + 1)
         group = details.pop("group", None)
         label = self._known_group(as_text(resource, "resource")) if group is None else as_text(group, "group")
         # The policy remembers no names of groups, so a member's id may stand for its group.
-        member = None if label is None else setting.find(label, "group")
-        if member is not None and all(entry.group != label for entry in setting.resources):
-            label = setting.resources[member].group or label
+        member = None if label is None else spec.find(label, "group")
+        if member is not None and all(entry.group != label for entry in spec.resources):
+            label = spec.resources[member].group or label
         added = self._resource(resource, capacity, label, **details)
-        return replace(setting, resources=(*setting.resources, added))
+        return replace(spec, resources=(*spec.resources, added))
 
-    def raise_capacity(self, setting: Setting, position: int, capacity: object) -> Setting:
-        resource = setting.resources[position]
+    def raise_capacity(self, spec: EpisodeSpec, position: int, capacity: object) -> EpisodeSpec:
+        resource = spec.resources[position]
         total = self._capacity(capacity, resource.id)
         if total < resource.capacity:
             raise InputError(
                 f"capacity of {shown(resource.id)}: {total!r} is below the present {resource.capacity!r}, "
                 "and a capacity can only rise. Pause the resource instead."
             )
-        return setting.with_resource(position, capacity=total)
+        return spec.with_resource(position, capacity=total)
 
     def with_shift(self, resource: Resource, start: object, end: object) -> Resource:
         """None keeps a limit as it is, but a shift that starts once the last is over has no end yet."""
         if start is None and end is None:
             return resource
-        place = f"shift of {resource.id!r}"
-        check_trait(self.policy.problem, Trait.SHIFTS, place)
-        begins = resource.shift_start if start is None else as_time(start, place, self.zone)
+        where = f"shift of {resource.id!r}"
+        check_trait(self.policy.problem, Trait.SHIFTS, where)
+        begins = resource.shift_start if start is None else as_time(start, where, self.zone)
         if end is not None:
-            ends = as_time(end, place, self.zone, begins)
+            ends = as_time(end, where, self.zone, begins)
         else:
             ends = resource.shift_end if begins < resource.shift_end else LATEST
-        self._check_order(place, begins, ends)
+        self._check_order(where, begins, ends)
         return replace(resource, shift_start=begins, shift_end=ends)
 
-    def count_unseen(self, setting: Setting) -> int | None:
+    def count_unseen(self, spec: EpisodeSpec) -> int | None:
         known = set(self.policy.catalogue.resource_ids)
-        return sum(entry.name not in known for entry in setting.resources) if known else None
+        return sum(entry.name not in known for entry in spec.resources) if known else None
 
     def _told(self, count: int | None) -> int:
         """What the policy is told to expect of an episode that has no clock."""
@@ -150,10 +150,10 @@ class SettingReader:
         self._check_order("end", begins, ends, shortest=1)
         return begins, ends
 
-    def _check_order(self, place: str, start: int, end: int, shortest: int = 0) -> None:
+    def _check_order(self, where: str, start: int, end: int, shortest: int = 0) -> None:
         if end - start < shortest:
             raise InputError(
-                f"{place}: {as_datetime(end, self.zone)} is not after the start, "
+                f"{where}: {as_datetime(end, self.zone)} is not after the start, "
                 f"{as_datetime(start, self.zone)}. Give a later end."
             )
 
@@ -166,15 +166,15 @@ class SettingReader:
         if len(spellings) < len(names):
             raise InputError("capacities: an id is there twice, in spellings that look alike. Give it once.")
         details: dict[str, dict[str, Any]] = {}
-        for place, detail in given.items():
-            by_name = as_mapping(detail, place, _EXAMPLES[place])
+        for field, detail in given.items():
+            by_name = as_mapping(detail, field, _EXAMPLES[field])
             if strangers := [name for name in by_name if folded(name) not in spellings]:
-                raise InputError(f"{place}: {shown(strangers[0])} has no capacity. Add it to the capacities.")
-            details[place] = {folded(name): value for name, value in by_name.items()}
+                raise InputError(f"{field}: {shown(strangers[0])} has no capacity. Add it to the capacities.")
+            details[field] = {folded(name): value for name, value in by_name.items()}
         resources = []
         for key, capacity in capacities.items():
             name = folded(as_text(key, "capacities"))
-            own = {place: detail.get(name) for place, detail in details.items()}
+            own = {field: detail.get(name) for field, detail in details.items()}
             group = self._known_group(name) if given["groups"] is None else own["groups"]
             resource = self._resource(key, capacity, group, own["topics"], own["features"], own["places"])
             resources.append(self.with_shift(resource, *_pair(own["shifts"], key)))
@@ -202,20 +202,20 @@ class SettingReader:
         )
 
     def _place(self, given: object, vehicle: str) -> str | None:
-        problem, place = self.policy.problem, f"place of {vehicle!r}"
+        problem, where = self.policy.problem, f"place of {vehicle!r}"
         if given is None and not problem.has(Trait.PLACES):
             return None
-        check_trait(problem, Trait.PLACES, place)
+        check_trait(problem, Trait.PLACES, where)
         name = self.places.training_fleet.get(vehicle) if given is None else given
-        return self.places.ids[self.places.index(name, place)]
+        return self.places.ids[self.places.index(name, where)]
 
     def _capacity(self, capacity: object, resource: Id) -> float:
-        place = f"capacity of {resource!r}"
+        where = f"capacity of {resource!r}"
         if self.policy.problem.has(Trait.KEEPS_BEST):
-            return float(as_count(capacity, f"{place}, under free disposal"))
-        amount = as_number(capacity, place, 0)
+            return float(as_count(capacity, f"{where}, under free disposal"))
+        amount = as_number(capacity, where, 0)
         if amount != 1 and self.policy.problem.has(Trait.PLACES):
-            raise InputError(f"{place}: a vehicle does one job at a time, not {amount:g}. Give 1.")
+            raise InputError(f"{where}: a vehicle does one job at a time, not {amount:g}. Give 1.")
         return amount
 
     def _known_group(self, name: str) -> str | None:
