@@ -1,122 +1,228 @@
-"""How quickly live arrivals are decided, in process and over HTTP: `python -m benchmarks.serving`.
+"""How quickly live arrivals are decided, in process and over HTTP: `python -m benchmarks.serving [PART]...`
 
-Every arrival has 10 edges, and capacities never run out, so that each edge is scored. Over HTTP each has an
-id and is committed before its reply; the clients run on the same machine, and the state is in TMPDIR.
+The parts are process, dispatch and http. Outside dispatch every arrival has 10 edges, and capacities never
+run out, so that each edge is scored. Over HTTP each has an id and is committed before its reply. The clients
+run on the same machine, and the state is in TMPDIR. Release 7125e88 is taken from git's history.
 """
 
+import io
+import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
-from matchwright import load_policy
-from matchwright.episodes.arrays import from_matrices
+from benchmarks.support import table
+from matchwright import LiveEpisode, load_policy
+from matchwright.episodes.arrays import SECOND, Episodes, from_matrices
+from matchwright.episodes.generators import generate
+from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.learning.blueprint import Blueprint
+from matchwright.learning.dispatch.trainer import DispatchBlueprint
+from matchwright.learning.models import build_model, weights_of
+from matchwright.learning.settings import NetworkSettings
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from matchwright.serving.schemas import LONGEST_LIST
 from tests.support.server import Client, running_server
 
-MOST_MICROSECONDS, LEAST_A_SECOND = 100, 500
-_EDGES, _IN_PROCESS, _OVER_HTTP = 10, 10_000, 2_000
+RELEASE = "7125e88"
+MOST_MICROSECONDS, MOST_IN_DISPATCH = 100, 200
+MOST_CPU_SHARE, LEAST_LIST_FACTOR = 0.5, 10
+_EDGES, _IN_PROCESS, _VEHICLES, _ROUNDS = 10, 10_000, 1_000, 5
+
+# Both servers get a policy that the release made, since it can read no newer one.
+_SAVE_RELEASED_POLICY = """
+from pathlib import Path
+from benchmarks.serving import _policies, save_policy
+save_policy(_policies()["price, guarded"], Path("policy"))
+"""
+
+
+class Load(NamedTuple):
+    name: str
+    server: str
+    clients: int
+    list_size: int = 1
+    arrivals: int = 600  # in each round
+
+
+_LOADS = (
+    Load(f"Release {RELEASE}, 1 client", "release", 1),
+    Load(f"Release {RELEASE}, 8 clients", "release", 8),
+    Load("1 client", "today", 1),
+    Load("8 clients", "today", 8),
+    Load("Lists of 100, 1 client", "today", 1, 100, 4_000),
+    Load(f"Lists of {LONGEST_LIST:,}, 1 client", "today", 1, LONGEST_LIST, 4_000),
+    Load("`--fsync`, 1 client", "fsync", 1),
+    Load("`--fsync`, 8 clients", "fsync", 8),
+)
+
+
+def _untrained(blueprint: Blueprint) -> Policy:
+    """A network of the default shape. Its weights change no timing."""
+    shape = NetworkSettings()
+    return blueprint.policy(shape, weights_of(build_model(blueprint, shape)))
 
 
 def _policies() -> dict[str, Policy]:
-    """The network has the default shape. Its weights are untrained, which changes no timing."""
-    from matchwright.learning.models import build_model, weights_of
-    from matchwright.learning.settings import NetworkSettings
-    from matchwright.learning.template import PolicyTemplate
-
-    problem, shape = Problem(), NetworkSettings()
+    problem = Problem()
     train = from_matrices(np.random.default_rng(0).random((20, 60, _EDGES)), 2)
     greedy = fit_rule("greedy", problem, train)
-    policies = {"greedy": greedy, "paced-prices": fit_rule("paced-prices", problem, train)}
-    for name, guard in (
-        ("price", None),
-        ("price, guarded", make_guard(GuardSettings(rho=0.8), greedy, train)),
-    ):
-        template = PolicyTemplate(train, problem, guard, 0)
-        policies[name] = guarded(template.policy(shape, weights_of(build_model(template, shape))), guard)
-    return policies
+    guard = make_guard(GuardSettings(rho=0.8), greedy, train)
+    return {
+        "greedy": greedy,
+        "paced-prices": fit_rule("paced-prices", problem, train),
+        "price": _untrained(Blueprint(train, problem, None, 0)),
+        "price, guarded": guarded(_untrained(Blueprint(train, problem, guard, 0)), guard),
+    }
 
 
-def _arrivals(count: int, resources: int = _EDGES) -> list[dict[str, float]]:
+def _arrivals(count: int, resources: int = _EDGES) -> Iterator[dict[str, Any]]:
     random = np.random.default_rng(1)
-    return [
-        {
-            str(resource): float(random.random())
-            for resource in random.choice(resources, _EDGES, replace=False)
-        }
-        for _ in range(count)
-    ]
+    for _ in range(count):
+        names = map(str, random.choice(resources, _EDGES, replace=False))
+        yield {"edges": dict(zip(names, random.random(_EDGES).tolist(), strict=True))}
 
 
-def _in_process(folder: Path, resources: int) -> tuple[float, float]:
-    """The median and the 99th percentile, in microseconds."""
-    episode = load_policy(folder).start(dict.fromkeys(map(str, range(resources)), _IN_PROCESS), _IN_PROCESS)
+def _trips(day: Episodes) -> Iterator[dict[str, Any]]:
+    columns = (day.time, day.origin, day.destination, day.trip_value, day.trip_duration)
+    for moment, origin, destination, value, duration in zip(*map(np.ndarray.tolist, columns), strict=True):
+        places = {"origin": day.place_ids[origin], "destination": day.place_ids[destination]}
+        yield places | {"time": moment / SECOND, "value": value, "duration": duration}
+
+
+def _microseconds(episode: LiveEpisode, arrivals: Iterable[dict[str, Any]]) -> tuple[float, float]:
+    """The median and the 99th percentile."""
     times = []
-    for edges in _arrivals(_IN_PROCESS, resources):
+    for arrival in list(arrivals):
         began = time.perf_counter_ns()
-        episode.decide(edges)
+        episode.decide(**arrival)
         times.append(time.perf_counter_ns() - began)
     median, slow = np.percentile(times, [50, 99]) / 1000
     return median, slow
 
 
-def _over_http(port: int, clients: int) -> float:
-    """Decisions a second, all in one episode."""
-    path, arrivals = f"/episodes/{clients}", _arrivals(_OVER_HTTP)
-    with Client(port) as client:
-        capacities = dict.fromkeys(map(str, range(_EDGES)), _OVER_HTTP)
-        client.ask("/episodes", {"id": clients, "capacities": capacities, "arrivals": _OVER_HTTP})
+def in_process(root: Path) -> bool:
+    rows, is_met = [], True
+    for name, policy in _policies().items():
+        save_policy(policy, root / name)
+        for resources in (_EDGES, 10_000):
+            capacities = dict.fromkeys(map(str, range(resources)), _IN_PROCESS)
+            episode = load_policy(root / name).start(capacities, _IN_PROCESS)
+            median, slow = _microseconds(episode, _arrivals(_IN_PROCESS, resources))
+            is_met &= median <= MOST_MICROSECONDS
+            rows.append((name, f"{resources:,}", f"{median:.0f}", f"{slow:.0f}"))
+    print(table(("In Python", "Resources", "Median, microseconds", "99th percentile"), rows), end="\n\n")
+    return is_met
 
-    def send(first: int) -> None:
+
+def in_dispatch(root: Path) -> bool:
+    problem = Problem("dispatch", max_wait=600)
+    city = GeneratorSettings(name="city", resources=_VEHICLES, arrivals=50 * _VEHICLES)
+    train, day = generate(city, problem, 2, 0, "train"), generate(city, problem, 1, 0, "test")
+    policies = {name: fit_rule(name, problem, train) for name in ("greedy", "supply")}
+    policies["network"] = _untrained(DispatchBlueprint(train, problem, 0))
+    rows, is_met = [], True
+    for name, policy in policies.items():
+        save_policy(policy, root / f"dispatch {name}")
+        episode = load_policy(root / f"dispatch {name}").start(start=day.start[0] / SECOND)
+        median, slow = _microseconds(episode, _trips(day))
+        status = episode.status()
+        is_met &= median <= MOST_IN_DISPATCH
+        rows.append((name, f"{status.matched / status.decided:.0%}", f"{median:.0f}", f"{slow:.0f}"))
+    title = f"Dispatch in Python: {_VEHICLES:,} vehicles, {len(day.place_ids)} places"
+    print(table((title, "Served", "Median, microseconds", "99th percentile"), rows), end="\n\n")
+    return is_met
+
+
+def _send(port: int, server: psutil.Process, load: Load) -> tuple[float, float]:
+    """Decisions a second, and the server's CPU for each in microseconds. All go to one new episode."""
+    arrivals = [arrival | {"id": number} for number, arrival in enumerate(_arrivals(load.arrivals))]
+    with Client(port) as client:
+        capacities = dict.fromkeys(map(str, range(_EDGES)), load.arrivals)
+        path = (
+            "/episodes/"
+            + client.ask("/episodes", {"capacities": capacities, "arrivals": load.arrivals})["id"]
+        )
+    route, bodies = "decide", arrivals
+    if load.list_size > 1:
+        firsts = range(0, load.arrivals, load.list_size)
+        route, bodies = "decide-list", [{"arrivals": arrivals[at : at + load.list_size]} for at in firsts]
+
+    def send_share(number: int) -> None:
         with Client(port) as client:
-            for number in range(first, _OVER_HTTP, clients):
-                client.ask(f"{path}/decide", {"id": number, "edges": arrivals[number]})
+            for body in bodies[number :: load.clients]:
+                client.ask(f"{path}/{route}", body)
 
-    began = time.perf_counter()
-    with ThreadPoolExecutor(clients) as pool:
-        list(pool.map(send, range(clients)))
-    seconds = time.perf_counter() - began
+    began, cpu_before = time.perf_counter(), sum(server.cpu_times()[:2])
+    with ThreadPoolExecutor(load.clients) as pool:
+        list(pool.map(send_share, range(load.clients)))
+    seconds, cpu = time.perf_counter() - began, sum(server.cpu_times()[:2]) - cpu_before
     with Client(port) as client:
-        return client.ask(path)["decided"] / seconds
+        assert client.ask(path)["decided"] == load.arrivals
+    return load.arrivals / seconds, 1e6 * cpu / load.arrivals
 
 
-def _rates(root: Path, *flags: str) -> list[float]:
-    rates = []
-    with running_server(root, "price, guarded", *flags) as (process, port):
-        server = psutil.Process(process.pid)
-        for clients in (1, 8):
-            before = sum(server.cpu_times()[:2])
-            rates.append(rate := _over_http(port, clients))
-            cost = (sum(server.cpu_times()[:2]) - before) / _OVER_HTTP * 1e6
-            print(f"  {clients} at a time: {rate:5,.0f} a second; server CPU {cost:.0f} microseconds each")
-    return rates
+def _unpack_release(folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+
+
+def over_http(root: Path) -> bool:
+    release = root / "release"
+    _unpack_release(release)
+    subprocess.run(
+        ["env", f"PYTHONPATH={release / 'src'}", sys.executable, "-c", _SAVE_RELEASED_POLICY],
+        cwd=release, check=True,
+    )  # fmt: skip
+    with ExitStack() as stack:
+        servers = {}
+        for name, flags, source in (
+            ("release", [], release / "src"),
+            ("today", [], None),
+            ("fsync", ["--fsync"], None),
+        ):
+            arguments = [str(release / "policy"), "--state", f"{name}.db", *flags]
+            process, port = stack.enter_context(running_server(root, *arguments, source=source))
+            servers[name] = port, psutil.Process(process.pid)
+        # The loads take turns, so that a busy spell of the machine falls on all of them.
+        rounds = [[_send(*servers[load.server], load) for load in _LOADS] for _ in range(_ROUNDS)]
+    rate, cpu = np.median(rounds, axis=0)[:, 0], np.mean(rounds, axis=0)[:, 1]
+    rows = [(load.name, f"{rate[row]:,.0f}", f"{cpu[row]:.0f}") for row, load in enumerate(_LOADS)]
+    print(
+        table(
+            ("Over HTTP, `price` guarded", "Decisions a second", "Server's CPU for each, microseconds"), rows
+        )
+    )
+    alone, together, factor = cpu[2] / cpu[0], cpu[3] / cpu[1], rate[5] / rate[0]
+    print(
+        f"\nA decision costs {alone:.2f} of the release's CPU with one client, and {together:.2f} with eight."
+        f"\nWith lists of {LONGEST_LIST:,}, one client gets {factor:.1f} times the decisions a second "
+        f"that it got from the release, and {rate[5] / rate[1]:.1f} times what eight got."
+    )
+    return max(alone, together) <= MOST_CPU_SHARE and factor >= LEAST_LIST_FACTOR
 
 
 def main() -> None:
-    missed = False
+    parts = {"process": in_process, "dispatch": in_dispatch, "http": over_http}
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        print(f"In process, in microseconds (target: a median of at most {MOST_MICROSECONDS})")
-        for name, policy in _policies().items():
-            save_policy(policy, root / name)
-            for resources in (_EDGES, 10_000):
-                median, slow = _in_process(root / name, resources)
-                missed |= median > MOST_MICROSECONDS
-                print(f"  {name:15} {resources:6,} resources: median {median:5.1f}, 99% {slow:6.1f}")
-        print(f"Over HTTP, the guarded price network (target: at least {LEAST_A_SECOND} a second)")
-        missed |= min(_rates(root)) < LEAST_A_SECOND
-        print("The same with --fsync, which depends on the disk (no target)")
-        _rates(root, "--fsync", "--state", "synced.db")
-    sys.exit("FAILED: a target was missed" if missed else 0)
+        missed = [name for name in sys.argv[1:] or parts if not parts[name](Path(scratch))]
+    if missed:
+        sys.exit(f"FAILED: a target was missed in {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ class Arrival(BaseModel):
     edges: dict[str, float] | None = None
     time: str | None = None
     duration: dict[str, float] | float | None = None
+    actual_end: dict[str, str] | None = None  # by resource; the policy does not see it
     uses: dict[str, float] | None = None
     type: str | None = None
     features: dict[str, float] | None = None
@@ -42,7 +43,7 @@ class Episode(BaseModel):
     interests: dict[str, dict[str, float]] | None = None
     features: dict[str, dict[str, float]] | None = None
     places: dict[str, str] | None = None
-    shifts: dict[str, list[str]] | None = None
+    shifts: dict[str, list[str | None]] | None = None
 
 
 class PolicyModel(PythonModel):
@@ -54,9 +55,14 @@ class PolicyModel(PythonModel):
 
     def _play(self, episode: Episode) -> dict[str, Any]:
         # The policy is not told the length of the list, which it would not know live.
-        setting = episode.model_dump(exclude={"arrivals", "forecast"}, exclude_none=True)
-        live = self._policy.start(arrivals=episode.forecast, **setting)
-        decisions = [live.decide(**arrival.model_dump(exclude_none=True)) for arrival in episode.arrivals]
+        arguments = episode.model_dump(exclude={"arrivals", "forecast"}, exclude_none=True)
+        live = self._policy.start(arrivals=episode.forecast, **arguments)
+        decisions = []
+        for arrival in episode.arrivals:
+            decision = live.decide(**arrival.model_dump(exclude={"actual_end"}, exclude_none=True))
+            if arrival.actual_end and decision.resource in arrival.actual_end:
+                live.end_job(step=decision.step, time=arrival.actual_end[decision.resource])
+            decisions.append(decision)
         return {
             "resources": [one.resource for one in decisions],
             "value": sum(one.value for one in decisions),

@@ -91,6 +91,7 @@ def test_a_refused_arrival_does_not_move_the_clock(policy):
         ({"start": NINE, "end": NINE}, "is not after the start"),
         ({"end": NINE}, "an end needs a clock"),
         ({"start": "soon"}, "start: 'soon' cannot be read"),
+        ({"start": "1712010900123"}, "cannot be read"),
     ],
 )
 def test_a_bad_clock_or_forecast_is_refused(policy, arguments, message):

@@ -37,12 +37,13 @@ class Client:
 
 @contextmanager
 def running_server(
-    folder: Path, *arguments: str, token: str | None = None, python: str = sys.executable
+    folder: Path, *arguments: str, token: str | None = None, source: Path | None = None
 ) -> Iterator[tuple["subprocess.Popen[str]", int]]:
-    """The process and its port."""
-    command = [python, "-m", "matchwright", "serve", "-C", str(folder), *arguments, "--port", "0"]
+    """The process and its port. `source` is a folder that holds another release of the package."""
+    command = [sys.executable, "-m", "matchwright", "serve", "-C", str(folder), *arguments, "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "MATCHWRIGHT_TOKEN"}
     environment |= {"MATCHWRIGHT_TOKEN": token} if token else {}
+    environment |= {"PYTHONPATH": str(source)} if source else {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
             line = next(process.stdout or iter(()), "")

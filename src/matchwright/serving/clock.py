@@ -49,7 +49,7 @@ def as_time(value: object, where: str, zone: str, not_before: int = EARLIEST) ->
     if moment is None or moment.year not in _YEARS:
         raise InputError(
             f"{where}: {shown(value)} cannot be read as a time. Give a datetime, text such as "
-            "'2025-04-01T09:30:00', or seconds since 1970."
+            "'2025-04-01T09:30:00', or a number of seconds since 1970."
         )
     if moment.utcoffset() is not None:
         return (moment - _EPOCH) // _MICROSECOND
@@ -67,7 +67,9 @@ def as_time(value: object, where: str, zone: str, not_before: int = EARLIEST) ->
 def _parsed(value: Any) -> datetime | None:
     with suppress(ValueError, OverflowError):
         if isinstance(value, str):
-            return datetime.fromisoformat(value.strip())
+            text = value.strip()
+            # Python would read the milliseconds '1712010900123' as a time in the year 1712.
+            return None if text.isdigit() and len(text) > 8 else datetime.fromisoformat(text)
         if isinstance(value, np.datetime64):
             value = value.astype("datetime64[us]").item()
         if isinstance(value, datetime):  # by parts, since pandas' kind counts nanoseconds and may be NaT
