@@ -25,10 +25,10 @@ from matchwright import LiveEpisode, load_policy
 from matchwright.episodes.arrays import SECOND, Episodes, from_matrices
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning.blueprint import Blueprint
-from matchwright.learning.dispatch.trainer import DispatchBlueprint
+from matchwright.learning.dispatch.trainer import DispatchTemplate
 from matchwright.learning.models import build_model, weights_of
 from matchwright.learning.settings import NetworkSettings
+from matchwright.learning.template import PolicyTemplate
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
@@ -71,10 +71,10 @@ _LOADS = (
 )
 
 
-def _untrained(blueprint: Blueprint) -> Policy:
+def _untrained(template: PolicyTemplate) -> Policy:
     """A network of the default shape. Its weights change no timing."""
     shape = NetworkSettings()
-    return blueprint.policy(shape, weights_of(build_model(blueprint, shape)))
+    return template.policy(shape, weights_of(build_model(template, shape)))
 
 
 def _policies() -> dict[str, Policy]:
@@ -85,8 +85,8 @@ def _policies() -> dict[str, Policy]:
     return {
         "greedy": greedy,
         "paced-prices": fit_rule("paced-prices", problem, train),
-        "price": _untrained(Blueprint(train, problem, None, 0)),
-        "price, guarded": guarded(_untrained(Blueprint(train, problem, guard, 0)), guard),
+        "price": _untrained(PolicyTemplate(train, problem, None, 0)),
+        "price, guarded": guarded(_untrained(PolicyTemplate(train, problem, guard, 0)), guard),
     }
 
 
@@ -134,7 +134,7 @@ def in_dispatch(root: Path) -> bool:
     city = GeneratorSettings(name="city", resources=_VEHICLES, arrivals=50 * _VEHICLES)
     train, day = generate(city, problem, 2, 0, "train"), generate(city, problem, 1, 0, "test")
     policies = {name: fit_rule(name, problem, train) for name in ("greedy", "supply")}
-    policies["network"] = _untrained(DispatchBlueprint(train, problem, 0))
+    policies["network"] = _untrained(DispatchTemplate(train, problem, 0))
     rows, is_met = [], True
     for name, policy in policies.items():
         save_policy(policy, root / f"dispatch {name}")

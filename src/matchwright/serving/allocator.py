@@ -50,7 +50,7 @@ class Allocator:
         if saved is not None:
             for name, player in self._players.items():
                 player.resume(within(name, saved))
-            self.step = int(self._ours.run.ledger.totals["step"][0])
+            self.step = int(self._ours.simulation.ledger.totals["step"][0])
             self._overridden, self._outside = int(saved["overridden"][0]), int(saved["outside"][0])
 
     def arrays(self) -> Arrays:
@@ -80,18 +80,18 @@ class Allocator:
             raise IndexError("kernels check no bounds, and a stored row can be edited")
         self._fill_buffer(arrival)
         self._move_expert(arrival)
-        undo, log = self._ours.mark(arrival), self._ours.run.log
+        undo, log = self._ours.mark(arrival), self._ours.simulation.log
         self._ours.move(arrival)
         if log["choice"][0] != choice:
-            memory = self._ours.run.memory  # the controller has seen the arrival, whoever got it
+            memory = self._ours.simulation.memory  # the controller has seen the arrival, whoever got it
             undo()
-            self._ours.run.memory = memory
+            self._ours.simulation.memory = memory
             self._ours.repeat(arrival, choice)
         self._count(arrival, overridden, bool(log["outside"][0]))
 
     def report(self, report: JobReport) -> None:
         assert isinstance(report, JobEnd)  # only vehicles move
-        ledger = self._ours.run.ledger
+        ledger = self._ours.simulation.ledger
         if set_job_end(ledger, report.step, report.time):
             return
         job = self.jobs.find(report.step)
@@ -101,15 +101,15 @@ class Allocator:
             self._ours.take_again(job, report.time)
 
     def status(self) -> Status:
-        run, guard = self._ours.run, self.policy.guard
-        totals = run.ledger.totals[0]
+        simulation, guard = self._ours.simulation, self.policy.guard
+        totals = simulation.ledger.totals[0]
         watch = None
         if guard is not None:
-            expert_value = float(run.expert_ledger.totals["value"][0])
+            expert_value = float(simulation.expert_ledger.totals["value"][0])
             floor = guard.rho * expert_value - guard.slack
             watch = GuardStatus(expert_value, floor, self._overridden, self._outside)
         resources = {}
-        for entry, left, free in zip(self.spec.resources, *left_and_free(run.ledger), strict=True):
+        for entry, left, free in zip(self.spec.resources, *left_and_free(simulation.ledger), strict=True):
             resources[entry.id] = ResourceStatus(entry.capacity, left, entry.paused)
             if self._is_returning:
                 times = (as_datetime(time, self._zone) for time in (entry.shift_start, entry.shift_end, free))
@@ -135,10 +135,10 @@ class Allocator:
     def _move_expert(self, arrival: Arrival) -> None:
         if self._expert is not None:
             self._expert.move(arrival)
-            self._ours.run.promise.expert_choice[0] = self._expert.run.log["choice"][0]
+            self._ours.simulation.promise.expert_choice[0] = self._expert.simulation.log["choice"][0]
 
     def _count(self, arrival: Arrival, overridden: bool, outside: bool) -> None:
-        choice = self._ours.run.log["choice"].item(0) if self._is_returning else SKIP
+        choice = self._ours.simulation.log["choice"].item(0) if self._is_returning else SKIP
         if choice != SKIP:
             edge = arrival.positions.index(choice)
             assert arrival.time is not None and arrival.durations is not None
@@ -149,9 +149,9 @@ class Allocator:
 
     def _explain(self, arrival: Arrival, id: str | None) -> Decision:
         player = self._ours
-        gain, use, choice, overridden, outside, _ = player.run.log.item(0)
+        gain, use, choice, overridden, outside, _ = player.simulation.log.item(0)
         price = None
-        offers = player.run.offers[: player.jobs["offers"][0]]
+        offers = player.simulation.offers[: player.jobs["offers"][0]]
         positions = offers["resource"].tolist()
         # A policy that is steered from Python leaves no scores, so its runner-up is the most valuable.
         ranks = offers["score" if player.scores_offers else "gain"].tolist()

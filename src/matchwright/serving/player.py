@@ -28,60 +28,67 @@ class Player:
     """Its stream shares the buffer's arrays, so an arrival written there is seen by every player."""
 
     def __init__(self, policy: Policy, buffer: Episodes, seed: int) -> None:
-        self._pilot = pilot_for(policy, buffer)
+        self._controller = controller_for(policy, buffer)
         expert_choice = None if policy.guard is None else np.full(1, SKIP, np.int32)
-        self.run = Run(policy, buffer, expert_choice=expert_choice, keep_log=True)
-        self.jobs = self.run.make_jobs([0], [seed], side_by_side=True)
-        self.run.begin(self.jobs, self._controller)
+        self.simulation = Simulation(policy, buffer, expert_choice=expert_choice, keep_log=True)
+        self.jobs = self.simulation.make_jobs([0], [seed], side_by_side=True)
+        self.simulation.begin(self.jobs, self._controller)
         self._next, self._diverged = self.jobs["next"], self.jobs["diverged"]
         self._takes_any_use = not policy.is_rule
-        self._reads_features = bool(self.run.chooser.arrival_extras.size or self.run.chooser.edge_extras.size)
+        self._reads_features = bool(
+            self.simulation.chooser.arrival_extras.size or self.simulation.chooser.edge_extras.size
+        )
         self.can_fail = self._controller is not None or not policy.is_rule
-        self.scores_offers = self.run.chooser.kind > PROPOSAL
-        self._needs_room = self.run.stream.variant == FREE_DISPOSAL or self.run.stream.returning
+        self.scores_offers = self.simulation.chooser.kind > PROPOSAL
+        self._needs_room = self.simulation.stream.variant == FREE_DISPOSAL or self.simulation.stream.returning
         self._room_lasts = 0
         self._ledgers = ["ledger"] if policy.guard is None else ["ledger", "expert_ledger"]
 
     def check(self, arrival: Arrival) -> None:
         """Some rules play only uses of 1, which the backtest checks on all its edges beforehand."""
         if not self._takes_any_use and arrival.uses.count(1.0) < len(arrival.uses):
-            controller_for(self.run.policy, replace(self.run.episodes, use=np.array(arrival.uses)))
+            controller_for(
+                self.simulation.policy, replace(self.simulation.episodes, use=np.array(arrival.uses))
+            )
             self._takes_any_use = True
 
     def move(self, arrival: Arrival) -> None:
-        """Decide the arrival in the buffer. The outcome is in `run.log`."""
+        """Decide the arrival in the buffer. The outcome is in `simulation.log`."""
         self._prepare(arrival)
         if self._controller is not None:
-            self._controller.steer(self.run, self.jobs)
-        self.run.advance(self.jobs)
+            self._controller.steer(self.simulation, self.jobs)
+        self.simulation.advance(self.jobs)
         if self._diverged[0]:
             self._diverged[0] = 0
-            raise diverged_error(self.run.policy)
+            raise diverged_error(self.simulation.policy)
 
     def repeat(self, arrival: Arrival, choice: int) -> None:
         """Book a choice that has been given out already, whatever the policy or the guard now thinks."""
-        run = self.run
-        chooser, promise = run.chooser, run.promise
+        simulation = self.simulation
+        chooser, promise = simulation.chooser, simulation.promise
         self._prepare(arrival)
-        run.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
-        run.promise = promise._replace(slack=np.inf)
+        simulation.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
+        simulation.promise = promise._replace(slack=np.inf)
         try:
-            run.advance(self.jobs)
+            simulation.advance(self.jobs)
         finally:
-            run.chooser, run.promise = chooser, promise
+            simulation.chooser, simulation.promise = chooser, promise
 
     def mark(self, arrival: Arrival) -> Undo:
         """Copy what a move can change, and return the function that puts it back."""
-        run = self.run
-        # A pilot may write the price of any resource.
-        positions = None if self._pilot is not None else arrival.positions
-        copies = {name: ledgers.back_up(getattr(run, name), run.stream, positions) for name in self._ledgers}
-        memory = {name: array.copy() for name, array in run.memory.items()}
+        simulation = self.simulation
+        # A controller may write the price of any resource.
+        positions = None if self._controller is not None else arrival.positions
+        copies = {
+            name: ledgers.back_up(getattr(simulation, name), simulation.stream, positions)
+            for name in self._ledgers
+        }
+        memory = {name: array.copy() for name, array in simulation.memory.items()}
 
         def undo() -> None:
             for name, part in copies.items():
-                ledgers.put_back(getattr(run, name), part)
-            run.memory = memory
+                ledgers.put_back(getattr(simulation, name), part)
+            simulation.memory = memory
             self._room_lasts = 0
 
         return undo
@@ -90,41 +97,45 @@ class Player:
         """A job that was taken to be over runs on."""
         self._make_room()
         self._room_lasts -= 1
-        due = (job.time - self.run.stream.clocks["start"][0]) / SECOND + job.duration
-        ledgers.take_again(self.run.ledger, job.step, job.resource, job.use, due, until)
+        due = (job.time - self.simulation.stream.clocks["start"][0]) / SECOND + job.duration
+        ledgers.take_again(self.simulation.ledger, job.step, job.resource, job.use, due, until)
 
     def arrays(self) -> Arrays:
         """All that the player remembers, by name."""
-        found = {f"memory/{name}": array[0] for name, array in self.run.memory.items()}
+        found = {f"memory/{name}": array[0] for name, array in self.simulation.memory.items()}
         for name in self._ledgers:
-            fields = ledgers.by_field(getattr(self.run, name))
+            fields = ledgers.by_field(getattr(self.simulation, name))
             found |= {f"{name}/{field}": array for field, array in fields.items()}
         return found
 
     def resume(self, arrays: Arrays) -> None:
         """Go on from a player whose roster was the same, or had fewer resources or lower capacities."""
-        run = self.run
+        simulation = self.simulation
         for name, saved in within("memory", arrays).items():
-            run.memory[name] = ledgers.overlaid(run.memory[name][0], saved)[None]
+            simulation.memory[name] = ledgers.overlaid(simulation.memory[name][0], saved)[None]
         for name in self._ledgers:
-            setattr(run, name, ledgers.filled(getattr(run, name), within(name, arrays)))
-        topped_up = np.flatnonzero(run.stream.capacity > run.ledger.resources["capacity"][0])
+            setattr(simulation, name, ledgers.filled(getattr(simulation, name), within(name, arrays)))
+        topped_up = np.flatnonzero(simulation.stream.capacity > simulation.ledger.resources["capacity"][0])
         reserve_before = self._reserve_for(topped_up)
         for name in self._ledgers:
-            ledgers.raise_capacities(getattr(run, name), run.stream, topped_up)
+            ledgers.raise_capacities(getattr(simulation, name), simulation.stream, topped_up)
         if growth := self._reserve_for(topped_up) - reserve_before:
-            run.ledger.totals["reserve"] = np.maximum(run.ledger.totals["reserve"] + growth, 0.0)
+            simulation.ledger.totals["reserve"] = np.maximum(
+                simulation.ledger.totals["reserve"] + growth, 0.0
+            )
 
     def _reserve_for(self, positions: np.ndarray) -> float:
-        run = self.run
-        if not run.promise.active or run.stream.variant == FREE_DISPOSAL:
+        simulation = self.simulation
+        if not simulation.promise.active or simulation.stream.variant == FREE_DISPOSAL:
             return 0.0
         reserve: Any = getattr(capacity_reserve, "py_func", capacity_reserve)
-        ours, theirs = run.ledger.resources["left"][0], run.expert_ledger.resources["left"][0]
-        return sum(reserve(run.promise, run.stream, row, ours[row], theirs[row]) for row in positions)
+        ours, theirs = simulation.ledger.resources["left"][0], simulation.expert_ledger.resources["left"][0]
+        return sum(
+            reserve(simulation.promise, simulation.stream, row, ours[row], theirs[row]) for row in positions
+        )
 
     def _prepare(self, arrival: Arrival) -> None:
-        run = self.run
+        simulation = self.simulation
         self._next[0] = 0
         if self._needs_room:
             if self._room_lasts == 0:
@@ -132,13 +143,15 @@ class Player:
             self._room_lasts -= 1
         if self._reads_features:
             for table, rows in (("arrival", [arrival.features or {}]), ("edge", arrival.edge_features or [])):
-                if (target := getattr(run.chooser, f"{table}_extras")).size and rows:
-                    extras = as_extras(getattr(run.episodes, f"{table}_extras").names, rows)
-                    target[: len(rows)] = standardised_extras(run.policy, table, extras)
+                if (target := getattr(simulation.chooser, f"{table}_extras")).size and rows:
+                    extras = as_extras(getattr(simulation.episodes, f"{table}_extras").names, rows)
+                    target[: len(rows)] = standardised_extras(simulation.policy, table, extras)
 
     def _make_room(self) -> None:
         """The backtest sizes kept values and jobs by an episode's length, which a live one does not know."""
         self._room_lasts = 64
         for name in self._ledgers:
-            roomy = ledgers.with_room(getattr(self.run, name), self._room_lasts, self.run.stream.returning)
-            setattr(self.run, name, roomy)
+            roomy = ledgers.with_room(
+                getattr(self.simulation, name), self._room_lasts, self.simulation.stream.returning
+            )
+            setattr(self.simulation, name, roomy)
