@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.one_process import in_one_process
 from benchmarks.support import table
 from matchwright.project.scaffold import create_project
 from matchwright.workflow.operations.prune import prune
@@ -91,7 +92,7 @@ def measure(folder: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, in_one_process():
         measure(Path(folder).resolve())
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.one_process import in_one_process
 from benchmarks.support import OUTSIDE, table
 from matchwright.episodes.arrays import Floats
 from matchwright.project.scaffold import create_project
@@ -77,7 +78,7 @@ def main() -> None:
     rows = []
     for log in LOGS:
         for window in (None, 14):
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, in_one_process():
                 rows.append(challenge_greedy(Path(folder).resolve() / log, log, window))
     print(table(["Log and challenger", "Test days", "Gain over greedy", "Evidence", "Promoted"], rows))
 

@@ -40,6 +40,13 @@ def test_the_better_policy_became_the_champion(original):
     assert (run.data.metrics["champion/days"], run.data.metrics["champion/left_out"]) == (24, 0)
 
 
+def test_a_challengers_record_passes_to_its_next_contest(project):
+    promote(project.root, 1)
+    with open_registry(project.root) as registry:
+        publication = publish_now(registry.store, registry.client)
+    assert "over 24 test days (0 new)" in publication.text
+
+
 def test_a_version_remembers_what_it_learned_from(original):
     seen = Seen.read(champion_folder(original.root)[1])
     for split, wanted in (("train", True), ("validation", True), ("test", False)):

@@ -30,7 +30,6 @@ from matchwright.workflow.tracking.delivery import RESULTS, experiment_name
 from matchwright.workflow.tracking.store import Store
 
 _CONTEST = "matchwright.contest"  # a tag of the runs that added to one challenger's record
-_RECORD_FOLDER = "contest"
 
 
 def publish_now(store: Store, client: MlflowClient) -> Publication:
@@ -136,14 +135,13 @@ def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | N
         return Contest(False, "the champion's plug-in was edited, so it cannot be played as it was", True)
     recipe = provenance.training_recipe(load_params(root))
     key = provenance.digest([recipe, code, champion.version, champion.creation_timestamp])
+    artifact = f"contest/{key}"
     with tempfile.TemporaryDirectory() as scratch:
-        record = Path(scratch, _RECORD_FOLDER)
+        record = Path(scratch)
         if earlier := search(client, run.info.experiment_id, {_CONTEST: key}):
-            client.download_artifacts(earlier[0].info.run_id, f"{_RECORD_FOLDER}/{key}", scratch)
-        record /= key
-        record.mkdir(parents=True, exist_ok=True)
+            record = Path(client.download_artifacts(earlier[0].info.run_id, artifact, scratch))
         contest = registry.task.hold_contest(root, registry.model_folder(champion), record)
         if any(record.iterdir()):
-            client.log_artifacts(run.info.run_id, str(record), f"{_RECORD_FOLDER}/{key}")
+            client.log_artifacts(run.info.run_id, str(record), artifact)
             log(client, run, tags={_CONTEST: key})
     return contest

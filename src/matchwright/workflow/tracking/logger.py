@@ -26,7 +26,7 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_AFTER_AN_ERROR = 1.0, 15.0
 _SECONDS_BEFORE_RETRIES = (1.0, 2.0, 4.0)
 
 
-class _Logger:
+class LoggerProcess:
     def __init__(self, store: Store, replies: TextIO) -> None:
         self.store, self.replies = store, replies
         self.runs: dict[str, dict[str, str]] = {}
@@ -92,7 +92,7 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a library prints goes to the log
     requests: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
-    logger = _Logger(Store(Path.cwd()), replies)
+    logger = LoggerProcess(Store(Path.cwd()), replies)
 
     os.nice(5)  # it can use the gaps between generations
     gc.disable()  # collecting during the imports costs a third of their time and frees nothing
