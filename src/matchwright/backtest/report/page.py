@@ -100,9 +100,10 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
         return ""
     played = [row for row in rows[1:] if row.means[name] is not None]
     ratio = wording.percent(hardest.mean_ratios()[name] or 0)
+    reference = "the optimum" if hardest.exact else "an upper bound on the optimum"
     text = (
         f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches {ratio} "
-        f"of {'the optimum' if hardest.exact else 'an upper bound on the optimum'}."
+        f"of {'what greedy earns' if study.stress.is_against_greedy else reference}."
     )
     if unplayed := len(rows) - 1 - len(played):
         text += f" It cannot play {unplayed} of them."

@@ -61,4 +61,5 @@ def _stress_row(study: Study, result: StressResult) -> dict[str, Any]:
         "selected": means[study.summary.selected],
         "rival": means.get(study.summary.rival or study.summary.selected),
         "exact": result.exact,
+        "ratio_to": "greedy" if study.stress and study.stress.is_against_greedy else "hindsight",
     } | {f"policy {name}": mean for name, mean in means.items()}
