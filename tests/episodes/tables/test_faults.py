@@ -157,6 +157,28 @@ def test_a_glob_reads_files_and_folders_and_names_what_it_does_not(logs):
     assert logs.signs == ["unread-file"]
 
 
+def test_columns_of_later_files_and_with_no_header_are_named(logs):
+    logs.write("log/a.csv", "arrival,resource,value,note,\n1,a,2,x,\n")
+    logs.write("log/b.csv", ",arrival,resource,value,note,tip\n0,2,a,4,y,1\n")
+    logs.read("log/*.csv")
+    assert set(left_out(logs)) == {
+        "log/a.csv, column 'note'",
+        "log/b.csv, column 'tip'",
+        "log/b.csv, column 1",
+    }
+
+
+def test_rows_of_the_other_tables_that_count_for_nothing_are_named(logs):
+    episodes = logs.read(
+        "episode,arrival,type,resource\nmon,1,x,a\n",
+        Problem("coverage"),
+        resources="episode,resource,capacity,topics\nmon,a,1,news\ntue,a,1,news\n",
+        interests="type,topic,value\nx,news,2\nx,art,\n",
+    )
+    assert episodes.interests.tolist() == [[2, 0]]
+    assert set(left_out(logs)) == {"resources.csv, line 3", "interests.csv, line 3"}
+
+
 def test_a_file_that_a_flag_names_is_not_left_out_and_hides_no_other_doubt(logs):
     logs.write("edges.csv", HEAD + "1,a,2\n")
     logs.write("edges-roster.csv", "resource,capacity\na,1\n")

@@ -39,6 +39,12 @@ def moment(text):
 def test_a_busy_resource_takes_no_second_job(logs, options):
     episodes = logs.read(OVERLAP, RETURNING, **options)
     assert play(fit_rule("greedy", RETURNING, None), episodes).value.tolist() == [20]
+    assert logs.signs == []
+
+
+def test_seconds_beside_an_unused_end_time_are_doubted(logs):
+    assert logs.read(OVERLAP, RETURNING).duration.tolist() == [30, 30, 30]
+    assert logs.signs == ["unused-end"]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import NONE
+from matchwright.episodes.arrays import NONE, Floats
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.rosters import Rosters, check_size, topic_lists
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, Table, encode, first_true, lookup
+from matchwright.episodes.tables.table import Ids, Table, distinct, encode, first_true, lookup
 from matchwright.errors import InputError
 
 
@@ -56,12 +56,22 @@ def coverage_fields(
     check_size(max(len(type_ids), len(rosters.resource) // 8) * size, "pairs with a topic", table, source)
     flags = np.zeros((len(typed.names) + 1, size), bool)  # the last row is for resources with no topics
     flags[lists["list"].to_numpy(), lookup(lists["topic"], topic_ids)] = True
-    pair = np.where(has_value, table.ids["type"].codes * size + table.ids["topic"].codes, NONE)
-    interests = table.gather("value", pair, len(type_ids) * size, "type and topic")
+    table.leave_out(~has_value, "it has no value, and is no interest", notes)
     return {
         "topic_ids": tuple(topic_ids),
         "topics": flags[typed.codes],
         "type_ids": tuple(type_ids),
         "arrival_type": arrival_type,
-        "interests": np.nan_to_num(interests).reshape(len(type_ids), size),
+        "interests": _interests(table, len(type_ids), size),
     }
+
+
+def _interests(table: Table, types: int, topics: int) -> Floats:
+    """[T, K], with no other array of that size on the way."""
+    has_value = table.is_filled("value")
+    cells = table.ids["type"].codes.astype(np.int64) * topics + table.ids["topic"].codes
+    pair, firsts = distinct(cells)
+    values = table.gather("value", np.where(has_value, pair, NONE), len(firsts), "type and topic")
+    interests = np.zeros(types * topics)
+    interests[cells[has_value]] = values[pair[has_value]]
+    return interests.reshape(types, topics)

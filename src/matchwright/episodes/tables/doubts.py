@@ -7,6 +7,7 @@ import shlex
 import numpy as np
 
 from matchwright.episodes.arrays import Floats
+from matchwright.episodes.tables.durations import unit_of
 from matchwright.episodes.tables.headers import DURATIONS, Wanted, plain
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import EMPTY_WORDS
@@ -26,9 +27,11 @@ _OTHER_WORDS = {
     "shift_start": ("start", "start time", "from", "available from"),
     "shift_end": ("end", "end time", "until", "available until"),
 }
-_JOB_HEADER = re.compile(
+_DURATION_HEADER = re.compile(
     r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
-    r"|(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
+)
+_END_HEADER = re.compile(
+    r"(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
     r"|busy until"
 )
 
@@ -38,7 +41,10 @@ _RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40
 
 def doubt_tables(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
     _doubt_unused_columns(tables, {name: Wanted(name, source, problem) for name in tables}, source, notes)
-    _doubt_unused_jobs(tables, problem, source, notes)
+    if problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES):
+        _doubt_unused_ends(tables, source, notes)
+    else:
+        _doubt_unused_jobs(tables, source, notes)
     _doubt_idle_options(tables, problem, source, notes)
     for table in tables.values():
         _doubt_similar_ids(table, "resources" in tables, notes)
@@ -50,10 +56,8 @@ def _doubt_idle_options(tables: dict[str, Table], problem: Problem, source: Sour
         return any(column in table for table in tables.values() for column in columns)
 
     has_sheets = any(note.format.startswith("workbook") for note in notes.tables)
-    has_jobs, is_dispatch = (
-        problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES),
-        problem.has(Trait.PLACES),
-    )
+    is_dispatch = problem.has(Trait.PLACES)
+    has_jobs = is_dispatch or problem.has(Trait.DURATIONS)
     idle = {
         "--sheet has no effect: the log is no workbook.": source.sheet and not has_sheets,
         "--duration-unit has no effect: no duration is read.": source.duration_unit and not has(*DURATIONS),
@@ -112,16 +116,37 @@ def _doubt_unused_columns(
                     )
 
 
-def _doubt_unused_jobs(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
-    """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
-    if problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES):
+def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+    """An end time would show it if a duration of 30, which is read as seconds, meant minutes."""
+    if source.duration_unit:
         return
+    ignored = {plain(name) for name in source.ignore}
+    for table in (tables[name] for name in ("edges", "arrivals") if name in tables):
+        if (
+            "end" in table
+            or "duration" not in table
+            or unit_of(table.headers["duration"], table.path, source)
+        ):
+            continue
+        for header in table.unused:
+            if plain(header) not in ignored and _END_HEADER.fullmatch(plain(header)):
+                notes.doubt(
+                    "unused-end",
+                    f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
+                    f"used. If jobs end then, give --column end={header!r}; if not, state --duration-unit.",
+                )
+
+
+def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+    """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
     ignored = {plain(name) for name in source.ignore}
     for table in (tables[name] for name in ("edges", "arrivals", "resources") if name in tables):
         features = [header for name, header in table.headers.items() if "." in name]
         for header in (*table.unused, *features):
             key = plain(header)
-            is_job = table.name != "resources" and _JOB_HEADER.fullmatch(key)
+            is_job = table.name != "resources" and (
+                _DURATION_HEADER.fullmatch(key) or _END_HEADER.fullmatch(key)
+            )
             if key not in ignored and (is_job or key in ("shift start", "shift end")):
                 notes.doubt(
                     "unused-duration",

@@ -60,13 +60,15 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Note
         read.append(_read_file(file, wanted, ids, room, marks, notes))
         kept.append(file)
         room -= read[-1].rows
-        if differing := set(read[-1].headers) ^ set(read[0].headers):
+        differing = set(read[-1].headers) ^ set(read[0].headers)
+        if differing:
             name = min(differing)
             has, lacks = (read[0], read[-1]) if name in read[0].headers else (read[-1], read[0])
             raise InputError(
                 f"{lacks.place}: the column {has.headers[name]!r} is missing, though {has.place} has it. "
                 "Give all files the same columns, or leave it out with --ignore."
             )
+    _note_unused_columns(read, notes)
     counts = [file.rows for file in read]
     if not sum(counts):
         raise InputError(f"{files[0].path}: the {wanted.table} table has no rows. Add some below the header.")
@@ -97,7 +99,7 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Note
 def _read_file(
     origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks, notes: Notes
 ) -> _File:
-    path, is_first = origin.path, room == wanted.source.max_rows
+    path = origin.path
     grid = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, room, notes)
     place = f"{path}, sheet {grid.sheet!r}" if grid.sheet else str(path)
     if len(grid.names) > MOST_COLUMNS:
@@ -113,9 +115,7 @@ def _read_file(
         {name: grid.names[index] for name, index in columns.items()},
         [name for index, name in enumerate(grid.names) if name and index not in taken],
     )
-    notes.leave_out(
-        "column", "it is not used", [f"{place}, column {name!r}" for name in file.unused if is_first]
-    )
+    _note_unnamed_columns(file, taken, wanted.is_wide, notes)
     cells = {name: str(index) for name, index in columns.items()}
     if resources:
         cells |= {"resource": "resource", "value": "value"}
@@ -156,6 +156,34 @@ def _read_file(
         notes.say(f"The {wanted.table} table has decimal commas.")
     file.numbers = {name: column.finish(proven, grid.separator) for name, column in numbers.items()}
     return file
+
+
+def _note_unused_columns(files: list[_File], notes: Notes) -> None:
+    """Each is named in the first file that has it."""
+    places: dict[str, str] = {}
+    for file in files:
+        for name in file.unused:
+            places.setdefault(name, f"{file.place}, column {name!r}")
+    notes.leave_out("column", "it is not used", list(places.values()))
+
+
+def _note_unnamed_columns(file: _File, taken: set[int], is_matrix: bool, notes: Notes) -> None:
+    """Judged by the first chunk, since most such columns are only a trailing separator."""
+    unnamed = [index for index, name in enumerate(file.grid.names) if not name and index not in taken]
+    if not unnamed:
+        return
+    chunk = next(file.grid.chunks(sorted({0, *unnamed})))
+    for index in unnamed:
+        cells = chunk[str(index)].drop_nulls()
+        if cells.is_empty():
+            continue
+        notes.leave_out("column", "it has no header", [f"{file.place}, column {index + 1}"])
+        if is_matrix and not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d").any():
+            notes.doubt(
+                "unnamed-column",
+                f"{file.place}: column {index + 1} has cells but no header, and is left out. "
+                "If it is a resource, give it a name.",
+            )
 
 
 def _with_partitions(grid: Grid, origin: TableFile, wanted: Wanted) -> Grid:

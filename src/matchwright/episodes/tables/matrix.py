@@ -43,12 +43,6 @@ def matrix_columns(
                 "own; if the first row is data, give --no-header edges."
             )
         seen.add(name)
-    for index in _filled_without_header(grid, {*columns.values(), *resources}):
-        notes.doubt(
-            "unnamed-column",
-            f"{place}: column {index + 1} has cells but no header, and is left out. "
-            "If it is a resource, give it a name.",
-        )
     for name in wanted.source.ignore:
         if plain(name) not in map(plain, grid.names) and get_close_matches(name, resources.values()):
             notes.doubt(
@@ -70,14 +64,6 @@ def matrix_columns(
     if not resources:
         raise InputError(f"{place}: no column is left for a resource. Leave out --wide, or give --separator.")
     return resources
-
-
-def _filled_without_header(grid: Grid, taken: set[int]) -> list[int]:
-    """Judged by the first chunk, since most such columns are only a trailing separator."""
-    unnamed = [index for index, name in enumerate(grid.names) if not name and index not in taken]
-    if not unnamed or (chunk := next(grid.chunks(sorted({0, *unnamed})), None)) is None:
-        return []
-    return [index for index in unnamed if chunk[str(index)].cast(pl.String).str.contains(r"\d").any()]
 
 
 def _columns_of_words(grid: Grid, resources: dict[int, str], no_edge: tuple[str, ...]) -> list[int]:

@@ -111,6 +111,7 @@ def listed_rosters(
     if _ends_in_total(table, edges[0] if edges else None):
         rows = rows[rows != len(table) - 1]
         notes.leave_out("row", "it holds totals", [table.place(len(table) - 1)])
+    table.leave_out(~np.isin(scope.of_row, scope.of_episode), "no arrival is in the episode", notes)
     rows = rows[np.argsort(scope.of_row[rows], stable=True)]
     start = offsets(np.bincount(scope.of_row[rows], minlength=scope.of_row.max() + 1))
     check_size(int(np.diff(start)[scope.of_episode].sum()), "roster rows", table, source)
