@@ -15,17 +15,28 @@ from matchwright.tuning.leaves import Choice, Ordered, Range
 from matchwright.tuning.planner import trial_seeds
 from matchwright.tuning.records import TrialPlan
 from matchwright.tuning.space import Space
+from matchwright.tuning.stories import summary
 
 PLAIN = {"cost_model": {"enabled": False}}
+
+
+def shapes(generations: int) -> dict[str, dict[str, Any]]:
+    """Three ways to spend the steps of 8 members in 4 or 8 generations."""
+    patient = [12, 12, 12, 6, 6, 6, 5, 5] if generations == 8 else [12, 10, 5, 5]
+    burn_in = 2 if generations == 8 else 1
+    return {
+        "even": {"population": 8, "scouts": {"count": 0}},
+        "scouts": {"population": 7, "scouts": {"count": 4 * generations}},
+        "patient": {"sizes": patient, "scouts": {"count": 0}, "exploit": {"share": 0.5, "burn_in": burn_in}},
+    }
 
 
 @dataclass
 class Outcome:
     half: float  # the held-out score of the arm's own choice after half the steps
     whole: float
+    picked: float = 0.0  # the share of new configs that the cost model chose
     tuner_seconds: float = 0.0  # of CPU, spent in sampling and fitting
-    steering: float = 0.0  # the share of generations
-    journal: Journal | None = None
 
 
 class Bench:
@@ -41,6 +52,7 @@ class Bench:
             json.dumps(plan.config, sort_keys=True),
             plan.seed,
             plan.start,
+            plan.stop,
             record.total,
             record.checkpoint,
         )
@@ -54,29 +66,33 @@ class Bench:
     def _settings(self, changes: dict[str, Any]) -> TuneSettings:
         return TuneSettings.model_validate(self.task.settings.model_dump() | changes)
 
-    def population(
-        self, changes: dict[str, Any], history: Sequence[Journal] = (), config: dict[str, Any] | None = None
-    ) -> Outcome:
-        began = time.process_time()
-        tuner = Tuner(self._settings(changes), config, seed=self.seed, history=history)
-        seconds, scores, generations = time.process_time() - began, [], tuner.journal.header.generations
-        for generation in range(1, generations + 1):
+    def population(self, changes: dict[str, Any], memory: Sequence[Journal] = ()) -> Outcome:
+        """Every step is charged, a scout's too, and no arm may take more than plain PBT."""
+        task, began = self.task, time.process_time()
+        budget = task.settings.population * task.settings.generations * task.settings.steps
+        tuner = Tuner(self._settings(changes), task.config, seed=self.seed, history=memory)
+        seconds, spent, results = time.process_time() - began, 0, []
+        while not tuner.finished:
             began = time.process_time()
             records = tuner.ask()
             seconds += time.process_time() - began
             for record in records:
                 tuner.tell(self._run(record))
-            if generation in (generations // 2, generations):
-                result = tuner.result()
-                scores.append(self.task.held_out(result.best.config, result.checkpoint))
-        steering = float(np.mean([entry.steering for entry in tuner.journal.generations]))
-        return Outcome(scores[0], scores[1], seconds, steering, tuner.journal)
+                spent += record.plan.stop - record.plan.start
+            results.append((spent, tuner.result()))
+        if spent > budget:
+            raise RuntimeError(f"{changes} took {spent} steps of {budget}.")
+
+        def score_within(steps: float) -> float:
+            result = [result for spent, result in results if spent <= steps][-1]
+            return task.held_out(result.best.config, result.checkpoint)
+
+        told = summary(tuner.journal)
+        picked = told["picked_by_model"] / told["new_configs"]
+        return Outcome(score_within(budget / 2), score_within(budget), picked, seconds)
 
     def random_search(self) -> Outcome:
         return self.population(PLAIN | {"exploit": {"share": 0}})
-
-    def cloning(self) -> Outcome:
-        return self.population(PLAIN | {"frozen": tuple(self.task.settings.space)})
 
     def tpe(self) -> Outcome:
         """Optuna's defaults with its median pruner, one trial after another until the steps are spent.

@@ -1,77 +1,104 @@
-"""The trainings that the tuner's benchmark tunes."""
+"""The trainings that the tuner's benchmark tunes. Their trials are short, so that a tuning takes seconds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks import support
 from examples import tune_classifier
+from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.generators import generate
 from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning.settings import TrainingConfig
-from matchwright.learning.trainer import PolicyTrainer
+from matchwright.episodes.tables import read_episodes
+from matchwright.episodes.tables.settings import Source
+from matchwright.learning.memory import remembered, task_features
+from matchwright.learning.settings import DEFAULT_SPACE, TrainingConfig
+from matchwright.learning.trainer import make_trainer
 from matchwright.policies.play import play
+from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
-from matchwright.tuning import TuneSettings, restore_checkpoint
+from matchwright.tuning import Journal, TuneSettings, restore_checkpoint
 from matchwright.tuning.trial import Trainer
 
-POLICY_SPACE = {
-    "optimizer": {
-        "lr": {"low": 1e-4, "high": 0.3, "log": True},
-        "momentum": [0.0, 0.5, 0.9],
-    },
-    "learner": {
-        "batch": [64, 128, 256, 512],
-        "rollouts": [2, 4, 8, 16],
-        "entropy": {"low": 1e-4, "high": 1.0, "log": True},
-    },
-}
+GENERATIONS = 4
+_ARRIVALS = {"train": 200_000, "validation": 25_000, "held-out": 120_000}  # in each generated split
 
 
 @dataclass(frozen=True)
 class Task:
     trainer: Trainer
-    settings: TuneSettings
-    defaults: dict[str, Any]
+    settings: TuneSettings  # those of plain PBT
     held_out: Callable[[dict[str, Any], bytes], float]  # scores a config's checkpoint on data never tuned on
+    config: dict[str, Any] | None = None  # a member of the first population
+    memory: Sequence[Journal] = ()
+    ours: dict[str, Any] = field(default_factory=dict)  # what a project of this kind sets besides
 
 
-def _matching(generator: GeneratorSettings) -> Task:
-    # The price network starts so near the best online policy that a run of seconds cannot tell configs apart.
-    config = TrainingConfig.model_validate({"policy": {"network": "inv-ff-hist", "hidden": 32}})
-    problem = Problem()
-    train, validation, test = (
-        generate(generator, problem, count, 1, f"tuner-{stream}")
-        for stream, count in (("train", 20_000), ("validation", 400), ("held-out", 2000))
+def generated(problem: Problem, generator: GeneratorSettings, name: str) -> list[Episodes]:
+    return [
+        generate(generator, problem, arrivals // generator.arrivals, 1, f"{name}-{split}")
+        for split, arrivals in _ARRIVALS.items()
+    ]
+
+
+def _greedy_mean(problem: Problem, episodes: Episodes) -> Floats:
+    """The yardstick of every episode, in place of optima that would take longer than the tuning."""
+    return np.full(len(episodes), play(Policy("greedy", problem), episodes).value.mean())
+
+
+def trainer_of(problem: Problem, train: Episodes, validation: Episodes) -> Any:
+    return make_trainer(
+        train, validation, _greedy_mean(problem, validation), problem, None, TrainingConfig(), 0
     )
-    optimum = solve_optima(test, problem).value
-    trainer = PolicyTrainer(
-        train, validation, solve_optima(validation, problem).value, problem, None, config, 0
-    )
 
-    def held_out(_: dict[str, Any], checkpoint: bytes) -> float:
-        return float((play(trainer.export(checkpoint), test).value / optimum).mean())
 
-    # The steps are a multiple of every batch size, so no config plays more episodes than it is charged for.
-    settings = TuneSettings(steps=512, objective="ratio", space=POLICY_SPACE)
-    return Task(trainer, settings, config.model_dump(), held_out)
+def _matching(problem: Problem, splits: Sequence[Episodes], steps: int) -> Task:
+    """`steps` is a multiple of every batch, so that no config plays more episodes than it is charged for."""
+    train, validation, held_out = splits
+    trainer, config = trainer_of(problem, train, validation), TrainingConfig()
+    greedy = _greedy_mean(problem, held_out)[0]
+
+    def percent_over_greedy(_: dict[str, Any], checkpoint: bytes) -> float:
+        return float(100 * (play(trainer.export(checkpoint), held_out).value.mean() / greedy - 1))
+
+    settings = TuneSettings(steps=steps, generations=GENERATIONS, objective="ratio", space=DEFAULT_SPACE)
+    memory = remembered(task_features(train, problem, config, GENERATIONS * steps / trainer.steps_for(1)))
+    ours = {"keep_base": True}
+    return Task(trainer, settings, percent_over_greedy, config.model_dump(mode="json"), memory, ours)
+
+
+def _past_days(log: str, problem: Problem, counts: Sequence[int], cut: str | None = None) -> list[Episodes]:
+    days = read_episodes(Source(path=str(support.OUTSIDE / "logs" / log / "past"), cut=cut), problem)
+    return [days.take(part) for part in np.split(np.arange(len(days)), np.cumsum(counts))]
 
 
 def gmission() -> Task:
-    return _matching(support.gmission(10, 60))
+    return _matching(Problem(), generated(Problem(), support.gmission(10, 60), "tuner"), 2048)
 
 
-def er() -> Task:
-    return _matching(GeneratorSettings(name="er", arrivals=30))
+def taxi_returns() -> Task:
+    problem = Problem(returning=True)
+    return _matching(problem, _past_days("taxi-returns", problem, [12, 4], "day"), 128)
 
 
-def _classifier(train: Any, validation: Any, test: Any) -> Task:
+def manhattan() -> Task:
+    problem = Problem("dispatch", max_wait=300)
+    return _matching(problem, _past_days("manhattan-11", problem, [135, 30]), 128)
+
+
+def digits() -> Task:
+    from sklearn.datasets import load_digits
+
+    images, labels = load_digits(return_X_y=True)
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(1))
+    inputs, targets = torch.tensor(images / 16, dtype=torch.float32), torch.tensor(labels)
+    train, validation, test = ((inputs[part], targets[part]) for part in order.split([1000, 400, 397]))
     trainer = tune_classifier.Classifier(train, validation)
 
-    def held_out(config: dict[str, Any], checkpoint: bytes) -> float:
+    def loss(config: dict[str, Any], checkpoint: bytes) -> float:
         model = trainer.build(config)
         restore_checkpoint(checkpoint, model)
         return tune_classifier.evaluate(model, test)[0].mean().item()
@@ -83,18 +110,4 @@ def _classifier(train: Any, validation: Any, test: Any) -> Task:
         space=tune_classifier.SPACE,
         frozen=tune_classifier.FROZEN,
     )
-    return Task(trainer, settings, tune_classifier.DEFAULTS, held_out)
-
-
-def spirals() -> Task:
-    spirals = tune_classifier.spirals
-    return _classifier(spirals(2000, seed=1), spirals(1000, seed=2), spirals(5000, seed=3))
-
-
-def digits() -> Task:
-    from sklearn.datasets import load_digits
-
-    images, labels = load_digits(return_X_y=True)
-    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(1))
-    inputs, targets = torch.tensor(images / 16, dtype=torch.float32), torch.tensor(labels)
-    return _classifier(*((inputs[part], targets[part]) for part in order.split([1000, 400, 397])))
+    return Task(trainer, settings, loss, ours={"population": 7, "scouts": {"count": 32}})

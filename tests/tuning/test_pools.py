@@ -31,7 +31,7 @@ def trainer(trial):
 
 settings = TuneSettings(space={"lr": {"low": 0.001, "high": 0.1}}, steps=20, population=4, generations=3)
 alone = tune(trainer, settings).finalists
-cluster = {"processes": False, "protocol": "tcp", "n_workers": 1, "threads_per_worker": 4, "host": "127.0.0.1"}
+cluster = dict(processes=False, protocol="tcp", n_workers=1, threads_per_worker=4, host="127.0.0.1")
 with Client(**cluster, dashboard_address="127.0.0.1:0") as client:
     print([tune(trainer, settings, workers=workers).finalists == alone for workers in (2, client)])
 """

@@ -2,10 +2,20 @@
 
 from matchwright.learning.settings import NetworkSettings
 from matchwright.learning.training_set import TrainingSet
+from matchwright.problems import Problem, Trait
 
 # Microseconds on one core of an AMD EPYC, fitted to runs of the built-in generators.
 _ARRIVAL, _EDGE, _KERNEL_WEIGHT = 0.02, 0.08, 3.5e-5
+_RETURNING_ARRIVAL = 0.25  # for keeping the jobs under way, and crediting each choice on its own
 _TORCH_ARRIVAL, _TORCH_WEIGHT, _TORCH_CALL = 2.0, 1e-4, 250.0
+
+_SHORT_EPISODE = 150  # arrivals
+
+
+def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -> float:
+    """A trial's default length. On short one-shot episodes the price network starts near its ceiling."""
+    is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
+    return 1.0 if network.network == "price" and is_one_shot and arrivals <= _SHORT_EPISODE else 2.0
 
 
 def episodes_per_second(network: NetworkSettings, training_set: TrainingSet) -> float:
@@ -13,6 +23,8 @@ def episodes_per_second(network: NetworkSettings, training_set: TrainingSet) -> 
     weights = hidden * (20 + hidden * (layers - 1))
     arrivals, edges = training_set.arrivals_each, training_set.edges_each
     microseconds = 2.0 + arrivals * _ARRIVAL + edges * _EDGE
+    if training_set.problem.has(Trait.DURATIONS):
+        microseconds += arrivals * _RETURNING_ARRIVAL
     if network.network in ("price", "inv-ff", "inv-ff-hist"):
         microseconds += (edges + arrivals * (network.network != "price")) * weights * _KERNEL_WEIGHT
     else:

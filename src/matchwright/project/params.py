@@ -15,7 +15,7 @@ from matchwright.episodes.tables.settings import Source
 from matchwright.learning.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingConfig
 from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
-from matchwright.tuning.settings import TuneSettings
+from matchwright.tuning.settings import PlateauSettings, TuneSettings
 from matchwright.workflow.params import Section, WorkerParams, section
 from matchwright.workflow.tracking.settings import TrackingSettings
 
@@ -49,11 +49,15 @@ class DataParams(Section):
         return self.tables.path is not None or self.tables.edges is not None
 
 
+class PlateauParams(PlateauSettings):
+    patience: int = Field(3, ge=0, description=PlateauSettings.model_fields["patience"].description)
+
+
 class TuneParams(TuneSettings):
     steps: int | None = Field(  # type: ignore[assignment]
         None,
         ge=1,
-        description="Training episodes of a member in a generation; null is about 2 seconds' worth.",
+        description="Training episodes of a member in a generation; null is 1 or 2 seconds' worth.",
     )
     objective: Literal["ratio", "worst_ratio"] = Field(
         "ratio", description="What to tune for on validation: ratio or worst_ratio."
@@ -69,6 +73,11 @@ class TuneParams(TuneSettings):
         description="Keys of `train` to vary, each a list, {low, high, log}, {choice} or {sample}.",
     )
     frozen: tuple[str, ...] = Field((), description="More dotted keys that never mutate, like the network's.")
+    keep_base: bool = Field(True, description=TuneSettings.model_fields["keep_base"].description)
+    plateau: PlateauParams = Field(
+        default_factory=PlateauParams, description=TuneSettings.model_fields["plateau"].description
+    )
+    memory: bool = Field(True, description="Start the cost model from shipped tunings of similar tasks.")
     replay: bool = Field(False, description="Train once on the schedule that `run --replay` stored.")
 
     def for_tuner(self, default_steps: int = 1) -> TuneSettings:

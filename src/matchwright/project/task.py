@@ -71,6 +71,11 @@ class MatchingTask:
         from matchwright.project.checks import check_run
 
         check_run(run, new_data="generate" in stale)
+        tune = run.params.tune
+        if "tune" in stale and tune.enabled and tune.cost_model.enabled and tune.memory:
+            from matchwright.tuning.boosting import load_xgboost
+
+            load_xgboost()  # while the workers start, since the memory picks the very first configs
 
     def training(self, run: Run) -> Training:
         from matchwright.project.steps.tune import policy_training

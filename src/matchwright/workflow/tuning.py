@@ -20,6 +20,7 @@ from matchwright.tuning import (
     read_journal,
 )
 from matchwright.tuning.candidates import Candidates
+from matchwright.tuning.stories import summary
 from matchwright.workflow import history
 from matchwright.workflow.fingerprints import digest, file_digests, fingerprint
 from matchwright.workflow.layout import CHECKPOINT, JOURNAL
@@ -55,7 +56,7 @@ class Tuning:
                 training.config,
                 seed=run.params.seed,
                 folder=self._folder,
-                history=history.journals(run.root),
+                history=[*training.memory, *history.journals(run.root)],
                 start=training.start,
                 valid=training.valid,
                 restart=True,
@@ -159,6 +160,8 @@ class Tuning:
             (draft / CHECKPOINT).write_bytes(result.checkpoint)
             result.journal.save(draft / JOURNAL)
         self._run.spent.append(self._folder)
+        if said := summary(result.journal)["text"]:
+            say(f"  {said}")
 
 
 def check_tuning(run: Run[Any], settings: TuneSettings, config: Mapping[str, Any]) -> None:

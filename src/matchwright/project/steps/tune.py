@@ -1,38 +1,55 @@
 """What the tune stage trains in a matching project: a policy's network, on the stored splits."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from matchwright.episodes import seen
+from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError
+from matchwright.learning.effort import trial_seconds
+from matchwright.learning.memory import remembered, task_features
 from matchwright.learning.settings import TrainingConfig, check_training
 from matchwright.learning.trainer import PolicyTrainer, make_trainer
 from matchwright.policies.store import read_policy, save_policy
 from matchwright.project.run import Run
 from matchwright.project.steps.guarding import project_guard
-from matchwright.project.steps.stored import stored_episodes, stored_optima
+from matchwright.project.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
+from matchwright.tuning import TuneResult
 from matchwright.workflow import history
 from matchwright.workflow.layout import CHECKPOINT
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.task import Training
 from matchwright.workflow.tuning import replayed_schedule
 
-_TRIAL_SECONDS = 2.0
-
 
 def policy_training(run: Run) -> Training:
-    trainer = _trainer(run, run.params.train)
-    default_steps = int(float(f"{trainer.steps_for(_TRIAL_SECONDS):.2g}"))
+    config, train = run.params.train, stored_episodes(run, "train")
+    trainer = _trainer(run, config, train)
+    seconds = trial_seconds(config.policy, run.problem, train.arrival_counts.mean())
+    settings = run.params.tune.for_tuner(default_steps=int(float(f"{trainer.steps_for(seconds):.2g}")))
+    member_seconds = settings.generations * settings.steps / trainer.steps_for(1.0)
+    features = task_features(train, run.problem, config, member_seconds)
     return Training(
         trainer,
-        run.params.tune.for_tuner(default_steps),
-        run.params.train.model_dump(mode="json"),
-        export=lambda result, folder: save_policy(trainer.export(result.checkpoint), folder),
+        settings,
+        config.model_dump(mode="json"),
+        export=partial(_export, trainer),
         schedule=replayed_configs(run),
         start=_start_checkpoint(run, trainer),
         valid=lambda config: check_training(TrainingConfig.model_validate(config), run.problem),
+        memory=remembered(features) if run.params.tune.memory else (),
     )
+
+
+def _export(trainer: PolicyTrainer, result: TuneResult, folder: Path) -> None:
+    """The base config's network goes beside the winner, so that evaluate can measure what tuning gained."""
+    save_policy(trainer.export(result.checkpoint), folder)
+    base, journal = result.journal.base_trial(), result.journal
+    had_rivals = len(journal.members(result.best.generation)) > 1
+    if result.base_checkpoint and base and base.generation == result.best.generation and had_rivals:
+        save_policy(trainer.export(result.base_checkpoint), folder / BASE_NETWORK)
 
 
 def replayed_configs(run: Run) -> list[dict[str, Any]]:
@@ -60,8 +77,8 @@ def check_start(root: Path) -> None:
     policy_training(Run(root, load_params(root)))
 
 
-def _trainer(run: Run, config: TrainingConfig) -> PolicyTrainer:
-    params, train = run.params, stored_episodes(run, "train")
+def _trainer(run: Run, config: TrainingConfig, train: Episodes) -> PolicyTrainer:
+    params = run.params
     return make_trainer(
         train,
         stored_episodes(run, "validation"),
@@ -80,7 +97,7 @@ def _start_checkpoint(run: Run, trainer: PolicyTrainer) -> bytes | None:
     config = run.params.train
     if config.learner.device != "cpu":  # Only the workers need have a GPU.
         on_cpu = config.learner.model_copy(update={"device": "cpu"})
-        trainer = _trainer(run, config.model_copy(update={"learner": on_cpu}))
+        trainer = _trainer(run, config.model_copy(update={"learner": on_cpu}), stored_episodes(run, "train"))
     try:
         checkpoint = folder / CHECKPOINT
         policy = trainer.export(checkpoint.read_bytes()) if checkpoint.exists() else read_policy(folder)

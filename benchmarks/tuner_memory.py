@@ -1,0 +1,112 @@
+"""Rebuilds the cost model's shipped memory from generated tasks.
+
+    python -m benchmarks.tuner_memory [KIND]...
+
+It takes about 10 minutes of one core. Each tuning is written as it ends, and other kinds' are kept.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Container, Iterator
+from typing import Any
+
+from benchmarks.tuner_tasks import generated, trainer_of
+from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.learning.memory import FILE, task_features
+from matchwright.learning.settings import DEFAULT_SPACE, TrainingConfig
+from matchwright.problems import Problem
+from matchwright.tuning import TuneSettings, tune
+from matchwright.tuning.memory import PastTuning, read_memory, write_memory
+
+MATCHING, ADWORDS, RETURNING = Problem(), Problem("adwords"), Problem(returning=True)
+
+
+def _drawn(
+    name: str, resources: int, arrivals: int, capacity: Any = None, **options: Any
+) -> GeneratorSettings:
+    return GeneratorSettings(
+        name=name, resources=resources, arrivals=arrivals, capacity=capacity, options=options
+    )
+
+
+def _city(fleet: int, trips: int, wait: float, **options: Any) -> tuple[Problem, GeneratorSettings]:
+    return Problem("dispatch", max_wait=wait), _drawn("city", fleet, trips, **options)
+
+
+TASKS = {
+    "one-shot": [
+        (MATCHING, _drawn("geometric", 12, 50)),
+        (MATCHING, _drawn("geometric", 30, 200, capacity=2)),
+        (MATCHING, _drawn("er", 10, 30)),
+        (ADWORDS, _drawn("ba", 10, 60)),
+        (MATCHING, _drawn("geometric", 8, 80, roster="fresh")),
+        (MATCHING, _drawn("er", 50, 1000, capacity=(2, 20), p=0.1)),
+    ],
+    "returning": [
+        (RETURNING, _drawn("couriers", 8, 200)),
+        (RETURNING, _drawn("couriers", 16, 900, minutes=20, hours=24, opens=0)),
+        (RETURNING, _drawn("couriers", 30, 1500, minutes=15, degree=6)),
+        (RETURNING, _drawn("couriers", 12, 500, minutes=40, degree=8)),
+        (RETURNING, _drawn("couriers", 5, 100, hours=6, shift_hours=6, degree=2)),
+        (RETURNING, _drawn("couriers", 10, 1000, minutes=10, hours=24, opens=0, shift_hours=24)),
+    ],
+    "dispatch": [
+        _city(16, 250, 300, places=9, opens=6, hours=3),
+        _city(30, 400, 300, places=16, opens=8, hours=1, spacing=0.5, cost=0.9),
+        _city(10, 150, 600, places=12, opens=16, hours=3, cost=0.3),
+        _city(60, 1200, 420, places=30, opens=6, hours=5, cost=0.8),
+        _city(20, 350, 240, places=9, opens=17, hours=1, spacing=0.5, base_fare=0.2, cost=0.9),
+        _city(40, 600, 300, places=20, opens=7, hours=2, spacing=0.7, one_way=0.7),
+    ],
+}
+# The seconds that a member trains, the members, and how many of a kind's tasks are tuned at that length.
+LENGTHS = [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)]
+GENERATIONS = 2
+
+
+def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
+    """Random configs, none copied: each is judged on its own training, early and at its end."""
+    config = TrainingConfig()
+    for number, (problem, generator) in enumerate(TASKS[kind]):
+        task = f"{problem}, {generator.name} {generator.resources}x{generator.arrivals}"
+        trainer = None
+        for length, (seconds, members, tasks) in enumerate(LENGTHS):
+            name = f"{task}, {seconds:g} s"
+            if number >= tasks or name in done:
+                continue
+            if trainer is None:
+                train, _, held_out = generated(problem, generator, f"memory-{number}")
+                trainer = trainer_of(problem, train, held_out)
+            settings = TuneSettings(
+                population=members,
+                generations=GENERATIONS,
+                steps=trainer.steps_for(seconds / GENERATIONS),
+                objective="ratio",
+                space=DEFAULT_SPACE,
+                exploit={"share": 0},
+                cost_model={"enabled": False},
+            )
+            journal = tune(trainer, settings, seed=10_000 + 10 * number + length).journal
+            yield PastTuning(name, task_features(train, problem, config, seconds), journal)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kinds", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("--resume", action="store_true", help="Keep what the file holds, and add the rest.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.kinds) - set(TASKS):
+        parser.error(f"there is no kind {unknown.pop()!r}. Use one of: {', '.join(TASKS)}.")
+    memory = read_memory(FILE) if FILE.exists() else []
+    if not arguments.resume:
+        memory = [one for one in memory if one.features["kind"] not in arguments.kinds]
+    for kind in arguments.kinds:
+        for tuning in tunings(kind, {one.task for one in memory}):
+            memory.append(tuning)
+            write_memory(FILE, sorted(memory, key=lambda one: one.features["kind"]))
+            print(f"{time.process_time():.0f} s: {tuning.task}", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    main()
