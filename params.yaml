@@ -101,7 +101,7 @@ tune:                               # Population based training
   population: 8                     # Members trained side by side
   sizes: []                         # Members in the first generations, such as [12, 12, 6]; then `population`
   generations: 8                    # Rounds of training, scoring and copying
-  steps: null                       # Training episodes of a member in a generation; null is about 2 seconds' worth
+  steps: null                       # Training episodes of a member in a generation; null is 1 or 2 seconds' worth
   epochs: 8                         # With tuning off: epochs to train, with a checkpoint after each
   objective: ratio                  # What to tune for on validation: ratio or worst_ratio
   direction: max                    # More is better
@@ -118,7 +118,7 @@ tune:                               # Population based training
   constraints: []                   # Conditions such as 'a.b * c <= 4', or module:name of f(config) -> bool
   frozen: []                        # More dotted keys that never mutate, like the network's
   keep: 3                           # Best checkpoints kept of the last generation, and of the run
-  keep_base: false                  # Never replace the base config, so that the gain over it is measured
+  keep_base: true                   # Never replace the base config, so that the gain over it is measured
   max_failures: 3                   # This many failed trials abort the run
   retries: 2                        # Reruns of a trial after a lost worker or a time-out
   timeout: null                     # Seconds that a trial may take; null is no limit
@@ -127,7 +127,7 @@ tune:                               # Population based training
     length: 0.25                    # A scout's steps, as a share of `steps`
     keep: 4                         # Best scouts whose configs start the first generation
   plateau:                          # When tuning has stopped paying
-    patience: 0                     # Generations with no gain before one last is run; 0 runs them all
+    patience: 3                     # Generations with no gain before one last is run; 0 runs them all
     min_gain: 0.002                 # What counts as a gain, as a share of the best score
   exploit:                          # Who copies whom
     share: 0.25                     # The worst share copies a member of the best share
@@ -159,6 +159,7 @@ tune:                               # Population based training
   early_stopping:                   # When a trial ends before its last step
     rule: median                    # median, null, or module:name of f(scores, rivals) -> whether to stop
     patience: 3                     # Evaluations with no new best before the median rule acts
+  memory: true                      # Start the cost model from shipped tunings of similar tasks
   replay: false                     # Train once on the schedule that `run --replay` stored
 guard:                              # A floor on every episode's value: rho x the expert's - slack
   rho: 0.0                          # Share of the expert's value promised in every episode; 0 is off
