@@ -12,7 +12,7 @@ import numpy as np
 from matchwright.backtest.players import Mapper, in_turn
 from matchwright.backtest.selection import Block, Selection, eligible, values_of
 from matchwright.backtest.statistics import ratios
-from matchwright.episodes.arrays import Episodes, Floats, Offsets, Splits
+from matchwright.episodes.arrays import Episodes, Floats, Offsets, Splits, offsets
 from matchwright.episodes.days import day_numbers
 from matchwright.episodes.joining import join_episodes
 from matchwright.episodes.travel import with_estimates
@@ -35,13 +35,18 @@ class FurtherTraining:
 
 
 @dataclass(frozen=True)
-class _Past:
-    """All that is known at one point of the walk."""
+class _Log:
+    """The whole log. Part 0 is the validation split, and the blocks follow."""
 
     episodes: Episodes
-    latest: Episodes  # the last of them, whose optimum is known
-    optimum: Floats
-    guard: Guard | None
+    starts: Offsets  # of each part, and then the end
+    optima: list[Floats]  # of each part
+
+    def before(self, part: int) -> Episodes:
+        return self.episodes.take(np.arange(self.starts[part]))
+
+    def part(self, part: int) -> Episodes:
+        return self.episodes.take(np.arange(self.starts[part], self.starts[part + 1]))
 
 
 def walk_forward(
@@ -58,45 +63,38 @@ def walk_forward(
 ) -> Selection:
     """`candidates` were fitted on `splits.train`. Without `training`, a network stays as it is."""
     cuts = _cut_into_blocks(splits.test, splits.blocks)
-    held_out = [splits.validation, *map(splits.test.take, cuts)]
     optima = [validation_optimum, *(test_optimum[cut] for cut in cuts)]
-    pasts = []
-    for number, (latest, optimum) in enumerate(zip(held_out, optima, strict=True)):
-        known = join_episodes([splits.train, *held_out[: number + 1]])
-        pasts.append(_Past(known, latest, optimum, make_guard(known)))
+    starts = len(splits.train) + offsets([len(optimum) for optimum in optima])
+    log = _Log(join_episodes([splits.train, splits.validation, splits.test]), starts, optima)
+    guards = [make_guard(log.before(part)) for part in range(len(optima))]
 
-    versions = _refit_before_each_block(candidates, pasts[:-1], training, seed, mapper)
-    guards = [make_guard(splits.train), *(past.guard for past in pasts[:-1])]
-    live = {
-        name: list(map(guarded, [candidates[name], *versions[name]], guards))
-        for name in eligible(candidates, wanted)
-    }
-    earned = mapper(_values_in_turn, [(policies, held_out, seed) for policies in live.values()])
-    values = dict(zip(live, earned, strict=True))
+    # Networks go first: theirs is the longest job, and the rules fill the other workers meanwhile.
+    names = sorted(candidates, key=lambda name: candidates[name].is_rule)
+    walked = mapper(_walk_one, [(candidates[name], log, guards, training, seed) for name in names])
+    versions = {name: walked[names.index(name)][0] for name in candidates}
+    values = {name: walked[names.index(name)][1] for name in eligible(candidates, wanted)}
 
     def mean_ratios(parts: int) -> dict[str, float]:
         optimum = np.concatenate(optima[:parts])
-        return {name: float(ratios(np.concatenate(values[name][:parts]), optimum).mean()) for name in live}
+        return {name: float(ratios(np.concatenate(values[name][:parts]), optimum).mean()) for name in values}
 
     blocks = []
-    for number in range(1, len(held_out)):
-        choice = _leader(mean_ratios(parts=number))
+    for part in range(1, len(optima)):
+        choice = _leader(mean_ratios(parts=part))
         blocks.append(
             Block(
-                episode_ids=held_out[number].episode_ids,
-                candidates={name: policies[number - 1] for name, policies in versions.items()},
+                episode_ids=log.episodes.episode_ids[starts[part] : starts[part + 1]],
+                candidates={name: policies[part] for name, policies in versions.items()},
                 choice=choice,
-                policy=live[choice][number],
-                values=tuple(values[choice][number].tolist()),
+                policy=guarded(versions[choice][part], guards[part]),
+                values=tuple(values[choice][part].tolist()),
             )
         )
-    record = mean_ratios(parts=len(held_out))
-    choice, everything = _leader(record), pasts[-1]
-    everything = replace(everything, episodes=with_estimates(everything.episodes, everything.episodes))
-    [[export]] = mapper(_refit_in_turn, [(versions[choice][-1], [everything], training, seed)])
-    return Selection(
-        choice, guarded(export, everything.guard), record, tuple(blocks), len(everything.episodes)
-    )
+    record = mean_ratios(parts=len(optima))
+    choice, guard = _leader(record), make_guard(log.episodes)
+    log = replace(log, episodes=with_estimates(log.episodes, log.episodes))
+    [export] = mapper(_refit, [(versions[choice][-1], log, len(optima), guard, training, seed)])
+    return Selection(choice, guarded(export, guard), record, tuple(blocks), len(log.episodes))
 
 
 def _cut_into_blocks(test: Episodes, most: int) -> list[Offsets]:
@@ -110,30 +108,33 @@ def _leader(means: dict[str, float]) -> str:
     return max(means, key=means.__getitem__)
 
 
-def _refit_before_each_block(
-    candidates: Mapping[str, Policy],
-    pasts: list[_Past],
-    training: FurtherTraining | None,
-    seed: int,
-    mapper: Mapper,
-) -> dict[str, list[Policy]]:
-    """Networks go first: theirs is the longest job, and the rules' fits fill the other workers meanwhile."""
-    names = sorted(candidates, key=lambda name: candidates[name].is_rule)
-    refitted = mapper(_refit_in_turn, [(candidates[name], pasts, training, seed) for name in names])
-    return {name: refitted[names.index(name)] for name in candidates}
-
-
-def _refit_in_turn(
-    policy: Policy, pasts: list[_Past], training: FurtherTraining | None, seed: int
-) -> list[Policy]:
-    versions = []
-    for past in pasts:
-        if policy.is_rule:
-            policy = _refit_rule(policy, past.episodes, seed)
-        elif training:
-            policy = _train_on(policy, past, training, seed)
+def _walk_one(
+    policy: Policy, log: _Log, guards: list[Guard | None], training: FurtherTraining | None, seed: int
+) -> tuple[list[Policy], list[Floats]]:
+    """For each part, the candidate as it stood before it, and what that earned there under the guard."""
+    versions, values = [], []
+    for part, guard in enumerate(guards):
+        if part:
+            policy = _refit(policy, log, part, guard, training, seed)
         versions.append(policy)
-    return versions
+        values.append(values_of(guarded(policy, guard), log.part(part), seed))
+    return versions, values
+
+
+def _refit(
+    policy: Policy, log: _Log, part: int, guard: Guard | None, training: FurtherTraining | None, seed: int
+) -> Policy:
+    """On all episodes before the part."""
+    if policy.is_rule:
+        return _refit_rule(policy, log.before(part), seed)
+    if training is None:
+        return policy
+    from matchwright.learning.trainer import make_trainer
+
+    guard = guard if policy.guard else None  # It trains under a guard if it did so before.
+    latest, optimum = log.part(part - 1), log.optima[part - 1]
+    trainer = make_trainer(log.before(part), latest, optimum, policy.problem, guard, training.config, seed)
+    return trainer.carry_on(policy, training.config, training.steps)
 
 
 def _refit_rule(rule: Policy, episodes: Episodes, seed: int) -> Policy:
@@ -142,17 +143,3 @@ def _refit_rule(rule: Policy, episodes: Episodes, seed: int) -> Policy:
     except InputError:  # The log has outgrown the rule, which can still play as it was last fitted.
         return rule
     return fit_rule(rule.name, rule.problem, episodes, seed, rule.settings.get("ties", "first"))
-
-
-def _train_on(network: Policy, past: _Past, training: FurtherTraining, seed: int) -> Policy:
-    from matchwright.learning.trainer import make_trainer
-
-    guard = past.guard if network.guard else None  # It trains under a guard if it did so before.
-    trainer = make_trainer(
-        past.episodes, past.latest, past.optimum, network.problem, guard, training.config, seed
-    )
-    return trainer.carry_on(network, training.config, training.steps)
-
-
-def _values_in_turn(versions: list[Policy], parts: list[Episodes], seed: int) -> list[Floats]:
-    return [values_of(policy, part, seed) for policy, part in zip(versions, parts, strict=True)]

@@ -22,7 +22,7 @@ class DailyRow:
 
 
 def daily_rows(plays: Plays, selected: str, opponent: str | None) -> list[DailyRow]:
-    """None for episodes that are all alike in length and told so, as a generator's are."""
+    """No rows for episodes that are all alike in length and told so, as a generator's are."""
     episodes, counts = plays.episodes, plays.episodes.arrival_counts
     is_drawn = (
         not episodes.has_clock and np.all(episodes.forecast == counts[0]) and np.all(counts == counts[0])

@@ -7,8 +7,10 @@ from matchwright.files import atomic_folder
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.sets import write_policies
+from matchwright.problems import Problem
 from matchwright.project.run import Run
 from matchwright.project.steps.stored import stored_episodes
+from matchwright.workflow.workers import Shared
 
 
 def rival_names(run: Run, train: Episodes) -> list[str]:
@@ -19,8 +21,13 @@ def rival_names(run: Run, train: Episodes) -> list[str]:
 def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
     """The rules that params.yaml names, by name, fitted on the workers."""
     names, params = rival_names(run, train), run.params
-    calls = [(name, run.problem, train, params.seed, params.rivals.ties) for name in names]
-    return dict(zip(names, run.workers.map(fit_rule, calls), strict=True))
+    with run.workers.sharing(train) as shared:
+        calls = [(name, run.problem, shared, params.seed, params.rivals.ties) for name in names]
+        return dict(zip(names, run.workers.map(_fit_on_shared, calls), strict=True))
+
+
+def _fit_on_shared(name: str, problem: Problem, train: Shared, seed: int, ties: str) -> Policy:
+    return fit_rule(name, problem, train.get(), seed, ties)
 
 
 def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:
