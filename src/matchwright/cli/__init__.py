@@ -10,8 +10,8 @@ from matchwright import __version__
 from matchwright.errors import InputError
 
 _VERBS = (
-    "init", "check", "run", "compare", "what-if", "serve", "served", "promote", "rollback", "ui",
-    "schedule", "reproduce", "sweep", "prune", "dvc",
+    "init", "check", "run", "compare", "what-if", "serve", "served", "monitor", "promote", "rollback",
+    "ui", "schedule", "reproduce", "sweep", "prune", "dvc",
 )  # fmt: skip
 
 

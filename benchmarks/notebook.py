@@ -1,0 +1,91 @@
+"""How long five lines in a notebook take, and how often `monitor` raises an alarm.
+
+python -m benchmarks.notebook
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks.support import OUTSIDE, table
+from matchwright.backtest.stress.alterations import lose_resource, scale_values
+from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.splits import with_forecast
+from matchwright.episodes.tables import read_episodes
+from matchwright.inputs import Inputs
+from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
+from tests.support.served import alarms, backtest
+
+_FIVE_LINES = """
+import sys, pandas, matchwright
+edges = pandas.read_parquet(sys.argv[1] + "/edges.parquet")
+roster = pandas.read_csv(sys.argv[1] + "/resources.csv")
+policy = matchwright.fit(edges, resources=roster, cut="day", policy="paced-prices")
+policy.save("paced")
+print(matchwright.compare(edges, [policy, "greedy"], resources=roster, cut="day"))
+"""
+_Case = tuple[str, Problem, str, Episodes, list[tuple[Episodes, Episodes]]]
+"""A name, the rule and the days to fit it on, and pairs of a backtest and the days served after it."""
+
+
+def _five_lines() -> str:
+    command = [sys.executable, "-c", _FIVE_LINES, str(OUTSIDE / "logs/taxi-quotas/past")]
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)  # fills Numba's cache
+        began, before = time.monotonic(), os.times()
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+    seconds, after = time.monotonic() - began, os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return f"On `taxi-quotas`, with imports: {seconds:.1f} s (target: 10 s), and {cpu:.1f} CPU-seconds."
+
+
+def _read(path: str, problem: Problem, cut: str | None = None) -> Episodes:
+    source = Inputs.from_keywords(cut=cut).source(str(OUTSIDE / path))
+    return with_forecast(read_episodes(source, problem), "learned")
+
+
+def _cases() -> Iterator[_Case]:
+    for name, problem, rule in (
+        ("taxi-quotas", Problem(), "paced-prices"),
+        ("taxi-returns", Problem(returning=True), "returning-prices"),
+    ):
+        past, later = (_read(f"logs/{name}/{part}", problem, "day") for part in ("past", "test"))
+        yield name, problem, rule, past.take(range(9)), [(past.take(range(9, len(past))), later)]
+    for name, problem, rule in (
+        ("gmission-10x60", Problem(), "threshold"),
+        ("er-10x30", Problem(), "threshold"),
+        ("movielens-10x60", Problem("coverage"), "greedy"),
+    ):
+        days = _read(f"testsets/{name}", problem)
+        firsts = range(120, 1000, 44)
+        pairs = [(days.take(range(at, at + 14)), days.take(range(at + 14, at + 44))) for at in firsts]
+        yield name, problem, rule, days.take(range(120)), pairs
+
+
+def _row(
+    name: str, problem: Problem, rule: str, train: Episodes, pairs: list[tuple[Episodes, Episodes]]
+) -> list[str]:
+    policy = fit_rule(rule, problem, train)
+    found: list[list[bool]] = [[], [], []]
+    for past, later in pairs:
+        baseline = backtest(policy, past)
+        variants = (later, scale_values(later, problem, 0.5), lose_resource(later, problem))
+        for alarmed, days in zip(found, variants, strict=True):
+            alarmed += map(bool, alarms(policy, days, baseline))
+    return [name, rule, *(f"{sum(days)} of {len(days)} ({np.mean(days):.1%})" for days in found)]
+
+
+def main() -> None:
+    print(_five_lines(), end="\n\n")
+    header = ["Data", "Rule", "Unchanged days with an alarm", "Values halved", "Top resource closed"]
+    print(table(header, [_row(*case) for case in _cases()]))
+
+
+if __name__ == "__main__":
+    main()
