@@ -118,11 +118,17 @@ def with_guard(policy, train, expert="greedy", rho=0.8, **settings):
 
 
 def random_networks(names, problem, train, guard=None):
+    from matchwright.learning.dispatch.trainer import DispatchTemplate
     from matchwright.learning.models import build_model, weights_of
     from matchwright.learning.settings import NetworkSettings
     from matchwright.learning.template import PolicyTemplate
 
-    template, random = PolicyTemplate(train, problem, guard, 0), np.random.default_rng(0)
+    template = (
+        DispatchTemplate(train, problem, 0)
+        if problem == DISPATCH
+        else PolicyTemplate(train, problem, guard, 0)
+    )
+    random = np.random.default_rng(0)
     for name in names:
         network = NetworkSettings(network=name, hidden=16)
         shapes = weights_of(build_model(template, network))

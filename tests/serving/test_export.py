@@ -1,5 +1,6 @@
 """`matchwright served`"""
 
+import csv
 import shlex
 from dataclasses import replace
 
@@ -207,3 +208,18 @@ def test_trimming_gives_the_disk_back_when_no_server_runs(site, export, tmp_path
     before = (tmp_path / "served.db").stat().st_size
     assert export("--keep-days", "0")[0] == 0
     assert (tmp_path / "served.db").stat().st_size < before / 5
+
+
+def test_markup_and_formulas_stay_text(site, export, tmp_path):
+    names, served = ["<script>", "=1+1"], site()
+    served.post("/episodes", {"id": "=2+2", "capacities": dict.fromkeys(names, 1)})
+    replies = [served.post("/episodes/=2+2/decide", {"id": name, "edges": {name: 1}}) for name in names]
+    assert [reply.json()["resource"] for reply in replies] == names
+    refused = served.post("/episodes/=2+2/decide", {"edges": {"<b>": 1}})
+    assert {reply.headers["content-type"] for reply in [*replies, refused]} == {"application/json"}
+    assert export("--open", "--format", "csv")[0] == 0
+    for table in (tmp_path / "tables").glob("*.csv"):
+        cells = {cell for row in csv.reader(table.read_text().splitlines()) for cell in row}
+        assert '="=2+2"' in cells and not cells & {"=1+1", "=2+2"}
+    read = read_episodes(Source(path="tables"), Problem(), tmp_path)
+    assert (read.episode_ids, list(read.roster(0)), read.chosen.tolist()) == (("=2+2",), names, [0, 1])

@@ -74,6 +74,27 @@ def test_a_state_file_of_version_1_opens(site, tmp_path):
     assert [bid["resource"] for bid in bids] == [None, "ann"]
 
 
+def test_a_saved_episode_of_version_2_opens():
+    """Greedy, returning: ann's job of 9:00 was reported to end at 10:00, and bo starts at noon."""
+    folder = FIXTURES / "live-episode-v2"
+    episode = load_policy(folder / "policy").restore(folder / "episode.safetensors")
+    assert episode.decide({}, id="first").value == 5
+    with pytest.raises(InputError, match="before the last arrival's"):
+        episode.decide({}, time="2025-04-01T08:00")
+    times = ["2025-04-01T09:59", "2025-04-01T10:00", "2025-04-01T12:00"]
+    decisions = [episode.decide({"ann": 1, "bo": 2}, duration=60, time=time) for time in times]
+    assert [decision.resource for decision in decisions] == [None, "ann", "bo"]
+
+
+def test_a_state_file_of_version_2_opens(site, tmp_path):
+    """Greedy dispatch, killed with no snapshot: a trip from a to b ends at 9:30, and the cab moved to a."""
+    shutil.copy(FIXTURES / "served-v2" / "served.db", tmp_path)
+    assert read_served(tmp_path / "served.db", with_open=True).episodes.trip_duration.tolist() == [1800]
+    trip = {"origin": "a", "destination": "b", "value": 5, "time": "2025-04-01T09:29"}
+    decision = site().post("/episodes/monday/decide", trip).json()
+    assert (decision["step"], decision["resource"], decision["value"], decision["wait"]) == (1, "cab", 5, 60)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [("PRAGMA user_version = 3", "format version 3"), ("PRAGMA application_id = 0", "did not write it")],

@@ -65,6 +65,7 @@ def _cases_on_a_clock():
     train, test = draw_trips(4, 0), draw_trips(2, 1)
     for name in suitable_rules(DISPATCH, train):
         yield f"dispatch {name}", fit_rule(name, DISPATCH, train), test
+    yield "dispatch network", *random_networks(["price"], DISPATCH, train), test
     yield "dispatch random ties", fit_rule("nearest", DISPATCH, train, ties="random"), test
 
 
