@@ -33,6 +33,11 @@ def test_spellings_of_a_time(logs, spelling):
     assert logs.read(timed(spelling)).time.tolist() == [microseconds(2025, 3, 14, 13, 5)]
 
 
+def test_a_fraction_of_a_second_is_kept_to_the_microsecond(logs):
+    episodes = logs.read(timed("2025-03-14 13:05:08.000007", "2025-03-14T23:59:59.9999999"))
+    assert episodes.time.tolist() == [microseconds(2025, 3, 14, 13, 5, 8) + 7, microseconds(2025, 3, 15) - 1]
+
+
 @pytest.mark.parametrize(
     ("spelling", "format"),
     [("45719.375", "excel"), ("03/03/2025 09h00", "%d/%m/%Y %Hh%M"), ("3/3/2025 9 am", None)],

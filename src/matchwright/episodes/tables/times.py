@@ -1,6 +1,5 @@
 """Columns of times: by a stated pattern, as numbers, or as people write dates."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
@@ -76,7 +75,8 @@ def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], n
     """`place` says where a name is first used."""
 
     def refuse(flags: np.ndarray, reason: str) -> None:
-        if (index := first_true(flags)) is not None:
+        index = first_true(flags)
+        if index is not None:
             raise InputError(f"{place(index)}: {names[index]!r} {reason}")
 
     moments = _parse(names, source, refuse, needs_clock)
@@ -95,27 +95,31 @@ def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) 
             f"does not fit --date-format {style!r}. Mend the cell or the pattern.",
         )
         return Moments(stated.to_numpy(), "date")
-    commas, could_group = (
-        names.str.contains(",", literal=True),
-        names.str.contains(r"^[1-9]\d{0,2}(,\d{3})+$"),
-    )
-    if source.decimal is None and (commas == could_group).all():
+    numbers = _with_points(names, source.decimal, refuse)
+    ranks = as_numbers(numbers)
+    if ranks is None or _are_compact_dates(names, style):
+        return _from_words(names, source, refuse, needs_clock)
+    moments = _from_numbers(numbers, style, source.time_zone)
+    if moments is None:
+        refuse(np.array([needs_clock]), "is no date. If it counts time, give --date-format seconds or excel.")
+        return Moments(ranks, "order")
+    refuse(moments.is_null().to_numpy(), f"is out of range for {style}. Mend the cell or --date-format.")
+    return Moments(moments.to_numpy(), "date")
+
+
+def _with_points(names: pl.Series, mark: str | None, refuse: Refuse) -> pl.Series:
+    """Times that are numbers may have decimal commas, or commas between thousands."""
+    could_group = names.str.contains(r"^[1-9]\d{0,2}(,\d{3})+$")
+    if mark is None and (names.str.contains(",", literal=True) == could_group).all():
         refuse(
             could_group.to_numpy(), "could have decimals or thousands. Give the decimal mark with --decimal."
         )
-    numbers = names.str.replace_all(",", "" if source.decimal == "." else ".", literal=True)
-    if (ranks := as_numbers(numbers)) is not None and not _are_compact_dates(names, style):
-        if (moments := _from_numbers(numbers, style, source.time_zone)) is not None:
-            refuse(
-                moments.is_null().to_numpy(), f"is out of range for {style}. Mend the cell or --date-format."
-            )
-            return Moments(moments.to_numpy(), "date")
-        refuse(np.array([needs_clock]), "is no date. If it counts time, give --date-format seconds or excel.")
-        return Moments(ranks, "order")
-    if (moments := _from_iso(names, source.time_zone)) is not None:
-        return Moments(moments.to_numpy(), "date")
+    return names.str.replace_all(",", "" if mark == "." else ".", literal=True)
 
-    reading = read_dates(names, style, source.time_zone, refuse)
+
+def _from_words(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:
+    """Where both orders of day and month fit, they give no dates, but may agree on the order of arrival."""
+    reading = read_dates(names, source.date_format, source.time_zone, refuse)
     first, *others = (times for times in (reading.day_first, reading.month_first) if times is not None)
     if not reading.has_dates:
         refuse(np.array([needs_clock]), "has no date. Add the date, or name the days with an episode column.")
@@ -153,15 +157,6 @@ def _from_numbers(names: pl.Series, style: str | None, zone: str) -> pl.Series |
 
 def _in_range(microseconds: pl.Series) -> pl.Series:
     return microseconds.set(~microseconds.is_between(-6e16, 2.5e17), None).cast(pl.Int64)
-
-
-def _from_iso(names: pl.Series, zone: str) -> pl.Series | None:
-    """The quick way, for a column that has one ISO spelling throughout."""
-    first = re.fullmatch(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[+-]\d\d:\d\d)?", names[0])
-    if first is None:
-        return None
-    moments = _by_pattern(names, f"%Y-%m-%d{first[1]}%H:%M:%S%.f{'%#z' if first[2] else ''}", zone)
-    return None if moments.null_count() else moments
 
 
 def _by_pattern(names: pl.Series, pattern: str, zone: str) -> pl.Series:
