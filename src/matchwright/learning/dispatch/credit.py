@@ -20,16 +20,13 @@ def fleet_advantage(
         day = days[index]
         length = day.stop - day.next
         for step in range(length - 1, -1, -1):
-            is_last, kept, total = step == length - 1, 0.0, 0.0
-            if not is_last:
-                kept = math.exp(
-                    fading * (requests[day.next + step].time - requests[day.next + step + 1].time)
-                )
+            is_last, request = step == length - 1, day.next + step
+            gap = 0 if is_last else requests[request + 1].time - requests[request].time
+            kept, total = math.exp(-fading * gap), 0.0
             for play in range(plays):
                 total += log[day.entry + play * length + step].gain
             for play in range(plays):
                 entry = day.entry + play * length + step
                 others = (total - log[entry].gain) / (plays - 1)
-                advantage[entry] = (
-                    log[entry].gain - others + (0.0 if is_last else kept * advantage[entry + 1])
-                )
+                later = 0.0 if is_last else kept * advantage[entry + 1]
+                advantage[entry] = log[entry].gain - others + later

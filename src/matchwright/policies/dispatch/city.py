@@ -22,11 +22,10 @@ class City:
 def with_city(policy: Policy, train: Episodes) -> Policy:
     policy.problem.check(train)
     assert train.travel_duration is not None and train.place is not None
+    cost = np.zeros_like(train.travel_duration) if train.travel_cost is None else train.travel_cost
     arrays = {
         "travel_duration": train.travel_duration,
-        "travel_cost": np.zeros_like(train.travel_duration)
-        if train.travel_cost is None
-        else train.travel_cost,
+        "travel_cost": cost,
         "starting_place": train.place[train.resource_start[-2] :],
     }
     policy = policy.with_settings(places=list(train.place_ids), vehicles=train.roster(len(train) - 1))

@@ -48,10 +48,8 @@ def _trimmed_mean(amounts: Floats, default: float) -> float:
 def _rates(train: Episodes, knots: int) -> Floats:
     """[P, K] requests in the time between two knots, around each knot."""
     assert train.origin is not None
-    places, nearest = (
-        len(train.place_ids),
-        np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots,
-    )
+    places = len(train.place_ids)
+    nearest = np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots
     came = np.bincount(train.origin.astype(np.int64) * knots + nearest, minlength=places * knots)
     came = came.reshape(places, knots)
     start, end = wall_spans(train)

@@ -12,6 +12,7 @@ import numpy as np
 
 from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
 from matchwright.policies.dispatch.demand import with_demand
+from matchwright.policies.dispatch.futures import trips_as_arrays
 from matchwright.policies.dispatch.lowering import make_scorer
 from matchwright.policies.dispatch.rehearsal import Rehearsal, spread_days, trips_by_time_of_day
 from matchwright.policies.dispatch.sightings import make_sightings
@@ -22,6 +23,7 @@ _ROUNDS = 30
 _REQUESTS_A_ROUND = 20_000
 _MOST_SIGHTINGS = 60_000  # that one round's regression reads
 _FULL_STEPS = 0.3  # the share of the rounds after which the steps shrink
+_PLAN_SHARE = 0.25  # a plan goes stale with every match, so more of it earns less
 _DAMPING = 2.0
 _OWN_KNOT, _OWN_SLOPE = 0.5, 0.3
 """The scales of a place's own terms. Under damping, smaller ones lean more on the shared terms."""
@@ -33,6 +35,12 @@ def fit_worth(policy: Policy, train: Episodes, seed: int) -> Policy:
 
 def fit_supply(policy: Policy, train: Episodes, seed: int) -> Policy:
     return _fitted(with_demand(policy, train), train, seed, list(range(SLOPES)))
+
+
+def fit_lookahead(policy: Policy, train: Episodes, seed: int) -> Policy:
+    policy = fit_supply(policy, train, seed)
+    trips = trips_as_arrays(trips_by_time_of_day(spread_days(train)))
+    return replace(policy, fitted={**policy.fitted, **trips}).with_settings(plan_share=_PLAN_SHARE)
 
 
 class Samples(NamedTuple):

@@ -132,7 +132,14 @@ class LiveFleet:
     def arrays(self) -> dict[str, np.ndarray]:
         """All the state that the stage does not give."""
         arrays = {f"vehicles/{name}": self._vehicles[name].copy() for name in _SAVED_OF_VEHICLES}
-        return arrays | {f"episode/{name}": self._jobs[name].copy() for name in _SAVED_OF_JOB}
+        arrays |= {f"episode/{name}": self._jobs[name].copy() for name in _SAVED_OF_JOB}
+        return arrays | {name: array.copy() for name, array in self._plan_state().items()}
+
+    def _plan_state(self) -> dict[str, np.ndarray]:
+        plan = self._run.scorer.plan
+        if not plan.share:
+            return {}
+        return {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
 
     def _restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """The kernel checks no bounds, so this checks the places."""
@@ -143,6 +150,8 @@ class LiveFleet:
             self._vehicles[name][: len(places)] = saved[f"vehicles/{name}"]
         for name in _SAVED_OF_JOB:
             self._jobs[name] = saved[f"episode/{name}"]
+        for name, array in self._plan_state().items():
+            array[:] = saved[name]
 
 
 def _in_policys_city(stage: Episodes, policy: Policy) -> Episodes:

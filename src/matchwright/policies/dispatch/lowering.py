@@ -6,6 +6,7 @@ from matchwright.episodes.arrays import SECOND, Episodes, Floats, Indices
 from matchwright.episodes.travel import place_indices
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.offers import MOST_OFFERS
+from matchwright.policies.dispatch.plan import make_plan
 from matchwright.policies.dispatch.roads import Roads
 from matchwright.policies.dispatch.scores import Scorer
 from matchwright.policies.dispatch.worth import CELL, FEATURES, NEIGHBOURS, SLOPES, STATE, Table
@@ -32,7 +33,7 @@ def weighs_offers(policy: Policy) -> bool:
 def make_scorer(policy: Policy, episodes: Episodes, roads: Roads) -> Scorer:
     rows, states = np.zeros((2 * MOST_OFFERS, len(FEATURES)), np.float32), np.zeros(2 * MOST_OFFERS, STATE)
     if not weighs_offers(policy):
-        return Scorer(_NO_TABLE, NO_PERCEPTRON, np.zeros(0, np.int32), rows, states)
+        return Scorer(_NO_TABLE, NO_PERCEPTRON, make_plan(0.0, 1.0, 0), np.zeros(0, np.int32), rows, states)
     known = policy.settings["places"]
     slot = place_indices(episodes.place_ids, known)
     if np.all(slot == len(known)):
@@ -40,7 +41,9 @@ def make_scorer(policy: Policy, episodes: Episodes, roads: Roads) -> Scorer:
             f"policy {policy.name!r} knows none of this input's places, such as {episodes.place_ids[0]!r}. "
             f"It was fitted on places such as {known[0]!r}. Name them alike, or fit a policy on this city."
         )
-    return Scorer(_table(policy, slot, roads), _network(policy), slot, rows, states)
+    table = _table(policy, slot, roads)
+    plan = make_plan(float(policy.settings.get("plan_share", 0.0)), table.job_time, len(slot))
+    return Scorer(table, _network(policy), plan, slot, rows, states)
 
 
 def _network(policy: Policy) -> Perceptron:
@@ -93,8 +96,7 @@ def _neighbours(roads: Roads, unit: float) -> Indices:
     for place in range(len(roads.drive)):
         first, stop = roads.approach_start[place : place + 2]
         approaches = roads.approaches[first : min(stop, first + NEIGHBOURS + 1)]
-        others = approaches["place"][(approaches["place"] != place) & (approaches["cost"] < unit)][
-            :NEIGHBOURS
-        ]
+        is_neighbour = (approaches["place"] != place) & (approaches["cost"] < unit)
+        others = approaches["place"][is_neighbour][:NEIGHBOURS]
         neighbours[place, : len(others)] = others
     return neighbours

@@ -1,4 +1,4 @@
-"""Days to learn from. Each keeps a real day's fleet and times, and redraws its trips from all training days."""
+"""Days to learn from. Each keeps a real day's fleet and times, and redraws its trips from all days."""
 
 import numpy as np
 

@@ -1,13 +1,13 @@
 """The rules of dispatch, and how each is fitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import with_city
-from matchwright.policies.dispatch.fitting import fit_supply, fit_worth
+from matchwright.policies.dispatch.fitting import fit_lookahead, fit_supply, fit_worth
 from matchwright.policies.policy import Policy
 
 
@@ -25,6 +25,10 @@ DISPATCH_RULES = {
     ),
     "supply": DispatchRule(
         "Like worth, but a vehicle is worth less the more others are at or bound for its place.", fit_supply
+    ),
+    "lookahead": DispatchRule(
+        "Like supply, but also prices vehicles by their flow through futures sampled from past trips.",
+        fit_lookahead,
     ),
 }
 
@@ -52,4 +56,4 @@ def fit_dispatch_rule(policy: Policy, train: Episodes | None, seed: int) -> Poli
             )
         return policy
     policy = with_city(policy, train)
-    return policy if fit is None else replace(fit(policy, train, seed), name=policy.name)
+    return policy if fit is None else fit(policy, train, seed)

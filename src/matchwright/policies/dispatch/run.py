@@ -1,14 +1,18 @@
 """A dispatch policy at work on some episodes: the arguments of the compiled loop, held together."""
 
+import math
+
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.arrays import EARLIEST, Episodes
 from matchwright.episodes.wall_clock import CLOCK, clocks_of
 from matchwright.policies.dispatch.demand import usual_count
 from matchwright.policies.dispatch.fleet import idle_vehicles, make_fleet
+from matchwright.policies.dispatch.futures import Futures
 from matchwright.policies.dispatch.loop import BY_WORTH, ENTRY, GREEDY, JOB, NEAREST, Dispatcher, advance
 from matchwright.policies.dispatch.lowering import make_scorer, weighs_offers
 from matchwright.policies.dispatch.offers import MOST_OFFERS, OFFER, REQUEST
+from matchwright.policies.dispatch.plan import SPANS_A_JOB, solve_plan
 from matchwright.policies.dispatch.roads import make_roads, microseconds
 from matchwright.policies.dispatch.sightings import make_sightings
 from matchwright.policies.engine.tape import NO_TAPE
@@ -31,6 +35,7 @@ class DispatchRun:
         kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
         self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
         self.scorer = make_scorer(policy, episodes, self.roads)
+        self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
         self.tape = NO_TAPE
         self.sightings = make_sightings(0)
         self.offers = np.zeros(MOST_OFFERS + _SPARE_OFFERS, OFFER)
@@ -56,6 +61,30 @@ class DispatchRun:
         return jobs
 
     def advance(self, jobs: np.ndarray) -> None:
+        if self._futures is None:
+            self._advance(jobs)
+            return
+        for index in range(len(jobs)):
+            self._advance_by_plans(jobs[index : index + 1], self._futures)
+
+    def _advance_by_plans(self, jobs: np.ndarray, futures: Futures) -> None:
+        """Play one job. A request gets a new plan if the last one is a typical job's time old."""
+        job, plan, table = jobs[0], self.scorer.plan, self.scorer.table
+        first, stop = int(job["next"]), int(job["stop"])
+        times = self.requests["time"][first:stop].copy()
+        if job["step"] == 0:
+            plan.start[0] = EARLIEST
+        while True:
+            job["stop"] = first + np.searchsorted(times, plan.start[0] + math.ceil(table.job_time))
+            self._advance(jobs)
+            if job["next"] == stop:
+                return
+            plan.start[0] = now = times[job["next"] - first]
+            stretches = futures.stretches(job, now, plan.span, table.rate / SPANS_A_JOB)
+            vehicles = self.fleet.vehicles[: job["size"]]
+            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips)
+
+    def _advance(self, jobs: np.ndarray) -> None:
         advance(
             jobs, self.requests, self.vehicles, self.roads, self.fleet, self.dispatcher,
             self.scorer, self.tape, self.sightings, self.offers, self.log,

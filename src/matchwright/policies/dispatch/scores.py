@@ -7,6 +7,7 @@ import numpy as np
 
 from matchwright.compiled import Record, inlined
 from matchwright.policies.dispatch.fleet import Fleet, settle
+from matchwright.policies.dispatch.plan import Plan, worth_at
 from matchwright.policies.dispatch.worth import Table, describe
 from matchwright.policies.engine.perceptron import Perceptron, evaluate
 from matchwright.policies.engine.tape import Tape, draw, record, thinning_bar
@@ -15,6 +16,7 @@ from matchwright.policies.engine.tape import Tape, draw, record, thinning_bar
 class Scorer(NamedTuple):
     table: Table
     network: Perceptron  # corrects the table, if it has layers
+    plan: Plan  # or this does, if it has a share
     slot: np.ndarray  # [P] each place's embedding
     rows: np.ndarray  # scratch: two for each offer, with its vehicle's features before and after
     states: np.ndarray  # scratch: a STATE for each row
@@ -25,12 +27,15 @@ def score_offers(
     scorer: Scorer, offers: np.ndarray, count: int, fleet: Fleet, request: Record, job: Record
 ) -> None:
     """Scores are in typical gains. After the offers comes the skip, which scores 0."""
-    rows, states = scorer.rows, scorer.states
+    rows, states, plan = scorer.rows, scorer.states, scorer.plan
     settle(fleet, request.destination, request.time)
     for row in range(2 * count):
         offer, is_after = offers[row // 2], row % 2
         place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
         describe(rows[row], states[row], scorer.table, fleet, job, offer.vehicle, place, free)
+        if plan.share:
+            planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span)
+            states[row].worth += plan.share * (planned - states[row].worth)
     for row in range(2 * count if scorer.network.layers else 0):
         state = states[row]
         state.worth += state.weight * evaluate(scorer.network, rows, row, scorer.slot[state.place])

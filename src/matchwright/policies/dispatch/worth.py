@@ -113,57 +113,66 @@ def _log_count(table: Table, count: int) -> float:
 
 
 @inlined
-def describe(
-    row: np.ndarray, state: Record, table: Table, fleet: Fleet, job: Record,
-    position: int, place: int, free: int,
-) -> None:  # fmt: skip
-    """The vehicle at `position`, if it came free at this settled place and time. It does not count itself."""
-    vehicle, stand = fleet.vehicles[position], fleet.stands[place]
-    is_here, max_wait = vehicle.place == place, table.max_wait
-    ahead = free_by(fleet, place, free) - is_here
+def _describe_queue(
+    row: np.ndarray, table: Table, fleet: Fleet, now: int, position: int, place: int, free: int
+) -> int:
+    """Write the features that count other vehicles, and return how many are ahead."""
+    vehicle, stand, per_job = fleet.vehicles[position], fleet.stands[place], 1.0 / table.job_time
+    is_here, early = vehicle.place == place, max(now, free - table.max_wait)
+    behind = free_by(fleet, place, free)  # the index of the first that comes free later
+    row[AHEAD] = _log_count(table, behind - is_here)
+    row[BOUND] = _log_count(table, stand.count - is_here)
+    row[IDLE] = _log_count(table, stand.idle - (is_here and vehicle.free <= now))
+    row[CLOSE_BEHIND] = _log_count(table, free_by(fleet, place, free + table.max_wait) - is_here)
+    row[LONG_AHEAD] = _log_count(table, free_by(fleet, place, early) - (is_here and vehicle.free <= early))
+
+    row[NEXT_AHEAD] = row[NEXT_BEHIND] = 0.0
+    if behind < stand.count:
+        row[NEXT_BEHIND] = fall((fleet.vehicles[fleet.queues[place, behind]].free - free) * per_job)
+    before = behind - 1
+    if before >= 0 and fleet.queues[place, before] == position:
+        before -= 1
+    if before >= 0:
+        its_free = max(now, fleet.vehicles[fleet.queues[place, before]].free)
+        row[NEXT_AHEAD] = fall(max(free - its_free, 0) * per_job)
+
     nearby = 0
     for index in range(NEIGHBOURS):
         neighbour = table.neighbours[place, index]
         if neighbour < 0:
             break
         nearby += fleet.stands[neighbour].count - (neighbour == vehicle.place)
+    row[NEARBY] = _log_count(table, nearby) - 1.0 if table.neighbours[place, 0] >= 0 else 0.0
+    return behind - is_here
 
-    per_job = 1.0 / table.job_time
-    lead = (free - job.time) * per_job
-    left = max(min(job.end, vehicle.shift_end) - max(job.time, free - max_wait), 0) * per_job
+
+@inlined
+def describe(
+    row: np.ndarray, state: Record, table: Table, fleet: Fleet, job: Record,
+    position: int, place: int, free: int,
+) -> None:  # fmt: skip
+    """The vehicle at `position`, if it came free at this settled place and time. It does not count itself."""
+    ahead = _describe_queue(row, table, fleet, job.time, position, place, free)
+
+    vehicle, per_job = fleet.vehicles[position], 1.0 / table.job_time
+    lead, early = (free - job.time) * per_job, max(job.time, free - table.max_wait)
+    left = max(min(job.end, vehicle.shift_end) - early, 0) * per_job
     soon, discount, lasting = fall(lead), fall(lead / HORIZON), 1.0 - fall(left / HORIZON)
+    row[ENDING], row[SOON], row[DISCOUNT], row[LASTING] = fall(left), soon, discount, lasting
+    row[AHEAD_SOON] = row[AHEAD] * soon
+    is_as_it_stands = vehicle.place == place and free <= max(job.time, vehicle.free)
+    earlier_end = vehicle.earlier_end if is_as_it_stands else vehicle.free
+    row[USABLE] = fall(2 * (max(earlier_end, early) - job.time) * per_job)
+
     knot, between = _knot_at(table, job, free)
     cell, later = table.cells[place, knot], table.cells[place, knot + 1]
     rate = (cell.rate + between * (later.rate - cell.rate)) * job.pace
     backlog = ahead - rate * lead
-
-    row[AHEAD] = _log_count(table, ahead)
-    row[AHEAD_SOON] = row[AHEAD] * soon
-    row[BOUND] = _log_count(table, stand.count - is_here)
-    row[NEARBY] = _log_count(table, nearby) - 1.0 if table.neighbours[place, 0] >= 0 else 0.0
-    row[ENDING], row[SOON], row[DISCOUNT], row[LASTING] = fall(left), soon, discount, lasting
-    row[IDLE] = _log_count(table, stand.idle - (is_here and vehicle.free <= job.time))
-    row[CLOSE_BEHIND] = _log_count(table, free_by(fleet, place, free + max_wait) - is_here)
     row[BACKLOG] = 2.0 * backlog / (1.0 + rate + abs(backlog))
     row[DEMAND] = cell.demand + between * (later.demand - cell.demand)
     row[NEARBY_DEMAND] = cell.nearby_demand + between * (later.nearby_demand - cell.nearby_demand)
     row[PACE], row[BUSY_SHARE] = 3.0 * job.log_pace, 2.0 * job.busy_share - 1.0
-    earlier_end = vehicle.earlier_end if is_here and free <= max(job.time, vehicle.free) else vehicle.free
-    row[USABLE] = fall(2 * max(max(earlier_end, free - max_wait) - job.time, 0) * per_job)
-    early = max(job.time, free - max_wait)
-    row[LONG_AHEAD] = _log_count(table, free_by(fleet, place, early) - (is_here and vehicle.free <= early))
-    at = ahead + is_here
-    row[NEXT_BEHIND] = (
-        fall((fleet.vehicles[fleet.queues[place, at]].free - free) * per_job) if at < stand.count else 0.0
-    )
-    at -= 1
-    if at >= 0 and fleet.queues[place, at] == position:
-        at -= 1
-    row[NEXT_AHEAD] = (
-        fall(max(free - max(job.time, fleet.vehicles[fleet.queues[place, at]].free), 0) * per_job)
-        if at >= 0
-        else 0.0
-    )
+
     worth = cell.worth + between * (later.worth - cell.worth)
     for column in range(SLOPES):
         worth += table.slopes[place, column] * row[column]

@@ -1,0 +1,50 @@
+"""A small city, and every dispatch policy fitted to it."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from matchwright.episodes.arrays import EARLIEST, LATEST
+from matchwright.episodes.generators import generate
+from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.policies.dispatch.rules import DISPATCH_RULES
+from matchwright.policies.dispatch.worth import FEATURES
+from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
+
+DISPATCH = Problem("dispatch", max_wait=300.0)
+POLICIES = (*DISPATCH_RULES, "price")
+VEHICLES = 8
+
+
+@cache
+def mornings(count, stream):
+    options = {"places": 6, "opens": 7, "hours": 2}
+    settings = GeneratorSettings(name="city", resources=VEHICLES, arrivals=120, options=options)
+    return generate(settings, DISPATCH, count, 0, stream)
+
+
+def with_shifts(days):
+    """The first vehicle begins late, and the second stops early."""
+    begins, ends = np.full((len(days), VEHICLES), EARLIEST), np.full((len(days), VEHICLES), LATEST)
+    begins[:, 0] = ends[:, 1] = (days.start + days.end) // 2
+    return replace(days, shift_start=begins.ravel(), shift_end=ends.ravel())
+
+
+@cache
+def fitted(name):
+    """The network has random weights."""
+    if name != "price":
+        return fit_rule(name, DISPATCH, mornings(20, "train"))
+    shapes = {
+        "embedding": (6, 8),
+        "layers.0.weight": (8, len(FEATURES)),
+        "layers.0.bias": (8,),
+        "head.weight": (1, 8),
+        "head.bias": (1,),
+    }
+    random = np.random.default_rng(0)
+    weights = {key: random.normal(0, 0.3, shape).astype(np.float32) for key, shape in shapes.items()}
+    network = replace(fitted("supply"), name=name, is_rule=False, arrays=weights)
+    return network.with_settings(hidden=8, layers=1)
