@@ -11,7 +11,7 @@ from matchwright.policies.dispatch.play import trips_of
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from tests.support.cities import DISPATCH, fitted, mornings, with_shifts
+from tests.support.cities import DISPATCH, mornings, with_shifts
 from tests.support.timed import random_rides, rides
 
 
@@ -55,20 +55,24 @@ def test_a_second_job_waits_for_the_first_and_a_third_is_lost():
     assert trips_of(day, problem, outcome.choice).wait == pytest.approx([0, 13, np.nan], nan_ok=True)
 
 
-@pytest.mark.parametrize("name", ["worth", "supply", "lookahead"])
-def test_a_fitted_rule_turns_down_the_fare_that_strands_its_vehicle(name):
+def stranding_day():
     """Nobody rides from b, and no road leads back. Every tenth request goes there, for a little more."""
     requests = [(60 * step, 0, step % 10 == 1, 1.5 if step % 10 == 1 else 1, 50) for step in range(120)]
-    day, problem = rides(requests, [0], [[0, 60], [np.inf, 0]]), Problem("dispatch", max_wait=30.0)
+    return rides(requests, [0], [[0, 60], [np.inf, 0]]), Problem("dispatch", max_wait=30.0)
+
+
+@pytest.mark.parametrize("name", ["worth", "supply", "lookahead"])
+def test_a_fitted_rule_turns_down_the_fare_that_strands_its_vehicle(name):
+    day, problem = stranding_day()
     assert play(fit_rule("greedy", problem, None), day).value == [2.5]
     assert play(fit_rule(name, problem, day.take([0] * 20)), day).value > [90]
 
 
-def test_the_plan_alone_beats_greedy():
-    days, by_plan = mornings(30, "test"), fitted("lookahead").with_settings(plan_share=1.0)
-    blank = {name: np.zeros_like(by_plan.fitted[name]) for name in ("worth", "slopes")}
-    by_plan = replace(by_plan, fitted={**by_plan.fitted, **blank})
-    assert play(by_plan, days).value.mean() > 1.03 * play(fitted("greedy"), days).value.mean()
+def test_the_plan_sees_that_without_a_table():
+    day, problem = stranding_day()
+    rule = fit_rule("lookahead", problem, day).with_settings(plan_share=1.0, usual_worth=0.0)
+    blank = {name: np.zeros_like(rule.fitted[name]) for name in ("worth", "slopes")}
+    assert play(replace(rule, fitted={**rule.fitted, **blank}), day).value > [50]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ _REQUESTS_AN_EPISODE = 16
 _ROWS_A_PASS = 4096  # a pass's activations then stay in the processor's cache
 _ROWS_AN_UPDATE = 2048
 _SHARPNESS_FACTOR = 0.5
-_HORIZON_FACTOR = 3.0
+HORIZON_FACTOR = 3.0
 
 
 class _Credit:
@@ -96,7 +96,7 @@ class FleetCredit(_Credit):
         self._check(jobs)
 
         table, tape, length = run.scorer.table, run.tape, int(run.tape.length[0])
-        horizon = learner.horizon * _HORIZON_FACTOR
+        horizon = learner.horizon * HORIZON_FACTOR
         advantage = np.empty(len(run.log))
         fleet_advantage(
             advantage, days, run.requests, run.log, learner.rollouts, 1 / (horizon * table.job_time)

@@ -41,7 +41,8 @@ class Futures:
         usual = np.interp(time_of_day, np.linspace(0, DAY, len(rate)), rate)
         before_the_end = np.clip((job["end"] - now - starts) / span, 0.0, 1.0)
         stretches["requests"] = usual * before_the_end * (job["pace"] if job["step"] else job["stated_pace"])
-        first, stop = np.searchsorted(self._times_of_day, (time_of_day + [[-span], [span]]).astype(np.int64))
+        window = np.array([time_of_day - span, time_of_day + span], np.int64)
+        first, stop = np.searchsorted(self._times_of_day, window)
         stretches["count"] = np.maximum(stop - first, _FEWEST_TRIPS)
         stretches["first"] = (first + stop - stretches["count"]) // 2 % len(self.trips)
         return stretches
