@@ -12,7 +12,9 @@ from matchwright.backtest.players import Mapper, Player, in_turn
 from matchwright.backtest.plays import BEST_TO_DATE, YARDSTICK
 from matchwright.backtest.statistics import ratios
 from matchwright.backtest.summary import WalkRecord
+from matchwright.backtest.told import forecast_of
 from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.episodes.splits import Forecast
 from matchwright.files import write_json
 from matchwright.formats import check_version
 from matchwright.policies.guard import guarded
@@ -43,6 +45,7 @@ class Selection:
     ratios: dict[str, float]  # the mean of each eligible candidate, on all held-out episodes that it saw
     blocks: tuple[Block, ...] = ()  # of a walk forward
     refitted_on: int = 0  # episodes, after a walk
+    forecast: Forecast | None = None  # what the candidates were told; the first release did not record it
 
     @property
     def label(self) -> str:
@@ -96,13 +99,18 @@ def choose(
     earned = mapper(values_of, [(policy, validation, seed) for policy in policies.values()])
     means = {name: float(ratios(value, optimum).mean()) for name, value in zip(policies, earned, strict=True)}
     best = max(means, key=means.__getitem__)
-    return Selection(best, policies[best], means)
+    return Selection(best, policies[best], means, forecast=forecast_of(validation))
 
 
 def write_selection(selection: Selection, draft: Path) -> None:
     """`draft` becomes a policy folder, with the record beside the policy. Version 2 adds the walk."""
     save_policy(selection.policy, draft)
-    record: dict[str, Any] = {"version": 1, "selected": selection.name, "validation_ratio": selection.ratios}
+    record: dict[str, Any] = {
+        "version": 1,
+        "selected": selection.name,
+        "validation_ratio": selection.ratios,
+        "forecast": selection.forecast,
+    }
     if selection.blocks:
         record |= {"version": VERSION, "refitted_on": selection.refitted_on, "blocks": []}
     for number, block in enumerate(selection.blocks, 1):
@@ -131,7 +139,11 @@ def read_selection(folder: Path) -> Selection:
         )
         for number, block in enumerate(record.get("blocks", ()), 1)
     )
-    policy = read_policy(folder)
     return Selection(
-        record["selected"], policy, record["validation_ratio"], blocks, record.get("refitted_on", 0)
+        name=record["selected"],
+        policy=read_policy(folder),
+        ratios=record["validation_ratio"],
+        blocks=blocks,
+        refitted_on=record.get("refitted_on", 0),
+        forecast=record.get("forecast"),
     )

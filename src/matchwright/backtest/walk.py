@@ -12,6 +12,7 @@ import numpy as np
 from matchwright.backtest.players import Mapper, in_turn
 from matchwright.backtest.selection import Block, Selection, eligible, values_of
 from matchwright.backtest.statistics import ratios
+from matchwright.backtest.told import forecast_of
 from matchwright.episodes.arrays import Episodes, Floats, Offsets, Splits, offsets
 from matchwright.episodes.days import day_numbers
 from matchwright.episodes.joining import join_episodes
@@ -94,7 +95,8 @@ def walk_forward(
     choice, guard = _leader(record), make_guard(log.episodes)
     log = replace(log, episodes=with_estimates(log.episodes, log.episodes))
     [export] = mapper(_refit, [(versions[choice][-1], log, len(optima), guard, training, seed)])
-    return Selection(choice, guarded(export, guard), record, tuple(blocks), len(log.episodes))
+    told = forecast_of(splits.test)
+    return Selection(choice, guarded(export, guard), record, tuple(blocks), len(log.episodes), told)
 
 
 def _cut_into_blocks(test: Episodes, most: int) -> list[Offsets]:
