@@ -65,5 +65,10 @@ def compare_scores(new: TunedModel, ours: list[float], theirs: list[float], plac
         margin = float(t.ppf(0.975, count - 1) * gains.std(ddof=1) / np.sqrt(count))
         figures += f" (a gain of {gain - margin:+.3g} to {gain + margin:+.3g} at 95%, on {count:,} examples)"
     won = gain > margin
-    finding = "beat" if won else "did not clearly beat" if gain > 0 else "did not beat"
+    if won:
+        finding = "beat"
+    elif gain > 0:
+        finding = "did not clearly beat"
+    else:
+        finding = "did not beat"
     return Contest(won, f"it {finding} the champion, with {figures}", figures={"gain": gain})

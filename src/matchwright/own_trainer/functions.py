@@ -17,8 +17,8 @@ def file_of(name: str) -> str:
 
 def load_function(name: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
         module = importlib.import_module(module_name)
     except SystemExit as error:
@@ -34,7 +34,8 @@ def load_function(name: str) -> Callable[..., Any]:
         raise InputError(
             f"{file_of(name)}: it fails on import{where(error, name)}: {type(error).__name__}: {error}"
         ) from None
-    if not callable(function := getattr(module, attribute, None)):
+    function = getattr(module, attribute, None)
+    if not callable(function):
         defined = [
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module_name
         ]

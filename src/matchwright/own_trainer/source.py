@@ -49,7 +49,8 @@ class DataSource:
             ours, theirs = (root / name).resolve(), place.resolve()
             if theirs.is_relative_to(ours) or ours.is_relative_to(theirs):
                 raise InputError(f"data.path: {place} overlaps {ours}, which a run replaces. Move it.")
-        if not (files := [place] if place.is_file() else _files_under(place)):
+        files = [place] if place.is_file() else _files_under(place)
+        if not files:
             raise InputError(f"data.path: {place} holds no files. Name the folder with the data.")
         return files
 

@@ -32,7 +32,8 @@ def check_run(run: Run, *, new_data: bool) -> None:
     train = _coming_episodes(run) if new_data else stored_episodes(run, "train")
     _check_policies(run, train)
     choices = ["best", NETWORK, *rival_names(run, train)]
-    if (wanted := run.params.select.policy) not in choices:
+    wanted = run.params.select.policy
+    if wanted not in choices:
         raise InputError(
             f"params.yaml: select.policy: {wanted!r} is neither best, {NETWORK} nor one of the rivals. "
             f"{suggest(wanted, choices)}"
@@ -50,16 +51,18 @@ def _coming_episodes(run: Run) -> Episodes:
 
 def _check_policies(run: Run, train: Episodes | None) -> None:
     params = run.params
-    for name in () if params.rivals.rules == "auto" else params.rivals.rules:
+    if params.rivals.rules != "auto":
         with _at("rivals.rules"):
-            check_rule(name, run.problem, train)
+            for name in params.rivals.rules:
+                check_rule(name, run.problem, train)
     with _at("guard.expert"):
         check_rule(params.guard.expert, run.problem, train)
     with _at("train"):
         check_training(params.train, run.problem, train)
     # Generators name resources by position, so the episodes alone do not show that a roster changes.
     is_fresh = not params.data.is_log and params.data.generator.options.get("roster") == "fresh"
-    if is_fresh and (network := params.train.policy.network) in FIXED_ROSTER_NETWORKS:
+    network = params.train.policy.network
+    if is_fresh and network in FIXED_ROSTER_NETWORKS:
         others = ", ".join(name for name in NETWORKS if name not in FIXED_ROSTER_NETWORKS)
         raise InputError(
             f"params.yaml: train.policy.network: {network!r} needs the same resources in every episode, and "

@@ -78,7 +78,8 @@ def _logged_errors() -> Iterator[list[BaseException]]:
             if record.exc_info and record.exc_info[1]:
                 errors.append(record.exc_info[1])
 
-    logging.getLogger("dvc").addHandler(collector := Collector(logging.ERROR))
+    collector = Collector(logging.ERROR)
+    logging.getLogger("dvc").addHandler(collector)
     try:
         yield errors
     finally:

@@ -70,7 +70,8 @@ def library_files(model: type[BaseModel], stage: str) -> frozenset[Path]:
     found = {*_files_of(model.__module__)}
     waiting = [path for module in (*code.modules, *settings) for path in _files_of(module)]
     while waiting:
-        if (path := waiting.pop()) not in found:
+        path = waiting.pop()
+        if path not in found:
             found.add(path)
             waiting += _library_imports(path)
     for folder in {path.parent for path in found} - {_PACKAGE}:

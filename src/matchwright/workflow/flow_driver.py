@@ -45,7 +45,8 @@ def api_address(root: Path) -> Iterator[str]:
     settings = {name: os.environ.get(name, value) for name, value in _CLIENT_SETTINGS.items()}
     with environment_variables(settings):
         if url := os.environ.get("PREFECT_API_URL"):
-            if not (problem := server_problem(url, _HEALTH_SECONDS)):
+            problem = server_problem(url, _HEALTH_SECONDS)
+            if not problem:
                 yield url
                 return
             say(

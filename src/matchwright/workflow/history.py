@@ -32,11 +32,13 @@ def remember(root: Path, source: Path, keep: int | None = None) -> bool:
     known = journals(root)
     if any(path.read_bytes() == content for path in known):
         return False
-    numbers = [int(number) for path in known if (number := path.name.partition("-")[0]).isdecimal()]
+    prefixes = [path.name.partition("-")[0] for path in known]
+    numbers = [int(prefix) for prefix in prefixes if prefix.isdecimal()]
     name = f"{max(numbers, default=0) + 1:05}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
     write_bytes(Layout(root).history / name, content)
-    for old in known[: max(0, len(known) + 1 - keep)] if keep else ():
-        remove(old, within=root)
+    if keep:
+        for old in known[: max(0, len(known) + 1 - keep)]:
+            remove(old, within=root)
     return True
 
 
@@ -77,7 +79,7 @@ def handing_over(
     if not layout.history.exists():
         restore_history(root)
     shutil.copytree(layout.history, before)
-    tuned_at = journal.exists() and journal.stat().st_mtime_ns
+    tuned_at = _written_at(journal)
     try:
         for source in remembered:
             remember(root, source)
@@ -87,7 +89,7 @@ def handing_over(
             replay(root, replayed)
         yield
     except InputError:
-        if tuned_at == (journal.exists() and journal.stat().st_mtime_ns):
+        if _written_at(journal) == tuned_at:
             with atomic_folder(layout.history) as draft:
                 shutil.copytree(before, draft, dirs_exist_ok=True)
             Pipeline(root).track(layout.history)
@@ -107,12 +109,17 @@ def restore_history(root: Path) -> None:
     folder.mkdir(exist_ok=True)
 
 
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
 def _start_source(root: Path, typed: str) -> Path | None:
     if typed != "champion":
         return None if typed == "none" else Path(typed)
     from matchwright.workflow.operations.registry import champion_folder
 
-    if (champion := champion_folder(root)) is None:
+    champion = champion_folder(root)
+    if champion is None:
         raise InputError("--start-from: this project has no champion yet. Run it once without the flag.")
     return champion[1]
 

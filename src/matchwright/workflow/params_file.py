@@ -46,7 +46,8 @@ def set_params(root: Path, assignments: Iterable[str]) -> Any:
 
 
 def read_text(root: Path) -> str:
-    if (size := Layout(root).params.stat().st_size) > MOST_BYTES:
+    size = Layout(root).params.stat().st_size
+    if size > MOST_BYTES:
         raise InputError(
             f"params.yaml: it has {size:,} bytes, and the limit is {MOST_BYTES:,}. Keep data elsewhere."
         )
@@ -59,7 +60,8 @@ def read_text(root: Path) -> str:
 @functools.lru_cache(maxsize=4)
 def parse_params(text: str) -> Any:
     content = _load(YAML(typ="safe", pure=True), text)
-    if isinstance(version := content.get("version"), int) and version > VERSION:
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
         raise InputError(
             f"params.yaml: version {version} is from a newer Matchwright; this one reads version {VERSION}. "
             "Upgrade Matchwright."

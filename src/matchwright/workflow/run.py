@@ -31,9 +31,15 @@ under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
 
 def current_run() -> Any:
     """The run that is under way, for a flow that takes no project."""
-    if (run := under_way.get()) is None:
+    run = under_way.get()
+    if run is None:
         raise RuntimeError("No run is under way. Start the flow with `matchwright run`.")
     return run
+
+
+def _as_plain_markdown(text: str) -> str:
+    """A user's names stay text."""
+    return re.sub(r"[\\`*_\[\]<>&#|!~]", lambda mark: f"&#{ord(mark[0])};", text)
 
 
 class Run(Generic[_Params]):
@@ -115,9 +121,7 @@ class Run(Generic[_Params]):
         from matchwright.workflow.tracking.runs import run_link
 
         sentences = filter(None, [self.task.verdict(self.root), self._published])
-        paragraphs = [
-            re.sub(r"[\\`*_\[\]<>&#|!~]", lambda mark: f"&#{ord(mark[0])};", one) for one in sentences
-        ]
+        paragraphs = [_as_plain_markdown(sentence) for sentence in sentences]
         if link := run_link(self.root):
             paragraphs.append(f"[The run in MLflow]({link})")
         return "\n\n".join(paragraphs)

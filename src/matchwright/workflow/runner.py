@@ -45,7 +45,8 @@ def run_project(
     with _locked(layout.root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
             run, stale = _plan(pipeline, assignments, from_snapshot, before_tune)
-            if not stale and not (prefect and (flow_is_owed.exists() or unclosed_flows(run.root))):
+            must_run_flow = prefect and (flow_is_owed.exists() or unclosed_flows(run.root))
+            if not stale and not must_run_flow:
                 if news := catch_up(run.root):
                     say(f"publish: {news}")
                 return []
@@ -68,7 +69,8 @@ def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
     Under `matchwright run` that is done already, so that the servers could start meanwhile.
     """
     root = find_project(Path(root)).root
-    if (opened := under_way.get()) and opened.root == root:
+    opened = under_way.get()
+    if opened and opened.root == root:
         yield opened
         return
     with _locked(root) as pipeline, ExitStack() as stack:

@@ -96,7 +96,8 @@ class Tuning:
         """Fill each vacancy with the pool's best by the cost model, or at random until that is trusted."""
         with self._run.timings.of("sampling"), _plain_errors(self._training.file):
             trials = self._tuner.filter_candidates(candidates)
-        if not (schedule := self._training.schedule):
+        schedule = self._training.schedule
+        if not schedule:
             return trials
         return [
             replace(trial, plan=trial.plan.model_copy(update={"config": schedule[trial.plan.generation]}))
