@@ -44,24 +44,26 @@ TASKS = {
         (MATCHING, _drawn("er", 50, 1000, capacity=(2, 20), p=0.1)),
     ],
     "returning": [
-        (RETURNING, _drawn("couriers", 8, 200)),
         (RETURNING, _drawn("couriers", 16, 900, minutes=20, hours=24, opens=0)),
+        (RETURNING, _drawn("couriers", 8, 200)),
         (RETURNING, _drawn("couriers", 30, 1500, minutes=15, degree=6)),
         (RETURNING, _drawn("couriers", 12, 500, minutes=40, degree=8)),
         (RETURNING, _drawn("couriers", 5, 100, hours=6, shift_hours=6, degree=2)),
-        (RETURNING, _drawn("couriers", 10, 1000, minutes=10, hours=24, opens=0, shift_hours=24)),
     ],
     "dispatch": [
-        _city(16, 250, 300, places=9, opens=6, hours=3),
         _city(30, 400, 300, places=16, opens=8, hours=1, spacing=0.5, cost=0.9),
+        _city(16, 250, 300, places=9, opens=6, hours=3),
         _city(10, 150, 600, places=12, opens=16, hours=3, cost=0.3),
         _city(60, 1200, 420, places=30, opens=6, hours=5, cost=0.8),
         _city(20, 350, 240, places=9, opens=17, hours=1, spacing=0.5, base_fare=0.2, cost=0.9),
-        _city(40, 600, 300, places=20, opens=7, hours=2, spacing=0.7, one_way=0.7),
     ],
 }
 # The seconds that a member trains, the members, and how many of a kind's tasks are tuned at that length.
-LENGTHS = [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)]
+LENGTHS = {
+    "one-shot": [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)],
+    "returning": [(0.2, 16, 5), (1.0, 12, 3), (3.0, 10, 1)],
+    "dispatch": [(0.3, 16, 5), (1.0, 12, 3), (3.0, 10, 2)],
+}
 GENERATIONS = 2
 
 
@@ -71,7 +73,7 @@ def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
     for number, (problem, generator) in enumerate(TASKS[kind]):
         task = f"{problem}, {generator.name} {generator.resources}x{generator.arrivals}"
         trainer = None
-        for length, (seconds, members, tasks) in enumerate(LENGTHS):
+        for length, (seconds, members, tasks) in enumerate(LENGTHS[kind]):
             name = f"{task}, {seconds:g} s"
             if number >= tasks or name in done:
                 continue
