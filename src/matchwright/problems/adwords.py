@@ -1,5 +1,6 @@
 """Adwords: a match is paid from its resource's budget, so its use is its value."""
 
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
-VARIANT = Variant(adds=(Trait.USE_IS_VALUE,))
+VARIANT = Variant(kind="adwords", adds=(Trait.USE_IS_VALUE,))

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
@@ -18,7 +19,7 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-VARIANT = Variant(adds=(Trait.TOPICS,), removes=(Trait.EDGE_VALUES,), check=_check)
+VARIANT = Variant(kind="coverage", adds=(Trait.TOPICS,), removes=(Trait.EDGE_VALUES,), check=_check)
 
 
 def worth(stream: Any, row: int, arrival_type: int) -> float:

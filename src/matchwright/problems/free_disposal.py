@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
-VARIANT = Variant(adds=(Trait.KEEPS_BEST,), removes=(Trait.CAPACITY_RUNS_OUT,))
+VARIANT = Variant(
+    is_on=lambda problem: problem.free_disposal, adds=(Trait.KEEPS_BEST,), removes=(Trait.CAPACITY_RUNS_OUT,)
+)
 
 
 def gain(kept: Any, resource: Any, worth: float) -> float:

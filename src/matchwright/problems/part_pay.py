@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
-VARIANT = Variant(adds=(Trait.PARTIAL_USE,))
+VARIANT = Variant(is_on=lambda problem: problem.part_pay, adds=(Trait.PARTIAL_USE,))
 
 
 def fits(resource: Any) -> bool:

@@ -6,7 +6,8 @@ The rules are plain functions of times in microseconds, which the dispatch loop 
 from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
@@ -51,6 +52,7 @@ def _check(episodes: "Episodes") -> None:
 
 
 VARIANT = Variant(
+    kind="dispatch",
     adds=(Trait.PLACES, Trait.NEEDS_CLOCK),
     removes=(
         Trait.LISTED_EDGES,

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
-VARIANT = Variant(adds=(Trait.GROUPS,))
+VARIANT = Variant(is_on=lambda problem: problem.pooled, adds=(Trait.GROUPS,))
 
 
 def gain(account: Any, resource: Any, worth: float) -> float:

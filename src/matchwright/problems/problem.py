@@ -1,4 +1,4 @@
-"""Which problem is being played. This is the only module that reads a problem's flags."""
+"""Which problem is being played. Only this package reads a problem's flags."""
 
 import math
 from collections.abc import Iterable
@@ -8,12 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
 from matchwright.problems import adwords, coverage, free_disposal, part_pay, places, pooled, returns, shifts
-from matchwright.problems.traits import PLAIN_TRAITS, Trait, Variant
+from matchwright.problems.traits import PLAIN_TRAITS, Trait
+from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
 
-KINDS = ("matching", "adwords", "coverage", "dispatch")
+VARIANTS = (
+    adwords.VARIANT,
+    part_pay.VARIANT,
+    free_disposal.VARIANT,
+    pooled.VARIANT,
+    coverage.VARIANT,
+    returns.VARIANT,
+    places.VARIANT,
+    shifts.VARIANT,
+)
+KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
 
 
 @dataclass(frozen=True)
@@ -70,23 +81,18 @@ class Problem:
     @cached_property
     def variants(self) -> tuple[Variant, ...]:
         """The scoring, unless it is plain, and the mechanics that are on."""
-        is_dispatch = self.kind == "dispatch"
-        switches = (
-            (adwords, self.kind == "adwords"),
-            (part_pay, self.part_pay),
-            (free_disposal, self.free_disposal),
-            (pooled, self.pooled),
-            (coverage, self.kind == "coverage"),
-            (returns, self.returning),
-            (places, is_dispatch),
-            (shifts, self.returning or is_dispatch),
+        return tuple(
+            variant
+            for variant in VARIANTS
+            if variant.kind == self.kind or (variant.is_on and variant.is_on(self))
         )
-        return tuple(module.VARIANT for module, is_on in switches if is_on)
 
     @cached_property
     def traits(self) -> frozenset[Trait]:
         added = {trait for variant in self.variants for trait in variant.adds}
         removed = {trait for variant in self.variants for trait in variant.removes}
+        if any(variant.allows for variant in self.variants):
+            removed.add(Trait.HAS_RESERVE)  # the guard's proof assumes that only capacity forbids a match
         return (PLAIN_TRAITS | added) - removed
 
     def has(self, trait: Trait) -> bool:

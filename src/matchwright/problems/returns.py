@@ -6,10 +6,14 @@ An account's jobs under way are a binary heap, with the first to end at the top.
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
+
+_SECOND = 1_000_000
+_LONGEST_JOB = 1e12  # seconds; a later end would overflow
 
 
 def _check(episodes: "Episodes") -> None:
@@ -20,15 +24,10 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-VARIANT = Variant(
-    adds=(Trait.DURATIONS, Trait.NEEDS_CLOCK),
-    removes=(Trait.CAPACITY_ONLY_FALLS, Trait.REORDERABLE, Trait.HAS_RESERVE),
-    check=_check,
-)
-
-
-def add_job(account: Any, until: int, due: float, position: int, use: float) -> None:
-    resource = account.resources[position]
+def _add_job(stream: Any, account: Any, offer: Any) -> None:
+    now, resource = account.totals.now, account.resources[offer.resource]
+    until = now + round(min(stream.actual_duration[offer.edge], _LONGEST_JOB) * _SECOND)
+    due = (now - stream.clocks[account.totals.episode].start) / _SECOND + stream.duration[offer.edge]
     resource.busy_count += 1
     resource.due_sum += due
     busy, place = account.busy, account.totals.busy_count
@@ -37,7 +36,8 @@ def add_job(account: Any, until: int, due: float, position: int, use: float) -> 
         busy[place] = busy[(place - 1) // 2]
         place = (place - 1) // 2
     job = busy[place]
-    job.until, job.due, job.step, job.resource, job.use = until, due, account.totals.step, position, use
+    job.until, job.due, job.step = until, due, account.totals.step
+    job.resource, job.use = offer.resource, offer.use
 
 
 def drop_first_job(account: Any) -> None:
@@ -55,3 +55,13 @@ def drop_first_job(account: Any) -> None:
         busy[place] = busy[child]
         place = child
     busy[place] = busy[last]
+
+
+VARIANT = Variant(
+    is_on=lambda problem: problem.returning,
+    adds=(Trait.DURATIONS, Trait.NEEDS_CLOCK),
+    removes=(Trait.CAPACITY_ONLY_FALLS, Trait.REORDERABLE, Trait.HAS_RESERVE),
+    check=_check,
+    state=("due_sum",),  # of the resource's jobs under way
+    on_match=_add_job,
+)

@@ -1,9 +1,11 @@
 """Shifts: a resource takes matches from its shift's start up to, but not at, its end."""
 
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait, Variant
+from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
     from matchwright.episodes.arrays import Episodes
@@ -16,8 +18,33 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-VARIANT = Variant(adds=(Trait.SHIFTS, Trait.NEEDS_CLOCK), removes=(Trait.REORDERABLE,), check=_check)
+def _is_on_shift(stream: Any, account: Any, edge: int) -> bool:
+    row = account.totals.first_row + stream.edge_resource[edge]
+    return stream.shifts[row, 0] <= account.totals.now < stream.shifts[row, 1]
 
 
-def is_on_shift(stream: Any, row: int, now: int) -> bool:
-    return stream.shifts[row, 0] <= now < stream.shifts[row, 1]
+def _audit(episodes: "Episodes", _choices: Any, arrival: int, row: int) -> str | None:
+    assert episodes.time is not None
+    time, name = episodes.time[arrival], episodes.resource_ids[episodes.resource[row]]
+    if episodes.shift_start is not None and time < episodes.shift_start[row]:
+        begins = _shown(episodes.shift_start[row])
+        return f"it comes at {_shown(time)}, and the shift of {name!r} begins at {begins}."
+    if episodes.shift_end is not None and time >= episodes.shift_end[row]:
+        ends = _shown(episodes.shift_end[row])
+        return f"it comes at {_shown(time)}, and the shift of {name!r} ended at {ends}."
+    return None
+
+
+def _shown(time: int) -> str:
+    return f"{(datetime(1970, 1, 1) + timedelta(microseconds=int(time))).isoformat()} UTC"
+
+
+VARIANT = Variant(
+    is_on=lambda problem: problem.returning or problem.kind == "dispatch",
+    adds=(Trait.SHIFTS, Trait.NEEDS_CLOCK),
+    removes=(Trait.REORDERABLE,),
+    check=_check,
+    allows=_is_on_shift,
+    audit=_audit,
+    is_in_optimum=True,
+)

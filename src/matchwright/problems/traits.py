@@ -1,12 +1,6 @@
-"""What code may ask of a problem, and how a scoring or a mechanic changes the answers."""
+"""What code may ask of a problem."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
 
 
 class Trait(Enum):
@@ -40,12 +34,3 @@ PLAIN_TRAITS = frozenset(
         Trait.HAS_RESERVE,
     }
 )
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A scoring or a mechanic, as a change to plain matching."""
-
-    adds: tuple[Trait, ...] = ()
-    removes: tuple[Trait, ...] = ()
-    check: Callable[["Episodes"], None] | None = None  # raises InputError if a column is missing

@@ -45,10 +45,6 @@ def _time_of(episodes: Episodes, arrival: int) -> int:
     return int(episodes.time[arrival])
 
 
-def _shown(time: int) -> str:
-    return f"{np.datetime_as_string(np.datetime64(int(time), 'us')).removesuffix('.000000')} UTC"
-
-
 def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray) -> float:
     books = (_Fleet if problem.has(Trait.PLACES) else _Books)(episodes, problem, episode)
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
@@ -56,7 +52,7 @@ def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarr
         if position == SKIP:
             continue
         try:
-            _check_resource(episodes, problem, episode, arrival, position)
+            _check_resource(episodes, problem, episode, choice, arrival)
             books.match(arrival, position)
         except AuditError as error:
             name = arrival - first if episodes.arrival_ids is None else episodes.arrival_ids[arrival]
@@ -64,21 +60,19 @@ def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarr
     return float(books.total())
 
 
-def _check_resource(episodes: Episodes, problem: Problem, episode: int, arrival: int, position: int) -> None:
-    """The resource must exist, and be on its shift."""
+def _check_resource(
+    episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray, arrival: int
+) -> None:
+    """The resource must exist, and no mechanic may forbid the match."""
     rows = range(episodes.resource_start[episode], episodes.resource_start[episode + 1])
+    position = choice[arrival].item()
     if position not in range(len(rows)):
         raise AuditError(f"position {position} is not among the {len(rows)} resources.")
-    if not problem.has(Trait.SHIFTS):
-        return
-    row, time = rows[position], _time_of(episodes, arrival)
-    name = episodes.resource_ids[episodes.resource[row]]
-    if episodes.shift_start is not None and time < episodes.shift_start[row]:
-        begins = _shown(episodes.shift_start[row])
-        raise AuditError(f"it comes at {_shown(time)}, and the shift of {name!r} begins at {begins}.")
-    if episodes.shift_end is not None and time >= episodes.shift_end[row]:
-        ends = _shown(episodes.shift_end[row])
-        raise AuditError(f"it comes at {_shown(time)}, and the shift of {name!r} ended at {ends}.")
+    so_far = choice[episodes.arrival_start[episode] : arrival + 1]
+    for variant in problem.variants:
+        objection = variant.audit and variant.audit(episodes, so_far, arrival, rows[position])
+        if objection:
+            raise AuditError(objection)
 
 
 class _Books:

@@ -6,22 +6,26 @@ import numpy as np
 
 from matchwright.compiled import Record, expanded, inlined, record_type
 from matchwright.episodes.arrays import NONE
+from matchwright.problems import VARIANTS
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 RESOURCE = record_type(
     whole="group kept_count priced_at busy_count",
     real="""
         capacity left left_error group_best kept_average price
-        seen worth_sum worth_squares worth_max use_sum claim_sum due_sum
-    """,
+        seen worth_sum worth_squares worth_max use_sum claim_sum
+    """
+    + " ".join(name for variant in VARIANTS for name in variant.state),
 )
 """One resource in one episode.
 
 `left_error` is what rounding took from `left`. `group_best` stands on a group's first resource. `price`
 and `priced_at` are the policy's to write. `seen` counts the resource's edges so far, and the sums run over
 them: an edge's *worth* is what it would earn in a fresh episode, and its *claim* is one over the number of
-its arrival's edges. `due_sum` adds up the `due` of its jobs under way.
+its arrival's edges. The variants add their own state.
 """
+
+_BLANK_RESOURCE = np.zeros(1, RESOURCE)
 
 TOTALS = record_type(
     whole="episode first_row size seed step matches now busy_count forecast usual",
@@ -103,14 +107,11 @@ def open_account(account: Account, stream: Stream, episode: int, seed: int) -> N
     totals.gain_squares = totals.gain_min = totals.gain_max = totals.gain_excess = 0.0
     totals.worth_ceiling = np.inf
     for position in range(totals.size):
+        account.resources[position] = _BLANK_RESOURCE[0]
         resource = account.resources[position]
         row = totals.first_row + position
         resource.capacity = resource.left = stream.capacity[row]
         resource.group = stream.group[row] if stream.variant == POOLED else NONE
-        resource.kept_count = resource.priced_at = resource.busy_count = 0
-        resource.left_error = resource.group_best = resource.kept_average = resource.price = 0.0
-        resource.seen = resource.worth_sum = resource.worth_squares = resource.worth_max = 0.0
-        resource.use_sum = resource.claim_sum = resource.due_sum = 0.0
         totals.capacity += resource.capacity
     for arrival_type in range(account.covered.shape[0]):
         for topic in range(account.covered.shape[1]):

@@ -6,15 +6,14 @@ Training, backtest and serving all go through these functions.
 import numpy as np
 
 from matchwright.compiled import Record, inlined, record_type
-from matchwright.episodes.arrays import NONE, SECOND
-from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns, shifts
+from matchwright.episodes.arrays import NONE
+from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns
+from matchwright.simulator.hooks import allows, on_match
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, Stream
 
 MONEY_TOLERANCE = 1e-13
 """A share of the capacity. It is far above the error of writing decimals in binary, and far below a cent."""
-
-_LONGEST_JOB = 1e12  # seconds; a later end would overflow
 
 OFFER = record_type(whole="resource edge", real="worth gain use price score slope chance")
 """A legal match. `use` is what it would really take. The last four fields are the policy's to write."""
@@ -27,8 +26,7 @@ _topics_worth, _topics_gain, _cover = (
     inlined(coverage.gain),
     inlined(coverage.accept),
 )
-_add_job, _drop_first_job = inlined(returns.add_job), inlined(returns.drop_first_job)
-_is_on_shift = inlined(shifts.is_on_shift)
+_drop_first_job = inlined(returns.drop_first_job)
 
 
 @inlined
@@ -63,14 +61,11 @@ def move_clock(stream: Stream, account: Account, arrival: int) -> None:
 @inlined
 def fits(stream: Stream, account: Account, edge: int) -> bool:
     """Whether a match along this edge is legal."""
-    position = stream.edge_resource[edge]
-    resource = account.resources[position]
+    if not allows(stream, account, edge):
+        return False
+    resource = account.resources[stream.edge_resource[edge]]
     if stream.variant == FREE_DISPOSAL or (stream.variant == PART_PAY and _fits_in_part(resource)):
         return True
-    if len(stream.shifts) and not _is_on_shift(
-        stream, account.totals.first_row + position, account.totals.now
-    ):
-        return False
     return stream.use[edge] <= resource.left + MONEY_TOLERANCE * resource.capacity
 
 
@@ -173,10 +168,7 @@ def accept(offer: Record, stream: Stream, account: Account, arrival: int) -> Non
         _raise_group_best(account, resource, offer.worth)
     if stream.variant == COVERAGE:
         _cover(stream, account, totals.first_row + offer.resource, stream.arrival_type[arrival])
-    if stream.returning:
-        lasts = round(min(stream.actual_duration[offer.edge], _LONGEST_JOB) * SECOND)
-        due = (totals.now - stream.clocks[totals.episode].start) / SECOND + stream.duration[offer.edge]
-        _add_job(account, totals.now + lasts, due, offer.resource, offer.use)
+    on_match(stream, account, offer)
     counted = min(offer.gain, totals.worth_ceiling)
     totals.gain_min = min(totals.gain_min, counted) if totals.matches else counted
     totals.gain_max = max(totals.gain_max, counted)

@@ -6,7 +6,7 @@ import numpy as np
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes, offsets
 from matchwright.episodes.wall_clock import clocks_of
-from matchwright.problems import Problem, Trait
+from matchwright.problems import VARIANTS, Problem, Trait
 
 # Adwords with whole bids has no scoring of its own: it is matching whose uses are bids.
 PLAIN, FREE_DISPOSAL, PART_PAY, COVERAGE, POOLED = range(5)
@@ -22,6 +22,7 @@ class Stream(NamedTuple):
     """The fields are those of Episodes, with empty arrays for what the problem does not use."""
 
     variant: int  # the scoring
+    variants: int  # a bit for each of VARIANTS that is on
     returning: bool
     resource_start: np.ndarray
     capacity: np.ndarray
@@ -57,6 +58,7 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
     actual_duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
     return Stream(
         variant=next((code for trait, code in _SCORINGS.items() if problem.has(trait)), PLAIN),
+        variants=sum(1 << VARIANTS.index(variant) for variant in problem.variants),
         returning=problem.has(Trait.DURATIONS),
         resource_start=plain_array(episodes.resource_start, np.int64),
         capacity=plain_array(episodes.capacity, np.float64),

@@ -55,6 +55,19 @@ SPARE_OFFERS = 3
 
 
 @inlined
+def _reserve_change(
+    promise: Promise,
+    stream: Stream,
+    ours: Account,
+    theirs: Account,
+    arrival: int,
+    offers: np.ndarray,
+    pick: int,
+) -> float:
+    return 0.0 if pick == SKIP else reserve_change(promise, stream, ours, theirs, arrival, offers[pick])
+
+
+@inlined
 def _enforce(
     promise: Promise,
     stream: Stream,
@@ -65,25 +78,18 @@ def _enforce(
     pick: int,
 ) -> int:
     """Keep a safe pick; otherwise copy the expert if that is legal, else skip. Updates the reserve."""
-    copy = len(offers) - 1
-    for is_fallback in (False, True):
-        gain = change = 0.0
-        if pick != SKIP:
-            gain, change = (
-                offers[pick].gain,
-                reserve_change(promise, stream, ours, theirs, arrival, offers[pick]),
-            )
-        spare = margin(promise, ours, theirs, gain, change)
-        if (
-            promise.temperature > 0.0
-        ):  # logistic noise: the pick stands with chance sigmoid(spare / temperature)
-            chance = uniform(ours.totals.seed, PER_SWITCH, ours.totals.step)
-            spare += promise.temperature * math.log(chance / (1.0 - chance))
-        if is_fallback or spare >= 0.0:
-            ours.totals.reserve = max(0.0, ours.totals.reserve + change)
-            break
-        legal = offer_resource(offers[copy], stream, ours, arrival, promise.expert_choice[arrival])
-        pick = copy if legal else SKIP
+    change = _reserve_change(promise, stream, ours, theirs, arrival, offers, pick)
+    spare = margin(promise, ours, theirs, 0.0 if pick == SKIP else offers[pick].gain, change)
+    if promise.temperature > 0.0:
+        # Logistic noise: the pick stands with chance sigmoid(spare / temperature).
+        chance = uniform(ours.totals.seed, PER_SWITCH, ours.totals.step)
+        spare += promise.temperature * math.log(chance / (1.0 - chance))
+    if not spare >= 0.0:  # also if it is not a number
+        copy = len(offers) - 1
+        is_legal = offer_resource(offers[copy], stream, ours, arrival, promise.expert_choice[arrival])
+        pick = copy if is_legal else SKIP
+        change = _reserve_change(promise, stream, ours, theirs, arrival, offers, pick)
+    ours.totals.reserve = max(0.0, ours.totals.reserve + change)
     return pick
 
 

@@ -25,6 +25,7 @@ class _Rule:
     needs: tuple[Trait, ...] = (Trait.LISTED_EDGES,)
     objection: _Objection | None = None
     controller: Callable[[Policy, Episodes], Controller | None] | None = None
+    choose: custom.Choose | None = None  # the whole rule, if it is a plain function
 
     def lacks(self, problem: Problem, episodes: Episodes | None) -> str | None:
         return problem.lacks(self.needs) or (self.objection(problem, episodes) if self.objection else None)
@@ -57,7 +58,7 @@ RULE_NAMES = tuple(_RULES | DISPATCH_RULES)
 
 def _rule(name: str) -> _Rule:
     if is_import_path(name):
-        return _Rule(controller=custom.UsersRule)
+        return _Rule(choose=import_object(name, "rule"))
     if name in DISPATCH_RULES.keys() - _RULES:
         return _Rule(DISPATCH_RULES[name].fit, (Trait.PLACES,))
     if name not in _RULES:
@@ -120,4 +121,6 @@ def controller_for_rule(policy: Policy, episodes: Episodes) -> Controller | None
     rule = _rule(policy.name)
     # A fitted rule met its conditions on the training data. Its controller checks new episodes.
     check_rule(policy.name, policy.problem, None if rule.fit else episodes)
+    if rule.choose is not None:
+        return custom.FunctionController(policy.name, rule.choose)
     return None if rule.controller is None else rule.controller(policy, episodes)

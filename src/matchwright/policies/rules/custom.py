@@ -1,13 +1,12 @@
-"""A user's own rule: a function from a Request to a resource's id, or None to skip."""
+"""A rule written as a function from a Request to a resource's id, or None to skip."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import SKIP, Episodes
+from matchwright.episodes.arrays import SKIP
 from matchwright.errors import InputError
-from matchwright.plugins import import_object
-from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
 from matchwright.policies.simulation import Simulation
 
@@ -34,10 +33,12 @@ class Request:
     seed: int  # the same throughout an episode, for a rule that draws at random
 
 
-class UsersRule:
-    def __init__(self, policy: Policy, _episodes: Episodes) -> None:
-        self._name = policy.name
-        self._choose = import_object(policy.name, "rule")
+Choose = Callable[[Request], str | None]
+
+
+class FunctionController:
+    def __init__(self, name: str, choose: Choose) -> None:
+        self._name, self._choose = name, choose
 
     def new_memory(self, lanes: int, resources: int) -> dict[str, np.ndarray]:
         return {}

@@ -22,6 +22,14 @@ def solve_optima(
     """
     if not 0 < effort <= MOST_EFFORT:
         raise InputError(f"effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}.")
+    optima = _solve_all(episodes, problem, bound_only, effort)
+    if any(variant.allows and not variant.is_in_optimum for variant in problem.variants):
+        # A mechanic that only forbids matches cannot raise the optimum.
+        return Optima(optima.value, np.zeros_like(optima.exact), np.full_like(optima.choice, SKIP))
+    return optima
+
+
+def _solve_all(episodes: Episodes, problem: Problem, bound_only: bool, effort: float) -> Optima:
     if problem.has(Trait.PLACES):
         from matchwright.simulator.optimum.dispatch import bound_dispatch
 
