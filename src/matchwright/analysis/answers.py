@@ -135,7 +135,7 @@ class Single(Answer):
         rows = [["unchanged", basis.money(before)], ["changed", *basis.cells(self._changed)]]
         points = {"How sure": self._how_sure(), "Refitted": basis.fitting}
         table = Table(["", *_HEADINGS], rows, marked=[1])
-        return Brief(self._scope(), headline, points, [table], {"Value of each episode": self._draw})
+        return Brief(self._scope(), headline, points, [table], {"The difference in each episode": self._draw})
 
     def _how_sure(self) -> str:
         test = self._test
@@ -154,9 +154,11 @@ class Single(Answer):
         count = len(self._changed)
         order = in_order(self._basis.episodes)[-_MOST_EPISODES_DRAWN:]
         numbers = range(count - len(order) + 1, count + 1)
-        axes.plot(numbers, self._basis.unchanged[order], ".--", color=OTHER, label="unchanged")
-        axes.plot(numbers, self._changed[order], ".-", color=OWN, label="changed")
-        axes.set(xlabel="Episode", ylabel="Value")
+        gains = (self._changed - self._basis.unchanged)[order]
+        axes.vlines(numbers, 0, gains, color=FAINT)
+        axes.plot(numbers, gains, "o", color=OWN, label="changed less unchanged")
+        axes.axhline(self._test.difference, linestyle="--", color=OTHER, label="mean")
+        axes.set(xlabel="Episode", ylabel="Value gained")
         axes.locator_params(axis="x", integer=True)
         return count > 1
 

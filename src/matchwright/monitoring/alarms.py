@@ -55,7 +55,7 @@ class Judgement:
     exact: bool  # whether hindsight is the optimum, and not a bound on it
     baseline_days: int
     new_resources: list[str]  # in the newest day, and never in the backtest
-    missing_resources: list[str]  # in the backtest's newest episode, and not in the newest day
+    missing_resources: list[str]  # in each of the backtest's last episodes, and not in the newest day
 
 
 def judge(served: Served, baseline: Baseline) -> Judgement:
@@ -102,13 +102,15 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
         found.append(day)
 
     newest = listed_resources(episodes.take(np.flatnonzero(days == days.max())))
-    known, latest = set(listed_resources(baseline.episodes)), baseline.episodes.take([len(past_days) - 1])
+    known = set(listed_resources(baseline.episodes))
+    latest = range(len(past_days))[-FEWEST_DAYS:]
+    regulars = known.intersection(*(listed_resources(baseline.episodes.take([one])) for one in latest))
     return Judgement(
         found,
         exact=bool(optima.exact.all()),
         baseline_days=int(past_days.max()) + 1,
         new_resources=[name for name in newest if name not in known],
-        missing_resources=sorted(set(listed_resources(latest)) - set(newest)),
+        missing_resources=sorted(regulars - set(newest)),
     )
 
 

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _MOST_NAMES, _MOST_DAYS_EXPLAINED = 31, 5, 5
 _ALARM_COLOUR = "#a32014"
+_CAUSES = {
+    "resource": "a main resource is gone",
+    "level": "values have shifted",
+    "arrivals": "the volume has shifted",
+    "capacity": "the capacity has changed",
+    "value": "the policy earned too little",
+    "ratio": "the policy fell behind hindsight",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,9 +97,9 @@ class ServedReport(Shown):
     def _headline(self) -> str:
         judged, alerting = self._judged(), self._alerting()
         if self.silence:
-            return f"Alarm. {self.silence[0].message}"
+            return "Alarm: nothing is being served."
         if alerting:
-            return f"Alarm on {alerting[-1].day}. {alerting[-1].alarms[0].message}"
+            return f"Alarm on {alerting[-1].day}: {_CAUSES[alerting[-1].alarms[0].kind]}."
         if not judged:
             return "No whole day has been served yet."
         if earlier := sum(bool(day.alarms) for day in judged):
@@ -175,10 +183,9 @@ class ServedReport(Shown):
         edges = np.arange(len(days) + 1) - 0.5
         axes.stairs(most, edges, baseline=least, fill=True, color=FAINT, alpha=0.4, label="backtest's range")
         axes.plot(figures, ".-", color=OWN, label="served")
-        if alarmed := [number for number, day in enumerate(days) if day.alarms]:
-            axes.plot(
-                alarmed, figures[alarmed], "x", color=_ALARM_COLOUR, markersize=8, label="day with an alarm"
-            )
+        alarmed = [number for number, day in enumerate(days) if kind in {alarm.kind for alarm in day.alarms}]
+        if alarmed:
+            axes.plot(alarmed, figures[alarmed], "x", color=_ALARM_COLOUR, markersize=8, label="alarm")
         ticks = sorted({0, len(days) // 2, len(days) - 1})
         axes.set_xticks(ticks, [shortened(days[tick].day, 12) for tick in ticks])
         axes.use_sticky_edges = False
