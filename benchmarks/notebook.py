@@ -20,7 +20,7 @@ from matchwright.episodes.tables import read_episodes
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from tests.support.served import alarms, backtest
+from tests.support.alarms import alarms, backtest
 
 _FIVE_LINES = """
 import sys, pandas, matchwright

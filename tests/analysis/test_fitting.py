@@ -20,6 +20,7 @@ print(matchwright.compare(edges, [policy, "greedy"], resources=roster, cut="day"
 """
 
 
+@pytest.mark.operational
 def test_five_lines_need_no_project_and_none_of_its_tools(command):
     check = "import sys; assert not {'prefect', 'dvc', 'mlflow', 'torch'} & set(sys.modules)"
     done = subprocess.run([sys.executable, "-c", FIVE_LINES + check], capture_output=True, text=True)
@@ -65,10 +66,11 @@ def test_frames_as_people_have_them_give_the_files_policy_and_stay_unchanged(com
     pd.testing.assert_frame_equal(roster, before[1])
 
 
+@pytest.mark.parametrize("name", ["greedy", pytest.param("price", marks=pytest.mark.operational)])
 @pytest.mark.parametrize("problem", frames.PROBLEMS)
-def test_every_problem_is_fitted_saved_and_compared(problem, tmp_path):
+def test_every_problem_is_fitted_saved_and_compared(problem, name, tmp_path):
     data, flags = frames.log(problem, days=4)
-    policy = matchwright.fit(data, "price", **QUICK, **flags)
+    policy = matchwright.fit(data, name, **QUICK, **flags)
     policy.save(tmp_path / "policy")
     policies = [policy, matchwright.load_policy(tmp_path / "policy"), tmp_path / "policy"]
     found = matchwright.compare(data, policies, **flags).to_dict()
@@ -91,9 +93,29 @@ def test_best_picks_what_earns_most_and_fits_it_on_everything(days):
     assert [episode.decide({"slot": value}).resource for value in (1, 9)] == [None, "slot"]
 
 
+@pytest.mark.operational
 def test_a_network_learns_to_wait():
     policy = matchwright.fit(trap(4), "price", **QUICK | {"seconds": 1})
     assert matchwright.compare(trap(2), policy).to_dict()["policies"][0]["value"] == 9
+
+
+@pytest.mark.operational
+def test_a_tuning_gives_the_same_network_on_any_number_of_workers(tmp_path):
+    tuning = {"tune.enabled": True, "tune.population": 2, "tune.generations": 2, "data.split.blocks": 1}
+    for workers in (1, 2):
+        policy = matchwright.fit(trap(4), "price", **QUICK | {"set_param": tuning}, workers=workers)
+        policy.save(tmp_path / str(workers))
+    assert (tmp_path / "1/policy.json").read_bytes() == (tmp_path / "2/policy.json").read_bytes()
+
+
+@pytest.mark.operational
+def test_a_rule_fitted_on_real_days_beats_greedy_on_later_ones(outside_data):
+    log = outside_data / "logs/taxi-quotas"
+    tables = {"resources": pd.read_csv(log / "past/resources.csv"), "cut": "day"}
+    policy = matchwright.fit(pd.read_parquet(log / "past/edges.parquet"), "paced-prices", **tables)
+    found = matchwright.compare(pd.read_parquet(log / "test/edges.parquet"), [policy, "greedy"], **tables)
+    paced, greedy = found.to_dict()["policies"]
+    assert greedy["value"] == pytest.approx(3810.83, abs=0.01) and paced["ratio"] > 0.97
 
 
 def test_a_single_episode_is_enough_to_choose():

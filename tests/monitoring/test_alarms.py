@@ -13,7 +13,7 @@ from matchwright.monitoring.limits import _lower_limit
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from tests.support import frames
-from tests.support.served import alarms, backtest
+from tests.support.alarms import alarms, backtest
 
 
 def days_of(problem, count):
@@ -23,6 +23,7 @@ def days_of(problem, count):
     return with_estimates(episodes, episodes), inputs.problem()
 
 
+@pytest.mark.operational
 @pytest.mark.parametrize("kind", frames.PROBLEMS)
 def test_halved_values_and_a_lost_resource_raise_an_alarm_and_usual_days_seldom(kind):
     episodes, problem = days_of(kind, 54)

@@ -134,6 +134,7 @@ def test_days_of_the_baseline_served_again_earn_its_values(monitor, kind):
     assert np.mean(values) == pytest.approx(days[0]["backtest"]["value"]["mean"])
 
 
+@pytest.mark.operational
 def test_a_project_is_held_to_the_values_of_its_walk(monitor, tmp_path):
     settings = [
         "data.tables.path=log",

@@ -32,7 +32,6 @@ from matchwright.errors import InputError
 from matchwright.inputs import Inputs
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, needs_fit
-from matchwright.problems import Trait
 
 MOST_RANKED = 1000
 _Alteration = Callable[[Episodes], Episodes]
@@ -161,7 +160,7 @@ class _Replay:
 def _rank(replay: _Replay, progress: bool) -> dict[str, Floats]:
     """Each episode's value with one more unit of each resource, or one more vehicle at each place."""
     episodes = replay.lineup.episodes
-    if replay.lineup.problem.has(Trait.PLACES):
+    if episodes.origin is not None:
         names = [episodes.place_ids[index] for index in np.unique(episodes.origin)]
         alterations = [partial(_with_vehicle_at, place=name) for name in names]
     else:

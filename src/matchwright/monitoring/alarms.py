@@ -67,7 +67,7 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
             f"{FEWEST_DAYS}. Give a longer log with --baseline DATA, and --cut if it is one stream."
         )
     optima = solve_with_progress(episodes, problem)
-    earned = np.bincount(owners(episodes.arrival_start), served.earned, len(episodes))
+    earned = np.bincount(owners(episodes.arrival_start), served.earned, len(episodes)).astype(np.float64)
     now = measure(episodes, problem, days, earned, optima.value)
     greedy = day_means(values_of(fit_rule("greedy", problem, None), episodes), days)
     limits = {

@@ -41,7 +41,7 @@ def measure(episodes: Episodes, problem: Problem, days: Offsets, value: Floats, 
         hindsight=day_means(hindsight, days),
         arrivals=day_means(episodes.arrival_counts.astype(np.float64), days),
         level=_levels(episodes, problem, days),
-        capacity=day_means(capacity, days),
+        capacity=day_means(capacity.astype(np.float64), days),
     )
 
 
@@ -86,7 +86,7 @@ def main_resources(
     return found
 
 
-def presence(episodes: Episodes, days: Offsets, name: str) -> tuple[Floats, Floats]:
+def presence(episodes: Episodes, days: Offsets, name: str) -> tuple[np.ndarray, np.ndarray]:
     """[D] a resource's capacity and its number of edges, summed over each day."""
     is_its = np.array([other == name for other in episodes.resource_ids], np.bool_)[episodes.resource]
     day, count = days[owners(episodes.resource_start)][is_its], days.max() + 1

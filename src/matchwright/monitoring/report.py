@@ -1,6 +1,6 @@
 """The report on what was served, as JSON, in a terminal and as a page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -80,7 +80,7 @@ class ServedReport(Shown):
             points[f"Alarm, {shortened(day.day)}"] = " ".join(alarm.message for alarm in day.alarms)
         points |= {"Value": self._value(), "Against greedy": self._greedy(), "Hindsight": self._hindsight()}
         points |= {"Drift": self._drifts(), "Roster": self._roster(), "Notes": " ".join(self._notes())}
-        charts = {
+        charts: dict[str, Callable[[Axes], bool]] = {
             "Value by day": self._draw_values,
             "Share of hindsight": partial(self._draw_figure, kind="ratio", label="Ratio to hindsight"),
             "Volume": partial(self._draw_figure, kind="arrivals", label="Arrivals an episode"),

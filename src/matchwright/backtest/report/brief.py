@@ -109,8 +109,9 @@ def draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], legend: str)
     """A row for each of the first estimates: a dot for the mean, on a line for its interval."""
     names = list(estimates)[:_MOST_INTERVALS]
     for row, name in enumerate(names):
-        if estimates[name].low is not None:
-            axes.hlines(row, estimates[name].low, estimates[name].high, color=OWN)
+        low, high = estimates[name].low, estimates[name].high
+        if low is not None and high is not None:
+            axes.hlines(row, low, high, color=OWN)
     axes.plot([estimates[name].mean for name in names], range(len(names)), "o", color=OWN, label=legend)
     axes.set_yticks(range(len(names)), [shortened(name, 18) for name in names], fontsize=8)
     axes.set_ylim(len(names) - 0.5, -0.5)

@@ -1,0 +1,23 @@
+"""The monitor's alarms on episodes that no server has seen."""
+
+from matchwright.episodes.arrays import Episodes
+from matchwright.monitoring.alarms import judge
+from matchwright.monitoring.baseline import Baseline, values_of
+from matchwright.policies.play import play
+from matchwright.policies.policy import Policy
+from matchwright.serving.database import EpisodeRow
+from matchwright.serving.export import Served
+from matchwright.simulator.optimum import solve_optima
+
+
+def backtest(policy: Policy, episodes: Episodes) -> Baseline:
+    return Baseline(
+        episodes, solve_optima(episodes, policy.problem), {"": values_of(policy, episodes)}, "the past"
+    )
+
+
+def alarms(policy: Policy, episodes: Episodes, baseline: Baseline) -> list[set[str]]:
+    """The kinds of alarm of each day. The backtest's loop stands in for the service, which decides alike."""
+    rows = [EpisodeRow(0, name, "", None, "", 0, 0) for name in episodes.episode_ids]
+    served = Served(episodes, policy.problem, play(policy, episodes).gain, rows, {"": policy}, [])
+    return [{alarm.kind for alarm in day.alarms} for day in judge(served, baseline).days]
