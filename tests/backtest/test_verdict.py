@@ -6,13 +6,13 @@ import pytest
 from rich.console import Console
 
 from matchwright.backtest.statistics import estimate, paired_test
-from matchwright.backtest.summary import GuardRecord, PolicyPair, Score, Summary
+from matchwright.backtest.summary import GuardRecord, PolicyPair, Score, Summary, WalkRecord
 from matchwright.backtest.verdict import reach_verdict
 
 LOW = np.arange(76.0, 85.0)  # The mean is 80.
 HIGH = LOW + 8
 MIXED = LOW + np.array([1, -1, 2, -2, 3, -3, 4, -4, 1])
-ROLES = {"network": "learned", "chosen": "log", "best-online": "yardstick"}
+ROLES = {"network": "learned", "best-to-date": "learned", "chosen": "log", "best-online": "yardstick"}
 
 
 def summary_of(values, selected, rival, **changes):
@@ -44,6 +44,14 @@ def test_the_headline_tells_the_truth(network, rule, selected, headline):
     values = {"network": network, "threshold": rule, "greedy": rule / 2}
     summary = summary_of(values, selected, "threshold" if selected == "network" else "greedy")
     assert reach_verdict(summary).headline == headline
+
+
+def test_after_a_walk_that_switched_the_headline_sets_the_network_against_the_rule():
+    values = {"network": MIXED, "threshold": LOW, "best-to-date": LOW - 1}
+    walk = WalkRecord((5, 4), ("network", "threshold"), "threshold", 14)
+    verdict = reach_verdict(summary_of(values, "best-to-date", "threshold", walk=walk))
+    assert verdict.headline == "A simple rule is enough so far: network does not clearly beat threshold."
+    assert "(network, threshold) earned 79.0 EUR an episode" in verdict.points["How it was tested"]
 
 
 def test_the_verdict_speaks_in_the_users_unit():

@@ -14,6 +14,7 @@ from matchwright.backtest.report.tables import write_decisions, write_episodes
 from matchwright.backtest.scoring import measure_tuning_gain, summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.summary import WalkRecord
+from matchwright.backtest.told import what_was_estimated
 from matchwright.episodes.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_folder, write_json
@@ -48,6 +49,9 @@ def evaluate(
     plays = play_all(test, optima, problem, policies, seed, mapper)
     gain = measure_tuning_gain(plays, *tuned_and_base, mapper) if tuned_and_base else None
     summary = replace(summarise(plays, settings, [selected]), walk=walk, tuning_gain=gain)
+    if test.estimated:
+        estimates = f"{what_was_estimated(test)} were estimated from the training episodes' trips."
+        summary = replace(summary, told=f"{summary.told} {estimates}")
     return make_study(
         plays, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance, mapper
     )

@@ -86,7 +86,8 @@ def _halves(episodes: Episodes) -> tuple[Episodes | None, Episodes]:
     if len(episodes) > 1:
         untold = with_forecast(episodes, "learned")
         earlier, later = (untold.take(half) for half in np.array_split(in_order(episodes), 2))
-    elif (count := int(episodes.arrival_counts[0])) >= _ARRIVALS_TO_HALVE:
+    elif episodes.arrival_counts[0] >= _ARRIVALS_TO_HALVE:
+        count = int(episodes.arrival_counts[0])
         earlier, later = cut_into_parts(episodes, [count // 2, count - count // 2], np.random.default_rng(0))
     else:
         return None, episodes

@@ -65,6 +65,10 @@ class WalkRecord:
     exported: str
     refitted_on: int  # episodes
 
+    @property
+    def has_switched(self) -> bool:
+        return len({*self.choices, self.exported}) > 1
+
 
 @dataclass(frozen=True)
 class TuningGain:
@@ -145,7 +149,8 @@ class Summary:
             ("rival", self.score(self.rival) if self.rival else None),
             ("chosen", self.best("log")),
         ):
-            if other and (test := self.test(self.selected, other.name)):
+            test = self.test(self.selected, other.name) if other else None
+            if other and test:
                 figures[f"{label}_ratio"] = other.ratio.mean
                 figures[f"gain_over_{label}"] = test.difference
                 figures[f"p_against_{label}"] = test.p

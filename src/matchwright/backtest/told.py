@@ -17,6 +17,12 @@ def earlier_means(episodes: Episodes) -> dict[str, int]:
     return {episodes.episode_ids[index]: count for index, count in zip(order, counts, strict=True)}
 
 
+def what_was_estimated(episodes: Episodes) -> str:
+    """What no table of a trip log gave, as the subject of a sentence."""
+    names = {"travel": "travel times", "place": "starting places"}
+    return f"The {' and '.join(names[name] for name in episodes.estimated)}"
+
+
 def forecast_of(episodes: Episodes) -> Forecast:
     """The setting that these episodes were prepared with. A mean shows as its number."""
     if np.all(episodes.forecast == UNTOLD):

@@ -22,51 +22,48 @@ class Verdict:
 
 
 def reach_verdict(summary: Summary) -> Verdict:
-    own = summary.score(summary.selected)
-    opponent = main_opponent(summary)
-    test = summary.test(own.name, opponent.name) if opponent else None
+    own, subject, opponent = summary.score(summary.selected), _subject(summary), main_opponent(summary)
+    test = summary.test(subject.name, opponent.name) if opponent else None
     points = {}
     if opponent and test:
-        headline, tone = _headline(summary, own, opponent, test)
-        mean = _money(summary, own.value.mean)
-        points["How much"] = (
-            f"On average {own.name} earns {mean} an episode: {_gap(summary, opponent, test)}."
-        )
-        points["How sure"] = _how_sure(summary, own, test)
+        headline, tone = _headline(summary, subject, opponent, test)
+        mean, gap = _money(summary, subject.value.mean), _gap(summary, opponent, test)
+        points["How much"] = f"On average {subject.name} earns {mean} an episode: {gap}."
+        points["How sure"] = _how_sure(summary, subject, test)
     else:
         headline, tone = f"{own.name} earns {_money(summary, own.value.mean)} an episode.", "doubt"
     for other in summary.scores:
         is_shown = other is not opponent and (other.role == "log" or other.name == summary.rival)
-        if is_shown and (second_test := summary.test(own.name, other.name)):
+        second_test = summary.test(own.name, other.name)
+        if is_shown and second_test:
             label = "Against your log" if other.role == "log" else "Against the next rule"
             gap, sureness = _gap(summary, other, second_test), _how_sure(summary, own, second_test)
             points[label] = f"{own.name} earns {gap}. {sureness}"
             if other.role == "log" and second_test.finding == "worse":
                 headline, tone = _headline(summary, own, other, second_test)
-    if own.served is not None:
-        points["Service"] = " ".join(_service(score) for score in (own, opponent) if score)
-    if summary.told:
-        points["What they knew"] = summary.told
-    if summary.walk:
-        points["How it was tested"] = _walked(summary, summary.walk)
-    if recommendation := _recommendation(summary, own, opponent, test):
-        points["Recommended"] = recommendation
-    points["Headroom"] = _headroom(summary, own)
-    if own.guard:
-        points["Guarantee"] = _guarantee(summary, own)
-    # Some rules propose a full resource by design; from a log or a user's own rule it is a warning sign.
-    suspects = [s for s in summary.scores if s.refused and (s.role == "log" or is_import_path(s.name))]
-    if suspects:
-        refusals = ", ".join(
-            counted(score.refused, "choice")
-            + (" in your log" if score.role == "log" else f" of {score.name}")
-            for score in suspects
-        )
-        points["Take care"] = (
-            f"{refusals} had no edge or no capacity left, and earned nothing here. "
-            "If such matches are really possible, the edges or capacities are wrong."
-        )
-    return Verdict(printable(headline), tone, {label: printable(text) for label, text in points.items()})
+    points |= {
+        "Service": " ".join(_service(one) for one in (subject, opponent) if one and one.served is not None),
+        "What they knew": summary.told,
+        "How it was tested": _walked(summary, summary.walk) if summary.walk else "",
+        "Recommended": _recommendation(summary, subject, opponent, test),
+        "Headroom": _headroom(summary, own),
+        "Guarantee": _guarantee(summary, own) if own.guard else "",
+        "Take care": _refusals(summary),
+    }
+    answered = {label: printable(text) for label, text in points.items() if text}
+    return Verdict(printable(headline), tone, answered)
+
+
+def _subject(summary: Summary) -> Score:
+    """The selected policy, unless a walk switched between the network and a rule.
+
+    A mix of the two, set against one of them, says little. What the reader asks is whether learning pays.
+    """
+    own = summary.score(summary.selected)
+    networks = [score for score in summary.scores if score.role == "learned" and score is not own]
+    if summary.walk and summary.walk.has_switched and own.role == "learned" and not own.guard and networks:
+        return networks[0]
+    return own
 
 
 def main_opponent(summary: Summary) -> Score | None:
@@ -162,8 +159,12 @@ def _walked(summary: Summary, walk: WalkRecord) -> str:
         f"Walking forward in {counted(len(walk.block_sizes), 'block')}: "
         "each was played by policies fitted and chosen on earlier episodes alone."
     )
-    if len({*walk.choices, walk.exported}) > 1:
-        text += f" {summary.selected} is whichever led by then: {', '.join(walk.choices)}."
+    if walk.has_switched:
+        earned = _money(summary, summary.score(summary.selected).value.mean)
+        text += (
+            f" Using whichever led by then ({', '.join(walk.choices)}) earned {earned} an episode, "
+            f"and is listed as {summary.selected}."
+        )
     return (
         f"{text} Then {walk.exported} was refitted on all {counted(walk.refitted_on, 'episode')} and "
         "exported, so the figures are those of this procedure, and not of the exported policy itself."
@@ -213,3 +214,18 @@ def _guarantee(summary: Summary, own: Score) -> str:
     if guard.outside:
         text += f" Outside the promise: {counted(guard.outside, 'arrival')} beyond the assumed maxima."
     return text
+
+
+def _refusals(summary: Summary) -> str:
+    """Some rules propose a full resource by design; from a log or a user's own rule it is a warning sign."""
+    refusals = [
+        f"{counted(score.refused, 'choice')} {'in your log' if score.role == 'log' else f'of {score.name}'}"
+        for score in summary.scores
+        if score.refused and (score.role == "log" or is_import_path(score.name))
+    ]
+    if not refusals:
+        return ""
+    return (
+        f"{', '.join(refusals)} had no edge or no capacity left, and earned nothing here. "
+        "If such matches are really possible, the edges or capacities are wrong."
+    )

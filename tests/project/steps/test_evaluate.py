@@ -47,7 +47,7 @@ def test_two_weeks_are_walked_through_to_a_verdict_and_a_report(tmp_path, case):
     assert "Too few" not in summary.verdict and "No policy was told" in summary.verdict
     network = summary.score("network")
     assert 0 < network.served < 1 and 0 < network.ratio.mean <= 1
-    assert (network.wait is not None) == (case == "dispatch")
+    assert (network.wait is not None) == ("were estimated" in summary.told) == (case == "dispatch")
     assert read_policy(tmp_path / "models/policy").problem == run.problem
     assert json.loads((tmp_path / "models/policy/selection.json").read_text())["forecast"] == "learned"
     page = (tmp_path / "reports/report.html").read_text()

@@ -5,19 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from matchwright.backtest.told import what_was_estimated
 from matchwright.episodes.arrays import Episodes, owners
 from matchwright.episodes.travel import place_indices, with_estimates
 from matchwright.policies.dispatch.city import City, city_of
 from matchwright.policies.policy import Policy
-
-_NAMES = {"travel": "travel times", "place": "starting places"}
 
 
 def with_roads(episodes: Episodes, fit: Episodes | None, saved: Mapping[str, Policy]) -> tuple[Episodes, str]:
     """Fill in what no table gave, from training days if there are any, and say from where."""
     if not episodes.estimated:
         return episodes, ""
-    subject = f"The {' and '.join(_NAMES[name] for name in episodes.estimated)}"
+    subject = what_was_estimated(episodes)
     if fit is not None:
         return with_estimates(episodes, fit), f"{subject} were estimated from the trips of --fit."
     for name, policy in saved.items():

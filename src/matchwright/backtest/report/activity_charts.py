@@ -24,7 +24,8 @@ def _time_of_day(axes: Axes, study: Study, activity: Activity) -> None:
 
 
 def _busy(axes: Axes, study: Study) -> bool:
-    if not (activity := study.activity) or not len(activity.moments):
+    activity = study.activity
+    if not activity or not len(activity.moments):
         return False
     for (name, workload), colour in zip(activity.workloads.items(), (OWN, OTHER), strict=False):
         axes.plot(activity.moments, workload.busy, color=colour, label=shortened(name))
@@ -51,7 +52,8 @@ def _served_and_lost(
 
 
 def _by_hour(axes: Axes, study: Study) -> bool:
-    if not (activity := study.activity):
+    activity = study.activity
+    if not activity:
         return False
     bins = (activity.hours / activity.stretch + 1e-9).astype(np.int64)
     edges = np.arange(bins.min(), bins.max() + 2) * activity.stretch

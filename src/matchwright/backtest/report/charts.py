@@ -25,7 +25,8 @@ def _differences(axes: Axes, study: Study) -> bool:
     # One edge lies at 0, so that no bar mixes wins with losses.
     width = (max(gaps.max(), 0) - min(gaps.min(), 0)) / 30
     for side, name, colour in ((1, selected, OWN), (-1, study.opponent, OTHER)):
-        if len(sizes := side * gaps[side * gaps > 0]):
+        sizes = side * gaps[side * gaps > 0]
+        if len(sizes):
             counts = np.bincount((sizes / width).astype(np.int64))
             edges = side * width * np.arange(len(counts) + 1)
             axes.stairs(counts, edges, fill=True, color=colour, label=f"{shortened(name)} won")
@@ -125,7 +126,8 @@ def _tuning(axes: Axes, study: Study) -> bool:
         for place in (places.get(trial["parent"], (np.nan, np.nan)), places[trial["name"]], (np.nan, np.nan))
     ]
     axes.plot(*zip(*links, strict=True), ".-", color=FAINT, linewidth=0.7, label="all trials")
-    if winners := sorted(places[trial["name"]] for trial in trials if trial["winning"]):
+    winners = sorted(places[trial["name"]] for trial in trials if trial["winning"])
+    if winners:
         axes.plot(*zip(*winners, strict=True), "o-", color=OWN, label="the winner's ancestors")
     axes.set(xlabel="Generation", ylabel=f"Validation {study.tuning['objective']}")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))

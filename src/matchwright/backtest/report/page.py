@@ -105,13 +105,15 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
         f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches {ratio} "
         f"of {'what greedy earns' if study.stress.is_against_greedy else reference}."
     )
-    if unplayed := len(rows) - 1 - len(played):
+    unplayed = len(rows) - 1 - len(played)
+    if unplayed:
         text += f" It cannot play {unplayed} of them."
     if len(study.plays.policies) == 1:
         return text
     if study.stress.episodes < FEWEST_EPISODES:
         return f"{text} The sample is too small to rank the policies."
-    if beaten := sum(row.beaten_by is not None for row in played):
+    beaten = sum(row.beaten_by is not None for row in played)
+    if beaten:
         return f"{text} Another policy is clearly better in {beaten} of them."
     return f"{text} No rival is clearly better in any."
 

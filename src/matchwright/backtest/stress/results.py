@@ -61,12 +61,8 @@ class Stress:
     is_against_greedy: bool
 
     def hardest(self, name: str) -> StressResult | None:
-        played = [
-            (mean, index)
-            for index, result in enumerate(self.results)
-            if index and (mean := result.mean_ratios().get(name)) is not None
-        ]
-        return self.results[min(played)[1]] if played else None
+        played = [result for result in self.results[1:] if result.ratios.get(name) is not None]
+        return min(played, key=lambda result: result.mean_ratios()[name] or 0.0, default=None)
 
 
 def run_stress_tests(plays: Plays, most_episodes: int, mapper: Mapper = in_turn) -> Stress | None:
