@@ -3,7 +3,9 @@
 import datetime as dt
 import shlex
 
+import openpyxl
 import pytest
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from matchwright.backtest.checking import check
 from matchwright.episodes.tables import write_tables
@@ -56,6 +58,17 @@ def test_seconds_beside_an_unused_end_time_are_doubted(logs):
 )  # fmt: skip
 def test_spellings_of_a_duration(logs, cells):
     assert logs.read(job(**cells), RETURNING).duration.tolist() == [5400]
+
+
+@pytest.mark.parametrize("epoch", [WINDOWS_EPOCH, MAC_EPOCH])
+@pytest.mark.parametrize(("cell", "seconds"), [(dt.time(1, 30), 5400), (dt.timedelta(hours=26), 93_600)])
+def test_a_workbooks_typed_duration(logs, epoch, cell, seconds):
+    book = openpyxl.Workbook()
+    book.epoch = epoch
+    book.active.append(["arrival", "time", "resource", "value", "duration"])
+    book.active.append([1, dt.datetime(2025, 1, 1, 12), "ann", 1, cell])
+    book.save(logs.folder / "log.xlsx")
+    assert logs.read("log.xlsx", RETURNING).duration.tolist() == [seconds]
 
 
 @pytest.mark.parametrize("header", ["duration", "free_at", "End time", "shift_start"])

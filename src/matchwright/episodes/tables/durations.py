@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -40,6 +41,9 @@ class DurationColumn:
             exact, cells = cells.cast(pl.Duration("us")).cast(pl.Int64) / SECOND, exact
         elif not cells.dtype.is_numeric():
             text = cells.cast(pl.String).str.strip_chars()
+            if self.numbers.has_types:
+                exact = _workbook_seconds(text)
+                text = text.set(exact.is_not_null(), None)
             number, unit = text.str.extract_groups(_NUMBER_AND_UNIT).struct.unnest()
             factors = unit.str.to_lowercase().replace_strict(UNITS, default=factors, return_dtype=pl.Float64)
             has_parts = text.str.contains(_SEVERAL_PARTS).fill_null(False)
@@ -86,6 +90,18 @@ class DurationColumn:
         # To the microsecond, as times are: 0.1 h is 360 seconds, and not a hair more.
         is_scaled = np.concatenate([np.zeros(0), *self.factors]) != 1
         return np.where(np.isnan(exact), np.where(is_scaled, scaled.round(6), scaled), exact)
+
+
+def _workbook_seconds(text: pl.Series) -> pl.Series:
+    """A typed 26:00:00 reaches us as a date, soon after the day 0 of one of Excel's two date systems."""
+    cell = (pl.first() + " 00:00:00").str.head(19).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
+    span = (
+        pl.when(cell.is_between(datetime(1900, 1, 1), datetime(1900, 2, 28)))
+        .then(cell - datetime(1899, 12, 31))
+        .when(cell.dt.year() == 1904)
+        .then(cell - datetime(1904, 1, 1))
+    )
+    return text.to_frame().select(span.dt.total_seconds().cast(pl.Float64)).to_series()
 
 
 def unit_of(header: str, place: str, source: Source) -> str | None:

@@ -18,6 +18,7 @@ from matchwright.episodes.tables.settings import COLUMNS
 from matchwright.errors import InputError, suggest
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
+_DAY_ZERO = r"^(1899-12-31|1904-01-01) "  # in Excel's two date systems
 _WITH_COMMA = r"^\W*[\d. ]+,\d+\W*$"
 
 
@@ -117,7 +118,7 @@ def _sheet_cells(book: Any, name: str, path: Path, mark: str | None) -> pl.DataF
     for cells, exact, flag, has_comma in zip(text, numbers, flags, has_commas, strict=True):
         # As text, a number is rounded to nine decimals, a date gains a midnight and a time a date.
         is_rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
-        typed = cells.str.strip_prefix("1899-12-31 ").str.strip_suffix(" 00:00:00")
+        typed = cells.str.replace(_DAY_ZERO, "").str.strip_suffix(" 00:00:00")
         column = exact.cast(pl.String).zip_with(is_rounded, typed)
         columns.append(_without_points(column, flag.is_not_null()) if has_comma else column)
     return pl.DataFrame(columns)
