@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import matchwright
+from matchwright.serving import player
 
 HEAVY = ("torch", "prefect", "dvc", "mlflow", "xgboost")
 
@@ -25,5 +26,6 @@ def play(case):
 
 
 if __name__ == "__main__":
+    player._MOVES_BEFORE_FIXING_TYPES = 5  # so that short episodes go both ways
     cases = json.loads(Path(sys.argv[1]).read_text())
     print(json.dumps({name: play(case) for name, case in cases.items()}))

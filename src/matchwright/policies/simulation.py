@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol, cast
 
+import numba
 import numpy as np
+from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
 from matchwright.episodes.arrays import SKIP, Episodes
@@ -56,6 +58,7 @@ class Simulation:
         self.offers = np.zeros(self.width + SPARE_OFFERS, OFFER)
         self.rows = np.zeros((self.width + 1, self.perceptron.inputs), np.float32)
         self.log = np.zeros(episodes.arrival_start[-1] if keep_log else 0, ENTRY)
+        self._kernel = advance
 
     def make_jobs(self, which: ArrayLike, seeds: ArrayLike, *, side_by_side: bool = False) -> np.ndarray:
         """Jobs for whole episodes. Unless `side_by_side` they share a lane, so each must end in one go."""
@@ -73,7 +76,19 @@ class Simulation:
         return jobs
 
     def advance(self, jobs: np.ndarray, most_arrivals: int = TO_THE_END) -> None:
-        advance(
+        self._kernel(*self._arguments(jobs, most_arrivals))
+
+    def fix_types(self, jobs: np.ndarray) -> None:
+        """Skip Numba's check of the arguments' types, which takes longer than deciding one arrival.
+
+        From now on an attribute may be replaced only by one of the same type.
+        """
+        if is_jitted(advance):
+            types = tuple(map(numba.typeof, self._arguments(jobs, TO_THE_END)))
+            self._kernel = cast(Any, advance).compile(types)
+
+    def _arguments(self, jobs: np.ndarray, most_arrivals: int) -> tuple:
+        return (
             jobs, most_arrivals, self.stream, self.ledger, self.expert_ledger, self.chooser, self.outlook,
             self.perceptron, self.promise, self.tape, self.offers, self.rows, self.log,
         )  # fmt: skip

@@ -23,6 +23,8 @@ from matchwright.simulator.stream import FREE_DISPOSAL
 
 Undo = Callable[[], None]
 
+_MOVES_BEFORE_FIXING_TYPES = 200  # doing so costs about as much as it saves on this many
+
 
 class Player:
     """Its stream shares the buffer's arrays, so an arrival written there is seen by every player."""
@@ -41,7 +43,7 @@ class Player:
         self.can_fail = self._controller is not None or not policy.is_rule
         self.scores_offers = self.simulation.chooser.kind > PROPOSAL
         self._needs_room = self.simulation.stream.variant == FREE_DISPOSAL or self.simulation.stream.returning
-        self._room_lasts = 0
+        self._room_lasts = self._moves = 0
         self._ledgers = ["ledger"] if policy.guard is None else ["ledger", "expert_ledger"]
 
     def check(self, arrival: Arrival) -> None:
@@ -57,6 +59,9 @@ class Player:
         self._prepare(arrival)
         if self._controller is not None:
             self._controller.steer(self.simulation, self.jobs)
+        elif self._moves == _MOVES_BEFORE_FIXING_TYPES:
+            self.simulation.fix_types(self.jobs)
+        self._moves += 1
         self.simulation.advance(self.jobs)
         if self._diverged[0]:
             self._diverged[0] = 0
