@@ -38,11 +38,13 @@ def find_durations(
     for table in (edges, *(table for table in arrivals.tables if table is not edges)):
         owner = arrivals.owners[-1 if table is edges else 0]
         columns = {}
-        if (column := duration_column(table, source)) is not None:
+        column = duration_column(table, source)
+        if column is not None:
             is_plain = table is edges and is_typed
             seconds = (
                 table.numbers[column] if is_plain else job_seconds(table, owner, arrivals, source, notes)
             )
+            assert seconds is not None  # since the table has the column
             columns["duration"] = (column, seconds)
         if "actual_duration" in table:
             columns["actual_duration"] = ("actual_duration", table.numbers["actual_duration"])

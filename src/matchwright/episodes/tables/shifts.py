@@ -17,7 +17,7 @@ _COLUMNS = ("shift_start", "shift_end")
 
 def shift_fields(
     rosters: Rosters, like: Moments, clock: dict[str, Any], source: Source, notes: Notes
-) -> dict[str, Offsets]:
+) -> dict[str, Any]:
     """The fields of `Episodes` for shifts. `like` are the arrivals' times. An empty cell sets no limit."""
     given = {name: times for name in _COLUMNS if (times := _read(rosters, name, like, source)) is not None}
     if not given:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -130,7 +131,7 @@ def _interests(episodes: Episodes) -> pl.DataFrame | None:
 
 
 def _episodes(episodes: Episodes) -> pl.DataFrame | None:
-    columns = {}
+    columns: dict[str, Any] = {}
     if episodes.start is not None and episodes.end is not None:
         zones = pl.Series([episodes.time_zone] * len(episodes))
         columns |= {"start": _times(episodes.start), "end": _times(episodes.end), "time_zone": zones}
