@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
+from matchwright.project import contest as contest_module
 from matchwright.project.contest import Challenger, Champion, Record, hold_contest
-from tests.support.traps import HOUR, daily, traps
+from tests.support.traps import DAY, HOUR, daily, traps
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,21 @@ def test_the_hours_of_a_day_count_once_even_in_several_runs(greedy, patient):
     for hours in (10, 20, 30, 48):
         result = contest(patient, greedy, log.take(range(hours)), record)
     assert (result.won, result.figures["days"]) == (False, 2)
+
+
+def test_a_day_counts_only_once_it_is_over(greedy, patient, monkeypatch):
+    log, record, days = daily(traps(48), apart=HOUR), Record(), []
+
+    class Clock(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.fromtimestamp((20_000 * DAY + hours * HOUR) / 1e6, UTC)
+
+    monkeypatch.setattr(contest_module, "datetime", Clock)
+    for hours in (3, 27, 48):
+        days.append(contest(patient, greedy, log.take(range(hours)), record).figures["days"])
+    assert days == [0, 1, 2]
+    assert record.gains[0] == pytest.approx(np.mean(log.value[1:48:2] - log.value[:48:2]))
 
 
 def test_days_that_the_champion_learned_from_are_left_out(greedy, hasty, patient):

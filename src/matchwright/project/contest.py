@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.episodes.arrays import SECOND, Episodes, Flags, Floats, owners
 from matchwright.episodes.days import day_means, day_numbers
 from matchwright.episodes.seen import Seen, episode_keys
 from matchwright.errors import InputError
@@ -109,7 +111,7 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
     was_learned = champion.seen.touches(test) if _learns(champion.policy) else np.zeros(len(test), bool)
     champion_values = np.array([champion.held_out.get(key, np.nan) for key in keys])
     is_unfair = (was_learned & np.isnan(champion_values)) | challenger.seen.touches(test)
-    is_new = ~np.isin(days, days[record.counted.touches(test)])
+    is_new = ~np.isin(days, days[record.counted.touches(test) | _runs_today(test)])
     counts = is_new & ~np.isin(days, days[is_unfair])
 
     to_play = np.flatnonzero(counts & ~was_learned)
@@ -122,6 +124,17 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
         record.counted |= Seen.of(test.take(np.flatnonzero(counts)))
     record.last_test, record.last_values = test_digest, values_digest
     return len(set(days[counts])), len(set(days[is_new & ~counts]))
+
+
+def _runs_today(episodes: Episodes) -> Flags:
+    """[E] A day counts once, so it must be over. A tick at 03:00 would otherwise count only nights."""
+    if episodes.time is None:
+        return np.zeros(len(episodes), bool)
+    now = datetime.now(ZoneInfo(episodes.time_zone))
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    seconds = episodes.time / SECOND
+    is_today = (midnight.timestamp() <= seconds) & (seconds <= now.timestamp())
+    return np.isin(np.arange(len(episodes)), owners(episodes.arrival_start)[is_today])
 
 
 def _learns(policy: Policy) -> bool:
