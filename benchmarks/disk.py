@@ -26,8 +26,9 @@ ARRIVALS, EDGES, RESOURCES = 4000, 5, 40
 SETTINGS = {  # Training is short, since its length changes nothing that is stored.
     "data.tables.cut": "day",
     "data.tables.capacity": 50,
-    "data.split.blocks": 1,
+    "data.split": {"test": 0.65, "walk": False},
     "rivals.rules": ["greedy"],
+    "train.learner": {"window": 10, "variety": 0},
     "tune": {"enabled": False, "epochs": 1, "steps": 2},
     "evaluate": {"stress_episodes": 0, "safety_rhos": [], "audit_episodes": 0},
     "workers.count": 1,

@@ -215,7 +215,7 @@ def test_ui_and_serve_work_in_the_awkward_path(finished):
         assert report.content == (root / "reports/report.html").read_bytes()
         artifacts = {one["key"]: one["data"] for one in ask("POST", f"{prefect}/api/artifacts/filter").json()}
     assert set(artifacts) == {"verdict", "generation-1", "generation-2", "generation-3"}
-    assert f"/runs/{run_id})" in artifacts["verdict"]
+    assert f"/runs/{run_id}?" in artifacts["verdict"]
     assert all(trial in artifacts["generation-3"] for trial in TRIALS[-3:])
 
     with running(root, "serve", "champion", "--port", 0) as server:

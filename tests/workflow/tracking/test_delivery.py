@@ -119,3 +119,11 @@ def test_a_run_is_named_and_lists_its_data_with_the_hashes_of_dvc(original):
     assert {one.dataset.name: one.dataset.digest for one in run.inputs.dataset_inputs} == {
         f"log {split}": hashes[f"data/{split}"] for split in ("train", "validation", "test")
     }
+
+
+def test_a_runs_description_ends_with_what_the_cost_model_did(original):
+    tags = original.runs()[0][-1].data.tags
+    verdict, tuning = tags["mlflow.note.content"].rsplit("\n\n", 1)
+    assert "threshold" in verdict
+    assert tuning == tags["tuning"]
+    assert tuning.startswith("The cost model picked")

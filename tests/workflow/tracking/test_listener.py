@@ -59,7 +59,7 @@ def test_a_resumed_tuning_has_one_run_for_each_trial(tmp_path, empty_store):
         assert data.metrics["rank"] == result.journal.ranks()[trial.name]
         assert data.metrics.get("score") == trial.score
         if trial.parent:
-            assert f"runs/{children[trial.parent].info.run_id})" in data.tags["mlflow.note.content"]
+            assert f"runs/{children[trial.parent].info.run_id}?" in data.tags["mlflow.note.content"]
         assert data.metrics.get("predicted_rank") == trial.predicted_rank
     picks = Counter(trial.picked for trial in result.journal.trials)
     assert parent.data.metrics["tuning/picked_by_model"] == picks["model"]

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 Point = tuple[str, float | None, int]
 """A metric's name, value and step. None is logged as NaN."""
 
+DESCRIPTION = "mlflow.note.content"
+"""The tag that a run's page shows at its top, as Markdown. Other tags are cut short there."""
+
 _SECONDS_TO_CONNECT = 3.0
 _PACKAGES = {"psycopg2": "psycopg2-binary", "psycopg": "'psycopg[binary]'", "MySQLdb": "mysqlclient"}
 _DEFAULTS = {

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matchwright.tuning.journal import read_journal
+from matchwright.tuning.stories import summary
 from matchwright.workflow.layout import JOURNAL
 from matchwright.workflow.operations.protocol import operations_of
 from matchwright.workflow.params_file import load_params
 from matchwright.workflow.tracking.client import (
+    DESCRIPTION,
     DeletedExperimentError,
     Point,
     connect,
@@ -161,12 +163,17 @@ class Delivery:
             if (files / "reports" / "metrics.json").exists():
                 findings = operations_of(self.store.root).findings(files / "reports")
                 points += [(key, value, 0) for key, value in findings.metrics.items()]
-                tags |= findings.tags | {"mlflow.note.content": findings.description}
+                tags |= findings.tags | {DESCRIPTION: self._description(record, findings.description)}
         log(client, run, points, tags=tags)
         if record.status == "RUNNING":
             client.update_run(run.info.run_id, "RUNNING")
         else:
             client.set_terminated(run.info.run_id, record.status, record.ended)
+
+    def _description(self, record: Record, verdict: str) -> str:
+        journal = self._journal(record)
+        tuning = summary(read_journal(journal))["text"] if journal else ""
+        return f"{verdict}\n\n{tuning}".strip()
 
     def _send_datasets(self, record: Record) -> None:
         """The data that the stages prepared, with DVC's hash as the digest."""

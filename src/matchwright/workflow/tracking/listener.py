@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from matchwright.tuning import Listener
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
-from matchwright.workflow.tracking.client import experiment_id, log, prepare_import, search
+from matchwright.tuning.stories import summary
+from matchwright.workflow.tracking.client import DESCRIPTION, experiment_id, log, prepare_import, search
 from matchwright.workflow.tracking.provenance import digest
 from matchwright.workflow.tracking.store import database_uri, without_password
 from matchwright.workflow.tracking.trials import TrialListener
@@ -56,6 +57,7 @@ class MlflowListener(Listener):
     def on_finish(self, journal: Journal) -> None:
         def finish() -> None:
             self._open(journal).on_finish(journal)
+            self._client.set_tag(self.run_id, DESCRIPTION, summary(journal)["text"])
             self._client.set_terminated(self.run_id)
 
         self._try(finish)

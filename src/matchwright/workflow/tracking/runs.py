@@ -14,7 +14,7 @@ from matchwright.workflow.tracking import provenance
 from matchwright.workflow.tracking.child import Logger
 from matchwright.workflow.tracking.database import mend_paths, version_numbers
 from matchwright.workflow.tracking.record import RUN_NAME, Record, open_record, read_records
-from matchwright.workflow.tracking.store import Store, TrackingError, database_file, is_server
+from matchwright.workflow.tracking.store import Store, TrackingError, database_file, is_server, run_page
 
 _LAST_STAGE = "evaluate"
 _SECONDS_TO_LOG_AN_INTERRUPT = 3.0
@@ -100,7 +100,9 @@ def run_link(root: Path) -> str | None:
     if run.run_id is None:
         run.deliver()
     server = run.store.shown_uri.rstrip("/") if is_server(run.store.uri) else "http://127.0.0.1:5000"
-    return run.run_id and f"{server}/#/experiments/{run.experiment_id}/runs/{run.run_id}"
+    if run.run_id is None or run.experiment_id is None:
+        return None
+    return f"{server}/{run_page(run.experiment_id, run.run_id)}"
 
 
 @contextmanager

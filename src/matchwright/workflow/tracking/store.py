@@ -48,6 +48,11 @@ def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://"))
 
 
+def run_page(experiment_id: str, run_id: str) -> str:
+    """Relative to the server. Without the query, MLflow shows its menus for language models."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+
+
 def database_uri(path: Path) -> str:
     return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
 

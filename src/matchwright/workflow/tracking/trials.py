@@ -11,8 +11,9 @@ from matchwright.tuning import Listener, plot_story, story
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
 from matchwright.tuning.stories import summary, summary_numbers
-from matchwright.workflow.tracking.client import Point, log, search
+from matchwright.workflow.tracking.client import DESCRIPTION, Point, log, search
 from matchwright.workflow.tracking.provenance import flatten
+from matchwright.workflow.tracking.store import run_page
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -96,7 +97,7 @@ class TrialListener(Listener):
         for trial in members:
             if trial.name in ranks and trial.name not in self._ranked:
                 run, rank = self._runs[trial.name], ranks[trial.name]
-                description = {"mlflow.note.content": self._description(trial, rank)}
+                description = {DESCRIPTION: self._description(trial, rank)}
                 log(self._client, run, [("rank", rank, trial.step)], tags=description)
                 self._ranked.add(trial.name)
         scores = [trial.score for trial in members if trial.usable and trial.score is not None]
@@ -115,7 +116,7 @@ class TrialListener(Listener):
         """Markdown for the top of the trial's page."""
         origin = "It has no parent trial."
         if parent := self._runs.get(trial.parent or ""):
-            page = f"#/experiments/{parent.info.experiment_id}/runs/{parent.info.run_id}"
+            page = run_page(parent.info.experiment_id, parent.info.run_id)
             origin = f"It went on from the checkpoint of [{trial.parent}]({page})."
         result = f"It ranked {rank:.2f} in its generation, where 0 is the worst and 1 the best."
         if trial.predicted_rank is not None:
