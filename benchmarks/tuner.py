@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about 20 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about 15 minutes of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
@@ -24,40 +24,37 @@ from benchmarks.tuner_arms import PLAIN, Bench, Outcome, shapes, shuffled
 
 TITLES = {
     "manhattan": "manhattan-11: % over greedy",
-    "taxi_returns": "taxi-returns: % over greedy",
     "gmission": "gMission 10x60: % over greedy",
+    "movielens": "MovieLens 10x60: % over greedy",
     "digits": "digits: loss, less is better",
 }
 Runs = list[dict[str, Any]]
 
 
-def _arms(bench: Bench, of_shapes: bool) -> dict[str, Callable[[], Outcome]]:
-    task = bench.task
-    arms: dict[str, Callable[[], Outcome]] = {"plain PBT": partial(bench.population, PLAIN)}
-    if of_shapes:
-        for name, shape in shapes(task.settings.generations).items():
-            arms[name] = partial(bench.population, task.ours | shape, task.memory)
-        return arms
-    arms["ours"] = partial(bench.population, task.ours, task.memory)
-    arms["random picks"] = partial(bench.population, task.ours | PLAIN)
+def _arms(bench: Bench, study: str) -> dict[str, Callable[[], Outcome]]:
+    task, run = bench.task, bench.population
+    arms: dict[str, Callable[[], Outcome]] = {"ours": partial(run, task.ours, task.memory)}
+    if study == "shapes":
+        starts = shapes(task.settings.generations)
+        return {name: partial(run, task.ours | shape, task.memory) for name, shape in starts.items()}
+    if study == "rivals":
+        return arms | {"random search": bench.random_search, "Optuna's TPE": bench.tpe}
+    arms = {"plain PBT": partial(run, PLAIN), **arms, "random picks": partial(run, task.ours | PLAIN)}
     if task.memory:
         rng = np.random.default_rng(bench.seed)
-        arms["shuffled memory"] = partial(
-            bench.population, task.ours, [shuffled(j, rng) for j in task.memory]
-        )
-    else:
-        arms |= {"random search": bench.random_search, "Optuna's TPE": bench.tpe}
+        arms["shuffled memory"] = partial(run, task.ours, [shuffled(journal, rng) for journal in task.memory])
+        arms["ours, half the members"] = partial(run, task.ours | {"population": 4}, task.memory)
     return arms
 
 
-def _runs(name: str, seeds: range, of_shapes: bool, file: Path) -> Runs:
+def _runs(name: str, seeds: range, study: str, file: Path) -> Runs:
     done = list(map(json.loads, file.read_text().splitlines())) if file.exists() else []
     missing = sorted(set(seeds) - {run["seed"] for run in done})
     if missing:
         task = getattr(tuner_tasks, name)()
     for seed in missing:
         began = time.process_time()
-        arms = {arm: vars(run()) for arm, run in _arms(Bench(task, seed), of_shapes).items()}
+        arms = {arm: vars(run()) for arm, run in _arms(Bench(task, seed), study).items()}
         done.append({"seed": seed, "arms": arms})
         with file.open("a") as lines:
             print(json.dumps(done[-1]), file=lines)
@@ -72,29 +69,29 @@ def _interval(gains: np.ndarray) -> str:
 
 
 def _table(name: str, runs: Runs) -> str:
+    """Gains are over the first arm."""
+
     def column(arm: str, key: str = "whole") -> np.ndarray:
         return np.array([run["arms"][arm][key] for run in runs])
 
     def gain(ours: np.ndarray, theirs: np.ndarray) -> str:
         return _interval(theirs - ours if name == "digits" else ours - theirs)
 
-    plain = column("plain PBT")
+    arms = list(runs[0]["arms"])
     rows = [
         [
             arm,
             f"{column(arm).mean():.3f}",
-            gain(column(arm), plain) if arm != "plain PBT" else "",
-            gain(column(arm, "half"), plain),
+            gain(column(arm), column(arms[0])) if arm != arms[0] else "",
+            gain(column(arm, "half"), column(arms[0])),
             f"{column(arm, 'picked').mean():.0%}",
         ]
-        for arm in runs[0]["arms"]
+        for arm in arms
     ]
-    header = [TITLES[name], "Score", "Gain over plain PBT", "The same, on half the steps", "Model's picks"]
-    text = table(header, rows)
-    if "ours" in runs[0]["arms"]:
-        text += (
-            f"\n\n{len(runs)} seeds. Ours over random picks: {gain(column('ours'), column('random picks'))}."
-        )
+    header = [f"{TITLES[name]}, {len(runs)} seeds", "Score", f"Gain over {arms[0]}"]
+    text = table([*header, "The same, stopped at half of its steps", "Model's picks"], rows)
+    if "random picks" in arms:
+        text += f"\n\nOurs over random picks: {gain(column('ours'), column('random picks'))}."
     return text
 
 
@@ -103,7 +100,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first", type=int, default=1000, help="Seeds below 1000 are for development.")
     parser.add_argument("--tasks", nargs="+", choices=list(TITLES), default=list(TITLES))
-    parser.add_argument("--shapes", action="store_true", help="Compare even, scouts and patient instead.")
+    parser.add_argument("--study", choices=["model", "shapes", "rivals"], default="model")
     parser.add_argument("--work", type=Path, default=kept_results("tuner"))
     arguments = parser.parse_args()
     if arguments.seeds < 2:
@@ -112,8 +109,8 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     seeds = range(arguments.first, arguments.first + arguments.seeds)
     for name in arguments.tasks:
-        file = arguments.work / f"{name}{'-shapes' if arguments.shapes else ''}.jsonl"
-        print(_table(name, _runs(name, seeds, arguments.shapes, file)), end="\n\n", flush=True)
+        file = arguments.work / f"{name}-{arguments.study}.jsonl"
+        print(_table(name, _runs(name, seeds, arguments.study, file)), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

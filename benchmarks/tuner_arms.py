@@ -45,6 +45,7 @@ class Bench:
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed = task, seed
         self._results: dict[tuple[object, ...], TrialResult] = {}
+        self._held_out: dict[bytes, float] = {}
 
     def _run(self, record: TrialRecord) -> TrialResult:
         plan = record.plan
@@ -85,11 +86,13 @@ class Bench:
 
         def score_within(steps: float) -> float:
             result = [result for spent, result in results if spent <= steps][-1]
-            return task.held_out(result.best.config, result.checkpoint)
+            if result.checkpoint not in self._held_out:
+                self._held_out[result.checkpoint] = task.held_out(result.best.config, result.checkpoint)
+            return self._held_out[result.checkpoint]
 
         told = summary(tuner.journal)
         picked = told["picked_by_model"] / told["new_configs"]
-        return Outcome(score_within(budget / 2), score_within(budget), picked, seconds)
+        return Outcome(score_within(spent / 2), score_within(spent), picked, seconds)
 
     def random_search(self) -> Outcome:
         return self.population(PLAIN | {"exploit": {"share": 0}})

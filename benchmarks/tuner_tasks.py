@@ -79,9 +79,10 @@ def gmission() -> Task:
     return _matching(Problem(), generated(Problem(), support.gmission(10, 60), "tuner"), 2048)
 
 
-def taxi_returns() -> Task:
-    problem = Problem(returning=True)
-    return _matching(problem, _past_days("taxi-returns", problem, [12, 4], "day"), 128)
+def movielens() -> Task:
+    problem, path = Problem("coverage"), str(support.OUTSIDE / "testsets/movielens-10x60")
+    generator = GeneratorSettings(name="types", path=path, options={"frequencies": "uniform"})
+    return _matching(problem, generated(problem, generator, "tuner"), 1024)
 
 
 def manhattan() -> Task:
