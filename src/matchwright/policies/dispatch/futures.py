@@ -6,7 +6,8 @@ from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.travel import place_indices
 from matchwright.episodes.wall_clock import DAY
 from matchwright.policies.dispatch.offers import REQUEST
-from matchwright.policies.dispatch.plan import SPANS, STRETCH
+from matchwright.policies.dispatch.plan import SPANS
+from matchwright.policies.dispatch.planning import STRETCH
 from matchwright.policies.policy import Policy
 
 _MOST_TRIPS = 50_000

@@ -1,30 +1,15 @@
-"""The rule `lookahead`'s worths: the prices of a flow of today's vehicles through sampled futures.
+"""The rule `lookahead`'s worths, by place and time from now. `planning.py` finds them."""
 
-A plan is a table by place and time from now. Each step of its search lets one future's requests take the
-vehicle that is best at those prices. It then raises the worth where more vehicles left than came, and lowers
-it where more came than left. This is stochastic gradient descent on the dual of the flow.
-"""
-
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined, kernel, record_type
+from matchwright.compiled import inlined
 from matchwright.episodes.arrays import EARLIEST
-from matchwright.policies.dispatch.roads import Roads
-from matchwright.policies.dispatch.worth import HORIZON, Table, fall
-from matchwright.policies.engine.chance import PER_STEP, uniform
+from matchwright.policies.dispatch.worth import HORIZON, fall
 
 SPANS, SPANS_A_JOB = 12, 2
 """A plan has straight lines between SPANS + 1 knots."""
-
-STRETCH = record_type(whole="first count", real="requests")
-"""One span of the future: the requests to expect, and the past trips from which they are drawn."""
-
-_FUTURES = 32
-_STEP = 0.3  # in typical gains, for an imbalance of one standard deviation
-_MOST_APPROACHES = 6
 
 
 class Plan(NamedTuple):
@@ -45,92 +30,3 @@ def worth_at(worth: np.ndarray, place: int, spans: float) -> float:
         return worth[place, SPANS] * fall((spans - SPANS) / (SPANS_A_JOB * HORIZON))
     knot = int(spans)
     return worth[place, knot] + (spans - knot) * (worth[place, knot + 1] - worth[place, knot])
-
-
-@inlined
-def _count(counts: np.ndarray, place: int, spans: float, vehicles: float) -> None:
-    """Share vehicles between the two knots around their time."""
-    if spans < SPANS:
-        knot = int(spans)
-        counts[place, knot] += vehicles * (knot + 1 - spans)
-        counts[place, knot + 1] += vehicles * (spans - knot)
-
-
-@inlined
-def _serve(
-    balance: np.ndarray, worth: np.ndarray, trip: Record, spans: float,
-    roads: Roads, span: float, value_unit: float, cost_unit: float,
-) -> None:  # fmt: skip
-    """Move a vehicle in `balance`, if one would gain. It leaves at once, or as late as it may."""
-    best, best_place, best_leaves, best_ends = 0.0, -1, 0.0, 0.0
-    first = roads.approach_start[trip.origin]
-    discount = fall(spans / (SPANS_A_JOB * HORIZON))
-    for index in range(first, min(first + _MOST_APPROACHES, roads.approach_start[trip.origin + 1])):
-        approach = roads.approaches[index]
-        gain = discount * (trip.value / value_unit - approach.cost / cost_unit)
-        if gain < -1.0:
-            break
-        for is_late in range(2):
-            leaves = spans + is_late * (roads.max_wait - approach.drive) / span
-            ends = leaves + (approach.drive + trip.duration) / span
-            score = gain + worth_at(worth, trip.destination, ends) - worth_at(worth, approach.place, leaves)
-            if score > best:
-                best, best_place, best_leaves, best_ends = score, approach.place, leaves, ends
-    if best_place >= 0:
-        _count(balance, best_place, best_leaves, -1.0)
-        _count(balance, trip.destination, best_ends, 1.0)
-
-
-@inlined
-def _make_falling(worth: np.ndarray, lowest: np.ndarray) -> None:
-    """A vehicle can wait, so one place's worth never rises with time. Its last knot is fixed."""
-    lowest[0] = worth[0]
-    for knot in range(1, SPANS):
-        lowest[knot] = min(lowest[knot - 1], worth[knot])
-    highest = worth[SPANS]
-    for knot in range(SPANS - 1, -1, -1):
-        highest = max(highest, worth[knot])
-        worth[knot] = max((highest + lowest[knot]) / 2, worth[SPANS])
-
-
-@kernel(allocates=True)
-def solve_plan(
-    plan: Plan, table: Table, roads: Roads, vehicles: np.ndarray,
-    job: Record, stretches: np.ndarray, trips: np.ndarray,
-) -> None:  # fmt: skip
-    """Fill `plan.worth` with the mean of the search's second half. `trips` are REQUESTs."""
-    now, shape = plan.start[0], plan.worth.shape
-    worth, supply, balance, squares = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape[0])
-    lowest = np.zeros(SPANS)
-    for vehicle in vehicles:
-        free = max(now, vehicle.free, vehicle.shift_start)
-        if free < vehicle.shift_end:
-            _count(supply, vehicle.place, (free - now) / plan.span, 1.0)
-    for knot in range(SPANS + 1):
-        left = max(job.end - now - max(knot * plan.span - table.max_wait, 0.0), 0.0) / table.job_time
-        usual = table.usual_worth * fall(knot / (SPANS_A_JOB * HORIZON)) * (1.0 - fall(left / HORIZON))
-        for place in range(shape[0]):
-            worth[place, knot], plan.worth[place, knot] = usual, 0.0
-
-    draws = 0
-    for future in range(_FUTURES):
-        for place in range(shape[0]):
-            for knot in range(SPANS + 1):
-                balance[place, knot] = supply[place, knot]
-        for knot in range(SPANS):
-            stretch = stretches[knot]
-            count = int(stretch.requests + uniform(job.step, PER_STEP, draws))
-            for index in range(count):
-                drawn = stretch.first + int(stretch.count * uniform(job.step, PER_STEP, draws + 1 + index))
-                trip, spans = trips[drawn % len(trips)], knot + (index + 0.5) / count
-                _serve(balance, worth, trip, spans, roads, plan.span, table.unit, job.unit)
-            draws += 1 + count
-        for place in range(shape[0]):
-            for knot in range(SPANS):
-                squares[place] += balance[place, knot] ** 2 / SPANS
-            for knot in range(SPANS):
-                worth[place, knot] -= _STEP * balance[place, knot] / math.sqrt(squares[place])
-            _make_falling(worth[place], lowest)
-            if 2 * future >= _FUTURES:
-                for knot in range(SPANS + 1):
-                    plan.worth[place, knot] += worth[place, knot] * 2 / _FUTURES

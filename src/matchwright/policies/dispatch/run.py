@@ -12,12 +12,14 @@ from matchwright.policies.dispatch.futures import Futures
 from matchwright.policies.dispatch.loop import BY_WORTH, ENTRY, GREEDY, JOB, NEAREST, Dispatcher, advance
 from matchwright.policies.dispatch.lowering import make_scorer, weighs_offers
 from matchwright.policies.dispatch.offers import MOST_OFFERS, OFFER, REQUEST
-from matchwright.policies.dispatch.plan import SPANS_A_JOB, solve_plan
+from matchwright.policies.dispatch.plan import SPANS_A_JOB
+from matchwright.policies.dispatch.planning import solve_plan
 from matchwright.policies.dispatch.roads import make_roads, microseconds
 from matchwright.policies.dispatch.sightings import make_sightings
 from matchwright.policies.engine.tape import NO_TAPE
 from matchwright.policies.policy import Policy
 
+STEP = 0.3
 _SPARE_OFFERS = 2  # the skip, and the one that is taken
 
 
@@ -82,7 +84,7 @@ class DispatchRun:
             plan.start[0] = now = times[job["next"] - first]
             stretches = futures.stretches(job, now, plan.span, table.rate / SPANS_A_JOB)
             vehicles = self.fleet.vehicles[: job["size"]]
-            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips)
+            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips, STEP)
 
     def _advance(self, jobs: np.ndarray) -> None:
         advance(
