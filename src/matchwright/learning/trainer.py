@@ -105,10 +105,13 @@ class PolicyTrainer:
         return report
 
     def _validate(self, state: TrainState) -> Floats:
-        values = play(state.policy(), self._validation, self._seed).value
+        values = self._validation_values(state.policy())
         ratios = np.divide(values, self._optimum, out=np.ones(len(values)), where=self._optimum > 0)
         state.consider(ratios)
         return ratios
+
+    def _validation_values(self, policy: Policy) -> Floats:
+        return play(policy, self._validation, self._seed).value
 
     def export(self, checkpoint: bytes) -> Policy:
         """The best network in a checkpoint's lineage, with the guard that it was trained under, if any."""

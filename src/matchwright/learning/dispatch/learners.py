@@ -23,8 +23,9 @@ _REQUESTS_AN_EPISODE = 16
 
 _ROWS_A_PASS = 4096  # a pass's activations then stay in the processor's cache
 _ROWS_AN_UPDATE = 2048
-_SHARPNESS_FACTOR = 0.5
-HORIZON_FACTOR = 3.0
+
+_SHARPNESS_FACTOR, HORIZON_FACTOR = 0.5, 1.5
+"""With each learner's `rate_factor`, these make the defaults that all problems share suit dispatch."""
 
 
 class _Credit:
@@ -51,7 +52,7 @@ class _Credit:
 class VehicleCredit(_Credit):
     """Temporal differences: a vehicle's worth is moved towards what it added from then on."""
 
-    rate_factor = 0.5
+    rate_factor = 1.0
 
     @property
     def batch(self) -> int:
@@ -79,7 +80,7 @@ class VehicleCredit(_Credit):
 class FleetCredit(_Credit):
     """REINFORCE: a choice gets what the fleet earned from then on, less what other plays of that day did."""
 
-    rate_factor = 0.2
+    rate_factor = 0.5
 
     @property
     def batch(self) -> int:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _VALIDATION_REQUESTS = 200_000
 _FEWEST_VALIDATED = 3
+_MOST_REPLAYS, _VALUE_NOISE = 12, 0.05
 
 # Microseconds of training on one core of an AMD EPYC.
 _REQUEST, _OFFER, _OFFER_AND_WEIGHT = 0.4, 0.15, 1e-4
@@ -82,13 +83,13 @@ class DispatchTrainer(PolicyTrainer):
     ) -> None:
         check_training(config, problem, train)
         self._config, self._seed = config, seed
-        self._template, self._training_set = (
-            DispatchTemplate(train, problem, seed),
-            DispatchTrainingSet(train, problem),
-        )
+        self._template = DispatchTemplate(train, problem, seed)
+        self._training_set = DispatchTrainingSet(train, problem)
         affordable = int(_VALIDATION_REQUESTS / max(validation.arrival_counts.mean(), 1.0))
         kept = np.arange(min(len(validation), max(affordable, _FEWEST_VALIDATED)))
-        self._validation, self._optimum = validation.take(kept), validation_optimum[kept]
+        self._optimum = validation_optimum[kept]
+        self._replays = min(max(affordable // len(kept), 1), _MOST_REPLAYS)
+        self._validation = _replayed(validation.take(kept), self._replays, seed)
 
     def steps_for(self, seconds: float) -> int:
         hidden, layers = self._config.policy.shape
@@ -100,3 +101,20 @@ class DispatchTrainer(PolicyTrainer):
         from matchwright.learning.dispatch.loop import train_dispatch
 
         train_dispatch(state, self._training_set, progress)
+
+    def _validation_values(self, policy: Policy) -> Floats:
+        return super()._validation_values(policy).reshape(self._replays, -1).mean(axis=0)
+
+
+def _replayed(days: Episodes, replays: int, seed: int) -> Episodes:
+    """The days several times over, each with slightly other values.
+
+    One changed decision moves every later one, so a single play of a day is mostly luck. Slight noise flips
+    a few close decisions, and the mean of such plays tells two similar networks apart.
+    """
+    if replays == 1:
+        return days
+    days = days.take(np.tile(np.arange(len(days)), replays))
+    assert days.trip_value is not None
+    noise = np.random.default_rng(seed).uniform(-_VALUE_NOISE, _VALUE_NOISE, len(days.trip_value))
+    return replace(days, trip_value=days.trip_value * (1 + noise))

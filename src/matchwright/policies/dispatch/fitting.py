@@ -23,7 +23,7 @@ _ROUNDS = 30
 _REQUESTS_A_ROUND = 20_000
 _MOST_SIGHTINGS = 60_000  # that one round's regression reads
 _FULL_STEPS = 0.3  # the share of the rounds after which the steps shrink
-_PLAN_SHARE = 0.25  # a plan goes stale with every match, so more of it earns less
+_PLAN_SHARE = 0.3  # a plan goes stale with every match, so more of it earns less
 _DAMPING = 2.0
 _OWN_KNOT, _OWN_SLOPE = 0.5, 0.3
 """The scales of a place's own terms. Under damping, smaller ones lean more on the shared terms."""

@@ -18,8 +18,8 @@ from matchwright.policies.engine.chance import PER_STEP, uniform
 STRETCH = record_type(whole="first count", real="requests")
 """One span of the future: the requests to expect, and the past trips from which they are drawn."""
 
-_FUTURES = 32
-_STEP = 0.3  # in typical gains, for an imbalance of one standard deviation
+_FUTURES = 24
+_STEP = 1.4  # in typical gains, for an imbalance of one standard deviation
 _MOST_APPROACHES = 6
 
 
@@ -81,7 +81,7 @@ def _make_falling(worth: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> Non
 @kernel(allocates=True)
 def solve_plan(
     plan: Plan, table: Table, roads: Roads, vehicles: np.ndarray,
-    job: Record, stretches: np.ndarray, trips: np.ndarray, step: float,
+    job: Record, stretches: np.ndarray, trips: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill `plan.worth` with the mean of the search's second half. `trips` are REQUESTs."""
     now, shape = plan.start[0], plan.worth.shape
@@ -114,7 +114,7 @@ def solve_plan(
             for knot in range(SPANS):
                 squares[place] += balance[place, knot] ** 2 / SPANS
             for knot in range(SPANS):
-                worth[place, knot] -= step * balance[place, knot] / math.sqrt(squares[place])
+                worth[place, knot] -= _STEP * balance[place, knot] / math.sqrt(squares[place])
             _make_falling(worth[place], sums, sizes)
             if 2 * future >= _FUTURES:
                 for knot in range(SPANS + 1):

@@ -19,7 +19,6 @@ from matchwright.policies.dispatch.sightings import make_sightings
 from matchwright.policies.engine.tape import NO_TAPE
 from matchwright.policies.policy import Policy
 
-STEP = 0.3
 _SPARE_OFFERS = 2  # the skip, and the one that is taken
 
 
@@ -84,7 +83,7 @@ class DispatchRun:
             plan.start[0] = now = times[job["next"] - first]
             stretches = futures.stretches(job, now, plan.span, table.rate / SPANS_A_JOB)
             vehicles = self.fleet.vehicles[: job["size"]]
-            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips, STEP)
+            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips)
 
     def _advance(self, jobs: np.ndarray) -> None:
         advance(

@@ -55,8 +55,9 @@ STATE = record_type(whole="vehicle place knot", real="between weight worth")
 """A row's vehicle in the table. Its `worth` is the table's number times `weight`, which discounts it."""
 
 _MEMORY = 4.0  # typical jobs over which the pace and the busy share are measured
-_STEADINESS = 20.0  # requests at which today's pace and values weigh as much as the usual ones
+_STEADINESS = 20.0  # requests at which today's pace weighs as much as the usual one
 _USUAL_SWING = 1.2  # values within this factor of their usual level are taken as usual
+_CHANCE_SWING = 2.0  # and so are those within 1 + this / the root of their count
 _SPIKE = 4.0  # no value counts for more than this many usual ones in that level
 _LOG = np.log1p(np.arange(4096)).astype(np.float32)
 
@@ -103,8 +104,9 @@ def watch(table: Table, job: Record, request: Record) -> None:
     job.busy_share = min(job.work / (_MEMORY * table.job_time * max(job.on_shift, 1)), 2.0)
 
     job.value_sum += min(max(request.value, 0.0), _SPIKE * job.unit)
-    level = (job.value_sum / table.unit + _STEADINESS) / (job.step + 1 + _STEADINESS)
-    job.unit = table.unit * min(max(1.0, level / _USUAL_SWING), level * _USUAL_SWING)
+    level = (job.value_sum / table.unit + 1.0) / (job.step + 2)
+    swing = max(_USUAL_SWING, 1.0 + _CHANCE_SWING / math.sqrt(job.step + 1))
+    job.unit = table.unit * min(max(1.0, level / swing), level * swing)
 
 
 @inlined
