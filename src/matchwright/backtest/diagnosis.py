@@ -197,7 +197,7 @@ def _signs_in_trips(episodes: Episodes, problem: Problem) -> Iterator[Doubt]:
             f"{problem.max_wait:g}, so a vehicle can only serve its own place. Are both in seconds?",
         )
     is_cut_off = np.isinf(between).all(axis=0) & np.isinf(between).all(axis=1)
-    if "travel" not in episodes.estimated and len(is_cut_off) > 1 and is_cut_off.any():
+    if "travel" not in episodes.estimated and len(between) > 1 and is_cut_off.any():
         yield Doubt(
             "cut-off-places",
             f"No route leads to or from {counted(int(is_cut_off.sum()), 'place')}, such as "

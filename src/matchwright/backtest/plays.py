@@ -52,7 +52,7 @@ class Plays:
 
     def by_day(self, values: Floats) -> Floats:
         """Each day's total, scaled so that the mean over days is the mean over episodes."""
-        totals = np.bincount(self.days, values)
+        totals = np.bincount(self.days, values).astype(np.float64)
         return totals * (len(totals) / len(values))
 
 

@@ -66,7 +66,8 @@ def _hours_of_day(times: Offsets, zone: str) -> Floats:
 def _sample_times(episodes: Episodes, episode: int) -> Offsets:
     assert episodes.time is not None
     if episodes.start is None or episodes.end is None:
-        start, end = episodes.time[episodes.arrival_start[episode : episode + 2] - [0, 1]]
+        first, stop = episodes.arrival_start[episode : episode + 2]
+        start, end = episodes.time[first], episodes.time[stop - 1]
     else:
         start, end = episodes.start[episode], episodes.end[episode]
     return start + ((np.arange(_MOMENTS) + 0.5) / _MOMENTS * (end - start)).astype(np.int64)
