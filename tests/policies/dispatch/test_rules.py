@@ -55,24 +55,24 @@ def test_a_second_job_waits_for_the_first_and_a_third_is_lost():
     assert trips_of(day, problem, outcome.choice).wait == pytest.approx([0, 13, np.nan], nan_ok=True)
 
 
-def stranding_day():
+def stranding_day(gap):
     """Nobody rides from b, and no road leads back. Every tenth request goes there, for a little more."""
-    requests = [(60 * step, 0, step % 10 == 1, 1.5 if step % 10 == 1 else 1, 50) for step in range(120)]
+    requests = [(gap * step, 0, step % 10 == 1, 1.5 if step % 10 == 1 else 1, 50) for step in range(120)]
     return rides(requests, [0], [[0, 60], [np.inf, 0]]), Problem("dispatch", max_wait=30.0)
 
 
 @pytest.mark.parametrize("name", ["worth", "supply", "lookahead"])
 def test_a_fitted_rule_turns_down_the_fare_that_strands_its_vehicle(name):
-    day, problem = stranding_day()
+    day, problem = stranding_day(gap=60)
     assert play(fit_rule("greedy", problem, None), day).value == [2.5]
     assert play(fit_rule(name, problem, day.take([0] * 20)), day).value > [90]
 
 
 def test_the_plan_sees_that_without_a_table():
-    day, problem = stranding_day()
+    day, problem = stranding_day(gap=25)  # so that the vehicle's time has a price
     rule = fit_rule("lookahead", problem, day).with_settings(plan_share=1.0, usual_worth=0.0)
     blank = {name: np.zeros_like(rule.fitted[name]) for name in ("worth", "slopes")}
-    assert play(replace(rule, fitted={**rule.fitted, **blank}), day).value > [50]
+    assert play(replace(rule, fitted={**rule.fitted, **blank}), day).value > [40]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,178 @@
+"""What dispatch policies earn, and what they cost: `python -m benchmarks.dispatch [PART]...`
+
+The parts are gains, growth, offers and large. Only gains and offers read the outside data.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import pipeline
+from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
+from matchwright.backtest.selection import read_record
+from matchwright.episodes.arrays import Episodes, Floats
+from matchwright.episodes.generators import generate
+from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.episodes.tables import read_episodes
+from matchwright.episodes.tables.settings import Source
+from matchwright.learning.settings import TrainingConfig
+from matchwright.learning.trainer import PolicyTrainer, make_trainer
+from matchwright.policies.dispatch.run import DispatchRun
+from matchwright.policies.play import play
+from matchwright.policies.policy import Policy
+from matchwright.policies.rules import fit_rule
+from matchwright.policies.sets import read_policies
+from matchwright.policies.store import read_policy
+from matchwright.problems import Problem
+from tests.support.scratch import flags, matchwright
+
+DISPATCH = Problem("dispatch", max_wait=300.0)
+MANHATTAN = OUTSIDE / "logs/manhattan-11"
+ROUNDS = 3
+
+
+def city(places: int, vehicles: int, requests: int) -> GeneratorSettings:
+    return GeneratorSettings(name="city", resources=vehicles, arrivals=requests, options={"places": places})
+
+
+def city_flags(settings: GeneratorSettings) -> list[str]:
+    """For `init`."""
+    generator = {
+        f"data.generator.{key}": json.dumps(value)
+        for key, value in settings.model_dump(exclude_unset=True).items()
+    }
+    return flags(generator | {"problem.kind": "dispatch", "problem.max_wait": 300})
+
+
+def lead(values: Floats, over: Floats) -> str:
+    """In percent, with the 95% t interval of the paired differences."""
+    from scipy.stats import ttest_rel
+
+    low, high = np.array(ttest_rel(values, over).confidence_interval()) / over.mean()
+    return f"{values.mean() / over.mean() - 1:+.1%} ({low:+.1%} to {high:+.1%})"
+
+
+def gains_of(project: Path, test: Episodes) -> dict[str, str]:
+    rules = read_policies(project / "models/rivals")
+    values = {name: play(rule, test).value for name, rule in rules.items()}
+    network = play(read_policy(project / "models/tuned"), test).value
+    best, greedy = max(values, key=lambda name: values[name].mean()), values.pop("greedy")
+    return {
+        "Test days": str(len(test)),
+        "Greedy's value": f"{greedy.mean():,.2f}",
+        **{f"{name}, over greedy": lead(earned, greedy) for name, earned in values.items()},
+        "The network, over greedy": lead(network, greedy),
+        "The network, over the best rule": f"{lead(network, values.get(best, greedy))}: {best}",
+        "Exported": str(read_record(project / "models/policy")["selected"]),
+    }
+
+
+def gains(folder: Path) -> None:
+    middling = city(40, 100, 6000)
+    cases = {
+        "manhattan-11": (
+            ["--data", str(MANHATTAN / "past"), "--problem", "dispatch", "--max-wait", "300"],
+            read_episodes(Source(path=str(MANHATTAN / "test")), DISPATCH),
+        ),
+        "City of 40 places": (city_flags(middling), generate(middling, DISPATCH, 30, 0, "benchmark")),
+    }
+    columns = []
+    for number, (arguments, test) in enumerate(cases.values()):
+        project = folder / str(number)
+        matchwright(project, "init", *arguments)
+        began = time.monotonic()
+        matchwright(project, "run")
+        columns.append({"Seconds of the run": f"{time.monotonic() - began:.0f}"} | gains_of(project, test))
+    print(table(["", *cases], [[key, *(column[key] for column in columns)] for key in columns[0]]))
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """The median of some rounds, after one that compiles."""
+    spent = []
+    for _ in range(1 + ROUNDS):
+        began = time.process_time()
+        work()
+        spent.append(time.process_time() - began)
+    return statistics.median(spent[1:])
+
+
+def trainer_for(train: Episodes) -> PolicyTrainer:
+    """It validates on one day, so that its time is that of training."""
+    return make_trainer(train, train.take([0]), np.ones(1), DISPATCH, None, TrainingConfig(), 0)
+
+
+def growth(_folder: Path) -> None:
+    """The same city, with ten times the vehicles and requests."""
+    columns = []
+    for vehicles, requests in ((200, 10_000), (2000, 100_000)):
+        days = generate(city(100, vehicles, requests), DISPATCH, 2, 0, "train")
+        trainer = trainer_for(days)
+        policies = {name: fit_rule(name, DISPATCH, days) for name in ("greedy", "lookahead")}
+        policies["the network"] = train_once(trainer, 1)
+        work: dict[str, Callable[[], object]] = {
+            f"Playing a day with {name}": partial(play, policy, days.take([1]))
+            for name, policy in policies.items()
+        }
+        work["Training on 8 days"] = partial(train_once, trainer, 8)
+        columns.append({name: cpu_seconds(one) for name, one in work.items()})
+    small, large = columns
+    rows = [
+        [key, f"{small[key]:.3f}", f"{large[key]:.3f}", f"{large[key] / small[key]:.1f}"] for key in small
+    ]
+    print(table(["CPU-seconds", "200 vehicles, 10,000 requests", "2,000 and 100,000", "Factor"], rows))
+
+
+def offers_a_day(policy: Policy, days: Episodes) -> float:
+    run = DispatchRun(policy, days)
+    jobs = run.make_jobs()
+    run.advance(jobs)
+    return float(jobs["offers"].mean())
+
+
+def offers(_folder: Path) -> None:
+    """Whole trials of the default network, which has two layers of 32 in every problem."""
+    task = Task.drawn(Problem(), gmission(10, 60), 20_000, 100)
+    trainer = task.trainer({})
+    steps = trainer.steps_for(1)
+    edge = cpu_seconds(partial(train_once, trainer, steps)) / (
+        steps * len(task.train.value) / len(task.train)
+    )
+    rows = [["An edge of gMission 10x60", f"{edge * 1e9:.0f}", "1"]]
+    for name, days in (
+        ("manhattan-11", read_episodes(Source(path=str(MANHATTAN / "past")), DISPATCH)),
+        ("the city of 40 places", generate(city(40, 100, 6000), DISPATCH, 20, 0, "train")),
+    ):
+        trainer = trainer_for(days)
+        steps = trainer.steps_for(1)
+        count = steps * offers_a_day(train_once(trainer, steps), days)
+        offer = cpu_seconds(partial(train_once, trainer, steps)) / count
+        rows.append([f"An offer in {name}", f"{offer * 1e9:.0f}", f"{offer / edge:.1f}"])
+    print(table(["Training", "CPU-nanoseconds", "Edges"], rows))
+
+
+def large(folder: Path) -> None:
+    settings = city(100, 2000, 100_000)
+    figures = pipeline.measure(folder / "large", None, *city_flags(settings))
+    figures |= gains_of(folder / "large", generate(settings, DISPATCH, 7, 0, "benchmark"))
+    print(table(["A default run", "2,000 vehicles, 100,000 requests a day, 100 places"], figures.items()))
+
+
+PARTS = {"gains": gains, "growth": growth, "offers": offers, "large": large}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or PARTS:
+            PARTS[name](Path(folder))
+            print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
