@@ -159,7 +159,7 @@ def offers(_folder: Path) -> None:
 
 def large(folder: Path) -> None:
     settings = city(100, 2000, 100_000)
-    figures = pipeline.measure(folder / "large", None, *city_flags(settings))
+    figures = pipeline.measure(folder / "large", {}, *city_flags(settings)).cells()
     figures |= gains_of(folder / "large", generate(settings, DISPATCH, 7, 0, "benchmark"))
     print(table(["A default run", "2,000 vehicles, 100,000 requests a day, 100 places"], figures.items()))
 
