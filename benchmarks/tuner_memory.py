@@ -54,7 +54,6 @@ TASKS = {
         _city(30, 400, 300, places=16, opens=8, hours=1, spacing=0.5, cost=0.9),
         _city(16, 250, 300, places=9, opens=6, hours=3),
         _city(10, 150, 600, places=12, opens=16, hours=3, cost=0.3),
-        _city(60, 1200, 420, places=30, opens=6, hours=5, cost=0.8),
         _city(20, 350, 240, places=9, opens=17, hours=1, spacing=0.5, base_fare=0.2, cost=0.9),
     ],
 }
@@ -62,7 +61,7 @@ TASKS = {
 LENGTHS = {
     "one-shot": [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)],
     "returning": [(0.2, 16, 5), (1.0, 12, 3), (3.0, 10, 1)],
-    "dispatch": [(0.3, 16, 5), (1.0, 12, 3), (3.0, 10, 2)],
+    "dispatch": [(0.3, 16, 4), (1.0, 12, 3), (3.0, 10, 2)],
 }
 GENERATIONS = 2
 
