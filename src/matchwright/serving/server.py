@@ -13,6 +13,7 @@ from matchwright.errors import InputError
 from matchwright.serving.access import is_loopback
 from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.database import open_database
+from matchwright.serving.protocol import LimitedProtocol
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
 from matchwright.serving.syncing import syncing
@@ -42,7 +43,7 @@ def serve(
         config = uvicorn.Config(
             make_app(service, token, most_bytes), log_level="warning", access_log=False, lifespan="off",
             ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=75,
-            timeout_graceful_shutdown=5, http="h11",  # which limits the size of headers
+            timeout_graceful_shutdown=5, http=LimitedProtocol, loop="uvloop",
         )  # fmt: skip
         listener.listen(config.backlog)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

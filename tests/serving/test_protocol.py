@@ -1,0 +1,42 @@
+"""What the adapter relies on in Uvicorn, on a real connection."""
+
+import http.client
+import json
+import socket
+
+import pytest
+
+from matchwright.serving.protocol import MOST_HEADER_BYTES
+from tests.support.server import Client, running_server
+
+pytestmark = pytest.mark.operational
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("protocol"), "greedy") as (_, port):
+        yield port
+
+
+def test_an_offer_of_http_2_is_ignored(port):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    headers = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    for name in ("first", "second"):
+        connection.request("POST", "/episodes", json.dumps({"id": name, "capacities": {}}), headers)
+        assert json.load(connection.getresponse())["id"] == name
+    connection.close()
+
+
+def test_headers_that_never_end_are_refused(port):
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+        connection.sendall(
+            b"GET /health HTTP/1.1\r\nHost: localhost\r\nNote: ".ljust(MOST_HEADER_BYTES + 1, b"a")
+        )
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_long_bodies_do_not_count_as_headers(port):
+    capacities = {f"{number:0>900}": 1 for number in range(1000)}
+    with Client(port) as client:
+        for _ in range(2):
+            assert len(client.ask("/episodes", {"capacities": capacities})["resources"]) == 1000
