@@ -60,6 +60,13 @@ def test_a_saved_episode_of_version_1_opens():
     assert episode.decide({"ann": 4, "bo": 9}).value == 1
 
 
+def test_a_saved_episode_of_version_1_remembers_what_was_covered():
+    """Greedy coverage: a student's jazz (0.5) is covered. Rock is not, for them (0.25) or a child (1)."""
+    folder = FIXTURES / "live-episode-v1" / "coverage"
+    episode = load_policy(folder / "policy").restore(folder / "episode.safetensors")
+    assert [episode.decide(["bo"], type=kind).value for kind in ("student", "child")] == [0.25, 1]
+
+
 def test_a_state_file_of_version_1_opens(site, tmp_path):
     """Greedy adwords, killed before its snapshot: monday is closed, and tuesday has 0.25 of 1 left."""
     shutil.copy(FIXTURES / "served-v1" / "served.db", tmp_path)
