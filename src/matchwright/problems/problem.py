@@ -69,6 +69,10 @@ class Problem:
         if self.max_wait is not None and not 0 <= self.max_wait < math.inf:
             raise InputError(f"problem: max-wait {self.max_wait} is no wait. Give 0 or more seconds.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the fields alone: the cached variants hold functions."""
+        return asdict(self)
+
     def __str__(self) -> str:
         if self.free_disposal:
             return "matching with free disposal"
