@@ -17,7 +17,7 @@ TARGET_RATIO = 0.89
 BASELINE_LIMIT_SECONDS = 60
 ROUNDS = 5
 """The contenders take turns, since a shared machine's speed drifts from minute to minute."""
-INVARIANT = {"policy": {"network": "inv-ff-hist"}}
+INVARIANT = {"policy": {"network": "inv-ff-hist", "anchor": False}}
 
 
 def episodes_per_second(train: Callable[[], int], seconds: float) -> float:
@@ -58,7 +58,7 @@ def baseline_seconds_to_target(task: Task, seed: int) -> float:
 
 def our_seconds_to_target(task: Task, seed: int, network: str) -> float:
     """From the episodes on, with the starting prices and the trainer's own look at 100 episodes."""
-    steps, config = 512, {"policy": {"network": network}}
+    steps, config = 512, {"policy": {"network": network, "anchor": False}}
     brief = replace(task, validation=task.validation.take(range(100)), optimum=task.optimum[:100])
     while True:
         began = time.process_time()

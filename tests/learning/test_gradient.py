@@ -28,7 +28,7 @@ def engine_gradient(network, thinning=0.0, seeds=range(EPISODES), hidden=20):
     episodes = from_matrices(VALUES, CAPACITY)
     template, settings = (
         PolicyTemplate(episodes, Problem(), None, 0),
-        NetworkSettings(network=network, hidden=hidden),
+        NetworkSettings(network=network, hidden=hidden, anchor=False),
     )
     torch.manual_seed(0)
     model = build_model(template, settings)

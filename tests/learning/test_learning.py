@@ -17,7 +17,7 @@ from matchwright.problems import Problem
 from tests.learning.support import bait_episodes, last_policy, make_trainer, ratio, train
 
 TRAIN, VALIDATION, TEST = bait_episodes(500, 0), bait_episodes(50, 1), bait_episodes(200, 2)
-SMALL = {"network": "inv-ff", "hidden": 16}
+SMALL = {"network": "inv-ff", "hidden": 16, "anchor": False}
 
 
 def ratios_before_and_after(config, steps):
@@ -29,9 +29,9 @@ def ratios_before_and_after(config, steps):
 @pytest.mark.parametrize("network", [*NETWORKS[1:], "tests.learning.support:OwnNetwork"])
 def test_each_network_learns_to_pass_the_bait(network):
     config = {
-        "policy": {"network": network, "hidden": 16},
+        "policy": {"network": network, "hidden": 16, "anchor": False},
         "optimizer": {"lr": 0.015, "decay": 0.2},
-        "learner": {"batch": 64},
+        "learner": {"batch": 64, "variety": 0},  # four arrivals are too few to tell bait from a dear day
     }
     before, after = ratios_before_and_after(config, 8000)
     assert before < 0.7
@@ -59,7 +59,7 @@ def test_each_learner_learns_to_pass_the_bait(learner):
 @pytest.mark.parametrize("learner", [{"imitation": 1.0}, {"n_step": 2}], ids=str)
 def test_a_network_outside_the_kernel_learns_by_other_methods_too(learner):
     config = {
-        "policy": {"network": "ff-hist", "hidden": 16},
+        "policy": {"network": "ff-hist", "hidden": 16, "anchor": False},
         "optimizer": {"lr": 0.02},
         "learner": {"batch": 64, **learner},
     }

@@ -10,6 +10,7 @@ from matchwright.policies.guard import make_guard
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem
 from tests.learning.support import bait_episodes, make_trainer, train
 
 TRAIN, VALIDATION = bait_episodes(300, 0), bait_episodes(50, 1)
@@ -59,3 +60,22 @@ def test_weights_for_other_inputs_never_reach_the_kernel(source):
     trainer, checkpoint = source
     with pytest.raises(InputError, match="weights for 22 inputs, and its settings describe 28"):
         play(trainer.export(checkpoint).with_settings(sees_guard=True), VALIDATION)
+
+
+@pytest.mark.parametrize("network", ["inv-ff-hist", "ff-hist", "gnn-hist"])
+def test_an_untrained_network_decides_as_its_anchor(network):
+    episodes = bait_episodes(60, 0)
+    trainer = make_trainer(episodes, episodes, {"policy": {"network": network}})
+    untrained, rule = (
+        trainer.export(train(trainer, 0).checkpoint),
+        fit_rule("paced-prices", Problem(), episodes),
+    )
+    assert play(untrained, episodes).choice.tolist() == play(rule, episodes).choice.tolist()
+
+
+def test_weights_that_learned_without_an_anchor_go_on_without_one():
+    episodes, network = bait_episodes(60, 0), {"network": "inv-ff", "hidden": 8}
+    earlier = make_trainer(episodes, episodes, {"policy": network | {"anchor": False}})
+    checkpoint, later = train(earlier, 64).checkpoint, make_trainer(episodes, episodes, {"policy": network})
+    for start in (checkpoint, later.checkpoint_from(earlier.export(checkpoint))):
+        assert "anchor_weight" not in later.export(train(later, 64, checkpoint=start).checkpoint).settings

@@ -12,7 +12,7 @@ from matchwright.episodes.measures import edge_counts
 from matchwright.learning.models import RowNetwork
 from matchwright.policies.engine.perceptron import pack
 from matchwright.policies.engine.tape import IMITATE, make_tape
-from matchwright.policies.networks.controller import NetworkController
+from matchwright.policies.networks.controller import Inputs, NetworkController
 from matchwright.policies.networks.modules import legal_scores
 from matchwright.policies.networks.observation import Observation
 from matchwright.policies.simulation import Simulation
@@ -98,7 +98,7 @@ class TorchActor(NetworkController):
     def __init__(self, model: nn.Module, simulation: Simulation, sampling: Sampling) -> None:
         super().__init__(model)
         self._simulation, self._sampling = simulation, sampling
-        self._steps: list[tuple[np.ndarray, np.ndarray, np.ndarray, Observation]] = []
+        self._steps: list[tuple[np.ndarray, np.ndarray, np.ndarray, Inputs]] = []
         self._cells = simulation.width * (8 + getattr(model, "graph_window", 0))
         self.most_jobs = max(
             1, _CELLS_KEPT // max(self._cells * int(simulation.episodes.arrival_counts.max()), 1)
@@ -119,7 +119,7 @@ class TorchActor(NetworkController):
         simulation: Simulation,
         jobs: np.ndarray,
         choosing: np.ndarray,
-        seen: Observation,
+        inputs: Inputs,
         scores: Tensor,
     ) -> np.ndarray:
         log_chances = scores.log_softmax(dim=1)
@@ -132,13 +132,14 @@ class TorchActor(NetworkController):
         jobs["log_chance"][choosing] += logs[rows, picks]
         jobs["entropy"][choosing] += _entropy(log_chances).cpu().numpy()
         jobs["decisions"][choosing] += 1
-        self._steps.append((choosing, simulation.ledger.totals["step"][choosing], picks, seen))
+        self._steps.append((choosing, simulation.ledger.totals["step"][choosing], picks, inputs))
         return picks
 
     def _backward(self, weight: np.ndarray, entropy_weight: float) -> None:
         if not self._steps:
             return
-        jobs, steps, picks, observations = zip(*self._steps, strict=True)
+        jobs, steps, picks, inputs = zip(*self._steps, strict=True)
+        observations, anchors = zip(*inputs, strict=True)
         seen = Observation(*map(torch.cat, zip(*observations, strict=True)))
         picked, weights = (
             np.concatenate(picks),
@@ -146,10 +147,11 @@ class TorchActor(NetworkController):
         )
         if self._sampling.mode == IMITATE:
             weights[picked == self._simulation.width] *= self._sampling.skip_weight
-        columns = (*(torch.from_numpy(column).to(seen.legal.device) for column in (picked, weights)), *seen)
+        on_device = [torch.from_numpy(column).to(seen.legal.device) for column in (picked, weights)]
+        columns = (*on_device, torch.cat(anchors), *seen)
         size = max(1, _CELLS_A_PASS // self._cells)
-        for chosen, factor, *part in zip(*(column.split(size) for column in columns), strict=True):
-            log_chances = legal_scores(self.module, Observation(*part)).log_softmax(dim=1)
+        for chosen, factor, anchor, *part in zip(*(column.split(size) for column in columns), strict=True):
+            log_chances = legal_scores(self.module, Observation(*part), anchor).log_softmax(dim=1)
             objective = factor @ log_chances.gather(1, chosen[:, None])[:, 0]
             (objective + entropy_weight * _entropy(log_chances).sum()).backward()
 

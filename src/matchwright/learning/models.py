@@ -15,6 +15,12 @@ from matchwright.policies.lowering import feature_names, kind_of
 from matchwright.policies.networks.modules import build_module
 
 
+def _start_at_zero(head: nn.Linear) -> None:
+    """An untrained network then adds nothing to its anchor."""
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+
+
 class RowNetwork(nn.Module):
     """One output for each row of features. The kernel plays it; torch only differentiates it."""
 
@@ -23,9 +29,7 @@ class RowNetwork(nn.Module):
         self.inputs = inputs
         self.layers = nn.ModuleList(nn.Linear(*size) for size in pairwise([inputs, *[hidden] * layers]))
         self.head = nn.Linear(hidden, 1)
-        # An untrained price network then adds nothing to its starting prices.
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        _start_at_zero(self.head)
         self.embedding = nn.Parameter(torch.zeros(embedded, hidden)) if embedded else None
 
     def forward(self, rows: Tensor, slots: Tensor) -> Tensor:
@@ -41,7 +45,11 @@ class RowNetwork(nn.Module):
 def build_model(template: PolicyTemplate, network: NetworkSettings) -> nn.Module:
     policy = template.policy(network, {})
     if kind_of(policy) == PROPOSAL:
-        return _trainable(build_module(policy), policy.name)
+        module = _trainable(build_module(policy), policy.name)
+        if network.adds_to_anchor:
+            *_, last = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
+            _start_at_zero(last)
+        return module
     is_embedded = policy.name == "price" and network.embedding and template.ids_return
     embedded = len(embedded_ids(policy)) if is_embedded else 0
     return RowNetwork(len(feature_names(policy)), *network.shape, embedded)

@@ -130,9 +130,18 @@ class NetworkSettings(_Section):
     embedding: bool = Field(
         default=True, description="Let the price network learn a vector for each resource's id"
     )
+    anchor: bool = Field(
+        default=True,
+        description="Start ff, inv-ff and gnn networks from a fitted price rule, not from nothing",
+    )
     sharpness: float = Field(
         default=40.0, gt=0, description="How closely the price network's draws follow its scores"
     )
+
+    @property
+    def adds_to_anchor(self) -> bool:
+        """The price network has its own way to use the anchor, and a user's network none."""
+        return self.anchor and self.network in NETWORKS and self.network != "price"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -155,7 +164,7 @@ DEFAULT_SPACE: dict[str, Any] = {
     },
     "policy": {"sharpness": {"low": 8.0, "high": 200.0, "log": True}},
 }
-FROZEN_KEYS = ("policy.network", "policy.hidden", "policy.layers", "policy.embedding")
+FROZEN_KEYS = ("policy.network", "policy.hidden", "policy.layers", "policy.embedding", "policy.anchor")
 UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
 """They shape the training episodes, which all members share."""
 

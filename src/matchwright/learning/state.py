@@ -73,7 +73,7 @@ class TrainState:
         self.best: dict[str, np.ndarray] | None = stored.get("best")
         self.best_ratios: np.ndarray | None = stored.get("best_ratios")
         self.metrics: dict[str, float] = {}  # of the last update
-        self._last_gradient: Grads | None = None
+        self._last_gradients: dict[str, torch.Tensor] = {}
         self._layer_scale = {f"network.{layer}": factor for layer, factor in settings.layer_scale.items()}
         trained = [name for name, parameter in self.network.named_parameters() if parameter.requires_grad]
         for layer in settings.layer_scale:
@@ -99,16 +99,19 @@ class TrainState:
 
     def update(self) -> None:
         """Scale, clip and apply the gradient that has been gathered, and clear it."""
-        gradient = self._last_gradient = Grads.of(self._parameters)
-        if self._layer_scale:
-            gradient = gradient.scale(self._layer_scale)
-        norm = clipped_norm = gradient.norm()
+        gradients = {
+            name: one.grad.to_dense() for name, one in self._parameters.items() if one.grad is not None
+        }
+        self._last_gradients, max_norm = gradients, self.config.optimizer.max_norm
+        flat = [gradient.flatten() for gradient in gradients.values()]
+        norm = clipped_norm = float(torch.cat(flat).double().norm()) if flat else 0.0
+        if self._layer_scale or norm > max_norm:  # else Grads would only cost copies
+            scaled = Grads.of(self._parameters).scale(self._layer_scale)
+            clipped = scaled.clip(max_norm, groups=self._groups)
+            norm, clipped_norm = scaled.norm(), clipped.norm()
+            clipped.write_to(self._parameters)
         if not math.isfinite(norm):
             raise DivergedError("the gradient was not a number")
-        if norm > self.config.optimizer.max_norm:
-            gradient = gradient.clip(self.config.optimizer.max_norm, groups=self._groups)
-            clipped_norm = gradient.norm()
-        gradient.write_to(self._parameters)
         self._optimizer.step()
         for parameter in self._parameters.values():
             parameter.grad = None
@@ -116,7 +119,7 @@ class TrainState:
 
     def gradient_flow(self) -> dict[str, tuple[float, float]]:
         """The mean and the largest size of the last gradient, for each layer of the network."""
-        layers = {} if self._last_gradient is None else self._last_gradient.flow()
+        layers = Grads(self._last_gradients).flow()
         return {
             name.removeprefix("network."): sizes
             for name, sizes in layers.items()

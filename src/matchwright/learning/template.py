@@ -19,6 +19,8 @@ from matchwright.problems import Problem, Trait
 
 _SHORT, _EPISODES_PER_ID = 300, 300
 
+_ANCHOR_WEIGHT = 20.0  # logits for a surplus of one typical gain
+
 _MOST_WATCHED = 24
 """Up to this many ids, the price network has an input for each one's share used."""
 
@@ -59,15 +61,18 @@ class PolicyTemplate:
             "episode_spread": scales.episode_spread,
         }
         fitted = {"usual_rates": scales.usual_rates}
-        if network.network == "price":
+        if network.network == "price" or network.adds_to_anchor:
             settings |= {name: number for name, number in anchor.settings.items() if name != "ties"}
+            fitted |= anchor.arrays
+        if network.adds_to_anchor:
+            settings["anchor_weight"] = _ANCHOR_WEIGHT
+        if network.network == "price":
             settings |= {
                 "rate": scales.rate,
                 "sees_guard": anchor.guard is not None,
                 "sees_roster": network.embedding and len(anchor.catalogue.resource_ids) <= _MOST_WATCHED,
                 "extras": self._extras,
             }
-            fitted |= anchor.arrays
         if network.network in FIXED_ROSTER_NETWORKS:
             settings |= {"roster": self._roster}
         return replace(anchor, name=network.network, settings=settings, arrays=dict(weights), fitted=fitted)

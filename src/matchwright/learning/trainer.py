@@ -66,6 +66,8 @@ class PolicyTrainer:
         from matchwright.learning.state import TrainState
 
         config = TrainingConfig.model_validate(trial.override(self._config.model_dump()))
+        if trial.checkpoint is not None:
+            config = _with_anchor(config, _read_best(trial.checkpoint)[0].anchor)
         state = TrainState(config, self._template, trial.seed, trial.checkpoint)
         progress = Progress(trial.start, trial.stop, trial.total, self._reporter(trial, state))
         try:
@@ -143,6 +145,7 @@ class PolicyTrainer:
 
         from matchwright.learning.state import TrainState
 
+        config = _with_anchor(config, "anchor_weight" in policy.settings)
         state = TrainState(config, self._template, self._seed, None)
         weights = carried_over(policy, state.policy())
         state.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
@@ -166,6 +169,11 @@ def make_trainer(
     return PolicyTrainer(train, validation, validation_optimum, problem, guard, config, seed)
 
 
+def _with_anchor(config: TrainingConfig, anchor: bool) -> TrainingConfig:
+    """Weights make sense only as they were trained: with the anchor, or without it as in version 1."""
+    return config.model_copy(update={"policy": config.policy.model_copy(update={"anchor": anchor})})
+
+
 def _scored(ratios: Floats, trial: Trial) -> Floats:
     """A generation is scored on a fresh share of the episodes, so that selection cannot fit all of them."""
     count = max(_FEWEST_SCORED, round(_FRESH_SHARE * len(ratios)))
@@ -180,7 +188,7 @@ def _read_best(checkpoint: bytes) -> tuple[NetworkSettings, Weights, Labels]:
     """Without torch, which the driver of a run need not import."""
     try:
         extra = read_extra(checkpoint)
-        network = NetworkSettings.model_validate_json(extra["network"].tobytes())
+        network = NetworkSettings(**{"anchor": False} | json.loads(extra["network"].tobytes()))
         labels = json.loads(extra["labels"].tobytes()) if network.network == "price" else {}
         return network, dict(sorted(extra["best"].items())), labels
     except TuningError as error:

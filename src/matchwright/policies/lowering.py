@@ -43,7 +43,7 @@ _KINDS = {
 }
 _NUMBERS = (
     "cutoff", "levels", "step", "exponent", "rate", "rate_spread", "unit",
-    "worth_ceiling", "edge_spread", "episode_spread", "job_seconds", "job_use",
+    "worth_ceiling", "edge_spread", "episode_spread", "job_seconds", "job_use", "anchor_weight",
 )  # fmt: skip
 _FARTHEST_EXTRA = 5.0  # in standard deviations: an outlier should not throw a price
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from matchwright.compiled import kernel
+from matchwright.policies.engine.anchor import anchor_score
+from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.outlook import Outlook, look_ahead
 from matchwright.policies.simulation import Simulation
 from matchwright.simulator.ledger import Ledger, account_of
@@ -13,19 +15,18 @@ from matchwright.simulator.stream import Stream
 def preview(simulation: Simulation, jobs: np.ndarray) -> np.ndarray:
     """[jobs, resources] OFFER. `edge` is -1 where there is none, and `gain` 0 where it is not legal.
 
+    `score` is the anchor's, if the policy has one.
     It also moves the ledger's clock and forecast on to that arrival.
     """
     offers = np.zeros((len(jobs), simulation.width), OFFER)
     offers["edge"] = -1
-    _write_offers(
-        jobs, simulation.stream, simulation.outlook, simulation.ledger, simulation.chooser.legal_only, offers
-    )
+    _write_offers(jobs, simulation.stream, simulation.outlook, simulation.ledger, simulation.chooser, offers)
     return offers
 
 
 @kernel
 def _write_offers(
-    jobs: np.ndarray, stream: Stream, outlook: Outlook, ledger: Ledger, legal_only: bool, offers: np.ndarray
+    jobs: np.ndarray, stream: Stream, outlook: Outlook, ledger: Ledger, chooser: Chooser, offers: np.ndarray
 ) -> None:
     for index in range(len(jobs)):
         arrival = jobs[index].next
@@ -39,5 +40,7 @@ def _write_offers(
             offer, worth = offers[index, position], edge_worth(stream, account, arrival, edge)
             if fits(stream, account, edge):
                 write_offer(offer, stream, account, arrival, edge, worth)
-            elif not legal_only:
+                if chooser.anchor_weight > 0.0:
+                    offer.score = anchor_score(chooser, outlook, stream, account, offer)
+            elif not chooser.legal_only:
                 offer.resource, offer.edge, offer.worth, offer.use = position, edge, worth, stream.use[edge]

@@ -84,6 +84,7 @@ _EXAMPLES = {
         {"name": "gmission", "train": 20_000, "validation": 1000, "test": 1000},
         {
             "train.policy.network": "inv-ff-hist",
+            "train.policy.anchor": False,
             # 0.97 an epoch, over 30 epochs of 20,000 episodes
             "train.optimizer": {"lr": 0.006, "decay": 0.401, "max_norm": 1.0},
             "train.learner": {

@@ -32,9 +32,7 @@ class Chooser(NamedTuple):
     kind: int
     slot: np.ndarray  # [R]
     prices: np.ndarray  # [slots] per unit of capacity
-    table: (
-        np.ndarray
-    )  # best-online: [arrivals to come, state] value to be earned; returns: [slots, hours] load
+    table: np.ndarray  # best-online: [arrivals to come, state] value; returns: [slots, hours] load
     powers: np.ndarray  # returns: see return_prices.py
     usual_rates: np.ndarray  # [slots] see level.py
     given: np.ndarray  # [A] choices to replay or to imitate
@@ -55,5 +53,6 @@ class Chooser(NamedTuple):
     worth_ceiling: float = np.inf  # this and the spreads are those of learning/scales.py
     edge_spread: float = 0.0
     episode_spread: float = 0.0
+    anchor_weight: float = 0.0  # see anchor.py
     job_seconds: float = 1.0  # returns: a usual job's duration
     job_use: float = 1.0

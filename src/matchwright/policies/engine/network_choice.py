@@ -4,6 +4,7 @@ import numpy as np
 
 from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import SKIP
+from matchwright.policies.engine.anchor import anchor_score
 from matchwright.policies.engine.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser
 from matchwright.policies.engine.history_features import write_invariant_rows
 from matchwright.policies.engine.outlook import Outlook
@@ -93,6 +94,8 @@ def score_by_network(
             offer.slope *= -offer.use * per_gain
         else:
             offer.price, offer.score, offer.slope = np.nan, output, 1.0
+            if index < count and network.anchor_weight > 0.0:
+                offer.score += anchor_score(network, outlook, stream, ours, offer)
     for index in range(count + 1):
         offers[index].score -= offers[count].score
 

@@ -13,6 +13,9 @@ from matchwright.policies.simulation import Simulation
 
 _TIE = 1e-9
 
+Inputs = tuple[Observation, Tensor]
+"""What the network saw, and the anchor's scores."""
+
 
 class NetworkController:
     """Takes the best score."""
@@ -25,14 +28,18 @@ class NetworkController:
 
     def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
         weight = next(self.module.parameters())
-        choosing, seen = observe(simulation, jobs, simulation.memory["graph"], weight.device, weight.dtype)
+        choosing, seen, anchor = observe(
+            simulation, jobs, simulation.memory["graph"], weight.device, weight.dtype
+        )
         jobs["proposal"] = SKIP
         if len(choosing):
             with torch.no_grad():
-                scores = legal_scores(self.module, seen)
+                scores = legal_scores(self.module, seen, anchor)
             is_sound = scores.amax(dim=1).isfinite()
             jobs["diverged"][choosing] |= ~is_sound.cpu().numpy()
-            picks = self.pick(simulation, jobs, choosing, seen, scores.where(is_sound[:, None], 0.0))
+            picks = self.pick(
+                simulation, jobs, choosing, (seen, anchor), scores.where(is_sound[:, None], 0.0)
+            )
             jobs["proposal"][choosing] = np.where(picks == simulation.width, SKIP, picks)
         return 1
 
@@ -41,7 +48,7 @@ class NetworkController:
         simulation: Simulation,
         jobs: np.ndarray,
         choosing: np.ndarray,
-        seen: Observation,
+        inputs: Inputs,
         scores: Tensor,
     ) -> np.ndarray:
         values = scores.cpu().numpy()

@@ -95,8 +95,8 @@ def build_module(policy: Policy) -> nn.Module:
     return module
 
 
-def legal_scores(module: nn.Module, seen: Observation) -> Tensor:
-    """The module's scores, with minus infinity for what is not legal."""
+def legal_scores(module: nn.Module, seen: Observation, anchor: Tensor) -> Tensor:
+    """The module's scores plus the anchor's, with minus infinity for what is not legal."""
     name, allowed = type(module).__name__, nn.functional.pad(seen.legal, (0, 1), value=True)
     try:
         scores = module(seen)
@@ -113,4 +113,4 @@ def legal_scores(module: nn.Module, seen: Observation) -> Tensor:
             f"policy.network: {name} returned {found}. "
             f"Return scores of shape {list(allowed.shape)}: one for each resource, then one for skipping."
         )
-    return scores.masked_fill(~allowed, -torch.inf)
+    return (scores + nn.functional.pad(anchor, (0, 1))).masked_fill(~allowed, -torch.inf)

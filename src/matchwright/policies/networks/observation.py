@@ -34,8 +34,8 @@ class Observation(NamedTuple):
 
 def observe(
     simulation: Simulation, jobs: np.ndarray, graph: np.ndarray, device: torch.device, dtype: torch.dtype
-) -> tuple[np.ndarray, Observation]:
-    """The jobs that have a choice to make, and what they see. Adds the arrival to `graph`."""
+) -> tuple[np.ndarray, Observation, Tensor]:
+    """The jobs that have a choice, what they see, and the anchor's scores. Adds the arrival to `graph`."""
     offers, totals = preview(simulation, jobs), simulation.ledger.totals[: len(jobs)]
     if graph.shape[1]:
         unit = simulation.chooser.unit * totals["level"][:, None]
@@ -52,9 +52,8 @@ def observe(
     parts = (
         torch.from_numpy(part) for part in (resources, episode, legal[choosing], listed, graph[choosing])
     )
-    return choosing, Observation(
-        *(part.to(device, dtype if part.is_floating_point() else None) for part in parts)
-    )
+    seen = Observation(*(part.to(device, dtype if part.is_floating_point() else None) for part in parts))
+    return choosing, seen, torch.from_numpy(offers["score"][choosing]).to(device, dtype)
 
 
 @kernel
