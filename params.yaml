@@ -95,6 +95,7 @@ train:                              # The first member's config; tune.space vari
     hidden: null                    # Units in a layer; null is the network's own
     layers: null                    # Hidden layers; null is the network's own
     embedding: true                 # Let the price network learn a vector for each resource's id
+    anchor: true                    # Start ff, inv-ff and gnn networks from a fitted price rule, not from nothing
     sharpness: 40.0                 # How closely the price network's draws follow its scores
 tune:                               # Population based training
   enabled: true                     # False trains the base config alone, for `epochs` epochs
