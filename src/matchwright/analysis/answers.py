@@ -54,8 +54,9 @@ class Basis:
         return {"changed": float(changed.mean())} | asdict(self.test(changed))
 
     def money(self, number: float, *, signed: bool = False) -> str:
-        """A difference gets two more digits than a value, as one unit is a small part of it."""
-        return amount(number, like=float(self.unchanged.mean()) / (100 if signed else 1), signed=signed)
+        """A difference gets one more digit than a value, as one unit is a small part of it."""
+        usual = float(self.unchanged.mean())
+        return amount(number, like=usual / 10 if signed else usual, signed=signed)
 
     def interval(self, test: PairedTest) -> str:
         if test.low is None or test.high is None:

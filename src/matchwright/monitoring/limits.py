@@ -29,7 +29,7 @@ def find_limits(backtest: Figures) -> dict[str, Limits]:
     value = backtest.value
     found = {
         "value": _floor(value, nearest=0.1 * value.mean(), farthest=0.4 * value.min()),
-        "ratio": _floor(backtest.ratio, nearest=0.03, farthest=0.15),
+        "ratio": _floor(backtest.ratio, nearest=0.05, farthest=0.15),
     }
     for name, nearest, farthest in (("arrivals", 2, 2), ("level", 1.2, 1.5), ("capacity", 1.2, 1.5)):
         sample = getattr(backtest, name)
