@@ -1,7 +1,6 @@
-"""Every rule and network on every outside set, over five seeds: `python -m benchmarks.quality`.
+"""Every rule on every outside set, over five seeds: `python -m benchmarks.quality`.
 
-A seed draws the training data, where there is a generator, and all else that is random. Each network trains
-once, untuned, on the same small budget.
+A seed draws the training data, where there is a generator, and all else that is random.
 """
 
 import json
@@ -10,21 +9,17 @@ import sys
 from itertools import product
 
 from benchmarks.sets import SETS
-from benchmarks.support import kept_results, table, train_once
+from benchmarks.support import kept_results, table
 from matchwright.backtest.statistics import estimate, ratios
 from matchwright.errors import InputError
 from matchwright.files import write_json
-from matchwright.learning.settings import NETWORKS
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.simulator.optimum import solve_optima
 
 SEEDS = range(5)
-SECONDS = 1.0
 WORK = kept_results("quality")
-# These start from nothing, and a small budget is better spent on more updates.
-_FROM_NOTHING = {"learner": {"batch": 64}, "optimizer": {"lr": 0.004, "decay": 0.2}}
 _REFERENCE = {  # Not measured here; docs/benchmarks.md gives their sources.
     "gmission-10x30": "CORL's greedy 0.7678",
     "gmission-10x60": "CORL's network 0.894",
@@ -43,11 +38,6 @@ def mean_ratios(name: str, seed: int) -> dict[str, float]:
     policies: list[Policy] = [
         fit_rule(rule, task.problem, task.train, seed) for rule in suitable_rules(task.problem, task.train)
     ]
-    for network in NETWORKS:
-        trainer = task.trainer(
-            {"policy": {"network": network}} | ({} if network == "price" else _FROM_NOTHING), seed
-        )
-        policies.append(train_once(trainer, trainer.steps_for(SECONDS), seed))
     optimum, found = solve_optima(test, task.problem).value, {}
     for policy in policies:
         try:
@@ -78,10 +68,7 @@ def main() -> None:
         results = dict(zip(cases, pool.starmap(mean_ratios, cases, chunksize=1), strict=True))
     columns = {name: column([results[name, seed] for seed in SEEDS]) for name in SETS}
     for names in (list(SETS)[:5], list(SETS)[5:]):
-        rows = [
-            [policy, *(columns[name].get(policy, "") for name in names)]
-            for policy in (*NETWORKS, *RULE_NAMES)
-        ]
+        rows = [[policy, *(columns[name].get(policy, "") for name in names)] for policy in RULE_NAMES]
         rows = [row for row in rows if any(row[1:])] + [
             ["Reference", *(_REFERENCE.get(name, "") for name in names)]
         ]
