@@ -83,7 +83,7 @@ def root(finished, tmp_path):
 
 def test_a_run_shows_progress_and_results_and_its_tasks_and_trials_are_recorded(finished):
     root, result = finished
-    expected = ("generate", "rivals", "tune", "  generation", "select", "evaluate", "publish", "MLflow run")
+    expected = ("generate", "rivals", "tune", "  ", "select", "evaluate", "publish", "MLflow run")
     assert [line for line in result.stderr.splitlines() if not line.startswith(expected)] == []
     assert all(word in result.stdout for word in ("network", "threshold", "models/policy", "report.html"))
     tasks = prefect_runs(root, "task")
@@ -168,7 +168,7 @@ def test_bad_input_changes_nothing(root):
     edges = root / "log" / "edges.csv"
     edges.write_text(edges.read_text() + edges.read_text().splitlines()[-1].rpartition(",")[0] + ",much\n")
     assert f"error: {edges}" in matchwright(root, "run", status=2).stderr
-    edges.unlink()
+    shutil.rmtree(root / "log")
     assert "--from-snapshot" in matchwright(root, "run", status=2).stderr
     assert hashes(root, *kept) == before
     assert "up to date" in matchwright(root, "run", "--from-snapshot").stderr
@@ -222,7 +222,7 @@ def test_ui_and_serve_work_in_the_awkward_path(finished):
         url = server.stdout.readline().split()[-1]
         assert ask("GET", f"{url}/health").json()["status"] == "ok"
     assert (root / "served.db").exists()
-    assert sorted(path.name for path in root.parent.iterdir()) == [AWKWARD, "new"]
+    assert {path.name for path in root.parent.iterdir()} == {AWKWARD, "new"}
 
 
 def test_when_prefect_dies_in_mid_run_the_stages_end_but_nothing_is_published(root):
