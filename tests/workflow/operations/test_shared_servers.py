@@ -61,7 +61,7 @@ def fill_mlflow(url, team):
 
 
 def fill_prefect(url):
-    """Old runs of flows with our flows' names, one still running, and a schedule. Returns what reads them."""
+    """Runs of flows with our flows' names, one still running, and a schedule. Returns what reads them."""
 
     def ask(method, path, **body):
         return (
@@ -73,8 +73,7 @@ def fill_prefect(url):
     paths = []
     for name, state in (("pipeline", "RUNNING"), ("pipeline", "COMPLETED"), ("tick", "RUNNING")):
         flow = ask("POST", "/flows/", name=name)["id"]
-        old = {"type": state, "timestamp": "2020-01-01T00:00:00Z"}
-        paths.append("/flow_runs/" + ask("POST", "/flow_runs/", flow_id=flow, state=old)["id"])
+        paths.append("/flow_runs/" + ask("POST", "/flow_runs/", flow_id=flow, state={"type": state})["id"])
     schedules = [{"schedule": {"cron": "0 0 29 2 *"}, "active": True}]
     paths.append(
         "/deployments/" + ask("POST", "/deployments/", flow_id=flow, name="shop", schedules=schedules)["id"]
