@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import SKIP, from_matrices
+from matchwright.episodes.store import load_episodes
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy, save_policy
@@ -42,6 +43,14 @@ def test_version_1_policies_still_make_their_decisions(name):
     assert outcome.choice.tolist() == expected["choice"]
     assert np.flatnonzero(outcome.overridden).tolist() == expected["overridden"]
     assert SKIP in expected["choice"] and len(set(expected["choice"])) == 5
+
+
+@pytest.mark.parametrize("name", ["clock-price", "returning-inv-ff", "returning-prices"])
+def test_version_2_policies_still_make_their_decisions(name):
+    fixture = FIXTURE.with_name("policy-v2")
+    expected = json.loads((fixture / "decisions.json").read_text())[name]
+    assert play(read_policy(fixture / name), load_episodes(fixture / "episodes")).choice.tolist() == expected
+    assert SKIP in expected and len(set(expected)) > 3
 
 
 def test_a_version_1_policy_opens_whole():
