@@ -29,7 +29,7 @@ def test_the_listed_names_are_the_exported_ones():
     for home, names, _ in rows("Python"):
         module = home.strip(" `") or module
         listed[module] = listed.get(module, set()) | quoted(names)
-    assert len(listed) == 5
+    assert len(listed) == 7
     for name, names in listed.items():
         module = importlib.import_module(name)
         assert set(module.__all__) - {"__version__"} == names
