@@ -46,22 +46,18 @@ TASKS = {
     "returning": [
         (RETURNING, _drawn("couriers", 16, 900, minutes=20, hours=24, opens=0)),
         (RETURNING, _drawn("couriers", 8, 200)),
-        (RETURNING, _drawn("couriers", 30, 1500, minutes=15, degree=6)),
-        (RETURNING, _drawn("couriers", 12, 500, minutes=40, degree=8)),
-        (RETURNING, _drawn("couriers", 5, 100, hours=6, shift_hours=6, degree=2)),
     ],
     "dispatch": [
         _city(30, 400, 300, places=16, opens=8, hours=1, spacing=0.5, cost=0.9),
         _city(16, 250, 300, places=9, opens=6, hours=3),
-        _city(10, 150, 600, places=12, opens=16, hours=3, cost=0.3),
         _city(20, 350, 240, places=9, opens=17, hours=1, spacing=0.5, base_fare=0.2, cost=0.9),
     ],
 }
 # The seconds that a member trains, the members, and how many of a kind's tasks are tuned at that length.
 LENGTHS = {
     "one-shot": [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)],
-    "returning": [(0.2, 16, 5), (1.0, 12, 3), (3.0, 10, 1)],
-    "dispatch": [(0.3, 16, 4), (1.0, 12, 3), (3.0, 10, 2)],
+    "returning": [(0.2, 16, 2), (1.0, 12, 2), (3.0, 10, 1)],
+    "dispatch": [(0.3, 16, 2), (1.0, 12, 3), (3.0, 10, 2)],
 }
 GENERATIONS = 2
 
