@@ -138,7 +138,7 @@ def test_no_command_changes_the_runs_and_models_of_others(project, team, mlflow_
 
 @contextmanager
 def flaky_proxy(url, faults):
-    """`faults` maps the end of a path to the status of its first reply. A 503 comes after the work is done."""
+    """`faults` maps a path's end to the status of its first reply. A 503 comes after the work is done."""
 
     class Handler(BaseHTTPRequestHandler):
         def forward(self):
