@@ -214,6 +214,9 @@ def test_ui_and_serve_work_in_the_awkward_path(finished):
         )
         assert report.content == (root / "reports/report.html").read_bytes()
         artifacts = {one["key"]: one["data"] for one in ask("POST", f"{prefect}/api/artifacts/filter").json()}
+        logs = [one["message"] for one in ask("POST", f"{prefect}/api/logs/filter").json()]
+    assert any("generation 3/3: best ratio" in line for line in logs)
+    assert any(name.startswith(AWKWARD) for name, _ in prefect_runs(root, "flow"))
     assert set(artifacts) == {"verdict", "generation-1", "generation-2", "generation-3"}
     assert f"/runs/{run_id}?" in artifacts["verdict"]
     assert all(trial in artifacts["generation-3"] for trial in TRIALS[-3:])

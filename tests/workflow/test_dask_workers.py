@@ -4,14 +4,18 @@ import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from distributed import LocalCluster
 from distributed.core import Status
 
+from matchwright.episodes.arrays import from_matrices
 from matchwright.errors import InputError
+from matchwright.project import solve_hindsight
 from matchwright.workflow import dask_workers
 from matchwright.workflow.dask_workers import DaskWorkers
 from matchwright.workflow.workers import RECEIVED, Shared
+from tests.support.projects import tiny_run
 from tests.support.servers import free_port
 
 
@@ -45,6 +49,11 @@ def join(cluster):
     return cluster.workers[0]
 
 
+def name_of_thread():
+    """In place of the library's hash, it differs between the driver and a worker."""
+    return threading.current_thread().name
+
+
 def test_a_run_waits_for_its_first_worker_which_then_gets_the_data(cluster, workers, capsys):
     assert "Waiting for a worker to join" in capsys.readouterr().err
     with workers.sharing("episodes") as shared, ThreadPoolExecutor() as threads:
@@ -55,10 +64,18 @@ def test_a_run_waits_for_its_first_worker_which_then_gets_the_data(cluster, work
 
 
 def test_a_late_worker_with_other_code_is_refused_by_its_address(cluster, workers, monkeypatch):
-    monkeypatch.setattr(dask_workers, "library_hash", lambda: threading.current_thread().name)
+    monkeypatch.setattr(dask_workers, "library_hash", name_of_thread)
     worker = join(cluster)
     with pytest.raises(InputError, match=f"the worker at {worker.address} runs another version"):
         workers.call(operator.add, 1, 2)
+
+
+def test_generate_refuses_a_worker_with_other_code(cluster, tmp_path, monkeypatch):
+    worker, run = join(cluster), tiny_run(tmp_path, f"workers.dask={cluster.scheduler_address}")
+    run.stop_workers()  # the stand-ins, so that the run connects by itself
+    monkeypatch.setattr(dask_workers, "library_hash", name_of_thread)
+    with pytest.raises(InputError, match=f"the worker at {worker.address} runs another version"):
+        solve_hindsight(run, from_matrices(np.ones((1, 2, 2))))
 
 
 def test_members_report_through_the_driver_where_workers_may_not_reach_prefect(workers):

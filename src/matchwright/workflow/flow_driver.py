@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,16 @@ def unclosed_flows(root: Path) -> list[Path]:
 
 def run_flow(root: Path, url: str) -> None:
     logging.raiseExceptions = False  # or Prefect prints each log line that it cannot deliver
+    logging.getLogger(PREFECT_LOGGER).setLevel(logging.INFO)
     is_own = url != os.environ.get("PREFECT_API_URL")
     with environment_variables({"PREFECT_API_URL": url}):
         from prefect import tags
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         flow = importlib.import_module("flows.pipeline").pipeline
+        if flow.flow_run_name is None:  # Prefect would make one up.
+            name = f"{root.name} {datetime.now():%Y-%m-%d %H:%M}"
+            flow = flow.with_options(flow_run_name=lambda: name)
         # The flows of version 0.1.0 take no project.
         arguments = {"root": str(root)} if "root" in inspect.signature(flow).parameters else {}
         if is_own:

@@ -39,7 +39,7 @@ def current_run() -> Any:
 
 def _as_plain_markdown(text: str) -> str:
     """A user's names stay text."""
-    return re.sub(r"[\\`*_\[\]<>&#|!~]", lambda mark: f"&#{ord(mark[0])};", text)
+    return re.sub(r"[\\`*_\[\]<>&#|!~]", r"\\\g<0>", text)
 
 
 class Run(Generic[_Params]):

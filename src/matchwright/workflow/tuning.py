@@ -119,7 +119,8 @@ class Tuning:
 
     def table(self) -> list[dict[str, Any]]:
         """The last generation's trials, best first."""
-        return self._tuner.journal.table(len(self._tuner.journal.generations) - 1)
+        rows = self._tuner.journal.table(len(self._tuner.journal.generations) - 1)
+        return [{column: _rounded(value) for column, value in row.items()} for row in rows]
 
     def _train(self, trials: Sequence[TrialRecord], start: Callable[..., Any]) -> list[TrialResult]:
         results = []
@@ -190,6 +191,10 @@ def replayed_schedule(run: Run[Any]) -> list[dict[str, Any]]:
         return []
     with _plain_errors():
         return [trial.config for trial in read_journal(history.replay_journal(run.root)).schedule()]
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 def _identity(run: Run[Any]) -> str:
