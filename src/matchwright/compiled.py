@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SOURCE_ROOT = Path(__file__).parents[1]
@@ -31,6 +32,11 @@ def inlined(function: _Function) -> _Function:
     """A part of a kernel. It cannot allocate, and must never be called from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
+def callable_in_kernels(function: _Function) -> _Function:
+    """Let compiled code call a plain function by its own name, as a problem's hooks call their helpers."""
+    return cast(_Function, register_jitable(forceinline=True, _nrt=False)(function))
 
 
 def expanded(function: _Function) -> _Function:

@@ -9,6 +9,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from matchwright.episodes.interests import Interests, as_arrays
+
 Floats = NDArray[np.float64]
 Offsets = NDArray[np.int64]
 Indices = NDArray[np.int32]
@@ -114,7 +116,7 @@ class Episodes:
     topics: Flags | None = field(default=None, metadata=_RESOURCE)  # [R, K]
     # into type_ids, or NONE (never in coverage)
     arrival_type: Indices | None = field(default=None, metadata=_ARRIVAL)
-    interests: Floats | None = field(default=None, metadata=_SHARED)  # [T, K] at least 0
+    interests: Interests | None = None  # [T, K] at least 0; shared
 
     # Returns
     duration: Floats | None = field(default=None, metadata=_EDGE)  # finite, at least 0
@@ -148,7 +150,8 @@ class Episodes:
     def columns(self, *axes: Axis) -> dict[str, np.ndarray]:
         """The columns along these axes that are present, by name."""
         names = [column.name for column in fields(self) if column.metadata.get("axis") in axes]
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        present = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return as_arrays(self.interests) | present if "shared" in axes else present
 
     @property
     def has_clock(self) -> bool:

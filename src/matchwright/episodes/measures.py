@@ -3,6 +3,7 @@
 import numpy as np
 
 from matchwright.episodes.arrays import UNTOLD, Episodes, Floats, Offsets, owners
+from matchwright.episodes.interests import total_interest
 from matchwright.problems import Problem, Trait
 
 
@@ -21,9 +22,8 @@ def edge_worths(episodes: Episodes, problem: Problem) -> Floats:
     if not problem.has(Trait.TOPICS) or episodes.topics is None:
         return episodes.value
     assert episodes.interests is not None and episodes.arrival_type is not None
-    topic_sets, topic_set = np.unique(np.packbits(episodes.topics, axis=1), axis=0, return_inverse=True)
-    worth = episodes.interests @ np.unpackbits(topic_sets, axis=1, count=episodes.topics.shape[1]).T
-    return worth[episodes.arrival_type[owners(episodes.edge_start)], topic_set.ravel()[episodes.edge_rows()]]
+    types = episodes.arrival_type[owners(episodes.edge_start)]
+    return total_interest(episodes.interests, episodes.topics, types, episodes.edge_rows())
 
 
 def counts_matches(episodes: Episodes, problem: Problem) -> bool:

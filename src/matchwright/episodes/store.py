@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from matchwright.episodes.arrays import UNTOLD, Axis, Episodes, Extras, offsets
+from matchwright.episodes.interests import from_arrays
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format
 from matchwright.formats import check_version
@@ -45,7 +46,7 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
 
 
 def load_episodes(folder: Path) -> Episodes:
-    fields: dict[str, Any] = read_arrays(folder, "episodes", VERSION)
+    fields: dict[str, Any] = from_arrays(read_arrays(folder, "episodes", VERSION))
     texts = json.loads(fields.pop("texts").tobytes())
     fields.setdefault("use", fields["value"])
     fields |= {name: offsets(fields[name]) for name in _OFFSETS}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Indices, owners
+from matchwright.episodes.arrays import NONE, Episodes, Flags, Indices, owners
+from matchwright.episodes.interests import Interests
 from matchwright.episodes.measures import expected_counts
 
 
@@ -20,7 +21,7 @@ class Catalogue:
     topic_ids: tuple[str, ...] = ()
     topics: Flags | None = None  # [ids, topics]
     type_ids: tuple[str, ...] = ()
-    interests: Floats | None = None  # [types, topics]
+    interests: Interests | None = None  # [types, topics]
     forecast: int | None = None  # the mean number of arrivals
 
     @staticmethod

@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from matchwright.episodes.interests import SparseInterests, as_arrays, from_arrays
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format, write_json
 from matchwright.formats import check_version
@@ -21,6 +22,7 @@ FORMAT, VERSION = "matchwright-policy", 2
 DESCRIPTION_FILE, ARRAYS_FILE = "policy.json", "arrays.safetensors"
 
 _Arrays = dict[str, np.ndarray]
+_Stored = np.ndarray | SparseInterests  # what goes into the file of arrays
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
@@ -65,7 +67,9 @@ def read_policy(folder: Path | str) -> Policy:
 def _version(policy: Policy) -> int:
     """The lowest that holds the policy, so that an older Matchwright still serves what it can."""
     is_newer = policy.forecast is not None or policy.fitted or policy.problem.has(Trait.NEEDS_CLOCK)
-    return VERSION if is_newer else _version(policy.guard.expert) if policy.guard else 1
+    if is_newer or isinstance(policy.catalogue.interests, SparseInterests):
+        return VERSION
+    return _version(policy.guard.expert) if policy.guard else 1
 
 
 def _encode(policy: Policy) -> tuple[dict[str, Any], bytes]:
@@ -86,7 +90,7 @@ def _within(prefix: str, arrays: _Arrays) -> _Arrays:
 
 
 def _without_arrays(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if not isinstance(value, np.ndarray | None)}
+    return {name: value for name, value in fields.items() if not isinstance(value, _Stored | None)}
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -103,6 +107,7 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], _Arrays]:
         "catalogue": _without_arrays(vars(policy.catalogue)),
     }
     arrays = _under("policy", policy.arrays) | _under("catalogue", vars(policy.catalogue))
+    arrays |= _under("catalogue", as_arrays(policy.catalogue.interests))
     arrays |= _under("fitted", policy.fitted)
     if policy.forecast is not None:
         description["forecast"] = _without_arrays(vars(policy.forecast))
@@ -116,6 +121,7 @@ def _describe(policy: Policy) -> tuple[dict[str, Any], _Arrays]:
 
 def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
     forecast = guard = None
+    catalogue_arrays = from_arrays(_within("catalogue", arrays))
     if "forecast" in description:
         forecast = Forecast(**description["forecast"] | _within("forecast", arrays))
     if fields := description["guard"]:
@@ -125,7 +131,7 @@ def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
         name=description["name"],
         problem=Problem(**description["problem"]),
         is_rule=description["is_rule"],
-        catalogue=Catalogue(**_with_tuples({**description["catalogue"], **_within("catalogue", arrays)})),
+        catalogue=Catalogue(**_with_tuples({**description["catalogue"], **catalogue_arrays})),
         settings=description["settings"],
         arrays=_within("policy", arrays),
         guard=guard,

@@ -22,22 +22,41 @@ def _check(episodes: "Episodes") -> None:
 VARIANT = Variant(kind="coverage", adds=(Trait.TOPICS,), removes=(Trait.EDGE_VALUES,), check=_check)
 
 
+def find_interest(interest_start: Any, interest_topic: Any, arrival_type: int, topic: int) -> int:
+    """Where the stream lists this type's interest in this topic, or -1 if it has none."""
+    low, end = interest_start[arrival_type], interest_start[arrival_type + 1]
+    if low + topic < end and interest_topic[low + topic] == topic:  # as in any full table
+        return int(low + topic)
+    high = end
+    while low < high:
+        middle = (low + high) // 2
+        if interest_topic[middle] < topic:
+            low = middle + 1
+        else:
+            high = middle
+    return int(low) if low < end and interest_topic[low] == topic else -1
+
+
 def worth(stream: Any, row: int, arrival_type: int) -> float:
     total = 0.0
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-        total += stream.interests[arrival_type, stream.topic[place]]
+        found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
+        if found >= 0:
+            total += stream.interest[found]
     return total
 
 
 def gain(stream: Any, account: Any, row: int, arrival_type: int) -> float:
     total = 0.0
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-        topic = stream.topic[place]
-        if not account.covered[arrival_type, topic]:
-            total += stream.interests[arrival_type, topic]
+        found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
+        if found >= 0 and not account.covered[found]:
+            total += stream.interest[found]
     return total
 
 
 def accept(stream: Any, account: Any, row: int, arrival_type: int) -> None:
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
-        account.covered[arrival_type, stream.topic[place]] = True
+        found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
+        if found >= 0:
+            account.covered[found] = True

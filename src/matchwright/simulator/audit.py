@@ -151,7 +151,7 @@ class _Books:
         for topic in np.flatnonzero(topics[row]).tolist():
             if (kind, topic) not in self.covered:
                 self.covered.add((kind, topic))
-                self.earned += _money(interests[kind, topic])
+                self.earned += _money(float(interests[kind, topic]))
 
 
 class _Fleet:

@@ -54,7 +54,7 @@ class Ledger(NamedTuple):
 
     totals: np.ndarray  # [L] TOTALS
     resources: np.ndarray  # [L, resources] RESOURCE
-    covered: np.ndarray  # [L, types, topics], in coverage
+    covered: np.ndarray  # [L, interests] in coverage: whether each has been earned
     kept: np.ndarray  # [L, resources, room] best first, under free disposal
     busy: np.ndarray  # [L, room] BUSY, with returns
 
@@ -71,12 +71,12 @@ class Account(NamedTuple):
 
 def make_ledger(stream: Stream, lanes: int, most_arrivals: int) -> Ledger:
     resources = int(np.diff(stream.resource_start).max(initial=0))
-    covered = stream.interests.shape if stream.variant == COVERAGE else (0, 0)
+    covered = len(stream.interest) if stream.variant == COVERAGE else 0
     room = int(min(stream.capacity.max(initial=0), most_arrivals)) if stream.variant == FREE_DISPOSAL else 0
     return Ledger(
         totals=np.zeros(lanes, TOTALS),
         resources=np.zeros((lanes, resources), RESOURCE),
-        covered=np.zeros((lanes, *covered), np.bool_),
+        covered=np.zeros((lanes, covered), np.bool_),
         kept=np.zeros((lanes, resources, room)),
         busy=np.zeros((lanes, most_arrivals if stream.returning else 0), BUSY),
     )
@@ -113,6 +113,5 @@ def open_account(account: Account, stream: Stream, episode: int, seed: int) -> N
         resource.capacity = resource.left = stream.capacity[row]
         resource.group = stream.group[row] if stream.variant == POOLED else NONE
         totals.capacity += resource.capacity
-    for arrival_type in range(account.covered.shape[0]):
-        for topic in range(account.covered.shape[1]):
-            account.covered[arrival_type, topic] = False
+    for interest in range(len(account.covered)):
+        account.covered[interest] = False

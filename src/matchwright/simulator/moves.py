@@ -5,7 +5,7 @@ Training, backtest and serving all go through these functions.
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined, record_type
+from matchwright.compiled import Record, callable_in_kernels, inlined, record_type
 from matchwright.episodes.arrays import NONE
 from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns
 from matchwright.simulator.hooks import allows, on_match
@@ -21,6 +21,7 @@ OFFER = record_type(whole="resource edge", real="worth gain use price score slop
 _fits_in_part, _gain_of_the_rest = inlined(part_pay.fits), inlined(part_pay.gain_of_the_rest)
 _pooled_gain, _raise_group_best = inlined(pooled.gain), inlined(pooled.accept)
 _disposal_gain, _keep = inlined(free_disposal.gain), inlined(free_disposal.accept)
+find_interest = callable_in_kernels(coverage.find_interest)
 _topics_worth, _topics_gain, _cover = (
     inlined(coverage.worth),
     inlined(coverage.gain),

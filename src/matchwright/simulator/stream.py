@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes, offsets
+from matchwright.episodes.interests import listed
 from matchwright.episodes.wall_clock import clocks_of
 from matchwright.problems import VARIANTS, Problem, Trait
 
@@ -29,7 +30,9 @@ class Stream(NamedTuple):
     group: np.ndarray
     topic_start: np.ndarray  # [R + 1] into `topic`, which lists each roster row's topics
     topic: np.ndarray
-    interests: np.ndarray
+    interest_start: np.ndarray  # [T + 1] into the next two, which list each type's interests by topic
+    interest_topic: np.ndarray
+    interest: np.ndarray
     arrival_type: np.ndarray
     edge_start: np.ndarray
     edge_resource: np.ndarray
@@ -55,6 +58,8 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
     if problem.has(Trait.GROUPS) and group is None:
         group = np.full(len(episodes.capacity), NONE)
     topics = plain_array(episodes.topics if problem.has(Trait.TOPICS) else None, np.bool_, 2)
+    interests = np.zeros((0, 0)) if episodes.interests is None else episodes.interests
+    interest_type, interest_topic, interest = listed(interests)
     actual_duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
     return Stream(
         variant=next((code for trait, code in _SCORINGS.items() if problem.has(trait)), PLAIN),
@@ -65,7 +70,9 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         group=plain_array(group, np.int32),
         topic_start=offsets(topics.sum(axis=1)),
         topic=np.flatnonzero(topics) % max(topics.shape[1], 1),
-        interests=plain_array(episodes.interests, np.float64, 2),
+        interest_start=np.searchsorted(interest_type, np.arange(len(interests) + 1)),
+        interest_topic=interest_topic,
+        interest=plain_array(interest, np.float64),
         arrival_type=plain_array(episodes.arrival_type, np.int32),
         edge_start=plain_array(episodes.edge_start, np.int64),
         edge_resource=plain_array(episodes.edge_resource, np.int32),

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import NONE, Floats
+from matchwright.episodes.arrays import NONE
+from matchwright.episodes.interests import Interests, make_interests
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.rosters import Rosters, check_size, topic_lists
 from matchwright.episodes.tables.settings import Source
-from matchwright.episodes.tables.table import Ids, Table, distinct, encode, first_true, lookup
+from matchwright.episodes.tables.table import Ids, Table, encode, first_true, lookup
 from matchwright.errors import InputError
 
 
@@ -53,7 +54,7 @@ def coverage_fields(
         notes.doubt("no-interests", f"{case} They earn nothing.")
 
     size = len(topic_ids)
-    check_size(max(len(type_ids), len(rosters.resource) // 8) * size, "pairs with a topic", table, source)
+    check_size(len(rosters.resource) // 8 * size, "pairs with a topic", table, source)
     flags = np.zeros((len(typed.names) + 1, size), bool)  # the last row is for resources with no topics
     flags[lists["list"].to_numpy(), lookup(lists["topic"], topic_ids)] = True
     table.leave_out(~has_value, "it has no value, and is no interest", notes)
@@ -66,12 +67,13 @@ def coverage_fields(
     }
 
 
-def _interests(table: Table, types: int, topics: int) -> Floats:
-    """[T, K], with no other array of that size on the way."""
+def _interests(table: Table, types: int, topics: int) -> Interests:
     has_value = table.is_filled("value")
-    cells = table.ids["type"].codes.astype(np.int64) * topics + table.ids["topic"].codes
-    pair, firsts = distinct(cells)
-    values = table.gather("value", np.where(has_value, pair, NONE), len(firsts), "type and topic")
-    interests = np.zeros(types * topics)
-    interests[cells[has_value]] = values[pair[has_value]]
-    return interests.reshape(types, topics)
+    type_of_row, topic_of_row = table.ids["type"].codes, table.ids["topic"].codes
+    cells, cell_of_filled = np.unique(
+        type_of_row[has_value].astype(np.int64) * topics + topic_of_row[has_value], return_inverse=True
+    )
+    cell_of_row = np.full(len(table), NONE, np.int32)
+    cell_of_row[has_value] = cell_of_filled
+    values = table.gather("value", cell_of_row, len(cells), "type and topic")
+    return make_interests((types, topics), cells // topics, cells % topics, values)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Offsets, owners
+from matchwright.episodes.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import stamped_folder
 from matchwright.problems import Problem, Trait
@@ -120,12 +121,17 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
 def _interests(episodes: Episodes) -> pl.DataFrame | None:
     if episodes.interests is None:
         return None
-    types, topics = np.indices(episodes.interests.shape).reshape(2, -1)
+    types, topics, values = listed(episodes.interests)
+    # A type or a topic with no row would be taken for a misspelling, so it gets an interest of 0.
+    idle_types = np.setdiff1d(np.arange(len(episodes.type_ids)), types)
+    idle_topics = np.setdiff1d(np.arange(len(episodes.topic_ids)), topics)
+    types = np.concatenate((types, idle_types, np.zeros_like(idle_topics)))
+    topics = np.concatenate((topics, np.zeros_like(idle_types), idle_topics))
     return pl.DataFrame(
         {
             "type": _named(episodes.type_ids, types),
             "topic": _named(episodes.topic_ids, topics),
-            "value": episodes.interests.ravel(),
+            "value": np.pad(values, (0, len(types) - len(values))),
         }
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from matchwright.compiled import Record, inlined
 from matchwright.episodes.arrays import NONE, SKIP
 from matchwright.simulator.ledger import Account
-from matchwright.simulator.moves import accept, edge_worth, offer_resource
+from matchwright.simulator.moves import accept, edge_worth, find_interest, offer_resource
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, Stream
 
 _ROUNDING = 1.0 + 1e-12
@@ -73,9 +73,9 @@ def _local_reserve(
         arrival_type = stream.arrival_type[arrival]
         for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
             topic = stream.topic[place]
-            is_ours = taken or ours.covered[arrival_type, topic]
-            if is_ours and not theirs.covered[arrival_type, topic]:
-                reserve += stream.interests[arrival_type, topic]
+            found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, topic)
+            if found >= 0 and (taken or ours.covered[found]) and not theirs.covered[found]:
+                reserve += stream.interest[found]
     return reserve
 
 

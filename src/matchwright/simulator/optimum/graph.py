@@ -7,13 +7,35 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Offsets, offsets, owners
+from matchwright.episodes.arrays import NONE, Episodes, Flags, Floats, Offsets, offsets, owners, spans
+from matchwright.episodes.interests import Interests, total_interest
 from matchwright.problems import Problem, Trait
 
 ROUNDING = 1e-13
 """A use fits if it exceeds what is left by no more than this share of the capacity."""
 
 _EDGES_AT_A_TIME = 40_000
+
+
+@dataclass(frozen=True, eq=False)
+class Topics:
+    start: Offsets  # [roster rows + 1] into `topic`
+    topic: Offsets
+    interests: Interests
+
+
+@dataclass(frozen=True, eq=False)
+class Credits:
+    """An *item* is one topic for one type in one episode. It earns its interest once."""
+
+    start: Offsets  # [edges + 1] into the items
+    item: Offsets
+    interest: Floats
+
+    def of(self, index: int) -> dict[int, float]:
+        """One edge's interests, by item."""
+        own = slice(self.start[index], self.start[index + 1])
+        return dict(zip(self.item[own].tolist(), self.interest[own].tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +53,9 @@ class Graph:
     source: Offsets  # [M] the edge's row in the episodes
     capacity: Floats  # per node
     part_pay: bool
-    cover: Offsets | None = None  # [M] into interests: one for each type in each episode
-    interests: Floats | None = None  # [covers, K]
-    topics: Flags | None = None  # [roster rows, K]
-    row: Offsets | None = None  # [M] into topics
+    cover: Offsets | None = None  # [M] episode * types + type: edges can share topics only where it is equal
+    row: Offsets | None = None  # [M] the resource's roster row
+    topics: Topics | None = None
 
     def take(self, edges: Offsets | Flags | slice) -> Graph:
         names = ("arrival", "node", "value", "use", "source", "cover", "row")
@@ -52,11 +73,15 @@ class Graph:
         """Offsets of the arrivals that have an edge."""
         return np.append(np.flatnonzero(np.diff(self.arrival, prepend=-1)), len(self.arrival))
 
-    def credits(self, edges: Offsets | int) -> Floats:
-        """[edges, K] what each edge earns from each topic, if no other covers it."""
-        assert self.cover is not None and self.interests is not None
-        assert self.topics is not None and self.row is not None
-        return self.interests[self.cover[edges]] * self.topics[self.row[edges]]
+    def credits(self, edges: Offsets) -> Credits:
+        """What each of these edges earns from each of its topics, if no other covers it."""
+        assert self.cover is not None and self.topics is not None and self.row is not None
+        places, start = spans(self.topics.start, self.row[edges])
+        owner, topic = owners(start), self.topics.topic[places]
+        cover, (type_count, topic_count) = self.cover[edges][owner], self.topics.interests.shape
+        interest = self.topics.interests[cover % max(type_count, 1), topic]
+        earns = interest != 0
+        return Credits(offsets(earns)[start], (cover * topic_count + topic)[earns], interest[earns])
 
     def slots(self) -> Slots:
         size = len(self.capacity)
@@ -122,13 +147,14 @@ def whole_graph(episodes: Episodes, problem: Problem) -> Graph:
         return graph
     topics, types, interests = episodes.topics, episodes.arrival_type, episodes.interests
     assert topics is not None and types is not None and interests is not None
-    covers, cover = np.unique(owners(episodes.arrival_start) * len(interests) + types, return_inverse=True)
-    value, edge_type = np.zeros(len(row)), types[arrival].astype(np.int64)
-    for has_topic, interest in zip(topics.T.copy(), interests.T.copy(), strict=True):
-        if has_topic.any():
-            value += has_topic.take(row) * interest.take(edge_type)
-    interests = interests[covers % max(len(interests), 1)]
-    return replace(graph, value=value, cover=cover[arrival], interests=interests, topics=topics, row=row)
+    cover = owners(episodes.arrival_start) * len(interests) + types
+    return replace(
+        graph,
+        value=total_interest(interests, topics, types[arrival], row),
+        cover=cover[arrival],
+        row=row,
+        topics=Topics(offsets(topics.sum(axis=1)), np.nonzero(topics)[1], interests),
+    )
 
 
 def usable_graph(episodes: Episodes, problem: Problem) -> Graph:

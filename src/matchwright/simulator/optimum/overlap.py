@@ -7,29 +7,28 @@ cover the same topics for one type, only one can be credited with them: take the
 import heapq
 import itertools
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from matchwright.episodes.arrays import Flags, Floats, Offsets, offsets, owners, spans
 from matchwright.simulator.optimum.flow import best_matching
-from matchwright.simulator.optimum.graph import Graph
+from matchwright.simulator.optimum.graph import Credits, Graph
 
 _MOST_BRANCHINGS = 40
 _MOST_OVERLAPS = 10
 _MOST_EDGES = 20_000
 _CLOSE = 1e-12
 
-Credits = dict[int, dict[int, float]]
-"""For some edges: what each earns from the topics that it is still credited with."""
+Earnings = dict[int, dict[int, float]]
+"""For some edges: what each earns from the items that it is still credited with."""
 
 
 def overlapping(graph: Graph, matched: Offsets) -> Flags:
     """For each matched edge, whether it covers something that another also does."""
-    assert graph.cover is not None
-    edge, topic = np.nonzero(graph.credits(matched))
-    key = graph.cover[matched[edge]] * (topic.max(initial=0) + 1) + topic
-    _, item, count = np.unique(key, return_inverse=True, return_counts=True)
-    return np.bincount(edge, count[item] > 1, len(matched)) > 0
+    credits = graph.credits(matched)
+    _, item, count = np.unique(credits.item, return_inverse=True, return_counts=True)
+    return np.bincount(owners(credits.start), count[item] > 1, len(matched)) > 0
 
 
 def branch_on_overlaps(
@@ -48,7 +47,7 @@ def branch_on_overlaps(
         searches[episode].add({}, graph.value[edges].sum(), edges.tolist())
     solved = {}
     for _ in range(_MOST_BRANCHINGS):
-        cases: list[tuple[int, Credits]] = []
+        cases: list[tuple[int, Earnings]] = []
         for episode, search in list(searches.items()):
             if branches := search.branch():
                 cases += [(episode, credits) for credits in branches]
@@ -63,7 +62,7 @@ def branch_on_overlaps(
 
 
 def _relax(
-    graph: Graph, slots: Offsets, starts: Offsets, cases: list[tuple[int, Credits]]
+    graph: Graph, slots: Offsets, starts: Offsets, cases: list[tuple[int, Earnings]]
 ) -> list[tuple[float, list[int]]]:
     """The value and the edges of each case's flow, solved side by side on copies of their episodes."""
     edges, case_start = spans(starts, [episode for episode, _ in cases])
@@ -94,37 +93,39 @@ class _Search:
     end: int
     best: float = 0.0
     best_matched: list[int] = field(default_factory=list)
-    full_credits: Credits = field(default_factory=dict)
-    open_cases: list[tuple[float, int, Credits, int, int]] = field(default_factory=list)
+    full_credits: Earnings = field(default_factory=dict)
+    open_cases: list[tuple[float, int, Earnings, int, int]] = field(default_factory=list)
     added: int = 0
 
-    def add(self, credits: Credits, bound: float, matched: list[int]) -> None:
+    def add(self, credits: Earnings, bound: float, matched: list[int]) -> None:
         """Score a case's matching, and keep the case open if two matches are credited with the same thing."""
-        assert self.graph.cover is not None
         if bound <= self.best:
             return
-        covered, credited = {}, dict[tuple[int, int], int]()
+        covered, credited = {}, dict[int, int]()
         clash = (0.0, -1, -1)
-        for edge, cover in zip(matched, self.graph.cover[matched].tolist(), strict=True):
-            for topic, interest in self._full(edge).items():
-                covered[cover, topic] = interest
-                is_credited = edge not in credits or topic in credits[edge]
-                if is_credited and (other := credited.setdefault((cover, topic), edge)) != edge:
+        for edge in matched:
+            for item, interest in self._full(edge).items():
+                covered[item] = interest
+                if edge in credits and item not in credits[edge]:
+                    continue
+                other = credited.setdefault(item, edge)
+                if other != edge:
                     clash = max(clash, (interest, edge, other))
-        if (earned := sum(covered.values())) > self.best:
+        earned = sum(covered.values())
+        if earned > self.best:
             self.best, self.best_matched = earned, matched
         if clash[0]:
             self.added += 1
             heapq.heappush(self.open_cases, (-bound, self.added, credits, clash[1], clash[2]))
 
-    def branch(self) -> list[Credits]:
+    def branch(self) -> list[Earnings]:
         """The two halves of the most promising case, or none if no case can beat the best matching."""
         if not self.open_cases or -self.open_cases[0][0] <= self.best * (1 + _CLOSE):
             return []
         _, _, credits, one, other = heapq.heappop(self.open_cases)
         return [self._deny(credits, one, other), self._deny(credits, other, one)]
 
-    def _deny(self, credits: Credits, loser: int, winner: int) -> Credits:
+    def _deny(self, credits: Earnings, loser: int, winner: int) -> Earnings:
         assert self.graph.cover is not None
         cover, node, own = self.graph.cover, self.graph.node, slice(self.first, self.end)
         losers = [loser]
@@ -133,11 +134,17 @@ class _Search:
             is_alike = (cover[own] == cover[loser]) & (node[own] == node[loser])
             losers = (self.first + np.flatnonzero(is_alike)).tolist()
         lost = self._full(winner)
-        kept = {edge: credits.get(edge, self._full(loser)) for edge in losers}
-        return credits | {e: {t: v for t, v in had.items() if t not in lost} for e, had in kept.items()}
+        denied = dict(credits)
+        for edge in losers:
+            had = credits.get(edge, self._full(loser))
+            denied[edge] = {item: interest for item, interest in had.items() if item not in lost}
+        return denied
+
+    @cached_property
+    def _all_credits(self) -> Credits:
+        return self.graph.credits(np.arange(self.first, self.end))
 
     def _full(self, edge: int) -> dict[int, float]:
         if edge not in self.full_credits:
-            earnings = self.graph.credits(edge).tolist()
-            self.full_credits[edge] = {topic: value for topic, value in enumerate(earnings) if value}
+            self.full_credits[edge] = self._all_credits.of(edge - self.first)
         return self.full_credits[edge]

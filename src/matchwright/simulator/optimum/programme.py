@@ -70,15 +70,14 @@ def build_programme(graph: Graph, merge_arrivals: bool = True) -> Programme:
     else:
         # A topic's column earns the interest, and its row holds it to the matches that cover the topic.
         credits = graph.credits(edges)
-        coverer, topic = np.nonzero(credits)
-        key = graph.cover[edges[coverer]] * credits.shape[1] + topic
-        _, example, item = np.unique(key, return_index=True, return_inverse=True)
+        coverer = owners(credits.start)
+        _, example, item = np.unique(credits.item, return_index=True, return_inverse=True)
         items = np.arange(len(example))
         entry = np.concatenate((entry, -np.ones(len(item)), np.ones(len(items))))
         row = np.concatenate((row, nodes + item, nodes + items))
         column = np.concatenate((np.arange(columns), coverer, columns + items))
         rows = sparse.csc_array((entry, (row, column)), shape=(nodes + len(items), columns + len(items)))
-        value = np.concatenate((np.zeros(columns), credits[coverer[example], topic[example]]))
+        value = np.concatenate((np.zeros(columns), credits.interest[example]))
         limit = np.concatenate((limit, np.zeros(len(items))))
         block_start = np.concatenate((block_start, columns + 1 + items))
         block_size = np.concatenate((block_size, np.ones(len(items))))

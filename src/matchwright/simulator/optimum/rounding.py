@@ -55,22 +55,23 @@ def round_shares(graph: Graph, shares: Floats, fill: bool = True) -> tuple[float
     order = np.lexsort((np.where(shares < 1, -graph.value, 0.0), -shares))
     order = order if fill else order[shares[order] > 0]
     budgets, taken = _Budgets(graph), {}
-    covered: set[tuple[int, int]] = set()
+    credits = None if graph.cover is None else graph.credits(np.arange(len(graph.value)))
+    covered: dict[int, float] = {}
     columns = (order, graph.arrival[order], graph.node[order], graph.use[order])
     for edge, arrival, node, use in zip(*(column.tolist() for column in columns), strict=True):
         if arrival in taken:
             continue
-        if graph.cover is None:
+        if credits is None:
             if budgets.spend(node, use):
                 taken[arrival] = edge
         elif use <= budgets.left[node] + budgets.error[node] + budgets.rounding[node]:
-            items = {(graph.cover[edge], topic) for topic in np.flatnonzero(graph.credits(edge)).tolist()}
-            if not items <= covered and budgets.spend(node, use):
+            items = credits.of(edge)
+            if not items.keys() <= covered.keys() and budgets.spend(node, use):
                 covered |= items
                 taken[arrival] = edge
     matched = np.array(sorted(taken.values()), np.int64)
-    if graph.interests is not None:
-        return math.fsum(graph.interests[item] for item in covered), matched
+    if credits is not None:
+        return math.fsum(covered.values()), matched
     budgets = _Budgets(graph)
     paid = np.array(list(map(budgets.spend, graph.node[matched].tolist(), graph.use[matched].tolist())))
     return math.fsum(graph.value[matched] * paid), matched[paid > 0]
