@@ -17,7 +17,7 @@ Model = tuple[Floats, sparse.csc_array, Floats, Floats, Flags]
 
 # Work is limited by size and by nodes of the search, never by time, so that results repeat.
 SMALL_COLUMNS, SMALL_NODES = 80, 2_000
-ASSIGNMENT_COLUMNS, ASSIGNMENT_NODES = 150, 200_000
+MOST_EDGES_BY_LOADS = 150
 MOST_COLUMNS, MOST_NODES = 1_000, 200
 _MOST_EDGES_TO_ANNEAL = 20_000
 # At these sizes HiGHS's heuristics, restarts and strong branching cost several times what they save.
@@ -73,7 +73,7 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
     set_options(
         highs,
         mip_max_nodes=math.ceil(
-            effort * _most_nodes(columns, is_assignment=packs_whole and not is_subset_sum)
+            effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)
         ),
         mip_rel_gap=0.0,
         mip_abs_gap=_CLOSE,
@@ -93,14 +93,15 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
         # A bound below a legal matching means that the search lost precision.
         if proven >= best * (1 - _SOLVER_CLOSE):
             bound = min(bound, proven)
+    is_open = best < bound * (1 - _SOLVER_CLOSE)
+    if is_open and packs_whole and not is_subset_sum and len(graph.value) <= effort * MOST_EDGES_BY_LOADS:
+        from matchwright.simulator.optimum.loads import solve_by_loads
+
+        proven, found_edges = solve_by_loads(graph, matched, effort)
+        best, matched = _better((best, matched), graph, _as_shares(graph, found_edges))
+        bound = min(bound, proven)
     is_exact = best >= bound * (1 - _SOLVER_CLOSE)
     return best if is_exact else bound, is_exact, matched
-
-
-def _most_nodes(columns: int, is_assignment: bool) -> int:
-    if is_assignment and columns <= ASSIGNMENT_COLUMNS:
-        return ASSIGNMENT_NODES
-    return SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES
 
 
 def _as_shares(graph: Graph, matched: Offsets) -> Floats:
