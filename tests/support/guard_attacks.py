@@ -187,7 +187,8 @@ def _arm(simulation: Simulation, edges: Offsets, lanes: Offsets, arrivals: Offse
     their_left = theirs.resources["left"][lanes, positions]
     is_behind = their_left > ours.resources["left"][lanes, positions]
     if episodes.topics is not None and episodes.arrival_type is not None:
-        lead = (ours.covered & ~theirs.covered)[lanes, episodes.arrival_type[arrivals]]
+        by_type = (ours.covered & ~theirs.covered).reshape(-1, *episodes.interests.shape)
+        lead = by_type[lanes, episodes.arrival_type[arrivals]]
         return (is_behind | np.any(lead & episodes.topics[rows], axis=1)) & (
             their_left >= episodes.use[edges]
         )

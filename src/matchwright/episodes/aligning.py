@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes, Indices
+from matchwright.episodes.interests import overlay
 
 _CODES = {
     "resource_ids": ("resource",),
@@ -19,20 +20,27 @@ _KEPT_ONLY_IF_BOTH_HAVE = ("chosen", "time", "start", "end", "place")
 def aligned(first: Episodes, second: Episodes) -> tuple[Episodes, Episodes]:
     """Where both know a type's interests or a route, the first decides. What it estimates stays estimated."""
     ids = {name: tuple(dict.fromkeys(getattr(first, name) + getattr(second, name))) for name in _CODES}
-    shared: dict[str, Any] = {"time_zone": first.time_zone, "estimated": first.estimated}
-    for name, rows, columns, unknown in (
-        ("interests", "type_ids", "topic_ids", 0.0),
-        ("travel_duration", "place_ids", "place_ids", np.inf),
-        ("travel_cost", "place_ids", "place_ids", 0.0),
-    ):
+    shared: dict[str, Any] = {"time_zone": first.time_zone, "estimated": first.estimated, "interests": None}
+    if first.interests is not None:
+        layers = [
+            (
+                log.interests,
+                _indices(log.type_ids, ids["type_ids"]),
+                _indices(log.topic_ids, ids["topic_ids"]),
+            )
+            for log in (second, first)
+            if log.interests is not None
+        ]
+        shared["interests"] = overlay((len(ids["type_ids"]), len(ids["topic_ids"])), layers)
+    for name, unknown in (("travel_duration", np.inf), ("travel_cost", 0.0)):
         shared[name] = None
-        if getattr(first, name) is None:
+        if not _has(first, name):
             continue
-        shared[name] = np.full((len(ids[rows]), len(ids[columns])), unknown)
+        shared[name] = np.full((len(ids["place_ids"]),) * 2, unknown)
         for log in (second, first):
-            if getattr(log, name) is not None:
-                cells = np.ix_(*(_indices(getattr(log, axis), ids[axis]) for axis in (rows, columns)))
-                shared[name][cells] = getattr(log, name)
+            if _has(log, name):
+                places = _indices(log.place_ids, ids["place_ids"])
+                shared[name][np.ix_(places, places)] = getattr(log, name)
     first, second = _with_columns_of(first, second), _with_columns_of(second, first)
     return replace(_recoded(first, ids), **shared), replace(_recoded(second, ids), **shared)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +69,24 @@ def listed(interests: Interests) -> tuple[NDArray[np.int64], NDArray[np.int64], 
         cell, value = np.arange(interests.size), interests.ravel()
     types, topics = np.divmod(cell, max(interests.shape[1], 1))
     return types, topics, value
+
+
+def overlay(shape: tuple[int, int], layers: Iterable[tuple[Interests, np.ndarray, np.ndarray]]) -> Interests:
+    """Each layer is a table, with the types and the topics where it goes. It hides what lies under it."""
+    types, topics, values = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
+    for table, rows, columns in layers:
+        shows = ~(np.isin(types, rows) & np.isin(topics, columns))
+        own_types, own_topics, own_values = listed(table)
+        types = np.concatenate((types[shows], rows[own_types]))
+        topics = np.concatenate((topics[shows], columns[own_topics]))
+        values = np.concatenate((values[shows], own_values))
+    return make_interests(shape, types, topics, values)
+
+
+def interests_of(interests: Interests, kind: int) -> dict[int, float]:
+    """One type's interests by topic, without those of 0."""
+    row = interests[np.full(interests.shape[1], kind), np.arange(interests.shape[1])]
+    return {topic: float(row[topic]) for topic in np.flatnonzero(row).tolist()}
 
 
 def total_interest(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.episodes.arrays import EARLIEST, NONE, SECOND, Episodes, Extras
+from matchwright.episodes.interests import Interests, make_interests, overlay
 from matchwright.policies.catalogue import Catalogue
 from matchwright.problems import Trait
 from matchwright.serving.checks import Features
@@ -108,15 +109,21 @@ def topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.n
 
 def interest_table(
     catalogue: Catalogue, given: dict[str, dict[str, float]]
-) -> tuple[tuple[str, ...], tuple[str, ...], np.ndarray]:
+) -> tuple[tuple[str, ...], tuple[str, ...], Interests]:
     """The types, the topics and the interests. A given type replaces the one that the policy remembers."""
     if not given and catalogue.interests is not None:
         return catalogue.type_ids, catalogue.topic_ids, catalogue.interests
     topic_ids = dict.fromkeys([*catalogue.topic_ids, *(topic for row in given.values() for topic in row)])
+    columns = {topic: column for column, topic in enumerate(topic_ids)}
     rows = {kind: row for row, kind in enumerate(dict.fromkeys([*catalogue.type_ids, *given]))}
-    interests = np.zeros((len(rows), len(topic_ids)))
+    stated = make_interests(
+        (len(given), len(columns)),
+        [index for index, row in enumerate(given.values()) for _ in row],
+        [columns[topic] for row in given.values() for topic in row],
+        [value for row in given.values() for value in row.values()],
+    )
+    layers = [(stated, np.array([rows[kind] for kind in given], np.int64), np.arange(len(columns)))]
     if catalogue.interests is not None:
-        interests[: len(catalogue.type_ids), : len(catalogue.topic_ids)] = catalogue.interests
-    for kind, values in given.items():
-        interests[rows[kind]] = [values.get(topic, 0.0) for topic in topic_ids]
-    return tuple(rows), tuple(topic_ids), interests
+        known_types, known_topics = catalogue.interests.shape
+        layers.insert(0, (catalogue.interests, np.arange(known_types), np.arange(known_topics)))
+    return tuple(rows), tuple(columns), overlay((len(rows), len(columns)), layers)

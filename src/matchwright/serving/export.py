@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from matchwright.episodes.arrays import NONE, UNTOLD, Episodes, Extras, Floats, offsets
+from matchwright.episodes.interests import interests_of
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES
@@ -192,12 +193,18 @@ def _with_places(episodes: Episodes, sources: list[tuple[Policy, EpisodeLog]]) -
 def _with_interests(episodes: Episodes, sources: list[tuple[Catalogue, EpisodeLog]]) -> Episodes:
     """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
     newest: dict[str, dict[str, float]] = {}
+    all_topics: dict[str, None] = {}
     for catalogue, log in sources:
         type_ids, topic_ids, table = interest_table(catalogue, log.spec.interests)
+        all_topics |= dict.fromkeys(topic_ids)
         rows = index_of(type_ids)
         for kind in dict.fromkeys(filter(None, log.types)):
-            newest[kind] = dict(zip(topic_ids, table[rows[kind]].tolist(), strict=True))
-    _, topic_ids, interests = interest_table(Catalogue(), {kind: newest[kind] for kind in episodes.type_ids})
+            newest[kind] = {
+                topic_ids[topic]: value for topic, value in interests_of(table, rows[kind]).items()
+            }
+    _, topic_ids, interests = interest_table(
+        Catalogue(topic_ids=tuple(all_topics)), {kind: newest[kind] for kind in episodes.type_ids}
+    )
     resources = [resource for _, log in sources for resource in log.spec.resources]
     return replace(
         episodes, topic_ids=topic_ids, topics=topic_flags(resources, topic_ids), interests=interests

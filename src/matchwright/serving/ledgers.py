@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, NONE
+from matchwright.episodes.arrays import EARLIEST, NONE, owners
 from matchwright.simulator.ledger import BUSY, Ledger
 from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
@@ -20,7 +20,7 @@ class Backup(NamedTuple):
     totals: bytes
     rows: list[int] | None
     resources: bytes
-    covered: tuple[int, np.ndarray] | None
+    covered: tuple[slice, np.ndarray] | None
     kept: tuple[list[int], np.ndarray] | None
     busy: bytes
 
@@ -32,7 +32,9 @@ def back_up(ledger: Ledger, stream: Stream, positions: list[int] | None) -> Back
         leaders = stream.group[positions].tolist() if stream.variant == POOLED else []
         rows = positions + [leader for leader in leaders if leader != NONE]
     if stream.variant == COVERAGE:
-        covered = int(stream.arrival_type[0]), ledger.covered[0, stream.arrival_type[0]].copy()
+        kind = stream.arrival_type[0]
+        interests = slice(stream.interest_start[kind], stream.interest_start[kind + 1])
+        covered = interests, ledger.covered[0, interests].copy()
     elif stream.variant == FREE_DISPOSAL:
         edges = stream.edge_resource[: stream.edge_start[1]].tolist()
         kept = edges, ledger.kept[0, edges]
@@ -76,7 +78,7 @@ def by_field(ledger: Ledger) -> Arrays:
     return found
 
 
-def filled(fresh: Ledger, saved: Arrays) -> Ledger:
+def filled(fresh: Ledger, stream: Stream, saved: Arrays) -> Ledger:
     """A newly opened ledger with the saved fields. Resources beyond the saved ones stay as they opened."""
     fresh = fresh._replace(busy=np.zeros((1, len(saved.get("busy/step", ()))), BUSY))
     for table, records in (_tables(fresh) | {"busy": fresh.busy[0]}).items():
@@ -84,7 +86,13 @@ def filled(fresh: Ledger, saved: Arrays) -> Ledger:
             if (values := saved.get(f"{table}/{field}")) is not None:
                 records[field][: len(values)] = values
     fresh.totals["capacity"] += fresh.resources["capacity"][0, len(saved["resources/capacity"]) :].sum()
-    fresh.covered[0] = saved["covered"]
+    covered = saved["covered"]
+    if stream.variant == COVERAGE:
+        # Earlier releases saved a flag for every type and topic.
+        is_table = covered.ndim == 2
+        fresh.covered[0] = (
+            covered[owners(stream.interest_start), stream.interest_topic] if is_table else covered
+        )
     return fresh._replace(kept=overlaid(fresh.kept[0], saved["kept"])[None])
 
 

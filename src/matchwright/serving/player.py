@@ -119,7 +119,8 @@ class Player:
         for name, saved in within("memory", arrays).items():
             simulation.memory[name] = ledgers.overlaid(simulation.memory[name][0], saved)[None]
         for name in self._ledgers:
-            setattr(simulation, name, ledgers.filled(getattr(simulation, name), within(name, arrays)))
+            filled = ledgers.filled(getattr(simulation, name), simulation.stream, within(name, arrays))
+            setattr(simulation, name, filled)
         topped_up = np.flatnonzero(simulation.stream.capacity > simulation.ledger.resources["capacity"][0])
         reserve_before = self._reserve_for(topped_up)
         for name in self._ledgers:
