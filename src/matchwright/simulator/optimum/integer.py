@@ -72,9 +72,7 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
     highs = load_model(*model)
     set_options(
         highs,
-        mip_max_nodes=math.ceil(
-            effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)
-        ),
+        mip_max_nodes=math.ceil(effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)),
         mip_rel_gap=0.0,
         mip_abs_gap=_CLOSE,
         mip_feasibility_tolerance=_CLOSE,

@@ -53,7 +53,7 @@ def load_model(
     highs = highspy.Highs()
     set_options(highs, output_flag=False, parallel="off", large_matrix_value=1e300)
     height, width = rows.shape
-    highs.passModel(
+    status = highs.passModel(
         width,
         height,
         rows.nnz,
@@ -70,6 +70,11 @@ def load_model(
         rows.data,
         np.zeros(width, np.int32) if is_whole is None else is_whole.astype(np.int32),
     )
+    if status == highspy.HighsStatus.kError:
+        raise InputError(
+            f"highspy {highs.version()} refuses the programme of an episode's optimum. "
+            "Look for a value, a use or a capacity that is many orders of magnitude off."
+        )
     return highs
 
 

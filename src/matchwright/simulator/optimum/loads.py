@@ -10,6 +10,7 @@ those are few enough to list and to combine.
 from contextlib import suppress
 from dataclasses import dataclass
 
+import highspy
 import numpy as np
 from scipy import sparse
 
@@ -95,12 +96,15 @@ class _Assignment:
         highs = load_model(np.zeros(0), sparse.csc_array((height, 0)), np.ones(height), np.zeros(0))
         set_options(highs, presolve="off", simplex_strategy=4)  # primal, which a new column leaves feasible
         loads = [np.intersect1d(edges, matched) for edges in self.edges]
-        best_price, lowest = np.zeros(self.arrival_count), np.inf
+        best_price = np.zeros(self.arrival_count)
+        lowest = self._best_loads(best_price)[1].sum()
         for _ in range(_MOST_PRICINGS):
             for node, load in enumerate(loads):
                 rows = np.append(self.arrival[load], self.arrival_count + node).astype(np.int32)
                 highs.addCol(self.value[load].sum(), 0.0, np.inf, len(rows), rows, np.ones(len(rows)))
             highs.run()
+            if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+                break  # any prices give a bound
             if lowest <= highs.getObjectiveValue() + _CLOSE:
                 break
             dual = np.array(highs.getSolution().row_dual[: self.arrival_count]).clip(min=0)
