@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, SKIP, Episodes, Extras, from_matrices
+from matchwright.episodes.interests import SparseInterests
 from matchwright.episodes.store import load_episodes, save_episodes
 from matchwright.errors import InputError
 from matchwright.simulator.optimum import Optima, load_optima, save_optima
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NO = np.nan
+SPARSE = SparseInterests((1, 3), np.array([0, 2]), np.array([0.5, 2.0]))
 OPTIMA = Optima(np.array([4.5, 0.1]), np.array([True, False]), np.array([0, 1, SKIP, 1], np.int32))
 
 
@@ -60,10 +62,14 @@ def everything():
     )
 
 
+def everything_sparse():
+    return replace(everything(), interests=SPARSE)
+
+
 def assert_equal(first, second):
     for field in fields(first):
         ours, theirs = getattr(first, field.name), getattr(second, field.name)
-        if isinstance(ours, Extras):
+        if isinstance(ours, Extras | SparseInterests):
             assert_equal(ours, theirs)
         elif isinstance(ours, np.ndarray):
             np.testing.assert_array_equal(ours, theirs, strict=True, err_msg=field.name)
@@ -95,6 +101,23 @@ def test_the_example_fills_every_field():
 def test_version_1_opens():
     assert_equal(everything_in_version_1(), load_episodes(FIXTURES / "episodes-v1"))
     assert_equal(OPTIMA, load_optima(FIXTURES / "optima-v1"))
+
+
+def test_version_2_opens():
+    assert_equal(everything_sparse(), load_episodes(FIXTURES / "episodes-v2"))
+
+
+@pytest.mark.parametrize(
+    ("episodes", "version"),
+    [
+        (everything_in_version_1(), 1),
+        (everything(), 2),
+        (replace(everything_in_version_1(), interests=SPARSE), 2),
+    ],
+)
+def test_episodes_are_stored_in_the_oldest_version_that_holds_them(episodes, version, tmp_path):
+    save_episodes(episodes, tmp_path / "out")
+    assert json.loads((tmp_path / "out/episodes.json").read_text())["version"] == version
 
 
 def test_an_edge_takes_little_more_than_its_value(tmp_path):
