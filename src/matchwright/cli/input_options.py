@@ -83,7 +83,7 @@ class InputOptions(Inputs):
     cut: Annotated[_Text, _flag(
         "--cut", _EPISODES, "An episode per hour, day, week or file, or per N arrivals.", "EVERY")] = None
     time_zone: Annotated[_Text, _flag(
-        "--time-zone", _EPISODES, "Such as Europe/Berlin. The default is UTC.", "ZONE")] = None
+        "--time-zone", _EPISODES, "Such as Europe/Berlin; else the episodes table's, or UTC.", "ZONE")] = None
     window: Annotated[int | None, _flag("--window", _EPISODES, "Keep only the latest days.", "DAYS")] = None
     since: Annotated[_Text, _flag("--since", _EPISODES, "The first day to keep.", "DATE")] = None
     until: Annotated[_Text, _flag("--until", _EPISODES, "The last day to keep.", "DATE")] = None

@@ -1,9 +1,9 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
 
-from matchwright.episodes.tables import Source, source_files
+from matchwright.episodes.tables import Source, dates, source_files
 from matchwright.episodes.tables.locate import as_of
 
 HEAD = "arrival,resource,value\n"
@@ -27,10 +27,54 @@ def microseconds(*parts):
         "14/03/25 13:05", "3/14/2025 1:05 PM", "14-Mar-2025 13:05", "March 14th, 2025 at 1:05 p.m.",
         "Fri, 14 Mar 2025 13:05:00 GMT", "Fri Mar 14 13:05:00 2025", "14/Mar/2025:14:05:00 +0100",
         "20250314T130500Z", "202503141305", "1741957500", "1741957500000", "2025年3月14日 13:05",
+        "Fri Mar 14 2025 14:05:00 GMT+0100 (Central European Standard Time)", "2025-03-14 15:05 UTC+2",
+        "2025-03-14T14:05:00+01:00[Europe/Berlin]", "2025-03-14 13:04:60", "13:05 14/03/2025",
     ],
 )  # fmt: skip
 def test_spellings_of_a_time(logs, spelling):
     assert logs.read(timed(spelling)).time.tolist() == [microseconds(2025, 3, 14, 13, 5)]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+00", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p",
+        "%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S +0000", "%H:%M:%S %d/%m/%Y", "%Y%m%d%H%M%S",
+    ],
+)  # fmt: skip
+def test_a_long_column_is_read_by_its_pattern(logs, monkeypatch, pattern):
+    moments = [datetime(2025, 3, 5, 3, 5, 3) + timedelta(seconds=997 * step) for step in range(2_500)]
+    read_singly, read_date = [], dates.read_date
+    monkeypatch.setattr(dates, "read_date", lambda *given: read_singly.append(given) or read_date(*given))
+    episodes = logs.read(timed(*(moment.strftime(pattern) for moment in moments)))
+    assert episodes.time.tolist() == [microseconds(*moment.timetuple()[:6]) for moment in moments]
+    assert len(read_singly) < 100
+
+
+def test_a_long_column_is_held_to_the_same_rules(logs, monkeypatch):
+    monkeypatch.setattr(dates, "MOST_READ_SINGLY", 0)
+    monkeypatch.setattr(dates, "_SAMPLES", 2)
+    autumn = timed(
+        "2025-10-26 01:00 CEST", "2025-10-26 02:30 CEST", "2025-10-26 02:30 CET", "2025-10-26 03:00 CET"
+    )
+    times = logs.read(autumn, time_zone="Europe/Berlin").time
+    assert ((times - microseconds(2025, 10, 26)) // 60_000_000).tolist() == [-60, 30, 90, 120]
+    assert "--date-format" in logs.refusal(timed("01/02/2025", "03/02/2025", "02/01/2025"), cut="day")
+    assert "another order" in logs.refusal(timed("13/02/2025", "02/14/2025", "15/02/2025"))
+    assert "year first or last" in logs.refusal(timed("2025-03-13", "25-03-14", "2025-03-15"))
+
+
+@pytest.mark.parametrize("spelling", ["32/03/25", "March 2025", "14 March", "2025-02-30", "2025-03-14 25:00"])
+def test_what_dateutil_would_complete_or_reorder_is_refused(logs, spelling):
+    assert "is no date" in logs.refusal(timed(spelling))
+
+
+@pytest.mark.parametrize(("zone", "hour"), [(None, 8), ("UTC", 9), ("Asia/Tokyo", 0)])
+def test_a_stated_zone_is_obeyed_over_the_episodes_tables(logs, zone, hour):
+    table = "episode,start,end,time_zone\nx,2025-03-14 00:00,2025-03-15 00:00,Europe/Berlin\n"
+    episodes = logs.read(timed("2025-03-14 09:00"), episodes=table, time_zone=zone)
+    assert episodes.time.tolist() == [microseconds(2025, 3, 14, hour)]
+    assert episodes.time_zone == (zone or "Europe/Berlin")
 
 
 def test_a_fraction_of_a_second_is_kept_to_the_microsecond(logs):

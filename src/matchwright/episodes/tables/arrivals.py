@@ -146,9 +146,7 @@ def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Ar
         moments = tables[0].ids["time"].spread(times[tables[0].name].values)
         # The edges of one arrival may be logged a moment apart, on both sides of midnight.
         if np.any(np.abs(moments - moments[first_rows][owner]) > 60 * SECOND):
-            starts = [
-                period_start(to_local(times[t.name].values, source.time_zone), source.cut) for t in tables
-            ]
+            starts = [period_start(to_local(times[t.name].values, source.zone), source.cut) for t in tables]
             known = np.unique(np.concatenate(starts))
             parts = [
                 t.ids["time"].spread(np.searchsorted(known, s)) for t, s in zip(tables, starts, strict=True)

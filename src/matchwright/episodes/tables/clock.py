@@ -53,7 +53,7 @@ def clock_fields(
         return fields
 
     time = fields["time"] = arrivals.time.values[timeline.order]
-    zone = source.time_zone if arrivals.time.has_dates else "UTC"
+    zone = source.zone if arrivals.time.has_dates else "UTC"
     first, last = time[timeline.arrival_start[:-1]], time[timeline.arrival_start[1:] - 1]
     span = period_around(first, timeline.every, zone) if timeline.every else None
     if table is not None and rows is not None and is_stated:
@@ -122,7 +122,7 @@ def _stated_span(
 ) -> _Span:
     """The table's start and end, within the cut's. A bare time of day is on the first arrival's day."""
     assert arrivals.time is not None
-    zone = source.time_zone if arrivals.time.has_dates else "UTC"
+    zone = source.zone if arrivals.time.has_dates else "UTC"
     starts, ends = (times_beside(arrivals.time, table, column, source) for column in ("start", "end"))
     start, end = starts.values[rows], ends.values[rows]
     has_start, has_end = start != NO_TIME, end != NO_TIME

@@ -1,44 +1,31 @@
-"""Dates and times of day in words and figures. dateutil reads them; here, what it would guess is refused."""
+"""A column of written dates. dateutil is slow, so for a long one pandas names a pattern that Polars reads."""
 
-import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime
 
 import numpy as np
 import polars as pl
-from dateutil import parser
 
-from matchwright.episodes.arrays import SECOND, Offsets
-from matchwright.episodes.tables.periods import HOUR, to_utc
-from matchwright.episodes.tables.table import Ids, encode
+from matchwright.episodes.arrays import SECOND, Flags, Offsets
+from matchwright.episodes.tables.periods import to_utc
+from matchwright.episodes.tables.written_date import (
+    NO_DAY,
+    UnreadableError,
+    allowed_orders,
+    read_date,
+    zone_letters,
+)
 
 Refuse = Callable[[np.ndarray, str], None]
 """Raises for the first flagged name, with this reason."""
 
-# dateutil fills what a text leaves out from a default. These two share no part, not even the weekday.
-_DEFAULTS = (datetime(1600, 1, 1), datetime(1604, 3, 3))
-# Only to share one parse among all the times of an hour. What it does not match goes to dateutil whole.
-_MINUTES = (
-    r"(?<lead>(?:^|[^\d:+-]|\d{4}:)(?<hour>\d\d?))"
-    r":(?<minutes>[0-5]\d)(?::(?<seconds>(?:[0-5]\d|60)(?:[.,]\d+)?))?(?<next>$|[^\d:])"
-)
-# Three numbers with the year last, which dateutil would read in whichever order fits.
-_YEAR_LAST = re.compile(
-    r"(?<![\d:./-])(?P<first>\d\d?)(?P<mark>[./ -]) ?\d\d?(?P=mark) ?(?P<year>\d\d|\d{4})\b(?!:\d\d(?!:))"
-)
-_NO_DATE = (
-    "is no date. Write it as 2025-03-31 14:30:00+02:00, or give a pattern such as "
-    "--date-format '%d %b %Y %Hh%M'."
-)
-
-
-class _Words(parser.parserinfo):
-    JUMP = [*parser.parserinfo.JUMP, "_", "@", "年", "月", "日"]  # noqa: RUF012 - as dateutil declares it
-
-
-_PARSER = parser.parser(_Words())
+FIRST_DATE, LAST_DATE = (int(np.datetime64(year, "us").astype(np.int64)) for year in ("1900", "2201"))
+MOST_READ_SINGLY = 2_000  # more take longer than importing pandas does
+_SAMPLES = 50
+_WEB_SERVER = "%d/%b/%Y:%H:%M:%S %z"  # which pandas does not recognise
+_UNREAD = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
@@ -51,109 +38,98 @@ class Reading:
 
 
 def read_dates(names: pl.Series, style: str | None, zone: str, refuse: Refuse) -> Reading:
-    """dateutil takes a while, so it sees each hour once, and the minutes are added afterwards."""
-    hours, within = _whole_hours(names)
+    times = np.full((2, len(names)), _UNREAD)  # with the day first, and with the month first
+    is_bare = np.zeros(len(names), bool)
+    letters = zone_letters(zone)
 
-    def refuse_hour(index: int, reason: str) -> None:
-        refuse(hours.codes == index, reason)
+    def unread() -> Offsets:
+        return np.flatnonzero((times == _UNREAD).all(axis=0))
 
-    letters = _zone_letters(zone)
-    pairs = []
-    for index, text in enumerate(hours.names):
+    def read_singly(indices: Offsets) -> None:
+        pairs = []
+        for index, text in zip(indices, names.gather(indices), strict=True):
+            try:
+                pairs.append(read_date(text, style, letters))
+            except UnreadableError as reason:
+                refuse(np.arange(len(names)) == index, str(reason))
+        is_bare[indices] = [any(moment and moment.year == NO_DAY.year for moment in pair) for pair in pairs]
+        for order, moments in enumerate(zip(*pairs, strict=True)):
+            times[order, indices] = _microseconds(moments, is_bare[indices], zone)
+
+    if len(names) > MOST_READ_SINGLY:
+        samples = np.linspace(0, len(names) - 1, _SAMPLES).astype(np.int64)
+        read_singly(samples)
+        for pattern, offset in _patterns(names.gather(samples), letters).items():
+            tried = _by_both_orders(names.gather(samples), pattern, offset, style, zone)
+            fits = (tried != _UNREAD).any(axis=0)
+            # pandas may take a minute for the day where both are 5, so dateutil has to agree.
+            if fits.any() and np.array_equal(tried[:, fits], times[:, samples[fits]]):
+                rest = unread()
+                times[:, rest] = _by_both_orders(names.gather(rest), pattern, offset, style, zone)
+    read_singly(unread())
+
+    has_dates = not is_bare.all()
+    if has_dates:
+        refuse(is_bare, "has no date, though other cells have. Add it.")
+    misfits = times == _UNREAD
+    if misfits.any(axis=1).all():
+        others = "--date-format says" if style in ("day-first", "month-first") else "the rest"
+        refuse(min(misfits, key=np.sum), f"has day and month in another order than {others}. Mend it.")
+    return Reading(None if misfits[0].any() else times[0], None if misfits[1].any() else times[1], has_dates)
+
+
+def by_pattern(names: pl.Series, pattern: str, zone: str) -> pl.Series:
+    """Microseconds since 1970, or null where a name does not fit."""
+    parsed = names.str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="us", strict=False, cache=False)
+    moments = parsed.cast(pl.Int64)
+    return moments if getattr(parsed.dtype, "time_zone", None) else local_to_utc(moments, zone)
+
+
+def local_to_utc(local: pl.Series, zone: str) -> pl.Series:
+    return pl.Series(to_utc(local.fill_null(0).to_numpy(), zone)).set(local.is_null(), None)
+
+
+def _patterns(samples: pl.Series, letters: dict[str, int]) -> dict[str, int | None]:
+    """The samples' patterns, each with the offset that its zone's letters mean, if it has any."""
+    from pandas.tseries.api import guess_datetime_format
+
+    letters = letters | {"UTC": 0, "GMT": 0}
+    patterns: dict[str, int | None] = {}
+    for sample in samples:
+        named = next((word for word in sample.split() if word.isalpha() and word in letters), "UTC")
+        with warnings.catch_warnings(action="ignore"):  # about the order of day and month
+            pattern = guess_datetime_format(sample.replace(named, "UTC"))  # the only letters that it knows
+        if pattern and "%Y" in pattern and "%d" in pattern:
+            patterns[pattern.replace("%Z", named)] = letters[named] if "%Z" in pattern else None
+    return patterns | {_WEB_SERVER: None}
+
+
+def _by_both_orders(
+    names: pl.Series, pattern: str, offset: int | None, style: str | None, zone: str
+) -> np.ndarray:
+    def read(pattern: str) -> Offsets:
         try:
-            pairs.append(_both_orders(text, style, letters))
-        except _Refused as reason:
-            refuse_hour(index, str(reason))
-    is_bare = [any(moment and moment.year == _DEFAULTS[0].year for moment in pair) for pair in pairs]
-    if any(is_bare) and not all(is_bare):
-        refuse_hour(is_bare.index(True), "has no date, though other cells have. Add it.")
-    day_first, month_first = zip(*pairs, strict=True)
-    if None in day_first and None in month_first:
-        usual = min(day_first, month_first, key=lambda moments: moments.count(None))
-        order = "--date-format says" if style in ("day-first", "month-first") else "the rest"
-        refuse_hour(usual.index(None), f"has day and month in another order than {order}. Mend it.")
+            moments = by_pattern(names, pattern.replace("%z", "%#z"), zone if offset is None else "UTC")
+        except pl.exceptions.PolarsError:  # such as an hour with no minute
+            return np.full(len(names), _UNREAD)
+        moments -= (offset or 0) * SECOND
+        return moments.set(~moments.is_between(FIRST_DATE, LAST_DATE), None).fill_null(_UNREAD).to_numpy()
 
-    def times(moments: Sequence[datetime]) -> Offsets:
-        epoch = _DEFAULTS[0] if is_bare[0] else datetime(1970, 1, 1)
-        shown = [_microseconds(moment.replace(tzinfo=None) - epoch) for moment in moments]
-        local = hours.spread(np.array(shown)) + within
-        if is_bare[0]:
-            return local
-        offset = hours.spread(np.array([_microseconds(moment.utcoffset()) for moment in moments]))
-        is_zoned = hours.spread(np.array([moment.tzinfo is not None for moment in moments]), False)
-        return np.where(is_zoned, local - offset, to_utc(local, zone))
-
-    return Reading(
-        day_first=None if None in day_first else times(day_first),
-        month_first=None if None in month_first else times(month_first),
-        has_dates=not is_bare[0],
-    )
+    if "%m" not in pattern or pattern.index("%Y") < pattern.index("%m"):
+        return np.tile(read(pattern), (2, 1))
+    start = min(pattern.index("%d"), pattern.index("%m"))
+    before, after = pattern[:start], pattern[start + 2 :]
+    orders = (f"{before}%d{after.replace('%d', '%m')}", f"{before}%m{after.replace('%m', '%d')}")
+    is_allowed = allowed_orders(style, mark=after[0])
+    nothing = np.full(len(names), _UNREAD)
+    return np.array([read(order) if may else nothing for order, may in zip(orders, is_allowed, strict=True)])
 
 
-def _whole_hours(names: pl.Series) -> tuple[Ids, Offsets]:
-    """Each name at its full hour, and the microseconds after it. 24:00 is an hour after 23:00."""
-    parts = names.str.extract_groups(_MINUTES).struct.unnest()
-    seconds = parts["seconds"].str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0)
-    seconds += 60 * parts["minutes"].cast(pl.Float64).fill_null(0)
-    is_midnight = parts["hour"].eq_missing("24") & (seconds == 0)
-    # Rounded down, so that 23:59:59.9999999 stays in its day.
-    within = (seconds * SECOND).round(4).floor().cast(pl.Int64).to_numpy() + is_midnight.to_numpy() * HOUR
-    hours = names.str.replace(_MINUTES, "${lead}:00${next}")
-    return encode(hours.str.replace("24:00", "23:00", literal=True).zip_with(is_midnight, hours)), within
-
-
-class _Refused(Exception):
-    pass
-
-
-def _both_orders(text: str, style: str | None, letters: dict[str, int]) -> tuple[datetime | None, ...]:
-    """With the day first and with the month first. dateutil swaps the two where only that fits."""
-    unclear = _YEAR_LAST.search(text)
-    if unclear is None:
-        return (_parse(text, False, letters),) * 2
-    if style is None and unclear["mark"] == "-" and len(unclear[0]) == 8 and len(unclear["year"]) == 2:
-        raise _Refused(
-            "could have the year first or last. Give --date-format day-first, month-first or %y-%m-%d."
-        )
-    if style is None and unclear["mark"] == ".":
-        style = "day-first"  # Nobody puts the month first between dots.
-    leading = int(unclear["first"])
-    day_first, month_first = _parse(text, True, letters), _parse(text, False, letters)
-    return (
-        day_first if day_first.day == leading and style != "month-first" else None,
-        month_first if month_first.month == leading and style != "day-first" else None,
-    )
-
-
-def _parse(text: str, day_first: bool, letters: dict[str, int]) -> datetime:
-    def offset_of(name: str | None, offset: int | None) -> int | None:
-        if name and offset is None and name not in letters:
-            raise _Refused("names a zone by its letters. Say which with --time-zone.")
-        return letters[name] if name and offset is None else offset
-
-    # dateutil follows POSIX, in which GMT+2 lies west of Greenwich; nobody's log does. Nor does it know
-    # a zone's name in brackets, or a web server's colon between the date and the time.
-    text = re.sub(r"(?i)(?:GMT|UTC)(?=[+-])|\s*[(\[].*[)\]]$|(?<=/\d{4}):", " ", text)
-    try:
-        first, second = (
-            _PARSER.parse(text, default, dayfirst=day_first, tzinfos=offset_of) for default in _DEFAULTS
-        )
-        first.utcoffset()
-    except (ValueError, ArithmeticError):
-        raise _Refused(_NO_DATE) from None
-    is_time_of_day = (first.date(), second.date()) == tuple(default.date() for default in _DEFAULTS)
-    if first != second and not (is_time_of_day and re.search(r"(?i)\d(:\d\d| ?[ap]\.?m)", text)):
-        raise _Refused(_NO_DATE)
-    if first == second and not 1900 <= first.year <= 2200:
-        raise _Refused("is not between 1900 and 2200. If it stands for no time, remove the row.")
-    return first
-
-
-def _zone_letters(zone: str) -> dict[str, int]:
-    """Letters such as CST mean several zones, so only those of the stated zone are understood."""
-    seasons = (datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7))
-    return {moment.strftime("%Z"): _microseconds(moment.utcoffset()) // SECOND for moment in seasons}
-
-
-def _microseconds(span: timedelta | None) -> int:
-    return (span or timedelta()) // timedelta(microseconds=1)
+def _microseconds(moments: Sequence[datetime | None], is_bare: Flags, zone: str) -> Offsets:
+    """Since 1970 in UTC; for a bare time of day, since midnight."""
+    shown = np.array([moment and moment.replace(tzinfo=None) for moment in moments], "datetime64[us]")
+    offsets = np.array([moment and moment.utcoffset() for moment in moments], "timedelta64[us]")
+    local = np.where(np.isnat(shown), 0, shown.astype(np.int64))
+    instants = np.where(np.isnat(offsets), to_utc(local, zone), (shown - offsets).astype(np.int64))
+    since_midnight = (shown - np.datetime64(NO_DAY)).astype(np.int64)
+    return np.where(np.isnat(shown), _UNREAD, np.where(is_bare, since_midnight, instants))

@@ -134,7 +134,7 @@ def job_seconds(
     has_end = ends.values != NO_TIME
     end = np.where(has_end, ends.values, time)
     if ends.kind == "time of day":
-        end = next_showing(end, time, source.time_zone if arrivals.time.has_dates else "UTC")
+        end = next_showing(end, time, source.zone if arrivals.time.has_dates else "UTC")
         notes.say("An end with no date is the next time that the clock shows it.")
     elapsed = np.where(has_end, (end - time) / SECOND, np.nan)
     if column == "end":

@@ -204,7 +204,7 @@ def _within_window(
     if not daily:
         return found
     days = sorted({file.day for file in daily[0] if file.day})
-    today = now().astimezone(ZoneInfo(source.time_zone)).date()
+    today = now().astimezone(ZoneInfo(source.zone)).date()
     # A writer in another zone may be a day ahead. Dates beyond that are made up, and so complete.
     if not source.keep_unfinished and today <= days[-1] <= today + timedelta(days=1):
         days = [day for day in days if day < today]

@@ -79,7 +79,7 @@ def _files_for(
 
 def with_stated_zone(source: Source, episodes: Table | None) -> Source:
     """The episodes table may give the zone where --time-zone does not, as a served log's does."""
-    if episodes is None or "time_zone" not in episodes or source.time_zone != "UTC":
+    if episodes is None or "time_zone" not in episodes or source.time_zone is not None:
         return source
     zones = episodes.ids["time_zone"]
     code = episodes.gather("time_zone", np.zeros(len(episodes), np.int32), 1, "log")[0]

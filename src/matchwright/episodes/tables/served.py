@@ -40,7 +40,7 @@ def add_served(
     joined = joined.take(np.argsort(_first_times(joined), stable=True))
     if not source.window:
         return joined
-    days = to_local(_first_times(joined), source.time_zone) // DAY
+    days = to_local(_first_times(joined), source.zone) // DAY
     return _without(joined, {"it is before the window": days <= days[-1] - source.window}, "episode", notes)
 
 

@@ -120,8 +120,9 @@ class Source(BaseModel):
         description="Leave out jobs and trips with a missing or impossible cell, and count them.",
     )
 
-    time_zone: str = Field(
-        default="UTC", description="The zone of days and weeks, and of times that state none."
+    time_zone: str | None = Field(
+        default=None,
+        description="The zone of days, and of times that state none; null is the episodes table's, or UTC.",
     )
     cut: Literal["hour", "day", "week", "file"] | int | None = Field(
         default=None,
@@ -235,10 +236,14 @@ class Source(BaseModel):
             f"{style!r} is no format. Give {', '.join(_DATE_STYLES)} or a pattern such as %d/%m/%Y."
         )
 
+    @property
+    def zone(self) -> str:
+        return self.time_zone or "UTC"
+
     @field_validator("time_zone")
     @classmethod
-    def _check_time_zone(cls, zone: str) -> str:
-        if zone == "UTC":
+    def _check_time_zone(cls, zone: str | None) -> str | None:
+        if zone is None or zone == "UTC":
             return zone
         from zoneinfo import available_timezones
 

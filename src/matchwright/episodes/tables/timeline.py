@@ -74,7 +74,7 @@ def _as_periods(names: pl.Series, every: str, source: Source) -> list[pl.Series]
         moments = parse_times(names, source, str, needs_clock=True).values
     except InputError:
         return []
-    respelled = period_names(period_start(to_local(moments, source.time_zone), every), every)
+    respelled = period_names(period_start(to_local(moments, source.zone), every), every)
     return [respelled] if respelled.is_unique().all() else []
 
 
@@ -158,7 +158,7 @@ def _describe(arrivals: Arrivals, has_own: bool, has_periods: bool, source: Sour
     if isinstance(source.cut, int):
         notes.say(f"An episode starts every {source.cut:,} arrivals.")
     elif source.cut in PERIODS:
-        notes.say(f"An episode starts every {source.cut}, in the time zone {source.time_zone}.")
+        notes.say(f"An episode starts every {source.cut}, in the time zone {source.zone}.")
     elif has_periods:
         notes.say(
             "Each file is an episode." if source.cut else "Each date in the files' names is an episode."

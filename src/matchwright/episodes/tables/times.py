@@ -2,23 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from matchwright.episodes.arrays import SECOND, Offsets
-from matchwright.episodes.tables.dates import Refuse, read_dates
-from matchwright.episodes.tables.periods import DAY, to_utc
+from matchwright.episodes.tables.dates import (
+    FIRST_DATE,
+    LAST_DATE,
+    Refuse,
+    by_pattern,
+    local_to_utc,
+    read_dates,
+)
+from matchwright.episodes.tables.periods import DAY
 from matchwright.episodes.tables.settings import Source
 from matchwright.episodes.tables.table import Table, as_numbers, first_true
 from matchwright.errors import InputError
 
 NO_TIME = np.iinfo(np.int64).max
 
-_EPOCH = date(1970, 1, 1)
-_EARLIEST, _LATEST = ((date(year, 1, 1) - _EPOCH).days * DAY for year in (1900, 2201))
 _EXCEL_DAYS_BEFORE_EPOCH = 25_569
 
 
@@ -59,7 +63,7 @@ def times_beside(like: Moments, table: Table, column: str, source: Source) -> Mo
     if column not in table or not len(table.ids[column].names):
         return Moments(np.full(len(table), NO_TIME), like.kind)
     names = table.ids[column].names
-    if like.has_dates and names.str.contains(r"^\d\d?:\d\d").all():
+    if like.has_dates and names.str.find(":", literal=True).is_in((1, 2)).all(ignore_nulls=False):
         source = source.model_copy(update={"date_format": None})  # it is the format of dates
     times = column_times(table, column, source, "seconds")
     if times.kind not in (like.kind, "time of day"):
@@ -81,7 +85,7 @@ def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], n
 
     moments = _parse(names, source, refuse, needs_clock)
     if moments.has_dates:
-        is_far = (moments.values < _EARLIEST) | (moments.values > _LATEST)
+        is_far = (moments.values < FIRST_DATE) | (moments.values > LAST_DATE)
         refuse(is_far, "is not between 1900 and 2200. If it stands for no time, remove the row.")
     return moments
 
@@ -89,7 +93,7 @@ def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], n
 def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:
     style = source.date_format
     if style is not None and "%" in style:
-        stated = _by_pattern(names, style, source.time_zone)
+        stated = _by_pattern(names, style, source.zone)
         refuse(
             stated.is_null().to_numpy(),
             f"does not fit --date-format {style!r}. Mend the cell or the pattern.",
@@ -99,7 +103,7 @@ def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) 
     ranks = as_numbers(numbers)
     if ranks is None or _are_compact_dates(names, style):
         return _from_words(names, source, refuse, needs_clock)
-    moments = _from_numbers(numbers, style, source.time_zone)
+    moments = _from_numbers(numbers, style, source.zone)
     if moments is None:
         refuse(np.array([needs_clock]), "is no date. If it counts time, give --date-format seconds or excel.")
         return Moments(ranks, "order")
@@ -119,7 +123,7 @@ def _with_points(names: pl.Series, mark: str | None, refuse: Refuse) -> pl.Serie
 
 def _from_words(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:
     """Where both orders of day and month fit, they give no dates, but may agree on the order of arrival."""
-    reading = read_dates(names, source.date_format, source.time_zone, refuse)
+    reading = read_dates(names, source.date_format, source.zone, refuse)
     first, *others = (times for times in (reading.day_first, reading.month_first) if times is not None)
     if not reading.has_dates:
         refuse(np.array([needs_clock]), "has no date. Add the date, or name the days with an episode column.")
@@ -147,7 +151,7 @@ def _from_numbers(names: pl.Series, style: str | None, zone: str) -> pl.Series |
     if style == "excel":
         # A day's fraction is not exact, so 9:00 may come out a microsecond early.
         local = ((numbers - _EXCEL_DAYS_BEFORE_EPOCH) * (DAY / 1000)).round() * 1000
-        return _to_utc(_in_range(local), zone)
+        return local_to_utc(_in_range(local), zone)
     for per_second in (1, 1e3, 1e6, 1e9):
         # From 2001 to 2096, since smaller numbers are more likely steps or ids.
         if style == "seconds" or numbers.is_between(1e9 * per_second, 4e9 * per_second).all():
@@ -161,17 +165,9 @@ def _in_range(microseconds: pl.Series) -> pl.Series:
 
 def _by_pattern(names: pl.Series, pattern: str, zone: str) -> pl.Series:
     try:
-        parsed = names.str.to_datetime(
-            pattern.replace(".%f", "%.f"), time_unit="us", strict=False, cache=False
-        )
+        return by_pattern(names, pattern, zone)
     except (pl.exceptions.PolarsError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(
             f"--date-format: {pattern!r} is no pattern ({reason}). Try '%d/%m/%Y %H:%M'."
         ) from None
-    moments = parsed.cast(pl.Int64)
-    return moments if getattr(parsed.dtype, "time_zone", None) else _to_utc(moments, zone)
-
-
-def _to_utc(local: pl.Series, zone: str) -> pl.Series:
-    return pl.Series(to_utc(local.fill_null(0).to_numpy(), zone)).set(local.is_null(), None)

@@ -25,7 +25,7 @@ def kept_arrivals(arrivals: Arrivals, local: Offsets | None, source: Source, not
 def local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
     """By the time column, or else by the dates of the files."""
     if arrivals.time is not None and arrivals.time.has_dates:
-        return to_local(arrivals.time.values, source.time_zone)
+        return to_local(arrivals.time.values, source.zone)
     if (days := arrivals.ids("day")) is not None and source.cut != "hour":
         arrivals.require(days.codes == NONE, "day")
         return days.spread(days.names.str.to_date().cast(pl.Int64).to_numpy() * DAY)
@@ -65,7 +65,7 @@ def _in_window(
         return keep
     if not source.keep_unfinished and (source.cut == "week" or not is_daily):
         every = "week" if source.cut == "week" else "day"
-        now = to_local(np.array([int(locate.now().timestamp() * SECOND)]), source.time_zone)
+        now = to_local(np.array([int(locate.now().timestamp() * SECOND)]), source.zone)
         current = period_start(now, every)
         if current[0] <= local[keep].max() < now[0] + DAY:
             arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished", notes)

@@ -29,7 +29,7 @@ _AFTER_EVERY_LOG = "9000-01-01"
 def source_id(data: DataParams) -> str:
     """Stands for the keys that decide which files are read, since they may hold absolute paths."""
     deciding = (
-        [_named(data), data.tables.window, data.tables.keep_unfinished, data.tables.time_zone]
+        [_named(data), data.tables.window, data.tables.keep_unfinished, data.tables.zone]
         if data.is_log
         else [_named(data), data.generator.path and data.generator.name]
     )
@@ -87,7 +87,7 @@ def reading_snapshot(root: Path, data: DataParams) -> Iterator[DataParams]:
     with opened_snapshot(folder, Layout(root).work / "snapshot") as opened:
         paths = {key: f"{opened.relative_to(root)}/{path}" for key, path in manifest["paths"].items()}
         try:
-            with as_of(datetime.combine(today, time(12), ZoneInfo(data.tables.time_zone))):
+            with as_of(datetime.combine(today, time(12), ZoneInfo(data.tables.zone))):
                 yield data.model_copy(update={part: getattr(data, part).model_copy(update=paths)})
         except InputError as error:
             message = str(error)
@@ -103,7 +103,7 @@ def _today(root: Path, data: DataParams, files: list[Path]) -> str | None:
         return None
     if source.cut != "week" and is_daily(main_files(locate(source, root, Notes()))):
         return None  # Today's file is not among the copies.
-    moment = now().astimezone(ZoneInfo(source.time_zone))
+    moment = now().astimezone(ZoneInfo(source.zone))
     is_growing = any(file.stat().st_mtime > (moment - timedelta(days=8)).timestamp() for file in files)
     return moment.date().isoformat() if is_growing else None
 
