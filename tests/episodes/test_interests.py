@@ -11,14 +11,17 @@ from matchwright.episodes.aligning import aligned
 from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.interests import SparseInterests, make_interests
 from matchwright.episodes.store import load_episodes, save_episodes
-from matchwright.episodes.tables import Source, read_log
+from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from matchwright.serving import ledgers
 from matchwright.serving.live import load_policy
 from matchwright.simulator.audit import audit
+from matchwright.simulator.ledger import make_ledger
 from matchwright.simulator.optimum import solve_optima
+from matchwright.simulator.stream import make_stream
 from tests.serving.cases import calls, chosen_names, draw, with_guard
 
 COVERAGE = Problem("coverage")
@@ -59,7 +62,7 @@ def test_the_optimum_and_every_rule_are_as_with_a_full_table(full):
 
 def test_a_guarded_policy_serves_and_restores_as_with_a_full_table(full, tmp_path):
     def policy(log):
-        return with_guard(fit_rule("balance", COVERAGE, log), log)
+        return with_guard(fit_rule("least-seen", COVERAGE, log), log)
 
     served, one = live(policy(sparse(full)), tmp_path / "policy"), full.take([0])
     start, arrivals = calls(one, 0)
@@ -68,6 +71,14 @@ def test_a_guarded_policy_serves_and_restores_as_with_a_full_table(full, tmp_pat
         chosen.append(episode.decide(**arrival).resource)
         episode = served.restore(episode.save())
     assert chosen == chosen_names(one, play(policy(full), one).choice)
+
+
+@pytest.mark.parametrize("form", [replace, sparse], ids=["full", "sparse"])
+def test_a_saved_episode_with_a_flag_for_every_type_and_topic_opens(full, form):
+    stream = make_stream(form(full), COVERAGE)
+    ledger = make_ledger(stream, 1, 1)
+    saved = ledgers.by_field(ledger) | {"covered": np.array([[1, 0, 0], [0, 0, 1], [0, 0, 0]], bool)}
+    assert stream.interest[ledgers.filled(ledger, stream, saved).covered[0]].tolist() == [0.5, 0.4]
 
 
 def test_joined_logs_take_the_first_ones_interests_where_it_knows_the_pair():
@@ -91,7 +102,7 @@ def write_log(folder, types, topics):
 
 
 def from_log_to_serving(folder):
-    episodes, _ = read_log(Source(path=str(folder)), COVERAGE, folder)
+    episodes = read_episodes(Source(path=str(folder)), COVERAGE)
     save_episodes(episodes, folder / "stored")
     episodes = load_episodes(folder / "stored")
     greedy = fit_rule("greedy", COVERAGE, episodes)
