@@ -7,7 +7,6 @@ prices of the arrivals that it skips. So only loads that are nearly the best can
 those are few enough to list and to combine.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import highspy
@@ -15,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from matchwright.episodes.arrays import Flags, Floats, Offsets, owners
+from matchwright.simulator.optimum.fillings import decimal_step, solve_by_fillings
 from matchwright.simulator.optimum.graph import ROUNDING, Graph
 from matchwright.simulator.optimum.knapsack import TooMuchWorkError, best_load, good_loads
 from matchwright.simulator.optimum.linear import load_model, set_options
@@ -29,35 +29,28 @@ _MOST_PRICINGS = 1_000
 _DAMPING = 0.8  # how close to the best prices so far the next ones stay
 _LOSS_SHARES = 2.0 ** np.arange(-16, 1)  # of the loss that the known matching has, tried in turn
 _CLOSE = 1e-9  # in units of the mean value
-_MOST_DECIMALS = 4
 
 
 def solve_by_loads(graph: Graph, matched: Offsets, effort: float) -> tuple[float, Offsets]:
     """A bound, and a matching at least as good as `matched`. It earns the bound unless a limit was met."""
     unit = float(graph.value.mean())
     assignment = _Assignment(graph, unit, effort)
-    bound, step = np.inf, _value_step(graph.value) / unit
-    with suppress(TooMuchWorkError):
+    step = decimal_step(graph.value) / unit
+    bound, price = np.inf, np.zeros(assignment.arrival_count)
+    try:
         price, ceiling = assignment.lowest_prices(matched)
         bound = ceiling
         most_loss = ceiling - assignment.value[matched].sum() - max(step - _CLOSE, _CLOSE)
-        if most_loss >= 0:
-            for loss in most_loss * _LOSS_SHARES:
-                better = assignment.best_within(price, loss, step)
-                if better is not None:
-                    matched = better
-                    break
-                bound = ceiling - loss
-        bound = assignment.value[matched].sum()
-    return bound * unit, matched
-
-
-def _value_step(value: Floats) -> float:
-    """The least by which two matchings can differ, such as a cent; 0 if the values have many decimals."""
-    for decimals in range(_MOST_DECIMALS + 1):
-        if np.array_equal(value.round(decimals), value):
-            return 10.0**-decimals
-    return 0.0
+        for loss in most_loss * _LOSS_SHARES if most_loss >= 0 else ():
+            better = assignment.best_within(price, loss, step)
+            if better is not None:
+                matched = better
+                break
+            bound = ceiling - loss
+    except TooMuchWorkError:
+        other_bound, matched = solve_by_fillings(graph, price * unit, matched, effort)
+        return min(bound * unit, other_bound), matched
+    return graph.value[matched].sum(), matched
 
 
 @dataclass(frozen=True)
