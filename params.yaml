@@ -44,7 +44,7 @@ data:                               # Where episodes come from
     date_format: null               # day-first, month-first, seconds, excel or a strftime pattern; null detects it
     duration_unit: null             # The unit of durations that state none; null is seconds
     drop_bad_rows: false            # Leave out jobs and trips with a missing or impossible cell, and count them
-    time_zone: UTC                  # The zone of days and weeks, and of times that state none
+    time_zone: null                 # The zone of days, and of times that state none; null is the episodes table's, or UTC
     cut: null                       # Start an episode every hour, day, week or file, or every this many arrivals
     window: null                    # Keep only this many of the latest days; null keeps all
     since: null                     # The first day to keep, as in 2025-11-01
