@@ -35,7 +35,7 @@ def _arms(bench: Bench, study: str) -> dict[str, Callable[[], Outcome]]:
     task, run = bench.task, bench.population
     arms: dict[str, Callable[[], Outcome]] = {"ours": partial(run, task.ours, task.memory)}
     if study == "shapes":
-        starts = shapes(task.settings.generations)
+        starts = shapes(task.settings.population, task.settings.generations)
         return {name: partial(run, task.ours | shape, task.memory) for name, shape in starts.items()}
     if study == "rivals":
         return arms | {"random search": bench.random_search, "Optuna's TPE": bench.tpe}
@@ -43,7 +43,8 @@ def _arms(bench: Bench, study: str) -> dict[str, Callable[[], Outcome]]:
     if task.memory:
         rng = np.random.default_rng(bench.seed)
         arms["shuffled memory"] = partial(run, task.ours, [shuffled(journal, rng) for journal in task.memory])
-        arms["ours, half the members"] = partial(run, task.ours | {"population": 4}, task.memory)
+        half = {"population": task.settings.population // 2}
+        arms["ours, on half the steps"] = partial(run, task.ours | half, task.memory)
     return arms
 
 
@@ -71,7 +72,7 @@ def _interval(gains: np.ndarray) -> str:
 def _table(name: str, runs: Runs) -> str:
     """Gains are over the first arm."""
 
-    def column(arm: str, key: str = "whole") -> np.ndarray:
+    def column(arm: str, key: str = "score") -> np.ndarray:
         return np.array([run["arms"][arm][key] for run in runs])
 
     def gain(ours: np.ndarray, theirs: np.ndarray) -> str:
@@ -83,13 +84,12 @@ def _table(name: str, runs: Runs) -> str:
             arm,
             f"{column(arm).mean():.3f}",
             gain(column(arm), column(arms[0])) if arm != arms[0] else "",
-            gain(column(arm, "half"), column(arms[0])),
             f"{column(arm, 'picked').mean():.0%}",
         ]
         for arm in arms
     ]
     header = [f"{TITLES[name]}, {len(runs)} seeds", "Score", f"Gain over {arms[0]}"]
-    text = table([*header, "The same, stopped at half of its steps", "Model's picks"], rows)
+    text = table([*header, "Model's picks"], rows)
     if "random picks" in arms:
         text += f"\n\nOurs over random picks: {gain(column('ours'), column('random picks'))}."
     return text

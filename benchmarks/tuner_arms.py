@@ -1,7 +1,6 @@
 """The ways of tuning that the benchmark compares, each on the same number of training steps."""
 
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,23 +19,24 @@ from matchwright.tuning.stories import summary
 PLAIN = {"cost_model": {"enabled": False}}
 
 
-def shapes(generations: int) -> dict[str, dict[str, Any]]:
-    """Three ways to spend the steps of 8 members in 4 or 8 generations."""
-    patient = [12, 12, 12, 6, 6, 6, 5, 5] if generations == 8 else [12, 10, 5, 5]
-    burn_in = 2 if generations == 8 else 1
+def shapes(population: int, generations: int) -> dict[str, dict[str, Any]]:
+    """Three ways to spend the steps of 8 members in 8 generations, or of 4 in 3."""
+    patient, burn_in = ([12, 12, 12, 6, 6, 6, 5, 5], 2) if population == 8 else ([6, 4, 2], 1)
+    no_scouts = {"population": population, "scouts": {"count": 0}}
     return {
-        "even": {"population": 8, "scouts": {"count": 0}},
-        "scouts": {"population": 7, "scouts": {"count": 4 * generations}},
-        "patient": {"sizes": patient, "scouts": {"count": 0}, "exploit": {"share": 0.5, "burn_in": burn_in}},
+        "even": no_scouts,
+        "scouts": {
+            "population": population - 1,
+            "scouts": {"count": 4 * generations, "keep": population // 2},
+        },
+        "patient": no_scouts | {"sizes": patient, "exploit": {"share": 0.5, "burn_in": burn_in}},
     }
 
 
 @dataclass
 class Outcome:
-    half: float  # the held-out score of the arm's own choice after half the steps
-    whole: float
+    score: float  # of the arm's own choice, on held-out data
     picked: float = 0.0  # the share of new configs that the cost model chose
-    tuner_seconds: float = 0.0  # of CPU, spent in sampling and fitting
 
 
 class Bench:
@@ -69,30 +69,19 @@ class Bench:
 
     def population(self, changes: dict[str, Any], memory: Sequence[Journal] = ()) -> Outcome:
         """Every step is charged, a scout's too, and no arm may take more than plain PBT."""
-        task, began = self.task, time.process_time()
+        task, spent = self.task, 0
         budget = task.settings.population * task.settings.generations * task.settings.steps
         tuner = Tuner(self._settings(changes), task.config, seed=self.seed, history=memory)
-        seconds, spent, results = time.process_time() - began, 0, []
-        while not tuner.finished:
-            began = time.process_time()
-            records = tuner.ask()
-            seconds += time.process_time() - began
+        while records := tuner.ask():
             for record in records:
                 tuner.tell(self._run(record))
                 spent += record.plan.stop - record.plan.start
-            results.append((spent, tuner.result()))
         if spent > budget:
             raise RuntimeError(f"{changes} took {spent} steps of {budget}.")
-
-        def score_within(steps: float) -> float:
-            result = [result for spent, result in results if spent <= steps][-1]
-            if result.checkpoint not in self._held_out:
-                self._held_out[result.checkpoint] = task.held_out(result.best.config, result.checkpoint)
-            return self._held_out[result.checkpoint]
-
-        told = summary(tuner.journal)
-        picked = told["picked_by_model"] / told["new_configs"]
-        return Outcome(score_within(spent / 2), score_within(spent), picked, seconds)
+        result, told = tuner.result(), summary(tuner.journal)
+        if result.checkpoint not in self._held_out:
+            self._held_out[result.checkpoint] = task.held_out(result.best.config, result.checkpoint)
+        return Outcome(self._held_out[result.checkpoint], told["picked_by_model"] / told["new_configs"])
 
     def random_search(self) -> Outcome:
         return self.population(PLAIN | {"exploit": {"share": 0}})
@@ -143,12 +132,9 @@ class Bench:
             else:
                 study.tell(trial, score)
 
-        def choice(spent: int) -> float:
-            usable = [result for result in results[:spent] if result.entry.usable]
-            best = max(usable, key=lambda result: (result.entry.stop, sign * (result.entry.score or 0)))
-            return self.task.held_out(best.entry.config, best.checkpoint or b"")
-
-        return Outcome(choice(budget // 2), choice(budget))
+        usable = [result for result in results if result.entry.usable]
+        best = max(usable, key=lambda result: (result.entry.stop, sign * (result.entry.score or 0)))
+        return Outcome(self.task.held_out(best.entry.config, best.checkpoint or b""))
 
 
 def _suggest(trial: Any, path: str, leaf: object) -> Any:

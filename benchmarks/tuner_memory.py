@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner_memory [KIND]...
 
-It takes about 10 minutes of one core. Each tuning is written as it ends, and other kinds' are kept.
+It takes about 7 minutes of one core. Each tuning is written as it ends, and other kinds' are kept.
 """
 
 import argparse
@@ -59,11 +59,10 @@ LENGTHS = {
     "returning": [(0.2, 16, 2), (1.0, 12, 2), (3.0, 10, 1)],
     "dispatch": [(0.3, 16, 2), (1.0, 12, 3), (3.0, 10, 2)],
 }
-GENERATIONS = 2
 
 
 def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
-    """Random configs, none copied: each is judged on its own training, early and at its end."""
+    """Random configs, each scored once, at its end. Scores from halfway made the predictions worse."""
     config = TrainingConfig()
     for number, (problem, generator) in enumerate(TASKS[kind]):
         task = f"{problem}, {generator.name} {generator.resources}x{generator.arrivals}"
@@ -77,11 +76,10 @@ def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
                 trainer = trainer_of(problem, train, held_out)
             settings = TuneSettings(
                 population=members,
-                generations=GENERATIONS,
-                steps=trainer.steps_for(seconds / GENERATIONS),
+                generations=1,
+                steps=trainer.steps_for(seconds),
                 objective="ratio",
                 space=DEFAULT_SPACE,
-                exploit={"share": 0},
                 cost_model={"enabled": False},
             )
             journal = tune(trainer, settings, seed=10_000 + 10 * number + length).journal

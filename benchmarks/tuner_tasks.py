@@ -1,7 +1,7 @@
 """The trainings that the tuner's benchmark tunes. Their trials are short, so that a tuning takes seconds."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from matchwright.problems import Problem
 from matchwright.tuning import Journal, TuneSettings, restore_checkpoint
 from matchwright.tuning.trial import Trainer
 
-GENERATIONS = 4
+POPULATION, GENERATIONS = 4, 3
 _ARRIVALS = {"train": 200_000, "validation": 25_000, "held-out": 120_000}  # in each generated split
 
 
@@ -56,7 +56,6 @@ def trainer_of(problem: Problem, train: Episodes, validation: Episodes) -> Any:
 
 
 def _matching(problem: Problem, splits: Sequence[Episodes], steps: int) -> Task:
-    """`steps` is a multiple of every batch, so that no config plays more episodes than it is charged for."""
     train, validation, held_out = splits
     trainer, config = trainer_of(problem, train, validation), TrainingConfig()
     greedy = _greedy_mean(problem, held_out)[0]
@@ -64,30 +63,33 @@ def _matching(problem: Problem, splits: Sequence[Episodes], steps: int) -> Task:
     def percent_over_greedy(_: dict[str, Any], checkpoint: bytes) -> float:
         return float(100 * (play(trainer.export(checkpoint), held_out).value.mean() / greedy - 1))
 
-    settings = TuneSettings(steps=steps, generations=GENERATIONS, objective="ratio", space=DEFAULT_SPACE)
+    settings = TuneSettings(
+        population=POPULATION, generations=GENERATIONS, steps=steps, objective="ratio", space=DEFAULT_SPACE
+    )
     memory = remembered(task_features(train, problem, config, GENERATIONS * steps / trainer.steps_for(1)))
     ours = {"keep_base": True}
     return Task(trainer, settings, percent_over_greedy, config.model_dump(mode="json"), memory, ours)
 
 
-def _past_days(log: str, problem: Problem, counts: Sequence[int], cut: str | None = None) -> list[Episodes]:
-    days = read_episodes(Source(path=str(support.OUTSIDE / "logs" / log / "past"), cut=cut), problem)
-    return [days.take(part) for part in np.split(np.arange(len(days)), np.cumsum(counts))]
-
-
 def gmission() -> Task:
-    return _matching(Problem(), generated(Problem(), support.gmission(10, 60), "tuner"), 2048)
+    return _matching(Problem(), generated(Problem(), support.gmission(10, 60), "tuner"), 3072)
 
 
 def movielens() -> Task:
     problem, path = Problem("coverage"), str(support.OUTSIDE / "testsets/movielens-10x60")
     generator = GeneratorSettings(name="types", path=path, options={"frequencies": "uniform"})
-    return _matching(problem, generated(problem, generator, "tuner"), 1024)
+    return _matching(problem, generated(problem, generator, "tuner"), 2048)
 
 
 def manhattan() -> Task:
     problem = Problem("dispatch", max_wait=300)
-    return _matching(problem, _past_days("manhattan-11", problem, [135, 30]), 128)
+    days = read_episodes(Source(path=str(support.OUTSIDE / "logs/manhattan-11/past")), problem)
+    train, validation, held_out = np.split(np.arange(len(days)), [110, 125])
+    # One play of a day is mostly luck, so each is played four times, from other starting places.
+    replays = days.take(np.tile(held_out, 4))
+    assert replays.place is not None
+    replays = replace(replays, place=np.random.default_rng(0).permutation(replays.place))
+    return _matching(problem, [days.take(train), days.take(validation), replays], 480)
 
 
 def digits() -> Task:

@@ -12,7 +12,7 @@ from matchwright.tuning.journal import Journal
 from matchwright.tuning.memory import Features, read_memory, recall
 
 FILE = Path(__file__).with_name("tunings.jsonl")
-_RECALLED = 5  # tunings
+_RECALLED = 7  # tunings
 
 
 def task_features(train: Episodes, problem: Problem, config: TrainingConfig, seconds: float) -> Features:
