@@ -98,7 +98,8 @@ def _signs_in_edges(episodes: Episodes) -> Iterator[Doubt]:
             "Arrivals have one edge at most, so this may be a log of only the chosen matches. A policy could "
             "then only accept or skip them. Log every resource that an arrival could have gone to.",
         )
-    if (lonely := float(np.mean(degrees == 0))) > 0.9:
+    lonely = float(np.mean(degrees == 0))
+    if lonely > 0.9:
         yield Doubt("no-edges", f"{percent(lonely)} of arrivals have no edge. Is part of the edges missing?")
 
 
@@ -110,7 +111,8 @@ def _signs_in_values(worth: Floats) -> Iterator[Doubt]:
             f"The largest value, {largest:g}, dwarfs the median of {usual:g}. "
             "Is it a code, or in another unit?",
         )
-    if (losing := float(np.mean(worth < 0))) > 0.5:
+    losing = float(np.mean(worth < 0))
+    if losing > 0.5:
         yield Doubt(
             "negative-values",
             f"{percent(losing)} of values are negative, and no policy takes those. If they are costs, "
@@ -178,7 +180,8 @@ def _demand(episodes: Episodes, taken: Offsets) -> np.ndarray:
 def _signs_in_trips(episodes: Episodes, problem: Problem) -> Iterator[Doubt]:
     assert episodes.trip_duration is not None and episodes.trip_value is not None
     assert episodes.travel_duration is not None and episodes.origin is not None
-    if empty := np.count_nonzero((episodes.trip_duration == 0) | (episodes.trip_value <= 0)):
+    empty = np.count_nonzero((episodes.trip_duration == 0) | (episodes.trip_value <= 0))
+    if empty:
         yield Doubt(
             "empty-trips",
             f"Trips that take no time or earn nothing: {empty:,}. If they are refunds or were cancelled, "
@@ -252,14 +255,16 @@ def _signs_in_choices(episodes: Episodes) -> Iterator[Doubt]:
         return
     arrival = owners(episodes.edge_start)
     taken = np.flatnonzero(episodes.edge_resource == episodes.chosen[arrival])
-    if strays := int(np.sum(episodes.chosen != SKIP)) - len(taken):
+    strays = int(np.sum(episodes.chosen != SKIP)) - len(taken)
+    if strays:
         yield Doubt(
             "chosen-without-edge",
             f"For {counted(strays, 'arrival')}, the chosen resource is not among the edges. "
             "Are edges missing?",
         )
     used = _demand(episodes, taken)
-    if (over := np.flatnonzero(used > episodes.capacity * (1 + 1e-9))).size:
+    over = np.flatnonzero(used > episodes.capacity * (1 + 1e-9))
+    if over.size:
         row = int(over[0])
         name = episodes.resource_ids[episodes.resource[row]]
         yield Doubt(

@@ -73,6 +73,7 @@ def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
         cells.append(percent(score.served or 0))
     if "wait" in service:
         cells.append("" if score.wait is None else f"{score.wait:,.0f} s")
-    if test := summary.test(score.name, summary.rival):
+    test = summary.test(score.name, summary.rival)
+    if test:
         cells.append(f"{amount(test.difference, like=summary.optimum, signed=True)} {test.finding}")
     return cells

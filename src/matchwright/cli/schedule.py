@@ -54,7 +54,8 @@ def command(
 def _print_schedules() -> None:
     from matchwright.workflow.operations.schedules import list_schedules
 
-    if not (schedules := list_schedules()):
+    schedules = list_schedules()
+    if not schedules:
         print("No schedules.")
     for schedule in schedules:
         alive = f"running as process {schedule.pid}, with Prefect at {schedule.prefect}"

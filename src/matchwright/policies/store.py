@@ -124,7 +124,8 @@ def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
     catalogue_arrays = from_arrays(_within("catalogue", arrays))
     if "forecast" in description:
         forecast = Forecast(**description["forecast"] | _within("forecast", arrays))
-    if fields := description["guard"]:
+    fields = description["guard"]
+    if fields:
         expert = _rebuild(fields["expert"], _within("expert", arrays))
         guard = Guard(**_with_tuples({**fields, **_within("guard", arrays), "expert": expert}))
     return Policy(

@@ -72,7 +72,8 @@ class ActivePolicy:
 
 @contextmanager
 def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePolicy]:
-    if (champion := find_champion()) is None:
+    champion = find_champion()
+    if champion is None:
         raise InputError(
             "champion: the project has none yet. Run `matchwright run` first, or serve a policy folder."
         )
@@ -92,7 +93,8 @@ def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePol
 
 def _look(active: ActivePolicy, find_champion: FindChampion) -> None:
     try:
-        if (champion := find_champion()) is None:
+        champion = find_champion()
+        if champion is None:
             raise InputError("the registry has no champion")
         version, folder = champion
         # A registry that was restored from a backup gives out the same numbers again.

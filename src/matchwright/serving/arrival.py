@@ -149,7 +149,8 @@ class ArrivalReader:
             for name, seconds in as_mapping(duration, "duration", "").items()
             if seconds is not None
         }
-        if missing := [self._spec.resources[position].id for position in positions if position not in given]:
+        missing = [self._spec.resources[position].id for position in positions if position not in given]
+        if missing:
             raise InputError(
                 f"duration: the job's for {shown(missing[0])} is missing. Give seconds by resource, or one "
                 "number for all."

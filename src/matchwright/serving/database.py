@@ -90,7 +90,8 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
         raise InputError(f"{path}: this is no file that `matchwright serve` wrote. Name one with --state.")
     with ExitStack() as stack:
         if to_serve:
-            if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+            blocker = next((parent for parent in path.parents if parent.is_file()), None)
+            if blocker:
                 raise InputError(f"{path}: {blocker} is a file, not a folder. Name another with --state.")
             path.parent.mkdir(parents=True, exist_ok=True)
             try:

@@ -79,7 +79,8 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
         episodes = _with_interests(episodes, [(policy.catalogue, log) for policy, log in sources])
     if problem.has(Trait.PLACES):
         episodes = _with_places(episodes, sources)
-    if moves := sum(log.moves for log in logs.values()):
+    moves = sum(log.moves for log in logs.values())
+    if moves:
         notes.append(f"Moves of vehicles left out, since tables cannot hold them: {moves:,}.")
     earned = np.concatenate([log.earned for log in logs.values()])
     return Served(episodes, problem, earned, list(logs), policies, notes)

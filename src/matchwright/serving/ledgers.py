@@ -83,7 +83,8 @@ def filled(fresh: Ledger, stream: Stream, saved: Arrays) -> Ledger:
     fresh = fresh._replace(busy=np.zeros((1, len(saved.get("busy/step", ()))), BUSY))
     for table, records in (_tables(fresh) | {"busy": fresh.busy[0]}).items():
         for field in records.dtype.names or ():
-            if (values := saved.get(f"{table}/{field}")) is not None:
+            values = saved.get(f"{table}/{field}")
+            if values is not None:
                 records[field][: len(values)] = values
     fresh.totals["capacity"] += fresh.resources["capacity"][0, len(saved["resources/capacity"]) :].sum()
     covered = saved["covered"]

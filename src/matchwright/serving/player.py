@@ -125,7 +125,8 @@ class Player:
         reserve_before = self._reserve_for(topped_up)
         for name in self._ledgers:
             ledgers.raise_capacities(getattr(simulation, name), simulation.stream, topped_up)
-        if growth := self._reserve_for(topped_up) - reserve_before:
+        growth = self._reserve_for(topped_up) - reserve_before
+        if growth:
             simulation.ledger.totals["reserve"] = np.maximum(
                 simulation.ledger.totals["reserve"] + growth, 0.0
             )
@@ -149,7 +150,8 @@ class Player:
             self._room_lasts -= 1
         if self._reads_features:
             for table, rows in (("arrival", [arrival.features or {}]), ("edge", arrival.edge_features or [])):
-                if (target := getattr(simulation.chooser, f"{table}_extras")).size and rows:
+                target = getattr(simulation.chooser, f"{table}_extras")
+                if target.size and rows:
                     extras = as_extras(getattr(simulation.episodes, f"{table}_extras").names, rows)
                     target[: len(rows)] = standardised_extras(simulation.policy, table, extras)
 

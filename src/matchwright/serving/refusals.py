@@ -48,7 +48,8 @@ def _describe(error: dict[str, Any]) -> str:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
+    members = dict(pairs)
+    if len(members) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise InputError(f"body: the key {shown(key)} is there twice. Give it once.")
     return members

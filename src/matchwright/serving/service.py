@@ -58,7 +58,8 @@ class Service:
             name = as_text(request["id"], "id")
             if "/" in name or name in (".", ".."):
                 raise InputError(f"id: {shown(name)} cannot be a part of a URL's path. Give one without '/'.")
-            if row := self.database.episode(name):
+            row = self.database.episode(name)
+            if row:
                 if row.request != digest:
                     raise ConflictError(
                         f"id: episode {shown(name)} was started with other settings. Give a new id."

@@ -168,7 +168,8 @@ class SpecReader:
         details: dict[str, dict[str, Any]] = {}
         for field, detail in given.items():
             by_name = as_mapping(detail, field, _EXAMPLES[field])
-            if strangers := [name for name in by_name if folded(name) not in spellings]:
+            strangers = [name for name in by_name if folded(name) not in spellings]
+            if strangers:
                 raise InputError(f"{field}: {shown(strangers[0])} has no capacity. Add it to the capacities.")
             details[field] = {folded(name): value for name, value in by_name.items()}
         resources = []

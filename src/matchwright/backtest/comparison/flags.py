@@ -62,7 +62,8 @@ def check_outputs(outputs: dict[str, Path | None], *sources: Source | None) -> N
             raise InputError(f"{flag}: {str(file)!r} is a link. Name an ordinary file to write.")
         if file.exists() and not file.is_file():
             raise InputError(f"{flag}: {str(file)!r} is not an ordinary file. Name a file to write.")
-        if blocker := next((parent for parent in file.parents if parent.is_file()), None):
+        blocker = next((parent for parent in file.parents if parent.is_file()), None)
+        if blocker:
             raise InputError(f"{flag}: {str(blocker)!r} is a file, not a folder. Choose another path.")
         if file.resolve() in taken:
             raise InputError(f"{flag}: {str(file)!r} is {taken[file.resolve()]}. Choose another name.")

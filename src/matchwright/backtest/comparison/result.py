@@ -74,7 +74,8 @@ class Comparison(Shown):
             entry["guard"] = asdict(score.guard)
         if score.role == "log":
             entry["refused"] = score.refused
-        if test := self.summary.test(name, self.against):
+        test = self.summary.test(name, self.against)
+        if test:
             entry["test"] = asdict(test) | {"finding": test.finding}
         return entry
 

@@ -20,7 +20,8 @@ def with_roads(episodes: Episodes, fit: Episodes | None, saved: Mapping[str, Pol
     if fit is not None:
         return with_estimates(episodes, fit), f"{subject} were estimated from the trips of --fit."
     for name, policy in saved.items():
-        if city := city_of(policy):
+        city = city_of(policy)
+        if city:
             return _in_city(episodes, city), f"{subject} are those that {name} was trained with."
     caveat = (
         f"{subject} were estimated from these same trips. Give --fit DATA to take them from earlier ones."

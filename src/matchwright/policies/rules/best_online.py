@@ -31,7 +31,8 @@ def objection(problem: Problem, episodes: Episodes | None) -> str | None:
         return "plain matching in which every use is 1"
     if episodes is None:
         return None
-    if (capacities := _shared_capacities(episodes)) is None:
+    capacities = _shared_capacities(episodes)
+    if capacities is None:
         return "the same resources and capacities in every episode"
     longest = expected_counts(episodes).max()
     if np.log1p(capacities).sum() + np.log(max(longest, 1)) > np.log(_MOST_CELLS):

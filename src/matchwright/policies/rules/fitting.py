@@ -65,6 +65,7 @@ def best_number(grid: Iterable[float], score: Callable[[float], float], refineme
         points = sorted(scores)
         place = points.index(max(points, key=scores.__getitem__))
         for neighbour in points[max(place - 1, 0) : place + 2]:
-            if (middle := (neighbour + points[place]) / 2) not in scores:
+            middle = (neighbour + points[place]) / 2
+            if middle not in scores:
                 scores[middle] = score(middle)
     return max(sorted(scores), key=scores.__getitem__)

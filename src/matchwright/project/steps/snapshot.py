@@ -46,7 +46,8 @@ def live_files(root: Path, data: DataParams) -> list[Path]:
     else:
         files = generators.generator_files(data.generator, root) if data.generator.path else []
     for file in files:
-        if replaced := next((out for out in Layout(root).outputs if out in file.resolve().parents), None):
+        replaced = next((out for out in Layout(root).outputs if out in file.resolve().parents), None)
+        if replaced:
             raise InputError(f"data: {file} lies in {replaced}, which a run replaces. Move it elsewhere.")
     return files
 

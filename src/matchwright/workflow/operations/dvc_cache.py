@@ -61,7 +61,8 @@ def hash_of(root: Path, path: str) -> str:
 
 
 def inside(folder: Path, relative: str) -> Path:
-    if not (path := (folder / relative).resolve()).is_relative_to(folder.resolve()):
+    path = (folder / relative).resolve()
+    if not path.is_relative_to(folder.resolve()):
         raise InputError(f"The run names the path {relative!r}, which is outside its project.")
     return path
 

@@ -47,7 +47,8 @@ def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
         records = read_records(registry.store)
         kept, old, since = _sort_runs(registry, keep)
         versions = _old_versions(registry, kept)
-        if place := registry.store.shared_place:
+        place = registry.store.shared_place
+        if place:
             lines = [f"MLflow: nothing, since others may share {place}"]
         else:
             lines = [f"MLflow: {len(old)} runs with their trials, and {len(versions)} model versions"]
@@ -94,7 +95,8 @@ def _protected_versions(registry: Registry) -> list[ModelVersion]:
     if not registry.exists():
         return []
     numbers = {int(number) for number in registry.client.get_registered_model(registry.name).aliases.values()}
-    if (champion := registry.champion()) and REPLACED in champion.tags:
+    champion = registry.champion()
+    if champion and REPLACED in champion.tags:
         numbers.add(int(champion.tags[REPLACED]))
     return [version for number, version in registry.versions().items() if number in numbers]
 
@@ -109,7 +111,8 @@ def _old_versions(registry: Registry, kept: list[Run]) -> list[ModelVersion]:
 def _prune_dvc(registry: Registry, old: list[Run], records: list[Record], *, dry_run: bool) -> str:
     """Runs under an earlier tracking.name are not ours to drop, so they keep their data too."""
     client, store = registry.client, registry.store
-    if others := store.receipts_of_others():
+    others = store.receipts_of_others()
+    if others:
         return (
             "nothing, since runs on another MLflow server may need its cache. Set MLFLOW_TRACKING_URI to the "
             f"one in use, and give up the others by deleting {', '.join(map(str, others))}"
@@ -120,7 +123,8 @@ def _prune_dvc(registry: Registry, old: list[Run], records: list[Record], *, dry
         for run in search(client, experiment.experiment_id, {RECORD: None}):
             tags = {} if run.info.run_id in dropped else run.data.tags
             hashes.update(md5 for key, md5 in tags.items() if key.startswith(_KEPT_IN_DVC))
-    if (size := collect_garbage(store.root, hashes, dry_run=dry_run)) is None:
+    size = collect_garbage(store.root, hashes, dry_run=dry_run)
+    if size is None:
         return "nothing, since other projects may share its cache"
     return f"{size / 1e6:,.1f} MB of its cache"
 
@@ -146,7 +150,8 @@ def _prune_prefect(root: Path, since: datetime, *, dry_run: bool) -> int:
 def _ask(api: httpx.Client, method: str, path: str, body: object = None) -> httpx.Response:
     """The server answers 503 while it is still deleting the last flow run's logs from SQLite."""
     for attempt in range(10):
-        if (reply := api.request(method, path, json=body)).status_code != 503:
+        reply = api.request(method, path, json=body)
+        if reply.status_code != 503:
             break
         time.sleep(0.05 * 2**attempt)
     if reply.is_error and (method, reply.status_code) != ("DELETE", 404):

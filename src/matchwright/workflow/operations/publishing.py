@@ -138,7 +138,8 @@ def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | N
     artifact = f"contest/{key}"
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch)
-        if earlier := search(client, run.info.experiment_id, {_CONTEST: key}):
+        earlier = search(client, run.info.experiment_id, {_CONTEST: key})
+        if earlier:
             record = Path(client.download_artifacts(earlier[0].info.run_id, artifact, scratch))
         contest = registry.task.hold_contest(root, registry.model_folder(champion), record)
         if any(record.iterdir()):

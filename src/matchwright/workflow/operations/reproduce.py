@@ -58,7 +58,8 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
                 Path(registry.client.download_artifacts(run.info.run_id, "hashes.json", scratch))
             )
         for path, md5 in hashes["inputs"].items():
-            if not (target := inside(copy, path)).exists() and not copy_out(root, md5, target):
+            target = inside(copy, path)
+            if not target.exists() and not copy_out(root, md5, target):
                 raise InputError(
                     f"Run {run.info.run_id} read {path} ({md5}), which is not in DVC's cache or "
                     "remote. Run this where the run was made, or `dvc push` its commit from there."
@@ -74,7 +75,8 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
 
     changes = [f"the code of stage {stage}" for stage in code_then if code_then[stage] != code_now.get(stage)]
     for name, version in provenance.environment().items():
-        if (then := run.data.tags.get(f"environment.{name}", version)) != version:
+        then = run.data.tags.get(f"environment.{name}", version)
+        if then != version:
             changes.append(f"{name}, from {then} to {version}")
     outputs = {path: (md5, now.get(path)) for path, md5 in hashes["outputs"].items()}
     return Reproduction(run.info.run_id, outputs, changes)
@@ -82,7 +84,8 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
 
 def _find_run(registry: Registry, run_id: str) -> Run:
     if run_id == CHAMPION:
-        if (champion := registry.champion()) is None:
+        champion = registry.champion()
+        if champion is None:
             raise InputError(f"{registry.name!r} has no champion yet. Run `matchwright run` first.")
         run_id = champion.run_id
     if not re.fullmatch(r"[0-9a-f]{32}", run_id) or not (run := find_run(registry.client, run_id)):

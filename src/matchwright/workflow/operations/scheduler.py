@@ -85,8 +85,10 @@ def _prefect(schedule: Schedule) -> Iterator[str]:
     turn_off_telemetry()
     settings = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
     with ExitStack() as stack:
-        if url := os.environ.get("PREFECT_API_URL"):
-            if problem := server_problem(url, 5):
+        url = os.environ.get("PREFECT_API_URL")
+        if url:
+            problem = server_problem(url, 5)
+            if problem:
                 raise InputError(f"Prefect at PREFECT_API_URL is down ({problem}). Start it, or unset that.")
         else:
             url = stack.enter_context(prefect_server(schedule.root, ui=True, wait=False))

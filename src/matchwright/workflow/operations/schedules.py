@@ -69,7 +69,8 @@ class Schedule:
         print(self.last_tick(), flush=True)
 
     def last_tick(self) -> str:
-        if not (path := _folder(self.root) / "last-tick.json").exists():
+        path = _folder(self.root) / "last-tick.json"
+        if not path.exists():
             return "none yet"
         tick = read_versioned(path)
         return f"{tick['time']} {'FAILED: ' if tick['failed'] else ''}{tick['text']}"
@@ -90,7 +91,8 @@ def _pointer(root: Path) -> Path:
 
 
 def read_schedule(root: Path) -> Schedule | None:
-    if not (path := _folder(root) / "schedule.json").exists():
+    path = _folder(root) / "schedule.json"
+    if not path.exists():
         return None
     schedule = Schedule(**read_versioned(path, _VERSION))
     return schedule if schedule.root == root.resolve() else None  # a copy of a project has no schedule
@@ -103,9 +105,11 @@ def list_schedules() -> list[Schedule]:
 
 
 def stop_schedule(root: Path) -> Schedule:
-    if (schedule := read_schedule(root)) is None:
+    schedule = read_schedule(root)
+    if schedule is None:
         raise InputError(f"{root} has no schedule. `matchwright schedule --list` shows the projects that do.")
-    if process := schedule.process():
+    process = schedule.process()
+    if process:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
             deadline = time.monotonic() + _SECONDS_TO_STOP

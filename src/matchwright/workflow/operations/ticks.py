@@ -34,7 +34,8 @@ class Tick:
     """One tick of the working folder's schedule. A failure in its block is reported to the user."""
 
     def __init__(self) -> None:
-        if (schedule := read_schedule(Path.cwd())) is None:
+        schedule = read_schedule(Path.cwd())
+        if schedule is None:
             raise InputError(
                 f"{Path.cwd()} has no schedule. Start one with `matchwright schedule --cron EXPR`."
             )
@@ -104,7 +105,8 @@ def report_failure(schedule: Schedule, text: str) -> None:
 
 def _leave_with_parent() -> None:
     """Prefect's runner would leave this process behind if it were killed."""
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         with suppress(OSError):
             os.setsid()  # Ctrl-C is for the runner, which cancels us
 

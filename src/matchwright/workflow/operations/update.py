@@ -28,7 +28,8 @@ def update(root: Path, *, warm_start: bool, keep: int | None = None) -> str:
 
     def hand_over() -> None:
         # Only when tuning must run anyway: changing its inputs at every tick would make it stale for ever.
-        if (journal := Layout(root).tuned / JOURNAL).exists():
+        journal = Layout(root).tuned / JOURNAL
+        if journal.exists():
             history.remember(root, journal, keep=_JOURNALS_KEPT)
         if warm_start:
             notes.append(_start_from_champion(root))
@@ -41,7 +42,8 @@ def update(root: Path, *, warm_start: bool, keep: int | None = None) -> str:
             raise TickError(
                 f"MLflow at {store.shown_uri} did not take the results, so none is published yet."
             )
-    if (receipts := store.receipts()).get("published") != earlier:
+    receipts = store.receipts()
+    if receipts.get("published") != earlier:
         notes.append(receipts["verdict"])
     if keep and stages:
         notes.append(_prune(root, keep))

@@ -120,7 +120,8 @@ def _may_pass(error: Exception) -> bool:
 
 def experiment_id(client: MlflowClient, name: str) -> str:
     """Find or create it. Without a server, its artifacts go beside the database."""
-    if experiment := client.get_experiment_by_name(name):
+    experiment = client.get_experiment_by_name(name)
+    if experiment:
         if experiment.lifecycle_stage != "active":
             raise DeletedExperimentError(
                 f"The MLflow experiment {name!r} was deleted. Restore it with `mlflow experiments restore "
@@ -128,7 +129,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
             )
         return str(experiment.experiment_id)
     location = None
-    if database := database_file(client.tracking_uri):
+    database = database_file(client.tracking_uri)
+    if database:
         location = (database.absolute().parent / "artifacts" / safe_key(name).replace("/", "_")).as_uri()
     # Without this tag, MLflow's pages open on their views for language models.
     return str(

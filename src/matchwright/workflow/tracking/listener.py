@@ -48,7 +48,8 @@ class MlflowListener(Listener):
         self._try(lambda: self._open(journal).on_start(journal))
 
     def on_trial(self, trial: TrialEntry) -> None:
-        if trials := self._trials:
+        trials = self._trials
+        if trials:
             self._try(lambda: trials.on_trial(trial))
 
     def on_generation(self, generation: GenerationEntry, journal: Journal) -> None:

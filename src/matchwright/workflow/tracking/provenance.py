@@ -57,7 +57,8 @@ def environment() -> dict[str, str]:
 
 
 def _processor() -> str:
-    if (info := Path("/proc/cpuinfo")).exists():
+    info = Path("/proc/cpuinfo")
+    if info.exists():
         with info.open() as lines:
             for line in lines:
                 if line.startswith("model name"):

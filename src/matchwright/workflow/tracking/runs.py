@@ -40,7 +40,8 @@ class TrackedRun:
     def ask(self, request: str, patience: float | None = None) -> dict[str, Any]:
         assert self.logger
         reply = self.logger.ask(request, patience)
-        if logged := reply.get("runs", {}).get(self.record.id):
+        logged = reply.get("runs", {}).get(self.record.id)
+        if logged:
             self.run_id, self.experiment_id = logged["run"], logged["experiment"]
         return reply
 
@@ -119,7 +120,8 @@ def tracked_run(root: Path) -> Iterator[TrackedRun]:
 @contextmanager
 def tracked_stage(root: Path, stage: str) -> Iterator[None]:
     """Log one stage. Without `tracked_run` around it, it joins the stages that other processes ran."""
-    if run := _active.get(root.resolve()):
+    run = _active.get(root.resolve())
+    if run:
         with _timed(run, stage):
             yield
         return
@@ -144,7 +146,8 @@ def _timed(run: TrackedRun, stage: str) -> Iterator[None]:
 
 def follow_tuning(root: Path, folder: Path) -> None:
     """Log the trials of the journal in `folder` as they finish. Does nothing in an untracked call."""
-    if not (run := _active.get(root.resolve())):
+    run = _active.get(root.resolve())
+    if not run:
         return
     tuning = os.path.relpath(folder.resolve(), run.store.root)
     if run.record.tuning not in (None, tuning):
@@ -156,7 +159,8 @@ def follow_tuning(root: Path, folder: Path) -> None:
 
 def request_publishing(root: Path) -> dict[str, Any]:
     """Have the logger publish the project's model, and return its reply."""
-    if run := _active.get(root.resolve()):
+    run = _active.get(root.resolve())
+    if run:
         run.finish()
         return _note_outcome(run.store, "publish", run.ask("publish"))
     return _catch_up(Store(root.resolve()), "publish")
@@ -207,7 +211,8 @@ def _note_outcome(store: Store, request: str, reply: dict[str, Any]) -> dict[str
 
 def _is_still_registered(store: Store, name: str) -> bool:
     """The receipts cannot know that someone deleted the model, or put a backup in the store's place."""
-    if file := database_file(store.registry_uri):
+    file = database_file(store.registry_uri)
+    if file:
         numbers = version_numbers(file, name)
     else:
         from matchwright.workflow.operations.registry import open_registry

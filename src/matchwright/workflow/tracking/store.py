@@ -150,7 +150,8 @@ class Store:
             )
 
     def create(self) -> None:
-        if not (ignore := self.folder / ".gitignore").exists():
+        ignore = self.folder / ".gitignore"
+        if not ignore.exists():
             write_bytes(ignore, b"*\n")
 
     @property

@@ -74,7 +74,8 @@ class TrialListener(Listener):
             "ending": trial.ending,
             "reason": trial.reason[:5000],
         }
-        if donor := self._runs.get(trial.parent or ""):
+        donor = self._runs.get(trial.parent or "")
+        if donor:
             tags["parent_trial_run"] = donor.info.run_id
         is_new = trial.name not in self._runs
         if is_new:
@@ -115,7 +116,8 @@ class TrialListener(Listener):
     def _description(self, trial: TrialEntry, rank: float) -> str:
         """Markdown for the top of the trial's page."""
         origin = "It has no parent trial."
-        if parent := self._runs.get(trial.parent or ""):
+        parent = self._runs.get(trial.parent or "")
+        if parent:
             page = run_page(parent.info.experiment_id, parent.info.run_id)
             origin = f"It went on from the checkpoint of [{trial.parent}]({page})."
         result = f"It ranked {rank:.2f} in its generation, where 0 is the worst and 1 the best."
