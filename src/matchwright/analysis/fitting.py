@@ -71,7 +71,7 @@ def fit(
 ) -> FittedPolicy:
     """Fit `policy` on `data`, a path or a frame: a rule, a network such as "price", or the "best" of them.
 
-    A network trains for about `seconds` of one core. `set_param` takes keys of params.yaml, as in
+    `seconds` is a nominal budget for a network. `set_param` takes keys of params.yaml, as in
     {"tune.enabled": True}, and `workers` processes share that tuning. The other keywords are the flags of
     `matchwright compare`.
     """
