@@ -5,6 +5,7 @@ the table learns what one more vehicle adds, and not what the average one earns.
 its own, which makes a large fleet no noisier than a small one.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,11 +15,17 @@ from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, o
 from matchwright.policies.dispatch.demand import with_demand
 from matchwright.policies.dispatch.futures import trips_as_arrays
 from matchwright.policies.dispatch.lowering import make_scorer
+from matchwright.policies.dispatch.play import play_dispatch
 from matchwright.policies.dispatch.rehearsal import Rehearsal, spread_days, trips_by_time_of_day
 from matchwright.policies.dispatch.sightings import make_sightings
-from matchwright.policies.dispatch.worth import ENDING, HORIZON, SLOPES
+from matchwright.policies.dispatch.worth import ENDING, SLOPES
 from matchwright.policies.policy import Policy
 
+_HORIZONS = (6.0, 18.0, 54.0)
+"""In typical jobs: a gain this much later counts for 1 / e. Where a trip can strand its vehicle for hours, a
+long horizon is needed. Elsewhere a short one learns better."""
+
+_TRIAL_REQUESTS = 100_000  # on which horizons are compared
 _ROUNDS = 30
 _REQUESTS_A_ROUND = 20_000
 _MOST_SIGHTINGS = 60_000  # that one round's regression reads
@@ -30,11 +37,11 @@ _OWN_KNOT, _OWN_SLOPE = 0.5, 0.3
 
 
 def fit_worth(policy: Policy, train: Episodes, seed: int) -> Policy:
-    return _fitted(with_demand(policy, train), train, seed, [ENDING])
+    return _best_fit(policy, train, seed, [ENDING])
 
 
 def fit_supply(policy: Policy, train: Episodes, seed: int) -> Policy:
-    return _fitted(with_demand(policy, train), train, seed, list(range(SLOPES)))
+    return _best_fit(policy, train, seed, list(range(SLOPES)))
 
 
 def fit_lookahead(policy: Policy, train: Episodes, seed: int) -> Policy:
@@ -49,6 +56,19 @@ class Samples(NamedTuple):
     states: np.ndarray  # STATE, with the table's worth
     rows: np.ndarray  # their features
     target: Floats  # what each vehicle turned out to be worth
+
+
+def _best_fit(policy: Policy, train: Episodes, seed: int, features: list[int]) -> Policy:
+    """Lengthen the horizon for as long as that earns more on the training days."""
+    blank, days = with_demand(policy, train), spread_days(train, _TRIAL_REQUESTS)
+    best, best_value = blank, -math.inf
+    for horizon in _HORIZONS:
+        fitted = _fitted(blank.with_settings(horizon=horizon), train, seed, features)
+        value = play_dispatch(fitted, days).value.sum()
+        if value <= best_value:
+            break
+        best, best_value = fitted, value
+    return best
 
 
 def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> Policy:
@@ -85,7 +105,7 @@ def sample_worths(run: Rehearsal, jobs: np.ndarray, most: int, random: np.random
     states, choice, time = sightings.states[entry, which], run.log["choice"], run.requests["time"]
     taker = np.where(choice == SKIP, NONE, first_vehicle + choice)
     next_job = _next_jobs(taker, first_vehicle[entry] + states["vehicle"], entry)
-    delay = np.abs(time[next_job] - time[entry]) / (HORIZON * run.scorer.table.job_time)
+    delay = np.abs(time[next_job] - time[entry]) * run.scorer.table.fading / run.scorer.table.job_time
     target = np.where(next_job == NONE, 0.0, sightings.onward[next_job] * np.exp(-delay))
     return Samples(states, sightings.rows[entry, which], target)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from matchwright.compiled import inlined
 from matchwright.episodes.arrays import EARLIEST
-from matchwright.policies.dispatch.worth import HORIZON, fall
+from matchwright.policies.dispatch.worth import fall
 
 SPANS, SPANS_A_JOB = 12, 2
 """A plan has straight lines between SPANS + 1 knots."""
@@ -24,9 +24,9 @@ def make_plan(share: float, job_time: float, places: int) -> Plan:
 
 
 @inlined
-def worth_at(worth: np.ndarray, place: int, spans: float) -> float:
+def worth_at(worth: np.ndarray, place: int, spans: float, fading: float) -> float:
     """Past the last knot, only the discount changes a worth."""
     if spans >= SPANS:
-        return worth[place, SPANS] * fall((spans - SPANS) / (SPANS_A_JOB * HORIZON))
+        return worth[place, SPANS] * fall((spans - SPANS) * fading / SPANS_A_JOB)
     knot = int(spans)
     return worth[place, knot] + (spans - knot) * (worth[place, knot + 1] - worth[place, knot])

@@ -12,7 +12,7 @@ import numpy as np
 from matchwright.compiled import Record, inlined, kernel, record_type
 from matchwright.policies.dispatch.plan import SPANS, SPANS_A_JOB, Plan, worth_at
 from matchwright.policies.dispatch.roads import Roads
-from matchwright.policies.dispatch.worth import HORIZON, Table, fall
+from matchwright.policies.dispatch.worth import Table, fall
 from matchwright.policies.engine.chance import PER_STEP, uniform
 
 STRETCH = record_type(whole="first count", real="requests")
@@ -35,21 +35,22 @@ def _count(counts: np.ndarray, place: int, spans: float, vehicles: float) -> Non
 @inlined
 def _serve(
     balance: np.ndarray, worth: np.ndarray, trip: Record, spans: float,
-    roads: Roads, span: float, value_unit: float, cost_unit: float,
+    roads: Roads, table: Table, cost_unit: float,
 ) -> None:  # fmt: skip
     """Move a vehicle in `balance`, if one would gain. It leaves at once, or as late as it may."""
     best, best_place, best_leaves, best_ends = 0.0, -1, 0.0, 0.0
-    first = roads.approach_start[trip.origin]
-    discount = fall(spans / (SPANS_A_JOB * HORIZON))
+    first, span = roads.approach_start[trip.origin], table.job_time / SPANS_A_JOB
+    discount = fall(spans * table.fading / SPANS_A_JOB)
     for index in range(first, min(first + _MOST_APPROACHES, roads.approach_start[trip.origin + 1])):
         approach = roads.approaches[index]
-        gain = discount * (trip.value / value_unit - approach.cost / cost_unit)
+        gain = discount * (trip.value / table.unit - approach.cost / cost_unit)
         if gain < -1.0:
             break
         for is_late in range(2):
             leaves = spans + is_late * (roads.max_wait - approach.drive) / span
             ends = leaves + (approach.drive + trip.duration) / span
-            score = gain + worth_at(worth, trip.destination, ends) - worth_at(worth, approach.place, leaves)
+            before = worth_at(worth, approach.place, leaves, table.fading)
+            score = gain + worth_at(worth, trip.destination, ends, table.fading) - before
             if score > best:
                 best, best_place, best_leaves, best_ends = score, approach.place, leaves, ends
     if best_place >= 0:
@@ -93,7 +94,8 @@ def solve_plan(
             _count(supply, vehicle.place, (free - now) / plan.span, 1.0)
     for knot in range(SPANS + 1):
         left = max(job.end - now - max(knot * plan.span - table.max_wait, 0.0), 0.0) / table.job_time
-        usual = table.usual_worth * fall(knot / (SPANS_A_JOB * HORIZON)) * (1.0 - fall(left / HORIZON))
+        discount, lasting = fall(knot * table.fading / SPANS_A_JOB), 1.0 - fall(left * table.fading)
+        usual = table.usual_worth * discount * lasting
         for place in range(shape[0]):
             worth[place, knot], plan.worth[place, knot] = usual, 0.0
 
@@ -108,7 +110,7 @@ def solve_plan(
             for index in range(count):
                 drawn = stretch.first + int(stretch.count * uniform(job.step, PER_STEP, draws + 1 + index))
                 trip, spans = trips[drawn % len(trips)], knot + (index + 0.5) / count
-                _serve(balance, worth, trip, spans, roads, plan.span, table.unit, job.unit)
+                _serve(balance, worth, trip, spans, roads, table, job.unit)
             draws += 1 + count
         for place in range(shape[0]):
             for knot in range(SPANS):

@@ -34,7 +34,7 @@ def score_offers(
         place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
         describe(rows[row], states[row], scorer.table, fleet, job, offer.vehicle, place, free)
         if plan.share:
-            planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span)
+            planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span, scorer.table.fading)
             states[row].worth += plan.share * (planned - states[row].worth)
     for row in range(2 * count if scorer.network.layers else 0):
         state = states[row]

@@ -45,8 +45,6 @@ SLOPES = ENDING + 1
 """A table's worth is linear in this many of the first features."""
 
 NEIGHBOURS = 6
-HORIZON = 6.0
-"""In typical jobs: a gain this much later counts for 1 / e."""
 
 CELL = np.dtype([(name, "f4") for name in ("worth", "rate", "demand", "nearby_demand")])
 """One place at one time of day. `rate` counts requests in a typical job's time; the demands are features."""
@@ -68,6 +66,7 @@ class Table(NamedTuple):
     max_wait: int
     unit: float  # a typical gain
     job_time: float  # of a typical job, in microseconds
+    fading: float  # a gain counts for exp(-fading x the typical jobs until it)
     centre: float  # taken from each logarithm of a count
     usual_worth: float
     cells: np.ndarray  # [P, K + 1] CELL; the last knot is the first again
@@ -159,7 +158,7 @@ def describe(
     vehicle, per_job = fleet.vehicles[position], 1.0 / table.job_time
     lead, early = (free - job.time) * per_job, max(job.time, free - table.max_wait)
     left = max(min(job.end, vehicle.shift_end) - early, 0) * per_job
-    soon, discount, lasting = fall(lead), fall(lead / HORIZON), 1.0 - fall(left / HORIZON)
+    soon, discount, lasting = fall(lead), fall(lead * table.fading), 1.0 - fall(left * table.fading)
     row[ENDING], row[SOON], row[DISCOUNT], row[LASTING] = fall(left), soon, discount, lasting
     row[AHEAD_SOON] = row[AHEAD] * soon
     is_as_it_stands = vehicle.place == place and free <= max(job.time, vehicle.free)
