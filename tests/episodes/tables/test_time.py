@@ -77,6 +77,11 @@ def test_a_stated_zone_is_obeyed_over_the_episodes_tables(logs, zone, hour):
     assert episodes.time_zone == (zone or "Europe/Berlin")
 
 
+def test_a_year_that_comes_first_is_not_looked_for_in_the_hour(logs):
+    episodes = logs.read(timed("Wed 2020-03-04 20:03"), date_format="day-first")
+    assert episodes.time.tolist() == [microseconds(2020, 3, 4, 20, 3)]
+
+
 def test_a_fraction_of_a_second_is_kept_to_the_microsecond(logs):
     episodes = logs.read(timed("2025-03-14 13:05:08.000007", "2025-03-14T23:59:59.9999999"))
     assert episodes.time.tolist() == [microseconds(2025, 3, 14, 13, 5, 8) + 7, microseconds(2025, 3, 15) - 1]

@@ -69,8 +69,8 @@ def read_date(
 
 
 def _states_its_order(pieces: list[str], moment: datetime) -> bool:
-    """It starts with the whole year, or names the month."""
-    if pieces[0].startswith(str(moment.year)):
+    """Its first number is the whole year, or names the month."""
+    if next(filter(str.isdecimal, pieces), "").startswith(str(moment.year)):
         return True
     words = ("".join(word) for piece in pieces for _, word in groupby(piece, str.isalpha))
     return any(_WORDS.month(word) for word in words)
