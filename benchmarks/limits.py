@@ -85,6 +85,7 @@ def _refusal(arguments: list[str], expected: str) -> str:
     start = time.perf_counter()
     command = [sys.executable, "-m", "matchwright", *arguments]
     child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=_cap_memory)
+    assert child.stderr is not None
     message = child.stderr.read()
     _, status, usage = os.wait4(child.pid, 0)
     if not status or expected not in " ".join(message.split()):

@@ -98,7 +98,7 @@ def _arrivals(count: int, resources: int = _EDGES) -> Iterator[dict[str, Any]]:
 
 
 def _trips(day: Episodes) -> Iterator[dict[str, Any]]:
-    columns = (day.time, day.origin, day.destination, day.trip_value, day.trip_duration)
+    columns: tuple[Any, ...] = (day.time, day.origin, day.destination, day.trip_value, day.trip_duration)
     for moment, origin, destination, value, duration in zip(*map(np.ndarray.tolist, columns), strict=True):
         places = {"origin": day.place_ids[origin], "destination": day.place_ids[destination]}
         yield places | {"time": moment / SECOND, "value": value, "duration": duration}
@@ -138,6 +138,7 @@ def in_dispatch(root: Path) -> bool:
     rows, is_met = [], True
     for name, policy in policies.items():
         save_policy(policy, root / f"dispatch {name}")
+        assert day.start is not None
         episode = load_policy(root / f"dispatch {name}").start(start=day.start[0] / SECOND)
         median, slow = _microseconds(episode, _trips(day))
         status = episode.status()

@@ -18,6 +18,7 @@ from matchwright.learning.settings import DEFAULT_SPACE, TrainingConfig
 from matchwright.problems import Problem
 from matchwright.tuning import TuneSettings, tune
 from matchwright.tuning.memory import PastTuning, read_memory, write_memory
+from matchwright.tuning.settings import CostModelSettings
 
 MATCHING, ADWORDS, RETURNING = Problem(), Problem("adwords"), Problem(returning=True)
 
@@ -80,7 +81,7 @@ def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
                 steps=trainer.steps_for(seconds),
                 objective="ratio",
                 space=DEFAULT_SPACE,
-                cost_model={"enabled": False},
+                cost_model=CostModelSettings(enabled=False),
             )
             journal = tune(trainer, settings, seed=10_000 + 10 * number + length).journal
             yield PastTuning(name, task_features(train, problem, config, seconds), journal)

@@ -1,5 +1,7 @@
 """What REINFORCE subtracts from an episode's value. None of them depends on the choices being judged."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import nn
@@ -23,7 +25,7 @@ class Baselines:
 
     def __init__(self, state: TrainState, training_set: TrainingSet) -> None:
         self._state, self._training_set, self._settings = state, training_set, state.config.learner
-        fresh = {"average": None, "frozen": None, "updates": 0, "critic_updates": 0}
+        fresh: dict[str, Any] = {"average": None, "frozen": None, "updates": 0, "critic_updates": 0}
         self._memory = state.baselines = fresh | state.baselines
 
     @property

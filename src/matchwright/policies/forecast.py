@@ -119,7 +119,7 @@ class _History:
         """The pooling and the steadiness that best forecast episodes left out of the fit, and their error."""
         if len(self.start) < 3:
             return (_POOLING[0], _POOLING[0]), 100.0, 0.15
-        held_out = {pooling: self._held_out(pooling) for pooling in itertools.product(_POOLING, repeat=2)}
+        held_out = {pooling: self._held_out(pooling) for pooling in itertools.product(_POOLING, _POOLING)}
         rest = self._so_far[:, -1:] - self._so_far
 
         def error(settings: tuple[tuple[float, float], float]) -> float:

@@ -50,7 +50,7 @@ class DataParams(Section):
 
 
 class PlateauParams(PlateauSettings):
-    patience: int = Field(3, ge=0, description=PlateauSettings.model_fields["patience"].description)
+    patience: int = Field(default=3, ge=0, description=PlateauSettings.model_fields["patience"].description)
 
 
 class TuneParams(TuneSettings):

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 from matchwright.tuning.configs import Config, merged, with_tuples
@@ -18,6 +19,8 @@ from matchwright.tuning.trial import Metrics, Trainer, as_numbers
 
 class _RunningTrial:
     """The `Trial` that the tuner gives a trainer."""
+
+    data: Path
 
     def __init__(self, record: TrialRecord) -> None:
         plan = record.plan

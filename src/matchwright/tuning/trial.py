@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NoReturn, Protocol, SupportsFloat
 
 from matchwright.tuning.configs import Config, merged
@@ -33,6 +34,7 @@ class Trial(Protocol):
     stop: int
     total: int  # the step at which the whole run ends
     checkpoint: bytes | None
+    data: Path  # only in a project around your own trainer: the folder of prepared data
 
     def override(self, defaults: Mapping[str, Any]) -> Config:
         """A copy of the nested `defaults` with this trial's config laid over it."""
@@ -67,6 +69,8 @@ Trainer = Callable[[Trial], object]
 
 class NullTrial:
     """A trial with no tuner behind it. `run` calls a trainer, and leaves what it last reported here."""
+
+    data: Path  # set it for a trainer that reads trial.data
 
     def __init__(
         self,

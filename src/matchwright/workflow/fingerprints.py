@@ -38,7 +38,8 @@ def file_digests(root: Path, folders: Iterable[Path]) -> dict[str, bytes]:
 
 
 def fingerprint(root: Path, params: Any, stage: str) -> dict[str, str]:
-    model, plain = type(params), params.plain()
+    model: Any = type(params)
+    plain = params.plain()
     found = {"library": _hash_of(library_files(model, stage))}
     sections = task_with(model.model_fields).code[stage].sections
     if sources := plug_in_sources(root, [plain[section] for section in sections]):

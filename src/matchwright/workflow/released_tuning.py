@@ -50,7 +50,7 @@ def as_released(training: Training, layout: Layout) -> Training:
     if tune.get("report_interval") is None:
         settings["report_interval"] = max(1, steps // 10)
     config = _only_keys_of(written.get("train"), training.config)
-    return replace(training, settings=TuneSettings(**settings), config=config, memory=())
+    return replace(training, settings=TuneSettings.model_validate(settings), config=config, memory=())
 
 
 def _only_keys_of(written: Any, present: Any) -> Any:

@@ -49,7 +49,8 @@ def generate(
 
 def generate_splits(settings: GeneratorSettings, problem: Problem, seed: int, base: Path = Path()) -> Splits:
     counts = split_sizes(settings, problem, _pilot(settings, problem, seed, base))
-    return Splits(**{name: generate(settings, problem, n, seed, name, base) for name, n in counts.items()})
+    drawn = {name: generate(settings, problem, count, seed, name, base) for name, count in counts.items()}
+    return Splits(drawn["train"], drawn["validation"], drawn["test"])
 
 
 def generator_files(settings: GeneratorSettings, base: Path = Path()) -> list[Path]:

@@ -1,6 +1,7 @@
 """What a dispatch policy remembers of its training data's places, roads and fleet."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
     policy.problem.check(train)
     assert train.travel_duration is not None and train.place is not None
     cost = np.zeros_like(train.travel_duration) if train.travel_cost is None else train.travel_cost
-    arrays = {
+    arrays: dict[str, Any] = {
         "travel_duration": train.travel_duration,
         "travel_cost": cost,
         "starting_place": train.place[train.resource_start[-2] :],

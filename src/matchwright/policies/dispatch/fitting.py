@@ -77,7 +77,8 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
 
     train = spread_days(train)
     run, random = Rehearsal(policy, train, trips_by_time_of_day(train)), np.random.default_rng(seed)
-    terms = _Terms(*policy.fitted["worth"].shape, features)
+    places, knots = policy.fitted["worth"].shape
+    terms = _Terms(places, knots, features)
     days_a_round = min(len(train), max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0))))
     numbers = np.zeros(terms.count)
     for done in range(_ROUNDS):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from matchwright.workflow.params_file import task_of
 
@@ -29,6 +29,8 @@ class Findings:
 
 class SweepRow(Protocol):
     """A dataclass: one setting of a sweep, over its seeds."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @property
     def params(self) -> dict[str, Any]: ...
