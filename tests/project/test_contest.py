@@ -1,5 +1,7 @@
+import shutil
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +12,11 @@ from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.project import contest as contest_module
 from matchwright.project.contest import Challenger, Champion, Record, hold_contest
+from matchwright.project.versions import _read_champion
 from tests.support.traps import DAY, HOUR, daily, traps
 
 
@@ -122,3 +126,13 @@ def test_a_stronger_promise_wins_though_it_earns_less(greedy, patient):
     result = contest(careful, patient, test)
     assert result.won
     assert "a guard of 1 x greedy" in result.reason
+
+
+def test_a_version_1_record_and_backtest_open_whole(greedy, tmp_path):
+    fixture, log = Path(__file__).parents[1] / "fixtures/contest-v1", daily(traps(6))
+    record = Record.read(fixture)
+    assert (record.gains, record.last_test, record.last_values) == ([1.5, -0.25, 2.0], "a", "b")
+    assert record.counted.touches(log).tolist() == [True] * 3 + [False] * 3
+    save_policy(greedy, tmp_path / "champion")
+    shutil.copy(fixture / "held-out.json", tmp_path / "champion")
+    assert _read_champion(tmp_path / "champion", "another recipe").held_out == {episode_keys(log)[0]: 4.5}
