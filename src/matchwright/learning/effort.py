@@ -14,6 +14,8 @@ _SHORT_EPISODE = 150  # arrivals
 
 def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -> float:
     """A trial's default length. On short one-shot episodes the price network starts near its ceiling."""
+    if problem.has(Trait.PLACES):  # dispatch is still learning when the other problems have converged
+        return 4.0
     is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
     return 1.0 if network.network == "price" and is_one_shot and arrivals <= _SHORT_EPISODE else 2.0
 
