@@ -90,7 +90,8 @@ def test_a_run_shows_progress_and_results_and_its_tasks_and_trials_are_recorded(
     assert {state for _, state in tasks + prefect_runs(root, "flow")} == {"COMPLETED"}
     stages = ["generate", "rivals", "tune", "select", "evaluate", "publish"]
     each_generation = ["sample candidates", "filter with cost model", "exploit"]
-    assert sorted(name for name, _ in tasks) == sorted([*stages, *each_generation * 3, *TRIALS])
+    ours = [name for name, _ in tasks if not name.startswith("generation-")]  # Prefect adds one a subflow.
+    assert sorted(ours) == sorted([*stages, *each_generation * 3, *TRIALS])
     assert sorted(name for name, _, is_nested in mlflow_runs(root) if is_nested) == TRIALS
 
 
