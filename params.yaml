@@ -102,7 +102,7 @@ tune:                               # Population based training
   population: 8                     # Members trained side by side
   sizes: []                         # Members in the first generations, such as [12, 12, 6]; then `population`
   generations: 8                    # Rounds of training, scoring and copying
-  steps: null                       # Training episodes of a member in a generation; null is 1 or 2 seconds' worth
+  steps: null                       # Training episodes of a member in a generation; null is 1 to 4 seconds' worth
   epochs: 8                         # With tuning off: epochs to train, with a checkpoint after each
   objective: ratio                  # What to tune for on validation: ratio or worst_ratio
   direction: max                    # More is better

@@ -57,7 +57,7 @@ class TuneParams(TuneSettings):
     steps: int | None = Field(  # type: ignore[assignment]
         None,
         ge=1,
-        description="Training episodes of a member in a generation; null is 1 or 2 seconds' worth.",
+        description="Training episodes of a member in a generation; null is 1 to 4 seconds' worth.",
     )
     objective: Literal["ratio", "worst_ratio"] = Field(
         "ratio", description="What to tune for on validation: ratio or worst_ratio."
