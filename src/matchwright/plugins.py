@@ -18,7 +18,8 @@ def import_object(path: str, place: str) -> Any:
     if not is_import_path(path):
         raise InputError(f"{place}: {path!r} is not an import path. Write it as package.module:name.")
     module_name, _, attribute = path.partition(":")
-    if (folder := str(Path.cwd())) not in sys.path:
+    folder = str(Path.cwd())
+    if folder not in sys.path:
         sys.path.append(folder)
     try:
         module = importlib.import_module(module_name)

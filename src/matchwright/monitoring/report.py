@@ -102,7 +102,8 @@ class ServedReport(Shown):
             return f"Alarm on {alerting[-1].day}: {_CAUSES[alerting[-1].alarms[0].kind]}."
         if not judged:
             return "No whole day has been served yet."
-        if earlier := sum(bool(day.alarms) for day in judged):
+        earlier = sum(bool(day.alarms) for day in judged)
+        if earlier:
             return f"No alarm now, but {counted(earlier, 'earlier day')} had one."
         return f"No alarm: {judged[-1].policy} earns within the limits of its backtest."
 
@@ -148,7 +149,8 @@ class ServedReport(Shown):
         notes, days = [], self.judgement.days
         if self.judgement.baseline_days < FEWEST_EPISODES:
             notes.append("The backtest has so few days that its limits are rough.")
-        if partial_days := len(days) - len(self._judged()):
+        partial_days = len(days) - len(self._judged())
+        if partial_days:
             notes.append(f"Days with fewer episodes than usual, which are not judged: {partial_days:,}.")
         if len(days) > _MOST_ROWS:
             notes.append(f"The table has the newest {_MOST_ROWS} days, and --json has all.")

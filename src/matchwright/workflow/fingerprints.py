@@ -42,7 +42,8 @@ def fingerprint(root: Path, params: Any, stage: str) -> dict[str, str]:
     plain = params.plain()
     found = {"library": _hash_of(library_files(model, stage))}
     sections = task_with(model.model_fields).code[stage].sections
-    if sources := plug_in_sources(root, [plain[section] for section in sections]):
+    sources = plug_in_sources(root, [plain[section] for section in sections])
+    if sources:
         found["plug_ins"] = digest(sources)
     return found
 
@@ -144,8 +145,9 @@ def own_sources(root: Path, settings: object) -> dict[str, bytes]:
 def sources_beside(file: Path) -> dict[str, bytes]:
     """The modules in the file's folder that it imports, at any depth."""
     sources: dict[str, bytes] = {}
+    folder = str(file.absolute().parent)  # Python remembers where a relative one led before
     for module in _imports(file.read_bytes(), []):
-        _collect(module, [str(file.parent)], str(file.parent), sources)
+        _collect(module, [folder], folder, sources)
     return sources
 
 

@@ -45,7 +45,8 @@ def api_address(root: Path) -> Iterator[str]:
     """Where flows report to. A server of the project's own is still starting when this yields."""
     settings = {name: os.environ.get(name, value) for name, value in _CLIENT_SETTINGS.items()}
     with environment_variables(settings):
-        if url := os.environ.get("PREFECT_API_URL"):
+        url = os.environ.get("PREFECT_API_URL")
+        if url:
             problem = server_problem(url, _HEALTH_SECONDS)
             if not problem:
                 yield url
@@ -87,7 +88,8 @@ def run_flow(root: Path, url: str) -> None:
                 with tags(marker.name):
                     flow(**arguments)
             except BaseException as error:
-                if problem := _prefects_fault(error, url):
+                problem = _prefects_fault(error, url)
+                if problem:
                     with suppress(Exception):
                         flush_or_drop(seconds=0)
                     raise PrefectDownError(

@@ -28,7 +28,8 @@ def interruptible() -> Iterator[None]:
 
     def send_again(unraisable: Any) -> None:
         """Python drops an exception that is raised while a destructor runs, and the run would go on."""
-        if number := signal_behind(unraisable.exc_value):
+        number = signal_behind(unraisable.exc_value)
+        if number:
             threading.Timer(0.05, os.kill, [os.getpid(), number]).start()
         else:
             report(unraisable)
@@ -41,7 +42,8 @@ def interruptible() -> Iterator[None]:
         yield
     except BaseException as error:
         # Compiled libraries, such as pydantic, turn an interrupt into an error of their own.
-        if not (number := signal_behind(error) or caught):
+        number = signal_behind(error) or caught
+        if not number:
             raise
         say("Stopped. Run again to go on from the last finished trial.")
         sys.exit(128 + number)

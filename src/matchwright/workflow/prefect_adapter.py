@@ -60,10 +60,12 @@ def without_project_code() -> Iterator[None]:
     from prefect.context import FlowRunContext, TaskRunContext
 
     with ExitStack() as stack:
-        if around := FlowRunContext.get():
+        around = FlowRunContext.get()
+        if around:
             flow = Flow(_elsewhere, name=around.flow.name)
             stack.enter_context(around.model_copy(update={"flow": flow, "parameters": {}}))
-        if around := TaskRunContext.get():
+        around = TaskRunContext.get()
+        if around:
             task = Task(_elsewhere, name=around.task.name)
             stack.enter_context(around.model_copy(update={"task": task, "parameters": {}}))
         yield

@@ -92,7 +92,8 @@ def client_variables(root: Path) -> dict[str, str]:
 
 
 def wait_for_server(root: Path, url: str) -> None:
-    if problem := server_problem(url, _START_SECONDS):
+    problem = server_problem(url, _START_SECONDS)
+    if problem:
         log = Layout(root).prefect_home / "server.log"
         raise PrefectDownError(f"the project's Prefect server did not start ({problem}; see {log})")
 
@@ -128,7 +129,8 @@ def _ask_prefects_client(url: str, seconds: float) -> None:
 
     with temporary_settings({PREFECT_API_URL: url, PREFECT_CLIENT_MAX_RETRIES: 0}):
         client = get_client(httpx_settings={"timeout": seconds}, sync_client=True)
-        if error := client.api_healthcheck():
+        error = client.api_healthcheck()
+        if error:
             raise error
 
 

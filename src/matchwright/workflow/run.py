@@ -112,7 +112,8 @@ class Run(Generic[_Params]):
 
         self.stop_workers()
         with self.timings.of("publish"):
-            if verdict := publish(self.root):
+            verdict = publish(self.root)
+            if verdict:
                 self._published = str(verdict)
                 say(f"publish: {verdict}")
 
@@ -122,7 +123,8 @@ class Run(Generic[_Params]):
 
         sentences = filter(None, [self.task.verdict(self.root), self._published])
         paragraphs = [_as_plain_markdown(sentence) for sentence in sentences]
-        if link := run_link(self.root):
+        link = run_link(self.root)
+        if link:
             paragraphs.append(f"[The run in MLflow]({link})")
         return "\n\n".join(paragraphs)
 

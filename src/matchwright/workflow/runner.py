@@ -47,7 +47,8 @@ def run_project(
             run, stale = _plan(pipeline, assignments, from_snapshot, before_tune)
             must_run_flow = prefect and (flow_is_owed.exists() or unclosed_flows(run.root))
             if not stale and not must_run_flow:
-                if news := catch_up(run.root):
+                news = catch_up(run.root)
+                if news:
                     say(f"publish: {news}")
                 return []
             url = stack.enter_context(api_address(run.root)) if prefect else None

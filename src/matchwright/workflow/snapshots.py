@@ -54,7 +54,8 @@ def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping
 def opened_snapshot(folder: Path, scratch: Path) -> Iterator[Path]:
     """Check the snapshot, and yield a folder with its files whole: itself, or else `scratch` for a while."""
     manifest, stored = read_manifest(folder), _stored_digests(folder)
-    if wrong := sorted(name for name, _ in stored.items() ^ manifest.get("sha256", stored).items()):
+    wrong = sorted(name for name, _ in stored.items() ^ manifest.get("sha256", stored).items())
+    if wrong:
         raise InputError(
             f"{folder / wrong[0]} does not match its hash, so the snapshot is damaged. Run where the data "
             "itself is, or put back snapshot.dvc from git and fetch it with `matchwright dvc pull --force`."

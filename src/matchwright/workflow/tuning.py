@@ -62,7 +62,8 @@ class Tuning:
                 restart=True,
             )
         follow_tuning(run.root, self._folder)
-        if done := len(self._tuner.journal.trials):
+        done = len(self._tuner.journal.trials)
+        if done:
             say(f"  going on after {done} finished trials")
 
     def __enter__(self) -> Self:
@@ -162,7 +163,8 @@ class Tuning:
             (draft / CHECKPOINT).write_bytes(result.checkpoint)
             result.journal.save(draft / JOURNAL)
         self._run.spent.append(self._folder)
-        if said := summary(result.journal)["text"]:
+        said = summary(result.journal)["text"]
+        if said:
             say(f"  {said}")
 
 

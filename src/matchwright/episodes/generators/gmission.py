@@ -74,7 +74,8 @@ def _fixed_roster(request: Request, options: GmissionOptions, workers: Offsets) 
             f"generator.options.workers: {list(wanted)} is not {request.resources} different workers. "
             "List one for each resource, or change generator.resources."
         )
-    if unknown := sorted(set(wanted) - set(workers.tolist())):
+    unknown = sorted(set(wanted) - set(workers.tolist()))
+    if unknown:
         raise InputError(
             f"generator.options.workers: {request.path} has no worker {unknown[0]}. "
             f"Its workers run from {workers[0]} to {workers[-1]}."

@@ -32,7 +32,8 @@ class ValueOptions(Options):
     @model_validator(mode="after")
     def _options_suit_the_values(self) -> Self:
         used = _VALUE_OPTIONS[self.values]
-        if idle := sorted(self.model_fields_set & ValueOptions.model_fields.keys() - used - {"values"}):
+        idle = sorted(self.model_fields_set & ValueOptions.model_fields.keys() - used - {"values"})
+        if idle:
             raise ValueError(
                 f"{idle[0]} has no effect on {self.values} values. Use {', '.join(sorted(used))}"
             )

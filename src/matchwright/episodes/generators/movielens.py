@@ -99,7 +99,8 @@ def _read_genres(file: Path) -> dict[int, set[str]]:
             names = {name for name, flag in zip(flag_names, flags, strict=True) if flag == "1"}
         else:
             names = set(fields[-1].strip('"').split("|"))
-        if names := names.difference(_NO_GENRE):
+        names = names.difference(_NO_GENRE)
+        if names:
             genres[int(fields[0])] = names
     return genres
 
@@ -126,7 +127,8 @@ def _read_ratings(file: Path) -> "pl.DataFrame":
             "Download the file again."
         ) from error
     is_bad = pl.any_horizontal(pl.all().is_null()) | ~pl.col("rating").is_between(0, _BEST_RATING)
-    if len(bad := ratings.select(is_bad.arg_true()).to_series()):
+    bad = ratings.select(is_bad.arg_true()).to_series()
+    if len(bad):
         number = bad[0] + has_header + 1
         line = file.read_bytes().split(b"\n", number)[number - 1].decode("latin-1")
         raise InputError(

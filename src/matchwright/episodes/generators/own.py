@@ -19,7 +19,8 @@ _KEYS = ("value", "use", "capacity", "type", "topics", "interests")
 
 
 def load_function(name: str, base: Path) -> Callable[..., Any]:
-    if (folder := str(base.resolve())) not in sys.path:
+    folder = str(base.resolve())
+    if folder not in sys.path:
         sys.path.append(folder)
     function = import_object(name, "generator.name")
     if not callable(function):
@@ -120,10 +121,12 @@ def _read_episode(result: Any, request: Request, name: str) -> dict[str, np.ndar
         part["interests"] = interests = np.atleast_2d(numbers("interests"))
         part["topics"] = numbers("topics", (shape[1], interests.shape[1]))
         part["type"] = numbers("type", shape[:1])
-        if len(unknown := np.setdiff1d(part["type"], np.arange(len(interests)))):
+        unknown = np.setdiff1d(part["type"], np.arange(len(interests)))
+        if len(unknown):
             raise InputError(f"generator {name}: type holds {unknown[0]:g}. Use 0 to {len(interests) - 1}.")
     for key, column in part.items():
-        if len(bad := column[~np.isfinite(column) | ((column < 0) & (key != "value"))]):
+        bad = column[~np.isfinite(column) | ((column < 0) & (key != "value"))]
+        if len(bad):
             rule = "finite numbers" if key == "value" else "finite numbers of at least 0"
             raise InputError(f"generator {name}: {key} holds {bad[0]}. Return {rule}.")
     return part | {"degree": np.bincount(arrival, minlength=shape[0]), "position": position.astype(np.int32)}

@@ -48,7 +48,8 @@ class Arrivals:
         return self._gathered[column]
 
     def _gather_ids(self, column: str) -> Ids | None:
-        if (holder := self.holder(column)) is None:
+        holder = self.holder(column)
+        if holder is None:
             return None
         table, owner = holder
         if table is self.tables[0] and column in ("arrival", "day", "file"):
@@ -56,7 +57,8 @@ class Arrivals:
         return Ids(table.gather(column, owner, len(self), "arrival"), table.ids[column].names)
 
     def require(self, is_empty: np.ndarray, column: str) -> None:
-        if (arrival := first_true(is_empty)) is not None:
+        arrival = first_true(is_empty)
+        if arrival is not None:
             raise InputError(
                 f"{self.place(arrival, column)}: the arrival has no {column}. Fill it in, or remove it."
             )
@@ -82,7 +84,8 @@ def find_arrivals(
     if needs_clock and not times:
         raise tables[0].missing("time", ", since --returning needs it")
     found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times, source)
-    if (holder := found.holder("time")) is not None:
+    holder = found.holder("time")
+    if holder is not None:
         found.time = _first_times(found, *holder, times[holder[0].name], source, notes)
     if listed is None and len(edges.files) > 1:
         _doubt_if_across_files(edges, found, notes)
@@ -157,13 +160,15 @@ def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Ar
         return Arrivals(tables, [owner], first_rows, is_listed=False)
 
     listed, edges = tables
-    if (row := first_true(first_rows[owner] != np.arange(len(listed)))) is not None:
+    row = first_true(first_rows[owner] != np.arange(len(listed)))
+    if row is not None:
         raise InputError(
             f"{listed.place(row, 'arrival')}: the arrival {listed.cell(row, 'arrival')} is already in "
             f"{listed.place(int(first_rows[owner[row]]))}. Remove one, or give both tables an episode column."
         )
     of_edge = index_in(pl.Series(keys[1]), pl.Series(keys[0]))
-    if (row := first_true(of_edge == NONE)) is not None:
+    row = first_true(of_edge == NONE)
+    if row is not None:
         episode = f" of episode {edges.cell(row, 'episode')}" if "episode" in scopes else ""
         raise InputError(
             f"{edges.place(row, 'arrival')}: the arrival {edges.cell(row, 'arrival')}{episode} is not in "

@@ -16,7 +16,8 @@ _YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "
 
 def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
     """What was really chosen: a column of resource ids, or one that marks the chosen edges."""
-    if (holder := arrivals.holder("chosen")) is None:
+    holder = arrivals.holder("chosen")
+    if holder is None:
         return None
     table, owner = holder
     ids = table.ids["chosen"]
@@ -27,20 +28,23 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
         rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
         codes = np.full(len(arrivals), NONE, np.int32)
         codes[owner[rows]] = resource[rows]
-        if (index := first_true(codes[owner[rows]] != resource[rows])) is not None:
+        index = first_true(codes[owner[rows]] != resource[rows])
+        if index is not None:
             raise InputError(
                 f"{table.place(int(rows[index]), 'chosen')}: this arrival has another chosen edge too. "
                 "Mark at most one, or leave the column out with --ignore."
             )
     else:
         is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
-        if (row := first_true(ids.spread((known == NONE) & ~is_skip, False))) is not None:
+        row = first_true(ids.spread((known == NONE) & ~is_skip, False))
+        if row is not None:
             raise unknown_resource(table.place(row, "chosen"), ids.text(row), rosters)
         codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
     codes = codes[timeline.order]
     episode = owners(timeline.arrival_start)
     chosen = rosters.positions(episode, codes)
-    if (index := first_true((codes != NONE) & (chosen == NONE))) is not None:
+    index = first_true((codes != NONE) & (chosen == NONE))
+    if index is not None:
         raise InputError(
             f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource "
             f"{rosters.names[int(codes[index])]!r} is not in the episode "
@@ -69,7 +73,8 @@ def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resou
     is_first = pl.Series(owner).is_first_distinct().to_numpy()
     if np.any(is_yes & ~is_first) or np.any((named != NONE) & ~is_among_edges):
         return True  # An id stands in its arrival's first row, and names one of its edges.
-    if (row := first_true(is_yes & (resource != named[owner]))) is not None:
+    row = first_true(is_yes & (resource != named[owner]))
+    if row is not None:
         raise InputError(
             f"{table.place(row, 'chosen')}: {table.cell(row, 'chosen')} could mark this edge, or name the "
             "resource with that id. Mark edges with x, or write the id in all of an arrival's rows."

@@ -85,7 +85,8 @@ def _rows_of_episodes(table: Table, timeline: Timeline, source: Source, notes: N
     scope = timeline.scope(table, source)
     scopes, firsts = np.unique(scope.of_row, return_index=True)
     earlier = firsts[np.searchsorted(scopes, scope.of_row)]
-    if (row := first_true(earlier != np.arange(len(table)))) is not None:
+    row = first_true(earlier != np.arange(len(table)))
+    if row is not None:
         if "episode" not in table:
             raise table.missing("episode")
         raise InputError(
@@ -99,7 +100,8 @@ def _rows_of_episodes(table: Table, timeline: Timeline, source: Source, notes: N
 
 def _forecasts(table: Table, rows: Offsets, notes: Notes) -> Floats | None:
     stated = table.numbers["forecast"]
-    if (row := first_true(stated < 0)) is not None:
+    row = first_true(stated < 0)
+    if row is not None:
         raise InputError(
             f"{table.place(row, 'forecast')}: the forecast {stated[row]:.15g} is negative. "
             "Give the number of arrivals that you expected, or leave the cell empty."
@@ -132,7 +134,8 @@ def _stated_span(
     if ends.kind == "time of day":
         end = next_showing(np.where(has_end, end, 0), start + 1, zone)
     end = np.where(has_end, end, cut[1] if cut else start + DAY)
-    if (episode := first_true(end <= start)) is not None:
+    episode = first_true(end <= start)
+    if episode is not None:
         raise InputError(
             f"{table.place(int(rows[episode]), 'end')}: the end {show_time(end[episode], zone)} is not after "
             f"the start {show_time(start[episode], zone)}. Mend one of them."
@@ -152,7 +155,8 @@ def _check_within(
 ) -> None:
     start, end = span
     episode_of = owners(timeline.arrival_start)
-    if (index := first_true((time < start[episode_of]) | (time >= end[episode_of]))) is None:
+    index = first_true((time < start[episode_of]) | (time >= end[episode_of]))
+    if index is None:
         return
     episode = int(episode_of[index])
     raise InputError(

@@ -24,7 +24,8 @@ def coverage_fields(
     has_value = table.is_filled("value")
     for column in ("type", "topic"):
         table.require(column, has_value)
-    if (row := first_true(table.numbers["value"] < 0)) is not None:
+    row = first_true(table.numbers["value"] < 0)
+    if row is not None:
         raise InputError(
             f"{table.place(row, 'value')}: the interest {table.cell(row, 'value')} is negative. "
             "Give 0 or more."
@@ -47,7 +48,8 @@ def coverage_fields(
     strangers = types.names.filter(lookup(types.names, known) == NONE)
     type_ids = encode(pl.concat([known.alias("type"), strangers.alias("type")])).names
     arrival_type = types.among(type_ids)
-    if (index := first_true(arrival_type >= len(known))) is not None:
+    index = first_true(arrival_type >= len(known))
+    if index is not None:
         case = f"{table.path}: arrivals of the type {types.text(index)!r} have no interests."
         if np.all(arrival_type >= len(known)):
             raise InputError(f"{case} Nor have any others. Spell the types alike in all tables.")

@@ -87,7 +87,8 @@ def _doubt_empty_words(table: Table, notes: Notes) -> None:
         flags = ids.spread(is_word, False)
         if column == "resource" and "value" in table:
             flags &= table.is_filled("value")  # with no value either, it is no edge anyway
-        if (row := first_true(flags)) is not None:
+        row = first_true(flags)
+        if row is not None:
             meaning = "no edge" if column == "resource" else "an empty cell"
             notes.doubt(
                 "null-id",
@@ -179,7 +180,8 @@ def check_matrix(edges: Table, notes: Notes) -> None:
     if "arrival" in edges:
         arrivals = edges.ids["arrival"]
         is_capacity = arrivals.names.str.to_lowercase().is_in(["capacity", "budget"]).to_numpy()
-        if (row := first_true(arrivals.spread(is_capacity, False))) is not None:
+        row = first_true(arrivals.spread(is_capacity, False))
+        if row is not None:
             raise InputError(
                 f"{edges.place(row)}: the row {arrivals.text(row)!r} is no arrival. "
                 "Move it to a resources table, with the columns resource and capacity."

@@ -72,7 +72,8 @@ class DurationColumn:
         spelled = spelled.str.replace_all(r"(hr|min|sec)s", "${1}").str.replace_all(r"(\d),(\d)", "${1}.${2}")
         spelled = text.zip_with(text.str.contains("^-?P"), spelled)
         seconds = np.array(pd.to_timedelta(spelled.to_list(), errors="coerce").total_seconds())
-        if (row := first_true(np.isnan(seconds))) is not None:
+        row = first_true(np.isnan(seconds))
+        if row is not None:
             raise InputError(
                 f"{self.numbers.place(lines[row])}: {text[row][:60]!r} is not a duration. "
                 "Write seconds, a number with its unit such as 30 min, or 0:30:00."
@@ -140,7 +141,8 @@ def job_seconds(
     if column == "end":
         notes.say(f"A job lasts from its arrival's time until {table.headers['end']!r}.")
         return elapsed
-    if (row := first_true(np.abs(elapsed - seconds) >= 60)) is not None:
+    row = first_true(np.abs(elapsed - seconds) >= 60)
+    if row is not None:
         raise InputError(
             f"{table.place(row, 'duration')}: the duration is {seconds[row]:g} seconds, but the end "
             f"{table.cell(row, 'end')} is {elapsed[row]:g} seconds after the arrival. Give --duration-unit, "

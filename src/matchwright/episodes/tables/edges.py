@@ -50,7 +50,8 @@ def edge_rows(table: Table, problem: Problem, source: Source, notes: Notes) -> n
 def resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indices:
     ids = table.ids["resource"]
     codes = ids.among(rosters.names)
-    if (row := first_true(is_edge & (codes == NONE))) is not None:
+    row = first_true(is_edge & (codes == NONE))
+    if row is not None:
         raise unknown_resource(table.place(row, "resource"), ids.text(row), rosters)
     return codes
 
@@ -78,7 +79,8 @@ def rows_by_type(
     wanted = scope.of_episode[owners(timeline.arrival_start)].astype(np.int64) * size + codes + 1
     first, end = np.searchsorted(keys, wanted), np.searchsorted(keys, wanted, side="right")
     check_size(int((end - first).sum()), "edges", table, source)
-    if (index := first_true(codes == NONE)) is not None:
+    index = first_true(codes == NONE)
+    if index is not None:
         arrival = int(timeline.order[index])
         case = (
             f"{arrivals.place(arrival, 'type')}: the type {arriving.text(arrival)!r} is not in {table.path}."
@@ -147,7 +149,8 @@ def values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Not
     if "use" not in table:
         return value, default
     use = table.numbers["use"][rows]
-    if (edge := first_true(is_empty := np.isnan(use))) is not None:
+    edge = first_true(is_empty := np.isnan(use))
+    if edge is not None:
         if not is_empty.all():
             taken = "the value" if problem.has(Trait.USE_IS_VALUE) else 1
             notes.doubt(
@@ -156,7 +159,8 @@ def values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Not
                 f"{taken}. Edges like it: {is_empty.sum():,}.",
             )
         use[is_empty] = default[is_empty]
-    if (edge := first_true(use < 0)) is not None:
+    edge = first_true(use < 0)
+    if edge is not None:
         raise InputError(
             f"{table.place(int(rows[edge]), 'use')}: the use {use[edge]:.15g} is negative. Give 0 or more."
         )

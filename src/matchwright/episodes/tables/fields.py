@@ -37,7 +37,8 @@ def edge_extras(edges: Table, rows: np.ndarray, source: Source) -> Extras:
 
 def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
     """None where they are 0, 1, ... in every episode, which needs no memory."""
-    if (ids := arrivals.ids("arrival")) is None:
+    ids = arrivals.ids("arrival")
+    if ids is None:
         return None
     arrivals.require(ids.codes == NONE, "arrival")
     codes = ids.codes[timeline.order]
@@ -64,7 +65,8 @@ def _resource_feature(rosters: Rosters, feature: str) -> np.ndarray:
 
 
 def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np.ndarray:
-    if (holder := arrivals.holder(feature)) is None:
+    holder = arrivals.holder(feature)
+    if holder is None:
         raise InputError(
             f"{arrivals.tables[0].path}: the feature {feature} is not in this table, which lists the "
             "arrivals. Add it here, or name it as a feature of the edges."
@@ -77,7 +79,8 @@ def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np
 
 def _edge_feature(edges: Table, rows: np.ndarray, feature: str) -> np.ndarray:
     values = edges.numbers[feature][rows]
-    if (edge := first_true(np.isnan(values))) is not None:
+    edge = first_true(np.isnan(values))
+    if edge is not None:
         raise InputError(
             f"{edges.place(int(rows[edge]), feature)}: the feature is empty. Fill it in for every edge."
         )

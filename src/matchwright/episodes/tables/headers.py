@@ -107,7 +107,8 @@ class Wanted:
         found = {}
         for name, theirs in self.mapped.items():
             exact = [index for index in keys if header[index].strip() == theirs]
-            if places := exact or [index for index, key in keys.items() if key == plain(theirs)]:
+            places = exact or [index for index, key in keys.items() if key == plain(theirs)]
+            if places:
                 found[name] = places
         claimed = {index for name, places in found.items() if "." not in name for index in places}
         free = {index: key for index, key in keys.items() if index not in claimed}
@@ -115,7 +116,8 @@ class Wanted:
             if name in found or f"{self.table}.{name}" in self.source.columns:
                 continue
             exact = [index for index, key in free.items() if key == plain(name)]
-            if places := exact or [index for index, key in free.items() if re.fullmatch(_loosely(name), key)]:
+            places = exact or [index for index, key in free.items() if re.fullmatch(_loosely(name), key)]
+            if places:
                 found[name] = places
         return found
 

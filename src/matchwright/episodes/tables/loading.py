@@ -200,7 +200,8 @@ def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: 
         otherwise = f". If the first row is data, also give --no-header {wanted.table}"
     if wanted.source.separator and len(grid.names) == 1:
         otherwise = f". With --separator {wanted.source.separator!r} it has one column, so check that option"
-    for name in () if wanted.is_wide else _REQUIRED.get(wanted.table, ()):
+    required = () if wanted.is_wide else _REQUIRED.get(wanted.table, ())
+    for name in required:
         if name not in columns and name not in wanted.mapped:
             if wanted.table == "edges":
                 otherwise += ". If each resource has a column, give --wide"
@@ -226,7 +227,8 @@ def no_such_column(place: str, name: str, theirs: str, have: list[str]) -> Input
 
 def _check_flat(chunk: pl.DataFrame, grid: Grid, indices: set[int], place: str) -> None:
     for index in sorted(indices):
-        if (dtype := chunk[str(index)].dtype).is_nested():
+        dtype = chunk[str(index)].dtype
+        if dtype.is_nested():
             raise InputError(
                 f"{place}, column {grid.names[index]!r}: the cells hold {dtype}, not single values. "
                 "Write a row for each."

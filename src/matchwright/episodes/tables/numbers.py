@@ -83,7 +83,8 @@ class NumberColumn:
         if self.takes_flags:
             cells = cells.str.replace(r"(?i)^\s*(true|yes)\s*$", "1")
             cells = cells.str.replace(r"(?i)^\s*(false|no)\s*$", "0")
-        if (quickly := self._read_bare(cells, lines)) is not None:
+        quickly = self._read_bare(cells, lines)
+        if quickly is not None:
             return quickly
         text = self._undress(cells, lines)
         readings = {}

@@ -88,7 +88,8 @@ def _carry_past_midnight(arrivals: Arrivals, keep: Offsets, episode: Indices, no
     step = np.diff(time, prepend=0)
     is_midnight = is_next & (step < -DAY // 2)
     is_against = is_next & (np.diff(arrivals.tie_order()[rows], prepend=0) < 0)
-    if (index := first_true(is_midnight & ~is_against)) is None:
+    index = first_true(is_midnight & ~is_against)
+    if index is None:
         return
     starts = np.flatnonzero(~is_next)
     is_night = np.add.reduceat(is_next & ((step < 0) | is_against), starts, dtype=np.int64) == 1

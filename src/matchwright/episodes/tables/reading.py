@@ -88,7 +88,8 @@ def _read_edges(log: Log, problem: Problem, source: Source, notes: Notes) -> Epi
     else:
         rows, arrival = edge_steps.rows_by_arrival(is_edge, arrivals, timeline)
     position = rosters.positions(episode[arrival], resource[rows])
-    if (edge := first_true(position == NONE)) is not None:
+    edge = first_true(position == NONE)
+    if edge is not None:
         if not log.is_typed:
             row, name = int(rows[edge]), timeline.names[int(episode[arrival[edge]])]
             raise InputError(

@@ -73,7 +73,8 @@ def duration_fields(
 ) -> dict[str, Floats]:
     """`rows` and `arrival` say where each edge comes from. An empty actual duration is the estimate."""
     duration = given["duration"].of_edges(rows, arrival)
-    if (edge := first_true(np.isnan(duration))) is not None:
+    edge = first_true(np.isnan(duration))
+    if edge is not None:
         column = "duration" if arrivals.holder("duration") or "duration" in edges else "end"
         place = (
             edges.place(int(rows[edge]), column) if column in edges else arrivals.place(arrival[edge], column)

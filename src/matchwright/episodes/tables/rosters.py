@@ -45,7 +45,8 @@ class Rosters:
 
     def attribute(self, column: str, carries: bool = True) -> np.ndarray | None:
         """[R] codes or numbers. With `carries`, an empty one is taken from the episode before."""
-        if (holder := self.holder(column)) is None:
+        holder = self.holder(column)
+        if holder is None:
             return None
         table, scope = holder
         size = len(self.names) + 1
@@ -69,7 +70,8 @@ class Rosters:
 
     def refuse(self, flags: np.ndarray, column: str, trouble: str) -> None:
         """Raise for the first flagged roster row, at its row in the table that gives the column."""
-        if (index := first_true(flags)) is None or (holder := self.holder(column)) is None:
+        index = first_true(flags)
+        if index is None or (holder := self.holder(column)) is None:
             return
         table, scope = holder
         rows = table.ids["resource"].among(self.names) == self.resource[index]

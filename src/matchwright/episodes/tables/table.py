@@ -137,7 +137,8 @@ class Table:
         return self.ids[column].codes != NONE if column in self.ids else ~np.isnan(self.numbers[column])
 
     def require(self, column: str, where: np.ndarray | bool = True) -> None:
-        if (row := first_true(~self.is_filled(column) & where)) is not None:
+        row = first_true(~self.is_filled(column) & where)
+        if row is not None:
             raise InputError(
                 f"{self.place(row, column)}: the {column} is empty. Fill in the cell, or remove the row."
             )
@@ -175,7 +176,8 @@ class Table:
         first = np.full(count, len(self))
         np.minimum.at(first, owners, rows)
         gathered = np.append(cells, np.array(NONE if column in self.ids else np.nan, cells.dtype))[first]
-        if (clash := first_true(gathered[owners] != cells[rows])) is not None:
+        clash = first_true(gathered[owners] != cells[rows])
+        if clash is not None:
             row, other = int(rows[clash]), int(first[owners[clash]])
             raise InputError(
                 f"{self.place(row, column)}: {self.cell(row, column)} differs from "

@@ -60,7 +60,8 @@ class Timeline:
                     best, names = found, alias
             if np.any(best == NONE) and len(spellings) == 1:
                 spellings += _as_periods(ids.names, self.every or "day", source)
-        if (episode := first_true(best == NONE)) is not None:
+        episode = first_true(best == NONE)
+        if episode is not None:
             raise InputError(
                 f"{table.path}: the {table.name} table has no rows for the episode {names[episode]!r}; its "
                 f"first is {ids.text(0)!r}. Add them, or leave out the {column}s to use the same rows in all."
@@ -134,7 +135,8 @@ def _by_start_and_end(table: Table, arrivals: Arrivals, source: Source, notes: N
     order = np.argsort(starts.values, stable=True)
     ends = times_beside(arrivals.time, table, "end", source).values[order]
     overlaps = (starts.values[order][1:] < ends[:-1]) & (ends[:-1] != NO_TIME)
-    if (index := first_true(overlaps)) is not None:
+    index = first_true(overlaps)
+    if index is not None:
         row, other = int(order[index + 1]), int(order[index])
         raise InputError(
             f"{table.place(row, 'start')}: {table.cell(row, 'start')} is before the end of the episode in "

@@ -104,7 +104,8 @@ def _screen_trips(
         hint = places.hint(trips, end, (codes == NONE) & is_kept)
         screen(codes == NONE, end, f"is no place in {places.path}", f"{hint} Mend it, add it there")
     seconds = np.where(np.isnan(seconds), places.duration[origin, destination], seconds)
-    if (row := first_true(np.isinf(seconds) & is_kept)) is not None:
+    row = first_true(np.isinf(seconds) & is_kept)
+    if row is not None:
         fix = f"Add a route from {trips.cell(row, 'origin')} there, give the trip a duration"
         screen(np.isinf(seconds), "destination", f"has no route from its origin in {places.path}", fix)
     return seconds
@@ -134,7 +135,8 @@ def _starting_places(rosters: Rosters, places: Places) -> Indices | None:
     table = holder[0]
     rosters.refuse(codes == NONE, "place", "has no place. Fill in where it starts.")
     is_unknown = table.is_filled("place") & (table.ids["place"].among(places.names) == NONE)
-    if (row := first_true(is_unknown)) is not None:
+    row = first_true(is_unknown)
+    if row is not None:
         raise InputError(
             f"{table.place(row, 'place')}: the place {table.cell(row, 'place')} is not in {places.path}. "
             f"Mend it, or list it in a travel table. {places.hint(table, 'place', is_unknown)}"

@@ -26,7 +26,8 @@ def local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
     """By the time column, or else by the dates of the files."""
     if arrivals.time is not None and arrivals.time.has_dates:
         return to_local(arrivals.time.values, source.zone)
-    if (days := arrivals.ids("day")) is not None and source.cut != "hour":
+    days = arrivals.ids("day")
+    if days is not None and source.cut != "hour":
         arrivals.require(days.codes == NONE, "day")
         return days.spread(days.names.str.to_date().cast(pl.Int64).to_numpy() * DAY)
     options = {

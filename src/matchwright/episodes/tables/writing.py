@@ -92,10 +92,12 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         arrivals["chosen"] = _named(resource_ids, np.where(episodes.chosen == NONE, NONE, rows))
 
     for name in ("duration", "actual_duration"):
-        if (seconds := getattr(episodes, name)) is not None:
+        seconds = getattr(episodes, name)
+        if seconds is not None:
             edges[name] = seconds
     for name in ("shift_start", "shift_end"):
-        if (moments := getattr(episodes, name)) is not None:
+        moments = getattr(episodes, name)
+        if moments is not None:
             resources[name] = _times(moments)
     if episodes.place is not None and "place" not in episodes.estimated:
         resources["place"] = _named(episodes.place_ids, episodes.place)

@@ -49,7 +49,8 @@ def branch_on_overlaps(
     for _ in range(_MOST_BRANCHINGS):
         cases: list[tuple[int, Earnings]] = []
         for episode, search in list(searches.items()):
-            if branches := search.branch():
+            branches = search.branch()
+            if branches:
                 cases += [(episode, credits) for credits in branches]
             else:
                 solved[episode] = search.best, search.best_matched

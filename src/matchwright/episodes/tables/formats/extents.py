@@ -26,7 +26,8 @@ def check_workbook(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         return
     with _archive(path) as archive:
-        if (size := sum(member.file_size for member in archive.infolist())) > LARGEST_WORKBOOK:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > LARGEST_WORKBOOK:
             raise InputError(
                 f"{path}: the workbook unpacks to {size:,} bytes, past the limit of {LARGEST_WORKBOOK:,}. "
                 "Save the table as CSV or Parquet."
