@@ -44,5 +44,13 @@ def test_the_last_generation_is_told_that_it_is_also_after_a_resume_and_in_a_rep
     assert Tuner(settings, folder=tmp_path).ask() == []
 
 
+def test_a_lucky_early_score_does_not_stop_a_population_that_still_climbs():
+    def trainer(trial):
+        score = 9.0 if trial.name == "g00-m00" else 1.0 + int(trial.name[1:3])
+        trial.report_evaluation(trial.stop, {"score": score}, b"")
+
+    assert len(tune(trainer, toys.settings(**PATIENT | {"population": 3})).journal.generations) == 8
+
+
 def test_unless_asked_every_generation_runs():
     assert len(tune(flat, toys.settings(generations=8)).journal.generations) == 8
