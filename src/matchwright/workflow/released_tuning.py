@@ -50,7 +50,14 @@ def as_released(training: Training, layout: Layout) -> Training:
     if tune.get("report_interval") is None:
         settings["report_interval"] = max(1, steps // 10)
     config = _only_keys_of(written.get("train"), training.config)
+    if "frozen" in settings:
+        settings["frozen"] = [key for key in training.settings.frozen if _has_key(config, key)]
     return replace(training, settings=TuneSettings.model_validate(settings), config=config, memory=())
+
+
+def _has_key(config: Any, dotted: str) -> bool:
+    key, _, rest = dotted.partition(".")
+    return key in config and (not rest or _has_key(config[key], rest))
 
 
 def _only_keys_of(written: Any, present: Any) -> Any:
