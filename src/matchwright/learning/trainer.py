@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matchwright.learning.state import TrainState
 
 _FRESH_SHARE, _FEWEST_SCORED = 0.75, 200
+_MOST_LEFT_OUT = 200  # or scores would jump between generations, and hide a plateau
 _VALIDATION_SECONDS = 0.5
 
 
@@ -176,7 +177,7 @@ def _with_anchor(config: TrainingConfig, anchor: bool) -> TrainingConfig:
 
 def _scored(ratios: Floats, trial: Trial) -> Floats:
     """A generation is scored on a fresh share of the episodes, so that selection cannot fit all of them."""
-    count = max(_FEWEST_SCORED, round(_FRESH_SHARE * len(ratios)))
+    count = max(_FEWEST_SCORED, round(_FRESH_SHARE * len(ratios)), len(ratios) - _MOST_LEFT_OUT)
     return ratios[np.random.default_rng(trial.evaluation_seed).permutation(len(ratios))[:count]]
 
 
