@@ -100,7 +100,7 @@ train:                              # The first member's config; tune.space vari
 tune:                               # Population based training
   enabled: true                     # False trains the base config alone, for `epochs` epochs
   population: 8                     # Members trained side by side
-  sizes: []                         # Members in the first generations, such as [12, 12, 6]; then `population`
+  sizes: null                       # Members in the first generations, such as [12, 6]; null starts wide in dispatch
   generations: 8                    # Rounds of training, scoring and copying
   steps: null                       # Training episodes of a member in a generation; null is 1 to 4 seconds' worth
   epochs: 8                         # With tuning off: epochs to train, with a checkpoint after each
@@ -133,7 +133,7 @@ tune:                               # Population based training
   exploit:                          # Who copies whom
     share: 0.25                     # The worst share copies a member of the best share
     noise: 1.0                      # A copy needs a gap above this many paired standard errors
-    burn_in: 0                      # Generations after which only broken members are replaced
+    burn_in: 0                      # The first generations, in which only broken members are replaced
   explore:                          # How a copy is mutated
     factors: [0.8, 1.2]             # A value in a range is multiplied by one of these
     redraw: 0.25                    # Chance that a value is drawn afresh instead

@@ -11,6 +11,7 @@ from benchmarks.tuner_tasks import Task
 from matchwright.tuning import Journal, TrialRecord, TrialResult, Tuner, TuneSettings, run_trial
 from matchwright.tuning.configs import flatten, nest
 from matchwright.tuning.leaves import Choice, Ordered, Range
+from matchwright.tuning.patient import with_patient_start
 from matchwright.tuning.planner import trial_seeds
 from matchwright.tuning.records import TrialPlan
 from matchwright.tuning.space import Space
@@ -21,7 +22,6 @@ PLAIN = {"cost_model": {"enabled": False}}
 
 def shapes(population: int, generations: int) -> dict[str, dict[str, Any]]:
     """Three ways to spend the steps of 8 members in 8 generations, or of 4 in 3."""
-    patient, burn_in = ([12, 12, 12, 6, 6, 6, 5, 5], 2) if population == 8 else ([6, 4, 2], 1)
     no_scouts = {"population": population, "scouts": {"count": 0}}
     return {
         "even": no_scouts,
@@ -29,8 +29,13 @@ def shapes(population: int, generations: int) -> dict[str, dict[str, Any]]:
             "population": population - 1,
             "scouts": {"count": 4 * generations, "keep": population // 2},
         },
-        "patient": no_scouts | {"sizes": patient, "exploit": {"share": 0.5, "burn_in": burn_in}},
+        "patient": no_scouts | patient(population, generations),
     }
+
+
+def patient(population: int, generations: int) -> dict[str, Any]:
+    settings = with_patient_start(TuneSettings(population=population, generations=generations))
+    return settings.model_dump(include={"sizes", "exploit"})
 
 
 @dataclass

@@ -74,7 +74,7 @@ def _rule_names(train: Episodes, settings: FitSettings) -> list[str]:
 
 
 def _trials(settings: FitSettings) -> int:
-    tuning = settings.params.tune
+    tuning = settings.params.tune.for_tuner(settings.problem)
     if not tuning.enabled:
         return tuning.epochs
     sizes = [*tuning.sizes, *[tuning.population] * tuning.generations][: tuning.generations]
@@ -95,7 +95,7 @@ def _train_network(
     steps = trainer.steps_for(settings.seconds / (1 + refits * SHARE_OF_TUNING) / rounds)
     result = tune(
         trainer,
-        params.tune.for_tuner(steps),
+        params.tune.for_tuner(problem, steps),
         params.train.model_dump(mode="json"),
         seed=params.seed,
         valid=lambda config: check_training(TrainingConfig.model_validate(config), problem),

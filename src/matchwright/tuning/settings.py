@@ -20,7 +20,7 @@ class ExploitSettings(_Section):
         default=1.0, ge=0, description="A copy needs a gap above this many paired standard errors."
     )
     burn_in: int = Field(
-        default=0, ge=0, description="Generations after which only broken members are replaced."
+        default=0, ge=0, description="The first generations, in which only broken members are replaced."
     )
 
 

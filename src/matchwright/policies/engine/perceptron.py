@@ -1,5 +1,6 @@
 """A small ReLU network with one output, evaluated inside the kernel."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def even(count: int) -> int:
 
 def _aligned(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line: a vector load across two lines costs double."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + LANES, np.float32)
     start = -spare.ctypes.data % 64 // 4
     return spare[start : start + size].reshape(shape)

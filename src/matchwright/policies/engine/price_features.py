@@ -80,6 +80,7 @@ def write_price_rows(
     for index in range(count):
         rivals_seen += account.resources[offers[index].resource].seen
     rivals_seen /= count
+    last_pace = pace_factor = 1.0
 
     for index in range(count):
         offer, row = offers[index], rows[index]
@@ -88,8 +89,9 @@ def write_price_rows(
         use_ahead = (resource.use_sum + mean_use) * per_edge * ahead
         own_pace = pace(totals, resource)
         anchor = network.prices[network.slot[totals.first_row + offer.resource]] / network.rate
-        if network.exponent != 0.0:
-            anchor *= own_pace**network.exponent
+        if own_pace != last_pace:  # a power is slow, and untouched resources often share their pace
+            last_pace, pace_factor = own_pace, own_pace**network.exponent
+        anchor *= pace_factor
         offer.price, offer.slope = fading_rate * anchor, fading_rate * (0.5 * anchor + 0.25)
 
         row[_SHARE_TO_COME] = 2.0 * totals.share_to_come - 1.0

@@ -28,7 +28,7 @@ def policy_training(run: Run) -> Training:
     config, train = run.params.train, stored_episodes(run, "train")
     trainer = _trainer(run, config, train)
     seconds = trial_seconds(config.policy, run.problem, train.arrival_counts.mean())
-    settings = run.params.tune.for_tuner(default_steps=int(float(f"{trainer.steps_for(seconds):.2g}")))
+    settings = run.params.tune.for_tuner(run.problem, int(float(f"{trainer.steps_for(seconds):.2g}")))
     member_seconds = settings.generations * settings.steps / trainer.steps_for(1.0)
     features = task_features(train, run.problem, config, member_seconds)
     return Training(
