@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about 12 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about 20 minutes of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from scipy import stats
 
 from benchmarks import tuner_tasks
 from benchmarks.support import kept_results, table
-from benchmarks.tuner_arms import PLAIN, Bench, Outcome, shapes, shuffled
+from benchmarks.tuner_arms import PLAIN, Bench, Outcome, patient, shapes, shuffled
 
 TITLES = {
     "manhattan": "manhattan-11: % over greedy",
@@ -33,18 +33,23 @@ Runs = list[dict[str, Any]]
 
 def _arms(bench: Bench, study: str) -> dict[str, Callable[[], Outcome]]:
     task, run = bench.task, bench.population
-    arms: dict[str, Callable[[], Outcome]] = {"ours": partial(run, task.ours, task.memory)}
+    population, generations = task.settings.population, task.settings.generations
+
+    def ours(members: int = population) -> dict[str, Any]:
+        shape = patient(members, generations) if task.is_patient else {}
+        return {"population": members} | shape | task.ours
+
+    arms: dict[str, Callable[[], Outcome]] = {"ours": partial(run, ours(), task.memory)}
     if study == "shapes":
-        starts = shapes(task.settings.population, task.settings.generations)
+        starts = shapes(population, generations)
         return {name: partial(run, task.ours | shape, task.memory) for name, shape in starts.items()}
     if study == "rivals":
         return arms | {"random search": bench.random_search, "Optuna's TPE": bench.tpe}
-    arms = {"plain PBT": partial(run, PLAIN), **arms, "random picks": partial(run, task.ours | PLAIN)}
+    arms = {"plain PBT": partial(run, PLAIN), **arms, "random picks": partial(run, ours() | PLAIN)}
     if task.memory:
         rng = np.random.default_rng(bench.seed)
-        arms["shuffled memory"] = partial(run, task.ours, [shuffled(journal, rng) for journal in task.memory])
-        half = {"population": task.settings.population // 2}
-        arms["ours, on half the steps"] = partial(run, task.ours | half, task.memory)
+        arms["shuffled memory"] = partial(run, ours(), [shuffled(journal, rng) for journal in task.memory])
+        arms["ours, on half the steps"] = partial(run, ours(population // 2), task.memory)
     return arms
 
 
@@ -97,8 +102,8 @@ def _table(name: str, runs: Runs) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=30)
-    parser.add_argument("--first", type=int, default=1000, help="Seeds below 1000 are for development.")
+    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--first", type=int, default=3000, help="Seeds below 3000 are for development.")
     parser.add_argument("--tasks", nargs="+", choices=list(TITLES), default=list(TITLES))
     parser.add_argument("--study", choices=["model", "shapes", "rivals"], default="model")
     parser.add_argument("--work", type=Path, default=kept_results("tuner"))

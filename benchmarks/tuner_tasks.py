@@ -20,6 +20,7 @@ from matchwright.learning.trainer import make_trainer
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
+from matchwright.project.params import TuneParams
 from matchwright.tuning import Journal, TuneSettings, restore_checkpoint
 from matchwright.tuning.trial import Trainer
 
@@ -35,6 +36,7 @@ class Task:
     config: dict[str, Any] | None = None  # a member of the first population
     memory: Sequence[Journal] = ()
     ours: dict[str, Any] = field(default_factory=dict)  # what a project of this kind sets besides
+    is_patient: bool = False  # whether such a project has a patient start
 
 
 def generated(problem: Problem, generator: GeneratorSettings, name: str) -> list[Episodes]:
@@ -67,8 +69,8 @@ def _matching(problem: Problem, splits: Sequence[Episodes], steps: int) -> Task:
         population=POPULATION, generations=GENERATIONS, steps=steps, objective="ratio", space=DEFAULT_SPACE
     )
     memory = remembered(task_features(train, problem, config, GENERATIONS * steps / trainer.steps_for(1)))
-    ours = {"keep_base": True}
-    return Task(trainer, settings, percent_over_greedy, config.model_dump(mode="json"), memory, ours)
+    base, is_patient = config.model_dump(mode="json"), bool(TuneParams().for_tuner(problem).sizes)
+    return Task(trainer, settings, percent_over_greedy, base, memory, {"keep_base": True}, is_patient)
 
 
 def gmission() -> Task:
