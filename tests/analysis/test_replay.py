@@ -146,3 +146,12 @@ def test_too_many_resources_to_rank_are_refused():
     wide = pl.DataFrame({"arrival": 0, "resource": range(1001), "value": 1})
     with pytest.raises(InputError, match="1,001 to try"):
         matchwright.what_if(wide, rank=True)
+
+
+def test_a_policy_that_cannot_read_its_clock_gets_a_warning(caplog):
+    edges, roster = frames.edges(days=3), frames.roster()
+    policy = matchwright.fit(edges, "threshold", resources=roster, cut="day")
+    matchwright.what_if(edges, policy, resources=roster, cut="day")
+    assert "time of day" not in caplog.text
+    matchwright.what_if(edges, policy, resources=roster)
+    assert "these episodes have no clock" in caplog.text

@@ -1,5 +1,6 @@
 """`what_if`: the same days played twice, as they were and with a change."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from matchwright.backtest.comparison.lineup import (
 )
 from matchwright.backtest.comparison.roads import with_roads
 from matchwright.backtest.plays import CHOSEN, player_for
+from matchwright.backtest.told import clock_mismatch
 from matchwright.episodes.arrays import Episodes, Floats
 from matchwright.episodes.splits import Forecast, with_forecast
 from matchwright.errors import InputError
@@ -85,6 +87,8 @@ def what_if(
 
     lineup = read_lineup(source, fit_source, problem, finished, forecast=told, seed=seed, ties=ties)
     question.changes[0].check_names(lineup.episodes)
+    if told == "learned" and (mismatch := clock_mismatch(lineup.episodes, finished.values())):
+        logging.getLogger(__name__).warning("warning: %s", mismatch)
     replay = _Replay(lineup, entry, finished, told, may_refit=not no_refit)
     basis = Basis(name, problem, lineup.episodes, replay.unchanged(), replay.refits, replay.fitting(), unit)
     if rank:

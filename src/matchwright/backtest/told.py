@@ -1,12 +1,25 @@
 """What the policies of a backtest knew of the arrivals still to come."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from matchwright.backtest.players import Player
 from matchwright.episodes.arrays import UNTOLD, Episodes
 from matchwright.episodes.splits import Forecast, in_order
+from matchwright.policies.policy import Policy
+
+_NEVER_PLAN = (
+    "greedy",
+    "nearest",
+    "ranking",
+    "perturbed-greedy",
+    "balance",
+    "msvv",
+    "least-seen",
+    "exponential-average",
+)
+"""Rules that need no fitting and read no forecast."""
 
 
 def earlier_means(episodes: Episodes) -> dict[str, int]:
@@ -33,35 +46,68 @@ def forecast_of(episodes: Episodes) -> Forecast:
 
 
 def describe_told(episodes: Episodes, forecast: Forecast, players: Mapping[str, Player]) -> str:
+    policies = [player.latest for player in players.values()]
+    reads_clock = episodes.has_clock and bool(_zones_learned(policies))
+    if forecast != "learned":
+        told = _describe_count(episodes, forecast)
+        if episodes.origin is not None:
+            return f"{told} Dispatch policies ignore that count, and plan by the clock."
+        if reads_clock:
+            return f"{told} That count replaced the forecast by the clock, which can cost value."
+        return told
+    sentences = ["No policy was told how many arrivals would come."]
+    if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
+        sentences.append("They had the forecasts in your episodes table.")
+    unfitted = [player.latest for player in players.values() if player.expects]
+    if len(unfitted) < len(players):
+        clock = " and the clock" if reads_clock else ""
+        subject = "A fitted one" if unfitted else "Each"
+        sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
+    if any(map(_may_plan, unfitted)):
+        sentences.append(
+            "A rule that plans and had no data to fit on expected the mean count of the earlier episodes. "
+            "In the first episode it expected one arrival."
+        )
+    if mismatch := clock_mismatch(episodes, policies):
+        sentences.append(f"Take care: {mismatch}")
+    return " ".join(sentences)
+
+
+def clock_mismatch(episodes: Episodes, policies: Iterable[Policy]) -> str:
+    """How these episodes differ from the days on which a policy learned the time, if they do."""
+    zones = _zones_learned(policies)
+    if zones and not episodes.has_clock:
+        return (
+            "a policy learned the time of day, and these episodes have no clock, so it could only count "
+            "arrivals. Give the --cut or the episodes table that it was fitted with, unless you meant that."
+        )
+    other_zones = zones - {episodes.time_zone}
+    if not other_zones:
+        return ""
+    zone = min(other_zones)
+    return (
+        f"a policy learned the time of day in {zone}, and here it read it in {episodes.time_zone}. "
+        f"Add --time-zone {zone}, unless you meant that."
+    )
+
+
+def _zones_learned(policies: Iterable[Policy]) -> set[str]:
+    forecasts = [policy.forecast for policy in policies]
+    return {forecast.time_zone for forecast in forecasts if forecast and forecast.has_clock}
+
+
+def _may_plan(policy: Policy) -> bool:
+    return policy.name not in _NEVER_PLAN or (policy.guard is not None and _may_plan(policy.guard.expert))
+
+
+def _describe_count(episodes: Episodes, forecast: Forecast) -> str:
     counts = episodes.arrival_counts
     if forecast == "exact" and len(counts) > 1 and counts.min() == counts.max():
         return f"Every episode has {counts[0]:,} arrivals, and every policy was told so."
     if forecast == "exact":
         return (
             "Every policy was told each episode's exact number of arrivals. "
-            "If nobody knows that number in advance, policies that plan will earn less than this."
+            "If nobody knows that number in advance, policies that plan may earn less than this."
         )
-    if forecast != "learned":
-        basis = ", the mean of the training data" if forecast == "mean" else ""
-        return f"Every policy was told to expect {episodes.forecast[0]:,} arrivals an episode{basis}."
-    forecasts = [player.latest.forecast for player in players.values()]
-    zones = {one.time_zone for one in forecasts if one and one.has_clock and episodes.has_clock}
-    sentences = ["No policy was told how many arrivals would come."]
-    if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
-        sentences.append("They had the forecasts in your episodes table.")
-    unfitted = [bool(player.expects) for player in players.values()]
-    if not all(unfitted):
-        clock = " and the clock" if zones else ""
-        subject = "A fitted one" if any(unfitted) else "Each"
-        sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
-    if any(unfitted):
-        sentences.append(
-            "A rule that plans and had no data to fit on expected the mean of the earlier episodes, "
-            "and in the first, nothing more."
-        )
-    for zone in sorted(zones - {episodes.time_zone}):
-        sentences.append(
-            f"Take care: a policy learned the time of day in {zone}, and here it read it in "
-            f"{episodes.time_zone}. Add --time-zone {zone}, unless you meant that."
-        )
-    return " ".join(sentences)
+    basis = ", the mean of the training data" if forecast == "mean" else ""
+    return f"Every policy was told to expect {episodes.forecast[0]:,} arrivals an episode{basis}."

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import matchwright
 from matchwright.backtest import comparison
 from matchwright.cli import main
 from matchwright.episodes.arrays import from_matrices
@@ -18,6 +19,7 @@ from matchwright.policies.rules import fit_rule, needs_fit
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from tests.support import frames
 
 
 @pytest.fixture
@@ -275,3 +277,41 @@ def test_progress_leaves_the_json_alone(compare, monkeypatch):
         "0.8",
         "1.0",
     ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "plans"),
+    [
+        ("--policy greedy --policy balance", False),
+        ("--policy greedy --policy secretary", True),
+        ("--policy greedy --rho 0.5 --expert secretary", True),
+    ],
+)
+def test_the_forecast_of_an_unfitted_rule_is_told_only_if_one_plans(compare, flags, plans):
+    assert ("A rule that plans" in compare(f"log {flags} --json")["told"]) is plans
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ({"cut": "day"}, None),
+        ({}, "these episodes have no clock"),
+        ({"cut": "day", "time_zone": "Asia/Tokyo"}, "Add --time-zone UTC"),
+        ({"cut": "day", "forecast": "exact"}, "replaced the forecast by the clock"),
+    ],
+)
+def test_a_policy_that_cannot_read_its_clock_is_pointed_out(flags, warning):
+    edges, roster = frames.edges(days=3), frames.roster()
+    policy = matchwright.fit(edges, "threshold", resources=roster, cut="day")
+    told = matchwright.compare(edges, policy, resources=roster, **flags).to_dict()["told"]
+    assert warning in told if warning else told.endswith("from its training data and the clock.")
+
+
+def test_dispatch_ignores_a_count_and_says_so():
+    trips, flags = frames.log("dispatch", days=2)
+    policy = matchwright.fit(trips, "worth", **flags)
+    untold, told = (
+        matchwright.compare(trips, policy, forecast=forecast, **flags).to_dict()
+        for forecast in ("learned", 1)
+    )
+    assert values(told) == values(untold) and "ignore that count" in told["told"]
