@@ -8,15 +8,18 @@ import polars as pl
 import pytest
 
 import matchwright
-from matchwright.backtest.selection import read_record
+from matchwright.backtest.selection import Selection, read_record, write_selection
 from matchwright.backtest.stress.alterations import scale_values
 from matchwright.cli import main
+from matchwright.episodes.store import save_episodes
 from matchwright.episodes.tables import read_episodes
 from matchwright.episodes.travel import with_estimates
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
+from matchwright.simulator.optimum import save_optima, solve_optima
+from matchwright.workflow.layout import Layout
 from tests.support import frames
 from tests.support.projects import run_stages, tiny_run
 from tests.support.served import serve
@@ -151,6 +154,19 @@ def test_a_project_is_held_to_the_values_of_its_walk(monitor, tmp_path):
     found = monitor("-C", str(tmp_path), "--json")
     assert found["baseline"]["days"] == len(walked)
     assert found["days"][0]["backtest"]["value"]["mean"] == pytest.approx(np.mean(walked))
+
+
+def test_a_day_that_the_project_has_since_tested_on_still_raises_its_alarm(monitor, tmp_path):
+    halved = pl.when(pl.col("time").dt.day() == 16).then(pl.col("value") / 2).otherwise(pl.col("value"))
+    days = read(frames.edges(days=14).with_columns(value=halved))
+    split = Layout(tmp_path).split("test")
+    save_episodes(days, split / "episodes")
+    save_optima(solve_optima(days, Problem()), split / "optima")
+    write_selection(Selection("greedy", GREEDY, {}), Layout(tmp_path).policy)
+    serve(STATE, GREEDY, days.take([12, 13]))
+    found = monitor("--json", status=3)
+    assert (found["alarms"][0]["day"], found["alarms"][0]["kind"]) == ("2025-03-16", "level")
+    assert found["baseline"]["days"] == 13
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from matchwright.backtest.comparison.flags import check_outputs
 from matchwright.backtest.wording import counted
 from matchwright.episodes.arrays import SECOND
+from matchwright.episodes.days import day_numbers
 from matchwright.errors import InputError
 from matchwright.inputs import Inputs
-from matchwright.monitoring.alarms import Alarm, judge
+from matchwright.monitoring.alarms import FEWEST_DAYS, Alarm, judge
 from matchwright.monitoring.baseline import Baseline, log_baseline, project_baseline
 from matchwright.monitoring.report import ServedReport
 from matchwright.serving.clock import now
@@ -40,6 +43,7 @@ def monitor(
     served = read_served(state, last=last)
     if log is None:
         baseline = project_baseline(Path(), served.problem, served.policies)
+        baseline = _without_newest_days(baseline, served, alert_on)
     else:
         baseline = log_baseline(log, inputs, served.problem, served.policies)
     judgement, silence = judge(served, baseline), _silence(state, served, baseline, max_age)
@@ -47,6 +51,15 @@ def monitor(
     if report:
         found.write_report(report)
     return found
+
+
+def _without_newest_days(baseline: Baseline, served: Served, count: int) -> Baseline:
+    """A project that learns from what was served tests on it too, and a day cannot stray from itself."""
+    days = day_numbers(served.episodes)
+    newest = {served.episodes.episode_ids[index] for index in np.flatnonzero(days > days.max() - count)}
+    is_kept = [name not in newest for name in baseline.episodes.episode_ids]
+    days_left = len(np.unique(day_numbers(baseline.episodes)[is_kept]))
+    return baseline.without(newest) if days_left >= FEWEST_DAYS and not all(is_kept) else baseline
 
 
 def _silence(state: Path, served: Served, baseline: Baseline, max_age: float | None) -> list[Alarm]:
