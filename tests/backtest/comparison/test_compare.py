@@ -315,3 +315,12 @@ def test_dispatch_ignores_a_count_and_says_so():
         for forecast in ("learned", 1)
     )
     assert values(told) == values(untold) and "ignore that count" in told["told"]
+
+
+def test_a_rule_that_was_fitted_on_the_same_days_is_pointed_out():
+    edges, flags = frames.edges(days=4), {"resources": frames.roster(), "cut": "day"}
+    first_days = edges.filter(pl.col("time").dt.day() <= 4)
+    assert "fitted on 2 of these 4" in repr(matchwright.compare(edges, "threshold", fit=first_days, **flags))
+    assert "fitted on" not in repr(matchwright.compare(edges, "greedy", fit=first_days, **flags))
+    later = matchwright.compare(edges, "threshold", fit=first_days, since="2025-03-05", **flags)
+    assert "flatters" not in repr(later)

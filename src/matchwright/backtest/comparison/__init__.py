@@ -16,6 +16,7 @@ from matchwright.backtest.comparison.flags import (
 )
 from matchwright.backtest.comparison.lineup import (
     Entry,
+    Lineup,
     Ties,
     finished_policies,
     name_entries,
@@ -30,10 +31,11 @@ from matchwright.backtest.plays import play_all
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.settings import EvaluateSettings
 from matchwright.backtest.wording import counted
-from matchwright.episodes.arrays import Episodes
+from matchwright.episodes.seen import Seen
 from matchwright.episodes.tables.settings import Source
 from matchwright.inputs import Inputs
 from matchwright.policies.policy import Policy
+from matchwright.policies.rules import RULE_NAMES, needs_fit
 from matchwright.policies.settings import GuardSettings
 
 
@@ -93,7 +95,9 @@ def compare(
     summary = summarise(plays, settings, list(entries), opponent, told)
     summary = replace(summary, told=f"{summary.told} {lineup.estimates}".strip())
     provenance = _provenance(source, fit_source)
-    caution = _caution([*(given.values() if isinstance(given, dict) else given), against], lineup.episodes)
+    caution = _caution(
+        [*(given.values() if isinstance(given, dict) else given), against], entries | opponents, lineup
+    )
     result = Comparison(
         summary, plays, tuple(entries), opponent, settings, guard, lineup.fit, provenance, caution
     )
@@ -132,9 +136,13 @@ def _name_opponent(against: Entry | None, named: dict[str, Entry]) -> dict[str, 
     return {str(against): against}
 
 
-def _caution(entries: list[Any], episodes: Episodes) -> str:
-    """What `fit` returns knows the episodes that it learned from."""
-    seen = [entry._has_seen(episodes) for entry in entries if hasattr(entry, "_has_seen")]
+def _caution(given: list[Any], entries: Mapping[str, Policy | str], lineup: Lineup) -> str:
+    """What `fit` returns knows the episodes that it learned from, and so do rules fitted here."""
+    episodes = lineup.episodes
+    seen = [entry._has_seen(episodes) for entry in given if hasattr(entry, "_has_seen")]
+    rules = [entry for entry in entries.values() if isinstance(entry, str) and entry in RULE_NAMES]
+    if lineup.fit is not None and any(map(needs_fit, rules)):
+        seen.append(Seen.of(lineup.fit).touches(episodes))
     count = int(np.any(seen, axis=0).sum())
     if not count:
         return ""
