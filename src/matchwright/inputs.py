@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
@@ -40,6 +41,10 @@ class Inputs:
         for key in _REPEATED:
             if isinstance(keys.get(key), str | int | float):
                 keys[key] = [keys[key]]
+        for key in ("since", "until"):
+            moment = keys.get(key)
+            if isinstance(moment, datetime) and moment.isoformat().endswith("T00:00:00"):
+                keys[key] = moment.date()  # pandas has no type for a day
         return Inputs(keys)
 
     def _all_keys(self) -> Mapping[str, Any]:
@@ -109,7 +114,7 @@ def _name_and_column(pair: str) -> tuple[str, str]:
 def _validated(keys: dict[str, Any]) -> "Source":
     from pydantic import ValidationError
 
-    from matchwright.episodes.tables.settings import Source
+    from matchwright.episodes.tables.settings import FILE_KEYS, Source
 
     try:
         return Source(**keys)
@@ -119,4 +124,6 @@ def _validated(keys: dict[str, Any]) -> "Source":
         flag = "DATA" if key == "path" else "--" + _FLAG_OF_KEY.get(key, key).replace("_", "-")
         if first["type"] == "value_error":
             raise InputError(f"{flag}: {first['ctx']['error']}") from None
-        raise InputError(f"{flag}: {first['input']!r:.80} will not do. {first['msg']}.") from None
+        is_table = key in FILE_KEYS and key != "served"
+        fix = "Give a path, or a pandas, Polars or Arrow frame" if is_table else first["msg"]
+        raise InputError(f"{flag}: {first['input']!r:.80} will not do. {fix}.") from None

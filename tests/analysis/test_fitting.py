@@ -156,3 +156,16 @@ def test_mistakes_are_named_before_anything_is_read(keywords, message):
 def test_saving_spares_a_folder_of_other_files(command):
     with pytest.raises(InputError, match="would be lost"):
         matchwright.fit(trap(1), "greedy").save("log")
+
+
+def test_a_pandas_midnight_names_its_day():
+    edges, flags = frames.edges(days=4), {"resources": frames.roster(), "cut": "day"}
+    found = matchwright.compare(edges, "greedy", since=pd.Timestamp("2025-03-05"), **flags).results()
+    assert found["episode"].to_list() == ["2025-03-05", "2025-03-06"]
+    with pytest.raises(InputError, match="is no day"):
+        matchwright.compare(edges, "greedy", since=pd.Timestamp("2025-03-05 12:00"), **flags)
+
+
+def test_a_table_of_another_type_is_refused_with_what_would_do():
+    with pytest.raises(InputError, match=r"--resources: .* Give a path, or a pandas"):
+        matchwright.check(frames.edges(days=1), resources={"ann": 3})

@@ -94,6 +94,8 @@ def test_jobs_need_their_problem_and_a_clock(live):
         live(returning=True).start({"ann": 1})
     with pytest.raises(InputError, match="duration: this needs"):
         job(live().start({"ann": 1}), None)
+    with pytest.raises(InputError, match=r"no job ends.*--returning"):
+        live().start({"ann": 1}).end_job("a")
 
 
 def test_dispatch_by_hand(live, town_policy):

@@ -213,6 +213,11 @@ def test_a_full_disk_fails_all_that_shared_the_commit_and_charges_none(site):
     assert served.post(DECIDE, {"edges": {"ann": 1}}).json()["resource"] == "ann"
 
 
+def test_a_champion_of_another_task_is_refused_with_the_way_to_serve_it(tmp_path):
+    with pytest.raises(InputError, match="mlflow models serve"), following(lambda: (1, tmp_path), 1):
+        pass
+
+
 def test_open_episodes_keep_their_policy_when_the_champion_changes(site, tmp_path):
     greedy = fit_rule("greedy", Problem(), None)
     for version, policy in enumerate([greedy, replace(greedy, name="threshold").with_settings(cutoff=5)], 1):

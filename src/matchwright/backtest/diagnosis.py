@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def measure(episodes: Episodes, problem: Problem) -> Sizes:
 
     def stamp(microseconds: int) -> str:
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(microseconds))
-        return moment.isoformat(timespec="seconds")
+        return moment.astimezone(ZoneInfo(episodes.time_zone)).isoformat(timespec="seconds")
 
     worth = _worths(episodes, problem)
     seconds = episodes.duration if episodes.trip_duration is None else episodes.trip_duration

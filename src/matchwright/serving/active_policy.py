@@ -11,7 +11,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import fingerprint, read_policy
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
 from matchwright.problems import Trait
 from matchwright.serving.episode import LiveEpisode
 from matchwright.serving.saved_episode import SavedEpisode
@@ -76,6 +76,11 @@ def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePol
     if champion is None:
         raise InputError(
             "champion: the project has none yet. Run `matchwright run` first, or serve a policy folder."
+        )
+    if not (champion[1] / DESCRIPTION_FILE).exists():
+        raise InputError(
+            f"champion: version {champion[0]} is no matching policy, and `serve` takes no other. "
+            "The model of a trainer of your own is served by `mlflow models serve`."
         )
     active = ActivePolicy(warmed_up(read_policy(champion[1]), champion[0]), champion[1])
     stop = threading.Event()

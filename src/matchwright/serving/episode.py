@@ -145,7 +145,12 @@ class LiveEpisode:
         Name the job by its arrival's `id`, or by its decision's `step`.
         """
         with self._lock:
-            check_trait(self._reader.policy.problem, Trait.SHIFTS, "end_job")
+            problem = self._reader.policy.problem
+            if not problem.has(Trait.SHIFTS):
+                raise InputError(
+                    f"end_job: in {problem} a match keeps its capacity, so no job ends. "
+                    "If resources come back, fit a policy with --returning."
+                )
             report = JobEnd(self._step_of(id, step), self._clock.of_report(time, "time"))
             job = self._allocator.jobs.find(report.step)
             if job is not None and report.time < job.time:

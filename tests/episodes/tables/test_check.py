@@ -42,6 +42,14 @@ def test_check_as_json(logs, run):
     assert found["headroom"]["ratios"]["greedy"] == pytest.approx(1 / 4.5)
 
 
+def test_check_gives_times_in_the_zone_of_the_days(logs, run):
+    logs.write("log.csv", "time,arrival,resource,value\n2025-01-01 00:30,1,a,1\n2025-07-01 07:00,2,a,1\n")
+    flags = ("--cut", "day", "--time-zone", "Europe/Berlin", "--json")
+    found = json.loads(run("check", logs.folder / "log.csv", *flags))
+    assert found["sizes"]["first_time"] == "2025-01-01T00:30:00+01:00"
+    assert found["sizes"]["last_time"] == "2025-07-01T07:00:00+02:00"
+
+
 def test_check_prints_a_users_names_as_text(logs, run):
     logs.write("log.csv", "arrival,resource,value,[bold]x\x1b\n1,a,1,\n")
     printed = run("check", logs.folder / "log.csv")
