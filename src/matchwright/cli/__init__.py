@@ -2,9 +2,10 @@
 
 import importlib
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from matchwright import __version__
 from matchwright.errors import InputError
@@ -13,6 +14,24 @@ _VERBS = (
     "init", "check", "run", "compare", "what-if", "serve", "served", "monitor", "promote", "rollback",
     "ui", "schedule", "reproduce", "sweep", "prune", "dvc",
 )  # fmt: skip
+
+
+def _without_switch_types(parameters: list[Any]) -> list[Any]:
+    """Typer's help puts `<bool>` after a switch, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+class _Verb(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_switch_types(super().get_params(ctx))
+
+
+class _Verbs(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_switch_types(super().get_params(ctx))
 
 
 def _print_version(wanted: bool) -> None:
@@ -30,12 +49,12 @@ def _root(
 
 
 def _build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=_Verbs, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
     wanted = [verb for verb in _VERBS if [verb] == arguments[:1]] or _VERBS
     for verb in wanted:
         module = importlib.import_module(f"matchwright.cli.{verb.replace('-', '_')}")
-        app.command(verb, **getattr(module, "COMMAND_OPTIONS", {}))(module.command)
+        app.command(verb, cls=_Verb, **getattr(module, "COMMAND_OPTIONS", {}))(module.command)
     return app
 
 
