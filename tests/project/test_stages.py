@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from matchwright.backtest.summary import Summary
+from matchwright.backtest.terminal import score_table
 from matchwright.episodes.arrays import from_matrices
 from matchwright.episodes.seen import Seen
 from matchwright.episodes.store import load_episodes
@@ -91,6 +92,19 @@ def test_the_export_keeps_the_promise(root, in_training):
     assert policy.guard.rho == 0.9
     assert np.all(play(policy, train).value >= 0.9 * expert - 1e-9)
     assert "+guard" in (root / "reports/metrics.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("in_training", "rows"), [(True, {"network+guard"}), (False, {"network", "network+guard"})]
+)
+def test_a_network_that_trained_under_the_guard_has_one_row(root, in_training, rows):
+    settings = ("guard.rho=0.9", f"guard.in_training={in_training}", "select.policy=network")
+    run_stages(tiny_run(root, *settings, "tune.generations=1"), "tune", "select", "evaluate")
+    summary = Summary.read(root / "reports/metrics.json")
+    names = {row[0].split()[0] for row in score_table(summary)[1]}
+    assert {name for name in names if name.startswith("network")} == rows
+    assert ("<dt>network</dt>" in (root / "reports/report.html").read_text()) == ("network" in rows)
+    assert {"network/ratio", "network_guard/ratio"} <= summary.metrics().keys()
 
 
 def test_an_interrupted_tuning_goes_on_from_its_last_trial(root, finished):

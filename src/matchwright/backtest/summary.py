@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -113,6 +113,15 @@ class Summary:
     @property
     def exact(self) -> bool:
         return not self.bounded_episodes
+
+    @property
+    def shown_scores(self) -> list[Score]:
+        """A network that trained under the guard is scored under two names, and shown under one."""
+        own = self.score(self.selected)
+        twin = own.name.removesuffix("+guard")
+        if twin in (own.name, self.rival):
+            return list(self.scores)
+        return [score for score in self.scores if score != replace(own, name=twin)]
 
     @property
     def verdict(self) -> str:

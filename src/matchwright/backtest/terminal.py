@@ -19,7 +19,7 @@ def closing_table(summary: Summary) -> Group:
             table.add_column(Text(heading), overflow="fold")
         else:
             table.add_column(heading, justify="right", no_wrap=True)
-    styles = ["bold" if score.name == summary.selected else None for score in summary.scores]
+    styles = ["bold" if score.name == summary.selected else None for score in summary.shown_scores]
     for cells, style in zip(rows, [*styles, "dim"], strict=True):
         table.add_row(*map(Text, cells), style=style)
 
@@ -48,7 +48,7 @@ def score_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
     if summary.rival:
         headings.append(f"against {printable(summary.rival)}")
     optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
-    rows = [_cells(summary, score, service) for score in summary.scores]
+    rows = [_cells(summary, score, service) for score in summary.shown_scores]
     return headings, [*rows, [optimum, amount(summary.optimum)]]
 
 

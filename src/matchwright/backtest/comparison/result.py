@@ -114,7 +114,7 @@ class Comparison(Shown):
     def _brief(self) -> Brief:
         summary, verdict = self.summary, reach_verdict(self.summary)
         points = verdict.points | ({"Not held out": self.caution} if self.caution else {})
-        marked = [row for row, score in enumerate(summary.scores) if score.name == summary.selected]
+        marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
         charts = {"Share of the optimum": self._draw_ratios, "Value of each episode": self._draw_values}
         table = Table(*score_table(summary), marked=marked)
         return Brief(describe_scope(summary), verdict.headline, points, [table], charts, verdict.tone)
