@@ -1,7 +1,8 @@
 """Resources that come back, and vehicles. Times here are seconds since 1970."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
+import pandas as pd
 import pytest
 
 from matchwright import InputError
@@ -64,6 +65,39 @@ def test_shifts_begin_and_end(live):
     assert [job(episode, 19), job(episode, 20)] == ["ann", None]
     episode.begin_shift("ann", 30, end=40)
     assert [job(episode, time) for time in (29, 30, 40)] == [None, "ann", None]
+
+
+def test_the_next_shift_does_not_cancel_the_one_under_way(live):
+    episode = live(returning=True).start({"ann": 9}, start=0, shifts={"ann": (10, 20)})
+    job(episode, 12)
+    with pytest.raises(InputError, match=r"runs until 1970-01-01 00:00:20.*end it at 1970-01-01 00:00:12"):
+        episode.begin_shift("ann", 30, end=40)
+    assert [job(episode, 19), job(episode, 20)] == ["ann", None]
+    for _ in range(2):
+        episode.begin_shift("ann", 30, end=40)
+    with pytest.raises(InputError, match="end it at 1970-01-01 00:00:30"):
+        episode.begin_shift("ann", 50)
+    episode.end_shift("ann", 30)
+    episode.begin_shift("ann", 50)
+    assert [job(episode, 35), job(episode, 50)] == [None, "ann"]
+
+
+def test_a_live_shift_is_over_at_its_end_even_if_nothing_arrived_since(live):
+    now, hour = datetime.now(UTC), timedelta(hours=1)
+    shifts = {"ann": (None, now - hour), "bo": (None, now + hour)}
+    episode = live(returning=True).start({"ann": 1, "bo": 1}, start=now - 2 * hour, shifts=shifts)
+    episode.begin_shift("ann")
+    assert job(episode, None) == "ann"
+    with pytest.raises(InputError, match="would cancel the present shift"):
+        episode.begin_shift("bo", now + 2 * hour)
+
+
+def test_durations_shifts_and_places_may_be_series(live, town_policy):
+    episode = live(returning=True).start({"ann": 1}, start=0, shifts=pd.Series({"ann": (10, None)}))
+    minute = pd.Series({"ann": timedelta(minutes=1)})
+    assert [job(episode, time, minute) for time in (9, 10, 69, 70)] == [None, "ann", None, "ann"]
+    episode = live(town_policy).start(start=0, places=pd.Series({"van": "b"}))
+    assert trip(episode, 0, "a", "b") == ("van", 4, 100, 200)
 
 
 @pytest.mark.parametrize(

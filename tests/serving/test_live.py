@@ -4,6 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from matchwright import Decision, InputError, load_policy
@@ -239,3 +240,21 @@ def test_ids_are_read_as_tables_read_them(live, tmp_path):
     assert first.price > 0
     with pytest.raises(InputError, match="twice"):
         policy.start({"ann": 1, "ann ": 1})
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Float64"])
+def test_a_series_is_a_mapping_whose_missing_values_are_no_edges(live, dtype):
+    episode = live().start(pd.Series({7: 1, 8: 3}))
+    first = episode.decide(pd.Series({7: None, 8: 0.5}, dtype=dtype), uses=pd.Series({8: 2}))
+    assert (first.resource, first.value, first.use, first.runner_up) == (8, 0.5, 2, None)
+    [second] = episode.decide_list([pd.Series({"id": "a", "edges": pd.Series({7: 0.75, 8: 0.5})})])
+    assert (second.id, second.resource) == ("a", 7)
+    with pytest.raises(InputError, match="edges: 8 is in the index twice"):
+        episode.decide(pd.Series([0.5, 0.25], index=[8, 8]))
+
+
+def test_in_coverage_a_series_lists_resources_or_gives_their_values(live):
+    topics, interests = {"ann": ["jazz"], "bo": ["rock"]}, {"fan": {"jazz": 1, "rock": 1}}
+    episode = live(kind="coverage").start({"ann": 1, "bo": 1}, topics=topics, interests=interests)
+    assert episode.decide(pd.Series(["bo"]), type="fan").resource == "bo"
+    assert episode.decide(pd.Series({"ann": 0.0}), type="fan").resource == "ann"

@@ -15,6 +15,7 @@ from matchwright.serving.checks import (
     as_number,
     as_text,
     check_trait,
+    is_series,
     shown,
 )
 from matchwright.serving.clock import as_seconds
@@ -108,7 +109,9 @@ class ArrivalReader:
             if len(plain) == len(edges):
                 return plain
         if is_coverage and not isinstance(edges, Mapping):
-            edges = dict.fromkeys(as_names(edges, "edges"), 0.0)
+            # A Series of floats holds values by resource. Any other lists the resources.
+            has_values = is_series(edges) and edges.dtype.kind == "f"
+            edges = edges if has_values else dict.fromkeys(as_names(edges, "edges"), 0.0)
         if edges is None:
             raise InputError("edges: it is missing. For an arrival without edges, give {}.")
         found = {}
@@ -128,7 +131,7 @@ class ArrivalReader:
             amounts = [1.0] * len(values)
         if uses is None:
             return amounts
-        if isinstance(uses, Mapping):
+        if isinstance(uses, Mapping) or is_series(uses):
             given = {}
             for name, use in as_mapping(uses, "uses", "").items():
                 position = self._spec.position(name, "uses")
@@ -142,7 +145,7 @@ class ArrivalReader:
         return amounts
 
     def _durations(self, duration: object, positions: list[int]) -> list[float]:
-        if duration is not None and not isinstance(duration, Mapping):
+        if duration is not None and not isinstance(duration, Mapping) and not is_series(duration):
             return [as_seconds(duration, "duration")] * len(positions)
         given = {
             self._spec.position(name, "duration"): as_seconds(seconds, f"duration[{name!r}]")

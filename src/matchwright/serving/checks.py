@@ -80,11 +80,29 @@ def as_count(value: object, where: str) -> int:
     return int(number)
 
 
-def as_mapping(value: object, where: str, example: str) -> dict[str, Any]:
+def is_series(value: object) -> bool:
+    """Whether it is a pandas Series, told without importing pandas."""
+    return hasattr(value, "isna") and getattr(value, "ndim", None) == 1 and hasattr(value, "items")
+
+
+def from_series(value: Any, where: str) -> Any:
+    """A pandas Series as a dict, with None for what is missing. Anything else stays as it is."""
+    if not is_series(value):
+        return value
+    if value.index.has_duplicates:
+        twice = value.index[value.index.duplicated()].tolist()[0]
+        raise InputError(f"{where}: {shown(twice)} is in the index twice. Give it once.")
+    pairs = zip(value.items(), value.isna(), strict=True)
+    return {key: None if is_missing else item for (key, item), is_missing in pairs}
+
+
+def as_mapping(value: Any, where: str, example: str) -> dict[str, Any]:
     """With its keys as text. None is empty."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
+        if is_series(value):
+            return as_mapping(from_series(value, where), where, example)
         raise InputError(f"{where}: {shown(value)} is not a mapping. Write it as in {example}.")
     by_text = {as_text(key, where): item for key, item in value.items()}
     if len(by_text) < len(value):

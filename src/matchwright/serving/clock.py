@@ -21,6 +21,7 @@ LONGEST_DURATION = 1e10
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _YEARS = range(1000, 9000)
+_DAY = 86_400 * SECOND
 
 
 def now() -> int:
@@ -112,6 +113,16 @@ class Clock:
             return now() if self.latest is None else max(now(), self.latest)
         reached = self._start if self.latest is None else self.latest
         return as_time(given, where, self._zone, EARLIEST if reached is None else reached)
+
+    def reached(self, reported: int) -> int:
+        """How far the episode has come, on a report about that time.
+
+        A report within a day of now is live, and time has passed even if nothing arrived. Others are replays.
+        """
+        known = [moment for moment in (self._start, self.latest) if moment is not None]
+        if abs(now() - reported) < _DAY:
+            known.append(now())
+        return max(known, default=EARLIEST)
 
     def show(self, moment: int) -> str:
         return str(as_datetime(moment, self._zone))

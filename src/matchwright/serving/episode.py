@@ -22,6 +22,7 @@ from matchwright.serving.checks import (
     as_number,
     as_text,
     check_trait,
+    from_series,
     shown,
     unpadded,
 )
@@ -31,7 +32,7 @@ from matchwright.serving.jobs import JobEnd, JobReport, Move
 from matchwright.serving.ledgers import Arrays
 from matchwright.serving.results import Decision, Status
 from matchwright.serving.saved_episode import SavedEpisode, encode
-from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec import EpisodeSpec, Resource
 from matchwright.serving.spec_reader import SpecReader
 
 ARRIVAL_FIELDS = frozenset(
@@ -192,6 +193,7 @@ class LiveEpisode:
             if capacity is not None:
                 spec = reader.raise_capacity(spec, position, capacity)
             entry = reader.with_shift(spec.resources[position], shift_start, shift_end)
+            self._check_shift_is_over(spec.resources[position], entry.shift_start)
             entry = entry if paused is None else replace(entry, paused=bool(paused))
             self._change(spec.with_resource(position, **vars(entry)))
 
@@ -233,7 +235,7 @@ class LiveEpisode:
         for index, given in enumerate(arrivals):
             name = None
             try:
-                fields = _arguments(given)
+                fields = _arguments(from_series(given, "arrival"))
                 id = fields.pop("id", None)
                 name = None if id is None else as_text(id, "id")
                 decision = None if name is None else in_this_list.get(name) or self._answer_to(name)
@@ -256,6 +258,17 @@ class LiveEpisode:
         if decision is None or decision.resource is None:
             raise InputError(f"id: no arrival {shown(id)} was matched in this episode. Name one that was.")
         return decision.step
+
+    def _check_shift_is_over(self, resource: Resource, next_start: int) -> None:
+        """A resource has one shift at a time, so a later one would cancel what is left of this."""
+        rest_from = max(resource.shift_start, self._clock.reached(next_start))
+        if rest_from < resource.shift_end <= next_start:
+            show = self._clock.show
+            raise ConflictError(
+                f"shift of {shown(resource.id)}: one from {show(next_start)} would cancel the present shift, "
+                f"which runs until {show(resource.shift_end)}. Report it once that is over. To give up the "
+                f"rest of the present shift, first end it at {show(rest_from)}."
+            )
 
     def _time_or_now(self, time: Time | None) -> Time | None:
         return as_datetime(self._clock.of_report(time, "time"))

@@ -23,6 +23,7 @@ from matchwright.serving.checks import (
     as_text,
     check_trait,
     folded,
+    from_series,
     shown,
 )
 from matchwright.serving.clock import as_datetime, as_time
@@ -69,6 +70,7 @@ class SpecReader:
         places: object = None,
         shifts: object = None,
     ) -> EpisodeSpec:
+        capacities, places = from_series(capacities, "capacities"), from_series(places, "places")
         if self.policy.problem.has(Trait.PLACES) and capacities is None:
             fleet: Any = self.places.training_fleet if places is None else places
             as_mapping(fleet, "places", _EXAMPLES["places"])
