@@ -1,6 +1,7 @@
 """Run the HTTP service until it is told to stop."""
 
 import errno
+import gc
 import signal
 import socket
 from collections.abc import Callable
@@ -45,6 +46,7 @@ def serve(
             ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=75,
             timeout_graceful_shutdown=5, http=LimitedProtocol, loop="uvloop",
         )  # fmt: skip
+        gc.freeze()  # or a full collection would search all that was imported, in the middle of a request
         listener.listen(config.backlog)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = f"[{host}]" if ":" in host else host

@@ -53,6 +53,17 @@ def test_the_window_ends_with_what_was_served(logs):
     assert logs.read(LOG, served="out", window=2).episode_ids == ("tue", "wed")
 
 
+def test_the_first_and_last_day_to_keep_hold_for_what_was_served(logs):
+    rows = "sun,2025-03-02 09:00,1,a,7", "wed,2025-03-05 23:59,1,a,4", "thu,2025-03-06 00:00,1,a,5"
+    export(logs, "out", *rows)
+    episodes = logs.read(LOG, served="out", since="2025-03-03", until="2025-03-05")
+    assert episodes.episode_ids == ("mon", "tue", "wed")
+    assert left_out(logs) == {
+        "sun": "the day is before --since 2025-03-03",
+        "thu": "the day is after --until 2025-03-05",
+    }
+
+
 def test_a_log_with_no_times_keeps_episodes_whose_numbers_clash(logs):
     export(logs, "out", "0,2025-03-05 09:00,1,a,4")
     episodes = logs.read("arrival,resource,value\n1,a,1\n", served="out")

@@ -27,7 +27,7 @@ def add_served(
         reasons = {
             "the log has it already": _is_in_log(served, log, seen),
             "a later export has it too": np.array([last_export[key] != folder for key in _keys(served)]),
-        }
+        } | _outside_the_dates(served, source)
         if log.has_clock and not served.has_clock:
             served, fits = _with_clock(served, log, source)
             reasons["it was served with no start, and outlasts an episode of the log"] = ~fits
@@ -42,6 +42,17 @@ def add_served(
         return joined
     days = to_local(_first_times(joined), source.zone) // DAY
     return _without(joined, {"it is before the window": days <= days[-1] - source.window}, "episode", notes)
+
+
+def _outside_the_dates(served: Episodes, source: Source) -> dict[str, Flags]:
+    reasons: dict[str, Flags] = {}
+    if _has_dates(served):
+        days = (to_local(_first_times(served), source.zone) // DAY).astype("datetime64[D]")
+        if source.since:
+            reasons[f"the day is before --since {source.since}"] = days < np.datetime64(source.since)
+        if source.until:
+            reasons[f"the day is after --until {source.until}"] = days > np.datetime64(source.until)
+    return reasons
 
 
 def _is_in_log(served: Episodes, log: Episodes, seen: Seen) -> Flags:
