@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from matchwright.backtest.evaluate import evaluate
 from matchwright.backtest.plays import play_all
+from matchwright.backtest.report.page import render_report
 from matchwright.backtest.scoring import summarise
 from matchwright.backtest.selection import read_selection, write_selection
 from matchwright.backtest.settings import EvaluateSettings
@@ -52,6 +54,14 @@ def test_a_block_is_chosen_and_fitted_for_before_it_is_seen():
     assert plays.outcomes["best-to-date"].value.tolist() == [2, 2, 2, 1, 1, 1, 1, 9, 9]
     assert [value for block in selection.blocks for value in block.values] == [2, 2, 2, 1, 1, 1, 1, 9, 9]
     assert (summary.selected, summary.exported) == ("best-to-date", "threshold")
+
+
+def test_the_weak_spot_is_that_of_the_exported_policy():
+    selection, plays, summary = walked(days(*[(2, 1)] * 8, *[(1, 9)] * 6))
+    played = (plays.episodes, plays.optima, Problem(), plays.players, selection.label)
+    page = render_report(evaluate(*played, settings=EvaluateSettings(), walk=summary.walk), {})
+    assert "”, threshold reaches " in page
+    assert "a rival clearly beats threshold." in page
 
 
 def test_later_days_change_no_earlier_block_but_reach_the_export(random_episodes):

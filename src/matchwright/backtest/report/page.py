@@ -26,7 +26,7 @@ class _StressRow:
     result: StressResult
     means: dict[str, float | None]
     best: float  # among the contenders, which the yardstick is not
-    beaten_by: str | None  # the contender that clearly beats the selected policy here
+    beaten_by: str | None  # the contender that clearly beats the exported policy here
 
     @property
     def has_absentee(self) -> bool:
@@ -60,6 +60,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         pictures={name: base64.b64encode(svg).decode() for name, svg in pictures.items()},
         axis_start=min(0.9, math.floor(10 * min(score.worst_ratio for score in summary.scores)) / 10),
         stress=stress,
+        stressed=summary.score(_stressed_name(summary)),
         stress_finding=_stress_finding(study, stress),
         resources=_busiest_resources(study),
         tuning_answers=describe_tuning(study.tuning, summary) if study.tuning else {},
@@ -78,23 +79,31 @@ def _blocks(summary: Summary) -> list[str]:
     return [f"{number}: {choice}" for number, (size, choice) in blocks for _ in range(size)]
 
 
+def _stressed_name(summary: Summary) -> str:
+    """The exported policy will meet the future, and a walk's mix of policies would hide its weak spots.
+
+    Under a guard only the mix was played with it.
+    """
+    return summary.selected if summary.score(summary.selected).guard else summary.exported
+
+
 def _stress_row(summary: Summary, result: StressResult) -> _StressRow:
-    means = result.mean_ratios()
+    means, stressed = result.mean_ratios(), _stressed_name(summary)
     contenders = {
         name: ratio
         for name, ratio in result.ratios.items()
-        if ratio is not None and (name == summary.selected or summary.score(name).role != "yardstick")
+        if ratio is not None and (name == stressed or summary.score(name).role != "yardstick")
     }
     if not contenders:
         return _StressRow(result, means, 0.0, None)
     leader = max(contenders, key=lambda name: contenders[name].mean())
-    own = contenders.get(summary.selected)
+    own = contenders.get(stressed)
     is_beaten = own is not None and paired_test(contenders[leader], own).finding == "better"
     return _StressRow(result, means, float(contenders[leader].mean()), leader if is_beaten else None)
 
 
 def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
-    name = study.summary.selected
+    name = _stressed_name(study.summary)
     hardest = study.stress.hardest(name) if study.stress else None
     if not study.stress or not hardest:
         return ""
