@@ -56,20 +56,20 @@ class PlateauParams(PlateauSettings):
 
 class TuneParams(TuneSettings):
     sizes: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(  # type: ignore[assignment]
-        None,
+        default=None,
         description="Members in the first generations, such as [12, 6]; null starts wide in dispatch.",
     )
     steps: int | None = Field(  # type: ignore[assignment]
-        None,
+        default=None,
         ge=1,
         description="Training episodes of a member in a generation; null is 1 to 4 seconds' worth.",
     )
     objective: Literal["ratio", "worst_ratio"] = Field(
-        "ratio", description="What to tune for on validation: ratio or worst_ratio."
+        default="ratio", description="What to tune for on validation: ratio or worst_ratio."
     )
-    direction: Literal["max"] = Field("max", description="More is better.")
+    direction: Literal["max"] = Field(default="max", description="More is better.")
     report_interval: int | None = Field(  # type: ignore[assignment]
-        None,
+        default=None,
         ge=0,
         description="Episodes between points of the training curves; null is a tenth of the steps.",
     )
@@ -77,13 +77,17 @@ class TuneParams(TuneSettings):
         default_factory=lambda: DEFAULT_SPACE,
         description="Keys of `train` to vary, each a list, {low, high, log}, {choice} or {sample}.",
     )
-    frozen: tuple[str, ...] = Field((), description="More dotted keys that never mutate, like the network's.")
-    keep_base: bool = Field(True, description=TuneSettings.model_fields["keep_base"].description)
+    frozen: tuple[str, ...] = Field(
+        default=(), description="More dotted keys that never mutate, like the network's."
+    )
+    keep_base: bool = Field(default=True, description=TuneSettings.model_fields["keep_base"].description)
     plateau: PlateauParams = Field(
         default_factory=PlateauParams, description=TuneSettings.model_fields["plateau"].description
     )
-    memory: bool = Field(True, description="Start the cost model from shipped tunings of similar tasks.")
-    replay: bool = Field(False, description="Train once on the schedule that `run --replay` stored.")
+    memory: bool = Field(
+        default=True, description="Start the cost model from shipped tunings of similar tasks."
+    )
+    replay: bool = Field(default=False, description="Train once on the schedule that `run --replay` stored.")
 
     def for_tuner(self, problem: Problem, default_steps: int = 1) -> TuneSettings:
         keys = {key: getattr(self, key) for key in TuneSettings.model_fields}
@@ -91,7 +95,8 @@ class TuneParams(TuneSettings):
         if self.report_interval is None:
             keys["report_interval"] = max(1, keys["steps"] // 10)
         keys["frozen"] = tuple(dict.fromkeys((*FROZEN_KEYS, *self.frozen)))
-        settings = TuneSettings(**keys | {"sizes": self.sizes or ()})
+        keys["sizes"] = self.sizes or ()
+        settings = TuneSettings(**keys)
         is_left_to_us = self.sizes is None and not self.scouts.count and self.exploit == ExploitSettings()
         return with_patient_start(settings) if is_left_to_us and problem.has(Trait.PLACES) else settings
 
