@@ -19,7 +19,7 @@ def test_it_takes_the_steps_of_an_even_population_and_never_empties():
         for generations in range(2, 20):
             sizes = with_patient_start(TuneSettings(population=population, generations=generations)).sizes
             assert len(sizes) == generations and sum(sizes) == population * generations
-            assert list(sizes) == sorted(sizes, reverse=True) and sizes[-1] >= 1
+            assert list(sizes) == sorted(sizes, reverse=True) and sizes[-1] >= min(2, population)
 
 
 def test_one_generation_keeps_its_population():

@@ -152,6 +152,8 @@ class Tuning:
         line = f"{header.objective} {best(scores):.4f}" if scores else "no member has a score"
         if len(scores) > 1:
             line = f"best {line}, median {statistics.median(scores):.4f}"
+        if len(set(map(header.size, range(header.generations)))) > 1:
+            line += f", {len(members)} member{'' if len(members) == 1 else 's'}"
         unit = "generation" if header.population > 1 else "epoch"
         say(f"  {unit} {generation + 1}/{header.generations}: {line}")
 

@@ -49,3 +49,10 @@ def test_the_report_counts_the_models_picks_and_says_why_tuning_stopped(plays):
     assert "flatters tuning" in whole["Gain over the base"]
     early = describe_tuning(told(generations=9, plateau={"patience": 1}), summary)
     assert early["Why it stopped"].startswith("After 3 of 9 generations: ")
+
+
+def test_the_report_says_when_the_population_shrank(plays):
+    summary = summarise(plays, EvaluateSettings(), ["threshold"])
+    assert describe_tuning(told(generations=2), summary)["Trials"] == "8 trials in 2 generations."
+    shrunk = describe_tuning(told(generations=3, sizes=[6, 4, 2]), summary)["Trials"]
+    assert shrunk == "12 trials in 3 generations (6 networks in the first, 2 in the last)."

@@ -1,5 +1,6 @@
 """What the report takes from the story of a tuning run."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -51,6 +52,9 @@ def describe_tuning(story: Story, summary: Summary) -> dict[str, str]:
 def _trials(story: Story) -> str:
     trials = story["trials"]
     text = f"{counted(len(trials), 'trial')} in {counted(len(story['generations']), 'generation')}"
+    sizes = list(Counter(trial["generation"] for trial in trials).values())
+    if sizes and sizes[0] != sizes[-1]:
+        text += f" ({counted(sizes[0], 'network')} in the first, {sizes[-1]:,} in the last)"
     lost = sum(trial["ending"] in ("infeasible", "failed") for trial in trials)
     return f"{text}, of which {lost:,} diverged or failed." if lost else f"{text}."
 

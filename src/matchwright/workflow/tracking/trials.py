@@ -105,6 +105,7 @@ class TrialListener(Listener):
         figures = {
             "best_score": (max if journal.header.direction == "max" else min)(scores, default=None),
             "mean_score": sum(scores) / len(scores) if scores else None,
+            "members": len(members),
             "candidates": entry.candidates,
             "rejected": sum(entry.rejected.values()),
             "steering": entry.steering,
