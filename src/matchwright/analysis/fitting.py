@@ -47,7 +47,7 @@ class FittedPolicy(Shown, LivePolicy):
         if self._ratios:
             ranked = sorted(self._ratios.items(), key=lambda pair: -pair[1])
             rows = [[name, f"{ratio:.4f}"] for name, ratio in ranked]
-            tables.append(Table(["candidate", "held-out ratio to the optimum"], rows, marked=[0]))
+            tables.append(Table(["candidate", "held-out ratio to the optimum or bound"], rows, marked=[0]))
         points["Next"] = "Compare it on later episodes, to see what it earns on days that it has not seen."
         headline = f"The {'rule' if policy.is_rule else 'network'} {policy.name} is fitted."
         return Brief(self._scope, headline, points, tables)

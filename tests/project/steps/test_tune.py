@@ -22,6 +22,12 @@ def test_a_first_run_is_steered_keeps_its_base_and_says_why_it_stopped(tmp_path,
     assert "Stopped after 5 of 8 generations: 3 generations did not improve" in "".join(capsys.readouterr())
 
 
+def test_a_population_that_shrinks_says_its_size(tmp_path, capsys):
+    run_stages(generated(tmp_path, "tune.sizes=[3,2]", "tune.generations=2"), "tune")
+    lines = [line for line in "".join(capsys.readouterr()).splitlines() if "/2: best ratio" in line]
+    assert [line.rpartition(", ")[2] for line in lines] == ["3 members", "2 members"]
+
+
 def test_untuned_training_has_no_base_to_be_compared_with(tmp_path):
     run = run_stages(generated(tmp_path, "tune.enabled=false", "tune.epochs=1"), "tune")
     assert not (run.layout.tuned / BASE_NETWORK).exists()
