@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from matchwright.episodes.arrays import Episodes, Indices
-from matchwright.learning.actors import Backward, Sampling, make_actor
+from matchwright.learning.actors import Backward, KernelActor, Sampling, make_actor
 from matchwright.learning.errors import DivergedError
 from matchwright.learning.state import TrainState
 from matchwright.learning.training_set import TrainingSet
+from matchwright.policies.engine.shared_plays import share_plays
 from matchwright.policies.engine.tape import IMITATE, SAMPLE
 from matchwright.policies.simulation import Simulation
+from matchwright.problems import Trait
 from matchwright.simulator.stream import plain_array
 
 _EDGES_AN_EPISODE = 150
@@ -34,6 +36,9 @@ class Batches:
         sharpness = state.config.policy.sharpness if policy.name == "price" else 1.0
         sampling = Sampling(mode, sharpness, settings.thinning, settings.skip_weight)
         self._actor = make_actor(state.network, self.simulation, sampling)
+        is_onward = settings.credits_onward(policy.problem.has(Trait.DURATIONS))
+        reads_every_lane = policy.guard is not None or settings.uses_critic or is_onward
+        self._shares_plays = isinstance(self._actor, KernelActor) and not reads_every_lane
 
     @staticmethod
     def sampled(state: TrainState, training_set: TrainingSet) -> Batches:
@@ -60,6 +65,8 @@ class Batches:
         for first in range(0, self.size, part_size):
             part = slice(first, first + part_size)
             jobs = self.simulation.make_jobs(episodes[part], seeds[part], side_by_side=True)
+            if self._shares_plays:
+                share_plays(jobs, self.rollouts)
             self._actor.begin(jobs)
             yield jobs
 

@@ -115,3 +115,16 @@ def open_account(account: Account, stream: Stream, episode: int, seed: int) -> N
         totals.capacity += resource.capacity
     for interest in range(len(account.covered)):
         account.covered[interest] = False
+
+
+@inlined
+def copy_lane(ledger: Ledger, source: int, target: int) -> None:
+    ledger.totals[target] = ledger.totals[source]
+    for position in range(ledger.totals[source].size):
+        ledger.resources[target, position] = ledger.resources[source, position]
+        for rank in range(ledger.kept.shape[2]):
+            ledger.kept[target, position, rank] = ledger.kept[source, position, rank]
+    for interest in range(ledger.covered.shape[1]):
+        ledger.covered[target, interest] = ledger.covered[source, interest]
+    for job in range(ledger.totals[source].busy_count):
+        ledger.busy[target, job] = ledger.busy[source, job]

@@ -10,7 +10,7 @@ from matchwright.policies.dispatch.fleet import Fleet, settle
 from matchwright.policies.dispatch.plan import Plan, worth_at
 from matchwright.policies.dispatch.worth import Table, describe
 from matchwright.policies.engine.perceptron import Perceptron, evaluate
-from matchwright.policies.engine.tape import Tape, draw, record, thinning_bar
+from matchwright.policies.engine.tape import Tape, count_choice, draw, record, softmax, thinning_bar
 
 
 class Scorer(NamedTuple):
@@ -59,8 +59,9 @@ def best_offer(offers: np.ndarray, count: int, other_than: int) -> int:
 @inlined
 def sample(scorer: Scorer, tape: Tape, offers: np.ndarray, count: int, job: Record) -> int:
     """Draw among the scored offers and the skip, and put the rows on the tape, under the job's entry."""
-    picked, entropy = draw(tape, offers, count, job, count, job)
-    bar = thinning_bar(tape, job)
+    entropy, picked = softmax(tape, offers, count), draw(offers, count, job.seed, job.step)
+    count_choice(job, offers[picked], entropy)
+    bar = thinning_bar(tape, job.seed, job.step)
     for row in range(2 * count):
         offer, state, is_picked = offers[row // 2], scorer.states[row], row // 2 == picked
         surprise = abs(is_picked - offer.chance)

@@ -23,18 +23,20 @@ from matchwright.policies.engine.perceptron import Perceptron
 from matchwright.policies.engine.reserve import Promise, is_outside, margin, move_expert, reserve_change
 from matchwright.policies.engine.return_prices import holding_price, rush_now
 from matchwright.policies.engine.rule_scores import best_offer, descend, score_by_rule
+from matchwright.policies.engine.shared_plays import part_ways
 from matchwright.policies.engine.tape import BEST, Tape
 from matchwright.simulator.ledger import Account, Ledger, account_of, open_account
 from matchwright.simulator.moves import accept, move_clock, offer_resource, receive
 from matchwright.simulator.stream import Stream
 
 JOB = record_type(
-    whole="episode lane fresh seed next stop proposal offers decisions diverged",
+    whole="episode lane fresh seed next stop proposal offers decisions diverged pick behind later_plays",
     real="value log_chance entropy",
 )
 """Play the arrivals from `next` up to `stop` of an episode in a lane, opening it first if `fresh`.
 
 The loop moves `next` on, clears `fresh`, and adds to the sums. `offers` counts the last arrival's.
+A job may follow the one that is `behind` places before it (shared_plays.py).
 """
 
 ENTRY = np.dtype(
@@ -122,6 +124,9 @@ def advance(
             open_outlook(outlook, stream, ours.totals)
             open_level(chooser, ours.totals)
             job.fresh = 0
+        if job.behind:  # it has made all of its leader's choices
+            job.next, job.value = jobs[job_index - job.behind].next, jobs[job_index - job.behind].value
+            continue
         stop = min(job.stop, job.next + most_arrivals)
         for arrival in range(job.next, stop):
             move_clock(stream, ours, arrival)
@@ -170,7 +175,9 @@ def advance(
                     random_ties = chooser.random_ties or chooser.kind == RANDOM_THRESHOLD
                     pick = best_offer(offers, count, ours.totals, random_ties)
                 else:
-                    pick = sample(chooser, tape, ours, arrival, offers, count, rows, job, job_index)
+                    sample(chooser, tape, ours, arrival, offers, count, rows, jobs, job_index)
+                    part_ways(jobs, job_index, stream, ledger, arrival, offers)
+                    pick = job.pick
 
             proposed = SKIP if pick == SKIP else offers[pick].resource
             if promise.active:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined
+from matchwright.compiled import inlined
 from matchwright.episodes.arrays import SKIP
 from matchwright.policies.engine.anchor import anchor_score
 from matchwright.policies.engine.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser
@@ -21,7 +21,7 @@ from matchwright.policies.engine.price_features import (
 )
 from matchwright.policies.engine.reserve import Promise, margin, reserve_change
 from matchwright.policies.engine.return_prices import RETURN_FEATURE_COUNT, write_return_rows
-from matchwright.policies.engine.tape import IMITATE, Tape, draw, record, thinning_bar
+from matchwright.policies.engine.tape import IMITATE, Tape, count_choice, draw, record, softmax, thinning_bar
 from matchwright.simulator.ledger import Account
 from matchwright.simulator.stream import Stream
 
@@ -109,32 +109,36 @@ def sample(
     offers: np.ndarray,
     count: int,
     rows: np.ndarray,
-    job: Record,
-    job_index: int,
-) -> int:
-    """Draw or imitate a choice among scored offers, and put it on the tape. Returns an index or SKIP."""
-    label = count
-    if tape.mode == IMITATE:
-        for index in range(count):
-            if offers[index].resource == network.given[arrival]:
-                label = index
-    picked, entropy = draw(tape, offers, count, ours.totals, label, job)
-    label_weight = tape.skip_weight if tape.mode == IMITATE and picked == count else 1.0
-    bar = thinning_bar(tape, ours.totals)
-    for index in range(count if network.kind == PRICE_NETWORK else count + 1):
-        surprise = abs((index == picked) - offers[index].chance)
-        if surprise > bar:
-            weight = label_weight * max(1.0, tape.thinning / surprise)
-            slot = _slot(network, ours, offers, index, count)
-            record(
-                tape,
-                rows[index],
-                slot,
-                job_index,
-                ours.totals.step,
-                offers[index],
-                index == picked,
-                entropy,
-                weight,
-            )
-    return picked if picked < count else SKIP
+    jobs: np.ndarray,
+    leader: int,
+) -> None:
+    """Draw or imitate the `pick` of a job and of each that follows it, and put those on the tape."""
+    entropy, step = softmax(tape, offers, count), ours.totals.step
+    for job_index in range(leader, leader + jobs[leader].later_plays + 1):
+        job = jobs[job_index]
+        if job_index - job.behind != leader:
+            continue
+        if tape.mode == IMITATE:
+            picked = _label(network, arrival, offers, count)
+        else:
+            picked = draw(offers, count, job.seed, step)
+        job.pick = picked if picked < count else SKIP
+        count_choice(job, offers[picked], entropy)
+
+        label_weight = tape.skip_weight if tape.mode == IMITATE and picked == count else 1.0
+        bar = thinning_bar(tape, job.seed, step)
+        for index in range(count if network.kind == PRICE_NETWORK else count + 1):
+            offer, is_picked = offers[index], index == picked
+            surprise = abs(is_picked - offer.chance)
+            if surprise > bar:
+                weight = label_weight * max(1.0, tape.thinning / surprise)
+                slot = _slot(network, ours, offers, index, count)
+                record(tape, rows[index], slot, job_index, step, offer, is_picked, entropy, weight)
+
+
+@inlined
+def _label(network: Chooser, arrival: int, offers: np.ndarray, count: int) -> int:
+    for index in range(count):
+        if offers[index].resource == network.given[arrival]:
+            return index
+    return count

@@ -51,12 +51,10 @@ NO_TAPE = make_tape(0, 0)
 
 
 @inlined
-def draw(
-    tape: Tape, offers: np.ndarray, count: int, totals: Record, label: int, job: Record
-) -> tuple[int, float]:
-    """Draw among offers 0 to `count`, the last being the skip, or take `label` in imitation.
+def softmax(tape: Tape, offers: np.ndarray, count: int) -> float:
+    """Give offers 0 to `count`, the last being the skip, their chances, and return the entropy.
 
-    Returns the index and the entropy. Scores become log-probabilities.
+    Scores become the chances' logarithms.
     """
     top = offers[count].score
     for index in range(count):
@@ -67,29 +65,39 @@ def draw(
         offer.score = (offer.score - top) * tape.sharpness
         offer.chance = 1.0 if offer.score == 0.0 else math.exp(offer.score)
         mass += offer.chance
-    log_mass, per_mass = math.log(mass), 1.0 / mass
-    remaining, picked, entropy = uniform(totals.seed, PER_STEP, totals.step), 0, 0.0
+    log_mass, per_mass, entropy = math.log(mass), 1.0 / mass, 0.0
     for index in range(count + 1):
         offer = offers[index]
         offer.score -= log_mass
         offer.chance *= per_mass
         entropy -= offer.chance * offer.score
-        remaining -= offer.chance
-        picked += remaining > 0.0
-    picked = label if tape.mode == IMITATE else min(picked, count)
-    job.log_chance += offers[picked].score
-    job.entropy += entropy
-    job.decisions += 1
-    return picked, entropy
+    return entropy
 
 
 @inlined
-def thinning_bar(tape: Tape, totals: Record) -> float:
+def draw(offers: np.ndarray, count: int, seed: int, step: int) -> int:
+    """An index from 0 to `count`, by the offers' chances."""
+    remaining, picked = uniform(seed, PER_STEP, step), 0
+    for index in range(count):
+        remaining -= offers[index].chance
+        picked += remaining > 0.0
+    return picked
+
+
+@inlined
+def count_choice(job: Record, offer: Record, entropy: float) -> None:
+    job.log_chance += offer.score
+    job.entropy += entropy
+    job.decisions += 1
+
+
+@inlined
+def thinning_bar(tape: Tape, seed: int, step: int) -> float:
     """A row is kept if its *surprise*, the gap between its chance and what happened, is above this.
 
     One bar serves all the rows of a choice, so that their opposite slopes are kept or dropped together.
     """
-    return uniform(totals.seed, PER_THINNING, totals.step) * tape.thinning
+    return uniform(seed, PER_THINNING, step) * tape.thinning
 
 
 @inlined
