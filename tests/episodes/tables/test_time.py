@@ -29,6 +29,8 @@ def microseconds(*parts):
         "20250314T130500Z", "202503141305", "1741957500", "1741957500000", "2025年3月14日 13:05",
         "Fri Mar 14 2025 14:05:00 GMT+0100 (Central European Standard Time)", "2025-03-14 15:05 UTC+2",
         "2025-03-14T14:05:00+01:00[Europe/Berlin]", "2025-03-14 13:04:60", "13:05 14/03/2025",
+        "2025-03-14 14:05 UTC +1", "2025-03-14 13:05:00 +0000 UTC", "2025-03-14 13:05 utc",
+        "14MAR25:13:05:00", "2025-03-14:13:05:00", "2025-03-14_13:05:00", "2025-03-14T13:05[UTC]",
     ],
 )  # fmt: skip
 def test_spellings_of_a_time(logs, spelling):
@@ -40,6 +42,7 @@ def test_spellings_of_a_time(logs, spelling):
     [
         "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+00", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p",
         "%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S +0000", "%H:%M:%S %d/%m/%Y", "%Y%m%d%H%M%S",
+        "%m/%d/%y %H:%M:%S", "%d.%m.%y %H:%M:%S", "%d-%b-%y %I:%M:%S %p", "%H:%M:%S %d/%m/%y",
     ],
 )  # fmt: skip
 def test_a_long_column_is_read_by_its_pattern(logs, monkeypatch, pattern):
@@ -67,6 +70,32 @@ def test_a_long_column_is_held_to_the_same_rules(logs, monkeypatch):
 @pytest.mark.parametrize("spelling", ["32/03/25", "March 2025", "14 March", "2025-02-30", "2025-03-14 25:00"])
 def test_what_dateutil_would_complete_or_reorder_is_refused(logs, spelling):
     assert "is no date" in logs.refusal(timed(spelling))
+
+
+@pytest.mark.parametrize("zone", [" CET+1", " (CET)", " (+01:00)", "[Europe/Berlin]"])
+def test_a_zone_that_dateutil_would_lose_or_turn_round_is_refused(logs, zone):
+    assert "is no date" in logs.refusal(timed(f"2025-03-14 14:05{zone}"))
+
+
+def test_the_end_of_a_day_is_the_next_ones_start(logs):
+    episodes = logs.read(timed("2025-03-13 00:24:00", "13.03.2025 24:00", "2025-03-14T24:00:00+01:00"))
+    assert ((episodes.time - microseconds(2025, 3, 13)) // 60_000_000).tolist() == [24, 24 * 60, 47 * 60]
+
+
+@pytest.mark.parametrize("most_read_singly", [0, 10])
+def test_a_year_of_two_digits_is_between_1970_and_2069(logs, monkeypatch, most_read_singly):
+    monkeypatch.setattr(dates, "MOST_READ_SINGLY", most_read_singly)
+    monkeypatch.setattr(dates, "_SAMPLES", 1)
+    episodes = logs.read(timed("14/03/25", "14/03/69", "14/03/70"))
+    assert episodes.time.tolist() == [microseconds(year, 3, 14) for year in (1970, 2025, 2069)]
+
+
+def test_a_long_column_with_years_of_two_digits_is_never_guessed(logs):
+    times = [f"0{1 + step % 2}/0{2 - step % 2}/25 10:{step // 60:02}:{step % 60:02}" for step in range(2_500)]
+    assert "day or the month first" in logs.refusal(timed(*times))
+    assert "year first or last" in logs.refusal(timed(*(time.replace("/", "-") for time in times)))
+    for style, first in (("day-first", "1"), ("month-first", "0")):
+        assert logs.read(timed(*times), date_format=style).arrival_names()[0] == first
 
 
 @pytest.mark.parametrize(("zone", "hour"), [(None, 8), ("UTC", 9), ("Asia/Tokyo", 0)])

@@ -1,7 +1,8 @@
 """A column of written dates. dateutil is slow, so for a long one pandas names a pattern that Polars reads."""
 
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -24,7 +25,12 @@ Refuse = Callable[[np.ndarray, str], None]
 FIRST_DATE, LAST_DATE = (int(np.datetime64(year, "us").astype(np.int64)) for year in ("1900", "2201"))
 MOST_READ_SINGLY = 2_000  # more take longer than importing pandas does
 _SAMPLES = 50
-_WEB_SERVER = "%d/%b/%Y:%H:%M:%S %z"  # which pandas does not recognise
+# ISO 8601 need not wait for pandas to load, and pandas does not recognise a web server's times.
+_USUAL_PATTERNS = (
+    *(f"%Y-%m-%d{between}%H:%M:%S%.f{offset}" for between in "T " for offset in ("", "%z")),
+    "%d/%b/%Y:%H:%M:%S %z",
+)
+_SHORT_YEAR = re.compile(r"\b(\d\d?([-./])\w+\2)(?=\d\d\b)")
 _UNREAD = np.iinfo(np.int64).min
 
 
@@ -38,6 +44,7 @@ class Reading:
 
 
 def read_dates(names: pl.Series, style: str | None, zone: str, refuse: Refuse) -> Reading:
+    names = names.str.strip_suffix(f"[{zone}]")
     times = np.full((2, len(names)), _UNREAD)  # with the day first, and with the month first
     is_bare = np.zeros(len(names), bool)
     letters = zone_letters(zone)
@@ -59,13 +66,15 @@ def read_dates(names: pl.Series, style: str | None, zone: str, refuse: Refuse) -
     if len(names) > MOST_READ_SINGLY:
         samples = np.linspace(0, len(names) - 1, _SAMPLES).astype(np.int64)
         read_singly(samples)
-        for pattern, offset in _patterns(names.gather(samples), letters).items():
+        for pattern, offset in _patterns(names.gather(samples), letters):
             tried = _by_both_orders(names.gather(samples), pattern, offset, style, zone)
             fits = (tried != _UNREAD).any(axis=0)
             # pandas may take a minute for the day where both are 5, so dateutil has to agree.
             if fits.any() and np.array_equal(tried[:, fits], times[:, samples[fits]]):
                 rest = unread()
                 times[:, rest] = _by_both_orders(names.gather(rest), pattern, offset, style, zone)
+                if not len(unread()):
+                    break
     read_singly(unread())
 
     has_dates = not is_bare.all()
@@ -89,19 +98,23 @@ def local_to_utc(local: pl.Series, zone: str) -> pl.Series:
     return pl.Series(to_utc(local.fill_null(0).to_numpy(), zone)).set(local.is_null(), None)
 
 
-def _patterns(samples: pl.Series, letters: dict[str, int]) -> dict[str, int | None]:
-    """The samples' patterns, each with the offset that its zone's letters mean, if it has any."""
+def _patterns(samples: pl.Series, letters: dict[str, int]) -> Iterator[tuple[str, int | None]]:
+    """Patterns that the samples may have, each with the offset that its zone's letters mean, if any."""
+    yield from ((pattern, None) for pattern in _USUAL_PATTERNS)
     from pandas.tseries.api import guess_datetime_format
 
     letters = letters | {"UTC": 0, "GMT": 0}
     patterns: dict[str, int | None] = {}
     for sample in samples:
         named = next((word for word in sample.split() if word.isalpha() and word in letters), "UTC")
+        # pandas knows no other letters than UTC, and no year of two digits.
+        known, has_short_year = _SHORT_YEAR.subn(r"\g<1>20", sample.replace(named, "UTC"), count=1)
         with warnings.catch_warnings(action="ignore"):  # about the order of day and month
-            pattern = guess_datetime_format(sample.replace(named, "UTC"))  # the only letters that it knows
+            pattern = guess_datetime_format(known)
         if pattern and "%Y" in pattern and "%d" in pattern:
+            pattern = pattern.replace("%Y", "%y") if has_short_year else pattern
             patterns[pattern.replace("%Z", named)] = letters[named] if "%Z" in pattern else None
-    return patterns | {_WEB_SERVER: None}
+    yield from patterns.items()
 
 
 def _by_both_orders(
@@ -115,7 +128,7 @@ def _by_both_orders(
         moments -= (offset or 0) * SECOND
         return moments.set(~moments.is_between(FIRST_DATE, LAST_DATE), None).fill_null(_UNREAD).to_numpy()
 
-    if "%m" not in pattern or pattern.index("%Y") < pattern.index("%m"):
+    if "%m" not in pattern or pattern.lower().index("%y") < pattern.index("%m"):
         return np.tile(read(pattern), (2, 1))
     start = min(pattern.index("%d"), pattern.index("%m"))
     before, after = pattern[:start], pattern[start + 2 :]

@@ -1,5 +1,6 @@
 """One date or time of day in words and figures. dateutil reads it; here, what it would guess is refused."""
 
+import re
 from datetime import datetime, timedelta
 from itertools import groupby
 from zoneinfo import ZoneInfo
@@ -17,8 +18,28 @@ _NO_DATE = (
 )
 
 
+# dateutil refuses or misreads these spellings, as pandas, Polars and dateparser do with most of them.
+_RESPELLED = (
+    # A zone's name after its offset. Without an offset it stays, so that the time is refused.
+    (re.compile(r"(?i)(:[\d.,]+[a-z. ]*(?:z|utc|gmt|[+-][\d:]+)) *(?:[(\[].*[)\]]|utc)$"), r"\1"),
+    # dateutil puts GMT+2 west of Greenwich, and ignores the offset of GMT +2.
+    (re.compile(r"(?i)(?:z|utc|gmt) *([+-]\d)"), r" \1"),
+    # A colon between the date and the time, as web servers and SAS write it.
+    (re.compile(r"(?i)(\d{4}|[a-z]{3}\d\d|^\w+[./-]\w+[./-]\d\d):(\d\d?:\d\d)"), r"\1 \2"),
+)
+_CARRIED = (
+    (re.compile(r"(?<![\d:+-])24(?=:00(?!:\d?[1-9]))"), "23", timedelta(hours=1)),  # the end of the day
+    (re.compile(r"(?<=:\d\d:)60"), "59", timedelta(seconds=1)),  # a leap second
+)
+
+
 class _Words(parser.parserinfo):
-    JUMP = [*parser.parserinfo.JUMP, "_", "@", "年", "月", "日"]  # noqa: RUF012 - as dateutil declares it
+    JUMP = [*parser.parserinfo.JUMP, "_", "@", "tues", "thur", "thurs", "年", "月", "日"]  # noqa: RUF012 - as dateutil declares it
+    UTCZONE = [*parser.parserinfo.UTCZONE, "utc", "gmt"]  # noqa: RUF012
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """As %y reads it. dateutil's own century depends on today's date."""
+        return year if century_specified or year >= 100 else year + (2000 if year < 70 else 1900)
 
 
 _WORDS = _Words()
@@ -91,27 +112,21 @@ def _find_year_last(pieces: list[str], moment: datetime) -> int | None:
 
 
 def _as_dateutil_reads(text: str) -> tuple[str, timedelta]:
-    """The text without the spellings that dateutil refuses or misreads, and the time to add for them."""
-    if text.endswith((")", "]")):  # a zone's name after its offset
-        text = text.partition("(")[0].partition("[")[0]
-    for posix in ("GMT+", "GMT-", "UTC+", "UTC-"):  # dateutil puts GMT+2 west of Greenwich; nobody's log does
-        text = text.replace(posix, f" {posix[-1]}").replace(posix.lower(), f" {posix[-1]}")
-    parts = text.split(":")
-    if len(parts) > 2 and parts[0][-5:-4] == "/" and parts[0][-4:].isdecimal():  # a web server's 2025:14:05
-        parts[:2] = [f"{parts[0]} {parts[1]}"]
-    if len(parts) > 2 and parts[2].startswith("60"):  # a leap second
-        parts[2] = "59" + parts[2][2:]
-        return ":".join(parts), timedelta(seconds=1)
-    if len(parts) > 1 and parts[0].endswith("24") and parts[1].startswith("00"):  # the end of the day
-        parts[0] = parts[0][:-2] + "23"
-        return ":".join(parts), timedelta(hours=1)
-    return ":".join(parts), timedelta()
+    """The text, and the time to add to it."""
+    for spelling, known in _RESPELLED:
+        text = spelling.sub(known, text)
+    for spelling, earlier, carried in _CARRIED:
+        if spelling.search(text):
+            return spelling.sub(earlier, text), carried
+    return text, timedelta()
 
 
 def _parse(text: str, letters: dict[str, int]) -> datetime:
     """With the month first, unless only the other order fits."""
 
     def offset_of(name: str | None, offset: int | None) -> int | None:
+        if name and (f"{name}+" in text or f"{name}-" in text):  # EST+5 is west in POSIX, and east elsewhere
+            raise UnreadableError(_NO_DATE)
         if name and offset is None and name not in letters:
             raise UnreadableError("names a zone by its letters. Say which with --time-zone.")
         return letters[name] if name and offset is None else offset
