@@ -1,6 +1,7 @@
 """CSV and its relatives, read by the csv module in batches so that memory does not grow with the text."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,9 @@ CELLS_A_CHUNK = 1_000_000
 
 # Rows are lists, and the garbage collector slows down when many are alive at once.
 ROWS_A_BATCH = 500
+# Cells go to Polars while they are still in the processor's cache.
+_ROWS_A_PART = 10_000
+_BLOCK = 1 << 16
 _WHOLE_LINE = "\x1f"
 # In order of preference: a file with semicolons may be full of commas, but seldom the reverse.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
@@ -55,13 +59,20 @@ def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> G
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
+    """By way of blocks, so that no Python code runs for each line."""
+    return chain.from_iterable(map(io.StringIO, _whole_lines(path, encoding)))
+
+
+def _whole_lines(path: Path, encoding: str) -> Iterator[str]:
     with open_text(path, encoding) as text:
-        while line := text.readline(LONGEST_LINE):
-            if len(line) == LONGEST_LINE:
+        while block := text.read(min(_BLOCK, LONGEST_LINE)):
+            last_start = block.rfind("\n") + 1
+            block += text.readline(LONGEST_LINE)
+            if len(block) - last_start >= LONGEST_LINE:
                 raise InputError(
                     f"{path}: a line is past the limit of {LONGEST_LINE:,} characters. Is it a table?"
                 )
-            yield line
+            yield block
 
 
 def _head(path: Path, encoding: str) -> list[str]:
@@ -124,6 +135,11 @@ class _Body:
     notes: Notes
 
     def chunks(self, columns: list[int]) -> Iterator[pl.DataFrame]:
+        parts = self._parts(columns)
+        while some := list(islice(parts, max(1, CELLS_A_CHUNK // (len(columns) * _ROWS_A_PART)))):
+            yield pl.concat(some, rechunk=True)
+
+    def _parts(self, columns: list[int]) -> Iterator[pl.DataFrame]:
         cells: dict[int, list[str]] = {index: [] for index in columns}
         numbers: list[int] = []
         for rows, starts in self._batches():
@@ -134,12 +150,12 @@ class _Body:
             for index in columns:
                 cells[index] += by_column[index][:-1]
             numbers += starts
-            if len(numbers) * len(columns) >= CELLS_A_CHUNK:
-                yield _chunk(cells, numbers)
+            if len(numbers) >= min(_ROWS_A_PART, CELLS_A_CHUNK / len(columns)):
+                yield _frame(cells, numbers)
                 cells, numbers = {index: [] for index in columns}, []
-        yield _chunk(cells, numbers)
+        yield _frame(cells, numbers)
 
-    def _batches(self) -> Iterator[tuple[list[Row], list[int]]]:
+    def _batches(self) -> Iterator[tuple[list[Row], Sequence[int]]]:
         """Some rows, with the line on which each starts."""
         body = islice(_lines(self.path, self.encoding), self.skip, None)
         lines, copies = tee(chain(body, ["\n"]))  # A quote that the file ends in swallows this line.
@@ -157,13 +173,15 @@ class _Body:
             text = list(islice(copies, reader.line_num - done))
             starts = self._starts(rows, text, first)
             done, last_lines = reader.line_num, [*last_lines, *text[-3:]][-3:]
-            is_filled = [text[start - first].strip(" \n") for start in starts]
-            yield list(compress(rows, is_filled)), list(compress(starts, is_filled))
+            if min(map(len, rows)) < 2:  # Only such a row can be an empty line.
+                is_filled = [text[start - first].strip(" \n") for start in starts]
+                rows, starts = list(compress(rows, is_filled)), list(compress(starts, is_filled))
+            yield rows, starts
         self._doubt_if_cut_off(last_lines[0], last_lines[1], self.skip + done - 1)
 
     def _starts(self, rows: list[Row], text: list[str], first: int) -> Sequence[int]:
         """The line of each row. Where a quote may have swallowed other cells, it must close as CSV says."""
-        if '"' not in "".join(text) and len(text) == len(rows):
+        if len(text) == len(rows) and '\\"' not in "".join(text):
             return range(first, first + len(rows))
         starts, start = [], 0
         for row in rows:
@@ -184,7 +202,7 @@ class _Body:
             'writes it as \\", give --backslash-escapes.'
         )
 
-    def _check_widths(self, rows: list[Row], starts: list[int]) -> None:
+    def _check_widths(self, rows: list[Row], starts: Sequence[int]) -> None:
         for row, line in zip(rows, starts, strict=True):
             surplus = row[self.width].strip(BLANKS) if len(row) > self.width else ""
             if surplus and not re.match(COMMENT, row[0]):
@@ -204,7 +222,7 @@ class _Body:
             )
 
 
-def _chunk(cells: dict[int, list[str]], numbers: list[int]) -> pl.DataFrame:
+def _frame(cells: dict[int, list[str]], numbers: list[int]) -> pl.DataFrame:
     text = pl.DataFrame([pl.Series(str(index), column, pl.String) for index, column in cells.items()])
     return text.select(pl.when(pl.all() != "").then(pl.all())).with_columns(
         pl.Series(LINE, numbers, pl.UInt32)
