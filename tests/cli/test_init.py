@@ -113,6 +113,22 @@ def test_the_input_flags_become_params_and_other_files_stay(tmp_path):
     assert (tmp_path / "project/.gitignore").read_text().startswith("*.secret\n")
 
 
+def test_rows_that_are_left_out_are_counted_by_reason(tmp_path, capsys):
+    good = ["a,b,9,600", "b,a,7,300"]
+    bad = ["a,b,-9,600"] * 4 + ["a,b,9,0"] * 3 + [",b,9,600"] * 2 + ["a,b,9,-5"]
+    for name, trips in (("clean", good), ("raw", good + bad)):
+        rows = "".join(f"2025-03-14 09:{minute:02},{trip}\n" for minute, trip in enumerate(trips))
+        (tmp_path / f"{name}.csv").write_text("time,origin,destination,value,duration\n" + rows)
+    flags = ["--problem", "dispatch", "--max-wait", 600, "--fleet", 2, "--drop-bad-rows"]
+    assert init("clean", "--data", "clean.csv", *flags) == 0
+    assert "left out" not in capsys.readouterr().err
+    assert init("raw", "--data", "raw.csv", *flags) == 0
+    assert (
+        "Rows left out of the log: 10 (4 since the value is 0 or less; 3 since the duration leaves the trip "
+        "no time; 2 since the origin is empty; 1 for other reasons). `matchwright check`"
+    ) in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
