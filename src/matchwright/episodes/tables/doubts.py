@@ -97,19 +97,20 @@ def _doubt_empty_words(table: Table, notes: Notes) -> None:
             )
 
 
+def _not_ignored(headers: list[str], source: Source) -> list[str]:
+    return [header for header in headers if plain(header) not in map(plain, source.ignore)]
+
+
 def _doubt_unused_columns(
     tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes
 ) -> None:
-    ignored = {plain(name) for name in source.ignore}
     for name, words in _OTHER_WORDS.items():
         if any(name in table for table in tables.values()) or (name == "episode" and source.cut):
             continue
         for table in tables.values():
-            for header in table.unused if name in wanted[table.name].own else ():
+            for header in _not_ignored(table.unused, source) if name in wanted[table.name].own else ():
                 key = plain(header)
-                if key not in ignored and (
-                    key in words or difflib.get_close_matches(key, [plain(name)], cutoff=0.8)
-                ):
+                if key in words or difflib.get_close_matches(key, [plain(name)], cutoff=0.8):
                     notes.doubt(
                         f"unused-{name}",
                         f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
@@ -121,7 +122,6 @@ def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -
     """An end time would show it if a duration of 30, which is read as seconds, meant minutes."""
     if source.duration_unit:
         return
-    ignored = {plain(name) for name in source.ignore}
     for table in (tables[name] for name in ("edges", "arrivals") if name in tables):
         if (
             "end" in table
@@ -129,8 +129,8 @@ def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -
             or unit_of(table.headers["duration"], table.path, source)
         ):
             continue
-        for header in table.unused:
-            if plain(header) not in ignored and _END_HEADER.fullmatch(plain(header)):
+        for header in _not_ignored(table.unused, source):
+            if _END_HEADER.fullmatch(plain(header)):
                 notes.doubt(
                     "unused-end",
                     f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
@@ -140,15 +140,14 @@ def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -
 
 def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -> None:
     """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
-    ignored = {plain(name) for name in source.ignore}
     for table in (tables[name] for name in ("edges", "arrivals", "resources") if name in tables):
         features = [header for name, header in table.headers.items() if "." in name]
-        for header in (*table.unused, *features):
+        for header in _not_ignored(table.unused + features, source):
             key = plain(header)
             is_job = table.name != "resources" and (
                 _DURATION_HEADER.fullmatch(key) or _END_HEADER.fullmatch(key)
             )
-            if key not in ignored and (is_job or key in ("shift start", "shift end")):
+            if is_job or key in ("shift start", "shift end"):
                 notes.doubt(
                     "unused-duration",
                     f"{table.path}: the column {header!r} may say when a resource is free, but as the log is "

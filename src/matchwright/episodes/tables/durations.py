@@ -61,12 +61,13 @@ class DurationColumn:
         import pandas as pd
 
         short = r"^(-?\d+:\d\d)$"
-        if self.unit is None and (row := first_true(text.str.contains(short).to_numpy())) is not None:
+        is_short = text.str.contains(short).to_numpy()
+        row = first_true(is_short)
+        if self.unit is None and row is not None:
             raise InputError(
                 f"{self.numbers.place(lines[row])}: {text[row]!r} could be hours and minutes, or minutes and "
                 "seconds. Give --duration-unit hours or minutes, the unit of its first part."
             )
-        is_short = text.str.contains(short).to_numpy()
         spelled = text.str.replace(short, "${1}:00").str.to_lowercase()
         # pandas knows these units in the singular only, and skips a comma, which would make 1,5h into 15h.
         spelled = spelled.str.replace_all(r"(hr|min|sec)s", "${1}").str.replace_all(r"(\d),(\d)", "${1}.${2}")
@@ -86,11 +87,10 @@ class DurationColumn:
         return self.numbers.proven_mark
 
     def finish(self, proven: set[str], separator: str | None) -> Floats:
-        scaled = self.numbers.finish(proven, separator) * np.concatenate([np.zeros(0), *self.factors])
-        exact = np.concatenate([np.zeros(0), *self.exact])
+        factors, exact = (np.concatenate([np.zeros(0), *parts]) for parts in (self.factors, self.exact))
+        scaled = self.numbers.finish(proven, separator) * factors
         # To the microsecond, as times are: 0.1 h is 360 seconds, and not a hair more.
-        is_scaled = np.concatenate([np.zeros(0), *self.factors]) != 1
-        return np.where(np.isnan(exact), np.where(is_scaled, scaled.round(6), scaled), exact)
+        return np.where(np.isnan(exact), np.where(factors != 1, scaled.round(6), scaled), exact)
 
 
 def _workbook_seconds(text: pl.Series) -> pl.Series:

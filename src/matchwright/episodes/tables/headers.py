@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import polars as pl
-
 from matchwright.episodes.tables.settings import COLUMNS, Source
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
@@ -131,6 +129,13 @@ class Wanted:
                 )
         return {name: places[0] for name, places in found.items()}
 
+    def names_and_titles(self, rows: Sequence[Row], index: int) -> tuple[list[str], list[int]]:
+        """With the header at this index: the columns' names, and the filled rows above, counted from 1."""
+        if not self.has_header:
+            return numbered(max(map(len, rows))), []
+        titles = [above + 1 for above in range(index) if "".join(rows[above]).strip()]
+        return [name.strip() for name in rows[index]], titles
+
     def find_header(self, rows: Sequence[Row]) -> tuple[int, int]:
         """The header's index among a file's first rows, and how many of our columns it names.
 
@@ -173,7 +178,3 @@ def _loosely(name: str) -> str:
 def numbered(width: int) -> list[str]:
     """The names of the columns of a table with no header."""
     return [str(index + 1) for index in range(width)]
-
-
-def first_rows(frame: pl.DataFrame) -> list[Row]:
-    return [[cell or "" for cell in row] for row in frame.head(HEAD_ROWS).rows()]

@@ -15,7 +15,7 @@ import polars as pl
 from matchwright.episodes.limits import LONGEST_LINE, MOST_COLUMNS
 from matchwright.episodes.tables.formats.streams import open_text
 from matchwright.episodes.tables.grid import BLANKS, COMMENT, LINE, Grid, too_many_columns
-from matchwright.episodes.tables.headers import HEAD_ROWS, Row, Wanted, numbered
+from matchwright.episodes.tables.headers import HEAD_ROWS, Row, Wanted
 from matchwright.episodes.tables.notes import Notes
 from matchwright.errors import InputError
 
@@ -47,14 +47,13 @@ def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> G
     separator = wanted.source.separator or _find_separator(head, wanted)
     rows, ends = _head_rows(head, separator)
     index, _ = wanted.find_header(rows)
-    names = [name.strip() for name in rows[index]] if wanted.has_header else numbered(max(map(len, rows)))
+    names, titles = wanted.names_and_titles(rows, index)
     if len(names) == 1:
         separator = _WHOLE_LINE
     escape = "\\" if wanted.source.backslash_escapes else None
     skip = ends[index] if wanted.has_header else 0
     body = _Body(path, encoding, separator, escape, len(names), skip, notes)
     layout = "one column" if len(names) == 1 else _SEPARATORS.get(separator, repr(separator))
-    titles = [above + 1 for above in range(index) if "".join(rows[above]).strip()]
     return Grid(names, body.chunks, f"text, {layout}, {encoding}", separator, titles=titles)
 
 

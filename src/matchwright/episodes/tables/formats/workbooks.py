@@ -11,7 +11,7 @@ import polars as pl
 
 from matchwright.episodes.tables.formats.extents import check_sheet, check_workbook
 from matchwright.episodes.tables.grid import Grid, grid_of
-from matchwright.episodes.tables.headers import Wanted, first_rows, numbered, plain
+from matchwright.episodes.tables.headers import HEAD_ROWS, Row, Wanted, plain
 from matchwright.episodes.tables.notes import Notes
 from matchwright.episodes.tables.numbers import without_point
 from matchwright.episodes.tables.settings import COLUMNS
@@ -63,7 +63,7 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
     for name in sheets:
         check_sheet(path, name, signs[name])
     cells = {name: _sheet_cells(book, name, path, wanted.source.decimal) for name in sheets}
-    found = {name: wanted.find_header(first_rows(frame)) for name, frame in cells.items() if frame.height}
+    found = {name: wanted.find_header(_first_rows(frame)) for name, frame in cells.items() if frame.height}
     if not found:
         raise InputError(f"{path}: the workbook is empty. Give the {wanted.table} table a header and rows.")
     best = max(score for _, score in found.values())
@@ -82,14 +82,13 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
             "sheet", "it holds no table of the log", [f"{path}, sheet {name!r}" for name in unread]
         )
     frame, index = cells[sheet], found[sheet][0]
-    header = (
-        [name.strip() for name in first_rows(frame)[index]] if wanted.has_header else numbered(frame.width)
-    )
-    titles = [
-        above + 1 for above, row in enumerate(first_rows(frame)[: max(index, 0)]) if "".join(row).strip()
-    ]
+    header, titles = wanted.names_and_titles(_first_rows(frame), index)
     grid = grid_of(frame.slice(index + 1), header, index + 2, f"workbook, sheet {sheet!r}", sheet)
     return replace(grid, titles=titles)
+
+
+def _first_rows(frame: pl.DataFrame) -> list[Row]:
+    return [[cell or "" for cell in row] for row in frame.head(HEAD_ROWS).rows()]
 
 
 def _sheet_cells(book: Any, name: str, path: Path, mark: str | None) -> pl.DataFrame:
