@@ -199,6 +199,9 @@ def test_a_failing_rule_takes_back_the_experts_move(live, kind):
     with pytest.raises(RuntimeError, match="unlucky"):
         episode.decide({"ann": 13, "bo": 1})
     assert episode.save() == before
+    with pytest.raises(RuntimeError, match="unlucky"):
+        episode.decide_list([{"edges": {"bo": 1}}, {"edges": {"ann": 13}}])
+    assert episode.save() == before
 
 
 @pytest.mark.parametrize("kind", ["pooled", "coverage"])
@@ -213,6 +216,9 @@ def test_a_diverged_network_changes_nothing(live, kind, others):
     before = episode.save()
     with pytest.raises(InputError, match="not a number"):
         episode.decide({"2": 0.5}, type="a")
+    assert episode.save() == before
+    with pytest.raises(InputError, match="not a number"):
+        episode.decide_list([{"edges": {"2": 0.5}, "type": "a"}])
     assert episode.save() == before
 
 

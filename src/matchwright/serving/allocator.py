@@ -60,10 +60,11 @@ class Allocator:
             found |= {f"{side}/{name}": array for name, array in player.arrays().items()}
         return found | self.jobs.arrays() if self._is_returning else found
 
-    def decide(self, arrival: Arrival, id: str | None) -> Decision:
-        """If this raises, nothing has changed."""
+    def decide(self, arrival: Arrival, id: str | None, *, is_backed_up: bool = False) -> Decision:
+        """If this raises, nothing has changed, unless the caller has a backup and so spares us ours."""
         self._fill_buffer(arrival)
-        marks = [player.mark(arrival) for player in self._players.values()] if self._can_fail else []
+        needs_marks = self._can_fail and not is_backed_up
+        marks = [player.mark(arrival) for player in self._players.values()] if needs_marks else []
         try:
             self._move_expert(arrival)
             self._ours.move(arrival)

@@ -36,7 +36,7 @@ def check_trait(problem: Problem, trait: Trait, where: str) -> None:
 
 def as_id(value: object, where: str) -> Id:
     """Text, or an integer that stands for its digits."""
-    if not isinstance(value, str | bool) and isinstance(value, Integral) and abs(int(value)) < 2**128:
+    if not isinstance(value, (str, bool)) and isinstance(value, (int, Integral)) and abs(int(value)) < 2**128:
         return int(value)
     if not isinstance(value, str) or len(value) > LONGEST_ID or not unpadded(value):
         raise InputError(

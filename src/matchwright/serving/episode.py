@@ -80,8 +80,9 @@ class LiveEpisode:
             if name is not None and (first := self._answer_to(name)):
                 return first
             decided = self._decide_new(
-                name, time, edges=edges, uses=uses, duration=duration, type=type, features=features,
-                edge_features=edge_features, origin=origin, destination=destination, value=value,
+                name, time, is_in_list=False, edges=edges, uses=uses, duration=duration, type=type,
+                features=features, edge_features=edge_features, origin=origin, destination=destination,
+                value=value,
             )  # fmt: skip
             self._keep_decisions([decided])
             return decided[1]
@@ -220,10 +221,10 @@ class LiveEpisode:
         kind = FleetAllocator if self._reader.policy.problem.has(Trait.PLACES) else Allocator
         return kind(self._reader, spec, saved)
 
-    def _decide_new(self, id: str | None, time: object = None, **fields: Any) -> Decided:
+    def _decide_new(self, id: str | None, time: object = None, *, is_in_list: bool, **fields: Any) -> Decided:
         self._check_open()
         arrival: Any = self._allocator.read(self._clock.of_arrival(time), **fields)
-        decision = self._allocator.decide(arrival, id)
+        decision = self._allocator.decide(arrival, id, is_backed_up=is_in_list)
         if arrival.time is not None:
             self._clock.latest = arrival.time
         return arrival, decision
@@ -235,12 +236,12 @@ class LiveEpisode:
         for index, given in enumerate(arrivals):
             name = None
             try:
-                fields = _arguments(from_series(given, "arrival"))
+                fields = _arguments(given)
                 id = fields.pop("id", None)
                 name = None if id is None else as_text(id, "id")
                 decision = None if name is None else in_this_list.get(name) or self._answer_to(name)
                 if decision is None:
-                    arrival, decision = self._decide_new(name, **fields)
+                    arrival, decision = self._decide_new(name, is_in_list=True, **fields)
                     new.append((arrival, decision))
                     in_this_list[name] = decision
                 decisions.append(decision)
@@ -309,8 +310,10 @@ class LiveEpisode:
 
 
 def _arguments(given: object) -> dict[str, Any]:
-    if not isinstance(given, dict | Mapping):
-        raise InputError(f"{shown(given)} is not a mapping. Write it as in {{'edges': {{'ann': 0.7}}}}.")
+    if not isinstance(given, dict):
+        given = from_series(given, "arrival")
+        if not isinstance(given, Mapping):
+            raise InputError(f"{shown(given)} is not a mapping. Write it as in {{'edges': {{'ann': 0.7}}}}.")
     if not given.keys() <= ARRIVAL_FIELDS:
         name = next(str(key) for key in given if key not in ARRIVAL_FIELDS)
         raise InputError(

@@ -49,8 +49,10 @@ class FleetAllocator:
         assert time is not None  # dispatch always has a clock
         return Trip(start, end, as_number(value, "value"), seconds, time)
 
-    def decide(self, trip: Trip, id: str | None, choice: int | None = None) -> Decision:
-        """If this raises, nothing has changed."""
+    def decide(
+        self, trip: Trip, id: str | None, choice: int | None = None, *, is_backed_up: bool = False
+    ) -> Decision:
+        """If this raises, nothing has changed. That takes no backup here."""
         step = self.step
         made = self._fleet.decide(trip.time, trip.origin, trip.destination, trip.value, trip.duration, choice)
         is_served, has_runner_up = made.vehicle != SKIP, made.runner_up != SKIP

@@ -1,6 +1,7 @@
 """What /metrics says. No label holds a caller's text, so the number of series is bounded."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -41,15 +42,18 @@ class Metrics:
         self._decisions.inc(len(new))
         if received > len(new):
             self._repeats.inc(received - len(new))
+        amounts: dict[Counter, float] = defaultdict(float)  # summed first, since each `inc` takes a lock
         for decision in new:
             if decision.resource is None:
-                self._skips.inc()
+                amounts[self._skips] += 1
             else:
-                (self._value if decision.value >= 0 else self._loss).inc(abs(decision.value))
+                amounts[self._value if decision.value >= 0 else self._loss] += abs(decision.value)
             if decision.overridden:
-                self._overrides.inc()
+                amounts[self._overrides] += 1
             if decision.outside:
-                self._outside.inc()
+                amounts[self._outside] += 1
+        for counter, amount in amounts.items():
+            counter.inc(amount)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         if route not in self._seconds_by_route:
