@@ -157,6 +157,18 @@ class Database:
     def has_changes(self) -> bool:
         return self._connection.in_transaction
 
+    @contextmanager
+    def only_reading(self) -> Iterator[None]:
+        """Outside a transaction, each query would lock and unlock the file."""
+        if self.has_changes:
+            yield
+            return
+        self._run("BEGIN")
+        try:
+            yield
+        finally:
+            self.rollback()
+
     def defer_syncs(self) -> None:
         """From now on a power cut may lose the latest commits, though it cannot damage the file."""
         self._run("PRAGMA synchronous = NORMAL")

@@ -1,6 +1,7 @@
 """A live episode that keeps in the service's database what it would keep in memory."""
 
 import heapq
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -73,6 +74,10 @@ class StoredEpisode(LiveEpisode):
         self._allocator.redo(arrival, past.choice, orjson.loads(past.reply)["overridden"])
         if arrival.time is not None:
             self._clock.latest = arrival.time
+
+    def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
+        with self._database.only_reading():  # each id is looked up, and the decisions are kept afterwards
+            return super()._decide_each(arrivals)
 
     def _check_open(self) -> None:
         if self.row.closed is not None:
