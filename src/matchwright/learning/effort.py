@@ -8,6 +8,7 @@ from matchwright.problems import Problem, Trait
 _ARRIVAL, _EDGE, _KERNEL_WEIGHT = 0.02, 0.08, 3.5e-5
 _RETURNING_ARRIVAL = 0.25  # for keeping the jobs under way, and crediting each choice on its own
 _TORCH_ARRIVAL, _TORCH_WEIGHT, _TORCH_CALL = 2.0, 1e-4, 250.0
+_GRAPH_OVERHEAD = 1.5  # a pass through the graph costs more than its weights suggest
 
 _SHORT_EPISODE = 150  # arrivals
 
@@ -32,6 +33,8 @@ def episodes_per_second(network: NetworkSettings, training_set: TrainingSet) -> 
     else:
         resources = float(training_set.episodes.resource_counts.mean())
         passes = arrivals if network.network in ("ff", "ff-hist") else 2 * arrivals + edges
+        if network.network == "gnn-hist":
+            passes *= _GRAPH_OVERHEAD
         side_by_side = max(8.0, min(512.0, 300_000 / max(edges, 1.0)))
         microseconds += arrivals * (_TORCH_ARRIVAL * resources / 10 + _TORCH_CALL / side_by_side)
         microseconds += passes * weights * _TORCH_WEIGHT
