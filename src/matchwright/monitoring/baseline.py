@@ -1,6 +1,6 @@
 """The backtest that served days are held against: a project's own, or a replay of a log."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +28,7 @@ class Baseline:
     values: dict[str, Floats]  # [E] what each served policy earns in them, by its fingerprint
     source: str  # in words
 
-    def without(self, episode_ids: Collection[str]) -> "Baseline":
-        kept = [number for number, name in enumerate(self.episodes.episode_ids) if name not in episode_ids]
+    def take(self, kept: list[int]) -> "Baseline":
         values = {key: earned[kept] for key, earned in self.values.items()}
         return Baseline(self.episodes.take(kept), self.optima.take(self.episodes, kept), values, self.source)
 

@@ -57,9 +57,11 @@ def _without_newest_days(baseline: Baseline, served: Served, count: int) -> Base
     """A project that learns from what was served tests on it too, and a day cannot stray from itself."""
     days = day_numbers(served.episodes)
     newest = {served.episodes.episode_ids[index] for index in np.flatnonzero(days > days.max() - count)}
-    is_kept = [name not in newest for name in baseline.episodes.episode_ids]
-    days_left = len(np.unique(day_numbers(baseline.episodes)[is_kept]))
-    return baseline.without(newest) if days_left >= FEWEST_DAYS and not all(is_kept) else baseline
+    kept = [number for number, name in enumerate(baseline.episodes.episode_ids) if name not in newest]
+    days_left = len(np.unique(day_numbers(baseline.episodes)[kept]))
+    return (
+        baseline.take(kept) if days_left >= FEWEST_DAYS and len(kept) < len(baseline.episodes) else baseline
+    )
 
 
 def _silence(state: Path, served: Served, baseline: Baseline, max_age: float | None) -> list[Alarm]:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND
+from matchwright.episodes.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.serving.checks import as_number, shown
 
@@ -21,7 +22,6 @@ LONGEST_DURATION = 1e10
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _YEARS = range(1000, 9000)
-_DAY = 86_400 * SECOND
 
 
 def now() -> int:
@@ -120,7 +120,7 @@ class Clock:
         A report within a day of now is live, and time has passed even if nothing arrived. Others are replays.
         """
         known = [moment for moment in (self._start, self.latest) if moment is not None]
-        if abs(now() - reported) < _DAY:
+        if abs(now() - reported) < DAY:
             known.append(now())
         return max(known, default=EARLIEST)
 

@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from matchwright.episodes.arrays import EARLIEST, SECOND, SKIP, Extras, Floats, Offsets, offsets
+from matchwright.episodes.wall_clock import DAY
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival
@@ -20,7 +21,6 @@ from matchwright.serving.jobs import JobEnd, JobReport, Move
 from matchwright.serving.places import Places
 from matchwright.serving.spec import EpisodeSpec
 
-_DAY = 86_400 * SECOND
 _NO_EDGES = Arrival([], [], [], None, None, None)
 
 _Columns = dict[str, np.ndarray]
@@ -93,7 +93,7 @@ def _span(spec: EpisodeSpec, last_time: int) -> tuple[int, int] | None:
         return None
     if spec.end is not None:
         return spec.start, spec.end
-    return spec.start, spec.start + ((last_time - spec.start) // _DAY + 1) * _DAY
+    return spec.start, spec.start + ((last_time - spec.start) // DAY + 1) * DAY
 
 
 def _reported_ends(reports: list[tuple[int, JobReport]]) -> dict[int, int]:
