@@ -54,8 +54,8 @@ def write_log(folder: Path, arrivals: int, format: str) -> None:
 
 
 def read_and_score(folder: Path) -> None:
-    from matchwright.episodes.tables import Source, read_episodes
     from matchwright.problems import Problem
+    from matchwright.readers import Source, read_episodes
 
     start = time.perf_counter()
     episodes = read_episodes(Source(path=str(folder), cut="day"), Problem())

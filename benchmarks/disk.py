@@ -11,14 +11,14 @@ import polars as pl
 
 from benchmarks.one_process import in_one_process
 from benchmarks.support import table
-from matchwright.project.scaffold import create_project
-from matchwright.workflow.operations.prune import prune
-from matchwright.workflow.operations.registry import open_registry
-from matchwright.workflow.operations.reproduce import reproduce
-from matchwright.workflow.operations.update import update
-from matchwright.workflow.runner import run_project
-from matchwright.workflow.tracking.client import search
-from matchwright.workflow.tracking.delivery import RECORD
+from matchwright.pipeline.matching.scaffold import create_project
+from matchwright.pipeline.operations.prune import prune
+from matchwright.pipeline.operations.registry import open_registry
+from matchwright.pipeline.operations.reproduce import reproduce
+from matchwright.pipeline.operations.update import update
+from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.tracking.client import search
+from matchwright.pipeline.tracking.delivery import RECORD
 from tests.support.scratch import require
 
 FIRST_DAYS, TICKS, KEEP = 10, 30, 3

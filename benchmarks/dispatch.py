@@ -16,14 +16,10 @@ import numpy as np
 
 from benchmarks import pipeline
 from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
-from matchwright.backtest.selection import read_record
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.tables import read_episodes
-from matchwright.episodes.tables.settings import Source
-from matchwright.learning.settings import TrainingConfig
-from matchwright.learning.trainer import PolicyTrainer, make_trainer
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.evaluation.selection import read_record
 from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
@@ -31,6 +27,10 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
+from matchwright.readers import read_episodes
+from matchwright.readers.settings import Source
+from matchwright.training.settings import TrainingConfig
+from matchwright.training.trainer import PolicyTrainer, make_trainer
 from tests.support.scratch import flags, matchwright
 
 DISPATCH = Problem("dispatch", max_wait=300.0)

@@ -11,12 +11,12 @@ from pathlib import Path
 from timeit import timeit
 
 from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.bounds import solve_optima
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.play import play
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
 from tests.support.scratch import COMMAND
 
 Work = Callable[[], object]

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes
+from matchwright.data.arrays import Episodes
 from matchwright.policies.guard import make_guard
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard

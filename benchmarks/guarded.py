@@ -5,13 +5,13 @@ The expert is greedy and there is no slack. Each network trains once, untuned.
 
 from benchmarks.sets import SETS
 from benchmarks.support import table, train_once
-from matchwright.backtest.statistics import ratios
+from matchwright.bounds import solve_optima
+from matchwright.evaluation.statistics import ratios
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
-from matchwright.simulator.optimum import solve_optima
 
 STEPS = 120_000
 SOFT = 0.3  # typical gains

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.support import OUTSIDE, gmission, table
-from matchwright.backtest.statistics import ratios
-from matchwright.episodes.generators import generate
-from matchwright.episodes.store import load_episodes
-from matchwright.episodes.tables import write_tables
+from matchwright.bounds import solve_optima
+from matchwright.data.generators import generate
+from matchwright.data.store import load_episodes
+from matchwright.evaluation.statistics import ratios
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
+from matchwright.readers import write_tables
 from tests.support.scratch import COMMAND, matchwright
 
 _GMISSION, _MOVIELENS = OUTSIDE / "raw/gmission", OUTSIDE / "testsets/movielens-10x60"

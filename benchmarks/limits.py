@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 
-from matchwright.episodes import limits
+from matchwright.data import limits
 
 MEMORY_CAP = 10**9
 _HEAD = b"arrival,resource,value\n"

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.support import table
-from matchwright.learning.settings import NETWORKS
+from matchwright.training.settings import NETWORKS
 from tests.support.scratch import matchwright
 
 

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.support import OUTSIDE, table
-from matchwright.backtest.stress.alterations import lose_resource, scale_values
-from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.splits import with_forecast
-from matchwright.episodes.tables import read_episodes
+from matchwright.data.arrays import Episodes
+from matchwright.data.splits import with_forecast
+from matchwright.evaluation.stress.alterations import lose_resource, scale_values
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from matchwright.readers import read_episodes
 from tests.support.alarms import alarms, backtest
 
 _FIVE_LINES = """

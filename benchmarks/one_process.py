@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from matchwright.workflow.run import Run
-from matchwright.workflow.tracking.logger import LoggerProcess
-from matchwright.workflow.tracking.store import Store
+from matchwright.pipeline.run import Run
+from matchwright.pipeline.tracking.logger import LoggerProcess
+from matchwright.pipeline.tracking.store import Store
 from tests.support.projects import InlineWorkers
 
 
@@ -27,8 +27,8 @@ class _InlineLogger:
 def in_one_process() -> Iterator[None]:
     """The same code runs, and stores the same files."""
     with (
-        patch("matchwright.workflow.tracking.runs.Logger", _InlineLogger),
-        patch("matchwright.workflow.run.LocalWorkers", lambda count: InlineWorkers()),
+        patch("matchwright.pipeline.tracking.runs.Logger", _InlineLogger),
+        patch("matchwright.pipeline.run.LocalWorkers", lambda count: InlineWorkers()),
         patch.object(Run, "warm_up_workers", lambda run: None),
     ):
         yield

@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks.one_process import in_one_process
 from benchmarks.support import OUTSIDE, table
-from matchwright.episodes.arrays import Floats
-from matchwright.project.scaffold import create_project
-from matchwright.workflow.operations.evidence import is_convincing
-from matchwright.workflow.operations.registry import open_registry
-from matchwright.workflow.runner import run_project
+from matchwright.data.arrays import Floats
+from matchwright.pipeline.matching.scaffold import create_project
+from matchwright.pipeline.operations.evidence import is_convincing
+from matchwright.pipeline.operations.registry import open_registry
+from matchwright.pipeline.runner import run_project
 
 SCHEDULES, TICKS, FIRST_DAYS = 2000, 30, 9
 Draw = Callable[[np.random.Generator, int], Floats]

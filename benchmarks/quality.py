@@ -10,13 +10,13 @@ from itertools import product
 
 from benchmarks.sets import SETS
 from benchmarks.support import kept_results, table
-from matchwright.backtest.statistics import estimate, ratios
+from matchwright.bounds import solve_optima
 from matchwright.errors import InputError
+from matchwright.evaluation.statistics import estimate, ratios
 from matchwright.files import write_json
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
-from matchwright.simulator.optimum import solve_optima
 
 SEEDS = range(5)
 WORK = kept_results("quality")

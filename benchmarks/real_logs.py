@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from benchmarks.support import OUTSIDE, table
-from matchwright.backtest.selection import read_record
+from matchwright.evaluation.selection import read_record
 from tests.support.scratch import COMMAND, matchwright, require
 
 FLAGS = {"taxi-quotas": ("--cut", "day"), "taxi-returns": ("--cut", "day", "--returning")}

@@ -22,13 +22,9 @@ import psutil
 
 from benchmarks.support import table
 from matchwright import LiveEpisode, load_policy
-from matchwright.episodes.arrays import SECOND, Episodes, from_matrices
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning.dispatch.trainer import DispatchTemplate
-from matchwright.learning.models import build_model, weights_of
-from matchwright.learning.settings import NetworkSettings
-from matchwright.learning.template import PolicyTemplate
+from matchwright.data.arrays import SECOND, Episodes, from_matrices
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
@@ -36,6 +32,10 @@ from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.serving.schemas import LONGEST_LIST
+from matchwright.training.dispatch.trainer import DispatchTemplate
+from matchwright.training.models import build_model, weights_of
+from matchwright.training.settings import NetworkSettings
+from matchwright.training.template import PolicyTemplate
 from tests.support.server import Client, running_server
 
 RELEASE = "7125e88"

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from benchmarks.support import OUTSIDE, Task, gmission
-from matchwright.episodes.arrays import Episodes, from_matrices
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.splits import SplitSettings, split_episodes
-from matchwright.episodes.tables import read_episodes
-from matchwright.episodes.tables.settings import Source
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import Episodes, from_matrices
+from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.data.splits import SplitSettings, split_episodes
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
+from matchwright.readers import read_episodes
+from matchwright.readers.settings import Source
 
 MATCHING, ADWORDS, COVERAGE = Problem(), Problem("adwords"), Problem("coverage")
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning.settings import TrainingConfig
-from matchwright.learning.trainer import PolicyTrainer
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.pipeline.fingerprints import digest, library_hash
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
+from matchwright.training.settings import TrainingConfig
+from matchwright.training.trainer import PolicyTrainer
 from matchwright.tuning.trial import NullTrial
-from matchwright.workflow.fingerprints import digest, library_hash
 
 OUTSIDE = Path(os.environ.get("MATCHWRIGHT_OUTSIDE_DATA", "../shared/data")).resolve()
 

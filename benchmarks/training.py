@@ -9,8 +9,8 @@ from functools import partial
 import torch
 
 from benchmarks.support import Task, gmission, table, train_once
-from matchwright.learning.trainer import PolicyTrainer
 from matchwright.problems import Problem
+from matchwright.training.trainer import PolicyTrainer
 from tests.support.baseline import Baseline
 
 TARGET_RATIO = 0.89

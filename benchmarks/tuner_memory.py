@@ -12,10 +12,10 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from benchmarks.tuner_tasks import generated, trainer_of
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning.memory import FILE, task_features
-from matchwright.learning.settings import DEFAULT_SPACE, TrainingConfig
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
+from matchwright.training.memory import FILE, task_features
+from matchwright.training.settings import DEFAULT_SPACE, TrainingConfig
 from matchwright.tuning import TuneSettings, tune
 from matchwright.tuning.memory import PastTuning, read_memory, write_memory
 from matchwright.tuning.settings import CostModelSettings

@@ -9,18 +9,18 @@ import torch
 
 from benchmarks import support
 from examples import tune_classifier
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.episodes.tables import read_episodes
-from matchwright.episodes.tables.settings import Source
-from matchwright.learning.memory import remembered, task_features
-from matchwright.learning.settings import DEFAULT_SPACE, TrainingConfig
-from matchwright.learning.trainer import make_trainer
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.pipeline.matching.params import TuneParams
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
-from matchwright.project.params import TuneParams
+from matchwright.readers import read_episodes
+from matchwright.readers.settings import Source
+from matchwright.training.memory import remembered, task_features
+from matchwright.training.settings import DEFAULT_SPACE, TrainingConfig
+from matchwright.training.trainer import make_trainer
 from matchwright.tuning import Journal, TuneSettings, restore_checkpoint
 from matchwright.tuning.trial import Trainer
 

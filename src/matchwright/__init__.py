@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from matchwright.errors import InputError
 
 if TYPE_CHECKING:
-    from matchwright.analysis.fitting import fit
-    from matchwright.analysis.replay import what_if
-    from matchwright.backtest.checking import check
-    from matchwright.backtest.comparison import compare
-    from matchwright.learning.grads import Grads
+    from matchwright.evaluation.checking import check
+    from matchwright.evaluation.comparison import compare
+    from matchwright.evaluation.what_if.replay import what_if
+    from matchwright.pipeline.fit.fitting import fit
     from matchwright.policies.rules.custom import Offer, Request
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
     from matchwright.serving.results import Decision, Status
+    from matchwright.training.grads import Grads
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,17 +24,17 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy, Numba or torch.
 _HOMES = {
     "Decision": "serving.results",
-    "Grads": "learning.grads",
+    "Grads": "training.grads",
     "LiveEpisode": "serving.live",
     "LivePolicy": "serving.live",
     "Offer": "policies.rules.custom",
     "Request": "policies.rules.custom",
     "Status": "serving.results",
-    "check": "backtest.checking",
-    "compare": "backtest.comparison",
-    "fit": "analysis.fitting",
+    "check": "evaluation.checking",
+    "compare": "evaluation.comparison",
+    "fit": "pipeline.fit.fitting",
     "load_policy": "serving.live",
-    "what_if": "analysis.replay",
+    "what_if": "evaluation.what_if.replay",
 }
 
 

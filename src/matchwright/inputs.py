@@ -9,7 +9,7 @@ from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem
 
 if TYPE_CHECKING:
-    from matchwright.episodes.tables.settings import Source
+    from matchwright.readers.settings import Source
 
 _PROBLEM_KEYS = tuple(field.name for field in fields(Problem))
 _KEY_OF_FLAG = {"problem": "kind", "column": "columns", "feature": "features"}
@@ -27,7 +27,7 @@ class Inputs:
     @staticmethod
     def from_keywords(**flags: Any) -> "Inputs":
         """Keywords are the flags with _ for -. A table is a path or a frame, and `column` may be a dict."""
-        from matchwright.episodes.tables.settings import Source
+        from matchwright.readers.settings import Source
 
         known = [key for key in (*_PROBLEM_KEYS, *Source.model_fields) if key != "path"]
         keys = {_KEY_OF_FLAG.get(flag, flag): value for flag, value in flags.items()}
@@ -86,7 +86,7 @@ class Inputs:
 
     def fit_source(self, fit: object, data: object = None) -> "Source":
         """A second log, read like `data`. It shares only resources, interests and travel that it lacks."""
-        from matchwright.episodes.tables.locate import own_tables
+        from matchwright.readers.locate import own_tables
 
         source = _validated({"path": fit})
         if data is not None and source == _validated({"path": data}):
@@ -114,7 +114,7 @@ def _name_and_column(pair: str) -> tuple[str, str]:
 def _validated(keys: dict[str, Any]) -> "Source":
     from pydantic import ValidationError
 
-    from matchwright.episodes.tables.settings import FILE_KEYS, Source
+    from matchwright.readers.settings import FILE_KEYS, Source
 
     try:
         return Source(**keys)

@@ -4,13 +4,13 @@ import pytest
 
 from matchwright.cli import main
 from matchwright.errors import InputError
-from matchwright.project.checks import check_run
-from matchwright.project.examples import describe_examples, example_changes
-from matchwright.project.run import Run
-from matchwright.project.steps.generate import make_splits
-from matchwright.project.steps.snapshot import live_files, take_snapshot
-from matchwright.workflow.dvc_driver import Pipeline
-from matchwright.workflow.params_file import changed_text, load_params, parse_params
+from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.matching.checks import check_run
+from matchwright.pipeline.matching.examples import describe_examples, example_changes
+from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.matching.steps.generate import make_splits
+from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
+from matchwright.pipeline.params_file import changed_text, load_params, parse_params
 from tests.support.projects import DEFAULT_TEXT
 from tests.support.scratch import hashes
 

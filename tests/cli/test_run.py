@@ -13,12 +13,12 @@ import httpx
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import from_matrices
-from matchwright.episodes.tables import write_tables
+from matchwright.data.arrays import from_matrices
+from matchwright.pipeline.locks import project_lock
+from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
-from matchwright.workflow.locks import project_lock
-from matchwright.workflow.operations.registry import champion_folder
+from matchwright.readers import write_tables
 from tests.support.scratch import TINY, flags, hashes, matchwright, mlflow_runs, orphans, prefect_runs, start
 
 pytestmark = pytest.mark.operational
@@ -30,7 +30,7 @@ STOPPING_PREFECT = """
 import psutil
 
 for child in psutil.Process().children():
-    if "matchwright.workflow.prefect_server" in child.cmdline():
+    if "matchwright.pipeline.prefect_server" in child.cmdline():
         child.kill()
 """
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND, UNTOLD, from_matrices, offsets, owners
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND, UNTOLD, from_matrices, offsets, owners
 
 HOUR = 3600 * SECOND
 ZONE = "Europe/Berlin"

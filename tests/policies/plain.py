@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from itertools import accumulate
 
-from matchwright.episodes.arrays import NONE, SKIP
+from matchwright.data.arrays import NONE, SKIP
 
 
 @dataclass

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import SKIP, Episodes, offsets, owners
-from matchwright.learning.settings import FIXED_ROSTER_NETWORKS, NETWORKS, NetworkSettings
+from matchwright.data.arrays import SKIP, Episodes, offsets, owners
+from matchwright.environments.audit import audit
 from matchwright.policies.dispatch.rules import DISPATCH_RULES
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import Outcome, play
@@ -16,7 +16,7 @@ from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import fingerprint, read_policy, save_policy
 from matchwright.problems import Problem, Trait
-from matchwright.simulator.audit import audit
+from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, NetworkSettings
 from tests.policies.clocked import on_days, untold, with_jobs
 from tests.support.guard_attacks import CASES, hostile_episodes
 from tests.support.timed import RETURNING
@@ -58,7 +58,7 @@ def subjects():
 
 @cache
 def template(case, fixed, expert):
-    from matchwright.learning.template import PolicyTemplate
+    from matchwright.training.template import PolicyTemplate
 
     return PolicyTemplate(episodes_for(case, 0, fixed), PROBLEMS[case], guard_for(case, expert), 0)
 
@@ -71,7 +71,7 @@ def guard_for(case, expert):
 
 def random_network(plan, name, episodes):
     """Random weights, drawn until the network both matches and departs from greedy."""
-    from matchwright.learning.models import build_model, weights_of
+    from matchwright.training.models import build_model, weights_of
 
     settings = NetworkSettings(network=name, hidden=12)
     shapes = {key: array.shape for key, array in weights_of(build_model(plan, settings)).items()}

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import from_matrices, offsets
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.bounds.duals import lp_prices
+from matchwright.data.arrays import from_matrices, offsets
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.rules import check_rule, fit_rule, needs_fit, suitable_rules
@@ -16,7 +17,6 @@ from matchwright.policies.rules.fluid import pooled_prices
 from matchwright.policies.rules.prices import with_prices
 from matchwright.policies.store import fingerprint
 from matchwright.problems import Problem
-from matchwright.simulator.duals import lp_prices
 from tests.support.guard_attacks import CASES, hostile_episodes
 
 MATCHING, ADWORDS = Problem(), Problem("adwords")

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import SKIP, from_matrices
+from matchwright.data.arrays import SKIP, from_matrices
+from matchwright.environments.audit import audit
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.play import play
@@ -12,7 +13,6 @@ from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
-from matchwright.simulator.audit import audit
 from tests.policies import plain
 from tests.support.guard_attacks import (
     ARRIVALS,

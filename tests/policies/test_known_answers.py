@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.bounds import solve_optima
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.play import play, replay
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
 from tests.support import outside
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from matchwright.episodes.arrays import SKIP, from_matrices
+from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.play import play

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.store import load_episodes
+from matchwright.data.arrays import SKIP, from_matrices
+from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
 from matchwright.policies.play import play
 from matchwright.policies.store import read_policy, save_policy

@@ -1,6 +1,6 @@
 import pytest
 
-from matchwright.episodes.arrays import from_matrices
+from matchwright.data.arrays import from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.guard import check_guard
 from matchwright.policies.rules import check_rule

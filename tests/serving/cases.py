@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND, UNTOLD, Extras, from_matrices, owners
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND, UNTOLD, Extras, from_matrices, owners
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
@@ -118,10 +118,10 @@ def with_guard(policy, train, expert="greedy", rho=0.8, **settings):
 
 
 def random_networks(names, problem, train, guard=None):
-    from matchwright.learning.dispatch.trainer import DispatchTemplate
-    from matchwright.learning.models import build_model, weights_of
-    from matchwright.learning.settings import NetworkSettings
-    from matchwright.learning.template import PolicyTemplate
+    from matchwright.training.dispatch.trainer import DispatchTemplate
+    from matchwright.training.models import build_model, weights_of
+    from matchwright.training.settings import NetworkSettings
+    from matchwright.training.template import PolicyTemplate
 
     template = (
         DispatchTemplate(train, problem, 0)

@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from matchwright import load_policy
-from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes
 from matchwright.serving.active_policy import ActivePolicy, warmed_up
 from matchwright.serving.database import open_database
 from matchwright.serving.routes import make_app

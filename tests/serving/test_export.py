@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from matchwright.cli import main
-from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes
 from matchwright.serving.export import read_served
 from tests.serving.cases import (
     CLOCKS_CHANGE,

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from matchwright import Decision, InputError, load_policy
-from matchwright.episodes.tables import Source, read_episodes
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes
 from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_guard
 
 

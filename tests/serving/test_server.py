@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from matchwright.cli import main
-from matchwright.episodes.tables import Source, read_episodes, write_tables
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes, write_tables
 from matchwright.serving import syncing
 from matchwright.serving.export import read_served
 from tests.serving.cases import DISPATCH, RETURNING, calls, chosen_names, draw_jobs, draw_trips, real_ends

@@ -1,13 +1,13 @@
 """The monitor's alarms on episodes that no server has seen."""
 
-from matchwright.episodes.arrays import Episodes
-from matchwright.monitoring.alarms import judge
-from matchwright.monitoring.baseline import Baseline, values_of
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import Episodes
+from matchwright.evaluation.monitoring.alarms import judge
+from matchwright.evaluation.monitoring.baseline import Baseline, values_of
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.serving.database import EpisodeRow
 from matchwright.serving.export import Served
-from matchwright.simulator.optimum import solve_optima
 
 
 def backtest(policy: Policy, episodes: Episodes) -> Baseline:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from matchwright.episodes.arrays import Episodes, Floats, owners
+from matchwright.data.arrays import Episodes, Floats, owners
 
 BATCH = 200
 HIDDEN = 100

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, LATEST
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.data.arrays import EARLIEST, LATEST
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.dispatch.rules import DISPATCH_RULES
 from matchwright.policies.dispatch.worth import FEATURES
 from matchwright.policies.rules import fit_rule

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, SKIP, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
-from matchwright.episodes.measures import edge_worths
+from matchwright.data.arrays import NONE, SKIP, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
+from matchwright.data.measures import edge_worths
 from matchwright.policies.engine.chooser import REPLAY
 from matchwright.policies.play import replay
 from matchwright.policies.policy import Guard, Policy

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from matchwright.project.scaffold import create_project
+from matchwright.pipeline.matching.scaffold import create_project
 
 SETTINGS = {
     "data.tables.path": "log/*.csv",

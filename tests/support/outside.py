@@ -5,10 +5,10 @@ import csv
 import numpy as np
 import polars as pl
 
-from matchwright.episodes.arrays import SKIP, from_matrices
-from matchwright.episodes.tables import read_episodes
-from matchwright.episodes.tables.settings import Source
+from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.problems import Problem
+from matchwright.readers import read_episodes
+from matchwright.readers.settings import Source
 
 KINDS = {
     "gmission-10x30": "matching",

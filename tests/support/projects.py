@@ -3,12 +3,12 @@
 import importlib
 import pickle
 
-from matchwright.project.checks import check_run
-from matchwright.project.params import Params
-from matchwright.project.run import Run
-from matchwright.project.steps.snapshot import live_files, take_snapshot
-from matchwright.workflow.params_file import changed_text, parse_assignment, parse_params, render_params
-from matchwright.workflow.workers import Workers, receive
+from matchwright.pipeline.matching.checks import check_run
+from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
+from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, render_params
+from matchwright.pipeline.workers import Workers, receive
 from tests.support.scratch import TINY
 
 DEFAULT_TEXT = render_params(Params())

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from matchwright.cli import main
+from matchwright.pipeline.matching.scaffold import create_project
+from matchwright.pipeline.operations.registry import open_registry
+from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.tracking.client import connect
+from matchwright.pipeline.tracking.store import Store
 from matchwright.project import Tuning
-from matchwright.project.scaffold import create_project
-from matchwright.workflow.operations.registry import open_registry
-from matchwright.workflow.runner import run_project
-from matchwright.workflow.tracking.client import connect
-from matchwright.workflow.tracking.store import Store
 from tests.support.logs import CALM, RUSH, SETTINGS
 
 WORKING_FILES = ("params.yaml", "dvc.lock", "snapshot", "log", "data", "models", "reports", "history")

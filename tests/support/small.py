@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, SKIP, from_matrices
+from matchwright.data.arrays import NONE, SKIP, from_matrices
+from matchwright.environments.audit import AuditError, audit
 from matchwright.problems import Problem
-from matchwright.simulator.audit import AuditError, audit
 
 # A problem, and how its uses relate to its values.
 CASES = {

@@ -1,7 +1,7 @@
-from matchwright.episodes.generators import generate_splits
-from matchwright.episodes.generators.settings import GeneratorSettings
+from matchwright.bounds import solve_optima
+from matchwright.data.generators import generate_splits
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
-from matchwright.simulator.optimum import solve_optima
 from tests.support.baseline import Baseline
 
 

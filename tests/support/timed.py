@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND, from_matrices
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND, from_matrices
 from matchwright.problems import Problem
 
 RETURNING = Problem(returning=True)

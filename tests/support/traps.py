@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import from_matrices
+from matchwright.data.arrays import from_matrices
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR

@@ -1,7 +1,7 @@
 import pytest
 
+from matchwright.pipeline.matching.params import TuneParams
 from matchwright.problems import Problem
-from matchwright.project.params import TuneParams
 from matchwright.tuning import TuneSettings
 from matchwright.tuning.patient import with_patient_start
 

@@ -20,7 +20,7 @@ def command(
     """Show how DATA is understood, what looks doubtful, and how much a policy could gain."""
     from rich.console import Console
 
-    from matchwright.backtest.checking import check
+    from matchwright.evaluation.checking import check
 
     found = check(data, no_headroom=skip_headroom, **inputs.keywords())
     if as_json:

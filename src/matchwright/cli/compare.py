@@ -60,7 +60,7 @@ def command(
 ) -> None:
     # fmt: on
     """Backtest rules and saved policies on DATA, against the hindsight optimum."""
-    from matchwright.backtest.comparison import compare
+    from matchwright.evaluation.comparison import compare
 
     result = compare(
         data,

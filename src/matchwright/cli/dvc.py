@@ -14,7 +14,7 @@ COMMAND_OPTIONS = {
 
 def command(context: typer.Context) -> None:
     """Run DVC in a project: matchwright dvc [-C DIR] status, repro, push, pull, exp run, metrics diff, ..."""
-    from matchwright.workflow.dvc_command import run_dvc
+    from matchwright.pipeline.dvc_command import run_dvc
 
     folder, arguments = Path(), list(context.args)
     if arguments[:1] == ["-C"]:

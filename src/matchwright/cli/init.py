@@ -15,7 +15,7 @@ from matchwright.errors import InputError
 
 def _list_examples(example: str | None) -> str | None:
     if example == "list":
-        from matchwright.project.examples import describe_examples
+        from matchwright.pipeline.matching.examples import describe_examples
 
         print(describe_examples())
         print(f"{'digits':14} A small convolutional network as a trainer of your own")
@@ -57,7 +57,7 @@ def command(
     ] = None,
 ) -> None:
     """Make a project from your log, from an example, from the built-in generator, or around your trainer."""
-    from matchwright.workflow.params_file import parse_assignment
+    from matchwright.pipeline.params_file import parse_assignment
 
     root, changes = folder.resolve(), dict(map(parse_assignment, assignments or []))
     typed = {"trainer": trainer, "prepare": prepare, "evaluate": evaluate, "predict": predict}
@@ -65,7 +65,7 @@ def command(
     if functions or example == "digits":
         notes = _around_trainer(root, functions, inputs, data, example, changes)
     else:
-        from matchwright.project.scaffold import create_project
+        from matchwright.pipeline.matching.scaffold import create_project
 
         notes = create_project(root, _matching_changes(root, inputs, data, example) | changes)
     for note in notes:
@@ -82,7 +82,7 @@ def _around_trainer(
     example: str | None,
     changes: dict[str, Any],
 ) -> list[str]:
-    from matchwright.own_trainer.scaffold import DIGITS, create_project, digits_functions
+    from matchwright.pipeline.own_trainer.scaffold import DIGITS, create_project, digits_functions
 
     if inputs.given() or inputs.problem_given:
         flag = next(iter(inputs.given()), "problem").replace("_", "-")
@@ -101,8 +101,8 @@ def _around_trainer(
 def _matching_changes(
     root: Path, inputs: InputOptions, data: str | None, example: str | None
 ) -> dict[str, Any]:
-    from matchwright.episodes.tables.settings import FILE_KEYS
-    from matchwright.project.examples import example_changes, problem_changes
+    from matchwright.pipeline.matching.examples import example_changes, problem_changes
+    from matchwright.readers.settings import FILE_KEYS
 
     given = inputs.given()
     changes: dict[str, Any] = {}

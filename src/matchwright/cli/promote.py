@@ -16,6 +16,6 @@ def command(
     reason: Reason = "",
 ) -> None:
     """Make a version the champion, whatever the contest said. MLflow records who overrode what."""
-    from matchwright.workflow.operations.overrides import promote
+    from matchwright.pipeline.operations.overrides import promote
 
     print_change(*promote(project, version, reason))

@@ -16,8 +16,8 @@ def command(
     ] = False,
 ) -> None:
     """Delete old runs and their cached data. What the champion, a commit or the workspace needs stays."""
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.prune import prune
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.prune import prune
 
     lines = prune(find_project(project).root, keep, dry_run=dry_run)
     print("Would delete:" if dry_run else "Deleted:", *lines, sep="\n  ")

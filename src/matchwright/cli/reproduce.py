@@ -15,8 +15,8 @@ def command(
     ] = None,
 ) -> None:
     """Run a past run again, outside the project. The exit status is 0 if the result is identical, else 1."""
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.reproduce import reproduce
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.reproduce import reproduce
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary folder is removed
     result = reproduce(find_project(project).root, run_id, into)

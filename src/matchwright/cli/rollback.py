@@ -16,7 +16,7 @@ def command(
     reason: Reason = "",
 ) -> None:
     """Make the previous champion the champion again."""
-    from matchwright.workflow.operations.overrides import rollback
+    from matchwright.pipeline.operations.overrides import rollback
 
     print_change(*rollback(project, to, reason))
 

@@ -48,14 +48,14 @@ def command(
     ] = None,
 ) -> None:
     """Run the stages that are out of date, then publish the policy and print its backtest."""
-    from matchwright.workflow.history import handing_over
-    from matchwright.workflow.interrupts import interruptible
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.locks import ProjectBusyError, project_lock
-    from matchwright.workflow.params_file import task_of
-    from matchwright.workflow.progress import say
-    from matchwright.workflow.runner import run_project
-    from matchwright.workflow.tracking.runs import PublishError, check_published
+    from matchwright.layout import find_project
+    from matchwright.pipeline.history import handing_over
+    from matchwright.pipeline.interrupts import interruptible
+    from matchwright.pipeline.locks import ProjectBusyError, project_lock
+    from matchwright.pipeline.params_file import task_of
+    from matchwright.pipeline.progress import say
+    from matchwright.pipeline.runner import run_project
+    from matchwright.pipeline.tracking.runs import PublishError, check_published
 
     root = find_project(folder).root
     changes = [*(["tune.replay=true"] if replay else []), *(assignments or [])]

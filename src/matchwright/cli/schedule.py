@@ -34,8 +34,8 @@ def command(
     stop: Annotated[bool, typer.Option("--stop", help="Stop the project's schedule.")] = False,
 ) -> None:
     """Keep a project up to date with a Prefect deployment, until it is stopped."""
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.schedules import Schedule, stop_schedule
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.schedules import Schedule, stop_schedule
 
     if [cron is not None, list_all, stop].count(True) != 1:
         raise InputError("schedule: give exactly one of --cron EXPR, --list and --stop.")
@@ -44,7 +44,7 @@ def command(
     elif cron is None:
         print(f"Stopped the schedule of {stop_schedule(project.resolve()).project}.")
     else:
-        from matchwright.workflow.operations.scheduler import serve_schedule
+        from matchwright.pipeline.operations.scheduler import serve_schedule
 
         root = str(find_project(project).root)
         schedule = Schedule(root, cron, timezone, warm_start, retries, retry_delay, on_failure, keep=keep)
@@ -52,7 +52,7 @@ def command(
 
 
 def _print_schedules() -> None:
-    from matchwright.workflow.operations.schedules import list_schedules
+    from matchwright.pipeline.operations.schedules import list_schedules
 
     schedules = list_schedules()
     if not schedules:

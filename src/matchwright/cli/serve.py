@@ -81,8 +81,8 @@ def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> 
     if inputs.problem_given or fit is not None:
         flag = "--problem" if fit is None else "--fit"
         raise InputError(f"{flag}: the champion plays as it was made. Leave the flag out.")
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.registry import champion_folder
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.registry import champion_folder
 
     root = find_project(Path()).root
     _log_changes()
@@ -109,9 +109,9 @@ def _fixed_policy(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
 
 
 def _rule(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
-    from matchwright.episodes.tables import read_episodes
-    from matchwright.episodes.travel import with_estimates
+    from matchwright.data.travel import with_estimates
     from matchwright.policies.rules import fit_rule, needs_fit
+    from matchwright.readers import read_episodes
 
     problem = inputs.problem()
     if fit is not None:

@@ -31,8 +31,8 @@ def command(
     ] = None,
 ) -> None:
     """Write what was served as input tables, with what was chosen. The server may keep running."""
-    from matchwright.backtest.wording import counted
-    from matchwright.episodes.tables import write_tables
+    from matchwright.evaluation.wording import counted
+    from matchwright.readers import write_tables
     from matchwright.serving.database import open_database
     from matchwright.serving.export import read_served, without_gaps
     from matchwright.serving.unstamped import was_exported_from
@@ -55,7 +55,7 @@ def command(
 
 
 def _trim(state: Path, served: "Served", days: int) -> None:
-    from matchwright.episodes.arrays import SECOND
+    from matchwright.data.arrays import SECOND
     from matchwright.serving.clock import now
     from matchwright.serving.database import open_database
 

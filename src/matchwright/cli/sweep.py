@@ -21,8 +21,8 @@ def command(
     """Run every combination of some params in a copy of the project, and print one table."""
     from rich.console import Console
 
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.sweep import parse_axes, sweep, sweep_table
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.sweep import parse_axes, sweep, sweep_table
 
     rows = sweep(find_project(project).root, parse_axes(values))
     if as_json:

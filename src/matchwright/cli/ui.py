@@ -15,8 +15,8 @@ def command(
     prefect_port: Annotated[int | None, typer.Option(help="By default 4200, or a free port.")] = None,
 ) -> None:
     """Serve MLflow's and Prefect's pages on loopback, until Ctrl-C."""
-    from matchwright.workflow.layout import find_project
-    from matchwright.workflow.operations.pages import serve_pages
+    from matchwright.layout import find_project
+    from matchwright.pipeline.operations.pages import serve_pages
 
     root = find_project(project).root
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes, Flags, Indices, owners
-from matchwright.episodes.interests import Interests
-from matchwright.episodes.measures import expected_counts
+from matchwright.data.arrays import NONE, Episodes, Flags, Indices, owners
+from matchwright.data.interests import Interests
+from matchwright.data.measures import expected_counts
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Find the part of a policy that runs outside the compiled loop, and check that it can play."""
 
-from matchwright.episodes.arrays import Episodes
+from matchwright.data.arrays import Episodes
 from matchwright.policies.engine.chooser import PROPOSAL
 from matchwright.policies.lowering import kind_of
 from matchwright.policies.policy import Policy

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from matchwright.episodes.arrays import SECOND, UNTOLD, Episodes, Floats, Offsets, owners
-from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.wall_clock import WEEK, wall_spans, wall_times
+from matchwright.data.arrays import SECOND, UNTOLD, Episodes, Floats, Offsets, owners
+from matchwright.data.measures import spread_sample
+from matchwright.data.wall_clock import WEEK, wall_spans, wall_times
 
 _BINS_A_DAY = 96
 _BINS = 7 * _BINS_A_DAY

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.measures import edge_worths
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.measures import edge_worths
 from matchwright.errors import InputError
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.settings import GuardSettings

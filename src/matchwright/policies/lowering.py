@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from matchwright.episodes.arrays import UNTOLD, Episodes, Extras
+from matchwright.data.arrays import UNTOLD, Episodes, Extras
+from matchwright.environments.stream import plain_array
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import slots
 from matchwright.policies.dispatch.worth import FEATURES as DISPATCH_FEATURES
@@ -16,7 +17,6 @@ from matchwright.policies.engine.reserve import Promise
 from matchwright.policies.engine.return_prices import POWERS, RETURN_FEATURES
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Trait
-from matchwright.simulator.stream import plain_array
 
 EXTRA_TABLES = ("resource", "arrival", "edge")
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Flags, Floats, Indices
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices
+from matchwright.environments.ledger import TOTALS
+from matchwright.environments.stream import make_stream, plain_array
 from matchwright.errors import InputError
 from matchwright.policies.controllers import controller_for
 from matchwright.policies.engine.chance import episode_seed
@@ -14,8 +16,6 @@ from matchwright.policies.lowering import make_outlook
 from matchwright.policies.policy import Policy
 from matchwright.policies.simulation import Controller, Simulation
 from matchwright.problems import Problem, Trait
-from matchwright.simulator.ledger import TOTALS
-from matchwright.simulator.stream import make_stream, plain_array
 
 _MOST_LANES = 512
 _RESOURCES_IN_ALL_LANES = 8192

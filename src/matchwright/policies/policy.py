@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import Floats
+from matchwright.data.arrays import Floats
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import Forecast

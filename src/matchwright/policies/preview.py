@@ -3,13 +3,13 @@
 import numpy as np
 
 from matchwright.compiled import kernel
+from matchwright.environments.ledger import Ledger, account_of
+from matchwright.environments.moves import OFFER, edge_worth, fits, move_clock, write_offer
+from matchwright.environments.stream import Stream
 from matchwright.policies.engine.anchor import anchor_score
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.outlook import Outlook, look_ahead
 from matchwright.policies.simulation import Simulation
-from matchwright.simulator.ledger import Ledger, account_of
-from matchwright.simulator.moves import OFFER, edge_worth, fits, move_clock, write_offer
-from matchwright.simulator.stream import Stream
 
 
 def preview(simulation: Simulation, jobs: np.ndarray) -> np.ndarray:

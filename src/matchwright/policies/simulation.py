@@ -9,14 +9,14 @@ import numpy as np
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
-from matchwright.episodes.arrays import SKIP, Episodes
+from matchwright.data.arrays import SKIP, Episodes
+from matchwright.environments.ledger import make_ledger
+from matchwright.environments.moves import OFFER
+from matchwright.environments.stream import make_stream
 from matchwright.policies.engine.loop import ENTRY, JOB, SPARE_OFFERS, advance
 from matchwright.policies.engine.tape import NO_TAPE
 from matchwright.policies.lowering import make_chooser, make_outlook, make_perceptron, make_promise
 from matchwright.policies.policy import Policy
-from matchwright.simulator.ledger import make_ledger
-from matchwright.simulator.moves import OFFER
-from matchwright.simulator.stream import make_stream
 
 TO_THE_END = 2**62
 

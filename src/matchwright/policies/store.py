@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from matchwright.episodes.interests import SparseInterests, as_arrays, from_arrays
+from matchwright.data.interests import SparseInterests, as_arrays, from_arrays
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format, write_json
 from matchwright.formats import check_version

@@ -7,7 +7,7 @@ from matchwright.problems.traits import Trait
 from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
+    from matchwright.data.arrays import Episodes
 
 
 def _check(episodes: "Episodes") -> None:

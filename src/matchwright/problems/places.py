@@ -10,7 +10,7 @@ from matchwright.problems.traits import Trait
 from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
+    from matchwright.data.arrays import Episodes
 
 _COLUMNS = {
     "time": "a time for each request",

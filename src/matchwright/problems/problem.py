@@ -12,7 +12,7 @@ from matchwright.problems.traits import PLAIN_TRAITS, Trait
 from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
+    from matchwright.data.arrays import Episodes
 
 VARIANTS = (
     adwords.VARIANT,

@@ -10,7 +10,7 @@ from matchwright.problems.traits import Trait
 from matchwright.problems.variant import Variant
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
+    from matchwright.data.arrays import Episodes
 
 _SECOND = 1_000_000
 _LONGEST_JOB = 1e12  # seconds; a later end would overflow

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from matchwright.problems.traits import Trait
 
 if TYPE_CHECKING:
-    from matchwright.episodes.arrays import Episodes
+    from matchwright.data.arrays import Episodes
     from matchwright.problems.problem import Problem
 
 

@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matchwright.project.run import Run
-    from matchwright.project.steps.evaluate import evaluate_policies, run_backtest, store_reports
-    from matchwright.project.steps.generate import make_splits, solve_hindsight, store_splits
-    from matchwright.project.steps.rivals import fit_rivals, fit_rules, store_rivals
-    from matchwright.project.steps.select import (
+    from matchwright.pipeline.matching.run import Run
+    from matchwright.pipeline.matching.steps.evaluate import evaluate_policies, run_backtest, store_reports
+    from matchwright.pipeline.matching.steps.generate import make_splits, solve_hindsight, store_splits
+    from matchwright.pipeline.matching.steps.rivals import fit_rivals, fit_rules, store_rivals
+    from matchwright.pipeline.matching.steps.select import (
         choose_on_validation,
         select_policy,
         store_selection,
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
         walk_forward,
         walks_forward,
     )
-    from matchwright.project.steps.stored import stored_episodes
-    from matchwright.workflow.run import current_run
-    from matchwright.workflow.runner import run_stage
-    from matchwright.workflow.tuning import Tuning
+    from matchwright.pipeline.matching.steps.stored import stored_episodes
+    from matchwright.pipeline.run import current_run
+    from matchwright.pipeline.runner import run_stage
+    from matchwright.pipeline.tuning import Tuning
 
 __all__ = [
     "Run",
@@ -51,27 +51,27 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Run": "project.run",
-    "Tuning": "workflow.tuning",
-    "current_run": "workflow.run",
-    "evaluate_policies": "project.steps.evaluate",
-    "fit_rivals": "project.steps.rivals",
-    "make_splits": "project.steps.generate",
-    "run_stage": "workflow.runner",
-    "select_policy": "project.steps.select",
-    "store_splits": "project.steps.generate",
-    "choose_on_validation": "project.steps.select",
-    "fit_rules": "project.steps.rivals",
-    "run_backtest": "project.steps.evaluate",
-    "solve_hindsight": "project.steps.generate",
-    "store_reports": "project.steps.evaluate",
-    "store_rivals": "project.steps.rivals",
-    "store_selection": "project.steps.select",
-    "stored_candidates": "project.steps.select",
-    "stored_episodes": "project.steps.stored",
-    "stored_selection": "project.steps.select",
-    "walk_forward": "project.steps.select",
-    "walks_forward": "project.steps.select",
+    "Run": "pipeline.matching.run",
+    "Tuning": "pipeline.tuning",
+    "current_run": "pipeline.run",
+    "evaluate_policies": "pipeline.matching.steps.evaluate",
+    "fit_rivals": "pipeline.matching.steps.rivals",
+    "make_splits": "pipeline.matching.steps.generate",
+    "run_stage": "pipeline.runner",
+    "select_policy": "pipeline.matching.steps.select",
+    "store_splits": "pipeline.matching.steps.generate",
+    "choose_on_validation": "pipeline.matching.steps.select",
+    "fit_rules": "pipeline.matching.steps.rivals",
+    "run_backtest": "pipeline.matching.steps.evaluate",
+    "solve_hindsight": "pipeline.matching.steps.generate",
+    "store_reports": "pipeline.matching.steps.evaluate",
+    "store_rivals": "pipeline.matching.steps.rivals",
+    "store_selection": "pipeline.matching.steps.select",
+    "stored_candidates": "pipeline.matching.steps.select",
+    "stored_episodes": "pipeline.matching.steps.stored",
+    "stored_selection": "pipeline.matching.steps.select",
+    "walk_forward": "pipeline.matching.steps.select",
+    "walks_forward": "pipeline.matching.steps.select",
 }
 
 

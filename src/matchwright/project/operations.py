@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from matchwright.workflow.operations.ticks import Tick
+    from matchwright.pipeline.operations.ticks import Tick
 
 __all__ = ["Tick"]
 
@@ -11,6 +11,6 @@ __all__ = ["Tick"]
 def __getattr__(name: str) -> Any:
     if name != "Tick":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from matchwright.workflow.operations.ticks import Tick
+    from matchwright.pipeline.operations.ticks import Tick
 
     return Tick

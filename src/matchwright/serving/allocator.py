@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival, ArrivalReader
 from matchwright.serving.buffer import make_buffer

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from matchwright.episodes.limits import LARGEST_NUMBER
+from matchwright.data.limits import LARGEST_NUMBER
 from matchwright.errors import InputError, suggest
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait

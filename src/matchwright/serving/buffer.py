@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, NONE, SECOND, Episodes, Extras
-from matchwright.episodes.interests import Interests, make_interests, overlay
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, Episodes, Extras
+from matchwright.data.interests import Interests, make_interests, overlay
 from matchwright.policies.catalogue import Catalogue
 from matchwright.problems import Trait
 from matchwright.serving.checks import Features

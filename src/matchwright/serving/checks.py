@@ -7,7 +7,7 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
-from matchwright.episodes.limits import ID_PADDING, LARGEST_NUMBER, LONGEST_ID
+from matchwright.data.limits import ID_PADDING, LARGEST_NUMBER, LONGEST_ID
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
 

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND
-from matchwright.episodes.wall_clock import DAY
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND
+from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.serving.checks import as_number, shown
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import orjson
 from filelock import FileLock, Timeout
 
-from matchwright.episodes.limits import ID_PADDING
+from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.formats import check_version
 from matchwright.policies.policy import Policy

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from matchwright.episodes.arrays import EARLIEST, SECOND, SKIP, Extras, Floats, Offsets, offsets
-from matchwright.episodes.wall_clock import DAY
+from matchwright.data.arrays import EARLIEST, SECOND, SKIP, Extras, Floats, Offsets, offsets
+from matchwright.data.wall_clock import DAY
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, UNTOLD, Episodes, Extras, Floats, offsets
-from matchwright.episodes.interests import interests_of
+from matchwright.data.arrays import NONE, UNTOLD, Episodes, Extras, Floats, offsets
+from matchwright.data.interests import interests_of
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES

@@ -1,6 +1,6 @@
 """A live episode of dispatch at work. It answers to the same calls as `Allocator`."""
 
-from matchwright.episodes.arrays import SECOND, SKIP
+from matchwright.data.arrays import SECOND, SKIP
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.live import LiveFleet
 from matchwright.serving.arrival import Trip

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, NONE, owners
-from matchwright.simulator.ledger import BUSY, Ledger
-from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
+from matchwright.data.arrays import EARLIEST, NONE, owners
+from matchwright.environments.ledger import BUSY, Ledger
+from matchwright.environments.stream import COVERAGE, FREE_DISPOSAL, POOLED, Stream
 
 Arrays = dict[str, np.ndarray]
 

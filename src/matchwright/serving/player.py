@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import SECOND, SKIP, Episodes
+from matchwright.data.arrays import SECOND, SKIP, Episodes
+from matchwright.environments.stream import FREE_DISPOSAL
 from matchwright.policies.controllers import controller_for
 from matchwright.policies.engine.chooser import PROPOSAL, REPLAY
 from matchwright.policies.engine.reserve import capacity_reserve
@@ -19,7 +20,6 @@ from matchwright.serving.arrival import Arrival
 from matchwright.serving.buffer import as_extras
 from matchwright.serving.jobs import Job
 from matchwright.serving.ledgers import Arrays, within
-from matchwright.simulator.stream import FREE_DISPOSAL
 
 Undo = Callable[[], None]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from matchwright.episodes.arrays import EARLIEST, LATEST
+from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.errors import InputError, suggest
 from matchwright.serving.checks import Features, Id, as_text, folded, shown
 

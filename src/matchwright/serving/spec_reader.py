@@ -7,7 +7,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-from matchwright.episodes.arrays import LATEST, NONE, UNTOLD
+from matchwright.data.arrays import LATEST, NONE, UNTOLD
 from matchwright.errors import InputError
 from matchwright.policies.engine.chance import episode_seed
 from matchwright.policies.policy import Policy

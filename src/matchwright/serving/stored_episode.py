@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
 from matchwright.errors import InputError
 from matchwright.serving.checks import ConflictError, shown
 from matchwright.serving.clock import now

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import SKIP, offsets
+from matchwright.data.arrays import SKIP, offsets
+from matchwright.environments.audit import audit
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.live import LiveFleet
 from matchwright.policies.guard import make_guard
@@ -15,7 +16,6 @@ from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import fingerprint, read_policy, save_policy
-from matchwright.simulator.audit import audit
 from tests.support.cities import DISPATCH, POLICIES, fitted, mornings, with_shifts
 from tests.support.timed import random_rides, rides
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import EARLIEST, LATEST, SECOND, SKIP
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND, SKIP
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.play import trips_of
 from matchwright.policies.play import play

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.episodes.arrays import from_matrices
+from matchwright.data.arrays import from_matrices
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
-from tests.learning.support import make_trainer, train
+from tests.training.support import make_trainer, train
 
 GREEDY = Policy("greedy", Problem())
 

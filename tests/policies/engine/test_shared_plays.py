@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from matchwright.episodes.generators import generate
-from matchwright.episodes.generators.settings import GeneratorSettings
-from matchwright.learning import batches
-from matchwright.learning.detours import take_detours
-from matchwright.learning.grads import Grads
-from matchwright.learning.settings import TrainingConfig
-from matchwright.learning.state import TrainState
-from matchwright.learning.template import PolicyTemplate
-from matchwright.learning.training_set import TrainingSet
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.simulation import TO_THE_END
 from matchwright.problems import Problem
+from matchwright.training import batches
+from matchwright.training.detours import take_detours
+from matchwright.training.grads import Grads
+from matchwright.training.settings import TrainingConfig
+from matchwright.training.state import TrainState
+from matchwright.training.template import PolicyTemplate
+from matchwright.training.training_set import TrainingSet
 from tests.support.small import CASES, small_episodes
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats, Indices
+from matchwright.data.arrays import Episodes, Floats, Indices
 from matchwright.policies.policy import Policy
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.episodes.arrays import SECOND, Episodes, Floats, Offsets
-from matchwright.episodes.wall_clock import DAY, wall_spans, wall_times
+from matchwright.data.arrays import SECOND, Episodes, Floats, Offsets
+from matchwright.data.wall_clock import DAY, wall_spans, wall_times
 from matchwright.policies.dispatch.worth import SLOPES
 from matchwright.policies.policy import Policy
 

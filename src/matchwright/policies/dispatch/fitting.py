@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
+from matchwright.data.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
 from matchwright.policies.dispatch.demand import with_demand
 from matchwright.policies.dispatch.futures import trips_as_arrays
 from matchwright.policies.dispatch.lowering import make_scorer

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined, record_type
-from matchwright.episodes.arrays import EARLIEST, LATEST, NONE, Episodes
+from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes
 from matchwright.problems.places import is_on_shift
 
 VEHICLE = record_type(whole="place free earlier_end shift_start shift_end is_queued job earlier_job hired")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.travel import place_indices
-from matchwright.episodes.wall_clock import DAY
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.travel import place_indices
+from matchwright.data.wall_clock import DAY
 from matchwright.policies.dispatch.offers import REQUEST
 from matchwright.policies.dispatch.plan import SPANS
 from matchwright.policies.dispatch.planning import STRETCH

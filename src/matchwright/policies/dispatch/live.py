@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets
-from matchwright.episodes.wall_clock import WEEK
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets
+from matchwright.data.wall_clock import WEEK
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.dispatch.loop import ENTRY

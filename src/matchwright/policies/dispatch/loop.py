@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined, kernel, record_type
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
 from matchwright.policies.dispatch.fleet import Fleet, change_shifts, open_fleet
 from matchwright.policies.dispatch.offers import accept, best_two, gather, write_offer
 from matchwright.policies.dispatch.roads import Roads

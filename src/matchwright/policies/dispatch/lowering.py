@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from matchwright.episodes.arrays import SECOND, Episodes, Floats, Indices
-from matchwright.episodes.travel import place_indices
+from matchwright.data.arrays import SECOND, Episodes, Floats, Indices
+from matchwright.data.travel import place_indices
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.offers import MOST_OFFERS
 from matchwright.policies.dispatch.plan import make_plan

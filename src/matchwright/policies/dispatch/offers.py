@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.compiled import Record, inlined, record_type
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
 from matchwright.policies.dispatch.fleet import Fleet, free_by, join_queue, leave_queue, settle
 from matchwright.policies.dispatch.roads import Roads
 from matchwright.policies.engine.chance import PER_TIE, uniform

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import inlined
-from matchwright.episodes.arrays import EARLIEST
+from matchwright.data.arrays import EARLIEST
 from matchwright.policies.dispatch.worth import fall
 
 SPANS, SPANS_A_JOB = 12, 2

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, SECOND, SKIP, Episodes, Floats, Indices, Offsets
+from matchwright.data.arrays import NONE, SECOND, SKIP, Episodes, Floats, Indices, Offsets
+from matchwright.environments.stream import plain_array
 from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.engine.chance import episode_seed
 from matchwright.policies.play import Outcome, diverged_error
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem
-from matchwright.simulator.stream import plain_array
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from matchwright.episodes.arrays import SECOND, Episodes, Offsets, offsets, owners
-from matchwright.episodes.wall_clock import DAY, wall_times
+from matchwright.data.arrays import SECOND, Episodes, Offsets, offsets, owners
+from matchwright.data.wall_clock import DAY, wall_times
 from matchwright.policies.dispatch.loop import ENTRY
 from matchwright.policies.dispatch.run import DispatchRun, requests_of
 from matchwright.policies.policy import Policy

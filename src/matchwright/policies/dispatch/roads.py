@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.compiled import record_type
-from matchwright.episodes.arrays import SECOND, Floats, Offsets, offsets
+from matchwright.data.arrays import SECOND, Floats, Offsets, offsets
 
 NEVER = 2**59
 """The drive between places with no route. A few of these and a time still fit in 64 bits."""

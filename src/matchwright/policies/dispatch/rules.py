@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from matchwright.episodes.arrays import Episodes
+from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import with_city

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from matchwright.episodes.arrays import EARLIEST, Episodes
-from matchwright.episodes.wall_clock import CLOCK, clocks_of
+from matchwright.data.arrays import EARLIEST, Episodes
+from matchwright.data.wall_clock import CLOCK, clocks_of
 from matchwright.policies.dispatch.demand import usual_count
 from matchwright.policies.dispatch.fleet import idle_vehicles, make_fleet
 from matchwright.policies.dispatch.futures import Futures

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.episodes.arrays import NONE
+from matchwright.data.arrays import NONE
 from matchwright.policies.dispatch.fleet import Fleet, settle
 from matchwright.policies.dispatch.worth import FEATURES, STATE, Table, describe
 from matchwright.policies.engine.chance import PER_STEP, uniform

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined, record_type
-from matchwright.episodes.wall_clock import DAY
+from matchwright.data.wall_clock import DAY
 from matchwright.policies.dispatch.fleet import Fleet, free_by
 
 FEATURES = (

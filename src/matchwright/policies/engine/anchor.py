@@ -1,11 +1,11 @@
 """The fitted price rule's opinion of an offer, which an anchored network adds to its own score."""
 
 from matchwright.compiled import Record, inlined
+from matchwright.environments.ledger import Account
+from matchwright.environments.stream import FREE_DISPOSAL, Stream
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.outlook import Outlook, pace
 from matchwright.policies.engine.return_prices import holding_price, rush_now
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.stream import FREE_DISPOSAL, Stream
 
 
 @inlined

@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.simulator.ledger import Account
+from matchwright.environments.ledger import Account
 
 OFFER_FEATURES = ("gain", "use_share", "share_left", "capacity_share")
 RESOURCE_HISTORY = ("mean_worth", "worth_variance", "degree")

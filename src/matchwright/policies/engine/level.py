@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from matchwright.compiled import Record, inlined
+from matchwright.environments.ledger import Account
+from matchwright.environments.moves import edge_worth, fits
+from matchwright.environments.stream import Stream
 from matchwright.policies.engine.chooser import Chooser
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.moves import edge_worth, fits
-from matchwright.simulator.stream import Stream
 
 _MOST_EDGES, _FARTHEST = 16, 1e15  # their product stays within floating point
 _CHANCE = 2.25

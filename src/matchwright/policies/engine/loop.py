@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from matchwright.compiled import inlined, kernel, record_type
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
+from matchwright.environments.ledger import Account, Ledger, account_of, open_account
+from matchwright.environments.moves import accept, move_clock, offer_resource, receive
+from matchwright.environments.stream import Stream
 from matchwright.policies.engine.chance import PER_SWITCH, uniform
 from matchwright.policies.engine.chooser import (
     DUAL_DESCENT,
@@ -25,9 +28,6 @@ from matchwright.policies.engine.return_prices import holding_price, rush_now
 from matchwright.policies.engine.rule_scores import best_offer, descend, score_by_rule
 from matchwright.policies.engine.shared_plays import part_ways
 from matchwright.policies.engine.tape import BEST, Tape
-from matchwright.simulator.ledger import Account, Ledger, account_of, open_account
-from matchwright.simulator.moves import accept, move_clock, offer_resource, receive
-from matchwright.simulator.stream import Stream
 
 JOB = record_type(
     whole="episode lane fresh seed next stop proposal offers decisions diverged pick behind later_plays",

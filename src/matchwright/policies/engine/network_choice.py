@@ -3,7 +3,9 @@
 import numpy as np
 
 from matchwright.compiled import inlined
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
+from matchwright.environments.ledger import Account
+from matchwright.environments.stream import Stream
 from matchwright.policies.engine.anchor import anchor_score
 from matchwright.policies.engine.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser
 from matchwright.policies.engine.history_features import write_invariant_rows
@@ -22,8 +24,6 @@ from matchwright.policies.engine.price_features import (
 from matchwright.policies.engine.reserve import Promise, margin, reserve_change
 from matchwright.policies.engine.return_prices import RETURN_FEATURE_COUNT, write_return_rows
 from matchwright.policies.engine.tape import IMITATE, Tape, count_choice, draw, record, softmax, thinning_bar
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.stream import Stream
 
 _AMPLE_MARGIN = 10.0
 """What a network that was trained with a guard is shown when it plays without one."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined, kernel, record_type
-from matchwright.episodes.arrays import UNTOLD
-from matchwright.episodes.wall_clock import WEEK
-from matchwright.simulator.stream import Stream
+from matchwright.data.arrays import UNTOLD
+from matchwright.data.wall_clock import WEEK
+from matchwright.environments.stream import Stream
 
 PLAN = record_type(whole="told", real="stated scale")
 """One episode: the count that the policy is told or UNTOLD, the user's own forecast or NaN, and its scale."""

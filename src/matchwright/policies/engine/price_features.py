@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from matchwright.compiled import Record, inlined
+from matchwright.environments.ledger import Account
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.outlook import pace
-from matchwright.simulator.ledger import Account
 
 PRICE_FEATURES = (
     "share_to_come", "closing", "arrivals_per_resource", "crowding", "ending",

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.episodes.arrays import NONE, SKIP
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.moves import accept, edge_worth, find_interest, offer_resource
-from matchwright.simulator.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, Stream
+from matchwright.data.arrays import NONE, SKIP
+from matchwright.environments.ledger import Account
+from matchwright.environments.moves import accept, edge_worth, find_interest, offer_resource
+from matchwright.environments.stream import COVERAGE, FREE_DISPOSAL, PART_PAY, Stream
 
 _ROUNDING = 1.0 + 1e-12
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.episodes.arrays import SECOND
-from matchwright.episodes.wall_clock import DAY, WEEK
+from matchwright.data.arrays import SECOND
+from matchwright.data.wall_clock import DAY, WEEK
+from matchwright.environments.ledger import Account
+from matchwright.environments.stream import Stream
 from matchwright.policies.engine.chooser import Chooser
 from matchwright.policies.engine.outlook import Outlook, recent_rate, usual_count
 from matchwright.policies.engine.price_features import balance, typical_use
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.stream import Stream
 
 POWERS = ("loss", "recent", "length", "fleet")
 """The exponents of: the jobs turned away, the recent rate, the job's length, the busy share of all."""

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
+from matchwright.environments.ledger import Account
+from matchwright.environments.stream import FREE_DISPOSAL
 from matchwright.policies.engine.chance import PER_EPISODE, PER_RESOURCE, PER_TIE, uniform
 from matchwright.policies.engine.chooser import (
     BALANCE,
@@ -23,8 +25,6 @@ from matchwright.policies.engine.chooser import (
     Chooser,
 )
 from matchwright.policies.engine.outlook import pace
-from matchwright.simulator.ledger import Account
-from matchwright.simulator.stream import FREE_DISPOSAL
 
 _TIE = 1e-13
 """Scores this close, relatively, are equal in decimal arithmetic."""

@@ -7,10 +7,10 @@ goes on from there. On short episodes that saves over half of the work, and chan
 import numpy as np
 
 from matchwright.compiled import inlined
-from matchwright.episodes.arrays import SKIP
-from matchwright.simulator.ledger import Ledger, account_of, copy_lane
-from matchwright.simulator.moves import accept
-from matchwright.simulator.stream import Stream
+from matchwright.data.arrays import SKIP
+from matchwright.environments.ledger import Ledger, account_of, copy_lane
+from matchwright.environments.moves import accept
+from matchwright.environments.stream import Stream
 
 
 def share_plays(jobs: np.ndarray, plays: int) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from matchwright.episodes.arrays import SKIP, Episodes
+from matchwright.data.arrays import SKIP, Episodes
 from matchwright.errors import InputError
 from matchwright.policies.networks.modules import build_module, legal_scores
 from matchwright.policies.networks.observation import Observation, observe

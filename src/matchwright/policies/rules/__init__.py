@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.measures import without_hopeless_edges
+from matchwright.data.arrays import Episodes
+from matchwright.data.measures import without_hopeless_edges
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.catalogue import Catalogue

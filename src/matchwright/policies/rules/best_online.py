@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.compiled import kernel
-from matchwright.episodes.arrays import UNTOLD, Episodes, owners
-from matchwright.episodes.measures import expected_counts, spread_sample
+from matchwright.data.arrays import UNTOLD, Episodes, owners
+from matchwright.data.measures import expected_counts, spread_sample
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem

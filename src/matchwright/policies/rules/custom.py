@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matchwright.episodes.arrays import SKIP
+from matchwright.data.arrays import SKIP
 from matchwright.errors import InputError
 from matchwright.policies.preview import preview
 from matchwright.policies.simulation import Simulation

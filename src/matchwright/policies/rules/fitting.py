@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.resample import resampled
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.measures import spread_sample
+from matchwright.data.resample import resampled
 from matchwright.policies.play import lanes_for
 from matchwright.policies.policy import Policy
 from matchwright.policies.simulation import Controller, Simulation

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.compiled import kernel
-from matchwright.episodes.arrays import NONE, Episodes, Floats, Offsets, spans
-from matchwright.episodes.measures import edge_worths
+from matchwright.data.arrays import NONE, Episodes, Floats, Offsets, spans
+from matchwright.data.measures import edge_worths
+from matchwright.environments.stream import plain_array
 from matchwright.problems import Problem
-from matchwright.simulator.stream import plain_array
 
 _FARTHEST_SHARER = 7.0  # in temperatures below the best surplus: under a thousandth of the arrival
 

@@ -12,13 +12,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats
-from matchwright.episodes.measures import counts_matches, edge_worths, spread_sample
+from matchwright.bounds.duals import lp_prices
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.measures import counts_matches, edge_worths, spread_sample
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import Trials, climb, fitting_sample
 from matchwright.policies.rules.fluid import pooled_prices
 from matchwright.problems import Problem
-from matchwright.simulator.duals import lp_prices
 
 _MOST_FLOW_EDGES, _MOST_LP_EDGES, _MOST_LPS = 200_000, 15_000, 60
 _SOFTNESS = 0.04

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from matchwright.episodes.arrays import NONE, Episodes
-from matchwright.episodes.measures import spread_sample
+from matchwright.data.arrays import NONE, Episodes
+from matchwright.data.measures import spread_sample
 from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
 from matchwright.policies.rules.fitting import fitting_sample, mean_value

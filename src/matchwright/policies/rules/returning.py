@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes, Floats, owners
-from matchwright.episodes.measures import spread_sample
-from matchwright.episodes.wall_clock import DAY, wall_times
+from matchwright.data.arrays import Episodes, Floats, owners
+from matchwright.data.measures import spread_sample
+from matchwright.data.wall_clock import DAY, wall_times
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import Trials, climb, fitting_sample
 

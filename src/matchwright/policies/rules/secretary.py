@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from matchwright.compiled import inlined, kernel
-from matchwright.episodes.arrays import SKIP, Episodes, Floats
+from matchwright.data.arrays import SKIP, Episodes, Floats
 from matchwright.policies.policy import Policy
 from matchwright.policies.preview import preview
 from matchwright.policies.simulation import Simulation

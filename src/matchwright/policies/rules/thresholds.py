@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from matchwright.episodes.arrays import Episodes
-from matchwright.episodes.measures import edge_worths
+from matchwright.data.arrays import Episodes
+from matchwright.data.measures import edge_worths
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules.fitting import Trials, best_number, fitting_sample
 

@@ -1,1 +1,0 @@
-"""Work that needs no project: fitting a policy, and what-if questions."""

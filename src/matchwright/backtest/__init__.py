@@ -1,1 +1,0 @@
-"""Statistics, stress tests and the report."""

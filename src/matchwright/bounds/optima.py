@@ -1,0 +1,52 @@
+"""The optima of some episodes, in memory and on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices, spans
+from matchwright.data.store import read_arrays, write_arrays
+
+VERSION = 1
+_CLOSE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Optima:
+    value: Floats  # [E] the optimum where exact, else an upper bound on it
+    exact: Flags  # [E]
+    choice: Indices  # [A] always legal; earns `value` where exact
+
+    def take(self, episodes: Episodes, which: ArrayLike) -> Optima:
+        """The optima of `episodes.take(which)`."""
+        indices = np.asarray(which, dtype=np.int64)
+        arrivals, _ = spans(episodes.arrival_start, indices)
+        return Optima(self.value[indices], self.exact[indices], self.choice[arrivals])
+
+    @staticmethod
+    def of_bound(bound: float, earned: float, choice: Indices) -> Optima:
+        """One episode's bound, which is its optimum if legal choices earn as much."""
+        is_exact = earned >= bound * (1 - _CLOSE)
+        return Optima(np.array([earned if is_exact else bound]), np.array([is_exact]), choice)
+
+    @staticmethod
+    def join(parts: Sequence[Optima]) -> Optima:
+        """The optima of the parts' episodes, one part after another."""
+        return Optima(
+            np.concatenate([np.zeros(0), *(part.value for part in parts)]),
+            np.concatenate([np.zeros(0, bool), *(part.exact for part in parts)]),
+            np.concatenate([np.zeros(0, np.int32), *(part.choice for part in parts)]),
+        )
+
+
+def save_optima(optima: Optima, folder: Path) -> None:
+    write_arrays(folder, "optima", VERSION, vars(optima))
+
+
+def load_optima(folder: Path) -> Optima:
+    return Optima(**read_arrays(folder, "optima", VERSION))

@@ -1,0 +1,1 @@
+"""Episodes as typed arrays, their splits, and the generators that draw them."""

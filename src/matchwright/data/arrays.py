@@ -1,0 +1,275 @@
+"""Episodes as ragged, sparse arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from matchwright.data.interests import Interests, as_arrays
+
+Floats = NDArray[np.float64]
+Offsets = NDArray[np.int64]
+Indices = NDArray[np.int32]
+Flags = NDArray[np.bool_]
+
+SKIP = -1
+"""In an array of choices: the arrival went to no resource."""
+
+NONE = -1
+"""In `group` and `arrival_type`: there is none."""
+
+UNTOLD = -1
+"""In `forecast`: the policy is told no count, and relies on the forecast that it carries."""
+
+SECOND = 1_000_000
+"""In the unit of times."""
+
+EARLIEST, LATEST = -(2**62), 2**62
+"""Times before and after all others."""
+
+
+def offsets(counts: ArrayLike) -> Offsets:
+    """Where each of some consecutive runs starts, and where the last ends."""
+    return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
+
+
+def spans(starts: Offsets, which: ArrayLike) -> tuple[Offsets, Offsets]:
+    """The rows of the runs `which`, one run after another, and the offsets of those runs."""
+    runs = np.asarray(which, dtype=np.int64)
+    counts = starts[runs + 1] - starts[runs]
+    new_starts = offsets(counts)
+    return np.arange(new_starts[-1]) + np.repeat(starts[runs] - new_starts[:-1], counts), new_starts
+
+
+def owners(starts: Offsets) -> Offsets:
+    """For each row, the run it belongs to."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+@dataclass(frozen=True, eq=False)
+class Extras:
+    """A user's extra numeric columns: `values[row, column]`."""
+
+    names: tuple[str, ...] = ()
+    values: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+
+    def take(self, rows: Offsets) -> Extras:
+        return Extras(self.names, self.values[rows]) if self.names else self
+
+
+Axis = Literal["episode", "resource", "arrival", "edge", "shared"]
+"""What a column has one row for. A shared column is a table that all episodes refer to."""
+
+
+_EPISODE, _RESOURCE, _ARRIVAL, _EDGE, _SHARED = ({"axis": axis} for axis in get_args(Axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """E episodes with R roster rows, A arrivals and M edges in all.
+
+    A resource's *position* is its place in its episode's roster. Edges and choices name resources by
+    position, and ties go to the lowest. An array of choices is int32 [A], holding positions or SKIP.
+    Times are microseconds since 1970 in UTC, and durations are seconds.
+    Readers and generators validate; this class trusts them.
+    """
+
+    episode_ids: tuple[str, ...]  # [E], distinct
+    resource_start: Offsets  # [E + 1] into the roster rows
+    arrival_start: Offsets  # [E + 1] into the arrivals, which are in order of arrival
+    edge_start: Offsets  # [A + 1] into the edges
+    resource_ids: tuple[str, ...]  # the distinct ids
+
+    forecast: Offsets = field(metadata=_EPISODE)  # how many arrivals a policy is told to expect, or UNTOLD
+    resource: Indices = field(metadata=_RESOURCE)  # into resource_ids
+    capacity: Floats = field(metadata=_RESOURCE)  # finite, at least 0
+    edge_resource: Indices = field(metadata=_EDGE)  # a position, strictly ascending within an arrival
+    value: Floats = field(metadata=_EDGE)  # finite; 0 in coverage
+    use: Floats = field(metadata=_EDGE)  # finite, at least 0; 1 under free disposal
+
+    # StringDType; None is 0, 1, ... in each episode
+    arrival_ids: np.ndarray | None = field(default=None, metadata=_ARRIVAL)
+    chosen: Indices | None = field(default=None, metadata=_ARRIVAL)  # the choices that were really made
+
+    # The clock runs where `start` is given. Then start <= time < end, and times never fall within an episode.
+    time: Offsets | None = field(default=None, metadata=_ARRIVAL)
+    start: Offsets | None = field(default=None, metadata=_EPISODE)
+    end: Offsets | None = field(default=None, metadata=_EPISODE)
+    time_zone: str = "UTC"  # of the time of day and the weekday
+    # the user's own count of arrivals, or NaN
+    stated_forecast: Floats | None = field(default=None, metadata=_EPISODE)
+
+    # The share of a real episode that a thinned copy stands for
+    scale: Floats | None = field(default=None, metadata=_EPISODE)
+
+    # Pooled scoring
+    # the position of the group's first resource, or NONE
+    group: Indices | None = field(default=None, metadata=_RESOURCE)
+
+    # Coverage, of K topics and T types
+    topic_ids: tuple[str, ...] = ()
+    type_ids: tuple[str, ...] = ()
+    topics: Flags | None = field(default=None, metadata=_RESOURCE)  # [R, K]
+    # into type_ids, or NONE (never in coverage)
+    arrival_type: Indices | None = field(default=None, metadata=_ARRIVAL)
+    interests: Interests | None = None  # [T, K] at least 0; shared
+
+    # Returns
+    duration: Floats | None = field(default=None, metadata=_EDGE)  # finite, at least 0
+    # decides the return, and no policy sees it
+    actual_duration: Floats | None = field(default=None, metadata=_EDGE)
+
+    # Shifts. A column that is None, like a row of EARLIEST or LATEST, sets no limit.
+    shift_start: Offsets | None = field(default=None, metadata=_RESOURCE)
+    shift_end: Offsets | None = field(default=None, metadata=_RESOURCE)
+
+    # Dispatch, among P places. There are no edges, and every capacity is 1.
+    place_ids: tuple[str, ...] = ()
+    # into place_ids: where the vehicle starts
+    place: Indices | None = field(default=None, metadata=_RESOURCE)
+    origin: Indices | None = field(default=None, metadata=_ARRIVAL)
+    destination: Indices | None = field(default=None, metadata=_ARRIVAL)
+    trip_value: Floats | None = field(default=None, metadata=_ARRIVAL)  # net of the loaded trip's cost
+    trip_duration: Floats | None = field(default=None, metadata=_ARRIVAL)
+    # [P, P] of driving empty; inf if it cannot be
+    travel_duration: Floats | None = field(default=None, metadata=_SHARED)
+    travel_cost: Floats | None = field(default=None, metadata=_SHARED)  # [P, P]
+    estimated: tuple[str, ...] = ()  # what no table gave, and must come from training days: "travel", "place"
+
+    resource_extras: Extras = Extras()  # R rows
+    arrival_extras: Extras = Extras()  # A rows
+    edge_extras: Extras = Extras()  # M rows
+
+    def __len__(self) -> int:
+        return len(self.episode_ids)
+
+    def columns(self, *axes: Axis) -> dict[str, np.ndarray]:
+        """The columns along these axes that are present, by name."""
+        names = [column.name for column in fields(self) if column.metadata.get("axis") in axes]
+        present = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return as_arrays(self.interests) | present if "shared" in axes else present
+
+    @property
+    def has_clock(self) -> bool:
+        return self.start is not None
+
+    @property
+    def resource_counts(self) -> Offsets:
+        return np.diff(self.resource_start)
+
+    @property
+    def arrival_counts(self) -> Offsets:
+        return np.diff(self.arrival_start)
+
+    @property
+    def has_fixed_roster(self) -> bool:
+        """Whether every episode lists the same resources in the same order."""
+        size = int(self.resource_start[1])
+        if np.any(self.resource_counts != size):
+            return False
+        return bool(np.all(self.resource.reshape(len(self), size) == self.resource[:size]))
+
+    def roster(self, episode: int) -> list[str]:
+        """The ids of one episode's resources, by position."""
+        rows = self.resource[self.resource_start[episode] : self.resource_start[episode + 1]]
+        return [self.resource_ids[index] for index in rows]
+
+    def arrival_names(self) -> np.ndarray:
+        """[A] each arrival's id, as text."""
+        if self.arrival_ids is not None:
+            return self.arrival_ids
+        return self.steps().astype(np.dtypes.StringDType())
+
+    def steps(self) -> Offsets:
+        """[A] how many arrivals came before each one in its episode."""
+        return np.arange(self.arrival_start[-1]) - np.repeat(self.arrival_start[:-1], self.arrival_counts)
+
+    def edge_rows(self) -> Offsets:
+        """[M] the roster row of each edge's resource."""
+        edge_counts = np.diff(self.edge_start[self.arrival_start])
+        return np.repeat(self.resource_start[:-1], edge_counts) + self.edge_resource
+
+    def with_edges(self, kept: Flags) -> Episodes:
+        """The same episodes with only these edges."""
+        edges = np.flatnonzero(kept)
+        columns: dict[str, Any] = {name: column[edges] for name, column in self.columns("edge").items()}
+        edge_start = offsets(kept)[self.edge_start]
+        return replace(self, edge_start=edge_start, edge_extras=self.edge_extras.take(edges), **columns)
+
+    def take(self, which: ArrayLike) -> Episodes:
+        """The episodes at these indices, in this order."""
+        sources = np.asarray(which, dtype=np.int64)
+        arrivals, arrival_start = spans(self.arrival_start, sources)
+        ids = [self.episode_ids[index] for index in sources]
+        return replace(self.rearrange(sources, arrivals, arrival_start, ids), forecast=self.forecast[sources])
+
+    def rearrange(
+        self, sources: Offsets, arrivals: Offsets, arrival_start: Offsets, episode_ids: Sequence[str]
+    ) -> Episodes:
+        """New episodes from the rosters of the episodes `sources` and any sequence of our `arrivals`.
+
+        Each arrival must come from an episode with the same roster as its new one, and keeps its time.
+        An episode that was told its count is told the new one.
+        """
+        rows, resource_start = spans(self.resource_start, sources)
+        edges, edge_start = spans(self.edge_start, arrivals)
+        picks: dict[Axis, Offsets] = {
+            "episode": sources,
+            "resource": rows,
+            "arrival": arrivals,
+            "edge": edges,
+        }
+        columns: dict[str, Any] = {
+            name: column[picked]
+            for axis, picked in picks.items()
+            for name, column in self.columns(axis).items()
+        }
+        columns["forecast"] = np.where(columns["forecast"] == UNTOLD, UNTOLD, np.diff(arrival_start))
+        return replace(
+            self,
+            episode_ids=tuple(episode_ids),
+            resource_start=resource_start,
+            arrival_start=arrival_start,
+            edge_start=edge_start,
+            resource_extras=self.resource_extras.take(rows),
+            arrival_extras=self.arrival_extras.take(arrivals),
+            edge_extras=self.edge_extras.take(edges),
+            **columns,
+        )
+
+
+def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:
+    """Episodes from `values[episode, arrival, resource]`, where NaN is no edge. Resources are named 0, 1, ...
+
+    `capacity` broadcasts to [episode, resource], and `uses` to the shape of `values`.
+    """
+    dense = np.asarray(values, dtype=np.float64)
+    count, arrivals, resources = dense.shape
+    is_edge = ~np.isnan(dense)
+    return Episodes(
+        episode_ids=tuple(str(index) for index in range(count)),
+        forecast=np.full(count, arrivals, np.int64),
+        resource_start=np.arange(count + 1) * resources,
+        arrival_start=np.arange(count + 1) * arrivals,
+        resource_ids=tuple(str(index) for index in range(resources)),
+        resource=np.tile(np.arange(resources, dtype=np.int32), count),
+        capacity=np.broadcast_to(np.asarray(capacity, np.float64), (count, resources)).flatten(),
+        edge_start=offsets(is_edge.sum(axis=2).ravel()),
+        edge_resource=np.nonzero(is_edge)[2].astype(np.int32),
+        value=dense[is_edge],
+        use=np.broadcast_to(np.asarray(uses, np.float64), dense.shape)[is_edge],
+    )
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Nothing trains on `validation`, and nothing trains or selects on `test`."""
+
+    train: Episodes
+    validation: Episodes
+    test: Episodes
+    blocks: int = 0  # above 0, the test is walked forward in this many blocks, and the export is refitted

@@ -1,0 +1,213 @@
+"""Training, validation and test splits, in order of time so that the test is the future."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from matchwright.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from matchwright.data.arrays import Episodes, Offsets, Splits
+
+Forecast = Literal["learned", "exact", "mean"] | int
+
+_TEST_SHARE, _WALKED_SHARE = 0.2, 0.65
+FEWEST_TO_WALK, _MOST_TO_WALK = 3, 99
+"""From 100 days on, the last fifth is test enough, and a refit would add little."""
+
+
+class SplitSettings(BaseModel):
+    """How a log's episodes are shared out. What is not held out is trained on."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    validation: int | float = Field(
+        default=0.15, description="Episodes to select on, just before the test: a share below 1, or a count."
+    )
+    test: int | float | None = Field(
+        default=None,
+        description="The last episodes, to backtest on: a share or a count; null is 0.2, or 0.65 in a walk.",
+    )
+    walk: bool | None = Field(
+        default=None,
+        description="Refit before each test block, then on all; null is on under 100 days, if test is null.",
+    )
+    blocks: int = Field(
+        default=4, ge=1, le=100, description="The most blocks that a walk cuts the test into."
+    )
+    shuffle: bool = Field(default=False, description="Hold out random episodes instead of the last ones.")
+    forecast: Forecast = Field(
+        default="learned",
+        description="The count of arrivals that a policy is told: learned (none), exact, mean or a number.",
+    )
+
+    @field_validator("validation", "test")
+    @classmethod
+    def _check_size(cls, size: float | None) -> float | None:
+        if size is None or 0 < size < 1:
+            return size
+        if size >= 1 and float(size).is_integer():
+            return int(size)
+        raise ValueError(f"{size} is no size. Give a share between 0 and 1, or a whole number of episodes.")
+
+    @model_validator(mode="after")
+    def _check_walk(self) -> Self:
+        if self.walk and self.shuffle:
+            raise ValueError(
+                "a walk goes forward in time, so it cannot be shuffled. Turn walk or shuffle off."
+            )
+        return self
+
+    @field_validator("forecast", mode="before")
+    @classmethod
+    def _check_forecast(cls, forecast: object) -> Forecast:
+        return parse_forecast(forecast)
+
+
+def parse_forecast(typed: object) -> Forecast:
+    for name in ("learned", "exact", "mean"):
+        if typed == name:
+            return name
+    if str(typed).isdecimal() and 0 < int(str(typed)) < 2**31:
+        return int(str(typed))
+    raise InputError(f"{typed!r} is no forecast. Give learned, exact, mean or a whole number of arrivals.")
+
+
+def with_forecast(episodes: Episodes, forecast: Forecast, train: Episodes | None = None) -> Episodes:
+    """The same episodes, in which a policy is told to expect `forecast` arrivals, or nothing if learned."""
+    import numpy as np
+
+    from matchwright.data.arrays import UNTOLD
+
+    if forecast == "exact":
+        return episodes
+    if forecast == "learned":
+        forecast = UNTOLD
+    elif forecast == "mean":
+        if train is None:
+            raise InputError("forecast: mean is that of the training data. Give --fit DATA, or a number.")
+        forecast = max(1, round(float(train.arrival_counts.mean())))
+    return replace(episodes, forecast=np.full(len(episodes), forecast, np.int64))
+
+
+def split_episodes(episodes: Episodes, settings: SplitSettings, seed: int = 0) -> Splits:
+    """Whole episodes for each split; of only one or two, the first is cut into consecutive parts."""
+    import numpy as np
+
+    from matchwright.data.arrays import Splits
+    from matchwright.data.days import day_numbers
+
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(episodes)) if settings.shuffle else np.array(in_order(episodes))
+    if len(episodes) < FEWEST_TO_WALK:
+        return _estimated_from_training(_split_in_parts(episodes.take(order), settings, random))
+    days = np.unique(day_numbers(episodes)[order], return_index=True)[1]
+    day_starts = np.sort(days) if len(days) >= FEWEST_TO_WALK else np.arange(len(episodes))
+    if _walks(settings, len(day_starts)):
+        ends, blocks = _walk_ends(day_starts, len(episodes), settings), settings.blocks
+    else:
+        ends, blocks = np.cumsum(_sizes(len(episodes), settings, "episodes"))[:2].tolist(), 0
+    train, validation, test = (episodes.take(part) for part in np.split(order, ends))
+    told = [with_forecast(part, settings.forecast, train) for part in (train, validation, test)]
+    return _estimated_from_training(Splits(told[0], told[1], told[2], blocks))
+
+
+def _estimated_from_training(splits: Splits) -> Splits:
+    """Travel times and starting places that no table gave must not come from the episodes held out."""
+    from matchwright.data.travel import with_estimates
+
+    train = splits.train
+    return replace(
+        splits,
+        train=with_estimates(train, train),
+        validation=with_estimates(splits.validation, train),
+        test=with_estimates(splits.test, train),
+    )
+
+
+def _walks(settings: SplitSettings, days: int) -> bool:
+    if settings.walk is not None:
+        return settings.walk
+    return settings.test is None and not settings.shuffle and days <= _MOST_TO_WALK
+
+
+def _walk_ends(day_starts: Offsets, episodes: int, settings: SplitSettings) -> list[int]:
+    """Where training and validation end. A share goes by whole days, and a count by episodes."""
+    days, test, validation = len(day_starts), settings.test or _WALKED_SHARE, settings.validation
+    if test >= 1:
+        test_start = episodes - int(test)
+    else:
+        test_start = int(day_starts[max(2, days - max(1, round(test * days)))])
+    if validation >= 1:
+        validation_start = test_start - int(validation)
+    else:
+        earlier = int((day_starts < test_start).sum())
+        validation_start = int(day_starts[earlier - max(1, min(round(validation * days), earlier // 3))])
+    if not 0 < validation_start < test_start:
+        raise _nothing_left(settings, test, episodes, "episodes")
+    return [validation_start, test_start]
+
+
+def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: Generator) -> Splits:
+    """A part of an episode teaches nothing about the length of a whole one, so counts are told."""
+    from matchwright.data.arrays import Splits
+    from matchwright.data.parts import cut_into_parts
+
+    test = settings.test or _TEST_SHARE
+    if settings.walk:
+        raise InputError(
+            f"split.walk: a walk needs {FEWEST_TO_WALK} episodes, and the log has {len(episodes)}. "
+            "Give a longer log, or turn walk off."
+        )
+    if settings.validation >= 1 or test >= len(episodes):
+        raise InputError(
+            f"split: validation {settings.validation} and test {test} count more episodes than the "
+            f"{len(episodes)} of the log can spare. Give shares below 1, or cut the log into more episodes."
+        )
+    forecast = "mean" if settings.forecast == "learned" else settings.forecast
+    first = episodes.take([0])
+    first = with_forecast(first, forecast, first)
+    arrivals = int(first.arrival_counts[0])
+    if len(episodes) == 1:
+        train, validation, last = cut_into_parts(first, _sizes(arrivals, settings, "arrivals"), random)
+        return Splits(train, validation, last)
+    if arrivals < 2:
+        raise InputError(f"split: {arrivals} arrivals are too few to train and validate on. Give more.")
+    held_out = min(max(1, round(settings.validation * arrivals)), arrivals - 1)
+    train, validation = cut_into_parts(first, [arrivals - held_out, held_out], random)
+    second = with_forecast(episodes.take([1]), forecast, first)
+    return Splits(train, validation, second)
+
+
+def in_order(episodes: Episodes) -> list[int]:
+    """Episodes by their start, or else their first arrival. One with neither stays behind its predecessor."""
+    if episodes.start is not None:
+        return sorted(range(len(episodes)), key=episodes.start.tolist().__getitem__)
+    if episodes.time is None or not len(episodes.time):
+        return list(range(len(episodes)))
+    starts = [int(episodes.time.min())]
+    for first, count in zip(episodes.arrival_start, episodes.arrival_counts, strict=False):
+        starts.append(int(episodes.time[first]) if count else starts[-1])
+    return sorted(range(len(episodes)), key=starts[1:].__getitem__)
+
+
+def _sizes(total: int, settings: SplitSettings, unit: str) -> list[int]:
+    wanted = settings.test or _TEST_SHARE
+    validation, test = (
+        int(size) if size >= 1 else max(1, round(size * total)) for size in (settings.validation, wanted)
+    )
+    if validation + test >= total:
+        raise _nothing_left(settings, wanted, total, unit)
+    return [total - validation - test, validation, test]
+
+
+def _nothing_left(settings: SplitSettings, test: float, total: int, unit: str) -> InputError:
+    return InputError(
+        f"split: validation {settings.validation} and test {test} leave none of the {total} {unit} to train "
+        "on. Hold out less, or give a longer log."
+    )

@@ -1,0 +1,1 @@
+"""The problems' rules, and an independent audit of them."""

@@ -1,0 +1,191 @@
+"""An independent check of decisions: plain, slow, and exact about money.
+
+It follows docs/problems.md and shares no code with the engine or the solvers, so that they cannot be wrong
+in the same way.
+"""
+
+import heapq
+from decimal import Context, Decimal, localcontext
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from matchwright.data.arrays import NONE, SECOND, SKIP, Episodes, Floats
+from matchwright.problems import Problem, Trait
+
+# Amounts that were themselves computed, such as a third of a budget, may be off by this share of a capacity.
+_ROUNDING = Decimal("1e-13")
+_ZERO = Decimal(0)
+
+
+class AuditError(ValueError):
+    """A choice that the problem does not allow."""
+
+
+def audit(episodes: Episodes, problem: Problem, choice: ArrayLike) -> Floats:
+    """[E] what the choices earn in each episode. Raises AuditError at the first illegal one."""
+    positions = np.asarray(choice)
+    if positions.shape != (episodes.arrival_start[-1],):
+        raise AuditError(f"{episodes.arrival_start[-1]} arrivals need as many choices, not {positions.size}.")
+    with localcontext(Context(prec=60)):
+        return np.array([_earned(episodes, problem, episode, positions) for episode in range(len(episodes))])
+
+
+def _money(amount: float) -> Decimal:
+    """The number as a person would write it: 0.1 is one tenth."""
+    return Decimal(repr(float(amount)))
+
+
+def _microseconds(seconds: float) -> int:
+    return round(float(seconds) * SECOND)
+
+
+def _time_of(episodes: Episodes, arrival: int) -> int:
+    assert episodes.time is not None
+    return int(episodes.time[arrival])
+
+
+def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray) -> float:
+    books = (_Fleet if problem.has(Trait.PLACES) else _Books)(episodes, problem, episode)
+    first, end = episodes.arrival_start[episode : episode + 2].tolist()
+    for arrival, position in enumerate(choice[first:end].tolist(), first):
+        if position == SKIP:
+            continue
+        try:
+            _check_resource(episodes, problem, episode, choice, arrival)
+            books.match(arrival, position)
+        except AuditError as error:
+            name = arrival - first if episodes.arrival_ids is None else episodes.arrival_ids[arrival]
+            raise AuditError(f"Episode {episodes.episode_ids[episode]}, arrival {name}: {error}") from None
+    return float(books.total())
+
+
+def _check_resource(
+    episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray, arrival: int
+) -> None:
+    """The resource must exist, and no mechanic may forbid the match."""
+    rows = range(episodes.resource_start[episode], episodes.resource_start[episode + 1])
+    position = choice[arrival].item()
+    if position not in range(len(rows)):
+        raise AuditError(f"position {position} is not among the {len(rows)} resources.")
+    so_far = choice[episodes.arrival_start[episode] : arrival + 1]
+    for variant in problem.variants:
+        objection = variant.audit and variant.audit(episodes, so_far, arrival, rows[position])
+        if objection:
+            raise AuditError(objection)
+
+
+class _Books:
+    """One episode's accounts."""
+
+    def __init__(self, episodes: Episodes, problem: Problem, episode: int) -> None:
+        self.episodes, self.problem = episodes, problem
+        self.first_row = int(episodes.resource_start[episode])
+        self.roster = episodes.roster(episode)
+        self.capacity = [_money(amount) for amount in episodes.capacity[self.first_row :][: len(self.roster)]]
+        self.left = list(self.capacity)
+        self.earned = _ZERO
+        self.offered: dict[int, list[Decimal]] = {}
+        self.best_of_group: dict[int, Decimal] = {}
+        self.covered: set[tuple[int, int]] = set()
+        self.jobs: dict[int, list[tuple[int, Decimal]]] = {}  # each unfinished job's end and use
+
+    def match(self, arrival: int, position: int) -> None:
+        edge = self._edge(arrival, position)
+        value, use = _money(self.episodes.value[edge]), _money(self.episodes.use[edge])
+        if self.problem.has(Trait.KEEPS_BEST):
+            self.offered.setdefault(position, []).append(value)
+            return
+        if self.problem.has(Trait.DURATIONS):
+            self._begin_job(arrival, position, edge)
+        paid_share = self._spend(position, use)
+        row = self.first_row + position
+        groups = self.episodes.group
+        if self.problem.has(Trait.TOPICS):
+            self._cover(arrival, row)
+        elif self.problem.has(Trait.GROUPS) and groups is not None and groups[row] != NONE:
+            self.best_of_group[groups[row]] = max(value, self.best_of_group.get(groups[row], _ZERO))
+        else:
+            self.earned += value * paid_share
+
+    def total(self) -> Decimal:
+        kept = [
+            max(value, _ZERO)
+            for position, values in self.offered.items()
+            for value in heapq.nlargest(int(self.capacity[position]), values)
+        ]
+        return self.earned + sum(kept) + sum(self.best_of_group.values())
+
+    def _edge(self, arrival: int, position: int) -> int:
+        first, end = self.episodes.edge_start[arrival : arrival + 2].tolist()
+        neighbours = self.episodes.edge_resource[first:end].tolist()
+        if position not in neighbours:
+            raise AuditError(f"it has no edge to resource {self.roster[position]!r}.")
+        return first + neighbours.index(position)
+
+    def _begin_job(self, arrival: int, position: int, edge: int) -> None:
+        """Give back the use of the resource's jobs that have ended, and note when this one will."""
+        episodes, now = self.episodes, _time_of(self.episodes, arrival)
+        jobs = self.jobs.setdefault(position, [])
+        while jobs and jobs[0][0] <= now:
+            self.left[position] += heapq.heappop(jobs)[1]
+        duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+        assert duration is not None
+        heapq.heappush(jobs, (now + _microseconds(duration[edge]), _money(episodes.use[edge])))
+
+    def _spend(self, position: int, use: Decimal) -> Decimal:
+        """Take `use` from a resource, and return the share of it that could be paid."""
+        left, rounding = self.left[position], _ROUNDING * self.capacity[position]
+        if use <= left + rounding:
+            self.left[position] -= use
+            return Decimal(1)
+        if self.problem.has(Trait.PARTIAL_USE) and left > rounding:
+            self.left[position] = _ZERO
+            return left / use
+        raise AuditError(f"it uses {use} of resource {self.roster[position]!r}, which has {left} left.")
+
+    def _cover(self, arrival: int, row: int) -> None:
+        topics, types, interests = self.episodes.topics, self.episodes.arrival_type, self.episodes.interests
+        assert topics is not None and types is not None and interests is not None
+        kind = int(types[arrival])
+        for topic in np.flatnonzero(topics[row]).tolist():
+            if (kind, topic) not in self.covered:
+                self.covered.add((kind, topic))
+                self.earned += _money(float(interests[kind, topic]))
+
+
+class _Fleet:
+    """One episode of dispatch: where each vehicle's last job ends, and when each of its jobs does."""
+
+    def __init__(self, episodes: Episodes, problem: Problem, episode: int) -> None:
+        assert episodes.place is not None and problem.max_wait is not None
+        self.episodes, self.max_wait = episodes, _microseconds(problem.max_wait)
+        self.roster = episodes.roster(episode)
+        self.place = episodes.place[episodes.resource_start[episode] :][: len(self.roster)].tolist()
+        self.job_ends: list[list[int]] = [[] for _ in self.roster]
+        self.earned = _ZERO
+
+    def match(self, arrival: int, vehicle: int) -> None:
+        episodes, name = self.episodes, self.roster[vehicle]
+        assert episodes.origin is not None and episodes.destination is not None
+        assert episodes.trip_duration is not None and episodes.trip_value is not None
+        assert episodes.travel_duration is not None and episodes.travel_cost is not None
+        now, route = _time_of(episodes, arrival), (self.place[vehicle], int(episodes.origin[arrival]))
+        unfinished = [end for end in self.job_ends[vehicle] if end > now]
+        if len(unfinished) >= 2:
+            raise AuditError(f"vehicle {name!r} has two unfinished jobs already.")
+        if np.isinf(episodes.travel_duration[route]):
+            here, there = (episodes.place_ids[place] for place in route)
+            raise AuditError(f"vehicle {name!r} has no route from {here!r} to {there!r}.")
+        pick_up = max([now, *unfinished]) + _microseconds(episodes.travel_duration[route])
+        if pick_up - now > self.max_wait:
+            raise AuditError(
+                f"vehicle {name!r} would pick up after {(pick_up - now) / SECOND} seconds, "
+                f"and the longest wait is {self.max_wait / SECOND}."
+            )
+        self.job_ends[vehicle] = [*unfinished, pick_up + _microseconds(episodes.trip_duration[arrival])]
+        self.place[vehicle] = int(episodes.destination[arrival])
+        self.earned += _money(episodes.trip_value[arrival]) - _money(episodes.travel_cost[route])
+
+    def total(self) -> Decimal:
+        return self.earned

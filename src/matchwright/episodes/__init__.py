@@ -1,1 +1,0 @@
-"""Episodes as typed arrays, and the tables and generators they come from."""

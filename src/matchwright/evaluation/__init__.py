@@ -1,0 +1,1 @@
+"""Backtests, what-if questions, monitoring and their reports."""

@@ -1,0 +1,118 @@
+"""A short result, shown alike in a terminal, in a notebook and as a page of its own."""
+
+import base64
+import io
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import rich.table
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from matchwright.evaluation.report.palette import OWN
+from matchwright.evaluation.statistics import Estimate
+from matchwright.evaluation.wording import printable, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PRINTED_WIDTH = 110
+_MOST_INTERVALS = 15
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    marked: Collection[int] = ()  # rows to stand out
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All of it is plain text, which may hold a user's names: each way of showing it escapes them."""
+
+    scope: str
+    headline: str
+    points: Mapping[str, str]  # a short label and its answer
+    tables: Sequence[Table] = ()
+    charts: Mapping[str, Callable[["Axes"], bool]] = field(default_factory=dict)  # by title
+    tone: str = "doubt"  # a class of the style sheet
+
+    def for_terminal(self) -> RenderableType:
+        points = rich.table.Table.grid(padding=(0, 2))
+        points.add_column(style="dim", no_wrap=True)
+        points.add_column(overflow="fold")
+        for label, answer in self.points.items():
+            points.add_row(_text(label), _text(answer))
+        tables = [part for table in self.tables for part in (_for_terminal(table), Text())]
+        return Group(_text(self.scope, "dim"), *tables, _text(self.headline, "bold"), points)
+
+    def for_notebook(self) -> str:
+        return self._render("brief_cell.html")
+
+    def page(self, title: str) -> str:
+        """A whole page, which needs no network and no script."""
+        return self._render("brief_page.html", title=title)
+
+    def _render(self, template: str, **more: Any) -> str:
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+
+        environment = Environment(
+            loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        )
+        environment.filters["printable"] = printable
+        return environment.get_template(template).render(brief=self, pictures=self._pictures(), **more)
+
+    def _pictures(self) -> dict[str, str]:
+        if not self.charts:
+            return {}
+        from matchwright.evaluation.report.pictures import draw_picture
+
+        drawn = {title: draw_picture(draw) for title, draw in self.charts.items()}
+        return {title: base64.b64encode(svg).decode() for title, svg in drawn.items() if svg}
+
+
+class Shown:
+    """A result that prints its summary, and shows it with its charts in a notebook."""
+
+    def _brief(self) -> Brief:
+        raise NotImplementedError
+
+    def __rich__(self) -> RenderableType:
+        return self._brief().for_terminal()
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        Console(file=text, width=_PRINTED_WIDTH, color_system=None, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+    def _repr_html_(self) -> str:
+        return self._brief().for_notebook()
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _for_terminal(table: Table) -> rich.table.Table:
+    shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column, heading in enumerate(table.headings):
+        shown.add_column(_text(heading), justify="right" if column else "left", overflow="fold")
+    for row, cells in enumerate(table.rows):
+        shown.add_row(*map(_text, cells), style="bold" if row in table.marked else None)
+    return shown
+
+
+def draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], legend: str) -> None:
+    """A row for each of the first estimates: a dot for the mean, on a line for its interval."""
+    names = list(estimates)[:_MOST_INTERVALS]
+    for row, name in enumerate(names):
+        low, high = estimates[name].low, estimates[name].high
+        if low is not None and high is not None:
+            axes.hlines(row, low, high, color=OWN)
+    axes.plot([estimates[name].mean for name in names], range(len(names)), "o", color=OWN, label=legend)
+    axes.set_yticks(range(len(names)), [shortened(name, 18) for name in names], fontsize=8)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.set_position((0.3, 0.17, 0.66, 0.7))

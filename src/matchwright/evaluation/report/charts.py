@@ -1,0 +1,181 @@
+"""The report's plots. Each function draws one on the axes, or returns False if it has nothing to show."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+from matchwright.evaluation.report.palette import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.report.study import Study
+from matchwright.evaluation.report.tuning_story import gradient_flow, series
+from matchwright.evaluation.statistics import ratios
+from matchwright.evaluation.wording import shortened
+from matchwright.problems import Trait
+
+
+def _differences(axes: Axes, study: Study) -> bool:
+    if not study.opponent:
+        return False
+    outcomes, selected = study.plays.outcomes, study.summary.selected
+    gaps = outcomes[selected].value - outcomes[study.opponent].value
+    gaps = gaps[np.abs(gaps) > 1e-12 * outcomes[selected].value]
+    if not len(gaps):
+        return False
+    # One edge lies at 0, so that no bar mixes wins with losses.
+    width = (max(gaps.max(), 0) - min(gaps.min(), 0)) / 30
+    for side, name, colour in ((1, selected, OWN), (-1, study.opponent, OTHER)):
+        sizes = side * gaps[side * gaps > 0]
+        if len(sizes):
+            counts = np.bincount((sizes / width).astype(np.int64))
+            edges = side * width * np.arange(len(counts) + 1)
+            axes.stairs(counts, edges, fill=True, color=colour, label=f"{shortened(name)} won")
+    unit = f" ({shortened(study.summary.unit)})" if study.summary.unit else ""
+    axes.set(xlabel=f"Difference in an episode's value{unit}", ylabel="Episodes")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if width > 100:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return True
+
+
+def _ratios(axes: Axes, study: Study) -> bool:
+    if len(study.plays.episodes) < 2:
+        return False
+    optimum = study.plays.optima.value
+    shares = np.linspace(0, 1, min(len(optimum), 201))
+    for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER)):
+        if name:
+            ratio = ratios(study.plays.outcomes[name].value, optimum)
+            axes.plot(shares, np.quantile(ratio, shares), color=colour, label=shortened(name))
+    axes.set(xlabel="Episodes, from each policy's worst to its best", ylabel=_ratio_label(study))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(lambda ratio, _: f"{100 * ratio:g}%")
+    return True
+
+
+def _safety(axes: Axes, study: Study) -> bool:
+    if not study.safety:
+        return False
+    points = study.safety.points
+    rhos = [point.rho for point in points]
+    axes.plot(rhos, [point.ratio for point in points], "o-", color=OWN, label="mean ratio")
+    axes.plot(rhos, [point.worst_ratio for point in points], "s--", color=OTHER, label="worst ratio")
+    axes.plot(rhos, [point.overridden for point in points], "^:", color=OPTIMUM, label="overridden")
+    axes.set(xlabel="rho (0 is no guard)", ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return True
+
+
+def _over_steps(axes: Axes, study: Study, label: str, lines: list[tuple[str, np.ndarray, str, str]]) -> bool:
+    steps = study.behaviour.steps
+    for name, shares, colour, style in lines:
+        axes.plot(steps, shares, style if len(steps) > 1 else "o", color=colour, label=shortened(name))
+    axes.set(xlabel="Arrival", ylabel=label, ylim=(-0.03, 1.03))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return bool(len(steps))
+
+
+def _forecasts(axes: Axes, study: Study) -> bool:
+    rows = study.daily
+    if len(rows) < 2:
+        return False
+    numbers, marker = np.arange(1, len(rows) + 1), "o" if len(rows) <= 40 else ""
+    for label, counts, colour, style in (
+        ("came", [row.arrivals for row in rows], OPTIMUM, "-"),
+        ("forecast at the start", [row.forecast for row in rows], OTHER, "--"),
+        ("halfway", [row.halfway_forecast for row in rows], OWN, ":"),
+    ):
+        axes.plot(numbers, np.array(counts, float), style, marker=marker, color=colour, label=label)
+    axes.set(xlabel="Test episode", ylabel="Arrivals")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    return True
+
+
+def _capacity(axes: Axes, study: Study) -> bool:
+    if study.plays.problem.has(Trait.NEEDS_CLOCK):  # What comes back is shown as the share that is busy.
+        return False
+    lines = [
+        (name, study.behaviour.policies[name].capacity_used, colour, "-")
+        for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER))
+        if name
+    ]
+    lines.append(("hindsight", study.behaviour.optimum.capacity_used, OPTIMUM, "--"))
+    return _over_steps(axes, study, "Capacity used", lines)
+
+
+def _agreement(axes: Axes, study: Study) -> bool:
+    own = study.behaviour.policies[study.summary.selected]
+    lines = [
+        ("with hindsight", own.agreement_with_optimum, OPTIMUM, "--"),
+        ("with greedy", own.agreement_with_greedy, OTHER, "-"),
+    ]
+    return _over_steps(axes, study, "Same decision", lines)
+
+
+def _tuning(axes: Axes, study: Study) -> bool:
+    trials = [trial for trial in (study.tuning or {}).get("trials", []) if trial["score"] is not None]
+    if not study.tuning or not trials:
+        return False
+    places = {trial["name"]: (trial["generation"] + 1, trial["score"]) for trial in trials}
+    # One line with gaps draws every parent-child link at once.
+    links = [
+        place
+        for trial in trials
+        for place in (places.get(trial["parent"], (np.nan, np.nan)), places[trial["name"]], (np.nan, np.nan))
+    ]
+    axes.plot(*zip(*links, strict=True), ".-", color=FAINT, linewidth=0.7, label="all trials")
+    winners = sorted(places[trial["name"]] for trial in trials if trial["winning"])
+    if winners:
+        axes.plot(*zip(*winners, strict=True), "o-", color=OWN, label="the winner's ancestors")
+    axes.set(xlabel="Generation", ylabel=f"Validation {study.tuning['objective']}")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    return True
+
+
+def _gradients(axes: Axes, study: Study) -> bool:
+    flows = [flow for flow in gradient_flow(study.tuning) if flow.mean > 0] if study.tuning else []
+    if not flows:
+        return False
+    rows = np.arange(len(flows))
+    axes.plot([flow.mean for flow in flows], rows, "o", color=OWN, label="mean")
+    axes.plot([flow.largest for flow in flows], rows, "D", color=OTHER, label="largest")
+    axes.set(xscale="log", xlabel="Absolute gradient", ylim=(len(flows) - 0.5, -0.5))
+    axes.set_yticks(rows, [shortened(flow.layer) for flow in flows], fontsize=min(9, 130 / len(flows)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_position((0.33, 0.17, 0.63, 0.7))
+    return True
+
+
+def _gradient_norm(axes: Axes, study: Study) -> bool:
+    progress = study.tuning["progress"] if study.tuning else []
+    for key, label, colour in (
+        ("grad_norm", "before clipping", OTHER),
+        ("grad_norm_clipped", "after", OWN),
+    ):
+        steps, norms = series(progress, key)
+        if steps:
+            axes.plot(steps, norms, ".-", color=colour, linewidth=1, markersize=3, label=label)
+    axes.set(xlabel="Episodes of training", ylabel="Gradient norm")
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return bool(axes.lines)
+
+
+def _ratio_label(study: Study) -> str:
+    return "Ratio to the optimum" if study.summary.exact else "Ratio to the upper bound"
+
+
+CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
+    "differences": _differences,
+    "ratios": _ratios,
+    "forecasts": _forecasts,
+    "safety": _safety,
+    "capacity": _capacity,
+    "agreement": _agreement,
+    "tuning": _tuning,
+    "gradients": _gradients,
+    "gradient_norm": _gradient_norm,
+}

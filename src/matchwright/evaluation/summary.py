@@ -1,0 +1,205 @@
+"""The figures of a backtest, as metrics.json stores them."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from matchwright.errors import InputError
+from matchwright.evaluation.statistics import Estimate, PairedTest
+from matchwright.files import write_json
+from matchwright.formats import check_version
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_VERSION = 2
+
+Role = Literal["learned", "rule", "yardstick", "log"]
+
+
+@dataclass(frozen=True)
+class GuardRecord:
+    """A policy's promise, and how it fared."""
+
+    rho: float
+    slack: float
+    expert: str
+    overridden: float  # the share of arrivals at which the guard stepped in
+    outside: int  # arrivals beyond the assumed maxima
+    breaches: int  # episodes that ended below rho x the expert's value - slack
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    role: Role
+    value: Estimate
+    ratio: Estimate
+    worst_ratio: float
+    worst_episode: str
+    refused: int  # illegal choices, played as skips
+    guard: GuardRecord | None
+    served: float | None = None  # the share of arrivals, where resources come back
+    wait: float | None = None  # the mean of those served, in seconds, in dispatch
+
+
+@dataclass(frozen=True)
+class PolicyPair:
+    """A paired test of the episodes' values."""
+
+    policy: str
+    against: str
+    test: PairedTest
+
+
+@dataclass(frozen=True)
+class WalkRecord:
+    """How a walk forward went."""
+
+    block_sizes: tuple[int, ...]  # in episodes
+    choices: tuple[str, ...]  # the policy that each block was given to
+    exported: str
+    refitted_on: int  # episodes
+
+    @property
+    def has_switched(self) -> bool:
+        return len({*self.choices, self.exported}) > 1
+
+
+@dataclass(frozen=True)
+class TuningGain:
+    """The tuned network against one that trained as long under the base config, on the test episodes."""
+
+    base_value: float  # the mean
+    test: PairedTest
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a backtest found. Rich prints it as the closing table."""
+
+    problem: str
+    unit: str
+    episodes: int
+    arrivals: int
+    optimum: float  # the mean over episodes
+    bounded_episodes: int  # whose optimum is only an upper bound
+    empty_episodes: int  # whose optimum is 0
+    audited_arrivals: int  # for each policy
+    selected: str
+    rival: str | None  # the strongest other rule, unless the user named an opponent
+    scores: tuple[Score, ...]  # by falling mean value
+    comparisons: tuple[PolicyPair, ...]
+    forecast: str | int | None = None  # learned, exact, mean or a count; version 1 did not record it
+    told: str = ""  # the same in words
+    days: int | None = None  # where episodes are parts of days; intervals and tests are then over days
+    walk: WalkRecord | None = None
+    tuning_gain: TuningGain | None = None
+
+    @property
+    def exported(self) -> str:
+        """The name of the policy that goes live. In a walk, others may have played some of the blocks."""
+        return self.walk.exported if self.walk else self.selected
+
+    @property
+    def observation(self) -> str:
+        """What the tests count."""
+        return "day" if self.days else "episode"
+
+    @property
+    def exact(self) -> bool:
+        return not self.bounded_episodes
+
+    @property
+    def shown_scores(self) -> list[Score]:
+        """A network that trained under the guard is scored under two names, and shown under one."""
+        own = self.score(self.selected)
+        twin = own.name.removesuffix("+guard")
+        if twin in (own.name, self.rival):
+            return list(self.scores)
+        return [score for score in self.scores if score != replace(own, name=twin)]
+
+    @property
+    def verdict(self) -> str:
+        from matchwright.evaluation.verdict import reach_verdict
+
+        return str(reach_verdict(self))
+
+    def score(self, name: str) -> Score:
+        return {score.name: score for score in self.scores}[name]
+
+    def best(self, role: Role) -> Score | None:
+        return next((score for score in self.scores if score.role == role), None)
+
+    def test(self, policy: str, against: str | None) -> PairedTest | None:
+        return {(pair.policy, pair.against): pair.test for pair in self.comparisons}.get(
+            (policy, against or "")
+        )
+
+    def metrics(self) -> dict[str, float]:
+        """Every figure under a flat key that MLflow accepts."""
+        figures = self._headline_figures()
+        for score in self.scores:
+            key = re.sub(r"[^A-Za-z0-9_-]+", "_", score.name)
+            figures[f"{key}/value"] = score.value.mean
+            figures[f"{key}/ratio"] = score.ratio.mean
+            figures[f"{key}/worst_ratio"] = score.worst_ratio
+        return figures
+
+    def _headline_figures(self) -> dict[str, float]:
+        own = self.score(self.selected)
+        figures = {"value": own.value.mean, "ratio": own.ratio.mean, "worst_ratio": own.worst_ratio}
+        figures["optimum"] = self.optimum
+        for label, other in (
+            ("rival", self.score(self.rival) if self.rival else None),
+            ("chosen", self.best("log")),
+        ):
+            test = self.test(self.selected, other.name) if other else None
+            if other and test:
+                figures[f"{label}_ratio"] = other.ratio.mean
+                figures[f"gain_over_{label}"] = test.difference
+                figures[f"p_against_{label}"] = test.p
+        if self.tuning_gain:
+            figures["test_gain_over_base"] = self.tuning_gain.test.difference
+            figures["test_p_against_base"] = self.tuning_gain.test.p
+        if own.guard:
+            figures["overridden"] = own.guard.overridden
+        if own.served is not None:
+            figures["served"] = own.served
+        if own.wait is not None:
+            figures["wait"] = own.wait
+        return figures
+
+    def write(self, file: Path) -> None:
+        # `dvc metrics` shows a column for each number or text and ignores lists, so a list holds the details.
+        headline: dict[str, object] = {
+            "selected": self.selected,
+            "rival": self.rival,
+            "forecast": self.forecast,
+        }
+        headline |= self._headline_figures()
+        write_json(file, {"version": _VERSION, **headline, "exact": self.exact, "details": [asdict(self)]})
+
+    @classmethod
+    def read(cls, file: Path) -> Summary:
+        from pydantic import TypeAdapter
+
+        try:
+            content = json.loads(file.read_text(encoding="utf-8"))
+            check_version(file, content["version"], _VERSION)
+            return TypeAdapter(cls).validate_python(content["details"][0])
+        except InputError:
+            raise
+        except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{file}: the metrics are missing or damaged. Run `matchwright run` to write them again."
+            ) from error
+
+    def __rich__(self) -> RenderableType:
+        from matchwright.evaluation.terminal import closing_table
+
+        return closing_table(self)

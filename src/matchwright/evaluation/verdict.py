@@ -1,0 +1,231 @@
+"""A backtest's findings in plain words."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
+from matchwright.evaluation.summary import Score, Summary, WalkRecord
+from matchwright.evaluation.wording import amount, counted, p_value, percent, printable
+from matchwright.plugins import is_import_path
+
+Tone = Literal["win", "rule", "doubt"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    tone: Tone
+    points: dict[str, str]  # a short label and its answer
+
+    def __str__(self) -> str:
+        return " ".join([self.headline, *self.points.values()])
+
+
+def reach_verdict(summary: Summary) -> Verdict:
+    own, subject, opponent = summary.score(summary.selected), _subject(summary), main_opponent(summary)
+    test = summary.test(subject.name, opponent.name) if opponent else None
+    points = {}
+    if opponent and test:
+        headline, tone = _headline(summary, subject, opponent, test)
+        mean, gap = _money(summary, subject.value.mean), _gap(summary, opponent, test)
+        points["How much"] = f"On average {subject.name} earns {mean} an episode: {gap}."
+        points["How sure"] = _how_sure(summary, subject, test)
+    else:
+        headline, tone = f"{own.name} earns {_money(summary, own.value.mean)} an episode.", "doubt"
+    for other in summary.scores:
+        is_shown = other is not opponent and (other.role == "log" or other.name == summary.rival)
+        second_test = summary.test(own.name, other.name)
+        if is_shown and second_test:
+            label = "Against your log" if other.role == "log" else "Against the next rule"
+            gap, sureness = _gap(summary, other, second_test), _how_sure(summary, own, second_test)
+            points[label] = f"{own.name} earns {gap}. {sureness}"
+            if other.role == "log" and second_test.finding == "worse":
+                headline, tone = _headline(summary, own, other, second_test)
+    points |= {
+        "Service": " ".join(_service(one) for one in (subject, opponent) if one and one.served is not None),
+        "What they knew": summary.told,
+        "How it was tested": _walked(summary, summary.walk) if summary.walk else "",
+        "Recommended": _recommendation(summary, subject, opponent, test),
+        "Headroom": _headroom(summary, own),
+        "Guarantee": _guarantee(summary, own) if own.guard else "",
+        "Take care": _refusals(summary),
+    }
+    answered = {label: printable(text) for label, text in points.items() if text}
+    return Verdict(printable(headline), tone, answered)
+
+
+def _subject(summary: Summary) -> Score:
+    """The selected policy, unless a walk switched between the network and a rule.
+
+    A mix of the two, set against one of them, says little. What the reader asks is whether learning pays.
+    """
+    own = summary.score(summary.selected)
+    networks = [score for score in summary.scores if score.role == "learned" and score is not own]
+    if summary.walk and summary.walk.has_switched and own.role == "learned" and not own.guard and networks:
+        return networks[0]
+    return own
+
+
+def main_opponent(summary: Summary) -> Score | None:
+    """The rival; but when a rule was selected, what matters is whether learning would have done better."""
+    learned = summary.best("learned")
+    rival = summary.score(summary.rival) if summary.rival else None
+    if learned and summary.score(summary.selected).role == "rule" and (not rival or rival.role == "rule"):
+        return learned
+    return rival
+
+
+def _money(summary: Summary, number: float, *, signed: bool = False) -> str:
+    return amount(number, summary.unit, like=summary.optimum, signed=signed)
+
+
+def _described(summary: Summary, score: Score) -> str:
+    if score.role == "log":
+        return "the decisions in your log"
+    rules = [other for other in summary.scores if other.role == "rule" and other.name != summary.selected]
+    if len(rules) > 1 and score is rules[0]:
+        other = " other" if summary.score(summary.selected).role == "rule" else ""
+        return f"{score.name}, the best of {len(rules)}{other} rules"
+    return score.name
+
+
+def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -> tuple[str, Tone]:
+    other = "the decisions in your log" if opponent.role == "log" else opponent.name
+    if test.finding == "too few":
+        return f"Too few {summary.observation}s to tell whether {own.name} beats {other}.", "doubt"
+    if test.finding == "identical":
+        return f"No difference: {own.name} and {other} earn the same in every {summary.observation}.", "doubt"
+    if test.finding == "unclear":
+        if {own.role, opponent.role} == {"rule", "learned"}:
+            rule, learned = (own, opponent) if own.role == "rule" else (opponent, own)
+            return (
+                f"A simple rule is enough so far: {learned.name} does not clearly beat {rule.name}.",
+                "rule",
+            )
+        return f"No clear winner between {own.name} and {other}.", "doubt"
+    winner, loser = (own, opponent) if test.finding == "better" else (opponent, own)
+    if winner.role == "log":
+        return f"Do not switch: the decisions in your log beat {own.name}.", "doubt"
+    margin = f" by {percent(abs(test.difference) / loser.value.mean)}" if loser.value.mean > 0 else ""
+    if loser is own and own.guard and not opponent.guard:
+        return f"With its guarantee, {own.name} loses to {other}, which has none.", "rule"
+    if winner.role == "rule" and loser.role == "learned":
+        return f"A simple rule wins: {winner.name} beats {loser.name}{margin}.", "rule"
+    if loser is own:
+        return f"{other} beats {own.name}{margin} on these episodes.", "doubt"
+    rules = [score for score in summary.scores if score.role == "rule" and score is not own]
+    if len(rules) > 1 and loser is rules[0]:
+        best = "next best" if own.role == "rule" else "best"
+        other = f"the {best} rule, {other}{',' if margin else ''}"
+    subject = "The network" if own.name == "network" else own.name
+    return f"{subject} beats {other}{margin}.", "win"
+
+
+def _gap(summary: Summary, other: Score, test: PairedTest) -> str:
+    if not test.difference:
+        return f"the same as {_described(summary, other)}"
+    share = f" ({percent(abs(test.difference) / other.value.mean)})" if other.value.mean > 0 else ""
+    side = "more" if test.difference > 0 else "less"
+    return f"{_money(summary, abs(test.difference))}{share} {side} than {_described(summary, other)}"
+
+
+def _how_sure(summary: Summary, own: Score, test: PairedTest) -> str:
+    tested = counted(test.episodes, summary.observation)
+    record = f"{own.name} won {test.wins:,} and lost {test.losses:,} of {tested}"
+    if summary.days:
+        record += ", since the parts of a day count once"
+    if test.too_few or test.low is None or test.high is None:
+        return (
+            f"Too few to tell: {record}, and a test needs at least {FEWEST_EPISODES}. "
+            f"Test on more {summary.observation}s."
+        )
+    if test.finding == "identical":
+        return f"All {tested} are ties (p = 1)."
+    low = amount(test.low, like=summary.optimum, signed=True)
+    high = _money(summary, test.high, signed=True)
+    sureness = "It could be chance" if test.finding == "unclear" else "Unlikely to be chance"
+    if test.finding == "unclear" and test.p < LEVEL:
+        sureness = "The episodes lean one way, but the mean could lie either way"
+    return f"{sureness}: {record} ({p_value(test.p)}). The 95% interval of the difference is {low} to {high}."
+
+
+def _service(score: Score) -> str:
+    wait = "" if score.wait is None else f", after a mean wait of {score.wait:,.0f} s"
+    return f"{score.name} serves {percent(score.served or 0)} of arrivals{wait}."
+
+
+def _walked(summary: Summary, walk: WalkRecord) -> str:
+    text = (
+        f"Walking forward in {counted(len(walk.block_sizes), 'block')}: "
+        "each was played by policies fitted and chosen on earlier episodes alone."
+    )
+    if walk.has_switched:
+        earned = _money(summary, summary.score(summary.selected).value.mean)
+        text += (
+            f" Using whichever led by then ({', '.join(walk.choices)}) earned {earned} an episode, "
+            f"and is listed as {summary.selected}."
+        )
+    return (
+        f"{text} Then {walk.exported} was refitted on all {counted(walk.refitted_on, 'episode')} and "
+        "exported, so the figures are those of this procedure, and not of the exported policy itself."
+    )
+
+
+def _recommendation(summary: Summary, own: Score, opponent: Score | None, test: PairedTest | None) -> str:
+    """Said only where a rule clearly beats the network, and no guarantee is what the network pays for."""
+    if not opponent or not test or {own.role, opponent.role} != {"rule", "learned"}:
+        return ""
+    rule, network = (own, opponent) if own.role == "rule" else (opponent, own)
+    if test.finding != ("better" if rule is own else "worse") or (network.guard and not rule.guard):
+        return ""
+    if rule is own or rule.name == summary.exported:
+        return f"Use the rule {summary.exported}. It earns more, and needs no training."
+    return f"Use the rule {rule.name}. In a project, -S select.policy={rule.name} exports it."
+
+
+def _headroom(summary: Summary, own: Score) -> str:
+    at_most = "" if summary.exact else "at most "
+    left = summary.optimum - own.value.mean
+    if left <= 1e-9 * summary.optimum:
+        return f"None: even knowing every arrival in advance would earn no more than {own.name}."
+    text = (
+        f"Knowing every arrival in advance would earn {at_most}{_money(summary, left)} more an episode; "
+        f"{own.name} reaches {percent(own.ratio.mean)} of "
+        f"{'that optimum' if summary.exact else 'an upper bound on that optimum'}."
+    )
+    yardstick = summary.best("yardstick")
+    if not yardstick or yardstick is own:
+        return text
+    gap = yardstick.value.mean - own.value.mean
+    earns = f"{_money(summary, gap)} more" if gap > 0 else "no more"
+    return f"{text} The best play without foresight, worked out from the training data, earns {earns}."
+
+
+def _guarantee(summary: Summary, own: Score) -> str:
+    guard = own.guard
+    assert guard
+    slack = f", less {_money(summary, guard.slack)}" if guard.slack else ""
+    record = f"failed in {guard.breaches:,} of" if guard.breaches else "held in all"
+    text = (
+        f"In every episode {own.name} is to earn at least {guard.rho * 100:g}% of what {guard.expert} "
+        f"earns{slack}. That {record} {counted(summary.episodes, 'episode')}, and the guard stepped in at "
+        f"{percent(guard.overridden)} of arrivals."
+    )
+    if guard.outside:
+        text += f" Outside the promise: {counted(guard.outside, 'arrival')} beyond the assumed maxima."
+    return text
+
+
+def _refusals(summary: Summary) -> str:
+    """Some rules propose a full resource by design; from a log or a user's own rule it is a warning sign."""
+    refusals = [
+        f"{counted(score.refused, 'choice')} {'in your log' if score.role == 'log' else f'of {score.name}'}"
+        for score in summary.scores
+        if score.refused and (score.role == "log" or is_import_path(score.name))
+    ]
+    if not refusals:
+        return ""
+    return (
+        f"{', '.join(refusals)} had no edge or no capacity left, and earned nothing here. "
+        "If such matches are really possible, the edges or capacities are wrong."
+    )

@@ -1,0 +1,1 @@
+"""`what_if`: the same days, replayed with a change."""

@@ -1,0 +1,170 @@
+"""The changes that a what-if can make to episodes. Each keeps the episodes' ids and order."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from matchwright.data.arrays import EARLIEST, LATEST, Episodes, Floats, Offsets, offsets, owners
+from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
+
+_DECIMALS = 9  # so that 100 x 0.29 is 29, and fits 29 matches
+_REACH_SHARE, _LEAST_REACH = 0.04, 20
+"""How far from its original a repeated arrival may come: about an hour of a day, and at least 20 arrivals."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Each field is a keyword of `what_if`. Capacities are scaled first, then set, then added to."""
+
+    scale_capacity: float | None = None
+    set_capacity: Mapping[str, float] = field(default_factory=dict)
+    add_capacity: Mapping[str, float] = field(default_factory=dict)
+    set_fleet: int | None = None
+    scale_demand: float | None = None
+
+    def __str__(self) -> str:
+        parts = [] if self.scale_capacity is None else [f"every capacity times {self.scale_capacity:g}"]
+        parts += [f"a capacity of {amount:,.10g} for {name}" for name, amount in self.set_capacity.items()]
+        for name, amount in self.add_capacity.items():
+            parts.append(f"{abs(amount):,.10g} {'less' if amount < 0 else 'more'} capacity for {name}")
+        if self.set_fleet is not None:
+            parts.append(f"a fleet of {self.set_fleet:,}")
+        if self.scale_demand is not None:
+            parts.append(f"{self.scale_demand:g} times the demand")
+        return " and ".join(parts) or "no change"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None and value != {}}
+
+    def check_suits(self, problem: Problem) -> None:
+        changes_capacity = self.set_capacity or self.add_capacity or self.scale_capacity is not None
+        if problem.has(Trait.PLACES) and changes_capacity:
+            raise InputError("what-if: a vehicle has no capacity to change. Give --set-fleet N.")
+        if not problem.has(Trait.PLACES) and self.set_fleet is not None:
+            raise InputError(
+                f"--set-fleet: only dispatch has a fleet, and this is {problem}. "
+                "Give --add-capacity NAME=1 for one more like NAME, or --set-capacity NAME=0 for one less."
+            )
+
+    def check_names(self, episodes: Episodes) -> None:
+        listed = [episodes.resource_ids[index] for index in np.unique(episodes.resource)]
+        for flag, names in (("--set-capacity", self.set_capacity), ("--add-capacity", self.add_capacity)):
+            for name in names:
+                if name not in listed:
+                    raise InputError(
+                        f"{flag}: there is no resource {name!r}. The nearest are {_nearest(name, listed)}."
+                    )
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    def likeness(other: str) -> float:
+        return difflib.SequenceMatcher(None, name.casefold(), other.casefold()).ratio()
+
+    return ", ".join(map(repr, sorted(known, key=likeness, reverse=True)[:3]))
+
+
+def with_capacities(episodes: Episodes, change: Change) -> Episodes:
+    """A resource changes only in the episodes that list it."""
+    capacity = episodes.capacity.copy()
+    if change.scale_capacity not in (None, 1):
+        capacity = np.round(capacity * change.scale_capacity, _DECIMALS)
+    for name, amount in change.set_capacity.items():
+        capacity[_rows_of(episodes, name)] = amount
+    for name, amount in change.add_capacity.items():
+        rows = _rows_of(episodes, name)
+        if amount:
+            capacity[rows] = _added(capacity[rows], amount, name)
+    return replace(episodes, capacity=capacity)
+
+
+def _rows_of(episodes: Episodes, name: str) -> Offsets:
+    if name not in episodes.resource_ids:  # The days to fit on may lack it.
+        return np.zeros(0, np.int64)
+    return np.flatnonzero(episodes.resource == episodes.resource_ids.index(name))
+
+
+def _added(capacity: Floats, amount: float, name: str) -> Floats:
+    total = np.round(capacity + amount, _DECIMALS)
+    if np.any(total < 0):
+        raise InputError(
+            f"--add-capacity: {amount:g} would leave {name!r} below 0, since it has {capacity.min():g} in "
+            "some episodes. Take less, or close it with --set-capacity."
+        )
+    return total
+
+
+def with_fleet(episodes: Episodes, size: int) -> Episodes:
+    """The vehicles that stay, or that get a twin, are evenly spaced along each roster."""
+    rows = []
+    for first, count in zip(episodes.resource_start, episodes.resource_counts, strict=False):
+        if size <= count:
+            rows.append(first + _evenly_spaced(size, count))
+        elif count:
+            rows.append(first + np.append(np.arange(count), _evenly_spaced(size - count, count)))
+        else:
+            raise InputError("--set-fleet: an episode has no vehicle to copy. List one, or leave it out.")
+    return _with_vehicles(episodes, rows)
+
+
+def with_vehicle_at(episodes: Episodes, place: int) -> Episodes:
+    """One more vehicle, which starts at this place and works throughout."""
+    rosters = zip(episodes.resource_start, episodes.resource_counts, strict=False)
+    larger = _with_vehicles(episodes, [np.append(first + np.arange(count), 0) for first, count in rosters])
+    columns = larger.columns("resource")
+    for name, value in (("place", place), ("shift_start", EARLIEST), ("shift_end", LATEST)):
+        if name in columns:
+            columns[name][larger.resource_start[1:] - 1] = value
+    return larger
+
+
+def _evenly_spaced(wanted: int, among: int) -> Offsets:
+    return (2 * np.arange(wanted) + 1) * among // (2 * wanted)
+
+
+def _with_vehicles(episodes: Episodes, rosters: list[Offsets]) -> Episodes:
+    """Each roster is made of these rows. No policy knows a vehicle by its id, so they are numbered anew."""
+    rows, sizes = np.concatenate(rosters), [len(roster) for roster in rosters]
+    columns: dict[str, Any] = {name: column[rows] for name, column in episodes.columns("resource").items()}
+    columns["resource"] = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
+    return replace(
+        episodes,
+        resource_ids=tuple(f"vehicle-{number}" for number in range(1, max(sizes) + 1)),
+        resource_start=offsets(sizes),
+        resource_extras=episodes.resource_extras.take(rows),
+        **columns,
+    )
+
+
+def with_demand(episodes: Episodes, factor: float, seed: int) -> Episodes:
+    """Drop arrivals at random, or repeat some near their own time, so that the day keeps its shape.
+
+    A larger factor keeps all the arrivals of a smaller one, which makes the curve of a sweep smooth.
+    """
+    total, episode = int(episodes.arrival_start[-1]), owners(episodes.arrival_start)
+    step = np.arange(total)
+    reach = np.maximum(_LEAST_REACH, _REACH_SHARE * episodes.arrival_counts).astype(np.int64)[episode]
+    earliest = np.maximum(episodes.arrival_start[episode], step - reach)
+    latest = np.minimum(episodes.arrival_start[episode + 1] - 1, step + reach)
+
+    arrivals, moments = [], []  # A copy comes at the time of the arrival that is its moment.
+    for copy in range(int(np.ceil(factor))):
+        random = np.random.default_rng([seed, copy])
+        is_kept = random.random(total) < factor - copy
+        moment = random.integers(earliest, latest + 1) if copy else step
+        arrivals.append(step[is_kept])
+        moments.append(moment[is_kept])
+    moment = np.concatenate(moments)
+    order = np.argsort(moment, kind="stable")
+    starts = offsets(np.bincount(episode[moment], minlength=len(episodes)))
+    changed = episodes.rearrange(
+        np.arange(len(episodes)), np.concatenate(arrivals)[order], starts, episodes.episode_ids
+    )
+    return replace(
+        changed,
+        time=None if episodes.time is None else episodes.time[moment[order]],
+        stated_forecast=None if episodes.stated_forecast is None else factor * episodes.stated_forecast,
+    )

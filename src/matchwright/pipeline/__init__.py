@@ -1,0 +1,1 @@
+"""Runs a project through DVC, Prefect and MLflow."""

@@ -1,0 +1,269 @@
+"""The adapter for DVC: asks what is stale and records what ran, in the dvc.lock of `dvc repro`.
+
+DVC can only run a stage as a command, and a flow runs it in its own process. So planning, the run cache and
+the check of cached files use calls that DVC does not publish. They are all in this file; pyproject.toml
+bounds DVC's version, and tests/workflow/test_dvc_driver.py pins what each must do.
+"""
+
+import copy
+import functools
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matchwright.errors import InputError
+from matchwright.files import atomic_file, remove
+from matchwright.layout import Layout
+from matchwright.pipeline.backups import Backups
+from matchwright.pipeline.cached_files import CachedFiles, hashes_in
+from matchwright.pipeline.children import environment_variables, own_python_first
+from matchwright.pipeline.locks import HELD_BY_PARENT, ProjectBusyError
+from matchwright.telemetry import turn_off_telemetry
+
+
+@dataclass(frozen=True)
+class Stage:
+    command: str | list[str]
+    params: list[dict[str, Any]]  # its part of params.yaml when the run began
+    upstream: set[str]
+
+
+class Pipeline:
+    """The stages of a project's dvc.yaml. Hold the project's lock while using it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.stages: dict[str, Stage] = {}  # filled by `order`
+        self._open_repo: Any = None
+        self._backups = Backups(root)
+        self._backups.recover()
+
+    def order(self) -> list[str]:
+        """Every stage, in the order of `dvc repro`. This also notes the params that the run starts with."""
+        from dvc.repo.reproduce import get_active_graph, plan_repro
+
+        with self.open() as repo:
+            graph = get_active_graph(repo.index.graph)
+            for stage in plan_repro(graph, repo.stage.collect("dvc.yaml")):
+                if stage.cmd and not stage.frozen:
+                    upstream = {other.addressing for other in plan_repro(graph, [stage]) if other != stage}
+                    self.stages[stage.addressing] = Stage(stage.cmd, _params(stage), upstream)
+        return list(self.stages)
+
+    def upstream(self, name: str) -> list[str]:
+        """The stages whose outputs it needs, at any remove."""
+        return [other for other in self.stages if name in self.stages and other in self.stages[name].upstream]
+
+    def stale(self, names: list[str]) -> list[str]:
+        with self.open() as repo:
+            return [name for name in names if repo.stage.get_target(name).changed()]
+
+    def restore(self, name: str) -> bool:
+        """Take a stage's outputs from DVC's cache, if it ever ran on the same inputs and they are intact."""
+        from dvc.stage.cache import RunCacheNotFoundError, _can_hash
+        from dvc_data.hashfile.hash_info import HashInfo
+
+        with self.open() as repo:
+            stage = repo.stage.get_target(name)
+            if not _can_hash(stage):  # such as a stage with no deps
+                return False
+            if stage.changed_stage() or not stage.deps_cached():
+                stage.save_deps()
+                for output in stage.outs:
+                    output.hash_info = HashInfo()
+            earlier = repo.stage_cache._load(stage) or {}
+            hashes = [output.hash_info.value for output in stage.outs]
+            hashes += [output.get("md5") for output in earlier.get("outs", [])]
+            for md5 in filter(None, hashes):
+                _cached_files(repo).check_output(md5)
+            try:
+                # DVC would delete the outputs first. They must outlast a run that fails.
+                repo.stage_cache.restore(stage, dry=True)
+            except RunCacheNotFoundError:
+                return False
+            stage.remove_outs()
+            repo.stage_cache.restore(stage)
+        self._commit(name)
+        return True
+
+    @contextmanager
+    def recording(self, name: str) -> Iterator[None]:
+        """Record the block as a run of the stage, unless what the stage read was edited meanwhile."""
+        before = self._inputs(name)
+        yield
+        edited = [path for path, state in self._inputs(name).items() if state != before[path]]
+        if edited:
+            raise _edited(", ".join(edited), name)
+        self._commit(name)
+
+    def run_command(self, name: str) -> None:
+        """Have DVC run a stage's `cmd`, and record it."""
+        from dvc.exceptions import ReproductionError
+
+        variables = own_python_first() | {HELD_BY_PARENT: str(self.root)}
+        # DVC records the stage without asking whether its inputs were edited meanwhile, so that is undone.
+        with (
+            self.recording(name),
+            environment_variables(variables),
+            self._backups.undoing("dvc.lock"),
+            self.open() as repo,
+        ):
+            try:
+                repo.reproduce(name, single_item=True, force=True, no_commit=True)
+            except ReproductionError as error:
+                raise ChildProcessError(f"stage {name}: {error.__cause__}") from None
+
+    def check_cache(self) -> list[str]:
+        """Discard the damaged files that entered or changed in the cache since the last check.
+
+        Outputs that DVC has already made from them go too, and are returned.
+        """
+        checked = Layout(self.root).work / "cache-checked"
+        since = checked.stat().st_mtime_ns if checked.exists() else 0
+        with self.open() as repo, atomic_file(checked) as draft:
+            draft.touch()  # first, so that a change made during the check is seen by the next
+            cache = _cached_files(repo)
+            outputs = [output for output in repo.index.outs if output.hash_info and output.exists]
+            contents = {output: cache.contents(output.hash_info.value) for output in outputs}
+            damaged = cache.discard_damaged(cache.changed_since(since))
+            suspects = [output for output in outputs if contents[output] & damaged.keys()]
+            spoilt = [one for one in suspects if hashes_in(Path(one.fs_path)) & set(damaged.values())]
+            for output in spoilt:
+                output.remove()
+        return list(map(str, spoilt))
+
+    def track(self, *folders: Path) -> None:
+        """`dvc add` those that changed."""
+        with self.open() as repo:
+            for folder in folders:
+                record = f"{folder.name}.dvc"
+                if not (self.root / record).exists() or repo.stage.load_one(record).changed():
+                    with self._backups.guarding(record):
+                        repo.add(str(folder), relink=False)
+
+    def check_out(self, folder: Path) -> bool:
+        """Make a tracked folder what its .dvc file says, if DVC's cache has that."""
+        with self.open() as repo:
+            if not (self.root / f"{folder.name}.dvc").exists():
+                return False
+            output = repo.stage.load_one(f"{folder.name}.dvc").outs[0]
+            _cached_files(repo).check_output(output.hash_info.value)
+            if output.meta.nfiles == 0:
+                remove(folder, within=self.root)
+                folder.mkdir()
+            elif output.changed_cache():
+                return False
+            else:
+                output.checkout(force=True)
+        return True
+
+    def restore_missing_outputs(self) -> None:
+        """`dvc repro` deletes a stage's outputs before it runs it, and leaves it so if the stage fails."""
+        with self.open() as repo:
+            for stage in repo.stage.collect("dvc.yaml"):
+                for output in stage.outs:
+                    if output.hash_info and not output.exists:
+                        _cached_files(repo).check_output(output.hash_info.value)
+                        if not output.changed_cache():
+                            output.checkout()
+
+    def _inputs(self, name: str) -> dict[str, Any]:
+        with self.open() as repo:
+            stage = repo.stage.get_target(name)
+            if _params(stage) != self.stages[name].params:
+                raise _edited("params.yaml", name)
+            return {str(dependency): dependency.get_hash().value for dependency in stage.deps}
+
+    def _commit(self, name: str) -> None:
+        with self.open() as repo, self._backups.guarding("dvc.lock"):
+            repo.commit(name, force=True, relink=False)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """DVC's repository, locked. Calls in the block share it, which saves opening it again."""
+        if self._open_repo is not None:
+            yield self._open_repo
+            return
+        turn_off_telemetry()
+        from dvc.exceptions import DvcException
+        from dvc.lock import LockError
+        from dvc.repo import Repo, lock_repo
+        from dvc.scm import SCMError
+
+        if not (self.root / ".dvc").is_dir():
+            raise InputError(f"{self.root} has no .dvc folder. Restore it, or run `matchwright dvc init`.")
+        _remember_parsed_yaml()
+        logging.getLogger("dvc").setLevel(logging.CRITICAL)
+        # A project that was copied out of its git repository still runs.
+        in_git = any((folder / ".git").exists() for folder in (self.root, *self.root.parents))
+        config = {} if in_git else {"core": {"no_scm": True}}
+        try:
+            # DVC names stages and paths relative to the working folder.
+            with chdir(self.root), Repo(str(self.root), config=config) as repo, lock_repo(repo):
+                _forget_dead_locks(self.root)
+                self._open_repo = repo
+                try:
+                    yield repo
+                finally:
+                    self._open_repo = None
+        except LockError as error:
+            raise ProjectBusyError(
+                f"{self.root}: DVC is working here. Wait for it to end.\n{error}"
+            ) from None
+        except (DvcException, SCMError) as error:
+            if isinstance(error.__cause__, OSError):
+                raise error.__cause__ from None
+            cause = f": {error.__cause__}" if error.__cause__ else ""
+            raise InputError(f"DVC: {error}{cause}") from None
+
+
+@functools.cache
+def _remember_parsed_yaml() -> None:
+    """DVC parses params.yaml and dvc.lock again for each question, which is most of its time in a run."""
+    from dvc.utils import serialize, strictyaml
+
+    parse = serialize.parse_yaml
+    remembered = functools.lru_cache(maxsize=16)(parse)
+
+    def parse_once(text: str, path: object, typ: str = "safe") -> Any:
+        return copy.deepcopy(remembered(text, path)) if typ == "safe" else parse(text, path, typ)
+
+    strictyaml.parse_yaml = serialize._yaml.parse_yaml = parse_once
+
+
+def _cached_files(repo: Any) -> CachedFiles:
+    return CachedFiles(Path(repo.cache.local.path))
+
+
+def _params(stage: Any) -> list[dict[str, Any]]:
+    found = [dependency.read_params() for dependency in stage.params]
+    for dependency, values in zip(stage.params, found, strict=True):
+        # A params file may be the output of a stage that has yet to run.
+        missing = [key for key in dependency.params if key not in values]
+        if dependency.exists and missing:
+            raise InputError(
+                f"{dependency}: {missing[0]} is missing, and stage {stage.name} in dvc.yaml reads it. "
+                "Add it; a section may be left empty, as {}."
+            )
+    return [
+        values for values, source in zip(found, stage.params, strict=True) if str(source) == "params.yaml"
+    ]
+
+
+def _edited(what: str, stage: str) -> InputError:
+    return InputError(f"{what} changed during the run, so stage {stage} is not recorded. Run again.")
+
+
+def _forget_dead_locks(root: Path) -> None:
+    """A kill can leave DVC's list of busy paths half written, which stops every later command."""
+    busy = root / ".dvc" / "tmp" / "rwlock"
+    try:
+        json.loads(busy.read_bytes())
+    except FileNotFoundError:
+        pass
+    except ValueError:
+        remove(busy, within=busy.parent)

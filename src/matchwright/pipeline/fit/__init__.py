@@ -1,0 +1,1 @@
+"""`fit`: the pipeline's steps in memory, with no project."""

@@ -1,0 +1,150 @@
+"""What earlier runs hand to tune. It is copied into history/, which DVC tracks as an input of that stage."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matchwright.errors import InputError
+from matchwright.files import atomic_folder, remove, write_bytes
+from matchwright.layout import CHECKPOINT, JOURNAL, Layout
+from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.params_file import task_of
+
+
+def journals(root: Path) -> list[Path]:
+    """The cost model's memory, oldest first."""
+    return sorted(Layout(root).history.glob("[!.]*.jsonl"))
+
+
+def start_folder(root: Path) -> Path:
+    return Layout(root).history / "start"
+
+
+def replay_journal(root: Path) -> Path:
+    return Layout(root).history / "replay" / JOURNAL
+
+
+def remember(root: Path, source: Path, keep: int | None = None) -> bool:
+    """Add a journal unless it is there already, and drop all but the newest `keep`."""
+    content = _journal(source, "--remember")
+    known = journals(root)
+    if any(path.read_bytes() == content for path in known):
+        return False
+    prefixes = [path.name.partition("-")[0] for path in known]
+    numbers = [int(prefix) for prefix in prefixes if prefix.isdecimal()]
+    name = f"{max(numbers, default=0) + 1:05}-{hashlib.sha256(content).hexdigest()[:8]}.jsonl"
+    write_bytes(Layout(root).history / name, content)
+    if keep:
+        for old in known[: max(0, len(known) + 1 - keep)]:
+            remove(old, within=root)
+    return True
+
+
+def replay(root: Path, source: Path) -> None:
+    write_bytes(replay_journal(root), _journal(source, "--replay"))
+
+
+def start_from(root: Path, source: Path | None) -> None:
+    """Have every member start from a policy folder or a checkpoint file; None starts afresh again."""
+    if source is None:
+        remove(start_folder(root), within=root)
+        return
+    if (source / "params.yaml").exists():
+        source = Layout(source).tuned
+    if not source.exists():
+        raise InputError(
+            f"--start-from: {source} does not exist. Give a policy folder, a checkpoint, champion or none."
+        )
+    with atomic_folder(start_folder(root)) as draft:
+        if source.is_dir():
+            task_of(root).copy_start(source, draft)
+        else:
+            _check_checkpoint(source)
+            shutil.copyfile(source, draft / CHECKPOINT)
+
+
+@contextmanager
+def handing_over(
+    root: Path, remembered: list[Path], start: str | None, replayed: Path | None
+) -> Iterator[None]:
+    """Apply the flags of `run`, and take them back if the run is refused before tuning ends."""
+    if not (remembered or start or replayed):
+        yield
+        return
+    layout = Layout(root)
+    before, journal = layout.work / "history-before", layout.tuned / JOURNAL
+    remove(before, within=layout.work)
+    if not layout.history.exists():
+        restore_history(root)
+    shutil.copytree(layout.history, before)
+    tuned_at = _written_at(journal)
+    try:
+        for source in remembered:
+            remember(root, source)
+        if start:
+            start_from(root, _start_source(root, start))
+        if replayed:
+            replay(root, replayed)
+        yield
+    except InputError:
+        if _written_at(journal) == tuned_at:
+            with atomic_folder(layout.history) as draft:
+                shutil.copytree(before, draft, dirs_exist_ok=True)
+            Pipeline(root).track(layout.history)
+        raise
+    finally:
+        remove(before, within=layout.work)
+
+
+def restore_history(root: Path) -> None:
+    """A clone has history.dvc, but no folder yet."""
+    folder = Layout(root).history
+    if (root / "history.dvc").exists() and not Pipeline(root).check_out(folder):
+        raise InputError(
+            f"{folder} is missing, and DVC's cache lacks it. Fetch it with `matchwright dvc pull`, "
+            "or delete history.dvc to do without earlier runs."
+        )
+    folder.mkdir(exist_ok=True)
+
+
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
+def _start_source(root: Path, typed: str) -> Path | None:
+    if typed != "champion":
+        return None if typed == "none" else Path(typed)
+    from matchwright.pipeline.operations.registry import champion_folder
+
+    champion = champion_folder(root)
+    if champion is None:
+        raise InputError("--start-from: this project has no champion yet. Run it once without the flag.")
+    return champion[1]
+
+
+def _check_checkpoint(source: Path) -> None:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        safe_open(source, "numpy")
+    except SafetensorError as error:
+        raise InputError(
+            f"--start-from: {source} is not a checkpoint ({error}). Give one like models/tuned/{CHECKPOINT}."
+        ) from None
+
+
+def _journal(source: Path, flag: str) -> bytes:
+    from matchwright.tuning import TuningError, read_journal
+
+    for path in (source, source / JOURNAL, Layout(source).tuned / JOURNAL):
+        if path.is_file():
+            try:
+                read_journal(path)
+            except TuningError as error:
+                raise InputError(f"{flag}: {error}") from None
+            return path.read_bytes()
+    raise InputError(
+        f"{flag}: there is no journal at {source}. Give a project, or its models/tuned/{JOURNAL}."
+    )

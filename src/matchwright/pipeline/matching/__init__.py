@@ -1,0 +1,1 @@
+"""The matching task: a project's params, checks and steps."""

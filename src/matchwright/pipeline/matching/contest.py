@@ -1,0 +1,157 @@
+"""Whether a new policy should replace the champion. See docs/champion.md."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, owners
+from matchwright.data.days import day_means, day_numbers
+from matchwright.data.seen import Seen, episode_keys
+from matchwright.errors import InputError
+from matchwright.pipeline.operations.evidence import CONVINCING, evidence, is_convincing
+from matchwright.pipeline.operations.protocol import Contest
+from matchwright.pipeline.tracking.provenance import digest
+from matchwright.pipeline.tracking.store import read_versioned, write_versioned
+from matchwright.policies.play import play
+from matchwright.policies.policy import Policy
+from matchwright.policies.rules import needs_fit
+
+_RECORD_FILE = "record.json"
+
+
+@dataclass(frozen=True)
+class Challenger:
+    policy: Policy
+    test: Episodes
+    values: Floats  # on `test`, out of sample
+    seen: Seen = field(default_factory=Seen)  # what its starting weights had learned from
+
+
+@dataclass(frozen=True)
+class Champion:
+    policy: Policy
+    seen: Seen = field(default_factory=Seen)
+    # What it earned out of sample in its own backtest, before it was refitted, by episode key.
+    held_out: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Record:
+    """A challenger's gains over the champion, one for each day, in the order in which they were counted."""
+
+    gains: list[float] = field(default_factory=list)
+    counted: Seen = field(default_factory=Seen)
+    last_test: str = ""  # digests of the last contest's episodes, and of the challenger's values on them
+    last_values: str = ""
+
+    @classmethod
+    def read(cls, folder: Path) -> Record:
+        if not (folder / _RECORD_FILE).exists():
+            return cls()
+        return cls(counted=Seen.read(folder), **read_versioned(folder / _RECORD_FILE))
+
+    def save(self, folder: Path) -> None:
+        self.counted.save(folder)
+        content = {"gains": self.gains, "last_test": self.last_test, "last_values": self.last_values}
+        write_versioned(folder / _RECORD_FILE, content)
+
+
+def hold_contest(challenger: Challenger, champion: Champion, record: Record, seed: int) -> Contest:
+    """Add the days that are new to `record`, and judge the whole of it."""
+    new, old = challenger.policy, champion.policy
+    if new.problem != old.problem:
+        return Contest(False, f"it is for {new.problem}, and the champion for {old.problem}", True)
+    promises = f"it has {_promise(new)}, where the champion has {_promise(old)}"
+    if _promises_less(new, old):
+        return Contest(False, promises, True)
+    if _promises_less(old, new):
+        return Contest(True, f"{promises}, and the stronger promise wins even if it earns less")
+    try:
+        added, left_out = _add_days(record, challenger, champion, seed)
+    except InputError as error:
+        return Contest(False, f"the champion cannot play the test episodes ({error})", True)
+
+    gains = record.gains
+    figures = {"days": len(gains), "new_days": added, "left_out": left_out, "evidence": evidence(gains)}
+    if not gains:
+        reason = "there is no test day yet that neither has learned from, and later runs add new ones"
+        return Contest(False, reason, True, dict(figures))
+    won, gain = is_convincing(gains), float(np.mean(gains))
+    if not any(gains):
+        finding = "it earned the same as the champion"
+    elif gain <= 0:
+        finding = "it trails the champion"
+    else:
+        finding = "it beat the champion" if won else "its lead is not yet clear"
+    unit = "day" if challenger.test.time is not None else "episode"
+    reason = (
+        f"{finding} over {len(gains):,} test {unit}{'' if len(gains) == 1 else 's'} ({added:,} new): "
+        f"{gain:+.4g} an episode, with evidence of {figures['evidence']:.3g} where {CONVINCING:g} is needed"
+    )
+    if left_out:
+        reason += f", after leaving out {left_out:,} that a policy had learned from"
+    return Contest(won, reason, not won and gain > 0, {**figures, "gain": gain})
+
+
+def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: int) -> tuple[int, int]:
+    """Returns how many days were added, and how many were left out since a policy had learned from them."""
+    test, keys = challenger.test, episode_keys(challenger.test)
+    test_digest, values_digest = digest(keys), digest(challenger.values.tolist())
+    if test_digest == record.last_test and values_digest != record.last_values:
+        # The same params and days gave another policy, as after --start-from. That is a new challenger.
+        record.gains, record.counted = [], Seen()
+
+    days = day_numbers(test)
+    was_learned = champion.seen.touches(test) if _learns(champion.policy) else np.zeros(len(test), bool)
+    champion_values = np.array([champion.held_out.get(key, np.nan) for key in keys])
+    is_unfair = (was_learned & np.isnan(champion_values)) | challenger.seen.touches(test)
+    is_new = ~np.isin(days, days[record.counted.touches(test) | _runs_today(test)])
+    counts = is_new & ~np.isin(days, days[is_unfair])
+
+    to_play = np.flatnonzero(counts & ~was_learned)
+    if len(to_play):
+        champion_values[to_play] = play(champion.policy, test.take(to_play), seed).value
+    if counts.any():
+        differences = (challenger.values - champion_values)[counts]
+        differences[np.isclose(challenger.values[counts], champion_values[counts], rtol=1e-9, atol=0)] = 0
+        record.gains += day_means(differences, days[counts]).tolist()
+        record.counted |= Seen.of(test.take(np.flatnonzero(counts)))
+    record.last_test, record.last_values = test_digest, values_digest
+    return len(set(days[counts])), len(set(days[is_new & ~counts]))
+
+
+def _runs_today(episodes: Episodes) -> Flags:
+    """[E] A day counts once, so it must be over. A tick at 03:00 would otherwise count only nights."""
+    if episodes.time is None:
+        return np.zeros(len(episodes), bool)
+    now = datetime.now(ZoneInfo(episodes.time_zone))
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    seconds = episodes.time / SECOND
+    is_today = (midnight.timestamp() <= seconds) & (seconds <= now.timestamp())
+    return np.isin(np.arange(len(episodes)), owners(episodes.arrival_start)[is_today])
+
+
+def _learns(policy: Policy) -> bool:
+    """A rule such as greedy plays the days of its own log no better than any others."""
+    parts = [policy, policy.guard.expert] if policy.guard else [policy]
+    return any(not part.is_rule or needs_fit(part.name) for part in parts)
+
+
+def _promises_less(policy: Policy, other: Policy) -> bool:
+    ours, theirs = policy.guard, other.guard
+    if ours is None or theirs is None:
+        return theirs is not None
+    return ours.rho < theirs.rho or ours.slack > theirs.slack or ours.expert.name != theirs.expert.name
+
+
+def _promise(policy: Policy) -> str:
+    guard = policy.guard
+    if guard is None:
+        return "no guard"
+    return f"a guard of {guard.rho:g} x {guard.expert.name} less {guard.slack:g}"

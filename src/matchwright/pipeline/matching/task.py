@@ -1,0 +1,111 @@
+"""Matching as a task of the workflow. The engine is imported late, so that an idle run ends at once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matchwright.layout import Layout
+from matchwright.pipeline.matching.params import DataParams, Params
+from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.matching.steps import snapshot
+from matchwright.pipeline.matching.warm_up import warm_up
+from matchwright.pipeline.progress import print_places
+from matchwright.pipeline.task import StageCode, Task, Training
+
+_STEPS = "matchwright.pipeline.matching.steps"
+# Later stages play what earlier ones stored, and so call the same plug-ins.
+_CODE = {
+    "generate": StageCode((f"{_STEPS}.generate",), ("problem", "data")),
+    "rivals": StageCode((f"{_STEPS}.rivals",), ("problem", "rivals")),
+    "tune": StageCode(
+        (f"{_STEPS}.tune", "matchwright.pipeline.tuning"), ("problem", "train", "tune", "guard")
+    ),
+    "select": StageCode((f"{_STEPS}.select",), ("problem", "rivals", "train", "guard", "select")),
+    "evaluate": StageCode((f"{_STEPS}.evaluate",), ("problem", "rivals", "train", "guard", "evaluate")),
+}
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A log, or the files of a generator."""
+
+    data: DataParams
+
+    @property
+    def id(self) -> str:
+        return snapshot.source_id(self.data)
+
+    @property
+    def names_files(self) -> bool:
+        return self.data.is_log or self.data.generator.path is not None
+
+    def files(self, root: Path) -> list[Path]:
+        return snapshot.live_files(root, self.data)
+
+    def is_copied(self, root: Path) -> bool:
+        return snapshot.is_snapshot_of(root, self.data)
+
+    def copy(self, root: Path, files: list[Path], project: Path | None = None) -> None:
+        snapshot.take_snapshot(root, self.data, files, project)
+
+
+class MatchingTask:
+    params, run, code = Params, Run, _CODE
+    worker_stages = ("generate", "tune")
+    warm_up = staticmethod(warm_up)
+
+    @property
+    def operations(self) -> Any:
+        from matchwright.pipeline.matching.task_operations import MatchingOperations
+
+        return MatchingOperations()
+
+    def outputs(self, root: Path) -> list[Path]:
+        return Layout(root).outputs
+
+    def source(self, params: Params) -> _Source:
+        return _Source(params.data)
+
+    def check(self, run: Run, stale: Collection[str]) -> None:
+        from matchwright.pipeline.matching.checks import check_run
+
+        check_run(run, new_data="generate" in stale)
+        tune = run.params.tune
+        if "tune" in stale and tune.enabled and tune.cost_model.enabled and tune.memory:
+            from matchwright.tuning.boosting import load_xgboost
+
+            load_xgboost()  # while the workers start, since the memory picks the very first configs
+
+    def training(self, run: Run) -> Training:
+        from matchwright.pipeline.matching.steps.tune import policy_training
+
+        return policy_training(run)
+
+    def training_data(self, root: Path) -> list[Path]:
+        return [Layout(root).split("train"), Layout(root).split("validation")]
+
+    def copy_start(self, source: Path, target: Path) -> None:
+        from matchwright.pipeline.matching.steps.tune import copy_network
+
+        copy_network(source, target)
+
+    def verdict(self, root: Path) -> str:
+        from matchwright.evaluation.summary import Summary
+
+        metrics = Layout(root).reports / "metrics.json"
+        return Summary.read(metrics).verdict if metrics.exists() else ""
+
+    def print_results(self, root: Path) -> None:
+        from rich.console import Console
+
+        from matchwright.evaluation.summary import Summary
+
+        layout = Layout(root)
+        metrics, report = layout.reports / "metrics.json", layout.reports / "report.html"
+        if metrics.exists():
+            Console().print(Summary.read(metrics))
+        print_places({"Policy": layout.policy, "Network": layout.tuned, "Report": report, "Metrics": metrics})
+
+
+TASK: Task = MatchingTask()

@@ -1,0 +1,148 @@
+"""Publishing, as the logger process does it: log the model, register it, and hold the contest."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput, Run
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.models import Model
+
+from matchwright.errors import InputError
+from matchwright.files import digests, remove
+from matchwright.pipeline.operations.protocol import Contest
+from matchwright.pipeline.operations.registry import (
+    CHECKSUM,
+    MODEL_HASH,
+    PLUG_INS,
+    ROLLED_BACK,
+    Publication,
+    Registry,
+)
+from matchwright.pipeline.operations.wheel import WHEEL, write_wheel
+from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.tracking import provenance
+from matchwright.pipeline.tracking.client import experiment_id, log, search
+from matchwright.pipeline.tracking.delivery import RESULTS, experiment_name
+from matchwright.pipeline.tracking.store import Store
+
+_CONTEST = "matchwright.contest"  # a tag of the runs that added to one challenger's record
+
+
+def publish_now(store: Store, client: MlflowClient) -> Publication:
+    """Safe to repeat: a model is registered once, whatever number of runs exported it."""
+    root = store.root
+    registry = Registry(store, client, load_params(root).tracking.name)
+    registry.check_ownership()
+    task, outputs = registry.task, provenance.locked_hashes(root)
+    experiment = experiment_id(client, experiment_name(registry.name))
+    run = search(client, experiment, {RESULTS: provenance.digest(outputs)})[0]
+
+    tags = {MODEL_HASH: outputs[task.model_output], "policy": run.data.tags.get("selected", "")}
+    code = task.code_hash(root, root / task.model_output)
+    if code:  # an edited plug-in leaves the model's folder as it was
+        tags |= {MODEL_HASH: provenance.digest([tags[MODEL_HASH], code]), PLUG_INS: code}
+    known = [
+        number for number, one in registry.versions().items() if one.tags.get(MODEL_HASH) == tags[MODEL_HASH]
+    ]
+    version = known[0] if known else _register(registry, run, tags)
+    publication = _judge(registry, run, version, code)
+    log(client, run, tags={"model_version": str(version), "verdict": publication.text})
+    published = f"{registry.name} {provenance.digest(outputs)}"
+    store.add_receipts(published=published, verdict=publication.text, model_version=str(version))
+    return publication
+
+
+def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
+    client, run_id, experiment = registry.client, run.info.run_id, run.info.experiment_id
+    if not registry.exists():
+        client.create_registered_model(registry.name)
+    begun = client.search_logged_models([experiment], f"tags.{MODEL_HASH} = '{tags[MODEL_HASH]}'")
+    model = (
+        begun[0] if begun else client.create_logged_model(experiment, registry.task.artifact, run_id, tags)
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = _save_model(registry, Path(scratch), Model(run_id=run_id, model_id=model.model_id))
+        checksum = provenance.digest(digests(saved / "artifacts" / registry.task.artifact))
+        client.log_model_artifacts(model.model_id, str(saved))
+    client.finalize_logged_model(model.model_id, "READY")
+    if not (run.outputs and run.outputs.model_outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
+    # The open-source registry does not keep the argument model_id.
+    tags = tags | {"model_id": model.model_id, CHECKSUM: checksum}
+    created = client.create_model_version(
+        registry.name, model.artifact_location, run_id, tags, model_id=model.model_id
+    )
+    return int(created.version)
+
+
+def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
+    root, task = registry.store.root, registry.task
+    code = root / task.model_code
+    if not code.exists():
+        raise InputError(f"{code} is missing. Restore it from git, or set tracking.publish to false.")
+    package, saved = scratch / registry.task.artifact, scratch / "saved"
+    task.package(root, package)
+    mlflow.pyfunc.save_model(
+        saved,
+        python_model=code,
+        artifacts={registry.task.artifact: str(package)},
+        code_paths=[str(path) for path in provenance.own_modules(root)] or None,
+        pip_requirements=[WHEEL],
+        mlflow_model=description,
+    )
+    write_wheel(saved / WHEEL)
+    for cache in list(saved.rglob("__pycache__")):
+        remove(cache, within=saved)
+    return saved
+
+
+def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publication:
+    subject = f"Version {version} of {registry.name!r}"
+    champion = registry.champion()
+    if champion is None:
+        registry.crown(version, None)
+        return Publication(version, version, True, f"{subject} is the first champion.")
+    present = int(champion.version)
+    if present == version:
+        return Publication(version, present, False, f"{subject} is the champion already.")
+    if ROLLED_BACK in registry.client.get_model_version(registry.name, str(version)).tags:
+        return Publication(
+            version, present, False, f"{subject} was rolled back, so version {present} stays the champion."
+        )
+
+    contest = _contest(registry, run, champion, code)
+    log(registry.client, run, [(f"champion/{key}", value, present) for key, value in contest.figures.items()])
+    if contest.won:
+        text = f"{subject} replaces version {present} as the champion: {contest.reason}."
+    else:
+        text = f"{subject} is registered, and version {present} stays the champion: {contest.reason}."
+        if contest.is_for_the_user:
+            text += f" To switch anyway: matchwright promote {version}"
+    registry.client.update_model_version(registry.name, str(version), text)
+    if contest.won:
+        registry.crown(version, present)
+    return Publication(version, version if contest.won else present, contest.won, text)
+
+
+def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | None) -> Contest:
+    """The challenger is the project's params and plug-ins. Its record passes from run to run."""
+    client, root = registry.client, registry.store.root
+    if registry.has_edited_code(champion):
+        return Contest(False, "the champion's plug-in was edited, so it cannot be played as it was", True)
+    recipe = provenance.training_recipe(load_params(root))
+    key = provenance.digest([recipe, code, champion.version, champion.creation_timestamp])
+    artifact = f"contest/{key}"
+    with tempfile.TemporaryDirectory() as scratch:
+        record = Path(scratch)
+        earlier = search(client, run.info.experiment_id, {_CONTEST: key})
+        if earlier:
+            record = Path(client.download_artifacts(earlier[0].info.run_id, artifact, scratch))
+        contest = registry.task.hold_contest(root, registry.model_folder(champion), record)
+        if any(record.iterdir()):
+            client.log_artifacts(run.info.run_id, str(record), artifact)
+            log(client, run, tags={_CONTEST: key})
+    return contest

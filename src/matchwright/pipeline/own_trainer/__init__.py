@@ -1,0 +1,1 @@
+"""The task of a project around a user's own trainer."""

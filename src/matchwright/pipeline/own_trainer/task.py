@@ -1,0 +1,88 @@
+"""A user's own trainer as a task of the workflow."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from matchwright.layout import CHECKPOINT, Layout
+from matchwright.pipeline.own_trainer.functions import check_functions
+from matchwright.pipeline.own_trainer.model import load_model
+from matchwright.pipeline.own_trainer.params import Params
+from matchwright.pipeline.own_trainer.results import FILE, Results
+from matchwright.pipeline.own_trainer.source import PREPARED, DataSource
+from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.progress import print_places
+from matchwright.pipeline.run import Run
+from matchwright.pipeline.task import StageCode, Task, Training
+
+_CODE = {
+    "prepare": StageCode(("matchwright.pipeline.own_trainer.preparation",), ("data",)),
+    "tune": StageCode(
+        ("matchwright.pipeline.own_trainer.training", "matchwright.pipeline.tuning"),
+        ("trainer", "train", "tune"),
+    ),
+    "evaluate": StageCode(("matchwright.pipeline.own_trainer.report",), ("evaluate",)),
+}
+
+
+def _import_the_trainer(root: Path) -> None:
+    check_functions([load_params(root).trainer.function])
+
+
+class TrainerTask:
+    params, run, code = Params, Run, _CODE
+    worker_stages = ("prepare", "tune")
+    warm_up = staticmethod(_import_the_trainer)
+
+    @property
+    def operations(self) -> Any:
+        from matchwright.pipeline.own_trainer.task_operations import TrainerOperations
+
+        return TrainerOperations()
+
+    def outputs(self, root: Path) -> list[Path]:
+        layout = Layout(root)
+        return [layout.snapshot, root / PREPARED, layout.tuned, layout.reports]
+
+    def source(self, params: Params) -> DataSource:
+        return DataSource(params.data.path)
+
+    def check(self, run: Run[Params], stale: Collection[str]) -> None:
+        from matchwright.pipeline.tuning import check_tuning
+
+        check_tuning(run, run.params.tune.for_tuner(), run.params.plain()["train"])
+        if "tune" in stale:
+            run.workers.call(check_functions, run.params.functions)
+
+    def training(self, run: Run[Params]) -> Training:
+        from matchwright.pipeline.own_trainer.training import own_training
+
+        return own_training(run)
+
+    def training_data(self, root: Path) -> list[Path]:
+        return [root / PREPARED]
+
+    def copy_start(self, source: Path, target: Path) -> None:
+        load_model(source)
+        shutil.copyfile(source / CHECKPOINT, target / CHECKPOINT)
+
+    def verdict(self, root: Path) -> str:
+        reports = Layout(root).reports
+        return Results.read(reports).verdict if (reports / FILE).exists() else ""
+
+    def print_results(self, root: Path) -> None:
+        layout = Layout(root)
+        print(self.verdict(root))
+        for key, value in load_model(layout.tuned).config.items():
+            print(f"  {key}: {value:.4g}" if isinstance(value, float) else f"  {key}: {value}")
+        print_places(
+            {
+                "Model": layout.tuned,
+                "Report": layout.reports / "report.html",
+                "Metrics": layout.reports / FILE,
+            }
+        )
+
+
+TASK: Task = TrainerTask()

@@ -1,0 +1,161 @@
+"""The command's own Prefect server: one child process on loopback.
+
+Prefect's built-in ephemeral server is started anew by every worker, survives kill -9 and loses task runs.
+"""
+
+import gc
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matchwright.errors import InputError
+from matchwright.layout import Layout
+from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
+from matchwright.pipeline.prefect_adapter import server_app
+from matchwright.pipeline.prefect_database import prepare_database, set_aside_if_damaged
+from matchwright.telemetry import turn_off_telemetry
+
+_START_SECONDS = 300.0
+_SERVER_SETTINGS = {
+    # Relative to the server's folder, since a URL cannot hold every path.
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
+}
+
+
+class PrefectDownError(ConnectionError):
+    """The server is not there. A run's stages can go on without it."""
+
+
+@contextmanager
+def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: bool = True) -> Iterator[str]:
+    """Serve the project's Prefect database and yield the API's address. Several may serve one project.
+
+    `ui` adds the web pages and the services that fire schedules. With `wait=False` the address comes at once,
+    and requests queue until the server is up.
+    """
+    turn_off_telemetry()
+    home = Layout(root.resolve()).prefect_home
+    home.mkdir(parents=True, exist_ok=True)
+    set_aside_if_damaged(home)
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Prefect cannot listen on port {port} ({error}). Choose another port.") from error
+    with listener, (home / "server.log").open("ab") as log:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        child = start_child(
+            __name__,
+            str(listener.fileno()),
+            "full" if ui else "api",
+            environment={
+                **dict.fromkeys(_settings_for_other_servers()),
+                **_SERVER_SETTINGS,
+                "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": str(ui),
+                "PREFECT_HOME": str(home),
+                "PREFECT_API_URL": url,
+                "PREFECT_UI_API_URL": "/api",
+                "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
+            },
+            cwd=home,  # away from the project's prefect.toml and .env
+            pass_fds=[listener.fileno()],
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        if wait:
+            wait_for_server(root, url)
+        yield url
+    finally:
+        stop_child(child, patience=5)
+
+
+def _settings_for_other_servers() -> list[str]:
+    """Inherited, these could point our server at a team's database or message broker."""
+    harmless = ("ANALYTICS", "TELEMETRY", "PROMOTIONAL", "AUTH_STRING", "LOGGING")
+    inherited = [name for name in os.environ if name.upper().startswith("PREFECT_")]
+    return [name for name in inherited if not any(word in name for word in harmless)]
+
+
+def client_variables(root: Path) -> dict[str, str]:
+    """For a client of the project's own server, which no proxy could reach."""
+    direct = filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+    return {"PREFECT_HOME": str(Layout(root).prefect_home), "no_proxy": ",".join(direct)}
+
+
+def wait_for_server(root: Path, url: str) -> None:
+    problem = server_problem(url, _START_SECONDS)
+    if problem:
+        log = Layout(root).prefect_home / "server.log"
+        raise PrefectDownError(f"the project's Prefect server did not start ({problem}; see {log})")
+
+
+def server_problem(url: str, seconds: float) -> str | None:
+    """Why the server at `url` cannot be reached, if it cannot."""
+    import httpx
+
+    try:
+        if url.startswith("http://127.0.0.1:") and "@" not in url:  # Spares the import of Prefect.
+            with httpx.Client(trust_env=False, verify=False, timeout=seconds) as client:
+                client.get(f"{url.rstrip('/')}/health").raise_for_status()
+        else:
+            _ask_prefects_client(url, seconds)
+    except httpx.HTTPStatusError as error:
+        # A server that asks for a key is up.
+        return None if error.response.status_code in (401, 403) else f"status {error.response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        return without_secrets(str(error), url) or type(error).__name__
+    return None
+
+
+def without_secrets(text: str, url: str) -> str:
+    """`text` without the user name and password of `url`."""
+    secrets = url.partition("://")[2].rpartition("@")[0]
+    return text.replace(f"{secrets}@", "") if secrets else text
+
+
+def _ask_prefects_client(url: str, seconds: float) -> None:
+    """It knows the user's certificates, keys and proxies."""
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_CLIENT_MAX_RETRIES: 0}):
+        client = get_client(httpx_settings={"timeout": seconds}, sync_client=True)
+        error = client.api_healthcheck()
+        if error:
+            raise error
+
+
+def _serve(descriptor: int, full: bool) -> None:
+    server = None
+
+    def leave() -> None:
+        if server is None or not server.started:
+            os._exit(0)
+        server.should_exit = True
+        threading.Timer(4, os._exit, [0]).start()
+
+    when_parent_leaves(leave)
+    os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
+    gc.disable()  # Collections take a fifth of the time of these imports, and free nothing.
+    import uvicorn
+
+    prepare_database(Path(os.environ["PREFECT_HOME"]))
+    app = server_app(full)
+    gc.freeze()
+    gc.enable()
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    server.run([socket.socket(fileno=descriptor)])
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), full=sys.argv[2] == "full")

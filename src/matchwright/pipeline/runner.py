@@ -1,0 +1,200 @@
+"""The three ways into the stages: `matchwright run`, a flow called by anyone, and `dvc repro`."""
+
+import gc
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from matchwright.errors import InputError
+from matchwright.files import remove, write_bytes, write_json
+from matchwright.layout import find_project
+from matchwright.pipeline.children import ONE_THREAD, RARE_COLLECTIONS
+from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
+from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
+from matchwright.pipeline.interrupts import interruptible
+from matchwright.pipeline.locks import HELD_BY_PARENT, project_lock
+from matchwright.pipeline.params_file import load_params, set_params, task_of
+from matchwright.pipeline.prefect_server import PrefectDownError
+from matchwright.pipeline.progress import own_warnings_only, say
+from matchwright.pipeline.run import Run, under_way
+from matchwright.pipeline.tracking.runs import catch_up, check_published, tracked_run, tracked_stage
+from matchwright.telemetry import turn_off_telemetry
+
+
+def run_project(
+    root: Path,
+    *,
+    assignments: Iterable[str] = (),
+    prefect: bool = True,
+    from_snapshot: bool = False,
+    before_tune: Callable[[], None] | None = None,
+) -> list[str]:
+    """Bring a project up to date and publish its result. Returns the stages that ran or were restored.
+
+    `before_tune` may add to history/. It is called only if tune is stale anyway.
+    """
+    layout = find_project(root)
+    # The flow may hold steps of the user's that come before publishing, so it is owed until it has ended.
+    flow_is_owed = layout.work / "flow-is-owed"
+    with _locked(layout.root) as pipeline, ExitStack() as stack:
+        with undone_if_refused(pipeline):
+            run, stale = _plan(pipeline, assignments, from_snapshot, before_tune)
+            must_run_flow = prefect and (flow_is_owed.exists() or unclosed_flows(run.root))
+            if not stale and not must_run_flow:
+                news = catch_up(run.root)
+                if news:
+                    say(f"publish: {news}")
+                return []
+            url = stack.enter_context(api_address(run.root)) if prefect else None
+            stack.enter_context(_started(run, stale))
+        if url:
+            write_bytes(flow_is_owed, b"")
+            _run_flow(run, url)
+        else:
+            _run_stale_stages(run)
+            run.publish()
+        remove(flow_is_owed, within=layout.work)
+    return run.updated
+
+
+@contextmanager
+def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
+    """Lock the project, renew its inputs, check them, and log the block as one run in MLflow.
+
+    Under `matchwright run` that is done already, so that the servers could start meanwhile.
+    """
+    root = find_project(Path(root)).root
+    opened = under_way.get()
+    if opened and opened.root == root:
+        yield opened
+        return
+    with _locked(root) as pipeline, ExitStack() as stack:
+        with undone_if_refused(pipeline):
+            run, stale = _plan(pipeline)
+            stack.enter_context(_started(run, stale))
+        yield run
+    check_published(root)
+
+
+def run_stage(name: str, main: Callable[[Any], object]) -> None:
+    """Be the `cmd` of a stage in dvc.yaml: call `main` in the working folder's project, without Prefect."""
+    _leave_with_parent()
+    try:
+        root = find_project(Path()).root
+        is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
+        with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
+            run = task_of(root).run(root, load_params(root))
+            with run.entered():
+                if name in run.task.worker_stages:
+                    run.task.check(run, [name])
+                with run.timings.of(name), nullcontext() if is_in_run else tracked_stage(root, name):
+                    main(run)
+                run.close_stage(name)
+    except (InputError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def _locked(root: Path) -> Iterator[Pipeline]:
+    with _working_in(root), project_lock(root), project_lock(root, "stage"):
+        yield Pipeline(root)
+
+
+def _plan(
+    pipeline: Pipeline,
+    assignments: Iterable[str] = (),
+    from_snapshot: bool = False,
+    before_tune: Callable[[], None] | None = None,
+) -> tuple[Run[Any], list[str]]:
+    """A run, and the stages that are stale before any of them has run."""
+    params = set_params(pipeline.root, assignments)
+    with pipeline.open():
+        refresh_inputs(pipeline, params, from_snapshot=from_snapshot)
+        stale = pipeline.stale(pipeline.order())
+    return task_of(pipeline.root).run(pipeline.root, params, pipeline, before_tune), stale
+
+
+@contextmanager
+def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
+    with run.entered():
+        if set(stale) & set(run.task.worker_stages):
+            run.warm_up_workers()
+        with run.timings.of("checks"):
+            run.task.check(run, stale)
+        with _naming_a_full_disk(run.root), tracked_run(run.root):
+            yield
+    write_json(run.layout.work / "timings.json", run.timings.seconds)
+
+
+def _run_flow(run: Run[Any], url: str) -> None:
+    try:
+        run_flow(run.root, url)
+    except PrefectDownError as error:
+        say(f"warning: {error}. The stages in dvc.yaml go on without it.")
+        run.stop_workers()
+        _run_stale_stages(run)
+        raise PrefectDownError(
+            "The stages are done, but the rest of flows/pipeline.py was skipped: publishing, and any steps "
+            "that you added. Run again when Prefect is back, or publish without them by adding --no-prefect."
+        ) from None
+
+
+def _run_stale_stages(run: Run[Any]) -> None:
+    for name in run.stale_stages():
+        run.execute(name)
+
+
+@contextmanager
+def _naming_a_full_disk(root: Path) -> Iterator[None]:
+    """Each library that writes has an exception of its own for it."""
+    try:
+        yield
+    except Exception as error:
+        if not any(sign in f"{error} {error.__cause__}" for sign in ("No space left", "disk is full")):
+            raise
+        raise OSError(
+            f"the disk of {root} is full. Free some space and run again; finished trials are kept."
+        ) from None
+
+
+@contextmanager
+def _working_in(root: Path) -> Iterator[None]:
+    """Make the project's flows, stages and plug-ins importable, and no other project's."""
+    turn_off_telemetry()
+    for name, value in ONE_THREAD.items():
+        os.environ.setdefault(name, value)
+
+    def forget_project_modules() -> None:
+        for name in [name for name in sys.modules if name.partition(".")[0] in ("flows", "stages")]:
+            del sys.modules[name]
+
+    forget_project_modules()
+    before, thresholds = sys.path[:], gc.get_threshold()
+    gc.set_threshold(*RARE_COLLECTIONS)
+    sys.path.insert(0, str(root))
+    try:
+        with chdir(root), own_warnings_only():
+            yield
+    finally:
+        sys.path[:] = before
+        gc.set_threshold(*thresholds)
+        forget_project_modules()
+
+
+def _leave_with_parent() -> None:
+    """After kill -9 of `dvc repro`, its stage would otherwise live on."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

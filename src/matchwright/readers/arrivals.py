@@ -1,0 +1,232 @@
+"""Finds the arrivals in the arrivals and edges tables, and what is known of each."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from matchwright.data.arrays import NONE, SECOND, Indices, Offsets
+from matchwright.errors import InputError
+from matchwright.readers.notes import Notes
+from matchwright.readers.periods import HOUR, PERIODS, period_start, to_local
+from matchwright.readers.settings import Source
+from matchwright.readers.table import Ids, Table, as_numbers, distinct, first_true, index_in
+from matchwright.readers.times import NO_TIME, Moments, column_times
+
+
+@dataclass
+class Arrivals:
+    """The log's arrivals in order of first appearance, each with its rows in one table or two."""
+
+    tables: list[Table]
+    owners: list[Indices]  # for each table: the arrival of each row
+    first_rows: Offsets  # in the first table
+    is_listed: bool  # whether the order of rows is the order of arrival
+    time: Moments | None = None
+    _gathered: dict[str, Ids | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.is_kept = np.ones(len(self), bool)  # not those that --drop-bad-rows leaves out
+
+    def __len__(self) -> int:
+        return len(self.first_rows)
+
+    def holder(self, column: str) -> tuple[Table, Indices] | None:
+        """The table that gives a column, and the arrival of each of its rows."""
+        return next((pair for pair in zip(self.tables, self.owners, strict=True) if column in pair[0]), None)
+
+    def place(self, arrival: int, column: str) -> str:
+        table, owner = self.holder(column) or (self.tables[0], self.owners[0])
+        rows = owner == arrival
+        filled = first_true(rows & table.is_filled(column)) if column in table else None
+        row = first_true(rows) if filled is None else filled
+        return self.place(arrival, "") if row is None else table.place(row, column)
+
+    def ids(self, column: str) -> Ids | None:
+        if column not in self._gathered:
+            self._gathered[column] = self._gather_ids(column)
+        return self._gathered[column]
+
+    def _gather_ids(self, column: str) -> Ids | None:
+        holder = self.holder(column)
+        if holder is None:
+            return None
+        table, owner = holder
+        if table is self.tables[0] and column in ("arrival", "day", "file"):
+            return Ids(table.ids[column].codes[self.first_rows], table.ids[column].names)
+        return Ids(table.gather(column, owner, len(self), "arrival"), table.ids[column].names)
+
+    def require(self, is_empty: np.ndarray, column: str) -> None:
+        arrival = first_true(is_empty)
+        if arrival is not None:
+            raise InputError(
+                f"{self.place(arrival, column)}: the arrival has no {column}. Fill it in, or remove it."
+            )
+
+    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+        """Note the rows of these arrivals, unless they are left out already."""
+        for table, owner in zip(self.tables, self.owners, strict=True):
+            table.leave_out((flags & self.is_kept)[owner], reason, notes)
+
+    def tie_order(self) -> np.ndarray:
+        """What orders the arrivals that time does not."""
+        ids = self.ids("arrival")
+        if not self.is_listed and ids is not None and (ranks := as_numbers(ids.names)) is not None:
+            return ids.spread(ranks)
+        return np.arange(len(self))
+
+
+def find_arrivals(
+    edges: Table, listed: Table | None, is_typed: bool, needs_clock: bool, source: Source, notes: Notes
+) -> Arrivals:
+    tables = [table for table in (listed, None if is_typed else edges) if table is not None]
+    times = {table.name: _times(table, source, needs_clock, notes) for table in tables if "time" in table}
+    if needs_clock and not times:
+        raise tables[0].missing("time", ", since --returning needs it")
+    found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times, source)
+    holder = found.holder("time")
+    if holder is not None:
+        found.time = _first_times(found, *holder, times[holder[0].name], source, notes)
+    if listed is None and len(edges.files) > 1:
+        _doubt_if_across_files(edges, found, notes)
+    return found
+
+
+def find_requests(trips: Table, source: Source, notes: Notes) -> Arrivals:
+    """In dispatch, each row is an arrival."""
+    rows = np.arange(len(trips), dtype=np.int32)
+    found = Arrivals([trips], [rows], rows.astype(np.int64), is_listed=True)
+    found.time = _first_times(found, trips, rows, _times(trips, source, True, notes), source, notes)
+    return found
+
+
+def _times(table: Table, source: Source, needs_clock: bool, notes: Notes) -> Moments:
+    if not len(table.ids["time"].names):
+        table.require("time")
+    is_by_date = source.window or source.since or source.until
+    if source.cut in PERIODS or (is_by_date and "day" not in table):
+        return column_times(table, "time", source, "date")
+    times = column_times(table, "time", source, "seconds" if needs_clock else "order")
+    if times.kind == "seconds":
+        notes.say("The times are plain numbers, and count seconds.")
+    return times
+
+
+def _by_row(tables: list[Table]) -> Arrivals:
+    """Each row of the arrivals table, or of a matrix, is an arrival."""
+    owners, counts = [], []
+    for table in tables:
+        is_new = np.diff(table.lines, prepend=0) != 0
+        is_new[table.file_start[:-1][np.diff(table.file_start) > 0]] = True
+        owners.append((np.cumsum(is_new) - 1).astype(np.int32))
+        counts.append(np.flatnonzero(is_new))
+    if len(counts[0]) != len(counts[-1]):
+        raise InputError(
+            f"{tables[0].path}: there are {len(counts[0])} arrivals, but {tables[1].path} has "
+            f"{len(counts[1])} rows. Give both tables an arrival column."
+        )
+    return Arrivals(tables, owners, counts[0], is_listed=True)
+
+
+def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Arrivals:
+    """An id may be used again in another episode, daily file or period."""
+    for table in tables:
+        if "arrival" not in table:
+            raise table.missing("arrival", ", so that the edges can be matched with it")
+        table.require("arrival")
+    scopes = [name for name in ("episode", "day", "file") if all(name in table for table in tables)]
+    keys = [np.zeros(len(table), np.int64) for table in tables]
+    for column in (*scopes, "arrival"):
+        names = tables[0].ids[column].names
+        for table in tables:
+            table.require(column)
+        parts = [tables[0].ids[column].codes, *(table.ids[column].among(names) for table in tables[1:])]
+        keys = _extended(keys, parts, len(names))
+    owner, first_rows = distinct(keys[0])
+
+    has_times = all("time" in table and table.is_filled("time").all() for table in tables)
+    if isinstance(source.cut, str) and source.cut in PERIODS and has_times:
+        moments = tables[0].ids["time"].spread(times[tables[0].name].values)
+        # The edges of one arrival may be logged a moment apart, on both sides of midnight.
+        if np.any(np.abs(moments - moments[first_rows][owner]) > 60 * SECOND):
+            starts = [period_start(to_local(times[t.name].values, source.zone), source.cut) for t in tables]
+            known = np.unique(np.concatenate(starts))
+            parts = [
+                t.ids["time"].spread(np.searchsorted(known, s)) for t, s in zip(tables, starts, strict=True)
+            ]
+            keys = _extended(keys, parts, len(known))
+            owner, first_rows = distinct(keys[0])
+    if len(tables) == 1:
+        return Arrivals(tables, [owner], first_rows, is_listed=False)
+
+    listed, edges = tables
+    row = first_true(first_rows[owner] != np.arange(len(listed)))
+    if row is not None:
+        raise InputError(
+            f"{listed.place(row, 'arrival')}: the arrival {listed.cell(row, 'arrival')} is already in "
+            f"{listed.place(int(first_rows[owner[row]]))}. Remove one, or give both tables an episode column."
+        )
+    of_edge = index_in(pl.Series(keys[1]), pl.Series(keys[0]))
+    row = first_true(of_edge == NONE)
+    if row is not None:
+        episode = f" of episode {edges.cell(row, 'episode')}" if "episode" in scopes else ""
+        raise InputError(
+            f"{edges.place(row, 'arrival')}: the arrival {edges.cell(row, 'arrival')}{episode} is not in "
+            f"{listed.path}. Add it there, or mend the id."
+        )
+    return Arrivals(tables, [owner, of_edge], first_rows, is_listed=True)
+
+
+def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[Offsets]:
+    """Keys that also tell apart codes from NONE up to `size`."""
+    if max(int(key.max()) for key in keys) >= np.iinfo(np.int64).max // (size + 2):
+        known = np.unique(np.concatenate(keys))
+        keys = [np.searchsorted(known, key) for key in keys]
+    for key, part in zip(keys, parts, strict=True):
+        key *= size + 1
+        key += part
+        key -= NONE
+    return keys
+
+
+def _first_times(
+    found: Arrivals, table: Table, owner: Indices, times: Moments, source: Source, notes: Notes
+) -> Moments:
+    moments = table.ids["time"].spread(times.values, NO_TIME)
+    first = np.full(len(found), NO_TIME)
+    np.minimum.at(first, owner, moments)
+    is_empty = first == NO_TIME
+    if source.drop_bad_rows:
+        table.leave_out(is_empty[owner], "the time is empty", notes)
+        found.is_kept &= ~is_empty
+        first[is_empty] = first.min()
+    else:
+        found.require(is_empty, "time")
+    later = np.where(moments == NO_TIME, 0, moments - first[owner])
+    if later.any():
+        row = int(later.argmax())
+        other = int(np.argmax((owner == owner[row]) & (moments == first[owner[row]])))
+        clash = (
+            f"{table.place(row, 'time')}: {table.cell(row, 'time')} differs from {table.cell(other, 'time')} "
+            f"in {table.place(other)}, for the same arrival."
+        )
+        if times.has_dates and later[row] >= HOUR:
+            raise InputError(
+                f"{clash} If ids start again every day, give --cut day or an episode column; "
+                "otherwise give each arrival an id of its own."
+            )
+        notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
+    return Moments(first, times.kind)
+
+
+def _doubt_if_across_files(edges: Table, found: Arrivals, notes: Notes) -> None:
+    files = np.repeat(np.arange(len(edges.files), dtype=np.int32), np.diff(edges.file_start))
+    strays = np.flatnonzero(files != files[found.first_rows][found.owners[0]])
+    # A log that is rotated by size may cut one arrival in two at each file's end.
+    if len(np.unique(found.owners[0][strays])) >= len(edges.files):
+        row = int(strays[0])
+        notes.doubt(
+            "ids-across-files",
+            f"{edges.place(row)}: the arrival {edges.cell(row, 'arrival')} is also in an earlier file, and "
+            "the two are read as one. If ids start again in each file, give --cut file.",
+        )

@@ -1,0 +1,206 @@
+"""Signs, in a log's columns, ids and options, that it is not read as its owner means it."""
+
+import difflib
+import re
+import shlex
+
+import numpy as np
+
+from matchwright.data.arrays import Floats
+from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
+from matchwright.readers.durations import unit_of
+from matchwright.readers.headers import DURATIONS, Wanted, plain
+from matchwright.readers.notes import Notes
+from matchwright.readers.numbers import EMPTY_WORDS
+from matchwright.readers.settings import Source
+from matchwright.readers.table import Table, first_true, united
+
+# Leaving out one of these columns changes the result without any error.
+_OTHER_WORDS = {
+    "time": ("timestamp", "time stamp", "datetime", "date time", "ts", "created at"),
+    "episode": ("day", "date", "week", "run"),
+    "capacity": ("budget", "slots", "quota", "cap"),
+    "use": ("cost", "size", "demand", "consumption", "usage"),
+    "forecast": ("expected", "arrivals", "expected arrivals"),
+    "place": ("zone", "location", "start", "depot", "home"),
+    "shift_start": ("start", "start time", "from", "available from"),
+    "shift_end": ("end", "end time", "until", "available until"),
+}
+_DURATION_HEADER = re.compile(
+    r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
+)
+_END_HEADER = re.compile(
+    r"(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
+    r"|busy until"
+)
+
+_ID_HEADER = re.compile(r"(.* )?(id|no|nr|number|index|row)\.?")
+_RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40,000 times
+
+
+def doubt_tables(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
+    _doubt_unused_columns(tables, {name: Wanted(name, source, problem) for name in tables}, source, notes)
+    if problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES):
+        _doubt_unused_ends(tables, source, notes)
+    else:
+        _doubt_unused_jobs(tables, source, notes)
+    _doubt_idle_options(tables, problem, source, notes)
+    for table in tables.values():
+        _doubt_similar_ids(table, "resources" in tables, notes)
+        _doubt_empty_words(table, notes)
+
+
+def _doubt_idle_options(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
+    def has(*columns: str) -> bool:
+        return any(column in table for table in tables.values() for column in columns)
+
+    has_sheets = any(note.format.startswith("workbook") for note in notes.tables)
+    is_dispatch = problem.has(Trait.PLACES)
+    has_jobs = is_dispatch or problem.has(Trait.DURATIONS)
+    idle = {
+        "--sheet has no effect: the log is no workbook.": source.sheet and not has_sheets,
+        "--duration-unit has no effect: no duration is read.": source.duration_unit and not has(*DURATIONS),
+        "--date-format has no effect: no time is read.": source.date_format and not has("time", "episode"),
+        "--drop-bad-rows has no effect: no time or duration is read.": source.drop_bad_rows
+        and not (has_jobs or has("time")),
+        "--capacity has no effect in dispatch, where a vehicle does one job at a time.": is_dispatch
+        and (source.capacity is not None or source.capacity_per_arrival),
+        "--wide and --no-edge have no effect in dispatch, which has no edges.": is_dispatch
+        and (source.wide or source.no_edge),
+        "--no-header names a table that the log does not have.": set(source.no_header) - set(tables),
+    }
+    for message, applies in idle.items():
+        if applies:
+            notes.doubt("unused-option", message)
+
+
+def _doubt_empty_words(table: Table, notes: Notes) -> None:
+    """Ids are text, so a database's NULL would be one more resource or group."""
+    for column in ("resource", "group", "topics", "type", "origin", "destination", "place", "episode"):
+        if column not in table.headers:
+            continue
+        ids = table.ids[column]
+        is_word = ids.names.str.to_lowercase().is_in((*EMPTY_WORDS, "nan")).to_numpy()
+        if not is_word.any():
+            continue
+        flags = ids.spread(is_word, False)
+        if column == "resource" and "value" in table:
+            flags &= table.is_filled("value")  # with no value either, it is no edge anyway
+        row = first_true(flags)
+        if row is not None:
+            meaning = "no edge" if column == "resource" else "an empty cell"
+            notes.doubt(
+                "null-id",
+                f"{table.place(row, column)}: {table.cell(row, column)} is read as a name. If it stands for "
+                f"{meaning}, give --empty {shlex.quote(ids.text(row))}",
+            )
+
+
+def _not_ignored(headers: list[str], source: Source) -> list[str]:
+    return [header for header in headers if plain(header) not in map(plain, source.ignore)]
+
+
+def _doubt_unused_columns(
+    tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes
+) -> None:
+    for name, words in _OTHER_WORDS.items():
+        if any(name in table for table in tables.values()) or (name == "episode" and source.cut):
+            continue
+        for table in tables.values():
+            for header in _not_ignored(table.unused, source) if name in wanted[table.name].own else ():
+                key = plain(header)
+                if key in words or difflib.get_close_matches(key, [plain(name)], cutoff=0.8):
+                    notes.doubt(
+                        f"unused-{name}",
+                        f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
+                        f"--column {name}={header!r}; if not, --ignore {header!r}.",
+                    )
+
+
+def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+    """An end time would show it if a duration of 30, which is read as seconds, meant minutes."""
+    if source.duration_unit:
+        return
+    for table in (tables[name] for name in ("edges", "arrivals") if name in tables):
+        if (
+            "end" in table
+            or "duration" not in table
+            or unit_of(table.headers["duration"], table.path, source)
+        ):
+            continue
+        for header in _not_ignored(table.unused, source):
+            if _END_HEADER.fullmatch(plain(header)):
+                notes.doubt(
+                    "unused-end",
+                    f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
+                    f"used. If jobs end then, give --column end={header!r}; if not, state --duration-unit.",
+                )
+
+
+def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+    """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
+    for table in (tables[name] for name in ("edges", "arrivals", "resources") if name in tables):
+        features = [header for name, header in table.headers.items() if "." in name]
+        for header in _not_ignored(table.unused + features, source):
+            key = plain(header)
+            is_job = table.name != "resources" and (
+                _DURATION_HEADER.fullmatch(key) or _END_HEADER.fullmatch(key)
+            )
+            if is_job or key in ("shift start", "shift end"):
+                notes.doubt(
+                    "unused-duration",
+                    f"{table.path}: the column {header!r} may say when a resource is free, but as the log is "
+                    "read, a resource that is used stays used. If resources come back, give --returning"
+                    + (f"; if not, --ignore {header!r}." if header in table.unused else "."),
+                )
+
+
+def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
+    """Ids are compared as typed, so a slip of the hand makes another resource or group."""
+    columns = ("episode", "group", "type", "topic", *(() if has_roster else ("resource",)))
+    named = {column: table.ids[column].names for column in columns if column in table}
+    if "origin" in table and "destination" in table:
+        named["place"] = united(table.ids["origin"].names, table.ids["destination"].names)
+    for column, names in named.items():
+        keys = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"^0+\B|\.0?$|\s", "")
+        repeats = ~keys.is_first_distinct()
+        if repeats.any():
+            first, second = names.filter(keys == keys.filter(repeats)[0]).head(2)
+            notes.doubt(
+                "similar-ids",
+                f"{table.path}: {first!r} and {second!r} are read as two {column}s. "
+                "If they are one, spell them alike.",
+            )
+
+
+def check_matrix(edges: Table, notes: Notes) -> None:
+    """Rows and columns that are about the matrix would pass for arrivals and resources."""
+    if "arrival" in edges:
+        arrivals = edges.ids["arrival"]
+        is_capacity = arrivals.names.str.to_lowercase().is_in(["capacity", "budget"]).to_numpy()
+        row = first_true(arrivals.spread(is_capacity, False))
+        if row is not None:
+            raise InputError(
+                f"{edges.place(row)}: the row {arrivals.text(row)!r} is no arrival. "
+                "Move it to a resources table, with the columns resource and capacity."
+            )
+    ids = edges.ids["resource"]
+    first = edges.numbers["value"][ids.codes == 0]
+    if "arrival" not in edges and _could_be_ids(ids.names[0], first):
+        notes.doubt(
+            "counting-column",
+            f"{edges.path}: the column {ids.names[0]!r} looks like ids, and is read as a resource. "
+            f"If it numbers the arrivals, give --column arrival={ids.names[0]!r}.",
+        )
+
+
+def _could_be_ids(header: str, numbers: Floats) -> bool:
+    if np.any(numbers % 1):
+        return False
+    steps = np.diff(numbers)
+    return bool(
+        _ID_HEADER.fullmatch(plain(header))
+        or (len(numbers) > 2 and np.all(steps == 1))
+        or (len(numbers) > _RISING_BY_CHANCE and (np.all(steps > 0) or np.all(steps < 0)))
+    )

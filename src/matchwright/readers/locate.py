@@ -1,0 +1,239 @@
+"""Which files hold each table: named files, folders, globs and the rolling window over daily files."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from matchwright.errors import InputError, suggest
+from matchwright.readers import folders
+from matchwright.readers.folders import ENDINGS, LITTER, Skip, Skipped
+from matchwright.readers.notes import Notes
+from matchwright.readers.settings import COLUMNS, Frame, Source
+
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?=\D|$|\d\d(?:\d\d){0,2}(?!\d))")
+
+
+_MOMENT: ContextVar[datetime | None] = ContextVar("moment", default=None)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    label: str = ""  # what tells it from the other files of its glob
+    day: date | None = None  # the date in that label
+    frame: Frame | None = None  # where the table is in memory, and the path only names it
+    partitions: dict[str, str | None] = field(default_factory=dict)  # from folders such as episode=1
+
+
+def now() -> datetime:
+    return _MOMENT.get() or datetime.now(UTC)
+
+
+@contextmanager
+def as_of(moment: datetime) -> Iterator[None]:
+    """Read logs as at this moment, which decides what is unfinished."""
+    token = _MOMENT.set(moment)
+    try:
+        yield
+    finally:
+        _MOMENT.reset(token)
+
+
+def is_glob(text: str | None, base: Path) -> bool:
+    return text is not None and bool(re.search(r"[*?[]", text)) and not (base / text).exists()
+
+
+def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
+    """The files of each table that the log has, in order of date and then of name."""
+    found: dict[str, list[TableFile]] = {}
+    skipped: Skipped = {}
+    if "path" in source.frames:
+        found["edges"] = [TableFile(Path(str(source.path)), frame=source.frames["path"])]
+    elif source.path is not None:
+        found = _tables_at(source.path, base, skipped)
+    for table in COLUMNS:
+        named = getattr(source, table)
+        if table in source.frames:
+            found[table] = [TableFile(Path(named), frame=source.frames[table])]
+        elif named is not None:
+            found[table] = []
+            for match in _matches(named, base, skipped):
+                if match.path.is_dir():
+                    found[table] += [_inside(match, path) for path in folders.parts(match.path, skipped)]
+                else:
+                    found[table].append(match)
+    if source.edges is None and is_glob(source.path, base) and "edges" in found:
+        # A glob such as *.csv also matches the other tables' files.
+        others = {file.path for table, files in found.items() if table != "edges" for file in files}
+        found["edges"] = [file for file in found["edges"] if file.path not in others] or found["edges"]
+    if not found.get("edges") and not found.get("arrivals"):
+        raise no_main_table(source, base, False)
+    read = {file.path for files in found.values() for file in files}
+    for path, skip in skipped.items():
+        if path not in read:  # A flag may name what its folder would skip.
+            folders.leave_out(path, skip, notes)
+    return _within_window({table: files for table, files in found.items() if files}, source, notes)
+
+
+def no_main_table(source: Source, base: Path, has_travel: bool) -> InputError:
+    if source.path is None:
+        return InputError("No log is named. Give an edges file, a folder of tables or a glob as the path.")
+    fix = "Name the file itself, give it with --edges, or give a glob such as 'logs/*.csv'."
+    return InputError(
+        f"{base / source.path}: there is no edges table, such as edges.csv or edges.parquet. "
+        + ("For these tables, give --problem dispatch." if has_travel else fix)
+    )
+
+
+def served_folders(source: Source, base: Path) -> list[Path]:
+    """The folders that `matchwright served` wrote, oldest first. There may be none yet."""
+    if source.served is None:
+        return []
+    text = os.path.expanduser(source.served)  # noqa: PTH111 - Path would raise at an unknown user
+    pattern = text if is_glob(text, base) else glob.escape(text)
+    names = sorted(glob.glob(pattern, root_dir=base), key=folders.natural)  # noqa: PTH207 - may be absolute
+    for name in names:
+        if not (base / name).is_dir():
+            raise InputError(
+                f"--served: {base / name} is a file, and only a project's run reads a server's file (*.db). "
+                "Export it with `matchwright served OUT`, and give --served OUT."
+            )
+    return [base / name for name in names]
+
+
+def own_tables(path: str) -> set[str]:
+    """The tables that a folder, or a glob of folders, holds."""
+    return set(_tables_at(path, Path(), {}))
+
+
+def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableFile]]:
+    """A file is the main table. A glob may match both files and folders of tables."""
+    matches = _matches(text, base, skipped)
+    has_files = any(match.path.is_file() for match in matches)
+    found: dict[str, dict[Path, TableFile]] = {}
+    for match in matches:
+        if not match.path.is_dir():
+            found.setdefault("edges", {})[match.path] = match
+            continue
+        tables = folders.tables_in(match.path, skipped, takes_lone_file=not has_files)
+        if not tables and len(matches) > 1:
+            skipped[match.path] = Skip("it holds no edges table", is_doubtful=True)
+        for table, paths in tables.items():
+            found.setdefault(table, {}).update({path: _inside(match, path) for path in paths})
+    return {
+        table: sorted(files.values(), key=lambda file: file.day or date.min) for table, files in found.items()
+    }
+
+
+def _inside(folder: TableFile, path: Path) -> TableFile:
+    """Partitions such as date=2025-03-01 tell their files apart, as a glob's folders do."""
+    inner = Path(folder.label) / path.relative_to(folder.path)
+    partitions = folders.partition_cells(inner)
+    label = (
+        inner.parent.as_posix() if folders.partition_cells(path.relative_to(folder.path)) else folder.label
+    )
+    return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
+
+
+def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
+    text = os.path.expanduser(text)  # noqa: PTH111 - Path would raise at an unknown user
+    if not is_glob(text, base):
+        path = base / text
+        if path.exists():
+            return [TableFile(path)]
+        near = sorted(entry.name for entry in path.parent.iterdir()) if path.parent.is_dir() else []
+        hint = suggest(path.name, near) if near else "Check the path."
+        raise InputError(f"{path}: there is no such file or folder. {hint}")
+    names = glob.glob(text, root_dir=base, recursive=True)  # noqa: PTH207 - Path.glob refuses absolute patterns
+    fixed = next(index for index, part in enumerate(Path(text).parts) if re.search(r"[*?[]", part))
+    paths = _table_paths([Path(name) for name in sorted(names)], fixed, base, skipped)
+    if not paths:
+        raise InputError(f"{base / text}: no file matches this glob. Check the folder and the pattern.")
+    files = []
+    for path in paths:
+        label = ENDINGS.sub("", "/".join(path.parts[fixed:]))
+        day = _date_in(label)
+        if day is None and (nested := re.search(r"\d{4}/\d\d/\d\d", path.as_posix())):
+            day = _date_in(nested[0])
+        files.append(
+            TableFile(base / path, label, day, partitions=folders.partition_cells(Path(*path.parts[fixed:])))
+        )
+    return sorted(files, key=lambda file: (file.day or date.min, folders.natural(file.label), file.path))
+
+
+def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) -> list[Path]:
+    """What a glob matches, without litter, and without odd files beside those that end as tables do."""
+    for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
+        folders.refuse_own_log(base / folder)
+    has_endings = any(ENDINGS.search(path.name) for path in paths)
+    above = {parent for path in paths for parent in path.parents}
+    kept = []
+    for path in paths:
+        if path in above:
+            continue  # The glob reaches into this folder, as ** does.
+        if any(map(folders.is_litter, path.parts[fixed:])):
+            skipped[base / path] = LITTER
+        elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
+            skipped[base / path] = Skip("it does not end as a table does", is_doubtful=True)
+        else:
+            kept.append(path)
+    return kept
+
+
+def _date_in(name: str) -> date | None:
+    for year, _, month, day in _DATE.findall(name):
+        try:
+            return date(int(year), int(month), int(day))
+        except ValueError:
+            continue
+    return None
+
+
+def _within_window(
+    found: dict[str, list[TableFile]], source: Source, notes: Notes
+) -> dict[str, list[TableFile]]:
+    """The window ends with the newest finished day that has a file, so an old log is still read."""
+    daily = [files for table in ("edges", "arrivals") if (files := found.get(table)) and is_daily(files)]
+    if not daily:
+        return found
+    days = sorted({file.day for file in daily[0] if file.day})
+    today = now().astimezone(ZoneInfo(source.zone)).date()
+    # A writer in another zone may be a day ahead. Dates beyond that are made up, and so complete.
+    if not source.keep_unfinished and today <= days[-1] <= today + timedelta(days=1):
+        days = [day for day in days if day < today]
+        if not days:
+            raise InputError(
+                f"{daily[0][0].path}: the log has no finished day yet. "
+                "Wait for one, or give --keep-unfinished."
+            )
+        notes.say(f"Today, {today}, is unfinished: its files are left out.")
+    first = days[-1] - timedelta(days=source.window - 1) if source.window else date.min
+    if source.window:
+        notes.say(f"The window keeps the files from {first} to {days[-1]}.")
+    kept = {}
+    for table, files in found.items():
+        kept[table] = [file for file in files if file.day is None or first <= file.day <= days[-1]]
+        outside = [str(file.path) for file in files if file.day and not first <= file.day <= days[-1]]
+        notes.leave_out("file", "its day is unfinished, or outside the window", outside)
+        if not kept[table]:
+            raise InputError(
+                f"{files[-1].path}: no file of the {table} table is dated from {max(first, days[0])} to "
+                f"{days[-1]}, as the log is. Add those files, or name a single one for all days."
+            )
+    return kept
+
+
+def main_files(found: dict[str, list[TableFile]]) -> list[TableFile]:
+    """Those of the edges, or in dispatch of the arrivals."""
+    return found.get("edges") or found["arrivals"]
+
+
+def is_daily(files: list[TableFile]) -> bool:
+    return all(file.day is not None for file in files)

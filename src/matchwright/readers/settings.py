@@ -1,0 +1,271 @@
+"""Where a user's tables are, and how to read them."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+
+from matchwright.data.limits import LARGEST_NUMBER
+from matchwright.errors import suggest
+
+TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel"]
+
+_JOB = ("duration", "end", "actual_duration")
+_SHIFT = ("shift_start", "shift_end")
+
+COLUMNS: dict[str, tuple[str, ...]] = {
+    # An edges table can stand alone, so it may also describe its arrivals and resources.
+    "edges": (
+        "episode", "arrival", "type", "resource", "value", "use", "time",
+        "chosen", "capacity", "group", "topics", *_JOB, *_SHIFT,
+    ),
+    "resources": ("episode", "resource", "capacity", "group", "topics", "place", *_SHIFT),
+    "arrivals": ("episode", "arrival", "type", "time", "chosen", "origin", "destination", "value", *_JOB),
+    "interests": ("type", "topic", "value"),
+    "episodes": ("episode", "start", "end", "forecast", "time_zone"),
+    "travel": ("origin", "destination", "duration", "cost"),
+}  # fmt: skip
+
+FILE_KEYS = ("path", *COLUMNS, "served")
+"""The keys of `Source` that name files."""
+
+_DATE_STYLES = ("day-first", "month-first", "seconds", "excel")
+_CUTS = ("hour", "day", "week", "file")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A caller's frame. Two are equal only if they are the same object, whatever its own == does."""
+
+    content: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and other.content is self.content
+
+    def __hash__(self) -> int:
+        return id(self.content)
+
+
+def _is_frame(table: object) -> bool:
+    return any(hasattr(type(table), name) for name in ("columns", "schema", "collect_schema"))
+
+
+class Source(BaseModel):
+    """A log. Paths are relative to a base folder; what is None is detected."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    path: str | None = Field(
+        default=None, description="An edges file, a folder of tables, or a glob of either."
+    )
+    edges: str | None = Field(
+        default=None, description="The edges table's file or glob, if path does not give it."
+    )
+    resources: str | None = Field(default=None, description="The resources table's file or glob.")
+    arrivals: str | None = Field(default=None, description="The arrivals table's file or glob.")
+    interests: str | None = Field(default=None, description="The interests table's file or glob (coverage).")
+    episodes: str | None = Field(
+        default=None, description="The episodes table's file or glob: each one's start, end and forecast."
+    )
+    travel: str | None = Field(default=None, description="The travel table's file or glob (dispatch).")
+    served: str | None = Field(
+        default=None, description="Also learn from what was served: served.db, or folders exported from it."
+    )
+    columns: dict[str, str] = Field(
+        default_factory=dict, description="Your names for columns, as in {value: Bid, arrivals.type: Query}."
+    )
+    features: tuple[str, ...] = Field(
+        default=(), description="Extra numeric columns for networks, as in [arrivals.age, edges.distance]."
+    )
+
+    wide: bool = Field(
+        default=False, description="The edges table is a matrix of values, a column per resource."
+    )
+    ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out, whatever their names.")
+    no_header: tuple[TableName, ...] = Field(
+        default=(), description="Tables with no header row; their columns are named 1, 2, ..."
+    )
+    no_edge: tuple[str, ...] = Field(
+        default=(), description="Values that mean no edge, as an empty cell does."
+    )
+    empty: tuple[str, ...] = Field(
+        default=(),
+        description="Words that stand for an empty id, such as NULL. With no resource, a row is no edge.",
+    )
+    backslash_escapes: bool = Field(
+        default=False, description="In text files, a backslash makes the next character plain text."
+    )
+    separator: str | None = Field(
+        default=None, description="What separates cells in text files; null detects it."
+    )
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark; null detects it.")
+    encoding: str | None = Field(default=None, description="The encoding of text files; null detects it.")
+    sheet: str | None = Field(
+        default=None, description="The workbook sheet that holds the edges or trips; null finds it."
+    )
+    date_format: str | None = Field(
+        default=None,
+        description="day-first, month-first, seconds, excel or a strftime pattern; null detects it.",
+    )
+    duration_unit: Literal["seconds", "minutes", "hours", "days"] | None = Field(
+        default=None, description="The unit of durations that state none; null is seconds."
+    )
+    drop_bad_rows: bool = Field(
+        default=False,
+        description="Leave out jobs and trips with a missing or impossible cell, and count them.",
+    )
+
+    time_zone: str | None = Field(
+        default=None,
+        description="The zone of days, and of times that state none; null is the episodes table's, or UTC.",
+    )
+    cut: Literal["hour", "day", "week", "file"] | int | None = Field(
+        default=None,
+        description="Start an episode every hour, day, week or file, or every this many arrivals.",
+    )
+    window: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
+        default=None, description="Keep only this many of the latest days; null keeps all."
+    )
+    since: str | None = Field(default=None, description="The first day to keep, as in 2025-11-01.")
+    until: str | None = Field(default=None, description="The last day to keep.")
+    keep_unfinished: bool = Field(
+        default=False, description="Keep today in a window or a glob of daily files."
+    )
+
+    capacity: Annotated[float, Field(ge=0, le=LARGEST_NUMBER)] | None = Field(
+        default=None, description="The capacity of resources whose tables give none; null is 1."
+    )
+    capacity_per_arrival: bool = Field(
+        default=False, description="Capacities are shares, to multiply by each episode's number of arrivals."
+    )
+    fleet: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
+        default=None, description="The number of vehicles, in dispatch with no resources table."
+    )
+    max_rows: int = Field(
+        default=50_000_000,
+        ge=1,
+        lt=2**31,
+        description="Refuse a log with more rows, edges or roster rows than this.",
+    )
+
+    _frames: dict[str, Frame] = PrivateAttr(default_factory=dict)
+
+    @property
+    def frames(self) -> dict[str, Frame]:
+        """The keys that were given a pandas, Polars or Arrow frame. Their own values only name it."""
+        return self._frames
+
+    @property
+    def names_server_file(self) -> bool:
+        """By its name alone, since the server may not have run yet."""
+        return self.served is not None and self.served.endswith((".db", ".sqlite", ".sqlite3"))
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_frames(cls, keys: Any, validate: Callable[[Any], "Source"]) -> "Source":
+        if not isinstance(keys, dict):
+            return validate(keys)
+        tables = {key: keys[key] for key in FILE_KEYS if key in keys}
+        frames = {key: Frame(table) for key, table in tables.items() if _is_frame(table) and key != "served"}
+        paths = {key: os.fspath(table) for key, table in tables.items() if isinstance(table, os.PathLike)}
+        source = validate(
+            keys | paths | {key: f"the {'data' if key == 'path' else key} frame" for key in frames}
+        )
+        source._frames = frames
+        return source
+
+    @field_validator("columns")
+    @classmethod
+    def _check_columns(cls, columns: dict[str, str]) -> dict[str, str]:
+        everywhere = dict.fromkeys(name for names in COLUMNS.values() for name in names)
+        columns = {re.sub(r"\bend_time$", "end", key): theirs for key, theirs in columns.items()}
+        for key in columns:
+            table, _, name = key.rpartition(".")
+            if table and table not in COLUMNS:
+                raise ValueError(f"{table!r} is not a table. {suggest(table, COLUMNS)}")
+            known = COLUMNS[table] if table else everywhere
+            if name not in known:
+                raise ValueError(
+                    f"{name!r} is not a column of {table or 'any table'}; Matchwright's name comes first, "
+                    f"then yours. {suggest(name, known)}"
+                )
+        return columns
+
+    @field_validator("features")
+    @classmethod
+    def _check_features(cls, features: tuple[str, ...]) -> tuple[str, ...]:
+        for feature in features:
+            owner, _, column = feature.partition(".")
+            if owner not in ("arrivals", "resources", "edges") or not column:
+                raise ValueError(
+                    f"{feature!r} does not say what it describes. "
+                    f"Write arrivals.{feature}, resources.{feature} or edges.{feature}."
+                )
+        return tuple(dict.fromkeys(features))
+
+    @field_validator("separator")
+    @classmethod
+    def _check_separator(cls, separator: str | None) -> str | None:
+        if separator is None:
+            return None
+        character = _SEPARATOR_NAMES.get(separator, separator)
+        if len(character) != 1 or not character.isascii() or character in '"\r\n':
+            raise ValueError(f"{separator!r} cannot separate cells. Give one ASCII character, tab or space.")
+        return character
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if encoding is None else encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is no encoding. Give one such as utf-8 or cp1250.") from None
+        return encoding
+
+    @field_validator("date_format")
+    @classmethod
+    def _check_date_format(cls, style: str | None) -> str | None:
+        if style is None or style in _DATE_STYLES or "%" in style:
+            return style
+        raise ValueError(
+            f"{style!r} is no format. Give {', '.join(_DATE_STYLES)} or a pattern such as %d/%m/%Y."
+        )
+
+    @property
+    def zone(self) -> str:
+        return self.time_zone or "UTC"
+
+    @field_validator("time_zone")
+    @classmethod
+    def _check_time_zone(cls, zone: str | None) -> str | None:
+        if zone is None or zone == "UTC":
+            return zone
+        from zoneinfo import available_timezones
+
+        if zone not in (zones := available_timezones()):
+            near = [name for name in sorted(zones) if zone.casefold() in name.casefold()]
+            example = near[0] if near else "Europe/Berlin"
+            raise ValueError(f"{zone!r} is not a time zone. Give an IANA name, such as {example}.")
+        return zone
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _check_day(cls, day: object) -> str | None:
+        try:
+            return None if day is None else date.fromisoformat(str(day)).isoformat()
+        except ValueError:
+            raise ValueError(f"{day!r} is no day. Write it as 2025-11-01.") from None
+
+    @field_validator("cut", mode="before")
+    @classmethod
+    def _check_cut(cls, cut: object) -> object:
+        if cut is None or cut in _CUTS:
+            return cut
+        if str(cut).isdecimal() and 0 < int(str(cut)) < 2**31:
+            return int(str(cut))
+        raise ValueError(f"{cut!r} is no way to cut. Give {', '.join(_CUTS)} or a number of arrivals.")

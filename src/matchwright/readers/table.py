@@ -1,0 +1,195 @@
+"""A table in memory: ids as codes, numbers as floats, and each row's place for messages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from matchwright.data.arrays import NONE, Floats, Indices, Offsets
+from matchwright.errors import InputError
+from matchwright.readers.notes import MOST_NAMED, Notes
+
+
+@dataclass(frozen=True)
+class Ids:
+    """A column of text: `names[codes[row]]`, or nothing where the code is NONE."""
+
+    codes: Indices
+    names: pl.Series  # distinct
+
+    def text(self, row: int) -> str:
+        return "" if self.codes[row] == NONE else self.names[int(self.codes[row])]
+
+    def spread(self, per_name: np.ndarray, empty: float = NONE) -> np.ndarray:
+        """One entry for each row, from one for each name."""
+        return np.append(per_name, np.array(empty, per_name.dtype))[self.codes]
+
+    def among(self, names: pl.Series) -> Indices:
+        """Each row's index in other names, or NONE."""
+        return self.spread(lookup(self.names, names))
+
+
+def encode(cells: pl.Series) -> Ids:
+    """Names are in order of first appearance."""
+    names = cells.unique(maintain_order=True).drop_nulls()
+    return Ids(index_in(cells, names), names)
+
+
+def canonical(names: pl.Series) -> pl.Series:
+    """Ids that look the same are the same: an accent may be one character or two, and a space unbreakable."""
+    if (names.str.len_bytes() == names.str.len_chars()).all():
+        return names
+    return names.str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ")
+
+
+def united(*columns: pl.Series) -> pl.Series:
+    """The distinct names of several columns, each as it is first spelled."""
+    names = pl.concat([column.alias("name") for column in columns])
+    return names.filter(canonical(names).is_first_distinct())
+
+
+def lookup(cells: pl.Series, names: pl.Series) -> Indices:
+    """Each cell's index in `names`, or NONE."""
+    found = index_in(cells, names)
+    if np.any(found == NONE):
+        again = index_in(canonical(cells), canonical(names))
+        found = np.where(found == NONE, again, found)
+    return found
+
+
+def index_in(cells: pl.Series, names: pl.Series) -> Indices:
+    numbered = names.to_frame("name").with_row_index("index").unique("name", keep="first")
+    joined = cells.to_frame("name").join(numbered, on="name", how="left", maintain_order="left")
+    return joined["index"].cast(pl.Int32).fill_null(NONE).to_numpy(writable=True)
+
+
+def first_true(flags: np.ndarray) -> int | None:
+    return int(flags.argmax()) if flags.any() else None
+
+
+def distinct(keys: np.ndarray) -> tuple[Indices, Offsets]:
+    """Number the keys in order of first appearance: each row's number, and each number's first row."""
+    # A log repeats a key in neighbouring rows, so only the first of each run needs sorting.
+    heads = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+    _, first, inverse = np.unique(keys[heads], return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.repeat(inverted(order)[inverse], np.diff(heads, append=len(keys))), heads[first[order]]
+
+
+def inverted(order: np.ndarray, size: int | None = None) -> Indices:
+    """Where each index stands in `order`, or NONE."""
+    ranks = np.full(len(order) if size is None else size, NONE, np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    return ranks
+
+
+def as_numbers(names: pl.Series) -> np.ndarray | None:
+    """Each name's rank by value, if all are numbers."""
+    for kind in (pl.Int128, pl.Float64):
+        numbers = names.cast(kind, strict=False)
+        if not numbers.null_count() and (kind == pl.Int128 or numbers.is_finite().all()):
+            return numbers.rank("dense").cast(pl.Int64).to_numpy()
+    return None
+
+
+def sorted_order(names: pl.Series) -> np.ndarray:
+    """By value if all are numbers, and otherwise as text."""
+    ranks = as_numbers(names)
+    return np.lexsort([names.rank("dense").to_numpy(), *([] if ranks is None else [ranks])])
+
+
+@dataclass
+class Table:
+    """Columns go by our names. Besides, `day` is the date in a daily file's name, and `file` that name."""
+
+    name: str
+    files: list[str]  # each ends in its word for a row, as in "log.csv, line"
+    file_start: Offsets
+    lines: np.ndarray
+    headers: dict[str, str]  # the user's name for each column
+    unused: list[str]
+    ids: dict[str, Ids] = field(default_factory=dict)
+    numbers: dict[str, Floats] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.ids or column in self.numbers
+
+    @property
+    def path(self) -> str:
+        return self.files[0].rpartition(",")[0]
+
+    def file_of(self, rows: np.ndarray | int) -> np.ndarray:
+        return np.asarray(np.searchsorted(self.file_start, rows, side="right") - 1)
+
+    def place(self, row: int, column: str | None = None) -> str:
+        header = f", column {self.headers[column]!r}" if column in self.headers else ""
+        return f"{self.files[int(self.file_of(row))]} {self.lines[row]}{header}"
+
+    def cell(self, row: int, column: str) -> str:
+        return repr(self.ids[column].text(row)) if column in self.ids else f"{self.numbers[column][row]:.15g}"
+
+    def is_filled(self, column: str) -> np.ndarray:
+        return self.ids[column].codes != NONE if column in self.ids else ~np.isnan(self.numbers[column])
+
+    def require(self, column: str, where: np.ndarray | bool = True) -> None:
+        row = first_true(~self.is_filled(column) & where)
+        if row is not None:
+            raise InputError(
+                f"{self.place(row, column)}: the {column} is empty. Fill in the cell, or remove the row."
+            )
+
+    def screen(
+        self, is_bad: np.ndarray, column: str, trouble: str, fix: str, drops: bool, notes: Notes
+    ) -> np.ndarray:
+        """Refuse the first bad row or, if bad rows are to be dropped, note them all. Returns `is_bad`."""
+        row, name = first_true(is_bad), column.replace("_", " ")
+        if row is not None and not drops:
+            cell = f" {self.cell(row, column)}" if column in self and self.is_filled(column)[row] else ""
+            raise InputError(
+                f"{self.place(row, column)}: the {name}{cell} {trouble}. {fix}, or leave out such rows with "
+                f"--drop-bad-rows: there are {np.count_nonzero(is_bad):,}."
+            )
+        self.leave_out(is_bad, f"the {name} {trouble}", notes)
+        return is_bad
+
+    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+        rows = np.flatnonzero(flags)
+        notes.leave_out("row", reason, [self.place(int(row)) for row in rows[:MOST_NAMED]], len(rows))
+
+    def missing(self, column: str, otherwise: str = "") -> InputError:
+        have = [*self.headers.values(), *self.unused]
+        return missing_column(self.path, self.name, column, have, otherwise)
+
+    def gather(self, column: str, owner: Indices, count: int, what: str) -> np.ndarray:
+        """The one cell that each of `count` owners has in its rows, which need not repeat it.
+
+        It is a code or a number; NONE or NaN where the owner has none.
+        """
+        cells = self.ids[column].codes if column in self.ids else self.numbers[column]
+        rows = np.flatnonzero(self.is_filled(column) & (owner != NONE))
+        owners = owner[rows]
+        first = np.full(count, len(self))
+        np.minimum.at(first, owners, rows)
+        gathered = np.append(cells, np.array(NONE if column in self.ids else np.nan, cells.dtype))[first]
+        clash = first_true(gathered[owners] != cells[rows])
+        if clash is not None:
+            row, other = int(rows[clash]), int(first[owners[clash]])
+            raise InputError(
+                f"{self.place(row, column)}: {self.cell(row, column)} differs from "
+                f"{self.cell(other, column)} in {self.place(other)}, for the same {what}. "
+                f"Give it one {column}, or leave the column out with --ignore."
+            )
+        return gathered
+
+
+def missing_column(path: str, table: str, column: str, have: list[str], otherwise: str = "") -> InputError:
+    shown = ", ".join(repr(name[:40]) for name in have[:12]) + (", ..." if len(have) > 12 else "")
+    return InputError(
+        f"{path}: the {table} table has no column {column!r}; it has {shown or 'none'}. "
+        f"Name yours with --column {column}=NAME{otherwise}."
+    )

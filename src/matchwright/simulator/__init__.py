@@ -1,1 +1,0 @@
-"""The problems' rules, the hindsight optimum and an independent audit."""

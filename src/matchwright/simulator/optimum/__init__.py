@@ -1,6 +1,0 @@
-"""The hindsight optimum: the most that any choices earn, with the whole episode known."""
-
-from matchwright.simulator.optimum.optima import Optima, load_optima, save_optima
-from matchwright.simulator.optimum.solve import needs_integer_programme, solve_optima
-
-__all__ = ["Optima", "load_optima", "needs_integer_programme", "save_optima", "solve_optima"]

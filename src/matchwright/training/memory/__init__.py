@@ -1,0 +1,40 @@
+"""The cost model's shipped memory: tunings of generated tasks. benchmarks/tuner_memory.py rebuilds it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from matchwright.data.arrays import Episodes
+from matchwright.problems import Problem, Trait
+from matchwright.training.settings import TrainingConfig
+from matchwright.tuning.journal import Journal
+from matchwright.tuning.memory import Features, read_memory, recall
+
+FILE = Path(__file__).with_name("tunings.jsonl")
+_RECALLED = 7  # tunings
+
+
+def task_features(train: Episodes, problem: Problem, config: TrainingConfig, seconds: float) -> Features:
+    """`seconds` is a member's whole training. It matters most, so doubling it counts as tenfold sizes."""
+    arrivals = max(1.0, float(train.arrival_counts.mean()))
+    numbers = {
+        "seconds": math.log2(seconds),
+        "arrivals": math.log10(arrivals),
+        "resources": math.log10(max(1.0, train.resource_counts.mean())),
+    }
+    if train.travel_cost is not None and train.trip_value is not None:
+        kind = "dispatch"
+        empty_trip = float(np.nan_to_num(train.travel_cost, posinf=0).mean())
+        numbers["cost_share"] = empty_trip / (empty_trip + float(np.abs(train.trip_value).mean()) or 1)
+    else:
+        kind = "one-shot" if problem.has(Trait.CAPACITY_ONLY_FALLS) else "returning"
+        numbers["edges"] = math.log10(max(1.0, len(train.value) / len(train) / arrivals))
+        numbers["budgets"] = float(problem.has(Trait.USE_IS_VALUE))
+    texts = {"kind": kind, "network": config.policy.network, "baseline": config.learner.baseline}
+    return {**texts, **{key: round(value, 2) for key, value in numbers.items()}}
+
+
+def remembered(features: Features) -> list[Journal]:
+    """The journals of the most similar tasks. There are none for a network or baseline that it never met."""
+    return recall(read_memory(FILE), features, _RECALLED)

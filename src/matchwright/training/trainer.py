@@ -1,0 +1,200 @@
+"""The trainer that the tuner calls. It uses the trial protocol and nothing else of the tuner's."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.resample import with_uncertain_lengths
+from matchwright.errors import InputError
+from matchwright.policies.play import DivergedPolicyError, play
+from matchwright.policies.policy import Guard, Policy
+from matchwright.problems import Problem, Trait
+from matchwright.training.effort import episodes_per_second
+from matchwright.training.errors import DivergedError
+from matchwright.training.progress import Progress, Report
+from matchwright.training.settings import NetworkSettings, TrainingConfig, check_training
+from matchwright.training.template import PolicyTemplate
+from matchwright.training.training_set import TrainingSet
+from matchwright.training.warm_start import Labels, Weights, carried_over, labels_of, relabelled
+from matchwright.tuning.checkpoints import read_extra
+from matchwright.tuning.errors import TuningError
+from matchwright.tuning.trial import Trial
+
+if TYPE_CHECKING:
+    from matchwright.training.state import TrainState
+
+_FRESH_SHARE, _FEWEST_SCORED = 0.75, 200
+_MOST_LEFT_OUT = 200  # or scores would jump between generations, and hide a plateau
+_VALIDATION_SECONDS = 0.5
+
+
+class PolicyTrainer:
+    """Steps are episodes played, and the objective is "ratio"."""
+
+    def __init__(
+        self,
+        train: Episodes,
+        validation: Episodes,
+        validation_optimum: Floats,
+        problem: Problem,
+        guard: Guard | None,
+        config: TrainingConfig,
+        seed: int,
+    ) -> None:
+        check_training(config, problem, train)
+        guard = guard if guard is not None and guard.rho > 0 else None
+        self._config, self._seed = config, seed
+        self._template = PolicyTemplate(train, problem, guard, seed)
+        self._training_set = TrainingSet(train, problem, guard, config.learner, seed)
+        affordable = max(_FEWEST_SCORED, self.steps_for(_VALIDATION_SECONDS))
+        kept = np.arange(min(len(validation), affordable))
+        self._validation = validation if len(kept) == len(validation) else validation.take(kept)
+        self._optimum = validation_optimum[kept]
+        if noise := config.learner.forecast_noise:  # or selection would undo what training was asked for
+            self._validation = with_uncertain_lengths(self._validation, noise, seed)
+            self._optimum = solve_optima(self._validation, problem).value
+
+    def steps_for(self, seconds: float) -> int:
+        """About how many episodes one core trains in this time. A formula, so that runs can be reproduced."""
+        return max(1, round(seconds * episodes_per_second(self._config.policy, self._training_set)))
+
+    def __call__(self, trial: Trial) -> None:
+        from matchwright.training.state import TrainState
+
+        config = TrainingConfig.model_validate(trial.override(self._config.model_dump()))
+        if trial.checkpoint is not None:
+            config = _with_anchor(config, _read_best(trial.checkpoint)[0].anchor)
+        state = TrainState(config, self._template, trial.seed, trial.checkpoint)
+        progress = Progress(trial.start, trial.stop, trial.total, self._reporter(trial, state))
+        try:
+            if trial.start == 0:  # what an earlier run called best was measured on other episodes
+                state.best_ratios = None
+                self._validate(state)
+            self._train(state, progress)
+            ratios = self._validate(state)
+        except (DivergedError, DivergedPolicyError):
+            trial.infeasible("training diverged: a score or a gradient was not a number")
+
+        scores = _scored(ratios, trial)
+        metrics = _summary(scores)
+        for layer, (mean, largest) in state.gradient_flow().items():
+            metrics |= {f"grad_mean/{layer}": mean, f"grad_max/{layer}": largest}
+        trial.report_evaluation(progress.step, metrics, state.checkpoint(progress.step), scores.tolist())
+
+    def _train(self, state: TrainState, progress: Progress) -> None:
+        from matchwright.training.loop import train
+
+        train(state, self._training_set, progress)
+
+    def _reporter(self, trial: Trial, state: TrainState) -> Report:
+        """Reports progress, and evaluates at even intervals so that the tuner can stop a trial early."""
+        evaluated = 0
+
+        def report(step: int, metrics: dict[str, float]) -> bool:
+            nonlocal evaluated
+            if trial.report_progress(step, metrics):
+                return True
+            due = (step - trial.start) * state.config.learner.evaluations // (trial.stop - trial.start)
+            if step == trial.stop or due == evaluated:
+                return False
+            evaluated = due
+            return trial.report_evaluation(step, _summary(_scored(self._validate(state), trial)))
+
+        return report
+
+    def _validate(self, state: TrainState) -> Floats:
+        values = self._validation_values(state.policy())
+        ratios = np.divide(values, self._optimum, out=np.ones(len(values)), where=self._optimum > 0)
+        state.consider(ratios)
+        return ratios
+
+    def _validation_values(self, policy: Policy) -> Floats:
+        return play(policy, self._validation, self._seed).value
+
+    def export(self, checkpoint: bytes) -> Policy:
+        """The best network in a checkpoint's lineage, with the guard that it was trained under, if any."""
+        network, weights, labels = _read_best(checkpoint)
+        # A checkpoint given as a start may come from other resources, or from a run with no guard.
+        ours = labels_of(self._template.policy(network, weights))
+        return self._template.policy(network, relabelled(weights, labels, ours))
+
+    def checkpoint_from(self, policy: Policy) -> bytes:
+        """A start from a policy's weights, which may have been trained on other resources."""
+        # Nothing is trained here, and the process that asks may lack the workers' GPU.
+        on_cpu = self._config.learner.model_copy(update={"device": "cpu"})
+        state = self._state_from(policy, self._config.model_copy(update={"learner": on_cpu}))
+        state.consider(np.zeros(0))
+        return state.checkpoint(0)
+
+    def carry_on(self, policy: Policy, config: TrainingConfig, steps: int) -> Policy:
+        """Train a policy further on this trainer's episodes, at the rates of the second half of a run."""
+        state = self._state_from(policy, config)
+        carried = state.policy()
+        try:
+            self._train(state, Progress(steps, 2 * steps, 2 * steps, lambda _step, _metrics: False))
+        except DivergedError:
+            return carried
+        return state.policy()
+
+    def _state_from(self, policy: Policy, config: TrainingConfig) -> TrainState:
+        import torch
+
+        from matchwright.training.state import TrainState
+
+        config = _with_anchor(config, "anchor_weight" in policy.settings)
+        state = TrainState(config, self._template, self._seed, None)
+        weights = carried_over(policy, state.policy())
+        state.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        return state
+
+
+def make_trainer(
+    train: Episodes,
+    validation: Episodes,
+    validation_optimum: Floats,
+    problem: Problem,
+    guard: Guard | None,
+    config: TrainingConfig,
+    seed: int,
+) -> PolicyTrainer:
+    """The trainer that suits the problem."""
+    if problem.has(Trait.PLACES):
+        from matchwright.training.dispatch.trainer import DispatchTrainer
+
+        return DispatchTrainer(train, validation, validation_optimum, problem, config, seed)
+    return PolicyTrainer(train, validation, validation_optimum, problem, guard, config, seed)
+
+
+def _with_anchor(config: TrainingConfig, anchor: bool) -> TrainingConfig:
+    """Weights make sense only as they were trained: with the anchor, or without it as in version 1."""
+    return config.model_copy(update={"policy": config.policy.model_copy(update={"anchor": anchor})})
+
+
+def _scored(ratios: Floats, trial: Trial) -> Floats:
+    """A generation is scored on a fresh share of the episodes, so that selection cannot fit all of them."""
+    count = max(_FEWEST_SCORED, round(_FRESH_SHARE * len(ratios)), len(ratios) - _MOST_LEFT_OUT)
+    return ratios[np.random.default_rng(trial.evaluation_seed).permutation(len(ratios))[:count]]
+
+
+def _summary(scores: Floats) -> dict[str, float]:
+    return {"ratio": scores.mean(), "worst_ratio": scores.min()}
+
+
+def _read_best(checkpoint: bytes) -> tuple[NetworkSettings, Weights, Labels]:
+    """Without torch, which the driver of a run need not import."""
+    try:
+        extra = read_extra(checkpoint)
+        network = NetworkSettings(**{"anchor": False} | json.loads(extra["network"].tobytes()))
+        labels = json.loads(extra["labels"].tobytes()) if network.network == "price" else {}
+        return network, dict(sorted(extra["best"].items())), labels
+    except TuningError as error:
+        raise InputError(f"start: {error}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            "start: this is no checkpoint of a Matchwright policy. Give a policy folder."
+        ) from error

@@ -1,0 +1,157 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import matchwright
+from matchwright import InputError
+from matchwright.evaluation.what_if.changes import with_demand, with_fleet
+from matchwright.inputs import Inputs
+from matchwright.readers import read_episodes
+from tests.support import frames, timed
+from tests.support.frames import NAMES
+
+
+def values(data, policy="greedy", **flags):
+    return matchwright.compare(data, policy, **flags).results()["value"].to_numpy()
+
+
+def test_greedy_equals_the_difference_of_two_compare_runs(command):
+    frames.roster(4, 7, 2).write_csv("larger.csv")
+    flags = ["log", "--cut", "day", "--policy", "greedy", "--json"]
+    before = command("compare", *flags, "--results", "before.csv")
+    after = command("compare", *flags, "--resources", "larger.csv", "--results", "after.csv")
+    gaps = (pl.read_csv("after.csv")["value"] - pl.read_csv("before.csv")["value"]).to_numpy()
+    margin = 2.364624 * gaps.std(ddof=1) / np.sqrt(8)  # Student's t with 7 degrees of freedom
+
+    found = command("what-if", *flags, "--set-capacity", "=1+1=7")
+    assert found["difference"] == pytest.approx(
+        after["policies"][0]["value"] - before["policies"][0]["value"]
+    )
+    assert (found["low"], found["high"]) == pytest.approx((gaps.mean() - margin, gaps.mean() + margin))
+    assert found["low"] > 0 and not found["refitted"]
+    assert command("what-if", *flags, "--add-capacity", "=1+1=4")["difference"] == found["difference"]
+    assert matchwright.what_if("log", cut="day", set_capacity={"=1+1": 7}).to_dict() == found
+
+
+@pytest.mark.parametrize("problem", frames.PROBLEMS)
+def test_every_problem_equals_two_comparisons_and_nothing_gives_exactly_0(problem):
+    data, flags = frames.log(problem, days=3)
+    if problem == "dispatch":
+        change, changed, nothing = {"set_fleet": 5}, {"fleet": 5}, {"set_fleet": 3}
+    else:
+        doubled = flags["resources"].with_columns(pl.col("capacity") * 2)
+        change, changed = {"scale_capacity": 2}, {"resources": doubled}
+        nothing = {"scale_capacity": 1, "add_capacity": {NAMES[0]: 0}}
+    found = matchwright.what_if(data, **change, **flags).results()
+    assert found["unchanged"].to_list() == values(data, **flags).tolist()
+    assert found["changed"].to_list() == values(data, **flags | changed).tolist()
+    for keywords in ({}, nothing | {"scale_demand": 1}):
+        same = matchwright.what_if(data, **keywords, **flags).to_dict()
+        assert (same["difference"], same["low"], same["high"]) == (0, 0, 0)
+
+
+def test_a_rule_is_refitted_for_the_change_and_the_answer_says_so():
+    data, flags = frames.log("matching")
+    larger = flags | {"resources": frames.roster(12, 9, 6)}
+    once = matchwright.fit(data, "threshold", **flags)
+    for keywords, refitted, expected in (
+        ({"policy": "threshold", "fit": data}, True, values(data, "threshold", fit=data, **larger)),
+        ({"policy": "threshold", "fit": data, "no_refit": True}, False, values(data, once, **larger)),
+        ({"policy": once}, False, values(data, once, **larger)),
+    ):
+        answer = matchwright.what_if(data, scale_capacity=3, **keywords, **flags)
+        assert answer.results()["changed"].to_list() == expected.tolist()
+        assert answer.to_dict()["refitted"] is refitted
+        assert f"Refitted  {'Yes' if refitted else 'No'}." in repr(answer)
+    assert values(data, "threshold", fit=data, **larger).mean() > values(data, once, **larger).mean()
+
+
+HAND = pl.DataFrame({"arrival": range(6), "resource": [1, 1, 1, 2, 2, 3], "value": [5, 4, 2, 1, 9, 7]})
+
+
+def test_a_ranking_and_a_sweep_by_hand():
+    ranking = matchwright.what_if(HAND, rank=True).to_dict()["ranking"]
+    assert [(row["resource"], row["difference"]) for row in ranking] == [("2", 9), ("1", 4), ("3", 0)]
+    for settings in (range(5), "0:4:1", np.arange(5)):
+        sweep = matchwright.what_if(HAND, set_capacity={1: settings}, add_capacity={2: 1}).table()
+        assert sweep["difference"].to_list() == [4, 9, 13, 15, 15] and sweep["low"].null_count() == 5
+
+
+def test_dispatch_ranks_places_by_one_more_vehicle():
+    trips = pl.DataFrame(
+        {
+            "time": [0, 1, 2],
+            "origin": ["a", "a", "b"],
+            "destination": "a",
+            "value": [3, 2, 8],
+            "duration": 900,
+        }
+    )
+    tables = {
+        "resources": pl.DataFrame({"resource": ["car"], "place": ["a"]}),
+        "travel": pl.DataFrame({"origin": ["a", "b"], "destination": ["b", "a"], "duration": 600}),
+    }
+    ranking = matchwright.what_if(trips, rank=True, problem="dispatch", max_wait=60, **tables).table()
+    assert ranking.select("place", "difference").rows() == [("b", 8), ("a", 2)]
+
+
+def test_a_fleet_shrinks_and_grows_evenly_with_its_shifts():
+    shifts = [(hour, None) for hour in range(4)]
+    fleet = timed.rides([(0, 0, 1, 1, 1)], [0, 1, 2, 3], np.ones((4, 4)), shifts=shifts)
+    assert with_fleet(fleet, 2).place.tolist() == [1, 3]
+    larger = with_fleet(fleet, 6)
+    assert larger.place.tolist() == (larger.shift_start // 10**6).tolist() == [0, 1, 2, 3, 1, 3]
+
+
+def test_demand_is_scaled_without_bias_and_keeps_its_hours():
+    inputs = Inputs.from_keywords(cut="day")
+    days = read_episodes(inputs.source(frames.edges(days=3, count=1000)), inputs.problem())
+    moment = dict(zip(days.arrival_ids.tolist(), days.time.tolist(), strict=True))
+    earlier = set()
+    for factor in (0.5, 0.9, 1.3, 2.5):
+        changed = with_demand(days, factor, seed=0)
+        assert changed.arrival_counts == pytest.approx(factor * days.arrival_counts, rel=0.07)
+        assert np.all(np.diff(changed.time) >= 0) and earlier <= set(changed.arrival_ids.tolist())
+        shift = changed.time - [moment[name] for name in changed.arrival_ids.tolist()]
+        assert np.abs(shift).max() < 2 * 3600 * 10**6
+        earlier = set(changed.arrival_ids.tolist())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--set-capacity =1+2=5", "no resource '=1+2'. The nearest are '=1+1', "),
+        ("--set-capacity 5", "names no resource"),
+        ("--set-capacity =1+1=1,500", "'1,500' is no number"),
+        ("--set-capacity =1+1=-1", "out of range"),
+        ("--set-capacity =1+1=1 --set-capacity =1+1=2", "given twice"),
+        ("--add-capacity =1+1=-4", "below 0, since it has 3"),
+        ("--scale-demand nan", "is no number"),
+        ("--scale-demand 1 --scale-demand 2", "Give it once"),
+        ("--scale-demand 1:2:0.001", "at most 100 settings"),
+        ("--scale-demand 2:1:1", "is no sweep"),
+        ("--scale-demand 1:2:1 --scale-capacity 1:2:1", "both sweep"),
+        ("--set-fleet 3", "only dispatch has a fleet"),
+        ("--problem dispatch --max-wait 1 --scale-capacity 2", "Give --set-fleet"),
+        ("--rank --scale-demand 2", "Leave out the other changes"),
+        ("--policy chosen", "cannot answer a change"),
+        ("--report log/edges.csv", "part of the input"),
+    ],
+)
+def test_mistakes_are_refused_with_their_fix(command, flags, message):
+    assert message in command("what-if", "log", "--cut", "day", *flags.split(), status=2)
+
+
+def test_too_many_resources_to_rank_are_refused():
+    wide = pl.DataFrame({"arrival": 0, "resource": range(1001), "value": 1})
+    with pytest.raises(InputError, match="1,001 to try"):
+        matchwright.what_if(wide, rank=True)
+
+
+def test_a_policy_that_cannot_read_its_clock_gets_a_warning(caplog):
+    edges, roster = frames.edges(days=3), frames.roster()
+    policy = matchwright.fit(edges, "threshold", resources=roster, cut="day")
+    matchwright.what_if(edges, policy, resources=roster, cut="day")
+    assert "time of day" not in caplog.text
+    matchwright.what_if(edges, policy, resources=roster)
+    assert "these episodes have no clock" in caplog.text

@@ -1,0 +1,23 @@
+import pytest
+
+from matchwright.bounds import solve_optima
+from matchwright.evaluation.plays import play_all
+from matchwright.evaluation.report.daily import daily_rows
+from matchwright.policies.rules import fit_rule
+
+
+@pytest.mark.parametrize("kind", ["clock", "returning", "dispatch"])
+def test_each_day_has_the_forecast_from_training_beside_what_came(kind, timed_episodes):
+    episodes, problem = timed_episodes(kind, days=6)
+    train, test = episodes.take(range(4)), episodes.take([4, 5])
+    policies = {"greedy": fit_rule("greedy", problem, train)}
+    rows = daily_rows(play_all(test, solve_optima(test, problem), problem, policies, 0), "greedy", None)
+    assert [(row.episode, row.arrivals) for row in rows] == list(
+        zip(test.episode_ids, test.arrival_counts, strict=True)
+    )
+    assert [row.forecast for row in rows] == pytest.approx([train.arrival_counts.mean()] * 2, rel=0.15)
+    assert all(row.forecast != row.arrivals for row in rows)
+
+
+def test_episodes_of_one_known_length_get_no_rows(by_hand):
+    assert daily_rows(by_hand, "greedy", None) == []

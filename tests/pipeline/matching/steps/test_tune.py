@@ -1,0 +1,48 @@
+import pytest
+
+from matchwright.layout import JOURNAL
+from matchwright.pipeline.matching.steps.stored import BASE_NETWORK
+from matchwright.pipeline.matching.steps.tune import policy_training
+from matchwright.tuning import read_journal, story
+from tests.support.projects import run_stages, tiny_run
+
+
+def generated(root, *assignments):
+    return run_stages(tiny_run(root, *assignments), "generate")
+
+
+def test_a_first_run_is_steered_keeps_its_base_and_says_why_it_stopped(tmp_path, capsys):
+    changes = ["population=6", "generations=8", "steps=64", "plateau.min_gain=1"]
+    run = run_stages(generated(tmp_path, *(f"tune.{change}" for change in changes)), "tune")
+    told = story(read_journal(run.layout.tuned / JOURNAL))
+    assert told["generations"][0]["steering"]
+    assert told["picked_by_model"] > 0
+    assert told["base"]["to_the_end"]
+    assert (run.layout.tuned / BASE_NETWORK / "policy.json").exists()
+    assert "Stopped after 5 of 8 generations: 3 generations did not improve" in "".join(capsys.readouterr())
+
+
+def test_a_population_that_shrinks_says_its_size(tmp_path, capsys):
+    run_stages(generated(tmp_path, "tune.sizes=[3,2]", "tune.generations=2"), "tune")
+    lines = [line for line in "".join(capsys.readouterr()).splitlines() if "/2: best ratio" in line]
+    assert [line.rpartition(", ")[2] for line in lines] == ["3 members", "2 members"]
+
+
+def test_untuned_training_has_no_base_to_be_compared_with(tmp_path):
+    run = run_stages(generated(tmp_path, "tune.enabled=false", "tune.epochs=1"), "tune")
+    assert not (run.layout.tuned / BASE_NETWORK).exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "seconds", "has_memory"),
+    [
+        ("seed=0", 1, True),
+        ("tune.memory=false", 1, False),
+        ("data.generator.arrivals=151", 2, True),
+        ("train.policy.network=inv-ff-hist", 2, False),
+    ],
+)
+def test_the_default_trial_and_the_memory_suit_the_task(tmp_path, change, seconds, has_memory):
+    training = policy_training(generated(tmp_path, "tune.steps=null", change))
+    assert training.settings.steps == pytest.approx(training.trainer.steps_for(seconds), rel=0.05)
+    assert bool(training.memory) == has_memory

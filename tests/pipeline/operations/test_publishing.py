@@ -1,0 +1,111 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from matchwright import InputError
+from matchwright.data.seen import Seen
+from matchwright.data.store import load_episodes
+from matchwright.pipeline.operations.overrides import promote, rollback
+from matchwright.pipeline.operations.publishing import publish_now
+from matchwright.pipeline.operations.registry import champion_folder, open_registry
+from matchwright.pipeline.params_file import set_params
+from matchwright.pipeline.runner import run_project
+from matchwright.policies.play import play
+from matchwright.policies.store import read_policy
+
+
+def download_champion(root, target):
+    """MLflow's loader cannot read a path with a percent sign, which the tests' projects have."""
+    from mlflow.artifacts import download_artifacts
+
+    with open_registry(root) as registry:
+        return shutil.copytree(download_artifacts(registry.champion().source), target)
+
+
+def load_champion(root, target):
+    import mlflow.pyfunc
+
+    return mlflow.pyfunc.load_model(download_champion(root, target))
+
+
+def test_the_better_policy_became_the_champion(original):
+    version, folder = champion_folder(original.root)
+    assert (version, read_policy(folder).name) == (2, "threshold")
+    run = original.runs()[0][-1]
+    # Greedy fills both slots at about 1, and the threshold waits for 10.
+    assert run.data.metrics["champion/gain"] == pytest.approx(18, abs=0.1)
+    assert (run.data.metrics["champion/days"], run.data.metrics["champion/left_out"]) == (24, 0)
+
+
+def test_a_challengers_record_passes_to_its_next_contest(project):
+    promote(project.root, 1)
+    with open_registry(project.root) as registry:
+        publication = publish_now(registry.store, registry.client)
+    assert "over 24 test days (0 new)" in publication.text
+
+
+def test_a_version_remembers_what_it_learned_from(original):
+    seen = Seen.read(champion_folder(original.root)[1])
+    for split, wanted in (("train", True), ("validation", True), ("test", False)):
+        assert set(seen.touches(load_episodes(original.root / "data" / split / "episodes"))) == {wanted}
+
+
+def test_mlflow_loads_the_model_and_it_decides_as_the_backtest_does(project, tmp_path):
+    model = load_champion(project.root, tmp_path / "model")
+    test = load_episodes(project.root / "data/test/episodes").take([0])
+    arrivals = [{"edges": {"ann": ann, "bo": bo}} for ann, bo in test.value.reshape(-1, 2).tolist()]
+    (answer,) = model.predict([{"capacities": {"ann": 1, "bo": 1}, "arrivals": arrivals}])
+    outcome = play(read_policy(project.root / "models/policy"), test)
+    assert answer["resources"] == np.array([*test.roster(0), None])[outcome.choice].tolist()
+    assert answer["value"] == pytest.approx(outcome.value[0])
+    assert not list((project.root / "mlflow").rglob("*.pkl"))
+
+
+def test_an_edited_plug_in_is_a_new_version_and_the_champion_warns_of_it(project, capsys):
+    rule = project.root / "edited_rule.py"
+    rule.write_text("def choose(request):\n    return request.offers[0].resource\n")
+    own = ["rivals.rules=[greedy, 'edited_rule:choose']", "select.policy=edited_rule:choose"]
+    run_project(project.root, assignments=own, prefect=False)
+    rollback(project.root, to=3)
+    capsys.readouterr()
+    assert (champion_folder(project.root)[0], capsys.readouterr().err) == (3, "")
+
+    rule.write_text("def choose(request):\n    return None\n")
+    with open_registry(project.root) as registry:
+        verdict = publish_now(registry.store, registry.client)
+    assert (verdict.version, verdict.champion) == (4, 3)
+    assert "plug-in was edited" in verdict.text
+    champion_folder(project.root)
+    assert "version 3 was edited" in capsys.readouterr().err
+
+
+def test_the_model_carries_the_package_that_it_requires(project, tmp_path):
+    model = download_champion(project.root, tmp_path / "model")
+    (wheel,) = [line for line in (model / "requirements.txt").read_text().split() if "matchwright" in line]
+    install = ["install", "--quiet", "--no-index", "--no-deps", "--no-compile", "--target", "site", wheel]
+    subprocess.run([sys.executable, "-m", "pip", *install], cwd=model, check=True)
+    code = "import matchwright as m; print(m.__file__, m.load_policy('../artifacts/policy').name)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=model / "site", text=True)
+    assert printed.split() == [str(model / "site/matchwright/__init__.py"), "threshold"]
+
+
+def test_a_deleted_registered_model_is_published_again(project):
+    with open_registry(project.root) as registry:
+        registry.client.delete_registered_model("shop")
+    assert run_project(project.root, prefect=False) == []
+    version, folder = champion_folder(project.root)
+    assert (version, read_policy(folder).name) == (1, "threshold")
+
+
+def test_somebody_elses_model_of_the_same_name_is_left_alone(project):
+    set_params(project.root, ["tracking.name=churn"])
+    with open_registry(project.root) as registry:
+        registry.client.create_registered_model("churn")
+        registry.client.create_model_version("churn", "s3://theirs/model")
+        for change in (lambda: publish_now(registry.store, registry.client), lambda: promote(project.root)):
+            with pytest.raises(InputError, match="'churn' was not published by Matchwright"):
+                change()
+        assert (list(registry.versions()), registry.champion()) == ([1], None)

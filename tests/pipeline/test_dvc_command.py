@@ -1,0 +1,56 @@
+import importlib.util
+import shutil
+
+import pytest
+
+from matchwright.pipeline.dvc_command import run_dvc
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # or the tests would keep the command's handler
+    (tmp_path / ".dvc").mkdir()
+    (tmp_path / ".dvc/config").write_text("[core]\n    no_scm = true\n    check_update = false\n")
+    for name, text in {"dvc.yaml": "stages: {}\n", "params.yaml": "seed: 0\n", "log": "a"}.items():
+        (tmp_path / name).write_text(text)
+    assert run_dvc(tmp_path, ["add", "log"]) == 0
+    return tmp_path
+
+
+@pytest.mark.skipif(importlib.util.find_spec("dvc_s3") is not None, reason="the plug-in is installed")
+def test_a_remote_without_its_plug_in_names_what_to_install(root, capsys):
+    run_dvc(root, ["remote", "add", "--default", "cloud", "s3://bucket/folder"])
+    assert run_dvc(root, ["push"]) != 0
+    said = capsys.readouterr().err
+    assert "`pip install dvc-s3`" in said
+    assert "try again" not in said
+
+
+def test_a_remote_that_is_down_is_named(root, capsys):
+    (root / "unmounted").write_text("")
+    run_dvc(root, ["remote", "add", "--default", "folder", str(root / "unmounted" / "remote")])
+    assert run_dvc(root, ["push"]) != 0
+    assert "The DVC remote did not complete the push" in capsys.readouterr().err
+
+
+def test_a_remote_that_lacks_a_file_is_not_called_down(root, capsys):
+    (root / "remote").mkdir()
+    run_dvc(root, ["remote", "add", "--default", "folder", str(root / "remote")])
+    shutil.rmtree(root / ".dvc/cache")
+    (root / "log").unlink()
+    assert run_dvc(root, ["pull"]) != 0
+    assert "The DVC remote lacks those files" in capsys.readouterr().err
+
+
+def test_a_file_that_was_damaged_on_the_remote_does_not_pass_for_pulled(root, capsys):
+    run_dvc(root, ["remote", "add", "--default", "folder", str(root / "remote")])
+    assert run_dvc(root, ["push"]) == 0
+    (stored,) = (root / "remote/files/md5").glob("*/*")
+    (cached,) = (root / ".dvc/cache/files/md5").glob("*/*")
+    for path in (stored, cached, root / "log"):
+        path.unlink()
+    stored.write_text("damaged")
+    stored.chmod(0o444)  # DVC trusts a read-only file.
+    assert run_dvc(root, ["pull"]) != 0
+    assert not (root / "log").exists()
+    assert "damaged" in capsys.readouterr().err

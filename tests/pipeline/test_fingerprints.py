@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+import matchwright
+from matchwright.layout import STAGES
+from matchwright.pipeline.fingerprints import fingerprint, library_files
+from matchwright.pipeline.matching.params import Params
+from tests.support.projects import params_with
+
+
+@pytest.mark.parametrize(
+    ("file", "stages"),
+    [
+        ("data/generators/geometric.py", {"generate"}),
+        ("readers/reading.py", {"generate"}),
+        ("policies/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
+        ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
+        ("tuning/settings.py", {"tune", "select", "evaluate"}),
+        ("training/loop.py", {"tune", "select", "evaluate"}),
+        ("evaluation/report/page.py", {"evaluate"}),
+        ("data/arrays.py", set(STAGES)),
+        ("pipeline/prefect_server.py", set()),
+        ("cli/run.py", set()),
+    ],
+)
+def test_a_library_file_counts_for_the_stages_that_use_it(file, stages):
+    path = Path(matchwright.__file__).parent / file
+    assert path.exists()
+    assert {stage for stage in STAGES if path in library_files(Params, stage)} == stages
+
+
+def test_no_module_that_decides_a_result_is_overlooked():
+    """One that only `import_module` loads would be."""
+    package = Path(matchwright.__file__).parent
+    counted = set().union(*(library_files(Params, stage) for stage in STAGES))
+    modules = {
+        path for part in ("episodes", "policies", "learning") for path in (package / part).rglob("[!_]*.py")
+    }
+    assert modules - counted <= {package / "policies/dispatch/live.py"}  # which only serves
+
+
+def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours" / "rules.py").write_text(
+        "import numpy\nfrom . import weights\nfrom limits import TOP\n"
+    )
+    for name in ("ours/__init__.py", "ours/weights.py", "limits.py", "unrelated.py"):
+        (tmp_path / name).write_text("")
+    params = params_with("rivals.rules=[greedy, 'ours.rules:choose']")
+
+    def affected_by_editing(name):
+        before = {stage: fingerprint(tmp_path, params, stage) for stage in STAGES}
+        (tmp_path / name).write_text("TOP = 1\n")
+        return {stage for stage in STAGES if fingerprint(tmp_path, params, stage) != before[stage]}
+
+    assert affected_by_editing("unrelated.py") == set()
+    for name in ("limits.py", "ours/weights.py", "ours/rules.py"):
+        assert affected_by_editing(name) == {"rivals", "select", "evaluate"}

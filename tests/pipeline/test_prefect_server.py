@@ -1,0 +1,58 @@
+import http.server
+import ssl
+import subprocess
+import threading
+
+import pytest
+from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
+
+from matchwright.pipeline.flow_driver import api_address
+from matchwright.pipeline.prefect_server import server_problem
+from tests.support.servers import free_port
+
+
+class Healthy(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"true")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def private_server(tmp_path):
+    """Its address, and the certificate that it signed itself."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with http.server.HTTPServer(("127.0.0.1", 0), Healthy) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}/api", certificate
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_a_private_certificate_is_trusted_as_prefects_own_settings_say(private_server):
+    url, certificate = private_server
+    assert "CERTIFICATE_VERIFY_FAILED" in server_problem(url, 60)
+    with temporary_settings({PREFECT_API_SSL_CERT_FILE: str(certificate)}):
+        assert server_problem(url, 60) is None
+
+
+def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypatch, capsys):
+    place = f"127.0.0.1:{free_port()}/api"
+    monkeypatch.setenv("PREFECT_API_URL", f"http://ann:s3cr%40t@{place}")
+    with api_address(tmp_path) as url:
+        assert place not in url
+    said = capsys.readouterr().err
+    assert f"PREFECT_API_URL=http://{place} is down" in said
+    assert "s3cr" not in said

@@ -1,0 +1,36 @@
+import pytest
+
+from matchwright.data.generators import generate
+from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.problems import Problem
+from matchwright.training.memory import FILE, remembered, task_features
+from matchwright.training.settings import DEFAULT_SPACE, TrainingConfig
+from matchwright.tuning import Tuner, TuneSettings
+from matchwright.tuning.memory import read_memory
+
+TASKS = {
+    "one-shot": (Problem(), "er"),
+    "returning": (Problem(returning=True), "couriers"),
+    "dispatch": (Problem("dispatch", max_wait=300), "city"),
+}
+
+
+def features_of(kind):
+    problem, generator = TASKS[kind]
+    train = generate(GeneratorSettings(name=generator, resources=12, arrivals=80), problem, 3, 0, "train")
+    return task_features(train, problem, TrainingConfig(), seconds=16)
+
+
+@pytest.mark.parametrize("kind", TASKS)
+def test_a_task_recalls_tunings_of_its_own_kind(kind):
+    own = [tuning.journal for tuning in read_memory(FILE) if tuning.features["kind"] == kind]
+    recalled = remembered(features_of(kind))
+    assert len(recalled) >= 5
+    assert all(journal in own for journal in recalled)
+
+
+@pytest.mark.parametrize("kind", ["one-shot", "dispatch"])
+def test_the_memory_picks_most_of_a_first_population(kind):
+    config, memory = TrainingConfig().model_dump(mode="json"), remembered(features_of(kind))
+    records = Tuner(TuneSettings(space=DEFAULT_SPACE), config, history=memory).ask()
+    assert [record.plan.picked for record in records].count("model") >= 4
