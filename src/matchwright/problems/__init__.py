@@ -1,6 +1,7 @@
 """A problem is one scoring and the mechanics that are on. Other code asks for its traits."""
 
+from matchwright.problems.environment import EnvironmentSpec
 from matchwright.problems.problem import VARIANTS, Problem
 from matchwright.problems.traits import Trait
 
-__all__ = ["VARIANTS", "Problem", "Trait"]
+__all__ = ["VARIANTS", "EnvironmentSpec", "Problem", "Trait"]

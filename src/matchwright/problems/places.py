@@ -6,6 +6,7 @@ The rules are plain functions of times in microseconds, which the dispatch loop 
 from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
+from matchwright.problems.environment import DISPATCH
 from matchwright.problems.traits import Trait
 from matchwright.problems.variant import Variant
 
@@ -62,5 +63,6 @@ VARIANT = Variant(
         Trait.REORDERABLE,
         Trait.HAS_RESERVE,
     ),
+    environment=DISPATCH,
     check=_check,
 )

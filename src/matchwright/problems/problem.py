@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
 from matchwright.problems import adwords, coverage, free_disposal, part_pay, places, pooled, returns, shifts
+from matchwright.problems.environment import MATCHING, EnvironmentSpec
 from matchwright.problems.traits import PLAIN_TRAITS, Trait
 from matchwright.problems.variant import Variant
 
@@ -90,6 +91,11 @@ class Problem:
             for variant in VARIANTS
             if variant.kind == self.kind or (variant.is_on and variant.is_on(self))
         )
+
+    @cached_property
+    def environment(self) -> EnvironmentSpec:
+        """The environment that plays this problem."""
+        return next((variant.environment for variant in self.variants if variant.environment), MATCHING)
 
     @cached_property
     def traits(self) -> frozenset[Trait]:

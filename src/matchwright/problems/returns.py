@@ -6,6 +6,7 @@ An account's jobs under way are a binary heap, with the first to end at the top.
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
+from matchwright.problems.environment import RETURNING
 from matchwright.problems.traits import Trait
 from matchwright.problems.variant import Variant
 
@@ -61,6 +62,7 @@ VARIANT = Variant(
     is_on=lambda problem: problem.returning,
     adds=(Trait.DURATIONS, Trait.NEEDS_CLOCK),
     removes=(Trait.CAPACITY_ONLY_FALLS, Trait.REORDERABLE, Trait.HAS_RESERVE),
+    environment=RETURNING,
     check=_check,
     state=("due_sum",),  # of the resource's jobs under way
     on_match=_add_job,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from matchwright.problems.environment import EnvironmentSpec
 from matchwright.problems.traits import Trait
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ class Variant:
     is_on: Callable[["Problem"], bool] | None = None  # or else these flags do
     adds: tuple[Trait, ...] = ()
     removes: tuple[Trait, ...] = ()
+    environment: EnvironmentSpec | None = None  # in place of matching's
     check: Callable[["Episodes"], None] | None = None  # raises InputError if a column is missing
 
     # Numba compiles the hooks into the engine. They read a Stream and an Account, from simulator/.

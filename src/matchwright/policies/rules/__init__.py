@@ -53,6 +53,24 @@ _RULES = {
     "returning-prices": _Rule(returning.fit, (Trait.DURATIONS,)),
     "best-online": _Rule(best_online.fit, _ONE_SHOT, best_online.objection, best_online.check_roster),
 }
+_DESCRIPTIONS = {
+    "greedy": "Takes the largest gain on offer.",
+    "threshold": "Greedy, but skips gains below a fitted cut-off.",
+    "random-threshold": "Takes any match above a cut-off that is drawn anew for each episode.",
+    "secretary": "Watches the first 37% of arrivals, then follows the best plan for all seen so far.",
+    "ranking": "Prefers resources in an order that is drawn anew for each episode.",
+    "perturbed-greedy": "Greedy, with a random discount for each resource.",
+    "balance": "Picks the resource with the largest share of its capacity left.",
+    "msvv": "Greedy, with a discount that grows as a resource fills up.",
+    "least-seen": "Picks the resource that has had the fewest offers so far.",
+    "lp-prices": "Takes the best value net of a fixed, fitted price for each resource.",
+    "dual-descent": "Starts from fitted prices, and nudges them after every arrival.",
+    "paced-prices": "Raises a resource's fitted price when it is used up faster than planned.",
+    "resolve": "Works out new prices now and then, from the capacity left and sampled futures.",
+    "exponential-average": "Prices each resource by a weighted mean of the values that it holds.",
+    "returning-prices": "Charges for each second of a job, by time of day, units left and recent demand.",
+    "best-online": "The best play without foresight, if arrivals are independent and like the training data.",
+}
 RULE_NAMES = tuple(_RULES | DISPATCH_RULES)
 
 
@@ -67,6 +85,13 @@ def _rule(name: str) -> _Rule:
             "A rule of your own is named module:function."
         )
     return _RULES[name]
+
+
+def describe_rule(name: str, problem: Problem) -> str:
+    """A rule in one sentence, for a reader who has not seen the docs."""
+    if problem.has(Trait.PLACES) and name in DISPATCH_RULES:
+        return DISPATCH_RULES[name].description
+    return _DESCRIPTIONS.get(name, "A rule of your own.")
 
 
 def needs_fit(name: str) -> bool:
