@@ -2,7 +2,12 @@
 
 import csv
 import shlex
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +16,8 @@ from matchwright.cli import main
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.readers import Source, read_episodes
+from matchwright.readers import Source, read_episodes, write_tables
+from matchwright.serving.archive import add_to_archive
 from matchwright.serving.export import read_served
 from tests.serving.cases import (
     CLOCKS_CHANGE,
@@ -30,9 +36,9 @@ from tests.serving.cases import (
 
 @pytest.fixture
 def export(tmp_path, capsys):
-    def run(*flags):
+    def run(*flags, folder="tables"):
         with pytest.raises(SystemExit) as stop:
-            main(["served", "tables", "-C", str(tmp_path), *flags])
+            main(["served", folder, "-C", str(tmp_path), *flags])
         return stop.value.code, *capsys.readouterr()
 
     return run
@@ -92,6 +98,13 @@ def test_one_export_holds_one_problem(site, export, tmp_path):
     status, _, error = export("--open")
     assert (status, "--last 2" in error) == (2, True)
     assert "2 episodes" in export("--open", "--last", "2")[1]
+    _serve_day(site())
+    status, _, error = export("--last", "1", "--keep-days", "0")
+    assert (status, "it holds adwords" in error, len(read_served(tmp_path / "served.db", last=1).rows)) == (
+        2,
+        True,
+        1,
+    )
 
 
 def _serve_day(served, name="day", **start):
@@ -143,7 +156,7 @@ def test_a_trip_is_exported_as_it_went(site, export, town_policy, tmp_path):
     )
     served.post("/episodes/day/end-job", {"id": "one", "time": 400})
     served.post("/episodes/day/resources", {"resource": "cab", "shift_start": 1000})
-    assert "Moves of vehicles left out, since tables cannot hold them: 1." in export("--open")[2]
+    assert "which only the record holds and no table: 1." in export("--open")[2]
     read = read_episodes(Source(path="tables"), town_policy.problem, tmp_path)
     assert read.trip_duration.tolist() == [400 - (10 + 100)]
     assert read.shift_start.tolist() == read.time.tolist()
@@ -155,8 +168,8 @@ def test_episodes_with_and_without_a_clock_are_written_without(site, export, tmp
     _serve_day(served, "new", start="2025-04-01")
     assert "The --last 1 had" in export()[2]
     assert not (tmp_path / "tables" / "episodes.parquet").exists()
-    export("--last", "1")
-    assert (tmp_path / "tables" / "episodes.parquet").exists()
+    export("--last", "1", folder="new")
+    assert (tmp_path / "new" / "episodes.parquet").exists()
 
 
 def test_only_a_folder_that_it_wrote_is_replaced(site, export, tmp_path):
@@ -172,17 +185,122 @@ def test_only_a_folder_that_it_wrote_is_replaced(site, export, tmp_path):
     assert export()[0] == 2
 
 
+def _write_as_an_earlier_release(tmp_path, format):
+    served = read_served(tmp_path / "served.db")
+    write_tables(served.episodes, served.problem, tmp_path / "tables", format)
+
+
+def _held(tmp_path, *features):
+    return read_episodes(Source(path="tables", features=features), Problem(), tmp_path)
+
+
 @pytest.mark.parametrize("format", ["parquet", "csv"])
-def test_an_unstamped_export_is_replaced_only_if_the_state_holds_its_rows(site, export, tmp_path, format):
+def test_an_unstamped_export_is_added_to_only_if_the_state_holds_its_rows(site, export, tmp_path, format):
     served, stamp = site(), tmp_path / "tables" / ".matchwright.json"
     _serve_day(served)
-    export("--format", format)
+    _write_as_an_earlier_release(tmp_path, format)
     stamp.unlink()
     _serve_day(served, "night")
     assert "2 episodes" in export("--format", format, "--keep-days", "0")[1]
     stamp.unlink()
+    (tmp_path / "tables" / "record.db").unlink()
     _serve_day(served)
     assert export()[0] == 2
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_tables_of_an_earlier_release_are_added_to(site, export, tmp_path, format):
+    served = site()
+    served.post("/episodes", {"id": "monday", "capacities": {"bo": 1}})
+    served.post("/episodes/monday/decide", {"edges": {"bo": 7}, "features": {"age": 30}})
+    served.post("/episodes/monday/close")
+    _write_as_an_earlier_release(tmp_path, format)
+    export("--keep-days", "0", folder="elsewhere")
+    for name in ("tuesday", "wednesday"):
+        _serve_day(served, name)
+        assert export("--keep-days", "0")[0] == 0
+    held = _held(tmp_path, "arrivals.age")
+    assert (held.episode_ids, held.value.tolist()) == (("monday", "tuesday", "wednesday"), [7, 1, 1])
+    assert (held.roster(0), held.arrival_extras.values[0, 0]) == (["bo"], 30)
+
+
+def test_each_export_adds_to_the_last(site, export, tmp_path):
+    served = site()
+    for name, format in [("monday", "csv"), ("tuesday", "parquet"), ("monday", "csv")]:
+        _serve_day(served, name)
+        assert [export("--keep-days", "0", "--format", format)[0] for _ in range(2)] == [0, 0]
+        assert served.get("/episodes").json() == []
+    assert _held(tmp_path).episode_ids == ("monday", "tuesday", "monday/2")
+
+
+def test_an_episode_that_was_exported_open_is_held_once_and_whole(site, export, tmp_path):
+    served = site()
+    served.post("/episodes", {"id": "day", "capacities": {"ann": 9}})
+    for value in (1, 2):
+        served.post("/episodes/day/decide", {"edges": {"ann": value}})
+        assert "served.db: 0." in export("--open", "--keep-days", "0")[2]
+        if value == 1:
+            served.database._run("VACUUM INTO ?", (str(tmp_path / "backup.db"),))
+    assert export("--open", "--state", "backup.db")[0] == 0
+    assert (_held(tmp_path).episode_ids, _held(tmp_path).value.tolist()) == (("day",), [1, 2])
+
+
+def _rows(file):
+    with closing(sqlite3.connect(file)) as connection:
+        tables = ("policies", "episodes", "snapshots", "decisions", "reports")
+        return {table: connection.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+
+
+def test_what_no_table_holds_is_in_the_record(site, export, town_policy, tmp_path):
+    served = site(town_policy)
+    served.post("/episodes", {"id": "day", "start": 0, "features": {"cab": {"seats": None}}})
+    served.post("/episodes/day/move", {"vehicle": "cab", "place": "b"})
+    served.post("/episodes/day/decide", {"time": 10, "origin": "a", "destination": "b", "value": 5})
+    served.post("/episodes", {"id": "quiet day", "start": 0})
+    for name in ("day", "quiet day"):
+        served.post(f"/episodes/{name}/close")
+    before = _rows(tmp_path / "served.db")
+    assert "served.db: 2." in export("--keep-days", "0")[2]
+    assert _rows(tmp_path / "tables" / "record.db") == before
+    assert export("--state", "tables/record.db", "--keep-days", "0")[0] == 2
+
+
+@pytest.mark.parametrize("renames", range(6))
+def test_an_export_that_is_killed_loses_nothing(site, export, tmp_path, monkeypatch, renames):
+    """The disk is copied as it is at a rename, which is all that a kill at that moment would leave."""
+    served, real, seen = site(), Path.rename, []
+    _serve_day(served, "monday")
+    export("--keep-days", "0")
+    _serve_day(served, "tuesday")
+    served.crash()
+    killed = tmp_path.with_name(f"{tmp_path.name}-killed")
+
+    def rename(path, target):
+        real(path, target)
+        seen.append(path)
+        if len(seen) == renames + 1:
+            shutil.copytree(tmp_path, killed)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", rename)
+        export("--keep-days", "0")
+    if not killed.exists():
+        shutil.copytree(tmp_path, killed)
+    assert export("--keep-days", "0", "-C", str(killed))[0] == 0
+    assert _held(killed).episode_ids == ("monday", "tuesday")
+    assert not [*killed.glob(".draft*"), *killed.glob(".previous*")]
+
+
+def test_two_exports_at_once_both_add(site, tmp_path):
+    _serve_day(site(), "monday")
+    site().database._run("VACUUM INTO ?", (str(tmp_path / "first.db"),))
+    _serve_day(site(), "tuesday")
+    exports = [("first.db", None), ("served.db", 1)]
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(lambda one: add_to_archive(tmp_path / one[0], tmp_path / "tables", last=one[1]), exports)
+        )
+    assert _held(tmp_path).episode_ids == ("monday", "tuesday")
 
 
 def test_trimming_deletes_only_what_is_old_closed_and_exported(site, export, tmp_path, monkeypatch):
@@ -213,13 +331,14 @@ def test_trimming_gives_the_disk_back_when_no_server_runs(site, export, tmp_path
 def test_markup_and_formulas_stay_text(site, export, tmp_path):
     names, served = ["<script>", "=1+1"], site()
     served.post("/episodes", {"id": "=2+2", "capacities": dict.fromkeys(names, 1)})
-    replies = [served.post("/episodes/=2+2/decide", {"id": name, "edges": {name: 1}}) for name in names]
+    arrivals = [{"id": name, "edges": {name: 1}, "type": "@SUM(A1)"} for name in names]
+    replies = [served.post("/episodes/=2+2/decide", arrival) for arrival in arrivals]
     assert [reply.json()["resource"] for reply in replies] == names
     refused = served.post("/episodes/=2+2/decide", {"edges": {"<b>": 1}})
     assert {reply.headers["content-type"] for reply in [*replies, refused]} == {"application/json"}
     assert export("--open", "--format", "csv")[0] == 0
     for table in (tmp_path / "tables").glob("*.csv"):
         cells = {cell for row in csv.reader(table.read_text().splitlines()) for cell in row}
-        assert '="=2+2"' in cells and not cells & {"=1+1", "=2+2"}
+        assert '="=2+2"' in cells and not cells & {"=1+1", "=2+2", "@SUM(A1)"}
     read = read_episodes(Source(path="tables"), Problem(), tmp_path)
     assert (read.episode_ids, list(read.roster(0)), read.chosen.tolist()) == (("=2+2",), names, [0, 1])

@@ -27,6 +27,19 @@ def test_an_offer_of_http_2_is_ignored(port):
     connection.close()
 
 
+def test_head_is_answered_as_get_without_the_body(port):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    for path in ("/health", "/metrics", "/episodes", "/episodes/none", "/docs", "/openapi.json", "/"):
+        replies = []
+        for method in ("HEAD", "GET"):  # a body after the first would spoil the second
+            connection.request(method, path)
+            reply = connection.getresponse()
+            reply.read()
+            replies.append((reply.status, reply.getheader("content-type")))
+        assert replies[0] == replies[1] and replies[0][0] in (200, 307, 404), path
+    connection.close()
+
+
 def test_headers_that_never_end_are_refused(port):
     with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
         connection.sendall(

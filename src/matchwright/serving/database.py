@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +63,7 @@ TABLE reports (
     PRIMARY KEY (episode, number)
 )
 """
+_TABLES_OF_AN_EPISODE = ("decisions", "reports", "snapshots")
 _LAST_REPORT = "(SELECT coalesce(max(number), 0) FROM reports WHERE episode = :episode)"
 
 
@@ -110,17 +112,34 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
             ) from error
 
 
+@contextmanager
+def open_record(path: Path, *, shown_as: Path) -> Iterator[Database]:
+    """An export's own copy of episodes, which is made if it is not there. No other process may use it."""
+    try:
+        with closing(sqlite3.connect(path.resolve())) as connection:
+            if _checked_version(connection, shown_as, may_create=True) == 1:
+                _upgrade_to_version_2(connection)
+            yield Database(connection, shown_as)
+    except sqlite3.Error as error:
+        raise InputError(f"{shown_as}: it cannot be written ({error}). Nothing was changed.") from error
+
+
 def _server_lock(path: Path, seconds: float) -> FileLock:
     return FileLock(f"{path.resolve()}.lock", timeout=seconds)
 
 
-def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None:
-    if to_serve and connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
+def _checked_version(connection: sqlite3.Connection, path: Path, *, may_create: bool) -> int:
+    if may_create and connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
         connection.executescript(_VERSION_1)
     if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
         raise sqlite3.DatabaseError("`matchwright serve` did not write it")
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     check_version(path, version, VERSION)
+    return int(version)
+
+
+def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None:
+    version = _checked_version(connection, path, may_create=to_serve)
     if to_serve:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")  # a commit outlives a power cut too
@@ -266,24 +285,62 @@ class Database:
             fields = orjson.loads(report)
             yield step, (Move if "vehicle" in fields else JobEnd)(**fields)
 
-    def delete_closed(self, before: int, exported: list[EpisodeRow]) -> int:
-        """Delete and count the episodes closed before this time that were exported whole or are empty."""
+    def copy_episode(self, source: Database, episode: EpisodeRow) -> None:
+        """Hold all that `source` has of an episode, with its policy, and lose nothing that is held already.
+
+        A server may use an id again once its episode is trimmed. The second `monday` is then `monday/2`.
+        """
+        for name in chain([episode.id], (f"{episode.id}/{turn}" for turn in count(2))):
+            held = self.episode(name)
+            if held is None:
+                break
+            if (held.started, held.request) != (episode.started, episode.request):
+                continue
+            if held.closed is not None and held.closed == episode.closed:
+                return
+            ours, theirs = self._history(held), source._history(episode)
+            if ours <= theirs:
+                self._delete_rows(held)
+                break
+            if theirs <= ours:  # the server's file was restored from a backup
+                return
+        policy = source._run("SELECT * FROM policies WHERE fingerprint = ?", (episode.policy,))
+        self._run("INSERT OR IGNORE INTO policies VALUES (?, ?, ?)", policy.fetchone())
+        number = self.add_episode(episode._replace(id=name)).number
+        for table in _TABLES_OF_AN_EPISODE:
+            rows = source._run(f"SELECT * FROM {table} WHERE episode = ?", (episode.number,))
+            columns = [column[0] for column in rows.description]
+            self._connection.executemany(
+                f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
+                ((number, *row[1:]) for row in rows),
+            )
+
+    def _history(self, episode: EpisodeRow) -> set[tuple]:
+        queries = ("step, time, arrival, choice FROM decisions", "number, step, report FROM reports")
+        return {
+            row
+            for query in queries
+            for row in self._run(f"SELECT {query} WHERE episode = ?", (episode.number,))
+        }
+
+    def delete(self, episodes: list[EpisodeRow]) -> int:
+        """Delete and count those of these episodes that are still as the rows say."""
         self.rollback()  # a reader's view may be out of date
-        whole = {row.number for row in exported if row.closed is not None}
-        closed = self._run(
-            "SELECT number, EXISTS (SELECT 1 FROM decisions WHERE episode = number) FROM episodes "
-            "WHERE closed < ?",
-            (before,),
-        )
-        old = [(number,) for number, has_decisions in closed if number in whole or not has_decisions]
-        for number in old:
+        deleted = 0
+        for episode in episodes:
             with self._connection:  # one at a time, so that a server never waits long
-                for table in ("decisions", "reports", "snapshots"):
-                    self._run(f"DELETE FROM {table} WHERE episode = ?", number)
-                self._run("DELETE FROM episodes WHERE number = ?", number)
+                self._run("BEGIN IMMEDIATE")
+                if self.episode(episode.id) == episode:
+                    self._delete_rows(episode)
+                    deleted += 1
         with self._connection:
             self._run("DELETE FROM policies WHERE fingerprint NOT IN (SELECT policy FROM episodes)")
-        return len(old)
+        return deleted
+
+    def _delete_rows(self, episode: EpisodeRow) -> None:
+        for table in _TABLES_OF_AN_EPISODE:
+            self._run(f"DELETE FROM {table} WHERE episode = ?", (episode.number,))
+        self._run("DELETE FROM episodes WHERE number = ?", (episode.number,))
 
     def shrink(self) -> None:
         """Give free pages back to the disk. That would hold up a server, which reuses them anyway."""

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from matchwright.data.aligning import aligned
 from matchwright.data.arrays import NONE, UNTOLD, Episodes, Extras, Floats, offsets
 from matchwright.data.interests import interests_of
+from matchwright.data.joining import join_episodes
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.lowering import EXTRA_TABLES
@@ -38,50 +40,63 @@ class Served:
 def read_served(state: Path, *, with_open: bool = False, last: int | None = None) -> Served:
     """The closed episodes of a server's file, or the `last` of them. The server may keep running."""
     with open_database(state, to_serve=False) as database:
-        rows = database.episodes(None if with_open else False, last or -1)[::-1]
-        left_out = 0 if with_open else len(database.episodes(True))
-        if left_out and not rows:
-            raise InputError(
-                f"{state}: no episode is closed. Close one with POST /episodes/ID/close, or give --open."
-            )
-        if not rows:
-            raise InputError(
-                f"{state}: it holds no episode. Serve some first, or name another file with --state."
-            )
+        rows, notes = rows_to_export(database, with_open, last)
         served = served_episodes(database, rows)
-    if left_out:
-        served.notes.append(f"Open episodes left out: {left_out:,}. --open includes them.")
+    served.notes.extend(notes)
     return served
 
 
-def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
+def rows_to_export(
+    database: Database, with_open: bool, last: int | None, *, may_be_none: bool = False
+) -> tuple[list[EpisodeRow], list[str]]:
+    """The episodes, oldest first, and a note on those that are left out."""
+    rows = database.episodes(None if with_open else False, last or -1)[::-1]
+    left_out = 0 if with_open else len(database.episodes(True))
+    if not rows and not may_be_none:
+        raise InputError(
+            f"{database.path}: no episode is closed. Close one with POST /episodes/ID/close, or give --open."
+            if left_out
+            else f"{database.path}: it holds no episode. Serve some first, or name another file with --state."
+        )
+    return rows, [f"Open episodes left out: {left_out:,}. --open includes them."] if left_out else []
+
+
+def one_problem(database: Database, rows: list[EpisodeRow]) -> Problem:
     policy_of = cache(database.policy)
     problems = [policy_of(row.policy).problem for row in rows]
     if len(set(problems)) > 1:
         alike = _count_alike_at_end(problems)
         raise InputError(
-            f"{database.path}: the newest episodes are {_described(problems[-1])}, and those before are "
-            f"{_described(problems[-1 - alike])}. Tables hold one problem, so give --last {alike}."
+            f"{database.path}: the newest episodes are {described(problems[-1])}, and those before are "
+            f"{described(problems[-1 - alike])}. Tables hold one problem, so give --last {alike}."
         )
+    return problems[0]
+
+
+def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
+    problem, policy_of = one_problem(database, rows), cache(database.policy)
     found = {row: read_log(database, row, policy_of(row.policy)) for row in rows}
     logs = {row: log for row, log in found.items() if log is not None}
     if not logs:
-        raise InputError(f"{database.path}: these episodes had no arrival. Export again once they have.")
+        raise InputError("These episodes had no arrival. Export again once they have.")
     policies = {row.policy: policy_of(row.policy) for row in logs}
     sources = [(policies[row.policy], log) for row, log in logs.items()]
-    episodes, problem, notes = _join(list(logs.values())), problems[0], []
+    episodes, notes = replace(_join(list(logs.values())), episode_ids=tuple(row.id for row in logs)), []
     if all(log.span for log in logs.values()):
         episodes = _with_clock(episodes, list(logs.values()), zone_of(sources[-1][0]))
     elif sources[-1][1].span:
         alike = _count_alike_at_end([log is None or log.span is not None for log in found.values()])
-        notes.append(f"Some episodes had no start, so none is written with one. The --last {alike} had.")
+        notes.append(
+            f"Some episodes had no start, so none is written with one. The --last {alike} had: export those "
+            "to a new folder."
+        )
     if problem.has(Trait.TOPICS):
         episodes = _with_interests(episodes, [(policy.catalogue, log) for policy, log in sources])
     if problem.has(Trait.PLACES):
         episodes = _with_places(episodes, sources)
     moves = sum(log.moves for log in logs.values())
     if moves:
-        notes.append(f"Moves of vehicles left out, since tables cannot hold them: {moves:,}.")
+        notes.append(f"Moves of vehicles, which only the record holds and no table: {moves:,}.")
     earned = np.concatenate([log.earned for log in logs.values()])
     return Served(episodes, problem, earned, list(logs), policies, notes)
 
@@ -102,11 +117,26 @@ def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
     return replace(episodes, **filled), gaps
 
 
+def joined(first: Episodes, second: Episodes) -> Episodes:
+    """One after the other. Where both know a type's interests or a route, the second decides."""
+    second, first = aligned(second, first)
+    sizes = {"resource": "resource", "arrival": "chosen", "edge": "use"}
+    extras: dict[str, Any] = {
+        f"{table}_extras": _stacked(
+            [getattr(part, f"{table}_extras") for part in (first, second)],
+            [len(getattr(part, column)) for part in (first, second)],
+        )
+        for table, column in sizes.items()
+    }
+    bare: dict[str, Any] = dict.fromkeys(extras, Extras())
+    return replace(join_episodes([replace(first, **bare), replace(second, **bare)]), **extras)
+
+
 def _count_alike_at_end(items: list[Any]) -> int:
     return next(count for count, item in enumerate(reversed(items)) if item != items[-1])
 
 
-def _described(problem: Problem) -> str:
+def described(problem: Problem) -> str:
     return str(problem) if problem.max_wait is None else f"{problem} with a wait of {problem.max_wait:g} s"
 
 

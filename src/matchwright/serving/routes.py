@@ -7,7 +7,7 @@ from fastapi import FastAPI, Query, Response
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from matchwright.errors import InputError
 from matchwright.serving import schemas
@@ -15,7 +15,7 @@ from matchwright.serving.access import STATIC_PATH, AccessMiddleware
 from matchwright.serving.checks import as_text
 from matchwright.serving.commits import Commits
 from matchwright.serving.fast_path import Decide, DecideFastPath
-from matchwright.serving.metrics import Metrics, MetricsMiddleware
+from matchwright.serving.metrics import ROUTE, Metrics, MetricsMiddleware
 from matchwright.serving.refusals import explain_refusals
 from matchwright.serving.results import Decision, JobDecision
 from matchwright.serving.service import Service
@@ -48,7 +48,21 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         description = app.openapi()  # cached, so this is what the page reads
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
-    return MetricsMiddleware(AccessMiddleware(DecideFastPath(app, decide), token, most_bytes), metrics)
+    return MetricsMiddleware(
+        AccessMiddleware(DecideFastPath(_head_as_get(app), decide), token, most_bytes), metrics
+    )
+
+
+def _head_as_get(app: ASGIApp) -> ASGIApp:
+    """FastAPI answers only the methods that a route lists. Uvicorn leaves the body out of a reply to HEAD."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "HEAD":
+            return await app(scope, receive, send)
+        await app(as_get := {**scope, "method": "GET"}, receive, send)
+        scope[ROUTE] = as_get.get(ROUTE, "other")
+
+    return answer
 
 
 def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

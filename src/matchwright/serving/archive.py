@@ -1,0 +1,152 @@
+"""A folder of exported episodes, to which each export adds.
+
+Tables cannot hold all that was served: they have no moves, and no unknown features. So the folder also has a
+record, in the format of the server's own file, with every episode whole. An export adds to a copy of the
+record, writes the tables afresh from it, and then replaces the folder in one step.
+"""
+
+import glob
+import os
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from matchwright.data.arrays import SECOND, Episodes
+from matchwright.errors import InputError
+from matchwright.files import STAMP, remove, stamped_folder
+from matchwright.problems import Problem
+from matchwright.readers import write_tables
+from matchwright.serving.clock import now
+from matchwright.serving.database import Database, EpisodeRow, open_database, open_record
+from matchwright.serving.export import (
+    described,
+    one_problem,
+    rows_to_export,
+    served_episodes,
+    without_gaps,
+)
+from matchwright.serving.migrations import was_exported_from, with_earlier_tables
+
+RECORD = "record.db"
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A folder as an export left it."""
+
+    episodes: Episodes  # all that its tables hold
+    problem: Problem
+    added: list[EpisodeRow]  # the episodes of the server's file that it now holds whole
+    notes: list[str]  # what the tables leave out
+
+
+def add_to_archive(
+    state: Path,
+    folder: Path,
+    *,
+    format: Literal["parquet", "csv"] = "parquet",
+    with_open: bool = False,
+    last: int | None = None,
+) -> Archive:
+    """Add a server's episodes to a folder. One that is there already is brought up to date.
+
+    Args:
+        state: The server's file. The server may keep running.
+        folder: A new folder, or one that an export wrote.
+        format: Of all its tables.
+        with_open: Whether to add episodes that are not closed.
+        last: Add only this many of the newest.
+    """
+    if folder.resolve() in state.resolve().parents:
+        raise InputError(f"OUT: {folder} holds the state, {state}. Name another folder.")
+    with open_database(state, to_serve=False) as database, FileLock(_beside(folder, ".{}.lock")):
+        _recover(folder)
+        rows, notes = rows_to_export(database, with_open, last, may_be_none=(folder / RECORD).exists())
+        with stamped_folder(folder, released=partial(was_exported_from, database)) as draft:
+            if (folder / RECORD).exists():
+                shutil.copyfile(folder / RECORD, draft / RECORD)
+            with open_record(draft / RECORD, shown_as=folder / RECORD) as record:
+                _check_same_problem(database, rows, record)
+                for row in rows:
+                    record.copy_episode(database, row)
+                record.commit()
+                oldest_first = sorted(record.episodes(), key=lambda row: (row.started, row.number))
+                served = served_episodes(record, oldest_first)
+            has_record = (folder / RECORD).exists()
+            episodes = with_earlier_tables(served.episodes, served.problem, folder, draft, has_record)
+            episodes, gaps = without_gaps(episodes)
+            _write_tables_into(draft, episodes, served.problem, format)
+        _sync(folder)
+    notes += [f"Unknown values of {name!r}, written as its mean: {count:,}." for name, count in gaps.items()]
+    return Archive(episodes, served.problem, rows, notes + served.notes)
+
+
+def trim(state: Path, archive: Archive, days: int) -> int:
+    """Delete old episodes from a server's file, and count them.
+
+    Args:
+        state: The server's file.
+        archive: Only what this export added is deleted.
+        days: How long ago an episode must have been closed.
+    """
+    before = now() - days * 86_400 * SECOND
+    with open_database(state, to_serve=False) as database:
+        deleted = database.delete(
+            [row for row in archive.added if row.closed is not None and row.closed < before]
+        )
+        database.shrink()
+    return deleted
+
+
+def _beside(folder: Path, pattern: str) -> Path:
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 - resolving would follow links
+    return folder.with_name(pattern.format(folder.name))
+
+
+def _recover(folder: Path) -> None:
+    """An export that was killed leaves its draft, and may have moved the folder aside to make room for it."""
+    folder = _beside(folder, "{}")
+    for purpose in ("previous", "draft"):
+        for leftover in folder.parent.glob(f".{purpose}-[0-9]*-{glob.escape(folder.name)}"):
+            if leftover.name.split("-", 2)[2] != folder.name:
+                continue
+            if purpose == "previous" and not folder.exists():
+                leftover.rename(folder)
+            else:
+                remove(leftover, within=folder.parent)
+
+
+def _check_same_problem(database: Database, rows: list[EpisodeRow], record: Database) -> None:
+    if not rows:
+        return
+    problem = one_problem(database, rows)
+    for newest in record.episodes(limit=1):
+        if (held := record.policy(newest.policy).problem) != problem:
+            raise InputError(
+                f"{record.path.parent}: it holds {described(held)}, and these episodes are "
+                f"{described(problem)}. Tables hold one problem, so name a new folder."
+            )
+
+
+def _write_tables_into(
+    draft: Path, episodes: Episodes, problem: Problem, format: Literal["parquet", "csv"]
+) -> None:
+    write_tables(episodes, problem, tables := draft / "tables", format)
+    (tables / STAMP).unlink()
+    for table in list(tables.iterdir()):
+        table.rename(draft / table.name)
+    tables.rmdir()
+
+
+def _sync(folder: Path) -> None:
+    """The server's file may be trimmed next, and a power cut must not find the episodes in neither."""
+    for path in (*folder.rglob("*"), folder, _beside(folder, "{}").parent):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
