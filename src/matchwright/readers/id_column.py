@@ -6,7 +6,7 @@ import polars as pl
 from matchwright.data.arrays import NONE
 from matchwright.data.limits import ID_PADDING
 from matchwright.readers.numbers import EMPTY_WORDS
-from matchwright.readers.table import Ids, canonical, encode, inverted
+from matchwright.readers.table import Ids, canonical, encode, inverted, unescape_formulas
 
 _TIMES = ("time", "start", "end", "shift_start", "shift_end")
 # NA is also North America, so it stays a name.
@@ -14,7 +14,8 @@ _NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]
 
 
 class IdColumn:
-    def __init__(self, name: str, empty: tuple[str, ...]) -> None:
+    def __init__(self, name: str, empty: tuple[str, ...], is_verbatim: bool) -> None:
+        self._is_verbatim = is_verbatim  # of a format that needs no escapes
         self._name, self._empty = name, ["", *(word.strip() for word in empty)]
         self._dictionary = pl.Categorical(pl.Categories.random())
         self._announced = [pl.Series([], dtype=self._dictionary)]
@@ -63,11 +64,10 @@ class IdColumn:
         )
 
     def _tidied(self, typed: pl.Series) -> Ids:
-        """Without padding and without Excel's ="007"; names that then look the same are merged."""
+        """Without padding and escapes; names that then look the same are merged."""
         names = typed.str.strip_chars(ID_PADDING)
-        if names.str.starts_with('="').any():
-            inner = names.str.extract(r'(?s)^="(.*)"$').str.replace_all('""', '"', literal=True)
-            names = inner.fill_null(names)
+        if not self._is_verbatim:
+            names = unescape_formulas(names)
         is_empty = names.is_in(self._empty)
         if self._name in _TIMES:
             is_empty |= names.str.to_lowercase().is_in((*EMPTY_WORDS, "nat"))

@@ -125,7 +125,9 @@ def _read_file(
         if name in NUMBERS or "." in name
     }
     ids |= {
-        name: IdColumn(name, wanted.source.empty) for name in cells if name not in numbers and name not in ids
+        name: IdColumn(name, wanted.source.empty, grid.format.startswith(("Parquet", "workbook")))
+        for name in cells
+        if name not in numbers and name not in ids
     }
     if resources:
         ids["resource"].announce(list(resources.values()))

@@ -11,6 +11,8 @@ from matchwright.data.arrays import NONE, Floats, Indices, Offsets
 from matchwright.errors import InputError
 from matchwright.readers.notes import MOST_NAMED, Notes
 
+_FORMULA = r"'*\s*[-=+@]"
+
 
 @dataclass(frozen=True)
 class Ids:
@@ -42,6 +44,20 @@ def canonical(names: pl.Series) -> pl.Series:
     if (names.str.len_bytes() == names.str.len_chars()).all():
         return names
     return names.str.normalize("NFC").str.replace_all("[\u00a0\u202f]", " ")
+
+
+def escape_formulas(cells: pl.Series) -> pl.Series:
+    """A spreadsheet would run the text =1+1. After an apostrophe it does not."""
+    text = cells.cast(pl.String)
+    return text.zip_with(text.str.contains(r"^-\d+(\.\d+)?$"), text.str.replace(f"^({_FORMULA})", "'${1}"))
+
+
+def unescape_formulas(text: pl.Series) -> pl.Series:
+    """The inverse of `escape_formulas`. It also takes off the ="007" that keeps zeros in Excel."""
+    if not (text.str.starts_with("'") | text.str.starts_with('="')).any():
+        return text
+    inner = text.str.extract(r'(?s)^="(.*)"$').str.replace_all('""', '"', literal=True)
+    return inner.fill_null(text.str.replace(f"^'({_FORMULA})", "${1}"))
 
 
 def united(*columns: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
-"""Episodes as clean tables."""
+"""Tables out: the one writer of CSV, Parquet and workbooks, and episodes as clean tables."""
 
-from collections.abc import Callable
+import datetime
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ import polars as pl
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Offsets, owners
 from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
-from matchwright.files import stamped_folder
+from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
+from matchwright.readers.table import escape_formulas
 
 _FORMATS = ("parquet", "csv")
+_ROWS_PER_SHEET = 1_048_575
+_LONGEST_CELL = 32_767
 
 
 def write_folder(
@@ -23,18 +27,65 @@ def write_folder(
         raise InputError(f"format: {format!r} is not one that is written. {suggest(format, _FORMATS)}")
     with stamped_folder(folder, released=released) as draft:
         for name, frame in _frames(episodes, problem).items():
-            if format == "csv":
-                safe = frame.with_columns(_kept_as_text(pl.col(pl.String)))
-                safe.write_csv(draft / f"{name}.csv", datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ")
-            else:
-                frame.write_parquet(draft / f"{name}.parquet")
+            write_table(frame, draft / f"{name}.{format}")
 
 
-def _kept_as_text(cells: pl.Expr) -> pl.Expr:
-    """A spreadsheet would run the id =1+1. It shows ="=1+1" as that text, and so we read it."""
-    is_formula = cells.str.contains(r"^[-=+@]") & ~cells.str.contains(r"^-\d+$")
-    quoted = '="' + cells.str.replace_all('"', '""', literal=True) + '"'
-    return pl.when(~is_formula).then(cells).otherwise(quoted)
+def write_table(table: pl.DataFrame | Sequence[pl.LazyFrame], file: Path) -> None:
+    """Write any table, atomically, so that no spreadsheet runs its text and our readers get it back.
+
+    Args:
+        table: A frame, or parts with the same columns, of which a CSV holds only one in memory.
+        file: Its suffix chooses the format: .xlsx, .parquet, and otherwise CSV.
+    """
+    parts = [table.lazy()] if isinstance(table, pl.DataFrame) else list(table)
+    suffix = file.suffix.lower()
+    with atomic_file(file) as draft:
+        if suffix == ".xlsx":
+            _write_workbook(pl.concat(parts).collect(), draft, file)
+        elif suffix == ".parquet":
+            pl.concat(parts).collect().rechunk().write_parquet(draft, row_group_size=1 << 18)
+        else:
+            with draft.open("wb") as stream:
+                for index, part in enumerate(parts):
+                    _as_text(part.collect()).write_csv(
+                        stream, include_header=not index, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ"
+                    )
+
+
+def _as_text(table: pl.DataFrame) -> pl.DataFrame:
+    headers = escape_formulas(pl.Series(table.columns))
+    return pl.DataFrame(
+        (escape_formulas(cells) if cells.dtype in (pl.String, pl.Categorical, pl.Enum) else cells).alias(name)
+        for cells, name in zip(table, headers, strict=True)
+    )
+
+
+def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
+    """Text is written as text cells, never as a formula, a number or a link."""
+    from xlsxwriter import Workbook
+
+    with Workbook(draft, {"constant_memory": True}) as workbook:
+        workbook.set_properties({"created": datetime.datetime(2000, 1, 1)})  # Reproducible bytes.
+        # With the text format, a cell stays text even after the user has edited it.
+        text = workbook.add_format({"num_format": "@"})
+        for start in range(0, max(1, len(table)), _ROWS_PER_SHEET):
+            sheet = workbook.add_worksheet()
+            sheet.freeze_panes(1, 0)
+            for column, name in enumerate(table.columns):
+                sheet.write_string(0, column, name)
+            for row, cells in enumerate(table.slice(start, _ROWS_PER_SHEET).iter_rows(), start=1):
+                for column, cell in enumerate(cells):
+                    if not isinstance(cell, str):
+                        sheet.write(row, column, cell)
+                    elif len(cell) > _LONGEST_CELL:
+                        raise InputError(
+                            f"{file.name}: the id {cell[:20]!r}... is too long for a cell. Write CSV instead."
+                        )
+                    elif cell.startswith("<r>") and cell.endswith("</r>"):
+                        # XlsxWriter would take this for its own markup; in pieces it is escaped.
+                        sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], text)
+                    else:
+                        sheet.write_string(row, column, cell, text)
 
 
 def _named(names: tuple[str, ...] | pl.Series, codes: np.ndarray) -> pl.Series:

@@ -18,6 +18,7 @@ from matchwright.readers.formats.streams import open_text
 from matchwright.readers.grid import BLANKS, COMMENT, LINE, Grid, too_many_columns
 from matchwright.readers.headers import HEAD_ROWS, Row, Wanted
 from matchwright.readers.notes import Notes
+from matchwright.readers.table import unescape_formulas
 
 CELLS_A_CHUNK = 1_000_000
 
@@ -48,6 +49,7 @@ def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> G
     rows, ends = _head_rows(head, separator)
     index, _ = wanted.find_header(rows)
     names, titles = wanted.names_and_titles(rows, index)
+    names = unescape_formulas(pl.Series(names, dtype=pl.String)).to_list()
     if len(names) == 1:
         separator = _WHOLE_LINE
     escape = "\\" if wanted.source.backslash_escapes else None
