@@ -3,11 +3,12 @@ import ssl
 import subprocess
 import threading
 
+import httpx
 import pytest
 from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
 
 from matchwright.pipeline.flow_driver import api_address
-from matchwright.pipeline.prefect_server import server_problem
+from matchwright.pipeline.prefect_server import prefect_server, server_problem
 from tests.support.servers import free_port
 
 
@@ -56,3 +57,27 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypat
     said = capsys.readouterr().err
     assert f"PREFECT_API_URL=http://{place} is down" in said
     assert "s3cr" not in said
+
+
+@pytest.mark.operational
+def test_only_the_servers_own_pages_may_call_it(tmp_path):
+    from websockets.exceptions import InvalidStatus
+    from websockets.sync.client import connect
+
+    with prefect_server(tmp_path, ui=True) as url, httpx.Client(trust_env=False, timeout=60) as client:
+        site = url.removesuffix("/api")
+        local = site.replace("127.0.0.1", "localhost")
+
+        def create(name, **headers):
+            return client.post(f"{url}/flows/", json={"name": name}, headers=headers).status_code
+
+        assert create("a", origin="https://other.example") == create("b", origin="null") == 403
+        assert create("c", host="other.example") == create("d", host="localhost.other.example") == 403
+        assert create("e") == create("f", origin=site) == create("g", origin=local, host=local[7:]) == 201
+        assert client.post(f"{url}/flows/count").json() == 3
+        assert "<html" in client.get(site, follow_redirects=True).text
+
+        events = f"ws{url[4:]}/events/in"
+        connect(events, origin=site, subprotocols=["prefect"]).close()
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(events, origin="https://other.example", subprotocols=["prefect"])

@@ -3,14 +3,18 @@
 Prefect's built-in ephemeral server is started anew by every worker, survives kill -9 and loses task runs.
 """
 
+from __future__ import annotations
+
 import gc
 import os
+import re
 import socket
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
 from matchwright.layout import Layout
@@ -19,7 +23,11 @@ from matchwright.pipeline.prefect_adapter import server_app
 from matchwright.pipeline.prefect_database import prepare_database, set_aside_if_damaged
 from matchwright.telemetry import turn_off_telemetry
 
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
 _START_SECONDS = 300.0
+_LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 _SERVER_SETTINGS = {
     # Relative to the server's folder, since a URL cannot hold every path.
     "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
@@ -134,6 +142,25 @@ def _ask_prefects_client(url: str, seconds: float) -> None:
             raise error
 
 
+def _local_only(app: ASGIApp) -> ASGIApp:
+    """Prefect takes requests from any page in a browser on this machine. Refuse all but its own pages'."""
+    from starlette.datastructures import Headers
+    from starlette.responses import PlainTextResponse
+    from starlette.websockets import WebSocketClose
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            host = headers.get("host", "")
+            if not _LOCAL_HOST.fullmatch(host) or headers.get("origin") not in (None, f"http://{host}"):
+                text = "Only requests to localhost are served, and none from another site's page."
+                answer = PlainTextResponse(text, 403) if scope["type"] == "http" else WebSocketClose()
+        await answer(scope, receive, send)
+
+    return guarded
+
+
 def _serve(descriptor: int, full: bool) -> None:
     server = None
 
@@ -149,7 +176,7 @@ def _serve(descriptor: int, full: bool) -> None:
     import uvicorn
 
     prepare_database(Path(os.environ["PREFECT_HOME"]))
-    app = server_app(full)
+    app = _local_only(server_app(full))
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 import threading
@@ -7,19 +8,28 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.tracking.client import ServerBusyError, connect, experiment_id, named_errors
+from matchwright.pipeline.tracking.client import (
+    ServerBusyError,
+    connect,
+    experiment_id,
+    log,
+    named_errors,
+    safe_key,
+)
 from matchwright.pipeline.tracking.store import Store
 
 
 @contextmanager
 def answering(statuses):
-    """A server that takes each reply's status from the front of the list."""
+    """A server that takes each reply's status from the front of the list. None is an empty 200."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             status = statuses.pop(0)
-            self.send_response(status)
+            self.send_response(status or 200)
             self.end_headers()
+            if status is None:
+                return
             experiment = {"experiment_id": "7", "name": "shop", "lifecycle_stage": "active"}
             self.wfile.write(json.dumps({"experiment": experiment}).encode() if status == 200 else b"No.")
 
@@ -43,7 +53,10 @@ def test_a_request_that_was_turned_away_is_repeated(tmp_path, monkeypatch):
     assert ask([429, 503, 200], tmp_path, monkeypatch) == "7"
 
 
-@pytest.mark.parametrize(("status", "requests", "may_pass"), [(503, 3, True), (403, 1, False)])
+@pytest.mark.parametrize(
+    ("status", "requests", "may_pass"),
+    [(502, 3, True), (503, 3, True), (504, 3, True), (None, 1, True), (403, 1, False)],
+)
 def test_retries_end_and_a_refusal_gets_none(tmp_path, monkeypatch, status, requests, may_pass):
     statuses = [status] * 10
     with pytest.raises(InputError, match=r"MLflow at .* failed") as failure:
@@ -57,3 +70,28 @@ def test_a_missing_driver_is_named_with_its_package(tmp_path, monkeypatch, dead_
     with pytest.raises(InputError, match="pip install psycopg2-binary") as refusal:
         connect(Store(tmp_path))
     assert "secret" not in str(refusal.value)
+
+
+def test_no_two_names_share_a_key_and_mlflow_takes_each():
+    from mlflow.utils.validation import _validate_metric_name
+
+    pieces = ["at", "2f", "@", ":", "_", ".", "/", "\n"]
+    names = ["".join(parts) for count in range(6) for parts in itertools.product(pieces, repeat=count)]
+    names += ["x" * 300, "x" * 301, "a/" * 200]
+    keys = set(map(safe_key, names))
+    assert len(keys) == len(names)
+    for key in keys:
+        _validate_metric_name(key)
+    assert [safe_key(name) for name in ("mine:rule/value", "lr 0.1-a")] == ["mine:rule/value", "lr 0.1-a"]
+
+
+def test_like_names_stay_apart_and_credentials_stay_behind(tmp_path):
+    client = connect(Store(tmp_path))
+    run = client.create_run(experiment_id(client, "shop"))
+    texts = {"k@1": "postgresql://ann:s3cret@db/x", "k_1": "https://s3cret@host/a?v=1&X-Amz-Signature=s3cret"}
+    log(client, run, [("recall@10", 1, 0), ("recall_10", 2, 0)], texts, texts)
+    data = client.get_run(run.info.run_id).data
+    assert data.metrics == {"recall:at:10": 1, "recall_10": 2}
+    masked = {"k:at:1": "postgresql://ann:***@db/x", "k_1": "https://***@host/a?v=1&X-Amz-Signature=***"}
+    assert data.params == masked
+    assert masked.items() <= data.tags.items()

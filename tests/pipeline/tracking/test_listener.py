@@ -65,7 +65,7 @@ def test_a_resumed_tuning_has_one_run_for_each_trial(tmp_path, empty_store):
     assert parent.data.metrics["tuning/picked_by_model"] == picks["model"]
     assert parent.data.metrics["tuning/new_configs"] == 12 - picks["base"] - picks["kept"]
     assert parent.data.metrics["tuning/members"] == 4
-    losses = client.get_metric_history(listener.run_id, "winner/train/loss ___")
+    losses = client.get_metric_history(listener.run_id, "winner/train/loss :5b::pct::5d:")
     assert sorted((point.step, point.value) for point in losses) == [(step, 1 / step) for step in range(1, 7)]
     rejected = client.get_metric_history(listener.run_id, "tuning/rejected")
     assert sorted(point.step for point in rejected) == [0, 1, 2]

@@ -1,20 +1,67 @@
+import json
+import subprocess
+
 from matchwright.files import write_bytes
-from matchwright.pipeline.tracking.provenance import fresh_hashes, locked_hashes, own_modules, project_files
+from matchwright.pipeline.tracking.provenance import (
+    LEFT_OUT,
+    copy_model_code,
+    fresh_hashes,
+    locked_hashes,
+    project_files,
+)
+from matchwright.pipeline.tracking.record import open_record
+from matchwright.pipeline.tracking.store import Store
 
 
-def test_a_copy_gets_the_modules_of_a_plug_in_and_the_scripts_of_a_stage(tmp_path):
-    files = {
+def write(root, files):
+    for name, text in files.items():
+        write_bytes(root / name, text.encode())
+
+
+def listing(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_copy_gets_what_the_pipeline_uses_and_a_model_what_its_plug_ins_use(tmp_path):
+    stages = (
+        "{a: {cmd: sh, deps: [scripts/export.sh, secrets.env, ../outside.py]}, b: {cmd: python fetch.py}}"
+    )
+    used = {
         "params.yaml": "rivals: {rules: ['mine:choose']}",
-        "dvc.yaml": "stages: {export: {cmd: sh, deps: [scripts/export.sh, secrets.env, ../outside.py]}}",
+        "dvc.yaml": f"stages: {stages}",
         "mine.py": "from helpers.sums import total",
         "helpers/sums.py": "",
         "scripts/export.sh": "",
+        "fetch.py": "import queries",
+        "queries.py": "",
+        "flows/pipeline.py": "from flows.steps import stage",
+        "flows/steps.py": "",
     }
+    unused = ["local_settings.py", "flows/draft.py", "stages/old.py", "secrets.env", "../outside.py"]
+    unused += ["helpers/draft.py", "helpers/.env", "helpers/keys.json", "helpers/table.json"]
     root = tmp_path / "project"
-    for name, text in (files | {"secrets.env": "", "other/unused.py": "", "../outside.py": ""}).items():
-        write_bytes(root / name, text.encode())
-    assert project_files(root) == sorted(root / name for name in files)
-    assert own_modules(root) == [root / "helpers", root / "mine.py"]
+    write(root, used | dict.fromkeys(unused, "") | {".gitignore": "keys.json"})
+    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    assert project_files(root) == sorted(root / name for name in used)
+    code = tmp_path / "code"
+    assert copy_model_code(root, code) == [str(code / "helpers"), str(code / "mine.py")]
+    assert listing(code) == {"mine.py", "helpers/sums.py", "helpers/table.json"}
+
+
+def test_ignored_files_and_passwords_are_not_uploaded(project):
+    root, store = project.root, Store(project.root)
+    stage = (root / "stages/generate.py").read_text() + "import local_settings\nDB = 'mysql://ann:{}@db'\n"
+    ignored = (root / ".gitignore").read_text() + "local_settings.py\n"
+    write(root, {"stages/generate.py": stage.replace("{}", "s3cret"), ".gitignore": ignored})
+    write(root, {"local_settings.py": "KEY = 's3cret'"})
+    record = open_record(store)
+    sent = record.files(store) / "project"
+    assert {"stages/tune.py", "flows/tuning.py", "fingerprints.json", "mlflow/policy_model.py"} < listing(
+        sent
+    )
+    assert (sent / "stages/generate.py").read_text() == stage.replace("{}", "***")
+    assert "local_settings.py" not in listing(sent)
+    assert json.loads(record.tags[LEFT_OUT]) == ["local_settings.py"]
 
 
 def test_only_hashes_of_present_stages_and_of_files_are_recorded(tmp_path):

@@ -95,6 +95,7 @@ def _mlflow_server(store: Store, port: int) -> Iterator[str]:
     arguments += ["--default-artifact-root", store.artifacts.as_uri()]
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.uri,
+        "MLFLOW_REGISTRY_STORE_URI": store.registry_uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }

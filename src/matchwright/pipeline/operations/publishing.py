@@ -90,7 +90,7 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
         saved,
         python_model=code,
         artifacts={registry.task.artifact: str(package)},
-        code_paths=[str(path) for path in provenance.own_modules(root)] or None,
+        code_paths=provenance.copy_model_code(root, scratch / "code") or None,
         pip_requirements=[WHEEL],
         mlflow_model=description,
     )

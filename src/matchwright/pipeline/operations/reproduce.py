@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
+from matchwright.files import write_bytes
 from matchwright.pipeline.operations.dvc_cache import copy_out, inside, start_dvc
 from matchwright.pipeline.operations.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.operations.scratch import run_copy
@@ -57,6 +59,13 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
             hashes = read_versioned(
                 Path(registry.client.download_artifacts(run.info.run_id, "hashes.json", scratch))
             )
+        for path in json.loads(run.data.tags.get(provenance.LEFT_OUT, "[]")):
+            if not inside(root, path).is_file():
+                raise InputError(
+                    f"Run {run.info.run_id} used {path}, which git ignores, so MLflow has no copy. "
+                    "Put it back into the project."
+                )
+            write_bytes(inside(copy, path), inside(root, path).read_bytes())
         for path, md5 in hashes["inputs"].items():
             target = inside(copy, path)
             if not target.exists() and not copy_out(root, md5, target):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import logging
 import math
@@ -16,7 +18,13 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from matchwright.pipeline.tracking.database import prepare_database
-from matchwright.pipeline.tracking.store import Store, TrackingError, database_file, without_password
+from matchwright.pipeline.tracking.store import (
+    Store,
+    TrackingError,
+    database_file,
+    without_credentials,
+    without_password,
+)
 from matchwright.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
@@ -31,6 +39,10 @@ DESCRIPTION = "mlflow.note.content"
 
 _SECONDS_TO_CONNECT = 3.0
 _PACKAGES = {"psycopg2": "psycopg2-binary", "psycopg": "'psycopg[binary]'", "MySQLdb": "mysqlclient"}
+# MLflow takes few signs in a key, and reads it as a relative path, so no part may be empty or start with
+# a dot. A colon is escaped only where it could be read as the start of an escape.
+_UNSAFE = re.compile(r"[^\w\-. /:]|:(?=\w*(?:[^\w\-. /]|/\Z))|(?<![^/])[./]|/\Z|\A\Z")
+_SIGNS = {"@": "at", "%": "pct", "<": "lt", ">": "gt", "=": "eq", "+": "plus", "#": "num"}
 _DEFAULTS = {
     # MLflow's own defaults would hold up the end of a run for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -38,6 +50,7 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
 
@@ -67,6 +80,7 @@ def connect(store: Store) -> MlflowClient:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        refuse_empty_replies()
         if store.is_local:
             prepare_database(store)
         return MlflowClient(store.uri, store.registry_uri)
@@ -113,9 +127,33 @@ def _may_pass(error: Exception) -> bool:
 
     if not isinstance(error, MlflowException):
         return False
+    # MLflow has no code of its own for some of a proxy's statuses, and reads them as 500. So it does a
+    # time-out, which is too slow to repeat. Only the class or the text tells them apart.
+    answered = isinstance(error, RestException) or re.search(r"error code (408|5\d\d)", error.message)
     status = error.get_http_status_code()
-    # MLflow reads a proxy's 503 with a JSON body as 500. A time-out is 500 too, but no RestException.
-    return status in (429, 503) or (status == 500 and isinstance(error, RestException))
+    return status in (429, 503, 504) or (status == 500 and bool(answered))
+
+
+@functools.cache
+def refuse_empty_replies() -> None:
+    """Make an empty 200, which only a proxy sends, an error that may pass.
+
+    MLflow reads it as `{}`, which is also a server's word for "nothing found". So a run would be logged
+    twice, or a champion overlooked. No public call shows the difference.
+    """
+    from mlflow.exceptions import MlflowException
+    from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
+    from mlflow.utils import rest_utils
+
+    verify = rest_utils.verify_rest_response
+
+    def verify_strictly(response: Any, endpoint: str, *arguments: Any, **options: Any) -> Any:
+        is_empty = response.status_code == 200 and response.text.strip() in ("", "200 OK")
+        if is_empty and "trace" not in endpoint:  # Those may rightly be empty.
+            raise MlflowException(f"The reply to {endpoint} was empty", TEMPORARILY_UNAVAILABLE)
+        return verify(response, endpoint, *arguments, **options)
+
+    setattr(rest_utils, "verify_rest_response", verify_strictly)  # noqa: B010
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -131,7 +169,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     location = None
     database = database_file(client.tracking_uri)
     if database:
-        location = (database.absolute().parent / "artifacts" / safe_key(name).replace("/", "_")).as_uri()
+        location = (database.absolute().parent / "artifacts" / re.sub(r"[^\w\- ]", "_", name)[:200]).as_uri()
     # Without this tag, MLflow's pages open on their views for language models.
     return str(
         client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
@@ -170,9 +208,11 @@ def search(
 
 
 def safe_key(key: str) -> str:
-    """MLflow takes few signs in a key, and reads it as a relative path."""
-    parts = re.sub(r"[^\w\-. /]", "_", key).split("/")
-    return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
+    """A key that MLflow takes, and that no other name maps to: `recall@10` becomes `recall:at:10`."""
+    escaped = _UNSAFE.sub(lambda sign: f":{_SIGNS.get(sign[0], sign[0].encode().hex())}:", key)
+    if len(escaped) <= 250:
+        return escaped
+    return f"{escaped[:230]}:{hashlib.sha256(escaped.encode()).hexdigest()[:16]}:"
 
 
 def log(
@@ -192,10 +232,13 @@ def log(
             for key, value, step in points
         ],
         [Param(safe_key(key), _text(value)) for key, value in (params or {}).items()],
-        [RunTag(safe_key(key), value[:5000]) for key, value in (tags or {}).items()],
+        [
+            RunTag(safe_key(without_credentials(key)), _text(value)[:5000])
+            for key, value in (tags or {}).items()
+        ],
         synchronous=True,
     )
 
 
 def _text(value: object) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, default=str))[:6000]
+    return without_credentials(value if isinstance(value, str) else json.dumps(value, default=str))[:6000]

@@ -9,7 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matchwright.pipeline.tracking.client import DESCRIPTION, experiment_id, log, prepare_import, search
+from matchwright.pipeline.tracking.client import (
+    DESCRIPTION,
+    experiment_id,
+    log,
+    prepare_import,
+    refuse_empty_replies,
+    search,
+)
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import database_uri, without_password
 from matchwright.pipeline.tracking.trials import TrialListener
@@ -69,6 +76,7 @@ class MlflowListener(Listener):
         prepare_import()
         from mlflow import MlflowClient
 
+        refuse_empty_replies()
         client = self._client = MlflowClient(self._uri)
         experiment = experiment_id(client, self._experiment)
         tags = {_TUNING: digest(journal.header.model_dump(exclude_defaults=True))}

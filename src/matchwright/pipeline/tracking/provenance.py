@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import os
 import platform
+import re
+import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from matchwright import __version__
-from matchwright.pipeline.fingerprints import own_sources
+from matchwright.pipeline.fingerprints import own_sources, sources_beside
 from matchwright.pipeline.operations.dvc_cache import hash_of
 
 PACKAGES = (
@@ -20,6 +23,8 @@ PACKAGES = (
     "matplotlib", "dvc", "mlflow", "prefect",
 )  # fmt: skip
 TUNED = "models/tuned"
+LEFT_OUT = "matchwright.left_out"  # a run's tag: as JSON, the files that it used and that git ignores
+_DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject")
 
 
 def digest(content: object) -> str:
@@ -85,26 +90,71 @@ def git_tags(root: Path) -> dict[str, str]:
 
 
 def project_files(root: Path) -> list[Path]:
-    """The pipeline's definition and the user's own code, which a rerun needs even if never committed."""
-    patterns = ["params.yaml", "dvc.yaml", "fingerprints.json", "*.py", "stages/**/*.py", "flows/**/*.py"]
-    patterns += ["mlflow/MLproject", "mlflow/*.py"]
-    patterns += [f"{path.name}/**/*.py" for path in own_modules(root) if path.is_dir()]
-    found = {*_scripts(root), *(path for pattern in patterns for path in root.glob(pattern))}
+    """The files that a run uses: the pipeline's definition, its scripts and the code that those import."""
+    scripts = [path for path in _scripts(root) if path.is_file()]
+    found = {root / name for name in _DEFINITION} | {*root.glob("mlflow/*_model.py"), *scripts}
+    modules = ["flows.pipeline"]
+    for script in (path for path in scripts if path.suffix == ".py"):
+        found.update(script.parent / name for name in sources_beside(script))
+        modules.append(".".join(script.relative_to(root).with_suffix("").parts))
+    entry_points = [read_yaml(root / "params.yaml"), *(f"{module}:main" for module in modules)]
+    found.update(root / name for name in own_sources(root, entry_points))
     return sorted(filter(Path.is_file, found))
 
 
-def own_modules(root: Path) -> list[Path]:
-    """The files and packages in the project that params name by import path, or that those import."""
-    sources = own_sources(root, read_yaml(root / "params.yaml"))
-    return sorted({root / name.partition("/")[0] for name in sources})
+def _scripts(root: Path) -> Iterator[Path]:
+    """The code in the project that a stage may name, as a dependency or in its command."""
+    for stage in read_yaml(root / "dvc.yaml").get("stages", {}).values():
+        stage = stage.get("do", stage)
+        command = str(stage.get("cmd", ""))
+        modules = [f"{name.replace('.', '/')}.py" for name in re.findall(r"-m (\w[\w.]*)", command)]
+        for name in (*stage.get("deps", []), *re.findall(r"[\w./-]+", command), *modules):
+            path = Path(stage.get("wdir", ""), str(name))
+            if path.suffix in (".py", ".sh", ".sql") and not path.is_absolute() and ".." not in path.parts:
+                yield root / path
 
 
-def _scripts(root: Path) -> list[Path]:
-    """The code in the project that a stage names as a dependency."""
-    stages = read_yaml(root / "dvc.yaml").get("stages", {}).values()
-    named = [Path(stage.get("wdir", ""), str(one)) for stage in stages for one in stage.get("deps", [])]
-    inner = [path for path in named if not path.is_absolute() and ".." not in path.parts]
-    return [root / path for path in inner if path.suffix in (".py", ".sh", ".sql")]
+def ignored_by_git(root: Path, paths: Iterable[Path]) -> set[Path]:
+    """Those of `paths` that the user keeps out of git, and so does not mean to share."""
+    names = [os.fsencode(path.relative_to(root)) for path in paths]
+    command = ["git", "check-ignore", "--stdin", "-z"]
+    try:
+        listed = subprocess.run(
+            command, cwd=root, input=b"\0".join([b"dvc.yaml", *names]), capture_output=True
+        )
+    except FileNotFoundError:
+        return set()
+    ignored = {os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}
+    if "dvc.yaml" in ignored:  # The whole project is, by a repository around it.
+        return set()
+    return {root / name for name in ignored.difference(_DEFINITION)}
+
+
+def copy_model_code(root: Path, target: Path) -> list[str]:
+    """Copy what a model needs of the project: its plug-ins, their imports and their packages' data files.
+
+    Args:
+        root: The project's folder.
+        target: A folder to make.
+
+    Returns:
+        The modules and packages in `target`, for MLflow's `code_paths`.
+    """
+    code = [root / name for name in own_sources(root, read_yaml(root / "params.yaml"))]
+    tops = {path.relative_to(root).parts[0] for path in code}
+    data = {
+        path
+        for top in tops
+        for path in (root / top).rglob("*")
+        if path.is_file()
+        and path.suffix not in (".py", ".pyc")
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    }
+    for path in (*code, *data - ignored_by_git(root, data)):
+        copy = target / path.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    return [str(target / top) for top in sorted(tops)]
 
 
 def locked_hashes(root: Path, part: str = "outs") -> dict[str, str]:

@@ -5,6 +5,7 @@ The pipeline only ever writes these. So MLflow can be slow, down or killed and c
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import time
@@ -17,7 +18,13 @@ from matchwright.layout import JOURNAL
 from matchwright.pipeline.operations.protocol import operations_of
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.tracking import provenance
-from matchwright.pipeline.tracking.store import FORMAT, Store, read_versioned, write_versioned
+from matchwright.pipeline.tracking.store import (
+    FORMAT,
+    Store,
+    read_versioned,
+    without_credentials,
+    write_versioned,
+)
 
 RUN_NAME = "_MATCHWRIGHT_RUN_NAME"  # set for the run of a copy, by sweep and reproduce
 DATA_NAME = "matchwright.data"
@@ -25,6 +32,12 @@ DATA_NAME = "matchwright.data"
 
 def now() -> int:
     return time.time_ns() // 1_000_000
+
+
+def _copy_for_upload(source: Path, target: Path) -> None:
+    text = without_credentials(source.read_bytes().decode(errors="surrogateescape"))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(text.encode(errors="surrogateescape"))
 
 
 @dataclass
@@ -53,7 +66,8 @@ class Record:
 
     def hashes(self) -> dict[str, object]:
         """The artifact hashes.json, which `reproduce` reads."""
-        return {"version": FORMAT, "inputs": self.inputs, "outputs": self.outputs}
+        inputs = {without_credentials(path): md5 for path, md5 in self.inputs.items()}
+        return {"version": FORMAT, "inputs": inputs, "outputs": self.outputs}
 
     def save(self, store: Store) -> None:
         write_versioned(self.folder(store) / "record.json", asdict(self))
@@ -70,7 +84,7 @@ class Record:
         """Copy the live journal, which has the times and tracebacks that the stored one lacks."""
         if self.tuning and (journal := store.root / self.tuning / JOURNAL).exists():
             with atomic_folder(self.files(store) / "tuning") as draft:
-                shutil.copyfile(journal, draft / JOURNAL)
+                _copy_for_upload(journal, draft / JOURNAL)
 
     def finish(self, store: Store, last_stage: str | None = None) -> None:
         """Take in the results. `last_stage` names a stage that is done but not yet in dvc.lock."""
@@ -84,7 +98,7 @@ class Record:
             shutil.copytree(root / "reports", files / "reports", dirs_exist_ok=True)
         if not (files / "tuning").exists() and (journal := root / provenance.TUNED / JOURNAL).exists():
             with atomic_folder(files / "tuning") as draft:
-                shutil.copyfile(journal, draft / JOURNAL)
+                _copy_for_upload(journal, draft / JOURNAL)
         self.end(store, "FINISHED", resumable=False)
 
 
@@ -126,15 +140,16 @@ def open_record(store: Store, *, resume: bool = True) -> Record:
 
     tags = provenance.git_tags(root) | {f"environment.{name}": text for name, text in environment.items()}
     tags |= {"mlflow.source.name": "matchwright", "mlflow.source.type": "LOCAL"}
-    tags[DATA_NAME] = operations_of(root).data_name(params)
+    tags[DATA_NAME] = without_credentials(operations_of(root).data_name(params))
     if not adopted_run:  # which `mlflow run` has named
         usual = f"{params.tracking.name} on {tags[DATA_NAME]}, {time.strftime('%Y-%m-%d %H:%M')}"
         tags["mlflow.runName"] = os.environ.get(RUN_NAME, usual)[:250]
     record = Record(uuid.uuid4().hex, recipe, params.tracking.name, now(), adopted_run=adopted_run, tags=tags)
-    for path in files:
-        copy = record.files(store) / "project" / path.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
+    private = provenance.ignored_by_git(root, files)
+    for path in set(files) - private:
+        _copy_for_upload(path, record.files(store) / "project" / path.relative_to(root))
+    if private:
+        tags[provenance.LEFT_OUT] = json.dumps(sorted(str(path.relative_to(root)) for path in private))
     write_versioned(record.folder(store) / "params.json", {"params": params.model_dump(mode="json")})
     record.save(store)
     return record

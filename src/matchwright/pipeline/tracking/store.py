@@ -15,6 +15,11 @@ from matchwright.formats import check_version
 
 FORMAT = 1
 SQLITE = "sqlite:///"
+# Before a web server's name, a lone word is a token. Elsewhere it is a user's name. Placeholders stay.
+_SECRET_BEFORE_HOST = re.compile(r"""(https?://|://[^\s/:@"']*:)(?![$]|%s@)[^\s/"'{}]+@""")
+_SECRET_IN_QUERY = re.compile(
+    r"""([?&][\w-]*(?:token|secret|password|signature|credential|key|sig)=)[^\s&"'\\{}$]+""", re.IGNORECASE
+)
 
 
 class TrackingError(InputError):
@@ -42,6 +47,11 @@ def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT) 
 
 def without_password(uri: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", uri)
+
+
+def without_credentials(text: str) -> str:
+    """`text` with stars for the passwords and tokens in its URLs."""
+    return _SECRET_IN_QUERY.sub(r"\1***", _SECRET_BEFORE_HOST.sub(r"\1***@", text))
 
 
 def is_server(uri: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from matchwright.pipeline.tracking.client import DESCRIPTION, Point, log, search
 from matchwright.pipeline.tracking.provenance import flatten
-from matchwright.pipeline.tracking.store import run_page
+from matchwright.pipeline.tracking.store import run_page, without_credentials
 from matchwright.tuning import Listener, plot_story, story
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import GenerationEntry, TrialEntry
@@ -72,7 +72,7 @@ class TrialListener(Listener):
             "parent_trial": trial.parent or "",
             "picked": trial.picked,
             "ending": trial.ending,
-            "reason": trial.reason[:5000],
+            "reason": without_credentials(trial.reason)[:5000],
         }
         donor = self._runs.get(trial.parent or "")
         if donor:
@@ -89,7 +89,7 @@ class TrialListener(Listener):
         params |= {"trial.start": trial.start, "trial.stop": trial.stop}
         log(self._client, run, [*points, *_curves(trial)], params, None if is_new else tags)
         if trial.traceback:
-            self._client.log_text(run.info.run_id, trial.traceback, "traceback.txt")
+            self._client.log_text(run.info.run_id, without_credentials(trial.traceback), "traceback.txt")
         self._client.set_terminated(run.info.run_id, _STATUS[trial.ending], ended)
         self._statuses[trial.name] = _STATUS[trial.ending]
 
