@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.support import OUTSIDE, table
 from matchwright.data.arrays import Episodes
 from matchwright.data.splits import with_forecast
-from matchwright.evaluation.stress.alterations import lose_resource, scale_values
+from matchwright.evaluation.alterations import lose_resource, scale_values
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem

@@ -8,7 +8,7 @@ from matchwright.errors import InputError
 if TYPE_CHECKING:
     from matchwright.evaluation.checking import check
     from matchwright.evaluation.comparison import compare
-    from matchwright.evaluation.what_if.replay import what_if
+    from matchwright.evaluation.what_if import what_if
     from matchwright.pipeline.fit.fitting import fit
     from matchwright.policies.rules.custom import Offer, Request
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
@@ -34,7 +34,7 @@ _HOMES = {
     "compare": "evaluation.comparison",
     "fit": "pipeline.fit.fitting",
     "load_policy": "serving.live",
-    "what_if": "evaluation.what_if.replay",
+    "what_if": "evaluation.what_if",
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import SECOND, from_matrices, offsets
 from matchwright.data.splits import with_forecast
-from matchwright.evaluation.plays import play_all
+from matchwright.evaluation.rollouts import roll_out_all
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 
@@ -31,7 +31,7 @@ def by_hand():
     )
     episodes = replace(episodes, chosen=np.array([-1, 0, 1, 0, 0, -1, -1, -1, -1], np.int32))
     policies = {"greedy": fit_rule("greedy", Problem(), None)}
-    return play_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
+    return roll_out_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
 
 
 @pytest.fixture(scope="session")

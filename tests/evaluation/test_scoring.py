@@ -10,12 +10,12 @@ from matchwright.bounds import solve_optima
 from matchwright.data.arrays import SECOND, from_matrices
 from matchwright.environments.audit import AuditError
 from matchwright.errors import InputError
-from matchwright.evaluation.auditing import audit_sample
-from matchwright.evaluation.plays import play_all
-from matchwright.evaluation.report.behaviour import measure_behaviour
-from matchwright.evaluation.scoring import summarise
+from matchwright.evaluation.backtest import audit_sample, summarise
+from matchwright.evaluation.report.study import measure_behaviour
+from matchwright.evaluation.rollouts import roll_out_all
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
@@ -34,8 +34,8 @@ def test_scores_match_the_hand_solution(by_hand):
     assert (summary.empty_episodes, summary.exact, summary.audited_arrivals) == (1, True, 9)
     test = summary.test("greedy", "chosen")
     assert (test.difference, test.wins, test.losses, test.ties) == (-2, 1, 1, 1)
-    assert "Too few episodes" in summary.verdict
-    assert "1 choice in your log" in summary.verdict
+    assert "Too few episodes" in str(reach_verdict(summary))
+    assert "1 choice in your log" in str(reach_verdict(summary))
 
 
 def test_behaviour_matches_the_hand_solution(by_hand):
@@ -54,17 +54,17 @@ def test_behaviour_matches_the_hand_solution(by_hand):
 def test_a_replaced_match_takes_no_more_capacity():
     problem, episodes = Problem(free_disposal=True), from_matrices([[[1], [2], [3]]], capacity=2)
     policies = {"greedy": fit_rule("greedy", problem, None)}
-    plays = play_all(episodes, solve_optima(episodes, problem), problem, policies, 0)
-    assert measure_behaviour(plays, "greedy").policies["greedy"].capacity_used.tolist() == [0.5, 1, 1]
+    rollouts = roll_out_all(episodes, solve_optima(episodes, problem), problem, policies, 0)
+    assert measure_behaviour(rollouts, "greedy").policies["greedy"].capacity_used.tolist() == [0.5, 1, 1]
 
 
 def test_the_rival_is_the_strongest_rule_but_never_the_yardstick(random_episodes):
     train, test = random_episodes(200), random_episodes(200, seed=1)
     policies = {name: fit_rule(name, Problem(), train) for name in ("greedy", "threshold", "best-online")}
-    plays = play_all(test, solve_optima(test, Problem()), Problem(), policies, 0)
-    summary = summarise(plays, EvaluateSettings(), ["greedy"])
+    rollouts = roll_out_all(test, solve_optima(test, Problem()), Problem(), policies, 0)
+    summary = summarise(rollouts, EvaluateSettings(), ["greedy"])
     assert (summary.scores[0].name, summary.rival) == ("best-online", "threshold")
-    assert summarise(plays, EvaluateSettings(), list(policies)).selected == "threshold"
+    assert summarise(rollouts, EvaluateSettings(), list(policies)).selected == "threshold"
 
 
 @pytest.mark.parametrize(
@@ -80,20 +80,20 @@ def test_the_audit_catches_a_wrong_engine(by_hand, forgery):
 def test_the_audit_of_a_long_episode_is_bounded(random_episodes):
     episodes = random_episodes(1, arrivals=5000)
     policies = {"greedy": fit_rule("greedy", Problem(), None)}
-    plays = play_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
-    assert audit_sample(plays, 3) == 300
+    rollouts = roll_out_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
+    assert audit_sample(rollouts, 3) == 300
 
 
 def test_a_broken_promise_is_counted(by_hand):
     greedy = by_hand.policies["greedy"]
     policy = guarded(greedy, make_guard(GuardSettings(rho=0.9), greedy, by_hand.episodes))
-    plays = play_all(by_hand.episodes, by_hand.optima, Problem(), {"safe": policy}, 0)
-    assert "held in all 3 episodes" in summarise(plays, EvaluateSettings(), ["safe"]).verdict
-    short = replace(plays.outcomes["safe"], value=np.array([3.0, 7.0, 0.0]))
+    rollouts = roll_out_all(by_hand.episodes, by_hand.optima, Problem(), {"safe": policy}, 0)
+    assert "held in all 3 episodes" in str(reach_verdict(summarise(rollouts, EvaluateSettings(), ["safe"])))
+    short = replace(rollouts.outcomes["safe"], value=np.array([3.0, 7.0, 0.0]))
     summary = summarise(
-        replace(plays, outcomes={"safe": short}), EvaluateSettings(audit_episodes=0), ["safe"]
+        replace(rollouts, outcomes={"safe": short}), EvaluateSettings(audit_episodes=0), ["safe"]
     )
-    assert "failed in 1 of 3 episodes" in summary.verdict
+    assert "failed in 1 of 3 episodes" in str(reach_verdict(summary))
 
 
 def test_a_summary_is_rebuilt_from_its_file(by_hand, tmp_path):
@@ -128,13 +128,13 @@ def test_the_parts_of_a_day_are_one_piece_of_evidence():
     policies = {name: fit_rule(name, Problem(), episodes) for name in ("threshold", "greedy")}
 
     def tested(episodes):
-        plays = play_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
-        summary = summarise(plays, EvaluateSettings(), ["threshold"])
+        rollouts = roll_out_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
+        summary = summarise(rollouts, EvaluateSettings(), ["threshold"])
         return summary, summary.test("threshold", "greedy")
 
     summary, test = tested(hours)
     assert (summary.days, test.wins, test.difference, test.finding) == (3, 3, 8, "too few")
-    assert "Too few days" in summary.verdict
+    assert "Too few days" in str(reach_verdict(summary))
     assert tested(episodes)[1].finding == "better"
 
 

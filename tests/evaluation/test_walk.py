@@ -7,13 +7,13 @@ import pytest
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import from_matrices
 from matchwright.data.splits import SplitSettings, split_episodes, with_forecast
+from matchwright.evaluation.backtest import summarise
 from matchwright.evaluation.evaluate import evaluate
-from matchwright.evaluation.plays import play_all
 from matchwright.evaluation.report.page import render_report
-from matchwright.evaluation.scoring import summarise
-from matchwright.evaluation.selection import read_selection, write_selection
+from matchwright.evaluation.rollouts import roll_out_all
+from matchwright.evaluation.selection import read_selection, walk_forward, write_selection
 from matchwright.evaluation.settings import EvaluateSettings
-from matchwright.evaluation.walk import walk_forward
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.policies.guard import make_guard
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
@@ -33,32 +33,32 @@ def walked(episodes, **keywords):
     candidates = {name: fit_rule(name, Problem(), splits.train) for name in RULES}
     validation, test = (solve_optima(part, Problem()) for part in (splits.validation, splits.test))
     selection = walk_forward(candidates, splits, validation.value, test.value, **keywords)
-    plays = play_all(splits.test, test, Problem(), selection.players(candidates), 0)
-    summary = summarise(plays, EvaluateSettings(), [selection.label])
-    return selection, plays, replace(summary, walk=selection.walk_record(splits.test))
+    rollouts = roll_out_all(splits.test, test, Problem(), selection.players(candidates), 0)
+    summary = summarise(rollouts, EvaluateSettings(), [selection.label])
+    return selection, rollouts, replace(summary, walk=selection.walk_record(splits.test))
 
 
 @pytest.mark.parametrize(("count", "blocks"), [(14, (3, 2, 2, 2)), (21, (4, 4, 3, 3))])
 def test_two_or_three_weeks_get_a_verdict(count, blocks):
     selection, _, summary = walked(days(*[(10, 11)] * count))
     assert (selection.label, summary.walk.block_sizes, selection.refitted_on) == ("threshold", blocks, count)
-    assert summary.verdict.startswith("threshold beats greedy by 10.0%.")
-    assert "the figures are those of this procedure" in summary.verdict
+    assert str(reach_verdict(summary)).startswith("threshold beats greedy by 10.0%.")
+    assert "the figures are those of this procedure" in str(reach_verdict(summary))
 
 
 def test_a_block_is_chosen_and_fitted_for_before_it_is_seen():
     # For 8 days the first arrival is the best, so the rules tie. Then waiting pays.
-    selection, plays, summary = walked(days(*[(2, 1)] * 8, *[(1, 9)] * 6))
+    selection, rollouts, summary = walked(days(*[(2, 1)] * 8, *[(1, 9)] * 6))
     assert summary.walk.choices == ("greedy", "greedy", "greedy", "threshold")
-    assert plays.outcomes["threshold"].value.tolist() == [2, 2, 2, 1, 1, 9, 9, 9, 9]
-    assert plays.outcomes["best-to-date"].value.tolist() == [2, 2, 2, 1, 1, 1, 1, 9, 9]
+    assert rollouts.outcomes["threshold"].value.tolist() == [2, 2, 2, 1, 1, 9, 9, 9, 9]
+    assert rollouts.outcomes["best-to-date"].value.tolist() == [2, 2, 2, 1, 1, 1, 1, 9, 9]
     assert [value for block in selection.blocks for value in block.values] == [2, 2, 2, 1, 1, 1, 1, 9, 9]
     assert (summary.selected, summary.exported) == ("best-to-date", "threshold")
 
 
 def test_the_weak_spot_is_that_of_the_exported_policy():
-    selection, plays, summary = walked(days(*[(2, 1)] * 8, *[(1, 9)] * 6))
-    played = (plays.episodes, plays.optima, Problem(), plays.players, selection.label)
+    selection, rollouts, summary = walked(days(*[(2, 1)] * 8, *[(1, 9)] * 6))
+    played = (rollouts.episodes, rollouts.optima, Problem(), rollouts.players, selection.label)
     page = render_report(evaluate(*played, settings=EvaluateSettings(), walk=summary.walk), {})
     assert "”, threshold reaches " in page
     assert "a rival clearly beats threshold." in page

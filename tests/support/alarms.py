@@ -2,8 +2,7 @@
 
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import Episodes
-from matchwright.evaluation.monitoring.alarms import judge
-from matchwright.evaluation.monitoring.baseline import Baseline, values_of
+from matchwright.evaluation.monitoring.alarms import Baseline, judge, values_of
 from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
 from matchwright.serving.database import EpisodeRow

@@ -43,7 +43,7 @@ def command(
     """Hold what was served against the backtest, greedy and hindsight. An alarm exits with status 3."""
     from rich.console import Console
 
-    from matchwright.evaluation.monitoring.monitor import monitor
+    from matchwright.evaluation.monitoring import monitor
 
     if not project.is_dir():
         raise InputError(f"-C: there is no folder {str(project)!r}. Name the one that the server runs in.")

@@ -57,7 +57,7 @@ def command(
     """Replay DATA with other capacities, fleet or demand, and show what the policy gains or loses."""
     from rich.console import Console
 
-    from matchwright.evaluation.what_if.replay import what_if
+    from matchwright.evaluation.what_if import what_if
 
     answer = what_if(
         data,

@@ -7,17 +7,14 @@ from pathlib import Path
 from matchwright.bounds import Optima
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.players import Mapper, Player, in_turn
-from matchwright.evaluation.plays import play_all
-from matchwright.evaluation.report.page import render_report
-from matchwright.evaluation.report.pictures import draw_pictures
-from matchwright.evaluation.report.plot_data import plot_data
+from matchwright.evaluation.backtest import measure_tuning_gain, summarise
+from matchwright.evaluation.report.charts import draw_pictures
+from matchwright.evaluation.report.page import plot_data, render_report
 from matchwright.evaluation.report.study import Story, Study, make_study
 from matchwright.evaluation.report.tables import write_decisions, write_episodes
-from matchwright.evaluation.scoring import measure_tuning_gain, summarise
+from matchwright.evaluation.rollouts import Mapper, Player, in_turn, roll_out_all, what_was_estimated
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import WalkRecord
-from matchwright.evaluation.told import what_was_estimated
 from matchwright.files import atomic_folder, write_json
 from matchwright.policies.policy import Policy
 from matchwright.policies.settings import GuardSettings
@@ -46,20 +43,20 @@ def evaluate(
     """Backtest `policies`, and pass a verdict on the one named `selected`."""
     if selected not in policies:
         raise InputError(f"selected: {selected!r} is not among the policies. {suggest(selected, policies)}")
-    plays = play_all(test, optima, problem, policies, seed, mapper)
-    gain = measure_tuning_gain(plays, *tuned_and_base, mapper) if tuned_and_base else None
-    summary = replace(summarise(plays, settings, [selected]), walk=walk, tuning_gain=gain)
+    rollouts = roll_out_all(test, optima, problem, policies, seed, mapper)
+    gain = measure_tuning_gain(rollouts, *tuned_and_base, mapper) if tuned_and_base else None
+    summary = replace(summarise(rollouts, settings, [selected]), walk=walk, tuning_gain=gain)
     if test.estimated:
         estimates = f"{what_was_estimated(test)} were estimated from the training episodes' trips."
         summary = replace(summary, told=f"{summary.told} {estimates}")
     return make_study(
-        plays, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance, mapper
+        rollouts, summary, settings, guard_settings or GuardSettings(), train, tuning, provenance, mapper
     )
 
 
 def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
     """Replace `out`, which is a project's own folder."""
-    plays, summary = study.plays, study.summary
+    rollouts, summary = study.rollouts, study.summary
     pictures = draw_pictures(study)
 
     with atomic_folder(out) as folder:
@@ -69,7 +66,7 @@ def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
             write_json(folder / "plots" / f"{name}.json", rows)
         for name, picture in pictures.items():
             (folder / "plots" / f"{name}.svg").write_bytes(picture)
-        write_episodes(plays, plays.outcomes, folder / "tables" / f"episodes.{settings.table_format}")
+        write_episodes(rollouts, rollouts.outcomes, folder / "tables" / f"episodes.{settings.table_format}")
         if settings.decisions != "none":
-            names = list(plays.outcomes) if settings.decisions == "all" else [summary.selected]
-            write_decisions(plays, names, folder / "tables" / f"decisions.{settings.table_format}")
+            names = list(rollouts.outcomes) if settings.decisions == "all" else [summary.selected]
+            write_decisions(rollouts, names, folder / "tables" / f"decisions.{settings.table_format}")

@@ -40,8 +40,13 @@ class Headroom:
 def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
     """The gap to the optimum bounds what any policy can add; an online one wins only a part of it."""
     from matchwright.bounds import needs_integer_programme, solve_optima
-    from matchwright.evaluation.plays import CHOSEN, YARDSTICK, play_all
-    from matchwright.evaluation.told import describe_told, forecast_of
+    from matchwright.evaluation.rollouts import (
+        CHOSEN,
+        YARDSTICK,
+        describe_forecast,
+        forecast_of,
+        roll_out_all,
+    )
     from matchwright.policies.rules import fit_rule, needs_fit, suitable_rules
 
     earlier, later = _halves(episodes)
@@ -58,10 +63,10 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         and (earlier or not needs_fit(name))
         and (name != YARDSTICK or episodes.has_fixed_roster)
     }
-    plays = play_all(later, optima, problem, rules, seed=0)
+    rollouts = roll_out_all(later, optima, problem, rules, seed=0)
     ratios = {
         name: float(statistics.ratios(outcome.value, optima.value).mean())
-        for name, outcome in plays.outcomes.items()
+        for name, outcome in rollouts.outcomes.items()
     }
     best_online, chosen = ratios.pop(YARDSTICK, None), ratios.pop(CHOSEN, None)
     ratios = dict(sorted(ratios.items(), key=lambda pair: -round(pair[1], 12)))
@@ -77,7 +82,7 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         headroom=max(0.0, round(1 - ratios[best], 12)),
         best_online=best_online,
         chosen=chosen,
-        told=describe_told(later, forecast_of(later), plays.players),
+        told=describe_forecast(later, forecast_of(later), rollouts.players),
     )
 
 

@@ -6,15 +6,12 @@ import json
 import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from matchwright.errors import InputError
 from matchwright.evaluation.statistics import Estimate, PairedTest
 from matchwright.files import write_json
 from matchwright.formats import check_version
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _VERSION = 2
 
@@ -80,7 +77,7 @@ class TuningGain:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a backtest found. Rich prints it as the closing table."""
+    """What a backtest found."""
 
     problem: str
     unit: str
@@ -122,12 +119,6 @@ class Summary:
         if twin in (own.name, self.rival):
             return list(self.scores)
         return [score for score in self.scores if score != replace(own, name=twin)]
-
-    @property
-    def verdict(self) -> str:
-        from matchwright.evaluation.verdict import reach_verdict
-
-        return str(reach_verdict(self))
 
     def score(self, name: str) -> Score:
         return {score.name: score for score in self.scores}[name]
@@ -198,8 +189,3 @@ class Summary:
             raise InputError(
                 f"{file}: the metrics are missing or damaged. Run `matchwright run` to write them again."
             ) from error
-
-    def __rich__(self) -> RenderableType:
-        from matchwright.evaluation.terminal import closing_table
-
-        return closing_table(self)

@@ -2,9 +2,10 @@
 
 import json
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from matchwright.errors import InputError
@@ -16,18 +17,22 @@ from matchwright.pipeline.members import members_as_tasks, members_in_threads
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.released_tuning import as_released, released_tuning
 from matchwright.pipeline.run import Run
+from matchwright.pipeline.task import Training
 from matchwright.pipeline.tracking.runs import follow_tuning
 from matchwright.tuning import (
+    Listener,
     TrialRecord,
     TrialResult,
     TrialsFailedError,
     Tuner,
+    TuneResult,
     TuneSettings,
     TuningError,
     check_settings,
     read_journal,
 )
 from matchwright.tuning.candidates import Candidates
+from matchwright.tuning.pools import Pool
 from matchwright.tuning.stories import summary
 
 
@@ -44,23 +49,14 @@ class Tuning:
             training = as_released(training, run.layout)
         else:
             self._folder = run.layout.tunings / _identity(run)
-        self._training, settings = training, training.settings
+        self._training = training
         if training.schedule:
-            settings = settings.model_copy(update={"enabled": False, "epochs": len(training.schedule)})
             say("  replaying the schedule in history/replay")
         if training.start:
             say("  starting from the weights in history/start")
         with _plain_errors(self._training.file):
-            self._tuner = Tuner(
-                settings,
-                training.config,
-                seed=run.params.seed,
-                folder=self._folder,
-                history=[*training.memory, *history.journals(run.root)],
-                start=training.start,
-                valid=training.valid,
-                restart=True,
-            )
+            journals = history.journals(run.root)
+            self._tuner = _tuner(training, run.params.seed, journals, folder=self._folder, restart=True)
         follow_tuning(run.root, self._folder)
         done = len(self._tuner.journal.trials)
         if done:
@@ -97,13 +93,7 @@ class Tuning:
         """Fill each vacancy with the pool's best by the cost model, or at random until that is trusted."""
         with self._run.timings.of("sampling"), _plain_errors(self._training.file):
             trials = self._tuner.filter_candidates(candidates)
-        schedule = self._training.schedule
-        if not schedule:
-            return trials
-        return [
-            replace(trial, plan=trial.plan.model_copy(update={"config": schedule[trial.plan.generation]}))
-            for trial in trials
-        ]
+        return _on_schedule(self._training, trials)
 
     def train(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
         """Train and score the trials on the workers. One whose worker is lost runs again."""
@@ -168,6 +158,52 @@ class Tuning:
         said = summary(result.journal)["text"]
         if said:
             say(f"  {said}")
+
+
+def run_tuning(
+    training: Training, seed: int, *, listeners: Iterable[Listener] = (), workers: int = 1
+) -> TuneResult:
+    """The tune stage in memory, with no project.
+
+    Args:
+        training: What to tune.
+        seed: Decides every random draw.
+        listeners: Are told of each trial.
+        workers: How many processes train.
+    """
+    with _plain_errors(training.file):
+        tuner = _tuner(training, seed, [], listeners=listeners)
+        with Pool(training.trainer, workers) as pool:
+            while trials := tuner.ask():
+                for result in pool.run(_on_schedule(training, trials), meanwhile=tuner.load_cost_model):
+                    tuner.tell(result)
+        return tuner.result()
+
+
+def _tuner(training: Training, seed: int, journals: Sequence[Path], **more: Any) -> Tuner:
+    settings = training.settings
+    if training.schedule:
+        settings = settings.model_copy(update={"enabled": False, "epochs": len(training.schedule)})
+    known: list[Any] = [*training.memory, *journals]
+    return Tuner(
+        settings,
+        training.config,
+        seed=seed,
+        history=known,
+        start=training.start,
+        valid=training.valid,
+        **more,
+    )
+
+
+def _on_schedule(training: Training, trials: list[TrialRecord]) -> list[TrialRecord]:
+    schedule = training.schedule
+    if not schedule:
+        return trials
+    return [
+        replace(trial, plan=trial.plan.model_copy(update={"config": schedule[trial.plan.generation]}))
+        for trial in trials
+    ]
 
 
 def check_tuning(run: Run[Any], settings: TuneSettings, config: Mapping[str, Any]) -> None:

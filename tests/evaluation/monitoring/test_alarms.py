@@ -5,8 +5,8 @@ import pytest
 
 from matchwright.data.arrays import from_matrices
 from matchwright.data.travel import with_estimates
-from matchwright.evaluation.monitoring.limits import _lower_limit
-from matchwright.evaluation.stress.alterations import lose_resource, scale_values
+from matchwright.evaluation.alterations import lose_resource, scale_values
+from matchwright.evaluation.monitoring.alarms import _lower_limit
 from matchwright.evaluation.what_if.changes import with_demand, with_fleet
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule

@@ -12,8 +12,8 @@ from matchwright.bounds import save_optima, solve_optima
 from matchwright.cli import main
 from matchwright.data.store import save_episodes
 from matchwright.data.travel import with_estimates
+from matchwright.evaluation.alterations import scale_values
 from matchwright.evaluation.selection import Selection, read_record, write_selection
-from matchwright.evaluation.stress.alterations import scale_values
 from matchwright.inputs import Inputs
 from matchwright.layout import Layout
 from matchwright.policies.rules import fit_rule

@@ -1,8 +1,8 @@
 import pytest
 
 from matchwright.bounds import solve_optima
-from matchwright.evaluation.plays import play_all
-from matchwright.evaluation.report.daily import daily_rows
+from matchwright.evaluation.report.study import daily_rows
+from matchwright.evaluation.rollouts import roll_out_all
 from matchwright.policies.rules import fit_rule
 
 
@@ -11,7 +11,7 @@ def test_each_day_has_the_forecast_from_training_beside_what_came(kind, timed_ep
     episodes, problem = timed_episodes(kind, days=6)
     train, test = episodes.take(range(4)), episodes.take([4, 5])
     policies = {"greedy": fit_rule("greedy", problem, train)}
-    rows = daily_rows(play_all(test, solve_optima(test, problem), problem, policies, 0), "greedy", None)
+    rows = daily_rows(roll_out_all(test, solve_optima(test, problem), problem, policies, 0), "greedy", None)
     assert [(row.episode, row.arrivals) for row in rows] == list(
         zip(test.episode_ids, test.arrival_counts, strict=True)
     )

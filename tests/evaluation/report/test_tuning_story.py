@@ -5,9 +5,9 @@ import pytest
 
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import from_matrices
-from matchwright.evaluation.plays import play_all
+from matchwright.evaluation.backtest import measure_tuning_gain, summarise
 from matchwright.evaluation.report.tuning_story import describe_tuning
-from matchwright.evaluation.scoring import measure_tuning_gain, summarise
+from matchwright.evaluation.rollouts import roll_out_all
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
@@ -26,23 +26,23 @@ def told(**settings):
 
 
 @pytest.fixture(scope="module")
-def plays():
+def rollouts():
     """Eight episodes with one slot. Greedy takes the 10, and the threshold waits for the 11."""
     episodes = from_matrices(np.tile([[10.0], [11.0]], (8, 1, 1)))
     rules = {name: fit_rule(name, Problem(), episodes) for name in ("threshold", "greedy")}
-    return play_all(episodes, solve_optima(episodes, Problem()), Problem(), rules, 0)
+    return roll_out_all(episodes, solve_optima(episodes, Problem()), Problem(), rules, 0)
 
 
-def test_the_gain_over_the_base_is_measured_on_the_test(plays):
-    gain = measure_tuning_gain(plays, *plays.policies.values())
-    summary = replace(summarise(plays, EvaluateSettings(), ["threshold"]), tuning_gain=gain)
+def test_the_gain_over_the_base_is_measured_on_the_test(rollouts):
+    gain = measure_tuning_gain(rollouts, *rollouts.policies.values())
+    summary = replace(summarise(rollouts, EvaluateSettings(), ["threshold"]), tuning_gain=gain)
     assert summary.metrics()["test_gain_over_base"] == 1
     answer = describe_tuning(told(generations=2), summary)["Gain over the base"]
     assert answer.startswith("+1.00 an episode (+10.00%) on the test episodes")
 
 
-def test_the_report_counts_the_models_picks_and_says_why_tuning_stopped(plays):
-    summary = summarise(plays, EvaluateSettings(), ["threshold"])
+def test_the_report_counts_the_models_picks_and_says_why_tuning_stopped(rollouts):
+    summary = summarise(rollouts, EvaluateSettings(), ["threshold"])
     whole = describe_tuning(told(generations=2, cost_model={"enabled": False}), summary)
     assert whole["Picked by the model"].startswith("The cost model picked 0 of 3 new configs.")
     assert whole["Why it stopped"] == "It ran all that params.yaml allows: 2 generations."
@@ -51,8 +51,8 @@ def test_the_report_counts_the_models_picks_and_says_why_tuning_stopped(plays):
     assert early["Why it stopped"].startswith("After 3 of 9 generations: ")
 
 
-def test_the_report_says_when_the_population_shrank(plays):
-    summary = summarise(plays, EvaluateSettings(), ["threshold"])
+def test_the_report_says_when_the_population_shrank(rollouts):
+    summary = summarise(rollouts, EvaluateSettings(), ["threshold"])
     assert describe_tuning(told(generations=2), summary)["Trials"] == "8 trials in 2 generations."
     shrunk = describe_tuning(told(generations=3, sizes=[6, 4, 2]), summary)["Trials"]
     assert shrunk == "12 trials in 3 generations (6 networks in the first, 2 in the last)."

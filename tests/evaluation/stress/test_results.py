@@ -7,14 +7,11 @@ from matchwright.bounds import solve_optima
 from matchwright.data.arrays import UNTOLD, Extras, from_matrices, offsets, owners
 from matchwright.data.splits import with_forecast
 from matchwright.environments.audit import audit
-from matchwright.evaluation.plays import play_all
-from matchwright.evaluation.sampling import sample_indices, sizes
-from matchwright.evaluation.stress import alterations
-from matchwright.evaluation.stress import results as stress
-from matchwright.evaluation.stress.alterations import scaled_down
-from matchwright.evaluation.stress.safety import measure_price_of_safety
-from matchwright.evaluation.stress.scenarios import SCENARIOS
-from matchwright.policies.play import play
+from matchwright.evaluation import alterations, stress
+from matchwright.evaluation.alterations import scaled_down
+from matchwright.evaluation.rollouts import roll_out_all, sample_indices, sizes
+from matchwright.evaluation.stress import SCENARIOS, measure_price_of_safety
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
@@ -36,7 +33,7 @@ def altered(name, episodes, problem=PROBLEMS[0]):
 
 def played(episodes, names, train=None):
     policies = {name: fit_rule(name, Problem(), train) for name in names}
-    return play_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
+    return roll_out_all(episodes, solve_optima(episodes, Problem()), Problem(), policies, 0)
 
 
 def ragged(episodes, problem):
@@ -70,7 +67,7 @@ def test_every_scenario_gives_valid_episodes(problem, random_episodes):
         assert np.all(new.edge_resource < new.resource_counts[owners(new.arrival_start)[arrival]])
         assert len(new.edge_extras.values) == len(new.value) == new.edge_start[-1]
         assert all(len(set(new.roster(index))) == new.resource_counts[index] for index in range(3))
-        outcome = play(greedy, new)
+        outcome = rollout(greedy, new)
         assert audit(new, problem, outcome.choice) == pytest.approx(outcome.value)
         if problem.kind == "adwords":
             assert np.array_equal(new.use, new.value)
@@ -119,7 +116,7 @@ def test_every_scenario_keeps_times_in_order_and_on_the_clock(kind, timed_episod
         assert np.all((new.start[episode] <= new.time) & (new.time < new.end[episode]))
         assert {len(column) for column in new.columns("edge").values()} == {new.edge_start[-1]}
         assert {len(column) for column in new.columns("resource").values()} == {new.resource_start[-1]}
-        outcome = play(fit_rule("greedy", problem, episodes), new)
+        outcome = rollout(fit_rule("greedy", problem, episodes), new)
         assert audit(new, problem, outcome.choice) == pytest.approx(outcome.value)
 
 
@@ -147,17 +144,19 @@ def test_new_resources_get_groups_of_their_own(random_episodes):
 
 def test_stress_ratios_match_the_hand_solution():
     # Greedy earns 9 + 3, the optimum. Cheapest first, it gets 1 + 3; without resource 0, 3 of 3.
-    plays = played(from_matrices([[[9, np.nan], [1, np.nan], [2, 3]]]), ["greedy"])
-    found = {result.name: result.ratios["greedy"][0] for result in stress.run_stress_tests(plays, 5).results}
+    rollouts = played(from_matrices([[[9, np.nan], [1, np.nan], [2, 3]]]), ["greedy"])
+    found = {
+        result.name: result.ratios["greedy"][0] for result in stress.run_stress_tests(rollouts, 5).results
+    }
     assert (found["Unchanged"], found["Cheapest first"], found["Values up 50%"]) == (1, 4 / 12, 1)
-    assert altered("A resource lost", plays.episodes).capacity.tolist() == [0, 1]
-    assert altered("Flexible first", plays.episodes).value.tolist() == [2, 3, 9, 1]
-    assert altered("Values up 50%", plays.episodes).value.tolist() == [13.5, 1.5, 3, 4.5]
+    assert altered("A resource lost", rollouts.episodes).capacity.tolist() == [0, 1]
+    assert altered("Flexible first", rollouts.episodes).value.tolist() == [2, 3, 9, 1]
+    assert altered("Values up 50%", rollouts.episodes).value.tolist() == [13.5, 1.5, 3, 4.5]
 
 
 def test_a_policy_tied_to_its_roster_is_not_applicable(random_episodes):
-    plays = played(random_episodes(4), ["greedy", "best-online"], random_episodes(50, seed=1))
-    results = {result.name: result.ratios for result in stress.run_stress_tests(plays, 4).results}
+    rollouts = played(random_episodes(4), ["greedy", "best-online"], random_episodes(50, seed=1))
+    results = {result.name: result.ratios for result in stress.run_stress_tests(rollouts, 4).results}
     assert results["Twice the resources"]["best-online"] is None
     assert len(results["Twice the resources"]["greedy"]) == len(results["Values up 50%"]["best-online"]) == 4
 
@@ -187,10 +186,10 @@ def test_scaling_down_keeps_small_capacities_as_scarce_as_they_were(use):
 def test_the_price_of_safety_starts_unguarded_and_keeps_each_promise(random_episodes):
     # A cut-off fitted on far higher values skips everything, so only the guard earns anything.
     test = random_episodes(50)
-    plays = played(test, ["threshold"], replace(test, value=test.value * 100))
-    safety = measure_price_of_safety(plays, "threshold", (1.0, 0.5), GuardSettings(), None)
+    rollouts = played(test, ["threshold"], replace(test, value=test.value * 100))
+    safety = measure_price_of_safety(rollouts, "threshold", (1.0, 0.5), GuardSettings(), None)
     off, half, full = safety.points
     assert (off.rho, off.value, off.overridden) == (0, 0, 0)
     assert half.worst_against_expert >= 0.5
-    assert full.value == pytest.approx(play(fit_rule("greedy", Problem(), None), test).value.mean())
+    assert full.value == pytest.approx(rollout(fit_rule("greedy", Problem(), None), test).value.mean())
     assert 0 < half.overridden < full.overridden

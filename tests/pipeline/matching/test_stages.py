@@ -12,7 +12,7 @@ from matchwright.data.store import load_episodes
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
 from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.terminal import score_table
+from matchwright.evaluation.verdict import score_table
 from matchwright.layout import STAGES
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.examples import example_changes

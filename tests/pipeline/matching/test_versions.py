@@ -1,18 +1,12 @@
 """Promotion from a log to a verdict, on stored splits and exported policies."""
 
 from datetime import datetime, timedelta
-from functools import partial
 
 import numpy as np
 import pytest
 
-from matchwright.data.arrays import Splits
-from matchwright.evaluation.walk import walk_forward
-from matchwright.layout import SPLITS
 from matchwright.pipeline.matching.steps.evidence import held_out
-from matchwright.pipeline.matching.steps.guarding import project_guard
-from matchwright.pipeline.matching.steps.select import store_selection
-from matchwright.pipeline.matching.steps.stored import stored_blocks, stored_episodes, stored_optima
+from matchwright.pipeline.matching.steps.select import store_selection, walk_forward
 from matchwright.pipeline.matching.versions import challenge, write_version
 from matchwright.policies.sets import read_policies
 from tests.support.projects import run_stages, tiny_run
@@ -69,14 +63,7 @@ def export(root, name, settings):
     run = tiny_run(root, "data.tables.cut=day", *settings)
     if not run.layout.rivals.exists():
         run_stages(run, "generate", "rivals")
-    splits = [stored_episodes(run, split) for split in SPLITS]
-    selection = walk_forward(
-        {name: read_policies(run.layout.rivals)[name]},
-        Splits(*splits, stored_blocks(run.layout)),
-        stored_optima(run, "validation").value,
-        stored_optima(run, "test").value,
-        make_guard=partial(project_guard, run),
-    )
+    selection = walk_forward(run, {name: read_policies(run.layout.rivals)[name]})
     store_selection(run, selection)
     return held_out(root, 0)[1].mean()
 

@@ -1,22 +1,233 @@
-"""Each served day against the limits of its policy's backtest."""
+"""Each served day's figures against the limits that its policy's backtest sets."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from scipy.special import stdtrit
 
-from matchwright.data.arrays import SECOND, Episodes, Offsets, owners
+from matchwright.bounds import Optima, load_optima
+from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
 from matchwright.data.days import day_means, day_numbers
+from matchwright.data.measures import edge_worths
+from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.evaluation.comparison.progress import solve_with_progress
-from matchwright.evaluation.monitoring.baseline import Baseline, values_of
-from matchwright.evaluation.monitoring.figures import listed_resources, main_resources, measure, presence
-from matchwright.evaluation.monitoring.limits import Limits, find_limits
+from matchwright.evaluation.lineup import read_lineup
+from matchwright.evaluation.progress import solve_with_progress
+from matchwright.evaluation.rollouts import player_for
+from matchwright.evaluation.selection import read_record
+from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import amount, counted, percent
+from matchwright.inputs import Inputs
+from matchwright.layout import Layout
+from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import replay
 from matchwright.policies.rules import fit_rule
-from matchwright.problems import Trait
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
+from matchwright.problems import Problem, Trait
 from matchwright.serving.export import Served
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    episodes: Episodes
+    optima: Optima
+    values: dict[str, Floats]  # [E] what each served policy earns in them, by its fingerprint
+    source: str  # in words
+
+    def take(self, kept: list[int]) -> "Baseline":
+        values = {key: earned[kept] for key, earned in self.values.items()}
+        return Baseline(self.episodes.take(kept), self.optima.take(self.episodes, kept), values, self.source)
+
+
+def project_baseline(root: Path, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
+    layout = Layout(root)
+    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
+        raise InputError(
+            f"{root.resolve()} holds no finished run to hold the served days against. Name a project with "
+            "-C DIR, or a log of earlier days with --baseline DATA."
+        )
+    exported = read_policy(layout.policy)
+    if exported.problem != problem:
+        raise InputError(
+            f"{root.resolve()} is a project for {exported.problem}, and what was served is {problem}. "
+            "Name a log of earlier days with --baseline DATA."
+        )
+    test = load_episodes(layout.split("test") / "episodes")
+    blocks = read_record(layout.policy).get("blocks", ())
+    walked = {name: value for block in blocks for name, value in block["values"].items()}
+    values = {}
+    for key, policy in policies.items():
+        # After a walk forward the export has seen the test, and the walk's own values are the honest ones.
+        if fingerprint(policy) == fingerprint(exported) and walked.keys() >= set(test.episode_ids):
+            values[key] = np.array([walked[name] for name in test.episode_ids])
+        else:
+            values[key] = values_of(policy, test)
+    return Baseline(test, load_optima(layout.split("test") / "optima"), values, "the project's test split")
+
+
+def log_baseline(data: str, inputs: Inputs, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
+    if inputs.problem_given and inputs.problem() != problem:
+        raise InputError(
+            f"--problem: the flags describe {inputs.problem()}, unlike what was served, which is {problem}. "
+            "Leave them out."
+        )
+    newest_first = dict(reversed(list(policies.items())))
+    episodes = read_lineup(inputs.source(data), None, problem, newest_first).episodes
+    values = {key: values_of(policy, episodes) for key, policy in policies.items()}
+    return Baseline(episodes, solve_with_progress(episodes, problem), values, data)
+
+
+def values_of(policy: Policy, episodes: Episodes) -> Floats:
+    return player_for(policy, episodes).rollout(episodes, seed=0).value
+
+
+_MAIN_SHARE = 0.05
+_STEADY_SHARE = 0.99
+_STEADY_EDGES = 8
+"""A resource with this many edges on a usual day has none by chance on about one day in 3,000."""
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """[D] for each day, the mean of its episodes."""
+
+    episodes: Offsets  # how many
+    value: Floats
+    hindsight: Floats
+    arrivals: Floats
+    level: Floats  # of values: the geometric mean of each arrival's best; NaN if none is above 0
+    capacity: Floats  # of all resources together; in dispatch, the number of vehicles
+
+    @property
+    def ratio(self) -> Floats:
+        return ratios(self.value, self.hindsight)
+
+
+def measure(episodes: Episodes, problem: Problem, days: Offsets, value: Floats, hindsight: Floats) -> Figures:
+    capacity = np.bincount(owners(episodes.resource_start), episodes.capacity, len(episodes))
+    return Figures(
+        episodes=np.bincount(days),
+        value=day_means(value, days),
+        hindsight=day_means(hindsight, days),
+        arrivals=day_means(episodes.arrival_counts.astype(np.float64), days),
+        level=_levels(episodes, problem, days),
+        capacity=day_means(capacity.astype(np.float64), days),
+    )
+
+
+def _levels(episodes: Episodes, problem: Problem, days: Offsets) -> Floats:
+    """A geometric mean halves when the values do, and one huge value hardly moves it."""
+    best = episodes.trip_value
+    if best is None:
+        best = np.zeros(episodes.arrival_start[-1])
+        np.maximum.at(best, owners(episodes.edge_start), edge_worths(episodes, problem))
+    day, count = days[owners(episodes.arrival_start)][best > 0], days.max() + 1
+    with np.errstate(invalid="ignore"):
+        return np.exp(np.bincount(day, np.log(best[best > 0]), count) / np.bincount(day, minlength=count))
+
+
+@dataclass(frozen=True)
+class MainResource:
+    """One that earns a large part of the hindsight value, and is there on practically every day."""
+
+    name: str
+    share: float
+    always_has_edges: bool
+
+
+def main_resources(
+    episodes: Episodes, problem: Problem, days: Offsets, plan: np.ndarray
+) -> list[MainResource]:
+    """`plan` holds the choices of hindsight. Vehicles are alike, so a fleet has no main one."""
+    if problem.has(Trait.PLACES):
+        return []
+    matched = plan != SKIP
+    rows = episodes.resource_start[owners(episodes.arrival_start)][matched] + plan[matched]
+    earned = np.bincount(episodes.resource[rows], replay(episodes, problem, plan).gain[matched])
+    if earned.sum() <= 0:
+        return []
+    shares, found = earned / earned.sum(), []
+    for index in np.flatnonzero(shares >= min(_MAIN_SHARE, shares.max()))[:100]:
+        name = episodes.resource_ids[index]
+        capacity, edges = presence(episodes, days, name)
+        if np.mean(capacity > 0) >= _STEADY_SHARE:
+            is_steady = np.mean(edges > 0) >= _STEADY_SHARE and edges.mean() >= _STEADY_EDGES
+            found.append(MainResource(name, float(shares[index]), bool(is_steady)))
+    return found
+
+
+def presence(episodes: Episodes, days: Offsets, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """[D] a resource's capacity and its number of edges, summed over each day."""
+    is_its = np.array([other == name for other in episodes.resource_ids], np.bool_)[episodes.resource]
+    day, count = days[owners(episodes.resource_start)][is_its], days.max() + 1
+    edges = np.bincount(episodes.edge_rows(), minlength=len(is_its))
+    return np.bincount(day, episodes.capacity[is_its], count), np.bincount(day, edges[is_its], count)
+
+
+def listed_resources(episodes: Episodes) -> list[str]:
+    """Those with capacity in some episode."""
+    return [episodes.resource_ids[index] for index in np.unique(episodes.resource[episodes.capacity > 0])]
+
+
+_TAIL = 0.002
+"""The chance that an unchanged day falls beyond one limit. There are eight, so a day's is under 2%."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A figure in the backtest: its mean and range, and the limits beyond which a day raises an alarm."""
+
+    mean: float
+    least: float
+    most: float
+    alarm_below: float
+    alarm_above: float | None
+
+
+def find_limits(backtest: Figures) -> dict[str, Limits]:
+    """A figure that the backtest never measured has none."""
+    value = backtest.value
+    found = {
+        "value": _floor(value, nearest=0.1 * value.mean(), farthest=0.4 * value.min()),
+        "ratio": _floor(backtest.ratio, nearest=0.05, farthest=0.15),
+    }
+    for name, nearest, farthest in (("arrivals", 2, 2), ("level", 1.2, 1.5), ("capacity", 1.2, 1.5)):
+        sample = getattr(backtest, name)
+        if np.any(sample > 0):
+            found[name] = _band(sample[sample > 0], nearest, farthest)
+    return found
+
+
+def _floor(sample: Floats, nearest: float, farthest: float) -> Limits:
+    low = _lower_limit(sample, nearest, farthest)
+    return Limits(float(sample.mean()), float(sample.min()), float(sample.max()), low, None)
+
+
+def _band(sample: Floats, nearest: float, farthest: float) -> Limits:
+    """On a log scale, where `nearest` and `farthest` are factors."""
+    low, high = (
+        math.exp(side * _lower_limit(side * np.log(sample), math.log(nearest), math.log(farthest)))
+        for side in (1, -1)
+    )
+    return Limits(float(sample.mean()), float(sample.min()), float(sample.max()), low, high)
+
+
+def _lower_limit(sample: Floats, nearest: float, farthest: float) -> float:
+    """Student's prediction limit for one more day, or the sample's own quantile where its tail is longer.
+
+    A steady figure would make it trip on a trifle, so it is at least `nearest` below the mean.
+    A few days would make it too loose for anything to trip, so it is at most `farthest` below the lowest.
+    """
+    count = len(sample)
+    margin = stdtrit(count - 1, 1 - _TAIL) * sample.std(ddof=1) * math.sqrt(1 + 1 / count)
+    limit = min(sample.mean() - margin, np.quantile(sample, _TAIL))
+    return float(min(max(limit, sample.min() - farthest), sample.mean() - nearest))
+
 
 FEWEST_DAYS = 3
 _WHOLE_DAY = 0.9

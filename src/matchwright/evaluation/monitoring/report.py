@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matchwright.evaluation.monitoring.alarms import Alarm, Day, Judgement
-from matchwright.evaluation.report.brief import Brief, Shown, Table
-from matchwright.evaluation.report.palette import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, Brief, Shown, Table
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes

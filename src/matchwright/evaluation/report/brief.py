@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,15 +12,39 @@ from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from matchwright.evaluation.report.palette import OWN
 from matchwright.evaluation.statistics import Estimate
 from matchwright.evaluation.wording import printable, shortened
+
+OWN, OTHER, OPTIMUM, FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PRINTED_WIDTH = 110
 _MOST_INTERVALS = 15
+_STYLE = {
+    # Text stays text: the browser draws it, in any script, and `$` starts no formula.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "svg.hashsalt": "matchwright",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8a94a0",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e9ed",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.5,
+}
 
 
 @dataclass(frozen=True)
@@ -66,10 +91,6 @@ class Brief:
         return environment.get_template(template).render(brief=self, pictures=self._pictures(), **more)
 
     def _pictures(self) -> dict[str, str]:
-        if not self.charts:
-            return {}
-        from matchwright.evaluation.report.pictures import draw_picture
-
         drawn = {title: draw_picture(draw) for title, draw in self.charts.items()}
         return {title: base64.b64encode(svg).decode() for title, svg in drawn.items() if svg}
 
@@ -103,6 +124,29 @@ def _for_terminal(table: Table) -> rich.table.Table:
     for row, cells in enumerate(table.rows):
         shown.add_row(*map(_text, cells), style="bold" if row in table.marked else None)
     return shown
+
+
+def draw_picture(draw: Callable[["Axes"], bool]) -> bytes | None:
+    """None if `draw` finds nothing to show."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()  # A user's matplotlibrc must not change a DVC output.
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        # Small enough to read on a phone; fixed margins spare a second pass of layout.
+        figure = Figure(figsize=(4.6, 2.9))
+        axes = figure.add_axes((0.16, 0.17, 0.81, 0.7))
+        axes.locator_params(nbins=5)
+        if not draw(axes):
+            return None
+        # Given explicitly, because a legend leaves out labels that start with an underscore.
+        drawn = [*axes.lines, *axes.patches]
+        figure.legend(drawn, [str(artist.get_label()) for artist in drawn], loc="upper center", ncols=3)
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        return svg.getvalue()
 
 
 def draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], legend: str) -> None:

@@ -1,13 +1,15 @@
 """The report's plots. Each function draws one on the axes, or returns False if it has nothing to show."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLocator, PercentFormatter
 
-from matchwright.evaluation.report.palette import FAINT, OPTIMUM, OTHER, OWN
-from matchwright.evaluation.report.study import Study
+from matchwright.data.arrays import Offsets
+from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, draw_picture
+from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
 from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import shortened
@@ -17,7 +19,7 @@ from matchwright.problems import Trait
 def _differences(axes: Axes, study: Study) -> bool:
     if not study.opponent:
         return False
-    outcomes, selected = study.plays.outcomes, study.summary.selected
+    outcomes, selected = study.rollouts.outcomes, study.summary.selected
     gaps = outcomes[selected].value - outcomes[study.opponent].value
     gaps = gaps[np.abs(gaps) > 1e-12 * outcomes[selected].value]
     if not len(gaps):
@@ -39,13 +41,13 @@ def _differences(axes: Axes, study: Study) -> bool:
 
 
 def _ratios(axes: Axes, study: Study) -> bool:
-    if len(study.plays.episodes) < 2:
+    if len(study.rollouts.episodes) < 2:
         return False
-    optimum = study.plays.optima.value
+    optimum = study.rollouts.optima.value
     shares = np.linspace(0, 1, min(len(optimum), 201))
     for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER)):
         if name:
-            ratio = ratios(study.plays.outcomes[name].value, optimum)
+            ratio = ratios(study.rollouts.outcomes[name].value, optimum)
             axes.plot(shares, np.quantile(ratio, shares), color=colour, label=shortened(name))
     axes.set(xlabel="Episodes, from each policy's worst to its best", ylabel=_ratio_label(study))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -94,7 +96,7 @@ def _forecasts(axes: Axes, study: Study) -> bool:
 
 
 def _capacity(axes: Axes, study: Study) -> bool:
-    if study.plays.problem.has(Trait.NEEDS_CLOCK):  # What comes back is shown as the share that is busy.
+    if study.rollouts.problem.has(Trait.NEEDS_CLOCK):  # What comes back is shown as the share that is busy.
         return False
     lines = [
         (name, study.behaviour.policies[name].capacity_used, colour, "-")
@@ -179,3 +181,100 @@ CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
     "gradients": _gradients,
     "gradient_norm": _gradient_norm,
 }
+
+
+_MOST_PLACES = 12
+
+
+def _time_of_day(axes: Axes, study: Study, activity: Activity) -> None:
+    axes.set(xlabel=f"Time of day ({study.rollouts.episodes.time_zone})")
+    low, high = axes.get_xlim()
+    ticks = (1 / 12, 1 / 4, 1 / 2, 1, 2, 4)
+    axes.xaxis.set_major_locator(MultipleLocator(next((t for t in ticks if high - low <= 7 * t), 6)))
+    axes.xaxis.set_major_formatter(lambda hours, _: "{:02}:{:02}".format(*divmod(round(60 * hours), 60)))
+
+
+def _busy(axes: Axes, study: Study) -> bool:
+    activity = study.activity
+    if not activity or not len(activity.moments):
+        return False
+    for (name, workload), colour in zip(activity.workloads.items(), (OWN, OTHER), strict=False):
+        axes.plot(activity.moments, workload.busy, color=colour, label=shortened(name))
+    axes.set(ylabel="Resources busy", ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _time_of_day(axes, study, activity)
+    return True
+
+
+def _served_and_lost(
+    axes: Axes, activity: Activity, bins: Offsets, edges: np.ndarray, orientation: str
+) -> None:
+    """`bins` has each arrival's bar. Those past the last bar are left out."""
+    size = len(edges) - 1
+    came = np.bincount(bins, minlength=size)[:size]
+    styles = ({"fill": True, "color": OWN}, {"baseline": None, "color": OTHER, "linewidth": 1.5})
+    axes.stairs(came, edges, fill=True, color=FAINT, label="lost", orientation=orientation)  # type: ignore[arg-type]
+    for (name, workload), style, label in zip(
+        activity.workloads.items(), styles, ("served", ""), strict=False
+    ):
+        served = np.bincount(bins, workload.is_served, size)[:size]
+        label = label or f"served by {shortened(name, 14)}"
+        axes.stairs(served, edges, label=label, orientation=orientation, **style)  # type: ignore[arg-type]
+
+
+def _by_hour(axes: Axes, study: Study) -> bool:
+    activity = study.activity
+    if not activity:
+        return False
+    bins = (activity.hours / activity.stretch + 1e-9).astype(np.int64)
+    edges = np.arange(bins.min(), bins.max() + 2) * activity.stretch
+    _served_and_lost(axes, activity, bins - bins.min(), edges, "vertical")
+    axes.set(ylabel="Arrivals, in all episodes")
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    _time_of_day(axes, study, activity)
+    return True
+
+
+def _by_place(axes: Axes, study: Study) -> bool:
+    episodes = study.rollouts.episodes
+    if not study.activity or episodes.origin is None:
+        return False
+    requests = np.bincount(episodes.origin)
+    ranked = np.argsort(-requests, kind="stable")
+    shown = ranked[: min(_MOST_PLACES, np.count_nonzero(requests))]
+    bins = np.argsort(ranked)[episodes.origin]
+    _served_and_lost(axes, study.activity, bins, np.arange(len(shown) + 1) - 0.5, "horizontal")
+    axes.set(xlabel="Requests, in all episodes", ylim=(len(shown) - 0.5, -0.5))
+    axes.set_yticks(np.arange(len(shown)), [shortened(episodes.place_ids[place], 14) for place in shown])
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_position((0.24, 0.17, 0.73, 0.7))
+    return True
+
+
+def _waits(axes: Axes, study: Study) -> bool:
+    workloads = study.activity.workloads if study.activity else {}
+    for (name, workload), colour in zip(workloads.items(), (OWN, OTHER), strict=False):
+        if workload.waits is not None and len(workload.waits):
+            shares = np.linspace(0, 1, 201)
+            axes.plot(np.quantile(workload.waits, shares), shares, color=colour, label=shortened(name))
+    axes.set(xlabel="Wait for the pick-up (seconds)", ylabel="Served within it", ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return bool(axes.lines)
+
+
+ACTIVITY_CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
+    "busy": _busy,
+    "by_hour": _by_hour,
+    "by_place": _by_place,
+    "waits": _waits,
+}
+
+
+def draw_pictures(study: Study) -> dict[str, bytes]:
+    charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
+    pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
+    return {name: picture for name, picture in pictures.items() if picture}
+
+
+def _on_axes(draw: Callable[[Axes, Study], bool], study: Study, axes: Axes) -> bool:
+    return draw(axes, study)

@@ -1,21 +1,23 @@
-"""One HTML page that holds the whole backtest, and needs no network and no script."""
+"""A study as files: one HTML page that needs no network and no script, and rows for `dvc plots`."""
 
 import base64
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from matchwright.evaluation import wording
-from matchwright.evaluation.report.glossary import describe
 from matchwright.evaluation.report.study import Study
-from matchwright.evaluation.report.tuning_story import describe_tuning
+from matchwright.evaluation.report.tuning_story import describe_tuning, gradient_flow
+from matchwright.evaluation.rollouts import BEST_TO_DATE, Rollouts
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
-from matchwright.evaluation.stress.results import StressResult
+from matchwright.evaluation.stress import StressResult
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
+from matchwright.policies.dispatch.rules import DISPATCH_RULES
 from matchwright.problems import Trait
 
 _MOST_RESOURCES, _MOST_DAILY_ROWS = 12, 100
@@ -48,7 +50,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         p_value=wording.p_value,
         counted=wording.counted,
         amount=wording.amount,
-        described=partial(describe, study.plays),
+        described=partial(describe, study.rollouts),
         setting=lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     )
     stress = [_stress_row(summary, result) for result in study.stress.results] if study.stress else []
@@ -66,7 +68,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         tuning_answers=describe_tuning(study.tuning, summary) if study.tuning else {},
         daily=study.daily[-_MOST_DAILY_ROWS:],
         blocks=_blocks(summary)[-_MOST_DAILY_ROWS:],
-        has_guard=study.plays.problem.has(Trait.HAS_RESERVE),
+        has_guard=study.rollouts.problem.has(Trait.HAS_RESERVE),
         fewest_episodes=FEWEST_EPISODES,
     )
 
@@ -117,7 +119,7 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
     unplayed = len(rows) - 1 - len(played)
     if unplayed:
         text += f" It cannot play {unplayed} of them."
-    if len(study.plays.policies) == 1:
+    if len(study.rollouts.policies) == 1:
         return text
     if study.stress.episodes < FEWEST_EPISODES:
         return f"{text} The sample is too small to rank the policies."
@@ -134,4 +136,97 @@ def _busiest_resources(study: Study) -> list[tuple[str, list[float]]]:
         [*(study.behaviour.policies[name].matches for name in names), study.behaviour.optimum.matches]
     )
     busiest = np.argsort(-matches.sum(axis=0), kind="stable")[:_MOST_RESOURCES]
-    return [(study.plays.episodes.resource_ids[index], matches[:, index].tolist()) for index in busiest]
+    return [(study.rollouts.episodes.resource_ids[index], matches[:, index].tolist()) for index in busiest]
+
+
+_RULES = {
+    "greedy": "Takes the largest gain on offer.",
+    "threshold": "Greedy, but skips gains below a fitted cut-off.",
+    "random-threshold": "Takes any match above a cut-off that is drawn anew for each episode.",
+    "secretary": "Watches the first 37% of arrivals, then follows the best plan for all seen so far.",
+    "ranking": "Prefers resources in an order that is drawn anew for each episode.",
+    "perturbed-greedy": "Greedy, with a random discount for each resource.",
+    "balance": "Picks the resource with the largest share of its capacity left.",
+    "msvv": "Greedy, with a discount that grows as a resource fills up.",
+    "least-seen": "Picks the resource that has had the fewest offers so far.",
+    "lp-prices": "Takes the best value net of a fixed, fitted price for each resource.",
+    "dual-descent": "Starts from fitted prices, and nudges them after every arrival.",
+    "paced-prices": "Raises a resource's fitted price when it is used up faster than planned.",
+    "resolve": "Works out new prices now and then, from the capacity left and sampled futures.",
+    "exponential-average": "Prices each resource by a weighted mean of the values that it holds.",
+    "returning-prices": "Charges for each second of a job, by time of day, units left and recent demand.",
+    "best-online": "The best play without foresight, if arrivals are independent and like the training data.",
+}
+
+
+def describe(rollouts: Rollouts, name: str) -> str:
+    if name not in rollouts.policies:
+        return "The decisions that your log says were really made."
+    policy, versions = rollouts.policies[name], rollouts.players[name].versions
+    rules = _RULES
+    if rollouts.problem.has(Trait.PLACES):
+        rules = {rule: entry.description for rule, entry in DISPATCH_RULES.items()}
+    text = rules.get(policy.name, "A rule of your own.") if policy.is_rule else "A trained neural network."
+    if name.startswith(BEST_TO_DATE) and len(versions) > 1:
+        text = "In each block, the policy with the best mean ratio on the held-out episodes before it."
+    if policy.guard:
+        text += f" Guarded against {policy.guard.expert.name}, with rho {policy.guard.rho:g}."
+    return text
+
+
+Rows = list[dict[str, Any]]
+
+
+def plot_data(study: Study) -> dict[str, Rows]:
+    summary, behaviour = study.summary, study.behaviour
+    own = behaviour.policies[summary.selected]
+    rival = behaviour.policies[summary.rival or summary.selected]
+    steps = behaviour.steps.tolist()
+    return {
+        "policies": [
+            {
+                "policy": score.name,
+                "value": score.value.mean,
+                "ratio": score.ratio.mean,
+                "worst_ratio": score.worst_ratio,
+            }
+            for score in summary.scores
+        ],
+        "stress": [_stress_means(study, result) for result in study.stress.results] if study.stress else [],
+        "safety": [asdict(point) for point in study.safety.points] if study.safety else [],
+        "agreement": _rows(
+            step=steps, greedy=own.agreement_with_greedy.tolist(), optimum=own.agreement_with_optimum.tolist()
+        ),
+        "capacity": _rows(
+            step=steps,
+            selected=own.capacity_used.tolist(),
+            rival=rival.capacity_used.tolist(),
+            optimum=behaviour.optimum.capacity_used.tolist(),
+        ),
+        "resources": _rows(
+            resource=list(study.rollouts.episodes.resource_ids),
+            selected=own.matches.tolist(),
+            rival=rival.matches.tolist(),
+            optimum=behaviour.optimum.matches.tolist(),
+        ),
+        "tuning": [
+            {"generation": row["generation"] + 1, "best": row["best"], "median": row["median"]}
+            for row in (study.tuning["generations"] if study.tuning else [])
+        ],
+        "gradients": [asdict(layer) for layer in gradient_flow(study.tuning)] if study.tuning else [],
+    }
+
+
+def _rows(**columns: list[Any]) -> Rows:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _stress_means(study: Study, result: StressResult) -> dict[str, Any]:
+    means = result.mean_ratios()
+    return {
+        "test": result.name,
+        "selected": means[study.summary.selected],
+        "rival": means.get(study.summary.rival or study.summary.selected),
+        "exact": result.exact,
+        "ratio_to": "greedy" if study.stress and study.stress.is_against_greedy else "hindsight",
+    } | {f"policy {name}": mean for name, mean in means.items()}

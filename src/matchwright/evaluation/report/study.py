@@ -1,20 +1,219 @@
-"""Everything that a report shows."""
+"""Everything that a report shows beside the verdict: behaviour, activity, and each episode's row."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from matchwright.data.arrays import Episodes
-from matchwright.evaluation.players import Mapper, in_turn
-from matchwright.evaluation.plays import Plays
-from matchwright.evaluation.report.activity import Activity, measure_activity
-from matchwright.evaluation.report.behaviour import Behaviour, measure_behaviour
-from matchwright.evaluation.report.daily import DailyRow, daily_rows
+import numpy as np
+import polars as pl
+
+from matchwright.data.arrays import SECOND, SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
+from matchwright.evaluation.rollouts import Mapper, Rollouts, in_turn, sample_indices
 from matchwright.evaluation.settings import EvaluateSettings
-from matchwright.evaluation.stress.results import Stress, run_stress_tests
-from matchwright.evaluation.stress.safety import PriceOfSafety, measure_price_of_safety
+from matchwright.evaluation.statistics import jaccard
+from matchwright.evaluation.stress import PriceOfSafety, Stress, measure_price_of_safety, run_stress_tests
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import main_opponent
+from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import Outcome, expected_to_come, replay, rollout
+from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Trait
+
+_MOST_POINTS = 100
+
+
+@dataclass(frozen=True)
+class Habits:
+    """One way of deciding, measured over all episodes. S is the number of points in `Behaviour.steps`."""
+
+    matched: float  # the share of arrivals
+    jaccard_with_selected: float
+    jaccard_with_greedy: float
+    jaccard_with_optimum: float
+    agreement_with_greedy: Floats  # [S] the share of arrivals decided alike, joint skips included
+    agreement_with_optimum: Floats  # [S]
+    capacity_used: Floats  # [S] the share of all capacity used by then
+    matches: Floats  # [len(resource_ids)] for each episode that lists the resource
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    steps: Offsets  # [S] the number of the last arrival in each stretch; long episodes have long stretches
+    policies: dict[str, Habits]
+    optimum: Habits
+
+
+def measure_behaviour(rollouts: Rollouts, selected: str) -> Behaviour:
+    episodes = rollouts.episodes
+    longest = int(episodes.arrival_counts.max())
+    width = max(1, -(-longest // _MOST_POINTS))
+    stretch = episodes.steps() // width
+    arrivals_in_stretch = np.bincount(stretch)
+    points = len(arrivals_in_stretch)
+    first_row = episodes.resource_start[owners(episodes.arrival_start)]
+    listed = np.maximum(1, np.bincount(episodes.resource, minlength=len(episodes.resource_ids)))
+    greedy = rollout(fit_rule("greedy", rollouts.problem, None), episodes).choice
+    optimum = rollouts.optima.choice
+
+    def agreement(choice: Indices, other: Indices) -> Floats:
+        return 1 - np.bincount(stretch[choice != other], minlength=points) / arrivals_in_stretch
+
+    def habits(outcome: Outcome) -> Habits:
+        choice = outcome.choice
+        matched = np.flatnonzero(choice != SKIP)
+        rows = first_row[matched] + choice[matched]
+        used = np.bincount(stretch[matched], outcome.used[matched], points)
+        return Habits(
+            matched=len(matched) / max(1, len(choice)),
+            jaccard_with_selected=jaccard(choice, rollouts.outcomes[selected].choice),
+            jaccard_with_greedy=jaccard(choice, greedy),
+            jaccard_with_optimum=jaccard(choice, optimum),
+            agreement_with_greedy=agreement(choice, greedy),
+            agreement_with_optimum=agreement(choice, optimum),
+            capacity_used=used.cumsum() / (episodes.capacity.sum() or 1),
+            matches=np.bincount(episodes.resource[rows], minlength=len(listed)) / listed,
+        )
+
+    return Behaviour(
+        steps=np.minimum((np.arange(points) + 1) * width, longest),
+        policies={name: habits(outcome) for name, outcome in rollouts.outcomes.items()},
+        optimum=habits(replay(episodes, rollouts.problem, optimum)),
+    )
+
+
+_MOST_EPISODES, _MOMENTS = 200, 288
+_SHORT_DAY = 3.0
+"""Hours. A log that covers no more of the day is shown in minutes."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What one policy made of the arrivals."""
+
+    is_served: Flags  # [A]
+    busy: Floats  # the share of all capacity, at each of `Activity.moments`
+    waits: Floats | None  # seconds, of those served
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Times of day are hours after local midnight."""
+
+    hours: Floats  # [A] of each arrival
+    stretch: float  # hours, by which to count arrivals
+    moments: Floats
+    workloads: dict[str, Workload]
+
+
+def measure_activity(rollouts: Rollouts, names: list[str]) -> Activity | None:
+    episodes = rollouts.episodes
+    if not rollouts.problem.has(Trait.NEEDS_CLOCK) or episodes.time is None or not len(episodes.time):
+        return None
+    hours = _hours_of_day(episodes.time, episodes.time_zone)
+    stretch = 1.0 if np.ptp(hours) > _SHORT_DAY else 1 / 12
+    which = sample_indices(episodes, _MOST_EPISODES)
+    which = which[episodes.arrival_counts[which] > 0]
+    times = np.array([_sample_times(episodes, episode) for episode in which], np.int64).reshape(-1, _MOMENTS)
+    quarters = (_hours_of_day(times.ravel(), episodes.time_zone) * 4 / stretch).astype(np.int64)
+    seen, quarter = np.unique(quarters, return_inverse=True)
+
+    workloads = {}
+    for name in names:
+        starts, ends, waits = _jobs(rollouts, name)
+        used = rollouts.outcomes[name].used
+        shares = [
+            _busy_share(episodes, one, starts, ends, used, at) for one, at in zip(which, times, strict=True)
+        ]
+        busy = np.bincount(quarter, np.ravel(shares)) / np.bincount(quarter)
+        workloads[name] = Workload(rollouts.outcomes[name].choice != SKIP, busy, waits)
+    return Activity(hours, stretch, (seen + 0.5) * stretch / 4, workloads)
+
+
+def _hours_of_day(times: Offsets, zone: str) -> Floats:
+    local = pl.Series(times).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
+    return local.dt.time().cast(pl.Int64).to_numpy() / 3.6e12
+
+
+def _sample_times(episodes: Episodes, episode: int) -> Offsets:
+    assert episodes.time is not None
+    if episodes.start is None or episodes.end is None:
+        first, stop = episodes.arrival_start[episode : episode + 2]
+        start, end = episodes.time[first], episodes.time[stop - 1]
+    else:
+        start, end = episodes.start[episode], episodes.end[episode]
+    return start + ((np.arange(_MOMENTS) + 0.5) / _MOMENTS * (end - start)).astype(np.int64)
+
+
+def _jobs(rollouts: Rollouts, name: str) -> tuple[Offsets, Offsets, Floats | None]:
+    """[A] when each arrival's resource was taken and came back, and in dispatch the waits."""
+    episodes, choice = rollouts.episodes, rollouts.outcomes[name].choice
+    if rollouts.problem.has(Trait.PLACES):
+        from matchwright.policies.dispatch.play import trips_of
+
+        trips = trips_of(episodes, rollouts.problem, choice)
+        return trips.leaves, trips.ends, trips.wait[choice != SKIP]
+    duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+    assert episodes.time is not None and duration is not None
+    arrival = owners(episodes.edge_start)
+    is_taken = episodes.edge_resource == choice[arrival]
+    seconds = np.bincount(arrival[is_taken], duration[is_taken], len(choice))
+    return episodes.time, episodes.time + (np.minimum(seconds, 1e11) * SECOND).astype(np.int64), None
+
+
+def _busy_share(
+    episodes: Episodes, episode: int, starts: Offsets, ends: Offsets, used: Floats, times: Offsets
+) -> Floats:
+    arrivals = slice(*episodes.arrival_start[episode : episode + 2])
+    changes = np.concatenate([starts[arrivals], ends[arrivals]])
+    amounts = np.concatenate([used[arrivals], -used[arrivals]])
+    busy = np.bincount(np.searchsorted(times, changes), amounts, len(times) + 1).cumsum()[:-1]
+    return busy / (episodes.capacity[slice(*episodes.resource_start[episode : episode + 2])].sum() or 1)
+
+
+@dataclass(frozen=True)
+class DailyRow:
+    episode: str
+    arrivals: int
+    forecast: float | None  # the whole count that the selected policy expected at the first arrival
+    halfway_forecast: float | None  # and when half had come
+    value: float
+    opponent_value: float | None
+    optimum: float
+
+
+def daily_rows(rollouts: Rollouts, selected: str, opponent: str | None) -> list[DailyRow]:
+    """No rows for episodes that are all alike in length and told so, as a generator's are."""
+    episodes, counts = rollouts.episodes, rollouts.episodes.arrival_counts
+    is_drawn = (
+        not episodes.has_clock and np.all(episodes.forecast == counts[0]) and np.all(counts == counts[0])
+    )
+    if is_drawn or selected not in rollouts.players:
+        return []
+    forecasts = np.concatenate([_forecasts(*turn) for turn in rollouts.players[selected].turns(episodes)])
+    return [
+        DailyRow(
+            episode=name,
+            arrivals=int(counts[index]),
+            forecast=float(forecasts[index, 0]) if counts[index] else None,
+            halfway_forecast=float(forecasts[index, 1]) if counts[index] else None,
+            value=float(rollouts.outcomes[selected].value[index]),
+            opponent_value=float(rollouts.outcomes[opponent].value[index]) if opponent else None,
+            optimum=float(rollouts.optima.value[index]),
+        )
+        for index, name in enumerate(episodes.episode_ids)
+    ]
+
+
+def _forecasts(policy: Policy, episodes: Episodes) -> Floats:
+    """[E, 2] the count expected in all, after the first arrival and after the middle one."""
+    forecasts = np.repeat(episodes.forecast[:, None], 2, axis=1).astype(np.float64)
+    untold = np.flatnonzero((episodes.forecast == UNTOLD) & (episodes.arrival_counts > 0))
+    if len(untold):
+        steps = np.outer(episodes.arrival_counts[untold] // 2, [0, 1])
+        to_come = expected_to_come(policy, episodes)[episodes.arrival_start[untold, None] + steps]
+        forecasts[untold] = steps + 1 + to_come
+    return forecasts
+
 
 Story = dict[str, Any]
 """What `matchwright.tuning.story` makes of a journal."""
@@ -22,7 +221,7 @@ Story = dict[str, Any]
 
 @dataclass(frozen=True)
 class Study:
-    plays: Plays
+    rollouts: Rollouts
     summary: Summary
     behaviour: Behaviour
     stress: Stress | None
@@ -40,7 +239,7 @@ class Study:
 
 
 def make_study(
-    plays: Plays,
+    rollouts: Rollouts,
     summary: Summary,
     settings: EvaluateSettings,
     guard_settings: GuardSettings,
@@ -49,20 +248,20 @@ def make_study(
     provenance: str,
     mapper: Mapper = in_turn,
 ) -> Study:
-    stress = run_stress_tests(plays, settings.stress_episodes, mapper)
+    stress = run_stress_tests(rollouts, settings.stress_episodes, mapper)
     hardest = stress.hardest(summary.selected) if stress else None
     opponent = main_opponent(summary)
     rival = opponent.name if opponent else None
     return Study(
-        plays=plays,
+        rollouts=rollouts,
         summary=summary,
-        behaviour=measure_behaviour(plays, summary.selected),
+        behaviour=measure_behaviour(rollouts, summary.selected),
         stress=stress,
         safety=measure_price_of_safety(
-            plays, summary.selected, settings.safety_rhos, guard_settings, train, hardest
+            rollouts, summary.selected, settings.safety_rhos, guard_settings, train, hardest
         ),
-        activity=measure_activity(plays, [name for name in (summary.selected, rival) if name]),
-        daily=daily_rows(plays, summary.selected, rival),
+        activity=measure_activity(rollouts, [name for name in (summary.selected, rival) if name]),
+        daily=daily_rows(rollouts, summary.selected, rival),
         tuning=tuning if tuning and tuning["trials"] else None,
         provenance=provenance,
     )

@@ -9,7 +9,7 @@ import polars as pl
 
 from matchwright.data.arrays import SKIP, owners
 from matchwright.errors import InputError
-from matchwright.evaluation.plays import Plays
+from matchwright.evaluation.rollouts import Rollouts
 from matchwright.evaluation.statistics import ratios
 from matchwright.files import atomic_file
 
@@ -17,24 +17,24 @@ _ROWS_PER_SHEET = 1_048_575
 _LONGEST_CELL = 32_767
 
 
-def write_episodes(plays: Plays, names: Iterable[str], file: Path) -> None:
-    _write(episode_rows(plays, names), file)
+def write_episodes(rollouts: Rollouts, names: Iterable[str], file: Path) -> None:
+    _write(episode_rows(rollouts, names), file)
 
 
-def write_decisions(plays: Plays, names: Iterable[str], file: Path) -> None:
-    _write(decision_rows(plays, names), file)
+def write_decisions(rollouts: Rollouts, names: Iterable[str], file: Path) -> None:
+    _write(decision_rows(rollouts, names), file)
 
 
-def episode_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
+def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]:
     """A row for each policy and episode."""
-    episodes, optima = plays.episodes, plays.optima
+    episodes, optima = rollouts.episodes, rollouts.optima
     ids = pl.Series(episodes.episode_ids, dtype=pl.String)
 
     def per_episode(flags: np.ndarray) -> np.ndarray:
         return np.diff(np.searchsorted(np.flatnonzero(flags), episodes.arrival_start))
 
     def rows(name: str) -> pl.LazyFrame:
-        outcome = plays.outcomes[name]
+        outcome = rollouts.outcomes[name]
         columns = {
             "episode": ids,
             "value": outcome.value,
@@ -52,9 +52,9 @@ def episode_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
     return [rows(name) for name in names]
 
 
-def decision_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
+def decision_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]:
     """A row for each policy and arrival, with the user's ids verbatim and no resource for a skip."""
-    episodes = plays.episodes
+    episodes = rollouts.episodes
     episode = owners(episodes.arrival_start)
     first_row = episodes.resource_start[episode]
     arrivals = episodes.steps() if episodes.arrival_ids is None else episodes.arrival_ids.tolist()
@@ -67,7 +67,7 @@ def decision_rows(plays: Plays, names: Iterable[str]) -> list[pl.LazyFrame]:
     ids_then_skip = pl.Series([*episodes.resource_ids, None], dtype=pl.String)
 
     def rows(name: str) -> pl.LazyFrame:
-        choice = plays.outcomes[name].choice
+        choice = rollouts.outcomes[name].choice
         matched = choice != SKIP
         resource = np.full(len(choice), len(episodes.resource_ids))
         resource[matched] = episodes.resource[first_row[matched] + choice[matched]]

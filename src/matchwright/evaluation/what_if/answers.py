@@ -13,11 +13,9 @@ import polars as pl
 from matchwright.data.arrays import Episodes, Floats, Offsets
 from matchwright.data.days import day_numbers
 from matchwright.data.splits import in_order
-from matchwright.evaluation.report.brief import Brief, Shown, Table, draw_intervals
-from matchwright.evaluation.report.palette import FAINT, OTHER, OWN
+from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, Table, draw_intervals
 from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, paired_test
-from matchwright.evaluation.what_if.changes import Change
-from matchwright.evaluation.what_if.questions import Question
+from matchwright.evaluation.what_if.changes import Change, Question
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
 from matchwright.problems import Problem, Trait

@@ -8,7 +8,7 @@ from typing import Any
 
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.comparison.flags import (
+from matchwright.evaluation.lineup import (
     check_flags,
     check_guard_flags,
     check_guard_suits,

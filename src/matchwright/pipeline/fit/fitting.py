@@ -10,7 +10,7 @@ from matchwright.data.arrays import Episodes, Flags
 from matchwright.data.seen import Seen
 from matchwright.data.splits import with_forecast
 from matchwright.data.travel import with_estimates
-from matchwright.evaluation.comparison.lineup import Ties
+from matchwright.evaluation.lineup import Ties
 from matchwright.evaluation.progress import Progress
 from matchwright.evaluation.report.brief import Brief, Shown, Table
 from matchwright.evaluation.selection import Selection

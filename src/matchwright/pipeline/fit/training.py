@@ -1,20 +1,22 @@
 """A project's stages in one process: split, fit the rules, train the network, and choose."""
 
 from dataclasses import replace
+from typing import cast
 
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import Episodes, Floats, Splits
 from matchwright.data.splits import FEWEST_TO_WALK, split_episodes
 from matchwright.evaluation.progress import Progress
-from matchwright.evaluation.selection import Selection, choose
-from matchwright.evaluation.walk import SHARE_OF_TUNING, FurtherTraining, walk_forward
+from matchwright.evaluation.selection import SHARE_OF_TUNING, FurtherTraining, Selection, choose, walk_forward
 from matchwright.layout import NETWORK
 from matchwright.pipeline.fit.fit_settings import BEST, FitSettings
+from matchwright.pipeline.matching.steps.tune import network_training
+from matchwright.pipeline.tuning import run_tuning
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import suitable_rules
-from matchwright.training.settings import TrainingConfig, check_training
-from matchwright.training.trainer import make_trainer
-from matchwright.tuning import Listener, TrialEntry, tune
+from matchwright.training.settings import TrainingConfig
+from matchwright.training.trainer import PolicyTrainer
+from matchwright.tuning import Listener, TrialEntry
 
 
 class _TrialCounter(Listener):
@@ -85,23 +87,12 @@ def _train_network(
     splits: Splits, optimum: Floats, settings: FitSettings, bar: Progress
 ) -> tuple[Policy, FurtherTraining]:
     """The network, and how it trains on in the walk, which takes its part of the seconds."""
-    params, problem = settings.params, settings.problem
-    guard = settings.guard(splits.train) if params.guard.in_training else None
-    trainer = make_trainer(
-        splits.train, splits.validation, optimum, problem, guard, params.train, params.seed
-    )
-    rounds = params.tune.generations if params.tune.enabled else params.tune.epochs
-    refits = splits.blocks + 1 if splits.blocks else 0
-    steps = trainer.steps_for(settings.seconds / (1 + refits * SHARE_OF_TUNING) / rounds)
-    result = tune(
-        trainer,
-        params.tune.for_tuner(problem, steps),
-        params.train.model_dump(mode="json"),
-        seed=params.seed,
-        valid=lambda config: check_training(TrainingConfig.model_validate(config), problem),
-        listeners=[_TrialCounter(bar)],
-        workers=settings.workers if params.tune.enabled else 1,
-    )
+    params, refits = settings.params, splits.blocks + 1 if splits.blocks else 0
+    seconds = settings.seconds / (1 + refits * SHARE_OF_TUNING)
+    training = network_training(params, splits.train, splits.validation, optimum, seconds)
+    workers = settings.workers if params.tune.enabled else 1
+    result = run_tuning(training, params.seed, listeners=[_TrialCounter(bar)], workers=workers)
+    trainer = cast(PolicyTrainer, training.trainer)
     winner = result.schedule[-1]
     onward = FurtherTraining(
         TrainingConfig.model_validate(winner.config), max(1, round(SHARE_OF_TUNING * winner.stop))

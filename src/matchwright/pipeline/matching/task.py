@@ -92,19 +92,21 @@ class MatchingTask:
 
     def verdict(self, root: Path) -> str:
         from matchwright.evaluation.summary import Summary
+        from matchwright.evaluation.verdict import reach_verdict
 
         metrics = Layout(root).reports / "metrics.json"
-        return Summary.read(metrics).verdict if metrics.exists() else ""
+        return str(reach_verdict(Summary.read(metrics))) if metrics.exists() else ""
 
     def print_results(self, root: Path) -> None:
         from rich.console import Console
 
         from matchwright.evaluation.summary import Summary
+        from matchwright.evaluation.verdict import closing_table
 
         layout = Layout(root)
         metrics, report = layout.reports / "metrics.json", layout.reports / "report.html"
         if metrics.exists():
-            Console().print(Summary.read(metrics))
+            Console().print(closing_table(Summary.read(metrics)))
         print_places({"Policy": layout.policy, "Network": layout.tuned, "Report": report, "Metrics": metrics})
 
 

@@ -32,9 +32,10 @@ class MatchingOperations:
 
     def findings(self, reports: Path) -> Findings:
         from matchwright.evaluation.summary import Summary
+        from matchwright.evaluation.verdict import reach_verdict
 
         summary = Summary.read(reports / "metrics.json")
-        return Findings(dict(summary.metrics()), {"selected": summary.exported}, summary.verdict)
+        return Findings(dict(summary.metrics()), {"selected": summary.exported}, str(reach_verdict(summary)))
 
     def package(self, root: Path, folder: Path) -> None:
         from matchwright.pipeline.matching.versions import write_version

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.layout import STAGES
 from matchwright.policies.store import read_policy
 from tests.support.projects import run_stages, tiny_run
@@ -44,7 +45,8 @@ def test_two_weeks_are_walked_through_to_a_verdict_and_a_report(tmp_path, case):
 
     summary = Summary.read(tmp_path / "reports/metrics.json")
     assert (summary.episodes, summary.walk.refitted_on) == (9, DAYS)
-    assert "Too few" not in summary.verdict and "No policy was told" in summary.verdict
+    verdict = str(reach_verdict(summary))
+    assert "Too few" not in verdict and "No policy was told" in verdict
     network = summary.score("network")
     assert 0 < network.served < 1 and 0 < network.ratio.mean <= 1
     assert (network.wait is not None) == ("were estimated" in summary.told) == (case == "dispatch")

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from matchwright.data.arrays import Episodes
 from matchwright.files import atomic_folder
+from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.stored import stored_episodes
 from matchwright.pipeline.workers import Shared
-from matchwright.policies.policy import Policy
+from matchwright.policies.guard import make_guard
+from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.sets import write_policies
 from matchwright.problems import Problem
@@ -28,6 +30,14 @@ def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
 
 def _fit_on_shared(name: str, problem: Problem, train: Shared, seed: int, ties: str) -> Policy:
     return fit_rule(name, problem, train.get(), seed, ties)
+
+
+def guard_for(params: Params, train: Episodes) -> Guard | None:
+    """The guard that the params ask for. Training and selection each build it, and get the same."""
+    if not params.guard.rho:
+        return None
+    expert = fit_rule(params.guard.expert, params.problem.build(), train, params.seed)
+    return make_guard(params.guard, expert, train)
 
 
 def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from matchwright.data.arrays import Splits
-from matchwright.evaluation import walk
+from matchwright.evaluation import selection as walk
 from matchwright.evaluation.selection import Selection, choose, read_record, read_selection, write_selection
 from matchwright.files import atomic_folder
 from matchwright.layout import JOURNAL, NETWORK
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.guarding import project_guard
+from matchwright.pipeline.matching.steps.rivals import guard_for
 from matchwright.pipeline.matching.steps.stored import stored_blocks, stored_episodes, stored_optima
 from matchwright.policies.policy import Policy
 from matchwright.policies.sets import read_policies
@@ -36,7 +36,7 @@ def choose_on_validation(run: Run, candidates: Mapping[str, Policy]) -> Selectio
         stored_episodes(run, "validation"),
         stored_optima(run, "validation").value,
         wanted=params.select.policy,
-        guard=project_guard(run, stored_episodes(run, "train")) if params.guard.rho else None,
+        guard=guard_for(params, stored_episodes(run, "train")) if params.guard.rho else None,
         seed=params.seed,
         mapper=run.workers.map,
     )
@@ -45,16 +45,19 @@ def choose_on_validation(run: Run, candidates: Mapping[str, Policy]) -> Selectio
 def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
     """Refit and choose before each block of the test, then refit the leader on the whole log."""
     train, validation, test = (stored_episodes(run, name) for name in ("train", "validation", "test"))
-    winner = read_journal(run.layout.tuned / JOURNAL).schedule()[-1]
-    steps = max(1, round(walk.SHARE_OF_TUNING * winner.stop))
+    training = None
+    if not all(policy.is_rule for policy in candidates.values()):
+        winner = read_journal(run.layout.tuned / JOURNAL).schedule()[-1]
+        steps = max(1, round(walk.SHARE_OF_TUNING * winner.stop))
+        training = walk.FurtherTraining(TrainingConfig.model_validate(winner.config), steps)
     return walk.walk_forward(
         candidates,
         Splits(train, validation, test, stored_blocks(run.layout)),
         stored_optima(run, "validation").value,
         stored_optima(run, "test").value,
-        training=walk.FurtherTraining(TrainingConfig.model_validate(winner.config), steps),
+        training=training,
         wanted=run.params.select.policy,
-        make_guard=partial(project_guard, run),
+        make_guard=partial(guard_for, run.params),
         seed=run.params.seed,
         mapper=run.workers.map,
     )

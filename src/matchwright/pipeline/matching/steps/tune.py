@@ -1,17 +1,19 @@
 """What the tune stage trains in a matching project: a policy's network, on the stored splits."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from matchwright.data import seen
-from matchwright.data.arrays import Episodes
+from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
 from matchwright.layout import CHECKPOINT
 from matchwright.pipeline import history
+from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.guarding import project_guard
+from matchwright.pipeline.matching.steps.rivals import guard_for
 from matchwright.pipeline.matching.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.task import Training
@@ -24,23 +26,44 @@ from matchwright.training.trainer import PolicyTrainer, make_trainer
 from matchwright.tuning import TuneResult
 
 
-def policy_training(run: Run) -> Training:
-    config, train = run.params.train, stored_episodes(run, "train")
-    trainer = _trainer(run, config, train)
-    seconds = trial_seconds(config.policy, run.problem, train.arrival_counts.mean())
-    settings = run.params.tune.for_tuner(run.problem, int(float(f"{trainer.steps_for(seconds):.2g}")))
+def network_training(
+    params: Params, train: Episodes, validation: Episodes, optimum: Floats, seconds: float | None = None
+) -> Training:
+    """What there is to tune, for a project and for `fit` alike.
+
+    Args:
+        params: A project's settings.
+        train: The episodes to learn from.
+        validation: The episodes that trials are scored on.
+        optimum: Each validation episode's optimum.
+        seconds: The nominal time that one member trains for in all. `tune.steps` overrules it.
+    """
+    problem, config, tune = params.problem.build(), params.train, params.tune
+    guard = guard_for(params, train) if params.guard.in_training else None
+    trainer = make_trainer(train, validation, optimum, problem, guard, config, params.seed)
+    if seconds is None:
+        a_trial = trial_seconds(config.policy, problem, train.arrival_counts.mean())
+        steps = int(float(f"{trainer.steps_for(a_trial):.2g}"))
+    else:
+        steps = trainer.steps_for(seconds / (tune.generations if tune.enabled else tune.epochs))
+    settings = tune.for_tuner(problem, steps)
     member_seconds = settings.generations * settings.steps / trainer.steps_for(1.0)
-    features = task_features(train, run.problem, config, member_seconds)
+    features = task_features(train, problem, config, member_seconds)
     return Training(
         trainer,
         settings,
         config.model_dump(mode="json"),
         export=partial(_export, trainer),
-        schedule=replayed_configs(run),
-        start=_start_checkpoint(run, trainer),
-        valid=lambda config: check_training(TrainingConfig.model_validate(config), run.problem),
-        memory=remembered(features) if run.params.tune.memory else (),
+        valid=lambda config: check_training(TrainingConfig.model_validate(config), problem),
+        memory=remembered(features) if tune.memory else (),
     )
+
+
+def policy_training(run: Run) -> Training:
+    train, validation = stored_episodes(run, "train"), stored_episodes(run, "validation")
+    training = network_training(run.params, train, validation, stored_optima(run, "validation").value)
+    start = _start_checkpoint(run, cast(PolicyTrainer, training.trainer))
+    return replace(training, schedule=replayed_configs(run), start=start)
 
 
 def _export(trainer: PolicyTrainer, result: TuneResult, folder: Path) -> None:
@@ -77,27 +100,10 @@ def check_start(root: Path) -> None:
     policy_training(Run(root, load_params(root)))
 
 
-def _trainer(run: Run, config: TrainingConfig, train: Episodes) -> PolicyTrainer:
-    params = run.params
-    return make_trainer(
-        train,
-        stored_episodes(run, "validation"),
-        stored_optima(run, "validation").value,
-        run.problem,
-        project_guard(run, train) if params.guard.in_training else None,
-        config,
-        params.seed,
-    )
-
-
 def _start_checkpoint(run: Run, trainer: PolicyTrainer) -> bytes | None:
     folder = history.start_folder(run.root)
     if not folder.exists():
         return None
-    config = run.params.train
-    if config.learner.device != "cpu":  # Only the workers need have a GPU.
-        on_cpu = config.learner.model_copy(update={"device": "cpu"})
-        trainer = _trainer(run, config.model_copy(update={"learner": on_cpu}), stored_episodes(run, "train"))
     try:
         checkpoint = folder / CHECKPOINT
         policy = trainer.export(checkpoint.read_bytes()) if checkpoint.exists() else read_policy(folder)

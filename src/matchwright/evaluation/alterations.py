@@ -19,7 +19,7 @@ from matchwright.data.arrays import (
 )
 from matchwright.data.measures import edge_worths
 from matchwright.data.parts import scaled_capacity, scaled_forecast
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem, Trait
 
@@ -173,7 +173,7 @@ def shift_values_unevenly(episodes: Episodes, problem: Problem, random: Generato
 
 def add_spike(episodes: Episodes, problem: Problem, random: Generator) -> Episodes:
     """Raise one of greedy's first matches in each episode: it can be taken, and most decisions follow it."""
-    choice = play(fit_rule("greedy", problem, None), episodes).choice
+    choice = rollout(fit_rule("greedy", problem, None), episodes).choice
     matches = np.flatnonzero(episodes.edge_resource == choice[owners(episodes.edge_start)])
     if not len(matches):
         return episodes

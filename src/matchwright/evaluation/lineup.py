@@ -1,24 +1,29 @@
-"""The data and the policies of a comparison, from what a user typed or passed."""
+"""From what a user typed or passed to the episodes and policies of `compare` and `what_if`."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
-from matchwright.data.arrays import Episodes
-from matchwright.data.splits import Forecast, with_forecast
-from matchwright.data.travel import with_estimates
+import numpy as np
+
+from matchwright.bounds.solve import MOST_EFFORT
+from matchwright.data.arrays import Episodes, owners
+from matchwright.data.splits import Forecast, parse_forecast, with_forecast
+from matchwright.data.travel import place_indices, with_estimates
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.comparison.roads import with_roads
-from matchwright.evaluation.plays import CHOSEN
+from matchwright.evaluation.rollouts import CHOSEN, what_was_estimated
 from matchwright.plugins import is_import_path
-from matchwright.policies.guard import guarded, make_guard
+from matchwright.policies.dispatch.city import City, city_of
+from matchwright.policies.guard import check_guard, guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
-from matchwright.readers import read_episodes
+from matchwright.readers import read_episodes, source_files
 from matchwright.readers.settings import Source
 
 
@@ -165,5 +170,108 @@ def read_lineup(
     if fit is not None:
         train = episodes if fit == data else read_episodes(fit, problem)
         train = with_estimates(with_forecast(train, forecast, train), train)
-    episodes, estimates = with_roads(with_forecast(episodes, forecast, train), train, finished)
+    episodes, estimates = with_travel(with_forecast(episodes, forecast, train), train, finished)
     return Lineup(problem, episodes, train, estimates, seed, ties)
+
+
+def with_travel(
+    episodes: Episodes, fit: Episodes | None, saved: Mapping[str, Policy]
+) -> tuple[Episodes, str]:
+    """Fill in what no table gave, from training days if there are any, and say from where."""
+    if not episodes.estimated:
+        return episodes, ""
+    subject = what_was_estimated(episodes)
+    if fit is not None:
+        return with_estimates(episodes, fit), f"{subject} were estimated from the trips of --fit."
+    for name, policy in saved.items():
+        city = city_of(policy)
+        if city:
+            return _in_city(episodes, city), f"{subject} are those that {name} was trained with."
+    caveat = (
+        f"{subject} were estimated from these same trips. Give --fit DATA to take them from earlier ones."
+    )
+    return with_estimates(episodes, episodes), caveat
+
+
+def _in_city(episodes: Episodes, city: City) -> Episodes:
+    """No road leads to a place that the city does not know."""
+    known = set(episodes.place_ids)
+    place_ids = episodes.place_ids + tuple(name for name in city.place_ids if name not in known)
+    if "travel" in episodes.estimated:
+        source, rows = (city.travel_duration, city.travel_cost), place_indices(place_ids, city.place_ids)
+    else:
+        assert episodes.travel_duration is not None
+        costs = (
+            np.zeros_like(episodes.travel_duration) if episodes.travel_cost is None else episodes.travel_cost
+        )
+        source, rows = (episodes.travel_duration, costs), place_indices(place_ids, episodes.place_ids)
+    pairs = np.ix_(rows, rows)
+    durations = np.pad(source[0], (0, 1), constant_values=np.inf)[pairs]
+    unknown = np.flatnonzero(rows == len(source[0]))
+    durations[unknown, unknown] = 0.0
+    episodes = replace(
+        episodes, place_ids=place_ids, travel_duration=durations, travel_cost=np.pad(source[1], (0, 1))[pairs]
+    )
+    if "place" not in episodes.estimated:
+        return episodes
+    # A fleet of another size stands at even steps along the city's own.
+    episode = owners(episodes.resource_start)
+    position = np.arange(len(episode)) - episodes.resource_start[episode]
+    like = (2 * position + 1) * len(city.starting_place) // (2 * episodes.resource_counts[episode])
+    return replace(episodes, place=place_indices(city.place_ids, place_ids)[city.starting_place[like]])
+
+
+def check_flags(seed: object, ties: object, audit: object, effort: float) -> None:
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
+        raise InputError(f"--seed: {seed!r} is no seed. Give a whole number from 0 to {2**32 - 1}.")
+    if ties not in ("first", "random"):
+        raise InputError(f"--ties: {ties!r} is no way to break ties. Give first or random.")
+    if audit is not None and not (isinstance(audit, Integral) and int(audit) >= 0):
+        raise InputError(f"--audit: {audit!r} is no number of episodes. Give a whole number of 0 or more.")
+    if not 0 < effort <= MOST_EFFORT:
+        raise InputError(
+            f"--effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}."
+        )
+
+
+def read_forecast_flag(typed: object) -> Forecast:
+    try:
+        return parse_forecast(typed)
+    except InputError as error:
+        raise InputError(f"--forecast: {error}") from None
+
+
+def check_guard_flags(rho: float | None, slack: float | None, expert: str | None) -> None:
+    if rho is not None and not 0 <= rho <= 1:
+        raise InputError(f"--rho: {rho} is no share of the expert's value. Give a number from 0 to 1.")
+    if slack is not None and not 0 <= slack < math.inf:
+        raise InputError(f"--slack: {slack} will not do. Give a finite value of 0 or more.")
+    if rho is None and (slack is not None or expert is not None):
+        raise InputError("--slack and --expert describe a guard. Add --rho, such as --rho 0.8.")
+    if expert == CHOSEN:
+        raise InputError("--expert: 'chosen' cannot decide new arrivals. Name a rule, such as greedy.")
+
+
+def check_guard_suits(problem: Problem) -> None:
+    try:
+        check_guard(problem)
+    except InputError as error:
+        raise InputError(str(error).replace("guard.rho", "--rho")) from None
+
+
+def check_outputs(outputs: dict[str, Path | None], *sources: Source | None) -> None:
+    read = [file for source in sources if source is not None for file in source_files(source, Path())]
+    taken = {file.resolve(): "part of the input" for file in read}
+    for flag, file in outputs.items():
+        if file is None:
+            continue
+        if file.is_symlink():  # the atomic write would replace the link itself, even /dev/stdout
+            raise InputError(f"{flag}: {str(file)!r} is a link. Name an ordinary file to write.")
+        if file.exists() and not file.is_file():
+            raise InputError(f"{flag}: {str(file)!r} is not an ordinary file. Name a file to write.")
+        blocker = next((parent for parent in file.parents if parent.is_file()), None)
+        if blocker:
+            raise InputError(f"{flag}: {str(blocker)!r} is a file, not a folder. Choose another path.")
+        if file.resolve() in taken:
+            raise InputError(f"{flag}: {str(file)!r} is {taken[file.resolve()]}. Choose another name.")
+        taken[file.resolve()] = f"also the file of {flag}"

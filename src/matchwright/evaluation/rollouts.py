@@ -1,0 +1,257 @@
+"""Policies rolled out side by side on the same episodes, and the forecast that each had."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from matchwright.bounds import Optima
+from matchwright.data.arrays import UNTOLD, Episodes, Floats, Offsets
+from matchwright.data.days import day_numbers
+from matchwright.data.measures import edge_counts
+from matchwright.data.splits import Forecast, in_order
+from matchwright.evaluation.summary import Role
+from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import Outcome, replay, rollout
+from matchwright.problems import Problem
+
+Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
+"""Calls a function with each tuple of arguments, here or on workers, and gives the results in order."""
+
+
+def in_turn(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+    return [function(*arguments) for arguments in calls]
+
+
+@dataclass(frozen=True)
+class Player:
+    """Episodes are known by their ids, so a sample or an altered copy meets the same versions."""
+
+    versions: tuple[Policy, ...]
+    version_of: Mapping[str, int] = field(default_factory=dict)  # the last version plays any other episode
+    expects: Mapping[str, int] = field(default_factory=dict)  # counts for a policy that carries no forecast
+
+    @property
+    def latest(self) -> Policy:
+        return self.versions[-1]
+
+    @property
+    def is_rule(self) -> bool:
+        return all(version.is_rule for version in self.versions)
+
+    def changed(self, change: Callable[[Policy], Policy]) -> Player:
+        return replace(self, versions=tuple(map(change, self.versions)))
+
+    def turns(self, episodes: Episodes) -> Iterator[tuple[Policy, Episodes]]:
+        """Each version in turn, with the run of episodes that it rollouts."""
+        if self.expects:
+            episodes = self._with_counts(episodes)
+        if len(self.versions) == 1:
+            yield self.latest, episodes
+            return
+        versions = [self.version_of.get(name, -1) for name in episodes.episode_ids]
+        for version, run in groupby(range(len(episodes)), versions.__getitem__):
+            yield self.versions[version], episodes.take(list(run))
+
+    def rollout(self, episodes: Episodes, seed: int) -> Outcome:
+        outcomes = [rollout(policy, part, seed) for policy, part in self.turns(episodes)]
+        if len(outcomes) == 1:
+            return outcomes[0]
+        names = [column.name for column in fields(Outcome)]
+        return Outcome(**{name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names})
+
+    def _with_counts(self, episodes: Episodes) -> Episodes:
+        counts = np.array([self.expects[name] for name in episodes.episode_ids], np.float64)
+        if episodes.scale is not None:
+            counts *= episodes.scale
+        if episodes.stated_forecast is not None:
+            counts = np.where(np.isnan(episodes.stated_forecast), counts, episodes.stated_forecast)
+        told = np.where(episodes.forecast == UNTOLD, np.maximum(1, np.rint(counts)), episodes.forecast)
+        return replace(episodes, forecast=told.astype(np.int64))
+
+
+CHOSEN = "chosen"
+"""The decisions that the log says were really made."""
+
+YARDSTICK = "best-online"
+
+BEST_TO_DATE = "best-to-date"
+"""In a walk forward whose blocks chose different policies: the one that each chose."""
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    episodes: Episodes
+    optima: Optima
+    problem: Problem
+    players: dict[str, Player]
+    outcomes: dict[str, Outcome]  # those of the players, and of CHOSEN where the log has it
+    seed: int
+
+    @property
+    def policies(self) -> dict[str, Policy]:
+        """The latest version of each."""
+        return {name: player.latest for name, player in self.players.items()}
+
+    def role(self, name: str) -> Role:
+        if name not in self.players:
+            return "log"
+        if not self.players[name].is_rule:
+            return "learned"
+        return "yardstick" if self.players[name].latest.name == YARDSTICK else "rule"
+
+    @cached_property
+    def days(self) -> Offsets:
+        return day_numbers(self.episodes)
+
+    def by_day(self, values: Floats) -> Floats:
+        """Each day's total, scaled so that the mean over days is the mean over episodes."""
+        totals = np.bincount(self.days, values).astype(np.float64)
+        return totals * (len(totals) / len(values))
+
+
+def roll_out_all(
+    episodes: Episodes,
+    optima: Optima,
+    problem: Problem,
+    policies: Mapping[str, Policy | Player],
+    seed: int,
+    mapper: Mapper = in_turn,
+) -> Rollouts:
+    players = {name: player_for(policy, episodes) for name, policy in policies.items()}
+    played = mapper(Player.rollout, [(player, episodes, seed) for player in players.values()])
+    outcomes = dict(zip(players, played, strict=True))
+    if episodes.chosen is not None:
+        outcomes.setdefault(CHOSEN, replay(episodes, problem, episodes.chosen))
+    return Rollouts(episodes, optima, problem, players, outcomes, seed)
+
+
+def player_for(policy: Policy | Player, episodes: Episodes) -> Player:
+    """A policy with no forecast of its own expects the mean of the earlier episodes."""
+    player = policy if isinstance(policy, Player) else Player((policy,))
+    if player.latest.catalogue.forecast is None and UNTOLD in episodes.forecast:
+        return replace(player, expects=earlier_means(episodes))
+    return player
+
+
+_NEVER_PLAN = (
+    "greedy",
+    "nearest",
+    "ranking",
+    "perturbed-greedy",
+    "balance",
+    "msvv",
+    "least-seen",
+    "exponential-average",
+)
+"""Rules that need no fitting and read no forecast."""
+
+
+def earlier_means(episodes: Episodes) -> dict[str, int]:
+    """By id, the mean count of the episodes before each, or 1: all that an unfitted rule can know."""
+    order = in_order(episodes)
+    means = np.cumsum(episodes.arrival_counts[order]) / np.arange(1, len(order) + 1)
+    counts = [1, *np.maximum(1, np.rint(means[:-1])).astype(int).tolist()]
+    return {episodes.episode_ids[index]: count for index, count in zip(order, counts, strict=True)}
+
+
+def what_was_estimated(episodes: Episodes) -> str:
+    """What no table of a trip log gave, as the subject of a sentence."""
+    names = {"travel": "travel times", "place": "starting places"}
+    return f"The {' and '.join(names[name] for name in episodes.estimated)}"
+
+
+def forecast_of(episodes: Episodes) -> Forecast:
+    """The setting that these episodes were prepared with. A mean shows as its number."""
+    if np.all(episodes.forecast == UNTOLD):
+        return "learned"
+    if np.array_equal(episodes.forecast, episodes.arrival_counts):
+        return "exact"
+    return round(float(episodes.forecast.mean()))
+
+
+def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[str, Player]) -> str:
+    policies = [player.latest for player in players.values()]
+    reads_clock = episodes.has_clock and bool(_zones_learned(policies))
+    if forecast != "learned":
+        told = _describe_count(episodes, forecast)
+        if episodes.origin is not None:
+            return f"{told} Dispatch policies ignore that count, and plan by the clock."
+        if reads_clock:
+            return f"{told} That count replaced the forecast by the clock, which can cost value."
+        return told
+    sentences = ["No policy was told how many arrivals would come."]
+    if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
+        sentences.append("They had the forecasts in your episodes table.")
+    unfitted = [player.latest for player in players.values() if player.expects]
+    if len(unfitted) < len(players):
+        clock = " and the clock" if reads_clock else ""
+        subject = "A fitted one" if unfitted else "Each"
+        sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
+    if any(map(_may_plan, unfitted)):
+        sentences.append(
+            "A rule that plans and had no data to fit on expected the mean count of the earlier episodes. "
+            "In the first episode it expected one arrival."
+        )
+    if mismatch := clock_mismatch(episodes, policies):
+        sentences.append(f"Take care: {mismatch}")
+    return " ".join(sentences)
+
+
+def clock_mismatch(episodes: Episodes, policies: Iterable[Policy]) -> str:
+    """How these episodes differ from the days on which a policy learned the time, if they do."""
+    zones = _zones_learned(policies)
+    if zones and not episodes.has_clock:
+        return (
+            "a policy learned the time of day, and these episodes have no clock, so it could only count "
+            "arrivals. Give the --cut or the episodes table that it was fitted with, unless you meant that."
+        )
+    other_zones = zones - {episodes.time_zone}
+    if not other_zones:
+        return ""
+    zone = min(other_zones)
+    return (
+        f"a policy learned the time of day in {zone}, and here it read it in {episodes.time_zone}. "
+        f"Add --time-zone {zone}, unless you meant that."
+    )
+
+
+def _zones_learned(policies: Iterable[Policy]) -> set[str]:
+    forecasts = [policy.forecast for policy in policies]
+    return {forecast.time_zone for forecast in forecasts if forecast and forecast.has_clock}
+
+
+def _may_plan(policy: Policy) -> bool:
+    return policy.name not in _NEVER_PLAN or (policy.guard is not None and _may_plan(policy.guard.expert))
+
+
+def _describe_count(episodes: Episodes, forecast: Forecast) -> str:
+    counts = episodes.arrival_counts
+    if forecast == "exact" and len(counts) > 1 and counts.min() == counts.max():
+        return f"Every episode has {counts[0]:,} arrivals, and every policy was told so."
+    if forecast == "exact":
+        return (
+            "Every policy was told each episode's exact number of arrivals. "
+            "If nobody knows that number in advance, policies that plan may earn less than this."
+        )
+    basis = ", the mean of the training data" if forecast == "mean" else ""
+    return f"Every policy was told to expect {episodes.forecast[0]:,} arrivals an episode{basis}."
+
+
+def sizes(episodes: Episodes) -> Offsets:
+    """[E] the work in each episode: its resources, arrivals and edges."""
+    return episodes.resource_counts + episodes.arrival_counts + edge_counts(episodes)
+
+
+def sample_indices(episodes: Episodes, most_episodes: int, most_size: int = sys.maxsize) -> Offsets:
+    """Evenly spaced episodes within both limits. There is always one, however large."""
+    size = sizes(episodes)
+    count = int(np.clip(most_size // max(size.mean(), 1), 1, min(most_episodes, len(episodes))))
+    which = np.arange(count) * len(episodes) // count
+    return which[: max(1, int(np.searchsorted(np.cumsum(size[which]), most_size, side="right")))]

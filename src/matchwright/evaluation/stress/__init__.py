@@ -1,1 +1,0 @@
-"""Policies on altered episodes: stress tests, and the price of safety."""
