@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from matchwright.bounds import fillings, linear, loads, solve_optima
-from matchwright.bounds.combining import combine_loads
 from matchwright.bounds.graph import usable_graph
+from matchwright.bounds.loads import combine_loads
 from matchwright.data.arrays import from_matrices
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError

@@ -6,12 +6,12 @@ from scipy.optimize import linear_sum_assignment
 
 from matchwright.bounds import (
     Optima,
+    flow,
     graph,
     linear,
     needs_integer_programme,
     overlap,
     solve_optima,
-    warm_start,
 )
 from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.data.generators import generate
@@ -83,8 +83,8 @@ def test_the_flow_agrees_with_scipy_on_copied_resources(resources, arrivals, mos
 def test_starting_from_sampled_prices_finds_the_same_optimum(options, attempts, monkeypatch):
     episodes = draw(Problem(), 30, name="ba", resources=12, arrivals=300, capacity=(5, 45), options=options)
     cold = solve_optima(episodes, Problem())
-    monkeypatch.setattr(warm_start, "LEAST_EDGES", 50)
-    monkeypatch.setattr(warm_start, "_ATTEMPTS", attempts)
+    monkeypatch.setattr(flow, "LEAST_EDGES", 50)
+    monkeypatch.setattr(flow, "_ATTEMPTS", attempts)
     warm = solve_optima(episodes, Problem())
     np.testing.assert_allclose(warm.value, cold.value, rtol=1e-12)
     np.testing.assert_allclose(audit(episodes, Problem(), warm.choice), cold.value, rtol=1e-12)

@@ -57,12 +57,20 @@ class Trips(NamedTuple):
 
 
 class Fleet(NamedTuple):
+    """One row for each vehicle. Times are as in `Trips`."""
+
     place: Indices
     shift_start: Floats
     shift_end: Floats
 
 
 def bound_dispatch(episode: Episodes, problem: Problem) -> Optima:
+    """An upper bound on what a fleet can earn, with legal choices that come near it.
+
+    Args:
+        episode: One episode.
+        problem: It gives the longest wait.
+    """
     choice = np.full(episode.arrival_start[-1], SKIP, np.int32)
     if not len(choice) or not len(episode.capacity):
         return Optima.of_bound(0.0, 0.0, choice)

@@ -23,7 +23,12 @@ from matchwright.problems import Problem
 
 
 def lp_prices(episodes: Episodes, problem: Problem) -> Floats:
-    """[R] each roster row's price per unit of capacity in its own episode. A pooled group shares one."""
+    """[R] each roster row's price per unit of capacity in its own episode. A pooled group shares one.
+
+    Args:
+        episodes: The episodes to price.
+        problem: How they are scored.
+    """
     return np.concatenate([_episode_prices(part, problem) for part in chunks(episodes)])
 
 
@@ -47,8 +52,7 @@ def _prices(graph: Graph, slots: Slots, starts: Offsets, is_flow: Flags) -> Floa
 
         is_solved[programme[matched[overlapping(graph, matched)]]] = False
     for index in np.flatnonzero(~is_solved):
-        from matchwright.bounds.linear import solve_relaxation
-        from matchwright.bounds.programme import build_programme
+        from matchwright.bounds.linear import build_programme, solve_relaxation
 
         part, nodes = graph.alone(slice(starts[index], starts[index + 1]))
         relaxation = build_programme(part)

@@ -28,7 +28,14 @@ def decimal_step(numbers: Floats) -> float:
 
 
 def solve_by_fillings(graph: Graph, price: Floats, matched: Offsets, effort: float) -> tuple[float, Offsets]:
-    """A bound, and a matching at least as good as `matched`. `price` is each arrival's, at least 0."""
+    """A bound, and a matching at least as good as `matched`.
+
+    Args:
+        graph: One episode's graph.
+        price: [arrivals] at least 0.
+        matched: The edges of the best matching so far.
+        effort: Multiplies the limits on work.
+    """
     use_step = decimal_step(graph.use)
     if not use_step:
         return np.inf, matched

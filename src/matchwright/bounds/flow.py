@@ -10,14 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matchwright.bounds.heaps import insert, remove
 from matchwright.compiled import inlined, kernel
-from matchwright.data.arrays import Floats, Offsets, owners
+from matchwright.data.arrays import Flags, Floats, Offsets, owners, spans
 
 # Columns of `_State.nodes`: free slots, the heap of its matches, its run of arcs, and the search's marks.
 FREE, CHEAPEST, FIRST, COUNT, ROOM, VIA, REACHED, ARC = range(8)
 # Columns of `_State.arcs`.
 TARGET, TOP = range(2)
+
+# Of starting from sampled prices.
+LEAST_EDGES = 20_000
+_LEAST_SLOTS = 6
+_STRIDE = 6
+_ATTEMPTS = 3
 
 
 class _State(NamedTuple):
@@ -44,11 +49,19 @@ def best_matching(
     floor: Floats | None = None,
     guess: Floats | None = None,
 ) -> tuple[Offsets, Floats]:
-    """Each arrival's matched edge (or -1), and the lowest node prices that prove the matching best.
+    """The matching that earns most, where each node takes a number of matches.
 
-    Every arrival has an edge, its edges go to different nodes, and those have a slot. Prices start at
-    `floor`, and a node left with a price and a free slot means that its floor was too high. A `guess` at the
-    prices only changes the order of work.
+    Args:
+        edge_start: [arrivals + 1] offsets of the edges. Every arrival has one.
+        node: [edges] where each leads. An arrival's edges go to different nodes, and those have a slot.
+        value: [edges] what each earns.
+        slots: [nodes] how many matches each takes.
+        floor: [nodes] starting prices. A node left with a price and a free slot means that its floor was too
+            high.
+        guess: [nodes] expected prices, which only change the order of work.
+
+    Returns:
+        Each arrival's matched edge or -1, and the lowest node prices that prove the matching best.
     """
     arrivals, edges, size = len(edge_start) - 1, len(node), len(slots)
     if not edges:
@@ -132,16 +145,16 @@ def _search(state: _State, arrival: int) -> int:
                 nodes[reached, REACHED] = target
                 reached += 1
             else:
-                queue = remove(distance, links, queue, target)
+                queue = _remove(distance, links, queue, target)
             distance[target] = cost
-            queue = insert(distance, links, queue, target)
+            queue = _insert(distance, links, queue, target)
             with_skip = cost + max(0.0, state.loss[nodes[target, CHEAPEST]] - price[target])
             if with_skip < best:
                 best, end = with_skip, target
         if queue < 0 or distance[queue] >= best:
             break
         source, base = queue, distance[queue]
-        queue = remove(distance, links, queue, source)
+        queue = _remove(distance, links, queue, source)
         first = nodes[source, FIRST]
         stop = first + nodes[source, COUNT]
     for index in range(reached):
@@ -183,7 +196,7 @@ def _hold(state: _State, held: int, arcs_used: int) -> int:
     state.held[arrival] = held
     nodes[node, FREE] -= 1
     state.loss[held] = state.value[held]
-    nodes[node, CHEAPEST] = insert(state.loss, state.loss_links, nodes[node, CHEAPEST], held)
+    nodes[node, CHEAPEST] = _insert(state.loss, state.loss_links, nodes[node, CHEAPEST], held)
     for edge in range(start, stop):
         if edge == held:
             continue
@@ -194,7 +207,7 @@ def _hold(state: _State, held: int, arcs_used: int) -> int:
             nodes[node, COUNT] += 1
             arcs[arc, TARGET], arcs[arc, TOP] = target, -1
         state.loss[edge] = state.value[held] - state.value[edge]
-        arcs[arc, TOP] = insert(state.loss, state.loss_links, arcs[arc, TOP], edge)
+        arcs[arc, TOP] = _insert(state.loss, state.loss_links, arcs[arc, TOP], edge)
         state.arc_loss[arc] = state.loss[arcs[arc, TOP]]
     return arcs_used
 
@@ -206,14 +219,123 @@ def _release(state: _State, held: int) -> None:
     _mark_arcs(state, node)
     state.held[arrival] = -1
     nodes[node, FREE] += 1
-    nodes[node, CHEAPEST] = remove(state.loss, state.loss_links, nodes[node, CHEAPEST], held)
+    nodes[node, CHEAPEST] = _remove(state.loss, state.loss_links, nodes[node, CHEAPEST], held)
     for edge in range(state.edge_start[arrival], state.edge_start[arrival + 1]):
         if edge == held:
             continue
         arc = nodes[state.node[edge], ARC]
-        arcs[arc, TOP] = remove(state.loss, state.loss_links, arcs[arc, TOP], edge)
+        arcs[arc, TOP] = _remove(state.loss, state.loss_links, arcs[arc, TOP], edge)
         if arcs[arc, TOP] >= 0:
             state.arc_loss[arc] = state.loss[arcs[arc, TOP]]
         else:
             nodes[node, COUNT] -= 1
             _copy_arc(state, nodes[node, FIRST] + nodes[node, COUNT], arc)
+
+
+# Skew heaps over numbered items, least key first. Many share `key` and `links`; -1 is an empty one.
+LEFT, RIGHT, PARENT = 0, 1, 2
+
+
+@inlined
+def _meld(key: Floats, links: Offsets, first: int, second: int) -> int:
+    if first < 0 or (second >= 0 and key[second] < key[first]):
+        first, second = second, first
+    if first < 0:
+        return first
+    root = first
+    links[root, PARENT] = -1
+    while second >= 0:
+        child = links[first, RIGHT]
+        links[first, RIGHT] = links[first, LEFT]
+        if child < 0 or key[second] < key[child]:
+            child, second = second, child
+        links[first, LEFT] = child
+        links[child, PARENT] = first
+        first = child
+    return root
+
+
+@inlined
+def _insert(key: Floats, links: Offsets, root: int, item: int) -> int:
+    """Add an item, and return the new root."""
+    links[item, LEFT] = links[item, RIGHT] = -1
+    return _meld(key, links, root, item)
+
+
+@inlined
+def _remove(key: Floats, links: Offsets, root: int, item: int) -> int:
+    """Take out any item, and return the new root."""
+    parent = links[item, PARENT]
+    rest = _meld(key, links, links[item, LEFT], links[item, RIGHT])
+    if parent < 0:
+        return rest
+    links[parent, LEFT if links[parent, LEFT] == item else RIGHT] = rest
+    if rest >= 0:
+        links[rest, PARENT] = parent
+    return root
+
+
+def best_large_matching(
+    edge_start: Offsets, node: Offsets, value: Floats, slots: Offsets, prove: bool = True
+) -> tuple[Offsets, Floats]:
+    """As `best_matching`, but started from the prices that samples of the arrivals suggest.
+
+    From prices of zero, resources outbid each other in tiny steps, and each step searches most of the graph.
+    From just below the true prices, most arrivals go straight to their place, and most edges can be left out.
+    The result is accepted only if every node with a price is full and no arrival prefers an edge that was
+    left out, which proves it optimal.
+
+    Args:
+        edge_start: [arrivals + 1] offsets of the edges.
+        node: [edges] where each leads.
+        value: [edges] what each earns.
+        slots: [nodes] how many matches each takes.
+        prove: Without it, the prices are only good enough for a guess.
+    """
+    if len(node) < LEAST_EDGES or np.median(slots[node]) < _LEAST_SLOTS:
+        return best_matching(edge_start, node, value, slots)
+    estimates = []
+    for first in (0, _STRIDE // 2):
+        edges, sample_start = spans(edge_start, np.arange(first, len(edge_start) - 1, _STRIDE))
+        # The samples round their slots in opposite ways, so that their difference shows that error too.
+        sample_slots = np.maximum((slots + first + 1) // _STRIDE, 1)
+        estimates.append(best_large_matching(sample_start, node[edges], value[edges], sample_slots, False)[1])
+    guess, doubt = (estimates[0] + estimates[1]) / 2, np.abs(estimates[0] - estimates[1])
+    margin = 2 * np.quantile(doubt, 0.9)
+    for _ in range(_ATTEMPTS):
+        leeway = np.maximum(margin, doubt)
+        floor = (guess - leeway).clip(min=0)
+        is_kept = value - floor[node] >= _best_surplus(edge_start, value - (guess + leeway)[node])
+        held, price = _match_on(np.flatnonzero(is_kept), edge_start, node, value, slots, floor, guess)
+        is_overpriced = (price > 0) & (np.bincount(node[held[held >= 0]], minlength=len(slots)) < slots)
+        if not prove or not (is_overpriced.any() or _misses(is_kept, edge_start, value - price[node])):
+            return held, price
+        guess, doubt, margin = price, np.where(is_overpriced, np.inf, 0.0), 2 * margin
+    return best_matching(edge_start, node, value, slots)
+
+
+def _best_surplus(edge_start: Offsets, surplus: Floats) -> Floats:
+    """For each edge, the most that its arrival can have. A skip has 0."""
+    return np.repeat(np.maximum.reduceat(surplus, edge_start[:-1]).clip(min=0), np.diff(edge_start))
+
+
+def _misses(is_kept: Flags, edge_start: Offsets, surplus: Floats) -> bool:
+    return bool((surplus > _best_surplus(edge_start, np.where(is_kept, surplus, 0.0))).any())
+
+
+def _match_on(
+    edges: Offsets,
+    edge_start: Offsets,
+    node: Offsets,
+    value: Floats,
+    slots: Offsets,
+    floor: Floats,
+    guess: Floats,
+) -> tuple[Offsets, Floats]:
+    starts = np.searchsorted(edges, edge_start)
+    arrivals = np.flatnonzero(np.diff(starts))
+    starts = np.append(starts[arrivals], len(edges))
+    found, price = best_matching(starts, node[edges], value[edges], slots, floor, guess)
+    held = np.full(len(edge_start) - 1, -1)
+    held[arrivals[found >= 0]] = edges[found[found >= 0]]
+    return held, price

@@ -19,6 +19,8 @@ _EDGES_AT_A_TIME = 40_000
 
 @dataclass(frozen=True, eq=False)
 class Topics:
+    """Each roster row's topics, and the types' interests in them."""
+
     start: Offsets  # [roster rows + 1] into `topic`
     topic: Offsets
     interests: Interests
@@ -58,6 +60,7 @@ class Graph:
     topics: Topics | None = None
 
     def take(self, edges: Offsets | Flags | slice) -> Graph:
+        """The graph of these edges, with all the nodes."""
         names = ("arrival", "node", "value", "use", "source", "cover", "row")
         return replace(self, **{n: getattr(self, n)[edges] for n in names if getattr(self, n) is not None})
 
@@ -84,6 +87,7 @@ class Graph:
         return Credits(offsets(earns)[start], (cover * topic_count + topic)[earns], interest[earns])
 
     def slots(self) -> Slots:
+        """Each node's capacity as a number of matches, as far as it is one."""
         size = len(self.capacity)
         degree = np.bincount(self.node, minlength=size)
         total = np.bincount(self.node, self.use, size)
@@ -158,6 +162,12 @@ def whole_graph(episodes: Episodes, problem: Problem) -> Graph:
 
 
 def usable_graph(episodes: Episodes, problem: Problem) -> Graph:
+    """The edges that can earn and that fit a full resource, with each pooled group as one node.
+
+    Args:
+        episodes: Any number of them.
+        problem: How they are scored.
+    """
     graph = whole_graph(episodes, problem)
     capacity = graph.capacity[graph.node]
     is_legal = graph.use <= capacity * (1 + ROUNDING)

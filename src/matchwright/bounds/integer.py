@@ -7,9 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from matchwright.bounds.graph import Graph
-from matchwright.bounds.linear import load_model, set_options, solve_relaxation, with_blocks
-from matchwright.bounds.programme import Programme, build_programme
-from matchwright.bounds.rounding import round_relaxation, round_shares
+from matchwright.bounds.linear import (
+    Programme,
+    build_programme,
+    load_model,
+    set_options,
+    solve_relaxation,
+    with_blocks,
+)
+from matchwright.bounds.rounding import anneal, round_relaxation, round_shares
 from matchwright.data.arrays import Flags, Floats, Offsets, owners
 
 Model = tuple[Floats, sparse.csc_array, Floats, Floats, Flags]
@@ -37,7 +43,16 @@ _SOLVER_CLOSE = 1e-7
 
 
 def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[float, bool, Offsets]:
-    """The optimum or a bound on it, whether it is exact, and the edges of the best matching found."""
+    """Solve one episode.
+
+    Args:
+        graph: Its usable edges.
+        bound_only: Stop at the relaxation.
+        effort: Multiplies the limits on work.
+
+    Returns:
+        The optimum or a bound on it, whether it is exact, and the edges of the best matching found.
+    """
     programme = build_programme(graph)
     solution, dual = solve_relaxation(programme)
     bound = programme.bound(dual)
@@ -49,8 +64,6 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
         and not bound_only
         and len(graph.value) <= _MOST_EDGES_TO_ANNEAL
     ):
-        from matchwright.bounds.annealing import anneal
-
         best, matched = _better((best, matched), graph, _as_shares(graph, anneal(graph, matched)))
     if best >= bound * (1 - _CLOSE):
         return best, True, matched

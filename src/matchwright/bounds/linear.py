@@ -1,13 +1,19 @@
-"""Solve a programme's linear relaxation: by HiGHS, or where that would be slow by smoothing its dual."""
+"""A graph as a linear programme, solved by HiGHS or, where that would be slow, by smoothing its dual.
 
+Maximise `value @ x`, where `x >= 0`, `rows @ x <= limit`, and each block of columns sums to at most its size.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import highspy
 import numpy as np
 from scipy import sparse
 
-from matchwright.bounds.programme import Programme
-from matchwright.data.arrays import Flags, Floats, Offsets, owners
+from matchwright.bounds.graph import Graph
+from matchwright.data.arrays import Flags, Floats, Offsets, offsets, owners, spans
 from matchwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,8 +26,118 @@ _TEMPERATURES = (0.1, 0.02, 4e-3, 8e-4, 1e-4)
 _STEPS_PER_TEMPERATURE = 50
 
 
+@dataclass(frozen=True, eq=False)
+class Programme:
+    """The first columns count matches, in a block for each kind of arrival; the first rows are the nodes.
+
+    Coverage adds a column, a block and a row for each topic of each type. Values are in units of `unit`, and
+    a node's row in units of its `node_unit`, since the solvers' tolerances are absolute.
+    """
+
+    value: Floats
+    block_start: Offsets
+    block_size: Floats
+    rows: sparse.csc_array
+    limit: Floats
+    unit: float
+    node_unit: Floats
+    column_edge: Offsets  # per column of matches: an edge that it stands for
+    edge_column: Offsets  # per edge
+    edge_rank: Offsets  # per edge: how many arrivals of its kind came before
+
+    def bound(self, dual: Floats) -> float:
+        """An upper bound that holds for any non-negative row prices, however they were found."""
+        surplus = np.maximum.reduceat(self.value - self.rows.T @ dual, self.block_start[:-1]).clip(min=0)
+        return float(((self.limit * dual).sum() + (self.block_size * surplus).sum()) * self.unit)
+
+    def node_prices(self, dual: Floats) -> Floats:
+        return dual[: len(self.node_unit)] * self.unit / self.node_unit
+
+    def shares(self, solution: Floats) -> Floats:
+        """Per edge, how much of it a solution takes: the arrivals of a kind fill its columns in turn."""
+        before = np.concatenate(([0.0], np.cumsum(solution)))
+        low = (before[:-1] - before[self.block_start[owners(self.block_start)]])[self.edge_column]
+        high = low + solution[self.edge_column]
+        return (np.minimum(high, self.edge_rank + 1) - np.maximum(low, self.edge_rank)).clip(0, 1).round(6)
+
+
+def build_programme(graph: Graph, merge_arrivals: bool = True) -> Programme:
+    """The linear programme of one episode.
+
+    Args:
+        graph: Its usable edges.
+        merge_arrivals: Give arrivals with the same edges one block, so that a long log of a few keywords is
+            small.
+    """
+    edge_start = graph.edge_start()
+    arrival = owners(edge_start)
+    kind, firsts = _kinds(graph, edge_start) if merge_arrivals else (np.arange(len(edge_start) - 1),) * 2
+    edges, block_start = spans(edge_start, firsts)
+    sizes = np.bincount(kind)
+    rank = np.empty_like(kind)
+    rank[np.argsort(kind, kind="stable")] = np.arange(len(kind)) - np.repeat(offsets(sizes)[:-1], sizes)
+
+    nodes, columns = len(graph.capacity), len(edges)
+    degree = np.bincount(graph.node, minlength=nodes)
+    node_unit = np.bincount(graph.node, graph.use, nodes) / np.maximum(degree, 1)
+    node_unit[node_unit == 0] = 1.0
+    value, block_size = graph.value[edges], sizes.astype(np.float64)
+    limit = np.minimum(graph.capacity / node_unit, degree + 1)
+    entry, row = graph.use[edges] / node_unit[graph.node[edges]], graph.node[edges]
+    if graph.cover is None:
+        rows = sparse.csc_array((entry, row, np.arange(columns + 1)), shape=(nodes, columns))
+    else:
+        # A topic's column earns the interest, and its row holds it to the matches that cover the topic.
+        credits = graph.credits(edges)
+        coverer = owners(credits.start)
+        _, example, item = np.unique(credits.item, return_index=True, return_inverse=True)
+        items = np.arange(len(example))
+        entry = np.concatenate((entry, -np.ones(len(item)), np.ones(len(items))))
+        row = np.concatenate((row, nodes + item, nodes + items))
+        column = np.concatenate((np.arange(columns), coverer, columns + items))
+        rows = sparse.csc_array((entry, (row, column)), shape=(nodes + len(items), columns + len(items)))
+        value = np.concatenate((np.zeros(columns), credits.interest[example]))
+        limit = np.concatenate((limit, np.zeros(len(items))))
+        block_start = np.concatenate((block_start, columns + 1 + items))
+        block_size = np.concatenate((block_size, np.ones(len(items))))
+    unit = float(graph.value.mean())
+    edge_column = block_start[kind[arrival]] + np.arange(len(arrival)) - edge_start[arrival]
+    return Programme(
+        value / unit, block_start, block_size, rows, limit, unit, node_unit, edges, edge_column, rank[arrival]
+    )
+
+
+def _kinds(graph: Graph, edge_start: Offsets) -> tuple[Offsets, Offsets]:
+    """Which arrivals have the same edges: each one's kind, and the first arrival of each kind."""
+    columns = [graph.node, graph.value.view(np.int64), graph.use.view(np.int64)]
+    if graph.cover is not None:
+        columns.append(graph.cover - graph.cover.min())
+    arrival = owners(edge_start)
+    place = np.arange(len(arrival)) - edge_start[arrival]
+    digest = place.astype(np.uint64)
+    for column in columns:
+        digest = (digest + column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= digest >> np.uint64(29)
+    _, firsts, kind = np.unique(
+        np.add.reduceat(digest, edge_start[:-1]), return_index=True, return_inverse=True
+    )
+    twin, degree = firsts[kind], np.diff(edge_start)
+    # Equal digests are not proof.
+    if np.array_equal(degree, degree[twin]):
+        twin_edge = edge_start[twin[arrival]] + place
+        if all(np.array_equal(column, column[twin_edge]) for column in columns):
+            firsts, kind = np.unique(twin, return_inverse=True)
+            return kind, firsts
+    return (np.arange(len(degree)),) * 2
+
+
 def solve_relaxation(programme: Programme, central: bool = False) -> tuple[Floats, Floats]:
-    """A solution and non-negative row prices; `central` asks for prices inside the set of optimal ones."""
+    """A solution and non-negative row prices.
+
+    Args:
+        programme: What to solve.
+        central: Ask for prices inside the set of optimal ones.
+    """
     if len(programme.value) <= MOST_COLUMNS:
         highs = load_model(programme.value, *with_blocks(programme))
         set_options(highs, presolve="off", simplex_iteration_limit=_MOST_ITERATIONS, ipm_iteration_limit=200)
@@ -50,6 +166,15 @@ def with_blocks(programme: Programme) -> tuple[sparse.csc_array, Floats, Floats]
 def load_model(
     value: Floats, rows: sparse.csc_array, limit: Floats, upper: Floats, is_whole: Flags | None = None
 ) -> highspy.Highs:
+    """A silent HiGHS on one thread, set to maximise `value @ x` where `0 <= x <= upper`, `rows @ x <= limit`.
+
+    Args:
+        value: [columns]
+        rows: [rows, columns]
+        limit: [rows]
+        upper: [columns]
+        is_whole: [columns] which must be whole numbers; by default, none.
+    """
     highs = highspy.Highs()
     set_options(highs, output_flag=False, parallel="off", large_matrix_value=1e300)
     height, width = rows.shape
@@ -79,6 +204,7 @@ def load_model(
 
 
 def set_options(highs: highspy.Highs, **options: bool | int | float | str) -> None:
+    """Set HiGHS's options, and refuse a version that lacks one."""
     for name, setting in options.items():
         if highs.setOptionValue(name, setting) != highspy.HighsStatus.kOk:
             raise InputError(
@@ -91,7 +217,7 @@ def smoothed_solution(
     value: Floats,
     block_start: Offsets,
     block_size: Floats,
-    rows: "sparse.csc_array | LinearOperator",
+    rows: sparse.csc_array | LinearOperator,
     limit: Floats,
     curvature: Floats,
 ) -> tuple[Floats, Floats]:

@@ -18,19 +18,32 @@ _CLOSE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Optima:
+    """The hindsight results of E episodes with A arrivals in all."""
+
     value: Floats  # [E] the optimum where exact, else an upper bound on it
     exact: Flags  # [E]
     choice: Indices  # [A] always legal; earns `value` where exact
 
     def take(self, episodes: Episodes, which: ArrayLike) -> Optima:
-        """The optima of `episodes.take(which)`."""
+        """The optima of `episodes.take(which)`.
+
+        Args:
+            episodes: Those that these optima belong to.
+            which: Their indices.
+        """
         indices = np.asarray(which, dtype=np.int64)
         arrivals, _ = spans(episodes.arrival_start, indices)
         return Optima(self.value[indices], self.exact[indices], self.choice[arrivals])
 
     @staticmethod
     def of_bound(bound: float, earned: float, choice: Indices) -> Optima:
-        """One episode's bound, which is its optimum if legal choices earn as much."""
+        """One episode's bound, which is its optimum if legal choices earn as much.
+
+        Args:
+            bound: What no choices can beat.
+            earned: What `choice` earns.
+            choice: [A] legal choices.
+        """
         is_exact = earned >= bound * (1 - _CLOSE)
         return Optima(np.array([earned if is_exact else bound]), np.array([is_exact]), choice)
 
@@ -45,8 +58,19 @@ class Optima:
 
 
 def save_optima(optima: Optima, folder: Path) -> None:
+    """Write optima atomically.
+
+    Args:
+        optima: What to write.
+        folder: A new folder, or one that holds optima.
+    """
     write_arrays(folder, "optima", VERSION, vars(optima))
 
 
 def load_optima(folder: Path) -> Optima:
+    """Read optima.
+
+    Args:
+        folder: What `save_optima` wrote.
+    """
     return Optima(**read_arrays(folder, "optima", VERSION))

@@ -34,9 +34,16 @@ def overlapping(graph: Graph, matched: Offsets) -> Flags:
 def branch_on_overlaps(
     graph: Graph, slots: Offsets, starts: Offsets, matched: Offsets, overlaps: Offsets
 ) -> dict[int, tuple[float, list[int]]]:
-    """The optimum and its edges for the episodes with `overlaps` that need few branchings.
+    """The optimum and its edges, by episode, for those that need few branchings.
 
-    `matched` is the flow's matching. All episodes branch in step, so that one call solves all their flows.
+    All episodes branch in step, so that one call solves all their flows.
+
+    Args:
+        graph: Of all the episodes.
+        slots: [nodes] how many matches each takes.
+        starts: [episodes + 1] offsets of their edges.
+        matched: The edges of the flow's matching.
+        overlaps: [episodes] how many of those cover something twice.
     """
     first_match = np.searchsorted(matched, starts)
     searches = {}

@@ -1,4 +1,12 @@
-"""Send each episode to the quickest method that solves it."""
+"""Send each episode to the quickest method that solves it.
+
+1. Where every capacity comes to a number of matches: a minimum-cost flow (`flow`).
+2. Coverage with few overlaps: branch and bound on that flow (`overlap`).
+3. Otherwise the linear relaxation (`linear`), legal matches near it (`rounding`), and HiGHS's branch and
+   bound (`integer`). Small generalised assignments that this leaves open go to `loads`, then `fillings`.
+
+Resources that come back (`returns`) and fleets (`dispatch`) have bounds of their own.
+"""
 
 import numpy as np
 
@@ -14,47 +22,67 @@ MOST_EFFORT = 1_000
 def solve_optima(
     episodes: Episodes, problem: Problem, bound_only: bool = False, effort: float = 1.0
 ) -> Optima:
-    """Each episode's optimum, whatever else is in the batch.
+    """Each episode's optimum or an upper bound on it, whatever else is in the batch.
 
-    `bound_only` settles for the linear relaxation where an integer programme would have to branch.
-    `effort` multiplies the limits on that search's work, and on the size of the episodes that it takes on.
-    With returns or places the value is a bound, and exact only if the choices that were found earn it.
+    Args:
+        episodes: The episodes to solve.
+        problem: How they are scored.
+        bound_only: Settle for the linear relaxation where an integer programme would have to branch.
+        effort: Multiplies the limits on that search's work, and on the size of the episodes that it takes on.
     """
     if not 0 < effort <= MOST_EFFORT:
         raise InputError(f"effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}.")
-    optima = _solve_all(episodes, problem, bound_only, effort)
+    optima = _METHODS[problem.environment.bound](episodes, problem, bound_only, effort)
     if any(variant.allows and not variant.is_in_optimum for variant in problem.variants):
         # A mechanic that only forbids matches cannot raise the optimum.
         return Optima(optima.value, np.zeros_like(optima.exact), np.full_like(optima.choice, SKIP))
     return optima
 
 
-def _solve_all(episodes: Episodes, problem: Problem, bound_only: bool, effort: float) -> Optima:
-    if problem.has(Trait.PLACES):
-        from matchwright.bounds.dispatch import bound_dispatch
-
-        return Optima.join([bound_dispatch(episodes.take([one]), problem) for one in range(len(episodes))])
-    if problem.has(Trait.DURATIONS):
-        from matchwright.bounds.returns import bound_returns
-
-        return Optima.join([bound_returns(episodes.take([one]), problem) for one in range(len(episodes))])
+def _assignment_optima(episodes: Episodes, problem: Problem, bound_only: bool, effort: float) -> Optima:
     return Optima.join([_solve(part, problem, bound_only, effort) for part in chunks(episodes)])
 
 
+def _returns_bounds(episodes: Episodes, problem: Problem, _bound_only: bool, _effort: float) -> Optima:
+    from matchwright.bounds.returns import bound_returns
+
+    return Optima.join([bound_returns(episodes.take([one]), problem) for one in range(len(episodes))])
+
+
+def _fleet_bounds(episodes: Episodes, problem: Problem, _bound_only: bool, _effort: float) -> Optima:
+    from matchwright.bounds.dispatch import bound_dispatch
+
+    return Optima.join([bound_dispatch(episodes.take([one]), problem) for one in range(len(episodes))])
+
+
+_METHODS = {"assignment": _assignment_optima, "returns": _returns_bounds, "fleet": _fleet_bounds}
+
+
 def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
-    """Whether the flow algorithm, which is far quicker, cannot do: uses are uneven, or capacity returns."""
+    """Whether the flow algorithm, which is far quicker, cannot do: uses are uneven, or capacity returns.
+
+    Args:
+        episodes: The episodes to solve.
+        problem: How they are scored.
+    """
     if not problem.has(Trait.CAPACITY_ONLY_FALLS):
         return True
     return not all(usable_graph(part, problem).slots().is_countable.all() for part in chunks(episodes))
 
 
 def match_by_flow(graph: Graph, starts: Offsets, wanted: Flags, slots: Offsets) -> tuple[Offsets, Floats]:
-    """The best matching in the `wanted` parts of a graph, and a low optimal price for a slot at each node.
+    """The best matching in some parts of a graph, which share no node.
 
-    The parts lie between `starts`, and share no node.
+    Args:
+        graph: All the parts.
+        starts: [parts + 1] offsets of their edges.
+        wanted: [parts] which to solve.
+        slots: [nodes] how many matches each takes.
+
+    Returns:
+        The matched edges, and a low optimal price for a slot at each node.
     """
-    from matchwright.bounds.flow import best_matching
-    from matchwright.bounds.warm_start import LEAST_EDGES, best_large_matching
+    from matchwright.bounds.flow import LEAST_EDGES, best_large_matching, best_matching
 
     is_large = np.diff(starts) >= LEAST_EDGES
     edges = np.flatnonzero(np.repeat(wanted & ~is_large, np.diff(starts)))
