@@ -26,6 +26,15 @@ class Layout:
         return self.root / "fingerprints.json"
 
     @property
+    def project_id(self) -> Path:
+        """Tells the project, with its clones, from others of its name on an MLflow server."""
+        return self.root / "mlflow" / "project-id"
+
+    def read_project_id(self) -> str | None:
+        """None in a project that is older than ids, until it next publishes."""
+        return (self.project_id.read_text().strip() or None) if self.project_id.exists() else None
+
+    @property
     def snapshot(self) -> Path:
         """The copy of the raw input that generate reads."""
         return self.root / "snapshot"

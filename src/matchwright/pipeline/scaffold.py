@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,6 +59,7 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
         layout.params,
         *map(root.joinpath, files),
         layout.fingerprints,
+        layout.project_id,
         *records,
         *outputs,
         layout.history,
@@ -76,6 +78,7 @@ def write_project(
     root, params = folder.resolve(), parse_params(text)
     check_place(folder, files, params)
     files = {**files, "params.yaml": text.encode(), ".dvc/config": _DVC_CONFIG.encode()}
+    files[Layout(Path()).project_id.as_posix()] = f"{uuid.uuid4().hex}\n".encode()
     outputs = [*task_with(type(params).model_fields).outputs(root), Layout(root).history]
     results = list(dict.fromkeys(f"/{output.relative_to(root).parts[0]}/" for output in outputs))
     generated = ["fingerprints.json", "snapshot.dvc", "history.dvc"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from matchwright.data.interests import SparseInterests, as_arrays, from_arrays
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format, write_json
 from matchwright.formats import check_version
+from matchwright.plugins import pinned
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import Forecast
 from matchwright.policies.policy import Guard, Policy
@@ -62,6 +64,16 @@ def read_policy(folder: Path | str) -> Policy:
             f"{folder}: the policy is damaged ({error}). Copy the folder again, or restore it with "
             "`matchwright dvc checkout --force`."
         ) from error
+
+
+def read_published(folder: Path) -> Policy:
+    """`read_policy`, but a version from the registry runs the plug-ins that were stored with it."""
+
+    def pin(policy: Policy) -> Policy:
+        guard = policy.guard and replace(policy.guard, expert=pin(policy.guard.expert))
+        return replace(policy, name=pinned(policy.name, folder), guard=guard)
+
+    return pin(read_policy(folder))
 
 
 def _version(policy: Policy) -> int:

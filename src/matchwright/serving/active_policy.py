@@ -11,7 +11,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_published
 from matchwright.problems import Trait
 from matchwright.serving.episode import LiveEpisode
 from matchwright.serving.saved_episode import SavedEpisode
@@ -82,7 +82,7 @@ def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePol
             f"champion: version {champion[0]} is no matching policy, and `serve` takes no other. "
             "The model of a trainer of your own is served by `mlflow models serve`."
         )
-    active = ActivePolicy(warmed_up(read_policy(champion[1]), champion[0]), champion[1])
+    active = ActivePolicy(warmed_up(read_published(champion[1]), champion[0]), champion[1])
     stop = threading.Event()
 
     def follow() -> None:
@@ -104,7 +104,7 @@ def _look(active: ActivePolicy, find_champion: FindChampion) -> None:
         version, folder = champion
         # A registry that was restored from a backup gives out the same numbers again.
         if (version, folder) != (active.served.version, active.folder):
-            active.served, active.folder = warmed_up(read_policy(folder), version), folder
+            active.served, active.folder = warmed_up(read_published(folder), version), folder
             _log.info("New episodes get %s.", active.served)
         active.trouble = None
     except Exception as error:  # no trouble with the registry may stop the decisions

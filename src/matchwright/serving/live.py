@@ -10,7 +10,7 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import DESCRIPTION_FILE, read_policy
+from matchwright.policies.store import DESCRIPTION_FILE, read_published
 from matchwright.serving.checks import Id, shown
 from matchwright.serving.clock import Time
 from matchwright.serving.episode import LiveEpisode
@@ -20,7 +20,7 @@ from matchwright.serving.spec_reader import SpecReader
 
 def load_policy(folder: str | PathLike[str]) -> LivePolicy:
     """Open a policy folder, such as a project's `models/policy`."""
-    policy = read_policy(Path(folder))
+    policy = read_published(Path(folder))
     # The stored checksum is the fingerprint as it was when written, which no later release can change.
     return LivePolicy(policy, json.loads(Path(folder, DESCRIPTION_FILE).read_bytes())["checksum"])
 

@@ -12,7 +12,7 @@ from matchwright.pipeline.matching import contest as contest_module
 from matchwright.pipeline.matching.contest import Challenger, Champion, Record, hold_contest
 from matchwright.pipeline.matching.versions import _read_champion
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
@@ -41,7 +41,7 @@ def with_guard(policy, expert, rho):
 
 
 def contest(new, champion, test, record=None, **known):
-    challenger = Challenger(new, test, play(new, test).value)
+    challenger = Challenger(new, test, rollout(new, test).value)
     return hold_contest(challenger, Champion(champion, **known), record or Record(), 0)
 
 
@@ -57,12 +57,22 @@ def test_only_a_clear_winner_wins(greedy, patient):
 
 def test_the_record_grows_by_each_new_day_once(greedy, patient, tmp_path):
     log, results = daily(traps(6)), []
-    for last in (3, 3, 4, 5, 6):  # a window of three days
+    for last in (3, 3, 4, 5):  # a window of three days
         record = Record.read(tmp_path)
         results.append(contest(patient, greedy, log.take(range(last - 3, last)), record))
         record.save(tmp_path)
-    assert [result.figures["days"] for result in results] == [3, 3, 4, 5, 6]
-    assert [result.won for result in results] == [False, False, False, False, True]
+    assert [result.figures["days"] for result in results] == [3, 3, 4, 5]
+    assert [result.won for result in results] == [False, False, False, True]
+
+
+def test_small_steady_gains_do_not_win_before_a_rare_loss_could_show(greedy):
+    test = daily(traps(20))
+    values = rollout(greedy, test).value
+    results = [
+        hold_contest(Challenger(greedy, test, values * factor), Champion(greedy), Record(), 0)
+        for factor in (1.01, 1.05)
+    ]
+    assert [result.won for result in results] == [False, True]
 
 
 def test_the_hours_of_a_day_count_once_even_in_several_runs(greedy, patient):
@@ -89,7 +99,7 @@ def test_a_day_counts_only_once_it_is_over(greedy, patient, monkeypatch):
 
 def test_days_that_the_champion_learned_from_are_left_out(greedy, hasty, patient):
     log = daily(traps(20))
-    test, most = log.take(range(10, 20)), Seen.of(log.take(range(15)))
+    test, most = log.take(range(10, 20)), Seen.of(log.take(range(16)))
     result = contest(patient, hasty, test, seen=Seen.of(log.take(range(13))))
     assert (result.won, result.figures["left_out"], result.figures["days"]) == (True, 3, 7)
     assert not contest(patient, hasty, test, seen=most).won
@@ -122,7 +132,7 @@ def test_another_problem_or_a_weaker_promise_is_left_to_the_user(greedy, patient
 
 def test_a_stronger_promise_wins_though_it_earns_less(greedy, patient):
     careful, test = with_guard(patient, greedy, 1.0), traps(10)
-    assert play(careful, test).value.sum() < play(patient, test).value.sum()
+    assert rollout(careful, test).value.sum() < rollout(patient, test).value.sum()
     result = contest(careful, patient, test)
     assert result.won
     assert "a guard of 1 x greedy" in result.reason
@@ -136,3 +146,10 @@ def test_a_version_1_record_and_backtest_open_whole(greedy, tmp_path):
     save_policy(greedy, tmp_path / "champion")
     shutil.copy(fixture / "held-out.json", tmp_path / "champion")
     assert _read_champion(tmp_path / "champion", "another recipe").held_out == {episode_keys(log)[0]: 4.5}
+
+
+@pytest.mark.parametrize(("version", "levels"), [(1, [10.05] * 6), (2, [20, 20, 20, 10.05, 10.05, 10.05])])
+def test_a_stored_record_goes_on(greedy, patient, version, levels):
+    record = Record.read(Path(__file__).parents[2] / f"fixtures/contest-v{version}")
+    assert contest(patient, greedy, daily(traps(6)), record).figures["new_days"] == 3
+    assert (record.gains[:3], record.levels) == ([1.5, -0.25, 2.0], pytest.approx(levels, abs=0.05))

@@ -3,30 +3,44 @@ import itertools
 import numpy as np
 import pytest
 
-from matchwright.pipeline.operations.evidence import evidence, is_convincing
+from matchwright.pipeline.operations.evidence import WORST_LOSS, evidence, is_convincing
+
+EQUAL = {
+    "normal": lambda random, size: random.normal(0, 0.03, size),
+    "wide": lambda random, size: random.normal(0, 0.5, size),
+    "heavy tails": lambda random, size: 0.05 * random.standard_t(2, size),
+    "rare losses": lambda random, size: random.choice([0.01, -0.09], size, p=[0.9, 0.1]),
+    "the worst losses": lambda random, size: random.choice([0.05, -0.125], size, p=[5 / 7, 2 / 7]),
+    "rare wins": lambda random, size: random.choice([0.45, -0.05], size, p=[0.1, 0.9]),
+    "lognormal losses": lambda random, size: 0.01 * (np.exp(0.5) - random.lognormal(0, 1, size)),
+}
 
 
-def test_the_bets_are_fair_whatever_the_sizes():
-    sizes = np.array([1, 30, 0.2, 0, 5, 5, 900, 1])
-    wealths = [evidence(sizes * signs) for signs in itertools.product([-1, 1], repeat=len(sizes))]
-    assert np.mean(wealths) == pytest.approx(1)
+def test_the_bets_are_at_best_fair_on_symmetric_gains_of_any_size():
+    sizes = np.array([0.01, 0.3, 0.002, 0, 0.05, 0.05, 9, 1])
+    assert np.mean([evidence(sizes * signs) for signs in itertools.product([-1, 1], repeat=8)]) <= 1
 
 
-@pytest.mark.parametrize("first_days", [1, 14])
-@pytest.mark.parametrize("freedom", [2, 1000])
-def test_an_equal_challenger_is_promoted_in_at_most_5_percent_of_30_ticks(first_days, freedom):
-    records = np.random.default_rng(0).standard_t(freedom, (400, first_days + 29))
-    promoted = [any(is_convincing(gains[: first_days + tick]) for tick in range(30)) for gains in records]
+@pytest.mark.parametrize("gain", [0.001, 0.05, 2])
+def test_the_bets_are_at_best_fair_on_any_skew_within_the_worst_loss(gain):
+    chance_of_loss = gain / (gain + WORST_LOSS)
+    assert chance_of_loss * evidence([-WORST_LOSS]) + (1 - chance_of_loss) * evidence([gain]) <= 1
+
+
+@pytest.mark.parametrize("name", EQUAL)
+def test_an_equal_challenger_is_promoted_in_at_most_5_percent_of_histories(name):
+    records = EQUAL[name](np.random.default_rng(0), (200, 43))
+    promoted = [any(is_convincing(gains[:days]) for days in range(5, 44)) for gains in records]
     assert np.mean(promoted) <= 0.05
 
 
-def test_ten_percent_more_on_nine_days_convinces_though_a_day_may_be_lost():
-    records = np.random.default_rng(0).normal(10, 5, (200, 9))
+@pytest.mark.parametrize(("gain", "noise", "days"), [(0.05, 0.025, 14), (0.1, 0.04, 9), (0.01, 0.1, 3000)])
+def test_a_better_challenger_convinces(gain, noise, days):
+    records = np.random.default_rng(0).normal(gain, noise, (200, days))
     assert np.mean([is_convincing(gains) for gains in records]) > 0.9
-    assert is_convincing([10, 12, 9, -0.5, 11, 8, 10, 12])
 
 
 def test_the_size_of_a_loss_counts():
-    assert is_convincing([1] * 12 + [-0.1])
-    assert not is_convincing([1] * 12 + [-15])
-    assert not is_convincing([1] * 5)
+    assert is_convincing([0.1] * 12 + [-0.01])
+    assert not is_convincing([0.1] * 12 + [-1.5])
+    assert not is_convincing([0.9] * 4)

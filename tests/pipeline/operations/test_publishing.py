@@ -13,8 +13,9 @@ from matchwright.pipeline.operations.publishing import publish_now
 from matchwright.pipeline.operations.registry import champion_folder, open_registry
 from matchwright.pipeline.params_file import set_params
 from matchwright.pipeline.runner import run_project
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.store import read_policy
+from matchwright.serving.active_policy import following
 
 
 def download_champion(root, target):
@@ -41,8 +42,8 @@ def test_the_better_policy_became_the_champion(original):
 
 
 def test_a_challengers_record_passes_to_its_next_contest(project):
-    promote(project.root, 1)
     with open_registry(project.root) as registry:
+        registry.crown(1, None)
         publication = publish_now(registry.store, registry.client)
     assert "over 24 test days (0 new)" in publication.text
 
@@ -58,28 +59,36 @@ def test_mlflow_loads_the_model_and_it_decides_as_the_backtest_does(project, tmp
     test = load_episodes(project.root / "data/test/episodes").take([0])
     arrivals = [{"edges": {"ann": ann, "bo": bo}} for ann, bo in test.value.reshape(-1, 2).tolist()]
     (answer,) = model.predict([{"capacities": {"ann": 1, "bo": 1}, "arrivals": arrivals}])
-    outcome = play(read_policy(project.root / "models/policy"), test)
+    outcome = rollout(read_policy(project.root / "models/policy"), test)
     assert answer["resources"] == np.array([*test.roster(0), None])[outcome.choice].tolist()
     assert answer["value"] == pytest.approx(outcome.value[0])
     assert not list((project.root / "mlflow").rglob("*.pkl"))
 
 
-def test_an_edited_plug_in_is_a_new_version_and_the_champion_warns_of_it(project, capsys):
+def test_a_version_runs_its_own_code_after_the_plug_in_is_edited(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.root)
     rule = project.root / "edited_rule.py"
-    rule.write_text("def choose(request):\n    return request.offers[0].resource\n")
+    rule.write_text("def choose(request):\n    return None\n")
     own = ["rivals.rules=[greedy, 'edited_rule:choose']", "select.policy=edited_rule:choose"]
     run_project(project.root, assignments=own, prefect=False)
-    rollback(project.root, to=3)
-    capsys.readouterr()
-    assert (champion_folder(project.root)[0], capsys.readouterr().err) == (3, "")
+    promote(project.root, 3)
 
-    rule.write_text("def choose(request):\n    return None\n")
+    rule.write_text("def choose(request):\n    return request.offers[0].resource\n")
+    del sys.modules["edited_rule"]
     with open_registry(project.root) as registry:
         verdict = publish_now(registry.store, registry.client)
-    assert (verdict.version, verdict.champion) == (4, 3)
-    assert "plug-in was edited" in verdict.text
-    champion_folder(project.root)
-    assert "version 3 was edited" in capsys.readouterr().err
+    assert (verdict.version, verdict.champion) == (4, 4)  # the old code earns nothing
+
+    def served():
+        with following(lambda: champion_folder(project.root), 60) as active:
+            return rollout(active.served.policy, test).value[0]
+
+    test = load_episodes(project.root / "data/test/episodes").take([0])
+    assert served() > 2
+    rollback(project.root)
+    assert served() == 0
+    episode = {"capacities": {"ann": 1}, "arrivals": [{"edges": {"ann": 1.0}}]}
+    assert load_champion(project.root, tmp_path / "model").predict([episode])[0]["resources"] == [None]
 
 
 def test_the_model_carries_the_package_that_it_requires(project, tmp_path):

@@ -14,15 +14,17 @@ from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, owners
 from matchwright.data.days import day_means, day_numbers
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.errors import InputError
-from matchwright.pipeline.operations.evidence import CONVINCING, evidence, is_convincing
+from matchwright.pipeline.operations.evidence import CONVINCING, evidence
 from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned
-from matchwright.policies.play import play
+from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import needs_fit
 
 _RECORD_FILE = "record.json"
+_RECORD_VERSION = 2  # added `levels`
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,18 @@ class Record:
     counted: Seen = field(default_factory=Seen)
     last_test: str = ""  # digests of the last contest's episodes, and of the challenger's values on them
     last_values: str = ""
+    levels: list[float] = field(default_factory=list)  # a typical day's value, when each gain was counted
 
     @classmethod
     def read(cls, folder: Path) -> Record:
         if not (folder / _RECORD_FILE).exists():
             return cls()
-        return cls(counted=Seen.read(folder), **read_versioned(folder / _RECORD_FILE))
+        return cls(counted=Seen.read(folder), **read_versioned(folder / _RECORD_FILE, _RECORD_VERSION))
 
     def save(self, folder: Path) -> None:
         self.counted.save(folder)
         content = {"gains": self.gains, "last_test": self.last_test, "last_values": self.last_values}
-        write_versioned(folder / _RECORD_FILE, content)
+        write_versioned(folder / _RECORD_FILE, content | {"levels": self.levels}, _RECORD_VERSION)
 
 
 def hold_contest(challenger: Challenger, champion: Champion, record: Record, seed: int) -> Contest:
@@ -78,11 +81,13 @@ def hold_contest(challenger: Challenger, champion: Champion, record: Record, see
         return Contest(False, f"the champion cannot play the test episodes ({error})", True)
 
     gains = record.gains
-    figures = {"days": len(gains), "new_days": added, "left_out": left_out, "evidence": evidence(gains)}
+    wealth = evidence(np.divide(gains, record.levels))
+    figures = {"days": len(gains), "new_days": added, "left_out": left_out, "evidence": wealth}
     if not gains:
         reason = "there is no test day yet that neither has learned from, and later runs add new ones"
         return Contest(False, reason, True, dict(figures))
-    won, gain = is_convincing(gains), float(np.mean(gains))
+    gain = float(np.mean(gains))
+    won = wealth >= CONVINCING and gain > 0
     if not any(gains):
         finding = "it earned the same as the champion"
     elif gain <= 0:
@@ -92,7 +97,7 @@ def hold_contest(challenger: Challenger, champion: Champion, record: Record, see
     unit = "day" if challenger.test.time is not None else "episode"
     reason = (
         f"{finding} over {len(gains):,} test {unit}{'' if len(gains) == 1 else 's'} ({added:,} new): "
-        f"{gain:+.4g} an episode, with evidence of {figures['evidence']:.3g} where {CONVINCING:g} is needed"
+        f"{gain:+.4g} an episode, with evidence of {wealth:.3g} where {CONVINCING:g} is needed"
     )
     if left_out:
         reason += f", after leaving out {left_out:,} that a policy had learned from"
@@ -105,7 +110,7 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
     test_digest, values_digest = digest(keys), digest(challenger.values.tolist())
     if test_digest == record.last_test and values_digest != record.last_values:
         # The same params and days gave another policy, as after --start-from. That is a new challenger.
-        record.gains, record.counted = [], Seen()
+        record.gains, record.levels, record.counted = [], [], Seen()
 
     days = day_numbers(test)
     was_learned = champion.seen.touches(test) if _learns(champion.policy) else np.zeros(len(test), bool)
@@ -116,12 +121,15 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
 
     to_play = np.flatnonzero(counts & ~was_learned)
     if len(to_play):
-        champion_values[to_play] = play(champion.policy, test.take(to_play), seed).value
+        champion_values[to_play] = rollout(champion.policy, test.take(to_play), seed).value
     if counts.any():
         differences = (challenger.values - champion_values)[counts]
         differences[np.isclose(challenger.values[counts], champion_values[counts], rtol=1e-9, atol=0)] = 0
         record.gains += day_means(differences, days[counts]).tolist()
         record.counted |= Seen.of(test.take(np.flatnonzero(counts)))
+    # Of all the test days, since a gain over its own day's value would let small days outweigh large ones.
+    level = float(np.abs(challenger.values).mean()) or 1.0
+    record.levels += [level] * (len(record.gains) - len(record.levels))
     record.last_test, record.last_values = test_digest, values_digest
     return len(set(days[counts])), len(set(days[is_new & ~counts]))
 
@@ -147,7 +155,8 @@ def _promises_less(policy: Policy, other: Policy) -> bool:
     ours, theirs = policy.guard, other.guard
     if ours is None or theirs is None:
         return theirs is not None
-    return ours.rho < theirs.rho or ours.slack > theirs.slack or ours.expert.name != theirs.expert.name
+    is_other_expert = unpinned(ours.expert.name) != unpinned(theirs.expert.name)
+    return ours.rho < theirs.rho or ours.slack > theirs.slack or is_other_expert
 
 
 def _promise(policy: Policy) -> str:

@@ -13,7 +13,7 @@ from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.tracking.provenance import training_recipe
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned
-from matchwright.policies.store import read_policy
+from matchwright.policies.store import read_policy, read_published
 
 _HELD_OUT_FILE = "held-out.json"
 
@@ -56,4 +56,4 @@ def _read_champion(folder: Path, recipe: str) -> Champion:
         # With the same params both backtests are of one procedure, and their differences only noise.
         if backtest["recipe"] != recipe:
             values = backtest["values"]
-    return Champion(read_policy(folder), Seen.read(folder), values)
+    return Champion(read_published(folder), Seen.read(folder), values)

@@ -1,12 +1,18 @@
 """Moving the champion by hand. The new champion's tags and description say who overrode what."""
 
+from __future__ import annotations
+
 import getpass
 import socket
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
 from matchwright.pipeline.operations.registry import REPLACED, ROLLED_BACK, Registry, open_registry
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
 
 
 def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[int | None, int]:
@@ -19,6 +25,8 @@ def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[i
             raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
         if target != present:
             _record_override(registry, "promote", present, target, reason)
+            if present is not None and target < present:  # or the next run would undo it
+                registry.tag(present, **{ROLLED_BACK: present})
             registry.crown(target, present)
         return present, target
 
@@ -43,7 +51,7 @@ def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int |
             return present, target
         _record_override(registry, "rollback", present, target, reason)
         if present is not None and (to is None or target < present):
-            registry.tag(present, **{ROLLED_BACK: "true"})
+            registry.tag(present, **{ROLLED_BACK: present})
             registry.crown(target, None)  # it keeps its older link, so another rollback goes further back
         else:
             registry.crown(target, present)
@@ -64,7 +72,7 @@ def _choices(numbers: list[int]) -> str:
 
 def _record_override(registry: Registry, command: str, present: int | None, target: int, reason: str) -> None:
     client, name = registry.client, registry.name
-    version = client.get_model_version(name, str(target))
+    version = registry.version(target)
     registry.model_folder(version)  # a version whose files are lost or damaged must not become the champion
     who, when = _user(), datetime.now(UTC).isoformat(timespec="seconds")
     facts = {
@@ -79,8 +87,18 @@ def _record_override(registry: Registry, command: str, present: int | None, targ
     line = f"{when}: {who} made it the champion{instead}, with `matchwright {command}`. {reason[:1000]}"
     description = f"{version.description or ''}\n\n{line}".strip()
     client.update_model_version(name, str(target), description[-5000:])
-    if ROLLED_BACK in version.tags:
-        client.delete_model_version_tag(name, str(target), ROLLED_BACK)
+    _readmit(registry, version)
+
+
+def _readmit(registry: Registry, chosen: ModelVersion) -> None:
+    """Let a version compete again, and its settings too, unless a later version of them was rolled back."""
+    number, groups = int(chosen.version), registry.rolled_back()
+    settings = registry.settings_of(chosen) if groups else None
+    for origin, group in groups.items():
+        numbers = [int(version.version) for version in group]
+        if number in numbers or (origin < number and registry.settings_of(group[-1]) == settings):
+            for one in numbers:
+                registry.client.delete_model_version_tag(registry.name, str(one), ROLLED_BACK)
 
 
 def _user() -> str:

@@ -12,15 +12,16 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import Model
 
 from matchwright.errors import InputError
-from matchwright.files import digests, remove
+from matchwright.files import remove
 from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.operations.registry import (
-    CHECKSUM,
     MODEL_HASH,
-    PLUG_INS,
+    PROJECT,
     ROLLED_BACK,
     Publication,
     Registry,
+    checksums,
+    settings_digest,
 )
 from matchwright.pipeline.operations.wheel import WHEEL, write_wheel
 from matchwright.pipeline.params_file import load_params
@@ -36,15 +37,19 @@ def publish_now(store: Store, client: MlflowClient) -> Publication:
     """Safe to repeat: a model is registered once, whatever number of runs exported it."""
     root = store.root
     registry = Registry(store, client, load_params(root).tracking.name)
-    registry.check_ownership()
+    project = registry.claim()
     task, outputs = registry.task, provenance.locked_hashes(root)
     experiment = experiment_id(client, experiment_name(registry.name))
-    run = search(client, experiment, {RESULTS: provenance.digest(outputs)})[0]
+    runs = search(client, experiment, {RESULTS: provenance.digest(outputs)})
+    if not runs:
+        raise registry.empty_answer("the run of these results")
+    run = runs[0]
 
-    tags = {MODEL_HASH: outputs[task.model_output], "policy": run.data.tags.get("selected", "")}
+    tags = {MODEL_HASH: outputs[task.model_output], PROJECT: project}
+    tags["policy"] = run.data.tags.get("selected", "")
     code = task.code_hash(root, root / task.model_output)
     if code:  # an edited plug-in leaves the model's folder as it was
-        tags |= {MODEL_HASH: provenance.digest([tags[MODEL_HASH], code]), PLUG_INS: code}
+        tags[MODEL_HASH] = provenance.digest([tags[MODEL_HASH], code])
     known = [
         number for number, one in registry.versions().items() if one.tags.get(MODEL_HASH) == tags[MODEL_HASH]
     ]
@@ -66,13 +71,13 @@ def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
     )
     with tempfile.TemporaryDirectory() as scratch:
         saved = _save_model(registry, Path(scratch), Model(run_id=run_id, model_id=model.model_id))
-        checksum = provenance.digest(digests(saved / "artifacts" / registry.task.artifact))
+        tags = tags | checksums(saved, registry.task.artifact)
         client.log_model_artifacts(model.model_id, str(saved))
     client.finalize_logged_model(model.model_id, "READY")
     if not (run.outputs and run.outputs.model_outputs):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
     # The open-source registry does not keep the argument model_id.
-    tags = tags | {"model_id": model.model_id, CHECKSUM: checksum}
+    tags["model_id"] = model.model_id
     created = client.create_model_version(
         registry.name, model.artifact_location, run_id, tags, model_id=model.model_id
     )
@@ -109,12 +114,8 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publ
     present = int(champion.version)
     if present == version:
         return Publication(version, present, False, f"{subject} is the champion already.")
-    if ROLLED_BACK in registry.client.get_model_version(registry.name, str(version)).tags:
-        return Publication(
-            version, present, False, f"{subject} was rolled back, so version {present} stays the champion."
-        )
 
-    contest = _contest(registry, run, champion, code)
+    contest = _kept_out(registry, version) or _contest(registry, run, champion, code)
     log(registry.client, run, [(f"champion/{key}", value, present) for key, value in contest.figures.items()])
     if contest.won:
         text = f"{subject} replaces version {present} as the champion: {contest.reason}."
@@ -122,17 +123,31 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publ
         text = f"{subject} is registered, and version {present} stays the champion: {contest.reason}."
         if contest.is_for_the_user:
             text += f" To switch anyway: matchwright promote {version}"
-    registry.client.update_model_version(registry.name, str(version), text)
+    if "override.by" not in registry.version(version).tags:  # whose description is a record
+        registry.client.update_model_version(registry.name, str(version), text)
     if contest.won:
         registry.crown(version, present)
     return Publication(version, version if contest.won else present, contest.won, text)
 
 
+def _kept_out(registry: Registry, version: int) -> Contest | None:
+    """What was rolled back stays out, and so does whatever the same settings make of later days."""
+    groups = registry.rolled_back()
+    origin = {int(one.version): key for key, group in groups.items() for one in group}.get(version)
+    if origin is None and groups:
+        settings = settings_digest(registry.store.root)
+        origin = next((key for key in groups if registry.settings_of(groups[key][-1]) == settings), None)
+    if origin is None:
+        return None
+    registry.tag(version, **{ROLLED_BACK: origin})  # pruning may delete the earlier ones
+    if origin == version:
+        return Contest(False, "it was rolled back", True)
+    return Contest(False, f"it has the settings of version {origin}, which was rolled back", True)
+
+
 def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | None) -> Contest:
     """The challenger is the project's params and plug-ins. Its record passes from run to run."""
     client, root = registry.client, registry.store.root
-    if registry.has_edited_code(champion):
-        return Contest(False, "the champion's plug-in was edited, so it cannot be played as it was", True)
     recipe = provenance.training_recipe(load_params(root))
     key = provenance.digest([recipe, code, champion.version, champion.creation_timestamp])
     artifact = f"contest/{key}"

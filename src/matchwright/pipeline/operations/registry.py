@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import functools
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from matchwright.files import digests, remove
-from matchwright.layout import find_project
+from matchwright.files import digests, remove, write_bytes
+from matchwright.layout import Layout, find_project
+from matchwright.pipeline.fingerprints import own_sources
+from matchwright.pipeline.migrations import was_made_by
 from matchwright.pipeline.operations.protocol import TaskOperations, operations_of
 from matchwright.pipeline.params_file import load_params
-from matchwright.pipeline.progress import say
-from matchwright.pipeline.tracking.client import connect, named_errors
+from matchwright.pipeline.tracking.client import connect, find_run, named_errors, search
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.runs import request_publishing
 from matchwright.pipeline.tracking.store import Store, TrackingError, without_password
+from matchwright.plugins import code_checksum
+from matchwright.readers.settings import FILE_KEYS
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities.model_registry import ModelVersion
+    from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 CHAMPION = "champion"
 # Tags of a version
-REPLACED, ROLLED_BACK, PLUG_INS = "replaced", "rolled_back", "plug_ins"
-MODEL_HASH, CHECKSUM = "policy_hash", "checksum"
+PROJECT, REPLACED, ROLLED_BACK = "project", "replaced", "rolled_back"
+MODEL_HASH, CHECKSUM, CODE_CHECKSUM = "policy_hash", "checksum", "code_checksum"
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,28 @@ class Registry:
     def task(self) -> TaskOperations:
         return operations_of(self.store.root)
 
+    def model(self) -> RegisteredModel | None:
+        """None only if MLflow says that there is none. An empty search may be a proxy's empty answer."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            model = self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        if not model.name:
+            raise self.empty_answer(f"the model {self.name!r}")
+        return model
+
     def exists(self) -> bool:
-        return bool(self.client.search_registered_models(f"name = '{self.name}'"))
+        return self.model() is not None
 
     def versions(self) -> dict[int, ModelVersion]:
+        """By number, oldest first."""
+        model = self.model()
+        if model is None:
+            return {}
         found: dict[int, ModelVersion] = {}
         token = None
         while True:
@@ -64,21 +86,81 @@ class Registry:
             found |= {int(version.version): version for version in page}
             token = page.token
             if not token:
-                return dict(sorted(found.items()))
+                break
+        if model.latest_versions and not found:
+            raise self.empty_answer(f"the versions of {self.name!r}")
+        return dict(sorted(found.items()))
 
-    def check_ownership(self) -> None:
-        """On a shared server, the name may be that of somebody else's model."""
+    def version(self, number: int) -> ModelVersion:
+        """The version of that number, with its present tags."""
+        version = self.client.get_model_version(self.name, str(number))
+        if not version.name:
+            raise self.empty_answer(f"version {number} of {self.name!r}")
+        return version
+
+    def champion(self) -> ModelVersion | None:
+        model = self.model()
+        return self.version(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
+
+    def empty_answer(self, asked_for: str) -> TrackingError:
+        """The error for a reply that lacks `asked_for`, though that must be there."""
+        return TrackingError(
+            f"MLflow at {self.store.shown_uri} gave an empty answer when asked for {asked_for}. "
+            "Check the server, and any proxy before it."
+        )
+
+    def check_ownership(self) -> str | None:
+        """Refuse a model that is another's. Returns the id that it goes by, or None if it has no version."""
         versions = self.versions().values()
-        if versions and not any(MODEL_HASH in version.tags for version in versions):
+        first = next((version for version in versions if MODEL_HASH in version.tags), None)
+        if versions and first is None:
             raise TrackingError(
                 f"The registered model {self.name!r} was not published by Matchwright, so it is left as it "
                 "is. Give the project a name of its own in tracking.name."
             )
-
-    def champion(self) -> ModelVersion | None:
-        if not self.exists() or CHAMPION not in self.client.get_registered_model(self.name).aliases:
+        if first is None:
             return None
-        return self.client.get_model_version_by_alias(self.name, CHAMPION)
+        layout = Layout(self.store.root)
+        ours, owner = layout.read_project_id(), str(first.tags.get(PROJECT, first.run_id))
+        is_older_than_ids = ours is None or PROJECT not in first.tags
+        is_private = self.store.registry_uri == self.store.local_uri and not self.store.shared_place
+        if ours == owner or is_private or (is_older_than_ids and was_made_by(self.store, self.client, first)):
+            return owner
+        raise TrackingError(
+            f"The registered model {self.name!r} belongs to another project, so it is left as it is. Give "
+            f"this one a name of its own in tracking.name. If they are one project, write {owner} into "
+            f"{layout.project_id}."
+        )
+
+    def claim(self) -> str:
+        """The project's id, which is written now if it has none. Refuses a model that is another's."""
+        layout, owner = Layout(self.store.root), self.check_ownership()
+        ours = layout.read_project_id()
+        if ours is None:
+            ours = owner or uuid.uuid4().hex
+            write_bytes(layout.project_id, f"{ours}\n".encode())
+        return ours
+
+    def rolled_back(self) -> dict[int, list[ModelVersion]]:
+        """By the number of each version that was rolled back: it, and the later ones kept out with it."""
+        groups: dict[int, list[ModelVersion]] = {}
+        for number, version in self.versions().items():
+            if ROLLED_BACK in version.tags:
+                origin = version.tags[ROLLED_BACK]
+                groups.setdefault(int(origin) if origin.isdecimal() else number, []).append(version)
+        return groups
+
+    def settings_of(self, version: ModelVersion) -> str | None:
+        """`settings_digest` of the last run that exported `version`, or None if that is lost."""
+        first = find_run(self.client, version.run_id) if version.run_id else None
+        if first is None:
+            return None
+        runs = search(self.client, first.info.experiment_id, {"model_version": str(version.version)})
+        run_id = (runs[0] if runs else first).info.run_id
+        if not self.client.list_artifacts(run_id, "project"):
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            return settings_digest(Path(self.client.download_artifacts(run_id, "project", scratch)))
 
     def tag(self, version: int, **tags: object) -> None:
         for key, value in tags.items():
@@ -95,40 +177,60 @@ class Registry:
         return self.store.folder / "policies" / f"{version.version}-{key}"
 
     def model_folder(self, version: ModelVersion) -> Path:
-        """A local copy of a version's files, which never change."""
+        """A local copy of a version's model, laid out as in MLflow, so that its own code is found."""
         folder = self.cached_folder(version)
-        if folder.exists() and not _is_intact(folder, version):
+        if folder.exists() and not self._is_intact(folder, version):
             remove(folder, within=self.store.folder)
         if not folder.exists():
             self._download(version, folder)
-        return folder
+        return folder / "artifacts" / self.task.artifact
 
     def _download(self, version: ModelVersion, folder: Path) -> None:
         from mlflow.artifacts import download_artifacts
 
         self.store.create()
         folder.parent.mkdir(exist_ok=True)
-        source = self.client.get_model_version_download_uri(self.name, version.version)
+        uri = self.client.get_model_version_download_uri(self.name, version.version)
+        if not uri:
+            raise self.empty_answer(f"the files of version {version.version}")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            uri = f"{source}/artifacts/{self.task.artifact}"
-            copy = Path(download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri))
-            if not _is_intact(copy, version):
+            target = str(Path(scratch, "version"))
+            copy = Path(download_artifacts(uri, dst_path=target, tracking_uri=self.store.uri))
+            if not self._is_intact(copy, version):
                 raise TrackingError(
                     f"The files of version {version.version} of {self.name!r} do not match their hash. "
                     f"Restore {without_password(uri)} from a backup, or promote another version."
                 )
+            remove(copy / "wheels", within=copy)
             with suppress(OSError):  # another process was first
                 copy.rename(folder)
 
-    def has_edited_code(self, version: ModelVersion) -> bool:
-        """Whether the project's plug-ins are no longer those that the version was published with."""
-        then = version.tags.get(PLUG_INS)
-        return bool(then) and then != self.task.code_hash(self.store.root, self.model_folder(version))
+    def _is_intact(self, folder: Path, version: ModelVersion) -> bool:
+        """A version without a checksum is older than it, and its policy has one of its own."""
+        found = checksums(folder, self.task.artifact)
+        is_whole = (folder / "MLmodel").is_file() and (folder / "artifacts" / self.task.artifact).is_dir()
+        return is_whole and all(version.tags.get(tag, value) == value for tag, value in found.items())
 
 
-def _is_intact(folder: Path, version: ModelVersion) -> bool:
-    """A version without the tag is older than it, and its policy has a checksum of its own."""
-    return CHECKSUM not in version.tags or version.tags[CHECKSUM] == digest(digests(folder))
+def checksums(folder: Path, artifact: str) -> dict[str, str]:
+    """The tags that prove a version's files intact.
+
+    Args:
+        folder: A saved MLflow model.
+        artifact: The name of the task's model among its artifacts.
+    """
+    return {
+        CHECKSUM: digest(digests(folder / "artifacts" / artifact)),
+        CODE_CHECKSUM: code_checksum(folder / "code"),
+    }
+
+
+def settings_digest(root: Path) -> str:
+    """Stands for how the project in `root` makes a model: its params and own code, but not which days."""
+    which_days = {"path": True, "tables": {*FILE_KEYS, "since", "until"}}
+    unread: dict[str, Any] = {"workers": True, "tracking": True, "evaluate": True, "data": which_days}
+    settings = load_params(root).model_dump(mode="json", exclude=unread)
+    return digest([settings, own_sources(root, settings)])
 
 
 @contextmanager
@@ -156,17 +258,6 @@ def champion_folder(root: Path) -> tuple[int, Path] | None:
     if store.registry_uri == store.local_uri and not store.database.exists():
         return None
     with open_registry(root) as registry:
+        registry.check_ownership()
         champion = registry.champion()
-        if champion is None:
-            return None
-        if registry.has_edited_code(champion):
-            _warn_of_edit(champion.version)
-        return int(champion.version), registry.model_folder(champion)
-
-
-@functools.cache  # a server asks again every few seconds
-def _warn_of_edit(version: str) -> None:
-    say(
-        f"warning: the plug-in of version {version} was edited after it was published, and the edited code "
-        "will run. Its own code is among the version's artifacts in MLflow."
-    )
+        return (int(champion.version), registry.model_folder(champion)) if champion else None

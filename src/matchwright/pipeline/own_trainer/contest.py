@@ -9,16 +9,19 @@ import numpy as np
 from matchwright.errors import InputError
 from matchwright.files import write_json
 from matchwright.formats import check_version
-from matchwright.layout import Layout
+from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.own_trainer.evaluation import Evaluator
 from matchwright.pipeline.own_trainer.model import TunedModel, load_model
 from matchwright.pipeline.own_trainer.source import PREPARED
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.tracking.provenance import locked_hashes
+from matchwright.plugins import pinned
+from matchwright.tuning import read_journal
 
 VERSION = 1
 _ORIGIN = "origin.json"
+_FINALISTS = 4
 
 
 def write_version(root: Path, folder: Path) -> None:
@@ -28,17 +31,30 @@ def write_version(root: Path, folder: Path) -> None:
 
 
 def challenge(root: Path, champion_folder: Path) -> Contest:
+    """Set the project's tuned model against the champion, in the final test if there is one.
+
+    Args:
+        root: The project's folder.
+        champion_folder: The local copy of the champion's version.
+    """
     new, champion = load_model(Layout(root).tuned), load_model(champion_folder)
     objective, function = new.objective, load_params(root).evaluate.function
-    if function:
-        evaluate = Evaluator(function, root / PREPARED)
-        ours = evaluate(new).get(objective)
-        if ours:
+    finalists = [finalist_scores(folder, objective) for folder in (Layout(root).tuned, champion_folder)]
+    ours = Evaluator(function, root / PREPARED)(new).get(objective) if function else None
+    if ours:
+        # Edited code may load the champion's weights into another network, and so flatter the challenger.
+        contests, failure = [], None
+        for evaluate in dict.fromkeys([pinned(function, champion_folder), function]):
             try:
-                theirs = evaluate(champion).get(objective, [])
+                theirs = Evaluator(evaluate, root / PREPARED)(champion).get(objective, [])
             except InputError as error:
-                return Contest(False, f"the present code cannot evaluate the champion ({error})", True)
-            return compare_scores(new, ours, theirs, "in the final test")
+                failure = error
+                continue
+            contests.append(compare_scores(new, ours, theirs, "in the final test", finalists))
+        if not contests:
+            return Contest(False, f"the champion cannot be evaluated on the present data ({failure})", True)
+        compared = [contest for contest in contests if contest.figures] or contests
+        return min(compared, key=lambda contest: contest.won)
     if (champion.objective, champion.direction) != (objective, new.direction):
         return Contest(False, f"the champion was tuned for {champion.direction} {champion.objective}", True)
     origin = json.loads((champion_folder / _ORIGIN).read_bytes())
@@ -48,11 +64,38 @@ def challenge(root: Path, champion_folder: Path) -> Contest:
             f"their scores are from different data, and no evaluate.function gives {objective} on the new"
         )
         return Contest(False, reason, True)
-    return compare_scores(new, [new.metrics[objective] or 0], [champion.metrics[objective] or 0], "in tuning")
+    ours, theirs = ([model.metrics[objective] or 0] for model in (new, champion))
+    return compare_scores(new, ours, theirs, "in tuning", finalists)
 
 
-def compare_scores(new: TunedModel, ours: list[float], theirs: list[float], place: str) -> Contest:
-    """With a score for each example, a gain counts only if its 95% interval excludes 0."""
+def finalist_scores(folder: Path, objective: str) -> list[float]:
+    """The best few scores at the end of a tuning. Equal ones count once, since they may be of copies.
+
+    Args:
+        folder: A tuned model, with its journal.
+        objective: The metric that is wanted. A tuning for another has no finalists.
+    """
+    journal = read_journal(folder / JOURNAL)
+    trials = [trial for trial in journal.trials if trial.usable and journal.header.objective == objective]
+    scores: set[float] = set()
+    for generation in sorted({trial.generation for trial in trials}, reverse=True):
+        if len(scores) < _FINALISTS:
+            scores.update(trial.score or 0.0 for trial in trials if trial.generation == generation)
+    return sorted(scores, reverse=journal.header.direction == "max")[:_FINALISTS]
+
+
+def compare_scores(
+    new: TunedModel, ours: list[float], theirs: list[float], place: str, finalists: list[list[float]]
+) -> Contest:
+    """A gain counts only if its 95% interval excludes 0.
+
+    Args:
+        new: The challenger.
+        ours: Its score on each example, or a single score.
+        theirs: The champion's, likewise.
+        place: Where they were scored, as in "in tuning".
+        finalists: Each model's `finalist_scores`, whose spread is the noise of a single score.
+    """
     from scipy.stats import t
 
     if len(ours) != len(theirs):
@@ -60,10 +103,17 @@ def compare_scores(new: TunedModel, ours: list[float], theirs: list[float], plac
     gains = (np.array(ours) - np.array(theirs)) * (1 if new.direction == "max" else -1)
     gain, count = float(gains.mean()), len(gains)
     figures = f"{new.objective} {np.mean(ours):.4g} against {np.mean(theirs):.4g} {place}"
-    margin = 0.0
     if count > 1:
-        margin = float(t.ppf(0.975, count - 1) * gains.std(ddof=1) / np.sqrt(count))
-        figures += f" (a gain of {gain - margin:+.3g} to {gain + margin:+.3g} at 95%, on {count:,} examples)"
+        freedom, variance, basis = count - 1, gains.var(ddof=1) / count, f"on {count:,} examples"
+    else:
+        spreads = [np.array(scores) - np.mean(scores) for scores in finalists if len(scores) > 1]
+        if not spreads:
+            reason = f"it has {figures}, and neither tuning has two different scores to show the noise"
+            return Contest(False, reason, gain > 0, {"gain": gain})
+        freedom, basis = sum(len(spread) - 1 for spread in spreads), "by the finalists' spread"
+        variance = 2 * sum(spread @ spread for spread in spreads) / freedom  # of a difference of two scores
+    margin = float(t.ppf(0.975, freedom) * np.sqrt(variance))
+    figures += f" (a gain of {gain - margin:+.3g} to {gain + margin:+.3g} at 95%, {basis})"
     won = gain > margin
     if won:
         finding = "beat"
@@ -71,4 +121,4 @@ def compare_scores(new: TunedModel, ours: list[float], theirs: list[float], plac
         finding = "did not clearly beat"
     else:
         finding = "did not beat"
-    return Contest(won, f"it {finding} the champion, with {figures}", figures={"gain": gain})
+    return Contest(won, f"it {finding} the champion, with {figures}", gain > 0 and not won, {"gain": gain})
