@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any
 
@@ -71,6 +71,7 @@ def read_fit_settings(
         raise InputError(f"workers: {workers!r} is no number of processes. Give 1 or more.")
     keywords = {
         "seed": int(seed),
+        **{f"problem.{key}": value for key, value in asdict(problem).items()},
         "rivals.ties": ties,
         "data.split.forecast": None if forecast is None else read_forecast_flag(forecast),
         "guard.rho": None if rho is None else float(rho),
