@@ -339,6 +339,6 @@ def test_markup_and_formulas_stay_text(site, export, tmp_path):
     assert export("--open", "--format", "csv")[0] == 0
     for table in (tmp_path / "tables").glob("*.csv"):
         cells = {cell for row in csv.reader(table.read_text().splitlines()) for cell in row}
-        assert '="=2+2"' in cells and not cells & {"=1+1", "=2+2", "@SUM(A1)"}
+        assert "'=2+2" in cells and not cells & {"=1+1", "=2+2", "@SUM(A1)"}
     read = read_episodes(Source(path="tables"), Problem(), tmp_path)
     assert (read.episode_ids, list(read.roster(0)), read.chosen.tolist()) == (("=2+2",), names, [0, 1])

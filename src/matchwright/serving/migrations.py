@@ -8,6 +8,7 @@ import polars as pl
 
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError
+from matchwright.files import STAMP
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
 from matchwright.serving.database import Database
@@ -68,7 +69,7 @@ def with_earlier_tables(
     if not len(earlier):
         return recorded
     (draft / _EARLIER).mkdir()
-    for file in files:
+    for file in (*files, *tables.glob(STAMP)):
         shutil.copyfile(file, draft / _EARLIER / file.name)
     taken = set(recorded.episode_ids)
     names = tuple(f"earlier/{name}" if name in taken else name for name in earlier.episode_ids)
