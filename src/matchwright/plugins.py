@@ -44,9 +44,10 @@ def import_object(path: str, place: str) -> Any:
     try:
         module = import_module_of(path)
     except ImportError as error:
-        raise InputError(
-            f"{place}: cannot import {path!r} ({error}). Install it, or keep it in the working folder."
-        ) from error
+        missing = (error.name or module_name).partition(".")[0]
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == missing
+        fix = f"Install it, or put {missing}.py in {Path.cwd()}." if is_absent else "Correct that import."
+        raise InputError(f"{place}: cannot import {path!r} ({error}). {fix}") from error
     if not hasattr(module, attribute):
         raise InputError(
             f"{place}: module {module_name!r} has no {attribute!r}. Correct the name in {path!r}."

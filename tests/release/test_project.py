@@ -1,4 +1,4 @@
-"""A project that the first release made runs with its own copied flows and stages, unedited."""
+"""A project that the first release made runs after `matchwright upgrade`."""
 
 import json
 import re
@@ -15,12 +15,6 @@ from tests.support.scratch import hashes, matchwright, mlflow_runs, orphans, pre
 
 pytestmark = pytest.mark.operational
 
-COPIED = ("flows", "stages", "dvc.yaml", "params.yaml", "mlflow/MLproject", "mlflow/policy_model.py")
-
-
-def copied_files(root):
-    return {name: digest for name, digest in hashes(root, *COPIED).items() if "__pycache__" not in name}
-
 
 def assert_no_warning(command):
     assert not re.search("warning|deprecat|traceback", command.stdout + command.stderr, re.IGNORECASE)
@@ -36,6 +30,7 @@ def original(project):
     git = ["git", "-C", project, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for arguments in (["init"], ["add", "--all"], ["commit", "--message", "Release"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
+    matchwright(project, "upgrade")
     return project
 
 
@@ -45,11 +40,10 @@ def rerun(original, tmp_path_factory):
     return root, matchwright(root, "run")
 
 
-def test_it_runs_unedited_through_its_own_flow_and_with_no_warning(original, rerun):
+def test_it_runs_through_its_flow_and_with_no_warning(original, rerun):
     root, command = rerun
     assert_no_warning(command)
     assert not orphans(root)
-    assert copied_files(root) == copied_files(original)
     assert json.loads(matchwright(root, "dvc", "status", "--json").stdout) == {}
     assert load_policy(root / "models/policy").name == load_policy(root / "models/tuned").name
     tasks = [prefect_runs(project, "task").count(("publish", "COMPLETED")) for project in (original, root)]

@@ -7,8 +7,10 @@ import subprocess
 import httpx
 import pytest
 
+from matchwright.pipeline.operations.registry import champion_folder, open_registry
+from matchwright.pipeline.operations.schedules import read_schedule
 from tests.release.second_release import FIXTURE, unpack
-from tests.support.scratch import start
+from tests.support.scratch import matchwright, start
 
 pytestmark = pytest.mark.operational
 
@@ -40,3 +42,23 @@ def test_a_server_repeats_the_stored_decisions_and_goes_on_the_same(name, tmp_pa
                     ]
         finally:
             server.terminate()
+
+
+@pytest.mark.parametrize(("name", "versions"), [("shop", 2), ("taxis", 1), ("houses", 1)])
+def test_it_runs_after_upgrade_and_keeps_its_versions(name, versions, tmp_path):
+    root = adopt(name, tmp_path)
+    assert champion_folder(root)[0] == versions
+    assert "edited" not in matchwright(root, "upgrade").stdout
+    command = matchwright(root, "run", "--no-prefect", "-S", "workers.count=1")
+    assert not re.search("warning|traceback", command.stderr, re.IGNORECASE)
+    with open_registry(root) as registry:
+        assert list(registry.versions())[:versions] == list(range(1, versions + 1))
+        assert int(registry.champion().version) >= versions
+
+
+def test_a_schedule_opens(tmp_path):
+    root = unpack("shop", tmp_path)
+    stored = root / ".work/schedule/schedule.json"
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"project": str(root)}))
+    schedule = read_schedule(root)
+    assert (schedule.cron, schedule.warm_start, schedule.keep) == ("0 3 1 1 *", True, 5)

@@ -1,6 +1,6 @@
-"""The `matchwright` command. Each verb has a module of its own, which imports heavy code late."""
+"""The `matchwright` command. Its verbs import heavy code only when they run, so that --help is quick."""
 
-import importlib
+import pkgutil
 import sys
 from typing import Annotated, Any
 
@@ -10,10 +10,27 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from matchwright import __version__
 from matchwright.errors import InputError
 
-_VERBS = (
-    "init", "check", "run", "compare", "what-if", "serve", "served", "monitor", "promote", "rollback",
-    "ui", "schedule", "reproduce", "sweep", "prune", "dvc",
-)  # fmt: skip
+_VERBS = {
+    "init": "init:command",
+    "check": "check:command",
+    "run": "run:command",
+    "compare": "compare:command",
+    "what-if": "what_if:command",
+    "serve": "serve:command",
+    "served": "served:command",
+    "monitor": "monitor:command",
+    "promote": "champion:promote",
+    "rollback": "champion:rollback",
+    "ui": "ui:command",
+    "schedule": "project:schedule",
+    "reproduce": "project:reproduce",
+    "sweep": "project:sweep",
+    "prune": "prune:command",
+    "upgrade": "project:upgrade",
+    "dvc": "project:dvc",
+}
+# Every argument of `dvc` is DVC's, --help included, apart from a leading -C DIR.
+_CONTEXTS = {"dvc": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}}
 
 
 def _without_switch_types(parameters: list[Any]) -> list[Any]:
@@ -53,8 +70,8 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(_root)
     wanted = [verb for verb in _VERBS if [verb] == arguments[:1]] or _VERBS
     for verb in wanted:
-        module = importlib.import_module(f"matchwright.cli.{verb.replace('-', '_')}")
-        app.command(verb, cls=_Verb, **getattr(module, "COMMAND_OPTIONS", {}))(module.command)
+        function = pkgutil.resolve_name(f"matchwright.cli.{_VERBS[verb]}")
+        app.command(verb, cls=_Verb, context_settings=_CONTEXTS.get(verb))(function)
     return app
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.layout import find_project
 from matchwright.pipeline.children import environment_variables, own_python_first
+from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.pipeline.locks import ProjectBusyError, project_lock
@@ -40,6 +41,7 @@ def run_dvc(folder: Path, arguments: list[str]) -> int:
             pipeline = Pipeline(root)
             _check_cache(pipeline)
         if runs:
+            check_copies(root)
             with undone_if_refused(pipeline):
                 refresh_inputs(pipeline, _params_of_experiment(root, arguments))
         elif verb == "status":

@@ -1,7 +1,6 @@
 """Runs a project's flows/pipeline.py against the user's Prefect server, or else against one of its own."""
 
 import importlib
-import inspect
 import logging
 import os
 import time
@@ -76,8 +75,6 @@ def run_flow(root: Path, url: str) -> None:
         if flow.flow_run_name is None:  # Prefect would make one up.
             name = f"{root.name} {datetime.now():%Y-%m-%d %H:%M}"
             flow = flow.with_options(flow_run_name=lambda: name)
-        # The flows of version 0.1.0 take no project.
-        arguments = {"root": str(root)} if "root" in inspect.signature(flow).parameters else {}
         if is_own:
             wait_for_server(root, url)
         marker = Layout(root).work / "flows" / f"run-{uuid.uuid4().hex[:12]}"
@@ -86,7 +83,7 @@ def run_flow(root: Path, url: str) -> None:
                 _close_killed_runs(root)
                 write_bytes(marker, b"")
                 with tags(marker.name):
-                    flow(**arguments)
+                    flow(root=str(root))
             except BaseException as error:
                 problem = _prefects_fault(error, url)
                 if problem:

@@ -13,6 +13,26 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
+RELEASED_COPIES = {
+    "dvc.yaml": {"0d6002764ea3f140", "5e6c383bbf3bc172", "ae346a846d928586"},
+    "flows/__init__.py": {"a9596e5da00e01c7"},
+    "flows/pipeline.py": {"4c2b432d8c958ce8", "cf1f3056087c0be6", "dcadc9c7e07ef06b"},
+    "flows/schedule.py": {"95a97bc5891e1d52"},
+    "flows/steps.py": {"0acb1a4e05f9caea"},
+    "flows/tuning.py": {"e104e0349e665f50", "e143dc9839eb07d0"},
+    "mlflow/MLproject": {"1c148b560f03bdf4"},
+    "mlflow/policy_model.py": {"05ed973a589ab90b", "206adad3d3e6680f"},
+    "mlflow/trainer_model.py": {"0fef7462392a12c9"},
+    "stages/__init__.py": {"673d09ecd9c6de55"},
+    "stages/evaluate.py": {"45cbfe23091b847f", "4b49afa1600154f6", "b501d4d80121e7df"},
+    "stages/generate.py": {"89d78d2b5210208b", "a9c0c95f568ccd4c"},
+    "stages/prepare.py": {"53ba2e8b458a4511"},
+    "stages/rivals.py": {"67b94cbab343f69a", "ad431ed58de63908"},
+    "stages/select.py": {"ca77c7b558b5c460", "d0ed00cabd50be59"},
+    "stages/tune.py": {"1806b7ed6555b963", "f2d1aaadb6f28539"},
+}
+"""The hashes of what 7125e88 and 8918009 copied into a project. Later releases record their own there."""
+
 
 def was_made_by(store: Store, client: MlflowClient, version: ModelVersion) -> bool:
     """Whether a version is this project's, where one of the two is older than the projects' ids.

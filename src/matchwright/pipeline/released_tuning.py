@@ -31,7 +31,8 @@ def released_tuning(layout: Layout) -> Path:
     written = read_yaml(layout.params)
     settings = [written.get(key) for key in _SECTIONS]
     generate = read_yaml(layout.root / "dvc.lock").get("stages", {}).get("generate", {})
-    data = [generate.get("deps"), generate.get("params", {}).get("params.yaml")]
+    snapshot = [dep for dep in generate.get("deps", []) if dep["path"] == "snapshot"]
+    data = [snapshot, generate.get("params", {}).get("params.yaml")]
     parts = plug_in_sources(layout.root, settings) | file_digests(layout.root, [layout.history])
     return layout.tunings / f"released-{digest({'settings': repr([settings, data]).encode(), **parts})}"
 

@@ -29,14 +29,6 @@ under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
 """Lets a flow join the run that `matchwright run` opened around it."""
 
 
-def current_run() -> Any:
-    """The run that is under way, for a flow that takes no project."""
-    run = under_way.get()
-    if run is None:
-        raise RuntimeError("No run is under way. Start the flow with `matchwright run`.")
-    return run
-
-
 def _as_plain_markdown(text: str) -> str:
     """A user's names stay text."""
     return re.sub(r"[\\`*_\[\]<>&#|!~]", r"\\\g<0>", text)

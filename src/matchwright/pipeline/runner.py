@@ -14,6 +14,7 @@ from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
 from matchwright.layout import find_project
 from matchwright.pipeline.children import ONE_THREAD, RARE_COLLECTIONS
+from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
@@ -89,6 +90,7 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
         root = find_project(Path()).root
         is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
         with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
+            check_copies(root)
             run = task_of(root).run(root, load_params(root))
             with run.entered():
                 if name in run.task.worker_stages:
@@ -104,6 +106,7 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
 @contextmanager
 def _locked(root: Path) -> Iterator[Pipeline]:
     with _working_in(root), project_lock(root), project_lock(root, "stage"):
+        check_copies(root)
         yield Pipeline(root)
 
 

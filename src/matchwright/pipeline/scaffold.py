@@ -12,7 +12,8 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import remove
-from matchwright.layout import Layout
+from matchwright.layout import COPIES, Layout
+from matchwright.pipeline.copies import record_of, template_folder, templates
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.params_file import changed_text, parse_params, render_params
@@ -25,12 +26,6 @@ _IGNORED = {
 }
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _DVC_RECORDS = ("dvc.yaml", "dvc.lock", "snapshot.dvc", "history.dvc", ".dvc/config")
-
-
-def template_folder() -> Path:
-    """A wheel holds a copy of the checkout's pipeline. An editable install sees the checkout itself."""
-    package = Path(__file__).parents[1]
-    return package / "_template" if (package / "_template").is_dir() else package.parents[1]
 
 
 def template_files(*patterns: str, under: Path | None = None) -> dict[str, bytes]:
@@ -78,6 +73,7 @@ def write_project(
     root, params = folder.resolve(), parse_params(text)
     check_place(folder, files, params)
     files = {**files, "params.yaml": text.encode(), ".dvc/config": _DVC_CONFIG.encode()}
+    files[COPIES] = record_of(templates(params))
     files[Layout(Path()).project_id.as_posix()] = f"{uuid.uuid4().hex}\n".encode()
     outputs = [*task_with(type(params).model_fields).outputs(root), Layout(root).history]
     results = list(dict.fromkeys(f"/{output.relative_to(root).parts[0]}/" for output in outputs))

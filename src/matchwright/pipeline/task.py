@@ -111,8 +111,12 @@ class Task(Protocol):
         """What `run` ends with."""
 
 
+def task_name(sections: Container[str]) -> str:
+    """The package of the task whose params.yaml has the top-level keys `sections`."""
+    return "own_trainer" if "trainer" in sections else "matching"
+
+
 def task_with(sections: Container[str]) -> Task:
-    """The task of a params.yaml that has these top-level keys."""
-    package = "own_trainer" if "trainer" in sections else "matching"
-    task: Task = pkgutil.resolve_name(f"matchwright.pipeline.{package}.task:TASK")
+    """The task whose params.yaml has the top-level keys `sections`."""
+    task: Task = pkgutil.resolve_name(f"matchwright.pipeline.{task_name(sections)}.task:TASK")
     return task

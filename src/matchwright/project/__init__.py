@@ -1,6 +1,6 @@
 """The matching task: a project's params, checks and stages.
 
-A project's flows/ and stages/ do not upgrade with the library, so they call only the names below, which
+A project's flows/ and stages/ call only the names below, which
 docs/pipeline.md describes.
 """
 
@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matchwright.pipeline.matching.run import Run
-    from matchwright.pipeline.matching.steps.evaluate import evaluate_policies, run_backtest, store_reports
+    from matchwright.pipeline.matching.steps.evaluate import run_backtest, store_reports
     from matchwright.pipeline.matching.steps.generate import make_splits, solve_hindsight, store_splits
-    from matchwright.pipeline.matching.steps.rivals import fit_rivals, fit_rules, store_rivals
+    from matchwright.pipeline.matching.steps.rivals import fit_rules, store_rivals
     from matchwright.pipeline.matching.steps.select import (
         choose_on_validation,
-        select_policy,
         store_selection,
         stored_candidates,
         stored_selection,
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
         walks_forward,
     )
     from matchwright.pipeline.matching.steps.stored import stored_episodes
-    from matchwright.pipeline.run import current_run
     from matchwright.pipeline.runner import run_stage
     from matchwright.pipeline.tuning import Tuning
 
@@ -30,14 +28,10 @@ __all__ = [
     "Run",
     "Tuning",
     "choose_on_validation",
-    "current_run",
-    "evaluate_policies",
-    "fit_rivals",
     "fit_rules",
     "make_splits",
     "run_backtest",
     "run_stage",
-    "select_policy",
     "solve_hindsight",
     "store_reports",
     "store_rivals",
@@ -53,12 +47,8 @@ __all__ = [
 _MODULES = {
     "Run": "pipeline.matching.run",
     "Tuning": "pipeline.tuning",
-    "current_run": "pipeline.run",
-    "evaluate_policies": "pipeline.matching.steps.evaluate",
-    "fit_rivals": "pipeline.matching.steps.rivals",
     "make_splits": "pipeline.matching.steps.generate",
     "run_stage": "pipeline.runner",
-    "select_policy": "pipeline.matching.steps.select",
     "store_splits": "pipeline.matching.steps.generate",
     "choose_on_validation": "pipeline.matching.steps.select",
     "fit_rules": "pipeline.matching.steps.rivals",

@@ -5,22 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from matchwright.data import generators
+from matchwright.pipeline.copies import templates
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.steps.snapshot import live_files
 from matchwright.pipeline.params_file import parse_params
-from matchwright.pipeline.scaffold import check_place, params_text, template_files, write_project
+from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import check_guard
 from matchwright.readers.notes import LeftOut
 
-_COPIED = ("dvc.yaml", "flows/*.py", "stages/*.py", "mlflow/MLproject", "mlflow/policy_model.py")
 _REASONS_SHOWN = 3
 
 
 def create_project(folder: Path, changes: Mapping[str, Any] | None = None) -> list[str]:
     """`changes` maps dotted keys of params.yaml to values. Returns notes for the user."""
-    text, files = params_text(folder, Params(), changes or {}), template_files(*_COPIED)
+    text = params_text(folder, Params(), changes or {})
     params = parse_params(text)
+    files = templates(params)
     check_place(folder, files, params)
     if params.guard.rho:
         check_guard(params.problem.build())

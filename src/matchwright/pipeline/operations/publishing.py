@@ -21,7 +21,6 @@ from matchwright.pipeline.operations.registry import (
     Publication,
     Registry,
     checksums,
-    settings_digest,
 )
 from matchwright.pipeline.operations.wheel import WHEEL, write_wheel
 from matchwright.pipeline.params_file import load_params
@@ -115,7 +114,7 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publ
     if present == version:
         return Publication(version, present, False, f"{subject} is the champion already.")
 
-    contest = _kept_out(registry, version) or _contest(registry, run, champion, code)
+    contest = _kept_out(registry, run, version) or _contest(registry, run, champion, code)
     log(registry.client, run, [(f"champion/{key}", value, present) for key, value in contest.figures.items()])
     if contest.won:
         text = f"{subject} replaces version {present} as the champion: {contest.reason}."
@@ -130,12 +129,11 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publ
     return Publication(version, version if contest.won else present, contest.won, text)
 
 
-def _kept_out(registry: Registry, version: int) -> Contest | None:
+def _kept_out(registry: Registry, run: Run, version: int) -> Contest | None:
     """What was rolled back stays out, and so does whatever the same settings make of later days."""
     groups = registry.rolled_back()
     origin = {int(one.version): key for key, group in groups.items() for one in group}.get(version)
-    if origin is None and groups:
-        settings = settings_digest(registry.store.root)
+    if origin is None and groups and (settings := registry.settings_of_run(run.info.run_id)):
         origin = next((key for key in groups if registry.settings_of(groups[key][-1]) == settings), None)
     if origin is None:
         return None

@@ -156,7 +156,10 @@ class Registry:
         if first is None:
             return None
         runs = search(self.client, first.info.experiment_id, {"model_version": str(version.version)})
-        run_id = (runs[0] if runs else first).info.run_id
+        return self.settings_of_run((runs[0] if runs else first).info.run_id)
+
+    def settings_of_run(self, run_id: str) -> str | None:
+        """`settings_digest` of the project as a run stored it, or None if that is lost."""
         if not self.client.list_artifacts(run_id, "project"):
             return None
         with tempfile.TemporaryDirectory() as scratch:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
 from matchwright.files import write_bytes
+from matchwright.pipeline.copies import upgrade
 from matchwright.pipeline.operations.dvc_cache import copy_out, inside, start_dvc
 from matchwright.pipeline.operations.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.operations.scratch import run_copy
@@ -73,6 +74,7 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
                     f"Run {run.info.run_id} read {path} ({md5}), which is not in DVC's cache or "
                     "remote. Run this where the run was made, or `dvc push` its commit from there."
                 )
+        upgrade(copy)  # the run may be of an earlier release
         start_dvc(copy)
         if into:
             shutil.copytree(copy, into, dirs_exist_ok=True)

@@ -18,6 +18,7 @@ from cronsim import CronSim, CronSimError
 
 from matchwright.errors import InputError
 from matchwright.pipeline.children import environment_variables
+from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.locks import ProjectBusyError, project_lock
 from matchwright.pipeline.operations.schedules import Schedule
 from matchwright.pipeline.operations.ticks import report_failure, stopping
@@ -47,11 +48,10 @@ def serve_schedule(schedule: Schedule, *, now: bool = False) -> None:
     """Returns after Ctrl-C, SIGTERM or `stop_schedule`. `now` adds one tick at the start."""
     root = schedule.root
     name = load_params(root).tracking.name
+    check_copies(root)
     _check_timezone(schedule.timezone)
     if not (root / "flows" / "schedule.py").exists():
-        raise InputError(
-            f"{root} has no flows/schedule.py. Copy it from a project made by `matchwright init`."
-        )
+        raise InputError(f"{root} has no flows/schedule.py. `matchwright upgrade` puts it back.")
     with ExitStack() as stack:
         try:
             stack.enter_context(project_lock(root, "schedule"))

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML, YAMLError
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
+from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.operations.dvc_cache import cache_folder, start_dvc
 from matchwright.pipeline.operations.protocol import SweepRow, operations_of
@@ -57,6 +58,7 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
     ]
     if len(settings) > _MOST_RUNS:
         raise InputError(f"sweep: the values make more than {_MOST_RUNS:,} runs. Give fewer.")
+    check_copies(root)
     base = read_text(root)
     texts = [changed_text(base, setting) for setting in settings]
     all_params = [parse_params(text) for text in texts]

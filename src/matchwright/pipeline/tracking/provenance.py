@@ -15,6 +15,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from matchwright import __version__
+from matchwright.layout import COPIES
 from matchwright.pipeline.fingerprints import own_sources, sources_beside
 from matchwright.pipeline.operations.dvc_cache import hash_of
 
@@ -24,7 +25,7 @@ PACKAGES = (
 )  # fmt: skip
 TUNED = "models/tuned"
 LEFT_OUT = "matchwright.left_out"  # a run's tag: as JSON, the files that it used and that git ignores
-_DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject")
+_DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject", COPIES)
 
 
 def digest(content: object) -> str:

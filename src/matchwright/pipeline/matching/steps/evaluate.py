@@ -13,7 +13,6 @@ from matchwright.evaluation.selection import Selection
 from matchwright.layout import JOURNAL
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.select import stored_candidates, stored_selection
 from matchwright.pipeline.matching.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
 from matchwright.pipeline.progress import say
 from matchwright.policies.policy import Policy
@@ -52,11 +51,6 @@ def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selectio
 def store_reports(run: Run, study: Study) -> None:
     """Write the metrics, plots, tables and report to reports/."""
     write_reports(study, run.params.evaluate, run.layout.reports)
-
-
-def evaluate_policies(run: Run) -> None:
-    """The whole stage in one call."""
-    store_reports(run, run_backtest(run, stored_candidates(run), stored_selection(run)))
 
 
 def _tuned_and_base(run: Run) -> tuple[Policy, Policy] | None:

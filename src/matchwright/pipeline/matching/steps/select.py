@@ -80,9 +80,3 @@ def stored_selection(run: Run) -> Selection:
 
 def selected_name(folder: Path) -> str:
     return str(read_record(folder)["selected"])
-
-
-def select_policy(run: Run) -> None:
-    """The whole stage in one call."""
-    select = walk_forward if walks_forward(run) else choose_on_validation
-    store_selection(run, select(run, stored_candidates(run)))
