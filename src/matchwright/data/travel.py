@@ -5,10 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Floats, Indices, Offsets, offsets, owners
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, owners
 
 _WELL_SEEN = 3
 """Trips between two places, from which on one misrecorded trip cannot set their median."""
+
+_CANCELLED = 0.1
+"""A trip to another place in less than this share of the median time was not driven."""
+
+_SCATTERED, _FEWEST_TO_JUDGE = 1.5, 20
+"""A place is nowhere if trips of one pair differ this much more there than is usual, over this many."""
+
+_FEWEST_TO_CALIBRATE = 20
 
 
 def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
@@ -38,16 +46,23 @@ def describe_estimates(episodes: Episodes) -> list[str]:
     if "travel" in episodes.estimated:
         assert episodes.travel_duration is not None
         count = len(episodes.place_ids)
-        is_seen = np.eye(count, dtype=np.bool_)
-        is_seen[episodes.origin, episodes.destination] = True
-        has_route = np.isfinite(episodes.travel_duration)
+        assert episodes.trip_duration is not None
+        pair, seconds = _driven(episodes.origin, episodes.destination, episodes.trip_duration, count)
+        seen = len(np.unique(pair))
+        routes = np.isfinite(episodes.travel_duration).sum() - count
         sentences.append(
             f"Travel times are estimated from the training days' trips. Among these {count:,} places, "
-            f"{is_seen.sum() - count:,} pairs take the median of their own trips, "
-            f"{(has_route & ~is_seen).sum():,} the shortest path, and {(~has_route & ~is_seen).sum():,} "
+            f"{seen:,} pairs take the median of their own trips, "
+            f"{routes - seen:,} a path, and {count * (count - 1) - routes:,} "
             "have no route. Driving empty costs nothing, and takes no time within a place. "
             "A travel table replaces all of this."
         )
+        if cancelled := np.sum(episodes.origin != episodes.destination) - len(pair):
+            sentences.append(f"Trips too short to have been driven, which set no time: {cancelled:,}.")
+        if len(nowhere := np.flatnonzero(_nowhere(pair, seconds, count))):
+            names = ", ".join(repr(episodes.place_ids[place]) for place in nowhere[:10])
+            sentences.append(f"Paths avoid places that seem to stand for many, as 'unknown' does: {names}.")
+        sentences += _error_on_later_days(episodes)
     if "place" in episodes.estimated:
         sentences.append(
             "Starting places are estimated: the vehicles are spread over the places as the training days' "
@@ -77,13 +92,67 @@ def _with_places(episodes: Episodes, place_ids: Sequence[str]) -> Episodes:
 
 def _travel_times(origin: Indices, destination: Indices, duration: Floats, count: int) -> Floats:
     """A pair takes the median of its trips. An unseen one takes a path, over well seen pairs if it can."""
-    medians, trips = _medians(origin.astype(np.int64) * count + destination, duration, count * count)
-    medians, trips = medians.reshape(count, count), trips.reshape(count, count)
-    times = medians
-    for fewest in (_WELL_SEEN, 1):
-        times = np.where(np.isfinite(times), times, _shortest(np.where(trips >= fewest, medians, np.inf)))
+    pair, seconds = _driven(origin, destination, duration, count)
+    medians, trips = (table.reshape(count, count) for table in _medians(pair, seconds, count * count))
+    is_real = ~_nowhere(pair, seconds, count)
+    between_real = np.where(is_real[:, None] & is_real, medians, np.inf)
+    paths = _shortest(np.where(trips >= _WELL_SEEN, between_real, np.inf))
+    # A trip is quicker than a chain of short ones. Rarely seen pairs are on no path, and show by how much.
+    is_check = (trips < _WELL_SEEN) & np.isfinite(between_real) & np.isfinite(paths) & (paths > 0)
+    if is_check.sum() >= _FEWEST_TO_CALIBRATE:
+        paths *= np.median(medians[is_check] / paths[is_check])
+    times = np.where(np.isfinite(medians), medians, paths)
+    for roads in (between_real, medians) if not is_real.all() else (medians,):
+        if np.isinf(times).any():
+            times = np.where(np.isfinite(times), times, _shortest(roads))
     np.fill_diagonal(times, 0.0)
     return times
+
+
+def _driven(origin: Indices, destination: Indices, duration: Floats, count: int) -> tuple[Offsets, Floats]:
+    """The pair and the time of each trip to another place that was not cancelled."""
+    is_driven = origin != destination
+    if is_driven.any():
+        is_driven &= duration >= _CANCELLED * np.median(duration[is_driven])
+    return origin[is_driven].astype(np.int64) * count + destination[is_driven], duration[is_driven]
+
+
+def _nowhere(pair: Offsets, seconds: Floats, count: int) -> Flags:
+    """[P] places such as "unknown". They stand for many, so the trips of one pair take very unlike times."""
+    order = np.argsort(pair, stable=True)
+    is_repeat = np.diff(pair[order]) == 0
+    if not is_repeat.any():
+        return np.zeros(count, bool)
+    gaps = np.abs(np.diff(np.log1p(seconds[order])))[is_repeat]
+    ends = np.concatenate(np.divmod(pair[order][1:][is_repeat], count))
+    scatter, repeats = _medians(ends, np.tile(gaps, 2), count)
+    return (repeats >= _FEWEST_TO_JUDGE) & (scatter > _SCATTERED * max(np.median(gaps), 0.1))
+
+
+def _error_on_later_days(episodes: Episodes) -> list[str]:
+    """How times that are estimated without the last quarter of the episodes hold for that quarter's trips."""
+    held_out = max(1, len(episodes) // 4)
+    if len(episodes) == held_out:
+        return []
+    earlier = episodes.take(np.arange(len(episodes) - held_out))
+    later = with_estimates(episodes.take(np.arange(len(earlier), len(episodes))), earlier)
+    assert later.travel_duration is not None and later.trip_duration is not None
+    is_seen = np.zeros_like(later.travel_duration, bool)
+    is_seen[earlier.origin, earlier.destination] = True
+    estimate, real = later.travel_duration[later.origin, later.destination], later.trip_duration
+    is_scored = (later.origin != later.destination) & np.isfinite(estimate) & (real > 0)
+    was_seen = is_seen[later.origin, later.destination]
+    sentences = []
+    for pairs, trips in (("were seen", is_scored & was_seen), ("were never seen", is_scored & ~was_seen)):
+        if trips.any():
+            ratio = estimate[trips] / real[trips]
+            sentences.append(
+                f"For trips between pairs that {pairs} ({len(ratio):,}), the median estimate is "
+                f"{np.median(ratio):.1f} times the real time, the median error is "
+                f"{np.median(np.abs(ratio - 1)):.0%}, and {np.mean(ratio < 1 / 3):.1%} get under a third."
+            )
+    test = f"As a test, the last {held_out:,} of {len(episodes):,} episodes were left out of the estimate."
+    return [" ".join([test, *sentences])] if sentences else []
 
 
 def _medians(group: Offsets, amounts: Floats, groups: int) -> tuple[Floats, Offsets]:
