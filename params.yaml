@@ -183,6 +183,8 @@ evaluate:                           # The backtest and its report
 workers:                            # Where work runs. No result depends on it
   count: null                       # Worker processes on this machine; null is one a core
   dask: null                        # local, or a scheduler's address such as tcp://10.0.0.5:8786; null is no Dask
+  gpus: null                        # GPUs for each trial, such as 2 or 0.25; null spreads the workers over all
+  threads: null                     # Threads for each trial, which can change its last bits; null is one
 tracking:                           # MLflow. No result depends on it
   name: matchwright                 # Names the MLflow experiment and registered model; projects on one server need their own
   publish: true                     # Register each new policy, and make it the champion if it beats the present one

@@ -28,7 +28,7 @@ def in_one_process() -> Iterator[None]:
     """The same code runs, and stores the same files."""
     with (
         patch("matchwright.pipeline.tracking.runs.Logger", _InlineLogger),
-        patch("matchwright.pipeline.run.LocalWorkers", lambda count: InlineWorkers()),
+        patch("matchwright.pipeline.run.LocalWorkers", lambda *_, **__: InlineWorkers()),
         patch.object(Run, "warm_up_workers", lambda run: None),
     ):
         yield

@@ -13,7 +13,7 @@ from matchwright.tuning.configs import flatten, nest
 from matchwright.tuning.leaves import Choice, Ordered, Range
 from matchwright.tuning.patient import with_patient_start
 from matchwright.tuning.planner import trial_seeds
-from matchwright.tuning.records import TrialPlan
+from matchwright.tuning.records import TrialPlan, read_checkpoint
 from matchwright.tuning.space import Space
 from matchwright.tuning.stories import summary
 
@@ -139,7 +139,7 @@ class Bench:
 
         usable = [result for result in results if result.entry.usable]
         best = max(usable, key=lambda result: (result.entry.stop, sign * (result.entry.score or 0)))
-        return Outcome(self.task.held_out(best.entry.config, best.checkpoint or b""))
+        return Outcome(self.task.held_out(best.entry.config, read_checkpoint(best.checkpoint) or b""))
 
 
 def _suggest(trial: Any, path: str, leaf: object) -> Any:

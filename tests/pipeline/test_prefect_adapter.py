@@ -1,6 +1,5 @@
 """What each call that Prefect does not publish must do. Each runs in a process of its own, as in a run."""
 
-import json
 import os
 import sqlite3
 import subprocess
@@ -15,31 +14,11 @@ from tests.support.servers import free_port
 
 pytestmark = pytest.mark.operational
 
-SUBMITTING = """
-import json, pickle, threading
-import cloudpickle
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
-from prefect.context import serialize_context
-from matchwright.pipeline.prefect_adapter import flush_or_drop, without_project_code
+FLOW = """
+from prefect import flow
+from matchwright.pipeline.prefect_adapter import flush_or_drop
 
-def can_be_sent():
-    try:
-        return bool(cloudpickle.dumps(serialize_context()))
-    except (TypeError, pickle.PicklingError):
-        return False
-
-@task(cache_policy=NO_CACHE, task_run_name="outer")
-def outer(lock):
-    with without_project_code():
-        inside = can_be_sent()
-    print(json.dumps([can_be_sent(), inside]))
-
-@flow(validate_parameters=False)
-def around(lock):
-    outer(lock)
-
-around(threading.Lock())
+flow(lambda: None)()
 flush_or_drop(60)
 """
 
@@ -64,7 +43,7 @@ def run_script(script, root, url):
     return done.stdout
 
 
-def test_a_new_server_migrates_its_own_database_and_a_task_can_leave_its_flow_behind(tmp_path, monkeypatch):
+def test_a_new_server_migrates_its_own_database(tmp_path, monkeypatch):
     team, root = tmp_path / "team.db", tmp_path / "what? [1] #100% ü"
     with closing(sqlite3.connect(team)) as database:
         database.execute("create table theirs (x)")
@@ -74,7 +53,7 @@ def test_a_new_server_migrates_its_own_database_and_a_task_can_leave_its_flow_be
         monkeypatch.setenv(name, f"sqlite+aiosqlite:///{team}")
 
     with prefect_server(root) as url:
-        assert json.loads(run_script(SUBMITTING, root, url)) == [False, True]
+        run_script(FLOW, root, url)
 
     assert [state for _, state in prefect_runs(root, "flow")] == ["COMPLETED"]
     assert team.read_bytes() == before

@@ -8,7 +8,7 @@ from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
 from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, render_params
-from matchwright.pipeline.workers import Workers, receive
+from matchwright.tuning.workers import Workers, receive
 from tests.support.scratch import TINY
 
 DEFAULT_TEXT = render_params(Params())

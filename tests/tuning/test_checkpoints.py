@@ -1,9 +1,11 @@
+import random
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load, save
 from torch import nn
 
 from examples import tune_classifier
@@ -16,8 +18,10 @@ from matchwright.tuning import (
     replay,
     restore_checkpoint,
     run_trial,
+    tune,
 )
 from matchwright.tuning.checkpoints import read_extra
+from matchwright.tuning.outlines import as_safetensors
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1" / "checkpoint.safetensors"
 
@@ -75,6 +79,60 @@ def test_version_two_opens_whole():
     assert scheduler.last_epoch == 1 and extra == {"seen": {1, 2}}
 
 
+def test_version_three_opens_whole_and_only_training_takes_its_random_state():
+    """It was packed with all three generators seeded by 7."""
+    checkpoint = (FIXTURE.parents[1] / "checkpoint-v3" / FIXTURE.name).read_bytes()
+    model, optimizer = learner(0.5)
+    before = torch.get_rng_state()
+    restore_checkpoint(checkpoint, model)
+    assert torch.equal(torch.get_rng_state(), before)
+    restore_checkpoint(checkpoint, model, optimizer)
+    assert model.weight.item() == pytest.approx(-0.5)
+    assert torch.rand(()) == torch.rand((), generator=torch.Generator().manual_seed(7))
+    assert random.random() == random.Random(7).random()
+    assert np.random.rand() == np.random.RandomState(7).rand()  # noqa: NPY002
+
+
+def test_tensors_are_written_as_safetensors_writes_them():
+    grid = torch.arange(12.0).reshape(3, 4)
+    tensors = {
+        "scalar": grid[1, 1],
+        "column": grid[:1, 2],
+        "empty": grid[:0],
+        "rows": grid[1:],
+        "mask": grid > 4,
+    }
+    tensors |= {str(dtype): grid.to(dtype) for dtype in (torch.bfloat16, torch.float64, torch.int8)}
+    theirs = load(
+        save({name: tensor.clone().reshape(-1).view(tensor.shape) for name, tensor in tensors.items()})
+    )
+    torch.testing.assert_close(load(as_safetensors(tensors, {})), theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("schedule", ["linear", "one cycle", "in extra"])
+def test_a_start_gives_only_its_weights(schedule):
+    def trainer(trial):
+        model, optimizer = learner(0.1)
+        if schedule == "one cycle":
+            scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, trial.total, cycle_momentum=False)
+        else:
+            scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, trial.total)
+        given = {} if schedule == "in extra" else {"schedulers": scheduler}
+        if (extra := restore_checkpoint(trial.checkpoint, model, optimizer, **given)) and not given:
+            scheduler.load_state_dict(extra["scheduler"])
+        for _ in range(trial.start, trial.stop):
+            step(model, optimizer)
+            scheduler.step()
+        checkpoint = pack_checkpoint(model, optimizer, {"scheduler": scheduler.state_dict()}, **given)
+        trial.report_evaluation(trial.stop, {"score": model.weight.item()}, checkpoint)
+
+    settings = TuneSettings(enabled=False, epochs=2, steps=5)
+    first = tune(trainer, settings)
+    again = tune(trainer, settings, start=first.checkpoint)
+    assert first.best.score < -0.3 and again.best.score == pytest.approx(2 * first.best.score)
+    assert replay(trainer, again.journal, start=first.checkpoint).checkpoint == again.checkpoint
+
+
 @pytest.mark.filterwarnings("ignore:Sparse .* is in beta")
 def test_extra_comes_back_as_it_was_packed():
     matrix = torch.eye(4)
@@ -105,7 +163,7 @@ def test_mistakes_are_explained():
     for content, message in [
         (checkpoint[:-3], "damaged"),
         (b"junk", "damaged"),
-        (checkpoint.replace(b'version\\": 1', b'version\\": 3'), "version 3.*Upgrade"),
+        (checkpoint.replace(b'version\\": 1', b'version\\": 9'), "version 9.*Upgrade"),
         (pack_checkpoint(nn.Linear(3, 1)), "does not fit the model.*frozen"),
     ]:
         with pytest.raises(TuningError, match=message):

@@ -1,5 +1,11 @@
+import os
 import pickle
+import random
+import sys
 import time
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,7 +111,7 @@ def test_the_median_rule_stops_only_a_stalled_trailer_which_may_still_save():
     assert all(trial.usable for trial in journal.trials)
 
 
-@pytest.mark.parametrize(("interval", "steps"), [(0, []), (4, [1, 5, 9])])
+@pytest.mark.parametrize(("interval", "steps"), [(0, []), (4, [1, 5, 9]), (None, [*range(1, 11)])])
 def test_progress_is_throttled_and_done_keeps_the_last_evaluation(interval, steps):
     def trainer(trial):
         for step in range(1, 11):
@@ -209,3 +215,73 @@ def test_listeners_hear_each_event_once_in_order():
 
     tune(toys.planted, toys.settings(population=2, generations=2), listeners=[Recorder()])
     assert heard == ["start", "g00-m00", "g00-m01", 0, "g01-m00", "g01-m01", 1, "finish"]
+
+
+@pytest.mark.parametrize(
+    "message", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "out of memory"]
+)
+def test_a_failed_allocation_on_a_gpu_is_infeasible_even_if_wrapped(message):
+    def trainer(trial):
+        raise RuntimeError(f"CUDA error: {message}")
+
+    def wrapping(trial):
+        try:
+            trainer(trial)
+        except RuntimeError as error:
+            raise ValueError("the step failed") from error
+
+    assert [one_trial(one).entry.ending for one in (trainer, wrapping)] == ["infeasible"] * 2
+
+
+def test_an_exit_fails_one_trial_and_a_clean_exit_is_a_return():
+    def trainer(trial):
+        toys.planted(trial)
+        sys.exit("the loss is too high" if trial.name == "g00-m02" else 0)
+
+    failed = [one for one in tune(trainer, toys.settings()).journal.trials if one.ending == "failed"]
+    assert [(one.name, one.reason) for one in failed] == [("g00-m02", "SystemExit: the loss is too high")]
+
+
+def test_ctrl_c_that_a_library_turns_into_an_exit_still_stops_the_tuning():
+    def trainer(trial):
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            sys.exit(1)
+
+    with pytest.raises(KeyboardInterrupt):
+        one_trial(trainer)
+
+
+def test_a_trainer_may_change_folder_fork_and_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elsewhere").mkdir()
+
+    def trainer(trial):
+        os.chdir("elsewhere")
+        random.seed(0)
+        if (child := os.fork()) == 0:
+            sys.exit(3)
+        assert os.waitpid(child, 0)[1] != 0
+        toys.planted(trial)
+
+    before, settings = random.getstate(), toys.settings(population=2, generations=2)
+    journal = tune(trainer, settings, folder="live").journal
+    assert {trial.ending for trial in journal.trials} == {"completed"}
+    assert (Path.cwd(), list((tmp_path / "elsewhere").iterdir())) == (tmp_path, [])
+    assert random.getstate() == before
+
+
+def test_an_observer_hears_each_point_at_once_and_the_defaults_are_recorded():
+    heard = []
+
+    def trainer(trial):
+        trial.override({"optimizer": {"lr": 5, "betas": (0.9, 0.99)}, "lock": object()})
+        trial.report_progress(1, {"loss": 2})
+        assert heard == [("progress", (1, {"loss": 2}))]
+        trial.report_evaluation(2, {"score": 3}, b"")
+
+    observer = lambda plan: nullcontext(lambda *point: heard.append(point))  # noqa: E731
+    entry = run_trial(trainer, replace(Tuner(toys.settings()).ask()[0], observers=(observer,))).entry
+    assert heard[1:] == [("evaluations", (2, {"score": 3}))]
+    assert entry.defaults == {"optimizer.betas": [0.9, 0.99], "lock": "<object object>"}

@@ -12,8 +12,6 @@ from typing import Any
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
-RARE_COLLECTIONS = (100_000, 20, 100)
-"""For gc.set_threshold. Imports make a million lasting objects, which the default keeps searching."""
 
 
 def start_child(

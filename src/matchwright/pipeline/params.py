@@ -25,6 +25,15 @@ class WorkerParams(Section):
     dask: str | None = Field(
         None, description="local, or a scheduler's address such as tcp://10.0.0.5:8786; null is no Dask."
     )
+    gpus: float | None = Field(
+        None,
+        ge=0,
+        allow_inf_nan=False,
+        description="GPUs for each trial, such as 2 or 0.25; null spreads the workers over all.",
+    )
+    threads: int | None = Field(
+        None, ge=1, description="Threads for each trial, which can change its last bits; null is one."
+    )
 
     @field_validator("dask")
     @classmethod

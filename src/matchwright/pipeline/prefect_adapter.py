@@ -4,8 +4,6 @@ pyproject.toml bounds Prefect's version, and tests/workflow/test_prefect_adapter
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -47,29 +45,3 @@ def flush_or_drop(seconds: float) -> None:
         with waiting.mutex:
             while waiting.queue and waiting.queue[0] is not None:  # None tells the worker to stop.
                 waiting.queue.popleft()
-
-
-@contextmanager
-def without_project_code() -> Iterator[None]:
-    """Submit tasks to Dask with stand-ins for the flow and the task around them, and for their arguments.
-
-    prefect-dask pickles those with every task. The scheduler cannot import the project's flows/, and the
-    arguments hold open files and processes.
-    """
-    from prefect import Flow, Task
-    from prefect.context import FlowRunContext, TaskRunContext
-
-    with ExitStack() as stack:
-        around = FlowRunContext.get()
-        if around:
-            flow = Flow(_elsewhere, name=around.flow.name)
-            stack.enter_context(around.model_copy(update={"flow": flow, "parameters": {}}))
-        around = TaskRunContext.get()
-        if around:
-            task = Task(_elsewhere, name=around.task.name)
-            stack.enter_context(around.model_copy(update={"task": task, "parameters": {}}))
-        yield
-
-
-def _elsewhere() -> None:
-    """Stands for a function of the project on a worker, which never calls it."""

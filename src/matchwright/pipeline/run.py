@@ -17,7 +17,7 @@ from matchwright.pipeline.fingerprints import digest, plug_in_sources
 from matchwright.pipeline.progress import Timings, say
 from matchwright.pipeline.task import task_with
 from matchwright.pipeline.tracking.runs import tracked_stage
-from matchwright.pipeline.workers import LocalWorkers, Workers, usable_cores
+from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
 
 if TYPE_CHECKING:
     from matchwright.pipeline.dvc_driver import Pipeline
@@ -134,17 +134,20 @@ class Run(Generic[_Params]):
     def workers(self) -> Workers:
         """Started on first use, and kept until the run ends."""
         if self._started_workers is None:
-            params: Any = self.params
-            count = params.workers.count or min(usable_cores(), max(4, params.tune.population))
-            if params.workers.dask is None:
-                self._started_workers = LocalWorkers(count)
-            else:
-                from matchwright.pipeline.dask_workers import DaskWorkers
-
-                plug_ins = plug_in_sources(self.root, params.plain())
-                project = digest({"root": bytes(self.root), "name": params.tracking.name.encode()})
-                self._started_workers = DaskWorkers(params.workers.dask, count, plug_ins, project)
+            self._started_workers = self._start_workers()
         return self._started_workers
+
+    def _start_workers(self) -> Workers:
+        params: Any = self.params
+        wanted, threads = params.workers, params.workers.threads or 1
+        count = wanted.count or max(1, min(usable_cores() // threads, max(4, params.tune.population)))
+        if wanted.dask is None:
+            return LocalWorkers(worker_environments(count, wanted.gpus, threads), self.root, stdout=2)
+        from matchwright.pipeline.cluster import Cluster, Setup
+
+        files = {} if wanted.dask == "local" else plug_in_sources(self.root, params.plain())
+        project = digest({"root": bytes(self.root), "name": params.tracking.name.encode()})
+        return Cluster(wanted.dask, count, project, Setup(wanted.gpus, threads, files))
 
     def warm_up_workers(self) -> None:
         """Have local workers import and compile while the servers start."""

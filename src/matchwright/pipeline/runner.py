@@ -13,7 +13,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
 from matchwright.layout import find_project
-from matchwright.pipeline.children import ONE_THREAD, RARE_COLLECTIONS
+from matchwright.pipeline.children import ONE_THREAD
 from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
@@ -26,6 +26,7 @@ from matchwright.pipeline.progress import own_warnings_only, say
 from matchwright.pipeline.run import Run, under_way
 from matchwright.pipeline.tracking.runs import catch_up, check_published, tracked_run, tracked_stage
 from matchwright.telemetry import turn_off_telemetry
+from matchwright.tuning.workers import RARE_COLLECTIONS
 
 
 def run_project(

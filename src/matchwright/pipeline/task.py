@@ -28,7 +28,7 @@ class Training:
     config: Mapping[str, Any]  # the first member's
     export: Callable[[TuneResult, Path], None]  # adds files to the checkpoint and the journal
     schedule: Sequence[dict[str, Any]] = ()  # under tune.replay, the config of each generation
-    start: bytes | None = None  # a checkpoint for the first generation to go on from
+    start: bytes | Path | None = None  # a checkpoint for the first generation to go on from
     valid: Callable[[dict[str, Any]], Any] | None = None  # raises for a config that cannot train
     memory: Sequence[Journal] = ()  # tunings of other tasks, which go before those in history/
     file: str | None = None  # the user's own, which messages then name

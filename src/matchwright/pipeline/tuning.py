@@ -13,7 +13,7 @@ from matchwright.files import atomic_folder
 from matchwright.layout import CHECKPOINT, JOURNAL
 from matchwright.pipeline import history
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
-from matchwright.pipeline.members import members_as_tasks, members_in_threads
+from matchwright.pipeline.members import as_task
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.released_tuning import as_released, released_tuning
 from matchwright.pipeline.run import Run
@@ -32,7 +32,7 @@ from matchwright.tuning import (
     read_journal,
 )
 from matchwright.tuning.candidates import Candidates
-from matchwright.tuning.pools import Pool
+from matchwright.tuning.pool import Train, TrialPool, open_pool
 from matchwright.tuning.stories import summary
 
 
@@ -40,7 +40,7 @@ class Tuning:
     """The steps of a generation, to call in turn until `finished`. The block's end writes models/tuned."""
 
     # Prefect stores the attributes of a subflow's arguments, if they have a __dict__.
-    __slots__ = ("_folder", "_run", "_shared", "_stack", "_training", "_tuner")
+    __slots__ = ("_folder", "_pool", "_run", "_stack", "_training", "_tuner")
 
     def __init__(self, run: Run[Any]) -> None:
         self._run, self._stack = run, ExitStack()
@@ -63,7 +63,9 @@ class Tuning:
             say(f"  going on after {done} finished trials")
 
     def __enter__(self) -> Self:
-        self._shared = self._stack.enter_context(self._run.workers.sharing(self._training.trainer))
+        pool = TrialPool(self._training.trainer, self._run.workers)
+        with _plain_errors(self._training.file):
+            self._pool = self._stack.enter_context(pool)
         return self
 
     def __exit__(self, *failure: Any) -> None:
@@ -97,11 +99,11 @@ class Tuning:
 
     def train(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
         """Train and score the trials on the workers. One whose worker is lost runs again."""
-        return self._train(trials, members_in_threads)
+        return self._train(trials, None)
 
     def train_as_tasks(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
         """Like `train`, in a flow: each member is a Prefect task."""
-        return self._train(trials, members_as_tasks)
+        return self._train(trials, as_task)
 
     def exploit(self) -> dict[str, str]:
         """End the generation. Returns the donor of each member that a copy will replace."""
@@ -113,15 +115,15 @@ class Tuning:
         rows = self._tuner.journal.table(len(self._tuner.journal.generations) - 1)
         return [{column: _rounded(value) for column, value in row.items()} for row in rows]
 
-    def _train(self, trials: Sequence[TrialRecord], start: Callable[..., Any]) -> list[TrialResult]:
+    def _train(
+        self, trials: Sequence[TrialRecord], wrap: Callable[[Train], Train] | None
+    ) -> list[TrialResult]:
         results = []
         with self._run.timings.of("members"):
             while trials:
-                with start(self._run.workers, self._shared, trials) as finished:
-                    self._tuner.load_cost_model()  # The driver would otherwise only wait.
-                    for result in finished:
-                        self._tell(result)
-                        results.append(result)
+                for result in self._pool.run(trials, self._tuner.load_cost_model, wrap):
+                    self._tell(result)
+                    results.append(result)
                 closed = {trial.name for trial in self._tuner.journal.trials}
                 trials = [trial for trial in trials if trial.name not in closed]
         return results
@@ -152,7 +154,7 @@ class Tuning:
             result = self._tuner.result()
         with atomic_folder(self._run.layout.tuned) as draft:
             self._training.export(result, draft)
-            (draft / CHECKPOINT).write_bytes(result.checkpoint)
+            result.finalists.link(result.best.name, draft / CHECKPOINT)
             result.journal.save(draft / JOURNAL)
         self._run.spent.append(self._folder)
         said = summary(result.journal)["text"]
@@ -173,7 +175,7 @@ def run_tuning(
     """
     with _plain_errors(training.file):
         tuner = _tuner(training, seed, [], listeners=listeners)
-        with Pool(training.trainer, workers) as pool:
+        with open_pool(training.trainer, workers) as pool:
             while trials := tuner.ask():
                 for result in pool.run(_on_schedule(training, trials), meanwhile=tuner.load_cost_model):
                     tuner.tell(result)

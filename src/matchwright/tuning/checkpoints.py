@@ -7,10 +7,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from matchwright.tuning import optimizers, schedules
+from matchwright.tuning import optimizers, randomness, schedules
 from matchwright.tuning.errors import TuningError, check_format
 from matchwright.tuning.optimizers import Group, Hyperparameters, base_rate, settings_of
-from matchwright.tuning.outlines import fill, outline, same
+from matchwright.tuning.outlines import as_safetensors, fill, only_tensors, outline, read_header, same
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
 
-FORMAT, VERSION = "matchwright-checkpoint", 2
+FORMAT, VERSION = "matchwright-checkpoint", 3
 _WRAPPERS = ("_orig_mod", "module")  # what torch.compile and DataParallel put in a name
 
 
@@ -34,10 +34,17 @@ def pack_checkpoint(
     extra: Mapping[str, Any] | None = None,
     *,
     schedulers: LRScheduler | Sequence[LRScheduler] | None = None,
+    random_state: bool = True,
 ) -> bytes:
-    """Equal state gives equal bytes. The model's tensors are named `model/<key of its state_dict>`."""
-    from safetensors.torch import save
+    """The state of a training as safetensors. Equal state gives equal bytes.
 
+    Args:
+        model: Its tensors are named `model/<key of its state_dict>`.
+        optimizer: One or several.
+        extra: Tensors, arrays, numbers, text, lists and dicts, which `restore_checkpoint` returns.
+        schedulers: One or several.
+        random_state: With an optimiser, also hold the global generators of torch, NumPy and Python.
+    """
     weights = model.state_dict()
     parts = {
         "model": weights,
@@ -45,19 +52,36 @@ def pack_checkpoint(
         "optimizers": [(one.state_dict(), optimizers.describe(one)) for one in _listed(optimizer)],
         "schedulers": [schedules.describe(one) for one in _listed(schedulers)],
         "extra": extra,
+        "random": randomness.get_state(model) if random_state and _listed(optimizer) else None,
     }
     tensors: dict[str, Tensor] = {}
     state = {name: outline(part, name, tensors) for name, part in parts.items()}
-    # One entry only: safetensors writes several in an order that changes from run to run.
-    return save(tensors, metadata={FORMAT: json.dumps({"version": VERSION, "state": state})})
+    return as_safetensors(tensors, {FORMAT: json.dumps({"version": VERSION, "state": state})})
+
+
+def weights_only(checkpoint: bytes, keep_extra: bool = False) -> bytes:
+    """A start for another run: no optimiser, schedule, random state or `extra` comes along.
+
+    Args:
+        checkpoint: One that `pack_checkpoint` did not make, or that is a start already, is returned as it is.
+        keep_extra: For a trainer whose `extra` describes the weights, and holds none of their training.
+    """
+    try:
+        content = json.loads(read_header(checkpoint)["__metadata__"][FORMAT])
+        kept = ("model", "modules", "extra") if keep_extra else ("model", "modules")
+        state = {"extra": None} | {name: part for name, part in content["state"].items() if name in kept}
+    except (ValueError, KeyError, TypeError):
+        return checkpoint
+    if content.get("start"):
+        return checkpoint
+    return only_tensors(checkpoint, kept, {FORMAT: json.dumps(content | {"state": state, "start": True})})
 
 
 def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], only: str | None = None) -> dict[str, Any]:
     from safetensors import SafetensorError
 
     try:
-        header = json.loads(checkpoint[8 : 8 + int.from_bytes(checkpoint[:8], "little")])
-        content = json.loads(header["__metadata__"][FORMAT])
+        content = json.loads(read_header(checkpoint)["__metadata__"][FORMAT])
         check_format("checkpoint", content["version"], VERSION)
         tensors = load(checkpoint)
         state = {name: fill(content["state"][name], tensors) for name in _listed(only) or content["state"]}
@@ -88,8 +112,14 @@ def restore_checkpoint(
     """Load the state under the new config, check that it took, and return the extra state.
 
     Call it on what was just built, also with no checkpoint. What is built as the donor's was goes on as in
-    an unbroken run, and a setting that is built otherwise takes effect. `hyperparameters` count as built:
-    one mapping for all parameter groups, or one for each.
+    an unbroken run, and a setting that is built otherwise takes effect.
+
+    Args:
+        checkpoint: From `pack_checkpoint`, or None.
+        model: Takes the weights.
+        optimizer: One or several. With one, the global random generators also go on where they stood.
+        hyperparameters: Keys of the optimiser's groups, which count as built: one mapping, or one for each.
+        schedulers: One or several.
     """
     from safetensors.torch import load
 
@@ -100,6 +130,8 @@ def restore_checkpoint(
     built = _finish_building(our_optimizers, our_schedulers, hyperparameters or {})
     if our_optimizers and state.get("optimizers"):
         _load_training(our_optimizers, our_schedulers, built, state)
+    if our_optimizers and state.get("random"):
+        randomness.set_state(state["random"], model)
     return state.get("extra") or {}
 
 

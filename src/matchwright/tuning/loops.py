@@ -8,8 +8,8 @@ from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.journal import Journal, read_journal
 from matchwright.tuning.planner import trial_seeds
-from matchwright.tuning.pools import Pool
-from matchwright.tuning.records import TrialPlan, TrialRecord, TrialResult
+from matchwright.tuning.pool import open_pool
+from matchwright.tuning.records import Checkpoint, TrialPlan, TrialRecord, TrialResult
 from matchwright.tuning.results import TuneResult
 from matchwright.tuning.running import run_trial
 from matchwright.tuning.settings import EarlyStoppingSettings, TuneSettings
@@ -25,30 +25,37 @@ def tune(
     seed: int = 0,
     folder: Path | str | None = None,
     history: History = (),
-    start: bytes | None = None,
+    start: Checkpoint | None = None,
     valid: Validator | None = None,
     listeners: Iterable[Listener] = (),
     identity: str = "",
     restart: bool = False,
     workers: Any = 1,
+    gpus: float | None = None,
+    threads: int | None = None,
 ) -> TuneResult:
-    """`workers` is a number of processes or a Dask client. The other arguments are `Tuner`'s."""
-    pool = Pool(trainer, workers)
-    tuner = Tuner(
-        settings,
-        config,
-        seed=seed,
-        folder=folder,
-        history=history,
-        start=start,
-        valid=valid,
-        listeners=listeners,
-        identity=identity,
-        restart=restart,
-        trainer=trainer,
-    )
-    with pool:
-        while records := tuner.ask():
+    """Tune `trainer`. The other arguments are `Tuner`'s.
+
+    Args:
+        workers: A number of processes, or a Dask client.
+        gpus: For each trial: a whole number of GPUs, or a share of one. None spreads the workers over all.
+        threads: For each trial. None is as many as torch has in this process.
+    """
+    with open_pool(trainer, workers, gpus, threads) as pool:
+        tuner = Tuner(
+            settings,
+            config,
+            seed=seed,
+            folder=folder,
+            history=history,
+            start=start,
+            valid=valid,
+            listeners=listeners,
+            identity=identity,
+            restart=restart,
+            trainer=trainer,
+        )
+        while records := tuner.filter_candidates(tuner.sample_candidates()):
             for result in pool.run(records, meanwhile=tuner.load_cost_model):
                 tuner.tell(result)
     return tuner.result()
@@ -60,7 +67,7 @@ def replay(
     name: str | None = None,
     *,
     seed: int | None = None,
-    start: bytes | None = None,
+    start: Checkpoint | None = None,
 ) -> TrialResult:
     """Train one fresh model on the schedule of trial `name` (by default the best); return its last stage.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -67,13 +69,62 @@ def _outline_tensor(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> An
 
 
 def _store(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> str:
-    import torch
-
     while path in tensors:
         path += "'"
-    # Safetensors refuses shared memory, which tied weights have.
-    tensors[path] = tensor.clone(memory_format=torch.contiguous_format)
+    tensors[path] = tensor.contiguous()
     return path
+
+
+def as_safetensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> bytes:
+    """What `safetensors.torch.save` gives, for one copy of the data.
+
+    That function makes two, and needs a third of tied weights, which costs three times a `torch.save`.
+    """
+    import torch
+
+    parts = []
+    # The widest types go first, which keeps each tensor aligned.
+    for name, tensor in sorted(tensors.items(), key=lambda item: (-item[1].element_size(), item[0])):
+        data = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
+        parts.append((name, {"dtype": _stored_as(tensor.dtype), "shape": tensor.shape}, data))
+    return _joined(parts, metadata)
+
+
+def read_header(content: bytes) -> Any:
+    """The JSON at the start of safetensors."""
+    return json.loads(content[8 : _data_start(content)])
+
+
+def only_tensors(content: bytes, prefixes: tuple[str, ...], metadata: Mapping[str, str]) -> bytes:
+    """Those tensors of `content` whose names have one of the `prefixes`, under new `metadata`."""
+    data, stored = memoryview(content)[_data_start(content) :], read_header(content)
+    kept = [(name, entry) for name, entry in stored.items() if name.startswith(prefixes)]
+    kept.sort(key=lambda item: item[1]["data_offsets"])
+    return _joined([(name, entry, data[slice(*entry["data_offsets"])]) for name, entry in kept], metadata)
+
+
+def _data_start(content: bytes) -> int:
+    return 8 + int.from_bytes(content[:8], "little")
+
+
+def _joined(parts: list[tuple[str, dict[str, Any], memoryview]], metadata: Mapping[str, str]) -> bytes:
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, entry, data in parts:
+        start, end = end, end + data.nbytes
+        header[name] = entry | {"data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *(data for _, _, data in parts)])
+
+
+@functools.cache
+def _stored_as(dtype: Any) -> str:
+    """The library's name for a type of torch's."""
+    import torch
+    from safetensors.torch import save
+
+    return str(read_header(save({"one": torch.empty(1, dtype=dtype)}))["one"]["dtype"])
 
 
 def fill(outlined: Any, tensors: Mapping[str, Any]) -> Any:

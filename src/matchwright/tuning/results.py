@@ -5,18 +5,28 @@ from dataclasses import dataclass, field
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.store import Checkpoints
 from matchwright.tuning.stories import summary
 
 
 @dataclass(frozen=True)
 class TuneResult:
     best: TrialEntry
-    checkpoint: bytes = field(repr=False)
     schedule: list[TrialEntry] = field(repr=False)
-    finalists: dict[str, bytes] = field(repr=False)  # the last generation's best, then the whole run's
+    finalists: Checkpoints = field(repr=False)  # the last generation's best, then the whole run's
     journal: Journal = field(repr=False)
-    base_checkpoint: bytes | None = field(default=None, repr=False)  # under `keep_base`, that member's last
+    _base: Checkpoints = field(repr=False)
     resumed: int = 0  # trials that the folder already held
+
+    @property
+    def checkpoint(self) -> bytes:
+        """The winner's."""
+        return self.finalists[self.best.name]
+
+    @property
+    def base_checkpoint(self) -> bytes | None:
+        """Under `keep_base`, that member's last."""
+        return next(iter(self._base.values()), None)
 
     def __str__(self) -> str:
         header = self.journal.header

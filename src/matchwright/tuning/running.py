@@ -1,20 +1,30 @@
 """Runs one trial, on any worker, and turns whatever happens into a result."""
 
 import ctypes
+import functools
 import math
+import os
+import re
+import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from matchwright.tuning.configs import Config, merged, with_tuples
+from matchwright.tuning.checkpoints import weights_only
+from matchwright.tuning.configs import Config, flatten, merged, plain, with_tuples
 from matchwright.tuning.errors import StopTrial, TuningError, suggest
-from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult
+from matchwright.tuning.randomness import seeded
+from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult, read_checkpoint
 from matchwright.tuning.stopping import stopping_rule
 from matchwright.tuning.trial import Metrics, Trainer, as_numbers
+
+_POINTS_IN_A_CURVE = 20
+# As torch reports it on the CPU and on a GPU, and as cuBLAS, cuDNN and their kin do.
+_OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|_ALLOC(ATION)?_FAILED")
 
 
 class _RunningTrial:
@@ -22,13 +32,16 @@ class _RunningTrial:
 
     data: Path
 
-    def __init__(self, record: TrialRecord) -> None:
+    def __init__(self, record: TrialRecord, hearers: Sequence[Callable[[str, Point], None]]) -> None:
         plan = record.plan
         self.name, self.config = plan.name, with_tuples(plan.config, record.tuples)
         self.seed, self.evaluation_seed = plan.seed, plan.evaluation_seed
         self.start, self.stop, self.total = plan.start, plan.stop, record.total
-        self.checkpoint = record.checkpoint
-        self._record, self._settings = record, record.settings
+        self._record, self._settings, self._hearers = record, record.settings, hearers
+        self._interval = record.settings.report_interval
+        if self._interval is None:
+            self._interval = math.ceil((plan.stop - plan.start) / _POINTS_IN_A_CURVE)
+        self._defaults: Config = {}
         self._rule = stopping_rule(record.settings.early_stopping)
         self._began = time.monotonic()
         self._progress: list[Point] = []
@@ -39,14 +52,23 @@ class _RunningTrial:
         self._told_to_stop = self._timed_out = False
         self._mistake: str | None = None
 
+    @functools.cached_property
+    def checkpoint(self) -> bytes | None:
+        content = read_checkpoint(self._record.checkpoint)
+        # Another run's optimiser and finished schedule would have this one train at a rate of 0.
+        return weights_only(content) if content and self._record.plan.parent is None else content
+
     def override(self, defaults: Mapping[str, Any]) -> Config:
-        return merged(defaults, self.config)
+        config, tuned = merged(defaults, self.config), flatten(self.config)
+        self._defaults |= {
+            key: _loggable(value) for key, value in flatten(config).items() if key not in tuned
+        }
+        return config
 
     def report_progress(self, step: int, metrics: Metrics) -> bool:
         self._enforce_stop()
-        interval = self._settings.report_interval
-        if interval and (not self._progress or step - self._progress[-1][0] >= interval):
-            self._progress.append(self._point(step, metrics))
+        if self._interval and (not self._progress or step - self._progress[-1][0] >= self._interval):
+            self._progress.append(self._point("progress", step, metrics))
         return self.should_stop()
 
     def report_evaluation(
@@ -67,7 +89,7 @@ class _RunningTrial:
                 f"report_evaluation: the checkpoint is a {type(checkpoint).__name__}. "
                 "Pass bytes, such as pack_checkpoint(model, optimizer)."
             )
-        point = self._point(step, metrics)
+        point = self._point("evaluations", step, metrics)
         self._evaluations.append(point)
         if (score := point[1][objective]) is None:
             self.infeasible(f"{objective} was {float(metrics[objective])} at step {step}")
@@ -91,12 +113,15 @@ class _RunningTrial:
         self._verdict = ("infeasible", str(reason))
         raise StopTrial(reason)
 
-    def _point(self, step: int, metrics: Metrics) -> Point:
+    def _point(self, curve: str, step: int, metrics: Metrics) -> Point:
         try:
             numbers = as_numbers(metrics)
         except TuningError as error:
             self._refuse(str(error))
-        return int(step), {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+        point = int(step), {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+        for hear in self._hearers:
+            hear(curve, point)
+        return point
 
     def _enforce_stop(self) -> None:
         if self._told_to_stop:
@@ -129,9 +154,11 @@ class _RunningTrial:
             # A signal already on its way lands here, where the caller still catches it.
             timer.join()
 
-    def _result(self, failure: Exception | None) -> TrialResult:
+    def _result(self, failure: BaseException | None) -> TrialResult:
         ending, reason = self._verdict or ("completed", "")
-        if failure is not None:
+        if out_of_memory := _is_out_of_memory(failure):
+            ending, reason, failure = "infeasible", "it ran out of memory", None
+        elif failure is not None:
             ending, reason = "failed", f"{type(failure).__name__}: {failure}"
         elif self._timed_out:
             ending, reason = "failed", f"timed out after {self._settings.timeout:g} s"
@@ -152,30 +179,63 @@ class _RunningTrial:
             metrics=metrics,
             progress=self._progress,
             evaluations=self._evaluations,
+            defaults=self._defaults,
             scores=scores,
             traceback="".join(traceback.format_exception(failure)) if failure else None,
             seconds=time.monotonic() - self._began,
             finished_at=time.time(),
         )
-        return TrialResult(entry, checkpoint, retry=self._timed_out, mistake=self._mistake)
+        return TrialResult(entry, checkpoint, self._timed_out, self._mistake, out_of_memory)
 
 
-def _is_out_of_memory(failure: Exception) -> bool:
-    if isinstance(failure, RuntimeError):  # as torch reports it, on a GPU and on the CPU
-        return "out of memory" in str(failure) or "DefaultCPUAllocator" in str(failure)
-    return isinstance(failure, MemoryError)
+def _loggable(value: object) -> object:
+    """A default as plain data, which is the same on every worker."""
+    if isinstance(value, Path | set) or getattr(value, "ndim", None):
+        return type(value).__name__
+    try:
+        return plain(value, "")
+    except TuningError:
+        return re.sub(" at 0x[0-9a-f]+", "", repr(value))
 
 
-def run_trial(trainer: Trainer, record: TrialRecord) -> TrialResult:
-    """Run `trainer` on one trial. An exception in it comes back as a failed trial."""
-    trial = _RunningTrial(record)
+def _is_out_of_memory(failure: BaseException | None) -> bool:
+    if failure is None:
+        return False
+    said_so = isinstance(failure, RuntimeError) and _OUT_OF_MEMORY.search(str(failure))
+    return isinstance(failure, MemoryError) or bool(said_so) or _is_out_of_memory(failure.__cause__)
+
+
+def _call(trainer: Trainer, trial: _RunningTrial) -> BaseException | None:
+    """What went wrong in the trainer, if anything did."""
+    process, failure = os.getpid(), None
     try:
         with trial._time_limit():
             trainer(trial)
     except StopTrial:
         pass
-    except Exception as failure:
-        if not _is_out_of_memory(failure):
-            return trial._result(failure)
-        trial._verdict = ("infeasible", "it ran out of memory")
-    return trial._result(None)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None  # Lightning turns Ctrl-C into an exit.
+        failure = None if isinstance(error, SystemExit) and not error.code else error
+    if os.getpid() != process:  # A child that the trainer forked must not go on as a second tuner.
+        sys.stdout.flush()
+        os._exit(1 if failure else 0)
+    return failure
+
+
+def run_trial(trainer: Trainer, record: TrialRecord) -> TrialResult:
+    """Run one trial here. An exception or an exit in the trainer comes back as a failed trial.
+
+    The global random generators are seeded from the trial. They and the working folder are put back after it.
+
+    Args:
+        trainer: A function of a `Trial`.
+        record: One of those that `Tuner.ask` gave.
+    """
+    with ExitStack() as stack:
+        hearers = [stack.enter_context(observer(record.plan)) for observer in record.observers]
+        stack.enter_context(chdir("."))
+        stack.enter_context(seeded(record.plan.seed))
+        trial = _RunningTrial(record, hearers)
+        result = trial._result(_call(trainer, trial))
+    return result.written_to(record.draft)

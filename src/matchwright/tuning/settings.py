@@ -124,8 +124,8 @@ class TuneSettings(_Section):
     direction: Literal["max", "min"] = Field(
         default="max", description="Whether more (max) or less (min) is better."
     )
-    report_interval: int = Field(
-        default=0, ge=0, description="Steps between kept progress reports; 0 keeps none."
+    report_interval: int | None = Field(
+        default=None, ge=0, description="Steps between points of the curves; null is 20 a trial, 0 none."
     )
     space: dict[str, Any] = Field(
         default_factory=dict, description="Nested; a leaf is a list, {low, high, log}, {choice} or {sample}."

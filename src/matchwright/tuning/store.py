@@ -1,52 +1,154 @@
-"""A run's live folder: an append-only journal, and the checkpoints that are still needed."""
+"""A run's checkpoints. They stay on disk: workers read and write the files, and the driver names them."""
 
 import hashlib
 import os
-from collections.abc import Collection
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from matchwright.files import remove, write_bytes
+from matchwright.files import check_no_links, file_digest, write_bytes
 from matchwright.tuning.errors import TuningError
-from matchwright.tuning.journal import (
-    JOURNAL_NAME,
-    Header,
-    Journal,
-    header_line,
-    read_journal,
-)
-from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.journal import JOURNAL_NAME, Header, Journal, header_line, read_journal
+from matchwright.tuning.records import Checkpoint, TrialEntry, TrialResult
+
+_SMALL = 2**20  # bytes
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def digest(content: Checkpoint) -> str:
+    """The SHA-256 of some bytes, or of a file."""
+    return file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
 
 
-class MemoryStore:
-    """Stands in for a folder in a run that need not be resumed."""
+class CheckpointStore:
+    """The checkpoints that a run still needs, by the name of their trial.
 
-    def __init__(self) -> None:
-        self._checkpoints: dict[str, bytes] = {}
+    Args:
+        folder: The run's own. With None they go to a temporary folder, which ends with the store.
+    """
 
-    def open(self, header: Header, restart: bool) -> Journal:
-        return Journal(header)
+    def __init__(self, folder: Path | None) -> None:
+        self._is_lasting = folder is not None
+        if folder is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="matchwright-", ignore_cleanup_errors=True)
+            folder = Path(self._scratch.name)
+        self._folder = folder.absolute() / "checkpoints"  # A trainer may change the working folder.
+        check_no_links(self._folder, within=self._folder.parent)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # The pattern takes in the drafts that a killed run left, and spares a user's other files.
+        self._names = {path.stem for path in self._folder.glob("*g[0-9]*-m[0-9]*.checkpoint")}
 
-    def append(self, line: bytes) -> None:
-        pass
+    def path(self, name: str) -> Path:
+        """The checkpoint of the closed trial `name`."""
+        return self._folder / f"{name}.checkpoint"
 
-    def save(self, name: str, checkpoint: bytes) -> None:
-        self._checkpoints[name] = checkpoint
+    def draft(self, name: str) -> Path:
+        """Where the running trial `name` writes its checkpoint."""
+        self._names.discard(f".draft-{name}")  # no longer a leftover
+        return self.path(f".draft-{name}")
 
-    def load(self, trial: TrialEntry) -> bytes:
-        return self._checkpoints[trial.name]
+    def keep(self, result: TrialResult) -> TrialEntry:
+        """Store the result's checkpoint, and return its entry with the checksum for the journal."""
+        name, draft = result.entry.name, self.draft(result.entry.name)
+        if result.written_to(draft).checkpoint is None:
+            draft.unlink(missing_ok=True)  # of an attempt whose worker was lost
+            return result.entry
+        with draft.open("rb+") as file:
+            checksum = _checksum(file)
+            if self._is_lasting:
+                os.fsync(file.fileno())
+        draft.replace(self.path(name))
+        self._names.add(name)
+        return result.entry.model_copy(update={"checkpoint_hash": checksum})
+
+    def check(self, trial: TrialEntry) -> None:
+        """Raise `TuningError` unless the file is the one that `trial` left. This reads all of it."""
+        path, expected = self.path(trial.name), trial.checkpoint_hash or ""
+        if path.is_file():
+            with path.open("rb") as file:
+                # Older journals hold a SHA-256.
+                if (digest(path) if len(expected) == 64 else _checksum(file)) == expected:
+                    return
+        raise TuningError(
+            f"{path}: the checkpoint is missing or damaged. Remove {self._folder.parent} to rerun."
+        )
 
     def keep_only(self, names: Collection[str]) -> None:
-        self._checkpoints = {name: kept for name, kept in self._checkpoints.items() if name in names}
+        """Delete the checkpoints of all closed trials but those in `names`."""
+        for name in self._names - set(names):
+            self.path(name).unlink(missing_ok=True)
+            self._names.remove(name)
+
+    def held(self, names: Collection[str]) -> "Checkpoints":
+        """The checkpoints of the trials in `names`, for a result to hand out."""
+        return Checkpoints({name: self.path(name) for name in names})
 
 
-class FolderStore:
+def _checksum(file: BinaryIO) -> str:
+    """CRC-32, as in torch's own files. It finds damage, at less than half the cost of SHA-256."""
+    checksum = 0
+    while chunk := file.read(_SMALL):
+        checksum = zlib.crc32(chunk, checksum)
+    return f"{checksum:08x}"
+
+
+class Checkpoints(Mapping[str, bytes]):
+    """Checkpoints by name. A large one is read on request, from a file held open, so it outlasts its folder.
+
+    Args:
+        paths: The file of each.
+    """
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self._paths = dict(paths)
+        self._held: dict[str, bytes | BinaryIO] = {}
+        for name, path in paths.items():
+            if path.stat().st_size <= _SMALL:
+                self._held[name] = path.read_bytes()
+            else:
+                self._held[name] = file = path.open("rb")
+                weakref.finalize(self, file.close)
+
+    def __getitem__(self, name: str) -> bytes:
+        held = self._held[name]
+        if isinstance(held, bytes):
+            return held
+        held.seek(0)
+        return held.read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def link(self, name: str, target: Path) -> None:
+        """Make the new file `target` the checkpoint `name`, while its run's folder still holds it."""
+        link_or_copy(self._paths[name], target)
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """Give the file `source`, which is never written again, the second name `target`. Across disks, copy."""
+    try:
+        os.link(Path(source).resolve(), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+class JournalFile:
+    """The append-only journal in a run's folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._journal = folder, folder / JOURNAL_NAME
-        self._checkpoints = folder / "checkpoints"
         self._size = 0
 
     def open(self, header: Header, restart: bool) -> Journal:
@@ -69,7 +171,6 @@ class FolderStore:
     def begin(self, header: Header) -> Journal:
         write_bytes(self._journal, line := header_line(header))
         self._size = len(line)
-        self.keep_only(())
         return Journal(header)
 
     def append(self, line: bytes) -> None:
@@ -88,20 +189,3 @@ class FolderStore:
                 file.truncate(self._size)
                 raise
         self._size += len(line)
-
-    def save(self, name: str, checkpoint: bytes) -> None:
-        write_bytes(self._checkpoints / f"{name}.checkpoint", checkpoint)
-
-    def load(self, trial: TrialEntry) -> bytes:
-        path = self._checkpoints / f"{trial.name}.checkpoint"
-        if not path.is_file() or digest(checkpoint := path.read_bytes()) != trial.checkpoint_hash:
-            raise TuningError(
-                f"{path}: the checkpoint is missing or damaged. Remove {self._folder} to rerun."
-            )
-        return checkpoint
-
-    def keep_only(self, names: Collection[str]) -> None:
-        # The pattern takes in the drafts that a killed run left, and spares a user's other files.
-        for path in self._checkpoints.glob("*g[0-9]*-m[0-9]*.checkpoint"):
-            if path.stem not in names:
-                remove(path, within=self._checkpoints)

@@ -33,14 +33,17 @@ class Trial(Protocol):
     start: int
     stop: int
     total: int  # the step at which the whole run ends
-    checkpoint: bytes | None
     data: Path  # only in a project around your own trainer: the folder of prepared data
+
+    @property
+    def checkpoint(self) -> bytes | None:
+        """What to go on from. It is read from disk on first use."""
 
     def override(self, defaults: Mapping[str, Any]) -> Config:
         """A copy of the nested `defaults` with this trial's config laid over it."""
 
     def report_progress(self, step: int, metrics: Metrics) -> bool:
-        """Offer a point of the training curves, kept every `report_interval` steps. True means stop."""
+        """Offer `metrics` at `step` as a point of the training curves. True means stop."""
 
     def report_evaluation(
         self,
@@ -51,7 +54,11 @@ class Trial(Protocol):
     ) -> bool:
         """Report the objective and the state that earned it. True means stop.
 
-        `scores` is the objective on each evaluation example, which lets members be compared in pairs.
+        Args:
+            step: How far the training has come.
+            metrics: Numbers by name, the objective among them.
+            checkpoint: Any bytes. The last call with a checkpoint counts.
+            scores: The objective on each evaluation example, which lets members be compared in pairs.
         """
 
     def should_stop(self) -> bool:
@@ -68,7 +75,14 @@ Trainer = Callable[[Trial], object]
 
 
 class NullTrial:
-    """A trial with no tuner behind it. `run` calls a trainer, and leaves what it last reported here."""
+    """A trial with no tuner behind it. `run` calls a trainer, and leaves what it last reported here.
+
+    Args:
+        config: The trainer's settings.
+        steps: How long it trains, from step 0.
+        seed: The trial's seed.
+        checkpoint: What it goes on from.
+    """
 
     data: Path  # set it for a trainer that reads trial.data
 

@@ -15,10 +15,18 @@ from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.journal import Header, Journal, encode, read_journal
 from matchwright.tuning.planner import Planner
-from matchwright.tuning.records import GenerationEntry, TrialEntry, TrialPlan, TrialRecord, TrialResult
+from matchwright.tuning.records import (
+    Checkpoint,
+    GenerationEntry,
+    Observer,
+    TrialEntry,
+    TrialPlan,
+    TrialRecord,
+    TrialResult,
+)
 from matchwright.tuning.results import TuneResult
 from matchwright.tuning.settings import TuneSettings
-from matchwright.tuning.store import FolderStore, MemoryStore, digest
+from matchwright.tuning.store import CheckpointStore, JournalFile, digest
 from matchwright.tuning.trial import Trainer
 
 log = logging.getLogger("matchwright.tuning")
@@ -32,6 +40,10 @@ class Listener:
 
     def on_start(self, journal: Journal) -> None:
         """The run begins, or resumes with what `journal` holds."""
+
+    def observer(self) -> Observer | None:
+        """What follows each trial on its worker, while it runs."""
+        return None
 
     def on_trial(self, trial: TrialEntry) -> None:
         """A trial has closed."""
@@ -49,13 +61,15 @@ def check_settings(settings: TuneSettings, config: Mapping[str, Any] | None = No
 
 
 def _fingerprint(
-    settings: TuneSettings, base: Config, identity: str, start: bytes | None, history: list[Journal]
+    settings: TuneSettings, base: Config, identity: str, start: Checkpoint | None, history: list[Journal]
 ) -> str:
     """A hash of all that decides a run. Newer keys count only when set, so that older runs still resume."""
     unset = {key for key in _NEWER_KEYS if getattr(settings, key) == getattr(TuneSettings(), key)}
     keys = set(TuneSettings.model_fields) - {"max_failures", "retries", "timeout"} - unset
     past = [[(one.config, one.score) for one in journal.trials] for journal in history]
-    decisive = [settings.model_dump(include=keys), base, identity, start and digest(start), past]
+    # Curves were once off by default, and a run that was begun then still resumes.
+    decided = settings.model_dump(include=keys) | {"report_interval": settings.report_interval or 0}
+    decisive = [decided, base, identity, start and digest(start), past]
     return digest(json.dumps(decisive, default=function_name).encode())
 
 
@@ -83,7 +97,7 @@ class Tuner:
         seed: int = 0,
         folder: Path | str | None = None,
         history: History = (),
-        start: bytes | None = None,
+        start: Checkpoint | None = None,
         valid: Validator | None = None,
         listeners: Iterable[Listener] = (),
         identity: str = "",
@@ -92,8 +106,8 @@ class Tuner:
     ) -> None:
         if type(seed := plain(seed, "seed")) is not int or seed < 0:
             raise TuningError(f"seed: it is {seed!r}. Give a whole number of 0 or more.")
-        if start is not None and not isinstance(start, bytes):
-            raise TuningError(f"start: it is a {type(start).__name__}. Give a checkpoint's bytes.")
+        if start is not None and not isinstance(start, bytes | Path):
+            raise TuningError(f"start: it is a {type(start).__name__}. Give a checkpoint's bytes or Path.")
         base = plain(config or {}, "config")
         sources = [history] if isinstance(history, Journal | Path | str) else history
         journals = [one if isinstance(one, Journal) else read_journal(one) for one in sources]
@@ -119,8 +133,9 @@ class Tuner:
             trainer=code_identity(trainer) if trainer else "",
         )
         self._tuples = tuple(header.tuples)
-        self._store = MemoryStore() if folder is None else FolderStore(Path(folder))
-        self.journal = self._store.open(header, restart)
+        self._file = None if folder is None else JournalFile(Path(folder).absolute())
+        self.journal = self._file.open(header, restart) if self._file else Journal(header)
+        self._store = CheckpointStore(None if folder is None else Path(folder))
         self._recover(restart)
         self._resumed = len(self.journal.trials)
         if self._resumed and trainer:
@@ -140,7 +155,7 @@ class Tuner:
 
     def ask(self) -> list[TrialRecord]:
         """The open trials of the current generation; none once the run is over."""
-        return self.filter_candidates(self.sample_candidates())
+        return [record.portable() for record in self.filter_candidates(self.sample_candidates())]
 
     def sample_candidates(self) -> Candidates:
         """Draw or mutate configs for the next generation's vacancies. One that is under way has none."""
@@ -159,7 +174,7 @@ class Tuner:
             )
         if not self.finished and not self._open():
             entry, plans = self._planner.choose(journal, candidates)
-            self._store.append(encode({"generation": entry.stored(), "plans": [dict(p) for p in plans]}))
+            self._write({"generation": entry.stored(), "plans": [dict(p) for p in plans]})
             journal.generations.append(entry)
             journal._plans = plans
             log.info("Generation %d is planned: %s", entry.generation, entry)
@@ -187,17 +202,19 @@ class Tuner:
     def _open_records(self) -> list[TrialRecord]:
         journal = self.journal
         self._store.keep_only({trial.name for trial in self._needed()})
-        by_name = {trial.name: trial for trial in journal.trials}
+        observers = tuple(filter(None, (listener.observer() for listener in self._listeners)))
         before = journal.members(len(journal.generations) - 2)
         rivals = tuple(journal._merit(one) for one in before if one.usable and len(before) > 1)
         return [
             TrialRecord(
                 plan.model_copy(deep=True),
-                self._store.load(by_name[plan.parent]) if plan.parent else self._start,
+                self._store.path(plan.parent) if plan.parent else self._start,
                 journal.total_steps(plan),
                 self._trial_settings,
                 rivals,
                 self._tuples,
+                self._store.draft(plan.name),
+                observers,
             )
             for plan in self._open()
         ]
@@ -215,10 +232,8 @@ class Tuner:
             self._attempts[entry.name] += 1
             log.warning("Trial %s will run again: %s", entry.name, entry.reason)
             return
-        if result.checkpoint is not None:
-            self._store.save(entry.name, result.checkpoint)
-            entry = entry.model_copy(update={"checkpoint_hash": digest(result.checkpoint)})
-        self._store.append(encode({"trial": entry.model_dump()}))
+        entry = self._store.keep(result)
+        self._write({"trial": entry.model_dump()})
         journal._add(entry)
         if entry.ending == "failed":
             log.warning("Trial %s failed: %s", entry.name, entry.reason)
@@ -242,10 +257,13 @@ class Tuner:
                 f"No trial was usable. The last, {last.name}, was {last.ending}: {last.reason}. "
                 "Change the config or the space."
             )
-        finalists = {trial.name: self._store.load(trial) for trial in self._finalists()}
-        base = next((self._store.load(trial) for trial in self._kept_base()), None)
-        schedule = self.journal.schedule()
-        return TuneResult(best, finalists[best.name], schedule, finalists, self.journal, base, self._resumed)
+        finalists = self._store.held([trial.name for trial in self._finalists()])
+        base = self._store.held([trial.name for trial in self._kept_base()])
+        return TuneResult(best, self.journal.schedule(), finalists, self.journal, base, self._resumed)
+
+    def _write(self, line: dict[str, Any]) -> None:
+        if self._file:
+            self._file.append(encode(line))
 
     def _open(self) -> list[TrialPlan]:
         closed = {trial.name for trial in self.journal.trials}
@@ -274,11 +292,11 @@ class Tuner:
         journal.trials = [t for t in journal.trials if t.generation < current or t.ending != "failed"]
         try:
             for trial in self._needed():
-                self._store.load(trial)
+                self._store.check(trial)
         except TuningError:
-            if not restart or not isinstance(self._store, FolderStore):
+            if not restart or not self._file:
                 raise
-            self.journal = self._store.begin(journal.header)
+            self.journal = self._file.begin(journal.header)
 
     def _abort_if_failing(self) -> None:
         if sum(trial.ending == "failed" for trial in self.journal.trials) >= self._settings.max_failures:

@@ -20,14 +20,14 @@ from matchwright.pipeline.matching.steps.evaluate import _unseen_test
 from matchwright.pipeline.matching.steps.evidence import held_out, learned_from
 from matchwright.pipeline.matching.steps.select import selected_name
 from matchwright.pipeline.matching.steps.tune import policy_training
-from matchwright.pipeline.members import run_member
-from matchwright.pipeline.workers import WorkerLostError
 from matchwright.policies.play import play
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import write_tables
 from matchwright.tuning import read_journal
+from matchwright.tuning.pool import run_on_worker
+from matchwright.tuning.workers import WorkerLostError
 from tests.support.projects import InlineWorkers, run_stages, tiny_run
 from tests.support.scratch import TINY, hashes
 
@@ -60,8 +60,8 @@ class Interfering(InlineWorkers):
         self.number, self.error, self.trials = number, error, []
 
     def call(self, function, *arguments):
-        if function is run_member:
-            self.trials.append(arguments[0].trial.name)
+        if function is run_on_worker:
+            self.trials.append(arguments[1].name)
             if len(self.trials) == self.number:
                 raise self.error
         return super().call(function, *arguments)

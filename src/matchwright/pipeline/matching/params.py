@@ -68,7 +68,7 @@ class TuneParams(TuneSettings):
         default="ratio", description="What to tune for on validation: ratio or worst_ratio."
     )
     direction: Literal["max"] = Field(default="max", description="More is better.")
-    report_interval: int | None = Field(  # type: ignore[assignment]
+    report_interval: int | None = Field(
         default=None,
         ge=0,
         description="Episodes between points of the training curves; null is a tenth of the steps.",

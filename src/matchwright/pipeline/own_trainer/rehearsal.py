@@ -18,7 +18,7 @@ _FEW_STEPS, _MOST_SECONDS = 2, 30.0
 def rehearse(folder: Path, params_text: str) -> list[str]:
     """Raises InputError for a trainer that could not be tuned. Returns notes for the user."""
     os.chdir(folder)
-    sys.path[-1] = str(folder)  # in place of the worker's first folder, whose modules the project will lack
+    sys.path.insert(0, str(folder))
     params = parse_params(params_text)
     check_functions(params.functions)
     (folder / PREPARED).mkdir()

@@ -22,7 +22,7 @@ from matchwright.pipeline.scaffold import (
     template_folder,
     write_project,
 )
-from matchwright.pipeline.workers import LocalWorkers, WorkerLostError
+from matchwright.tuning.workers import LocalWorkers, WorkerLostError
 
 _SHARED = ("flows/*.py", "stages/__init__.py", "stages/tune.py", "mlflow/MLproject")
 _OWN = ("dvc.yaml", "flows/*.py", "stages/*.py", "mlflow/*.py")
@@ -122,7 +122,7 @@ def _rehearse(root: Path, code: Mapping[str, bytes], text: str) -> list[str]:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         copy_files(data, copied_files(folder))
-        worker = LocalWorkers(1)
+        worker = LocalWorkers([{}], stdout=2)
         try:
             return worker.call(rehearse, folder, text)
         except WorkerLostError as error:

@@ -17,6 +17,7 @@ from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
 from matchwright.tuning import TuneResult
+from matchwright.tuning.randomness import seed_all
 
 
 @dataclass
@@ -27,7 +28,9 @@ class OwnTrainer:
 
     def __call__(self, trial: Any) -> None:
         trial.data = self.folder if self.files is None else Path(self._unpacked.name)
-        load_function(self.function)(trial)
+        function = load_function(self.function)
+        seed_all(trial.seed)  # again, since a worker's first trial has only now imported torch
+        function(trial)
 
     @functools.cached_property
     def _unpacked(self) -> tempfile.TemporaryDirectory[str]:
@@ -58,6 +61,6 @@ def own_training(run: Run[Params]) -> Training:
         params.plain()["train"],
         export,
         schedule=replayed_schedule(run),
-        start=start.read_bytes() if start.exists() else None,
+        start=start if start.exists() else None,
         file=file_of(params.trainer.function),
     )

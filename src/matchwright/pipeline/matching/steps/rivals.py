@@ -7,12 +7,12 @@ from matchwright.files import atomic_folder
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.stored import stored_episodes
-from matchwright.pipeline.workers import Shared
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.sets import write_policies
 from matchwright.problems import Problem
+from matchwright.tuning.workers import Shared
 
 
 def rival_names(run: Run, train: Episodes) -> list[str]:

@@ -24,6 +24,7 @@ from matchwright.training.memory import remembered, task_features
 from matchwright.training.settings import TrainingConfig, check_training
 from matchwright.training.trainer import PolicyTrainer, make_trainer
 from matchwright.tuning import TuneResult
+from matchwright.tuning.checkpoints import weights_only
 
 
 def network_training(
@@ -107,7 +108,7 @@ def _start_checkpoint(run: Run, trainer: PolicyTrainer) -> bytes | None:
     try:
         checkpoint = folder / CHECKPOINT
         policy = trainer.export(checkpoint.read_bytes()) if checkpoint.exists() else read_policy(folder)
-        return trainer.checkpoint_from(policy)
+        return weights_only(trainer.checkpoint_from(policy), keep_extra=True)
     except InputError as error:
         problem = str(error).removeprefix("start: ")
     raise InputError(f"history/start: {problem} To start afresh, run with --start-from none.")
