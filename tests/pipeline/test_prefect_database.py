@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from matchwright.pipeline import prefect_database
-from matchwright.pipeline.prefect_database import FILE, prepare_database, set_aside_if_damaged
+from matchwright.pipeline import prefect_server
+from matchwright.pipeline.prefect_server import DATABASE, prepare_database, set_aside_if_damaged
 
 
 @pytest.fixture
@@ -16,14 +16,14 @@ def start(tmp_path, monkeypatch):
         home, migrations = tmp_path / name, []
 
         def migrate():
-            with closing(sqlite3.connect(home / FILE)) as database:
+            with closing(sqlite3.connect(home / DATABASE)) as database:
                 migrations.append(database.execute("create table if not exists alembic_version (version)"))
 
-        monkeypatch.setattr(prefect_database, "migrate_database", migrate)
+        monkeypatch.setattr(prefect_server, "migrate_database", migrate)
         home.mkdir(exist_ok=True)
         set_aside_if_damaged(home)
         prepare_database(home)
-        with closing(sqlite3.connect(home / FILE)) as database:
+        with closing(sqlite3.connect(home / DATABASE)) as database:
             database.execute("select * from alembic_version")
         return bool(migrations)
 
@@ -32,7 +32,7 @@ def start(tmp_path, monkeypatch):
 
 def test_a_machine_migrates_once_and_again_after_an_upgrade(start, monkeypatch):
     assert [start("first"), start("first"), start("second")] == [True, False, False]
-    monkeypatch.setattr(prefect_database, "version", lambda _: "99")
+    monkeypatch.setattr(prefect_server, "version", lambda _: "99")
     assert [start("first"), start("first")] == [True, False]
 
 
@@ -46,7 +46,7 @@ def test_a_truncated_copy_in_the_machines_cache_is_not_used(start, tmp_path, siz
 
 def test_a_damaged_database_is_kept_aside_and_a_new_one_started(start, tmp_path, capsys):
     start("project")
-    (tmp_path / "project" / FILE).write_bytes(b"scribbled on")
+    (tmp_path / "project" / DATABASE).write_bytes(b"scribbled on")
     start("project")
-    assert (tmp_path / "project" / f"damaged-{FILE}").read_bytes() == b"scribbled on"
+    assert (tmp_path / "project" / f"damaged-{DATABASE}").read_bytes() == b"scribbled on"
     assert "Prefect's database was damaged" in capsys.readouterr().err

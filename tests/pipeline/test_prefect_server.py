@@ -78,6 +78,7 @@ def test_only_the_servers_own_pages_may_call_it(tmp_path):
         assert "<html" in client.get(site, follow_redirects=True).text
 
         events = f"ws{url[4:]}/events/in"
-        connect(events, origin=site, subprotocols=["prefect"]).close()
-        with pytest.raises(InvalidStatus, match="403"):
-            connect(events, origin="https://other.example", subprotocols=["prefect"])
+        with connect(events, origin=site, subprotocols=["prefect"]) as opened:
+            assert opened.response.status_code == 101
+        with pytest.raises(InvalidStatus, match="403"), connect(events, origin="https://other.example"):
+            pass

@@ -52,10 +52,10 @@ def command(
     from matchwright.pipeline.history import handing_over
     from matchwright.pipeline.interrupts import interruptible
     from matchwright.pipeline.locks import ProjectBusyError, project_lock
+    from matchwright.pipeline.operations.outcome import PublishError, check_published
     from matchwright.pipeline.params_file import task_of
     from matchwright.pipeline.progress import say
     from matchwright.pipeline.runner import run_project
-    from matchwright.pipeline.tracking.runs import PublishError, check_published
 
     root = find_project(folder).root
     changes = [*(["tune.replay=true"] if replay else []), *(assignments or [])]

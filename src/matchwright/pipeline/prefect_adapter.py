@@ -1,6 +1,6 @@
 """The adapter for Prefect: every call that it does not publish, each with its reason.
 
-pyproject.toml bounds Prefect's version, and tests/workflow/test_prefect_adapter.py pins what each must do.
+pyproject.toml bounds Prefect's version, and tests/pipeline/test_prefect_adapter.py pins what each must do.
 """
 
 import asyncio

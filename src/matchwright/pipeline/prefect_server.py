@@ -8,29 +8,36 @@ from __future__ import annotations
 import gc
 import os
 import re
+import shutil
 import socket
+import sqlite3
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from matchwright.errors import InputError
+from matchwright.files import atomic_file, remove
 from matchwright.layout import Layout
 from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
-from matchwright.pipeline.prefect_adapter import server_app
-from matchwright.pipeline.prefect_database import prepare_database, set_aside_if_damaged
+from matchwright.pipeline.prefect_adapter import migrate_database, server_app
+from matchwright.pipeline.progress import say
 from matchwright.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
+DATABASE = "prefect.db"
 _START_SECONDS = 300.0
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 _SERVER_SETTINGS = {
     # Relative to the server's folder, since a URL cannot hold every path.
-    "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{DATABASE}",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
@@ -47,8 +54,11 @@ class PrefectDownError(ConnectionError):
 def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: bool = True) -> Iterator[str]:
     """Serve the project's Prefect database and yield the API's address. Several may serve one project.
 
-    `ui` adds the web pages and the services that fire schedules. With `wait=False` the address comes at once,
-    and requests queue until the server is up.
+    Args:
+        root: The project's folder.
+        port: By default a free one.
+        ui: Adds the web pages, and the services that fire schedules.
+        wait: With False the address comes at once, and requests queue until the server is up.
     """
     turn_off_telemetry()
     home = Layout(root.resolve()).prefect_home
@@ -100,6 +110,7 @@ def client_variables(root: Path) -> dict[str, str]:
 
 
 def wait_for_server(root: Path, url: str) -> None:
+    """Raise `PrefectDownError` unless the server of the project in `root` comes up at `url`."""
     problem = server_problem(url, _START_SECONDS)
     if problem:
         log = Layout(root).prefect_home / "server.log"
@@ -107,7 +118,7 @@ def wait_for_server(root: Path, url: str) -> None:
 
 
 def server_problem(url: str, seconds: float) -> str | None:
-    """Why the server at `url` cannot be reached, if it cannot."""
+    """Why the server at `url` cannot be reached within `seconds`, if it cannot."""
     import httpx
 
     try:
@@ -140,6 +151,62 @@ def _ask_prefects_client(url: str, seconds: float) -> None:
         error = client.api_healthcheck()
         if error:
             raise error
+
+
+def prepare_database(home: Path) -> None:
+    """Create the database in `home`, or bring it up to the installed Prefect. For the server's process."""
+    database, stamp = home / DATABASE, home / f"migrated-{version('prefect')}"
+    with FileLock(home / "database.lock"):
+        if database.exists() and any(home.glob("migrated-*")):
+            if not stamp.exists():
+                migrate_database()
+        else:
+            _create_database(database)
+        stamp.touch()
+
+
+def set_aside_if_damaged(home: Path) -> None:
+    """The database in `home` holds only the record of past flows, which is no reason to stop new ones."""
+    database = home / DATABASE
+    if not any(home.glob("migrated-*")) or not _is_damaged(database):
+        return
+    with FileLock(home / "database.lock"):
+        for stamp in home.glob("migrated-*"):
+            remove(stamp, within=home)
+        kept = database.replace(home / f"damaged-{DATABASE}")
+    say(f"warning: Prefect's database was damaged, so a new one is started. The old one is {kept}.")
+
+
+def _create_database(database: Path) -> None:
+    """Migrating a new one takes longer than the rest of the server's start, so a machine does it once."""
+    # Whatever is there is from a first migration that was cut short, and holds nothing.
+    for leftover in (*database.parent.glob("migrated-*"), *database.parent.glob(f"{DATABASE}*")):
+        remove(leftover, within=database.parent)
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    empty = caches / "matchwright" / f"prefect-{version('prefect')}.db"
+    if empty.exists() and not _is_damaged(empty):
+        with atomic_file(database) as draft:
+            shutil.copyfile(empty, draft)
+        return
+    migrate_database()
+    with (
+        suppress(OSError, sqlite3.Error),  # The machine's cache may be read-only.
+        atomic_file(empty) as draft,
+        closing(sqlite3.connect(database)) as connection,
+    ):
+        connection.execute("VACUUM INTO ?", (str(draft),))
+
+
+def _is_damaged(database: Path) -> bool:
+    """SQLite finds a file that is cut short or overwritten at the first query."""
+    if not database.exists():
+        return False
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            connection.execute("select count(*) from alembic_version").fetchall()
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return False
 
 
 def _local_only(app: ASGIApp) -> ASGIApp:

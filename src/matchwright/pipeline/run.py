@@ -6,7 +6,7 @@ import importlib
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -16,11 +16,11 @@ from matchwright.layout import Layout
 from matchwright.pipeline.fingerprints import digest, plug_in_sources
 from matchwright.pipeline.progress import Timings, say
 from matchwright.pipeline.task import task_with
-from matchwright.pipeline.tracking.runs import tracked_stage
 from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
 
 if TYPE_CHECKING:
     from matchwright.pipeline.dvc_driver import Pipeline
+    from matchwright.pipeline.tracking.runs import Tracker
 
 _Params = TypeVar("_Params")
 _Main = Callable[[Any], object]
@@ -48,6 +48,7 @@ class Run(Generic[_Params]):
         self.params: _Params = params
         self.task = task_with(type(params).model_fields)
         self.memo: dict[str, Any] = {}  # what one step hands to a later one
+        self.tracking: Tracker | None = None  # what logs the run, unless another process does
         self.updated: list[str] = []  # the stages that ran or were restored
         self.spent: list[Path] = []  # folders in .work to delete once the present stage is recorded
         self._pipeline, self._before_tune = pipeline, before_tune
@@ -93,29 +94,30 @@ class Run(Generic[_Params]):
             if main is None:
                 self.pipeline.run_command(name)
             else:
-                with self.pipeline.recording(name), tracked_stage(self.root, name):
+                with (
+                    self.pipeline.recording(name),
+                    self.tracking.stage(name) if self.tracking else nullcontext(),
+                ):
                     main(self)
         self.updated.append(name)
         self.close_stage(name)
 
     def publish(self) -> None:
         """Register the result in MLflow, and make it the champion if it beats the present one."""
-        from matchwright.pipeline.operations.registry import publish
+        from matchwright.pipeline.operations.outcome import publish
 
         self.stop_workers()
         with self.timings.of("publish"):
-            verdict = publish(self.root)
+            verdict = self.tracking and publish(self.tracking)
             if verdict:
                 self._published = str(verdict)
                 say(f"publish: {verdict}")
 
     def summary(self) -> str:
         """The verdict, what publishing did and a link to the MLflow run, as Markdown."""
-        from matchwright.pipeline.tracking.runs import run_link
-
         sentences = filter(None, [self.task.verdict(self.root), self._published])
         paragraphs = [_as_plain_markdown(sentence) for sentence in sentences]
-        link = run_link(self.root)
+        link = self.tracking and self.tracking.link
         if link:
             paragraphs.append(f"[The run in MLflow]({link})")
         return "\n\n".join(paragraphs)

@@ -20,11 +20,12 @@ from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flo
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
 from matchwright.pipeline.interrupts import interruptible
 from matchwright.pipeline.locks import HELD_BY_PARENT, project_lock
+from matchwright.pipeline.operations.outcome import catch_up, check_published
 from matchwright.pipeline.params_file import load_params, set_params, task_of
 from matchwright.pipeline.prefect_server import PrefectDownError
 from matchwright.pipeline.progress import own_warnings_only, say
 from matchwright.pipeline.run import Run, under_way
-from matchwright.pipeline.tracking.runs import catch_up, check_published, tracked_run, tracked_stage
+from matchwright.pipeline.tracking.runs import tracked_run
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.tuning.workers import RARE_COLLECTIONS
 
@@ -96,7 +97,10 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
             with run.entered():
                 if name in run.task.worker_stages:
                     run.task.check(run, [name])
-                with run.timings.of(name), nullcontext() if is_in_run else tracked_stage(root, name):
+                with run.timings.of(name), ExitStack() as stack:
+                    if not is_in_run:
+                        run.tracking = stack.enter_context(tracked_run(root, only_stage=name))
+                        stack.enter_context(run.tracking.stage(name))
                     main(run)
                 run.close_stage(name)
     except (InputError, OSError) as error:
@@ -132,7 +136,7 @@ def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
             run.warm_up_workers()
         with run.timings.of("checks"):
             run.task.check(run, stale)
-        with _naming_a_full_disk(run.root), tracked_run(run.root):
+        with _naming_a_full_disk(run.root), tracked_run(run.root) as run.tracking:
             yield
     write_json(run.layout.work / "timings.json", run.timings.seconds)
 

@@ -18,7 +18,6 @@ from matchwright.pipeline.progress import say
 from matchwright.pipeline.released_tuning import as_released, released_tuning
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
-from matchwright.pipeline.tracking.runs import follow_tuning
 from matchwright.tuning import (
     Listener,
     TrialRecord,
@@ -56,8 +55,10 @@ class Tuning:
             say("  starting from the weights in history/start")
         with _plain_errors(self._training.file):
             journals = history.journals(run.root)
-            self._tuner = _tuner(training, run.params.seed, journals, folder=self._folder, restart=True)
-        follow_tuning(run.root, self._folder)
+            listeners = [run.tracking.listener(self._folder)] if run.tracking else []
+            self._tuner = _tuner(
+                training, run.params.seed, journals, folder=self._folder, listeners=listeners, restart=True
+            )
         done = len(self._tuner.journal.trials)
         if done:
             say(f"  going on after {done} finished trials")

@@ -41,6 +41,7 @@ def tune(
         gpus: For each trial: a whole number of GPUs, or a share of one. None spreads the workers over all.
         threads: For each trial. None is as many as torch has in this process.
     """
+    listeners = list(listeners)
     with open_pool(trainer, workers, gpus, threads) as pool:
         tuner = Tuner(
             settings,
@@ -55,9 +56,14 @@ def tune(
             restart=restart,
             trainer=trainer,
         )
-        while records := tuner.filter_candidates(tuner.sample_candidates()):
-            for result in pool.run(records, meanwhile=tuner.load_cost_model):
-                tuner.tell(result)
+        try:
+            while records := tuner.filter_candidates(tuner.sample_candidates()):
+                for result in pool.run(records, meanwhile=tuner.load_cost_model):
+                    tuner.tell(result)
+        except BaseException as error:
+            for listener in listeners:
+                listener.on_error(error)
+            raise
     return tuner.result()
 
 

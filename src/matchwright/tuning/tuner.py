@@ -54,6 +54,9 @@ class Listener:
     def on_finish(self, journal: Journal) -> None:
         """The last generation has closed."""
 
+    def on_error(self, error: BaseException) -> None:
+        """`tune` is about to raise `error`, which may be Ctrl-C."""
+
 
 def check_settings(settings: TuneSettings, config: Mapping[str, Any] | None = None) -> None:
     """Raise `TuningError` for a bad leaf, constraint, frozen key or function, without training."""
@@ -142,6 +145,8 @@ class Tuner:
             _say_resumed(folder, self.journal, header.trainer)
         for listener in self._listeners:
             listener.on_start(self.journal)
+            if self.finished:
+                listener.on_finish(self.journal)
 
     @property
     def finished(self) -> bool:

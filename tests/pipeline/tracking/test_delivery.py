@@ -61,7 +61,7 @@ def test_an_interrupted_run_is_continued_with_each_trial_and_point_once(original
         ).fetchall()
 
 
-def test_trials_appear_while_tuning_runs_and_a_new_logger_doubles_nothing(project):
+def test_trials_appear_while_tuning_runs_and_a_new_delivery_doubles_nothing(project):
     store = Store(project.root)
     record = open_record(store)
     record.tuning, record.watched = "live", True
@@ -100,7 +100,7 @@ def test_a_first_version_outbox_is_delivered(tmp_path):
     logged = {}
     delivery = Delivery(store, logged)
     delivery.deliver()
-    run = delivery.client.get_run(logged["one"]["run"])
+    run = delivery.client.get_run(logged["one"].run_id)
     assert (run.info.status, run.info.start_time, run.info.end_time) == ("FINISHED", 1000, 5000)
     assert (run.data.params, run.data.metrics) == (
         {"seed": "3", "guard.rho": "0.5"},

@@ -1,4 +1,5 @@
 import socket
+import threading
 from collections import Counter
 
 import pytest
@@ -70,6 +71,18 @@ def test_a_resumed_tuning_has_one_run_for_each_trial(tmp_path, empty_store):
     rejected = client.get_metric_history(listener.run_id, "tuning/rejected")
     assert sorted(point.step for point in rejected) == [0, 1, 2]
     assert len(client.list_artifacts(listener.run_id, "tuning")) == 3
+
+
+def test_a_finished_tuning_that_is_called_again_leaves_its_run_finished(tmp_path, empty_store):
+    from mlflow import MlflowClient
+
+    listeners = [MlflowListener(tracking_uri=empty_store) for _ in range(2)]
+    threads = threading.active_count()
+    for listener in listeners:
+        settings = SETTINGS.model_copy(update={"generations": 1})
+        tune(trainer, settings, {"x": 0.5}, folder=tmp_path / "live", listeners=[listener])
+    assert (listeners[0].run_id, threading.active_count()) == (listeners[1].run_id, threads)
+    assert MlflowClient(empty_store).get_run(listeners[1].run_id).info.status == "FINISHED"
 
 
 def test_a_server_that_is_down_does_not_stop_tuning():

@@ -4,10 +4,11 @@ import socket
 import pytest
 
 from matchwright import InputError
+from matchwright.pipeline.operations.outcome import PublishError, check_published
 from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.record import read_records
-from matchwright.pipeline.tracking.runs import PublishError, check_published, is_caught_up
+from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store
 from tests.support.logs import TRIALS
 

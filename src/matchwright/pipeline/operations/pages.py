@@ -18,13 +18,14 @@ from matchwright.pipeline.children import start_child, stop_child, when_parent_l
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.history import restore_history
 from matchwright.pipeline.locks import project_lock
+from matchwright.pipeline.operations.outcome import catch_up
 from matchwright.pipeline.operations.protocol import operations_of
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
 from matchwright.pipeline.tracking.client import connect, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.delivery import experiment_name
-from matchwright.pipeline.tracking.runs import catch_up, is_caught_up
+from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store, is_server, without_password
 from matchwright.telemetry import turn_off_telemetry
 
@@ -36,7 +37,13 @@ _SECONDS_TO_START = 300
 def serve_pages(
     root: Path, mlflow_port: int | None = None, prefect_port: int | None = None
 ) -> Iterator[dict[str, str]]:
-    """Yield each tool's address once it answers. A tool that has a server of the user's is not started."""
+    """Yield each tool's address once it answers. A tool that has a server of the user's is not started.
+
+    Args:
+        root: The project's folder.
+        mlflow_port: By default 5000, or a free one.
+        prefect_port: By default 4200, or a free one.
+    """
     turn_off_telemetry()
     store = Store(root)
     own_mlflow = not is_server(store.uri)

@@ -19,7 +19,6 @@ from matchwright.pipeline.operations.protocol import TaskOperations, operations_
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.tracking.client import connect, find_run, named_errors, search
 from matchwright.pipeline.tracking.provenance import digest
-from matchwright.pipeline.tracking.runs import request_publishing
 from matchwright.pipeline.tracking.store import Store, TrackingError, without_password
 from matchwright.plugins import code_checksum
 from matchwright.readers.settings import FILE_KEYS
@@ -242,17 +241,6 @@ def open_registry(root: Path) -> Iterator[Registry]:
     client = connect(store)
     with named_errors(store):
         yield Registry(store, client, name)
-
-
-def publish(root: Path) -> Publication | None:
-    """Register the project's model, and make it the champion if it beats the present one.
-
-    None if publishing is off, or if MLflow is down; the user has then been warned.
-    """
-    if not load_params(root).tracking.publish:
-        return None
-    verdict = request_publishing(root).get("verdict")
-    return Publication(**verdict) if verdict else None
 
 
 def champion_folder(root: Path) -> tuple[int, Path] | None:

@@ -11,12 +11,15 @@ import os
 import re
 import socket
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from matchwright.pipeline.tracking.adapter import refuse_empty_replies
 from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.store import (
     Store,
@@ -37,7 +40,11 @@ Point = tuple[str, float | None, int]
 DESCRIPTION = "mlflow.note.content"
 """The tag that a run's page shows at its top, as Markdown. Other tags are cut short there."""
 
+PARENT = "mlflow.parentRunId"
+
+_Result = TypeVar("_Result")
 _SECONDS_TO_CONNECT = 3.0
+_SECONDS_BEFORE_RETRIES = (1.0, 2.0, 4.0)
 _PACKAGES = {"psycopg2": "psycopg2-binary", "psycopg": "'psycopg[binary]'", "MySQLdb": "mysqlclient"}
 # MLflow takes few signs in a key, and reads it as a relative path, so no part may be empty or start with
 # a dot. A colon is escaped only where it could be read as the start of an escape.
@@ -47,6 +54,7 @@ _DEFAULTS = {
     # MLflow's own defaults would hold up the end of a run for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0",  # It would draw from the generator that a trial has seeded.
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -77,13 +85,33 @@ def connect(store: Store) -> MlflowClient:
         # A pooled connection would go on reading the old file after a backup took its place.
         os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     with named_errors(store):
-        from mlflow import MlflowClient
-
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        refuse_empty_replies()
         if store.is_local:
             prepare_database(store)
-        return MlflowClient(store.uri, store.registry_uri)
+        return new_client(store.uri, store.registry_uri)
+
+
+def new_client(uri: str, registry_uri: str | None = None) -> MlflowClient:
+    prepare_import()
+    from mlflow import MlflowClient
+
+    refuse_empty_replies()
+    return MlflowClient(uri, registry_uri)
+
+
+def patiently(action: Callable[[], _Result]) -> _Result:
+    """Call `action` again while the server is busy.
+
+    MLflow repeats no write that may have been done. `action` can, if it first asks what the server has.
+    """
+    for seconds in _SECONDS_BEFORE_RETRIES:
+        try:
+            return action()
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(seconds)
+    return action()
 
 
 def _knock(store: Store) -> None:
@@ -123,6 +151,8 @@ def named_errors(store: Store) -> Iterator[None]:
 
 
 def _may_pass(error: Exception) -> bool:
+    if isinstance(error, TrackingError) or "mlflow" not in sys.modules:
+        return isinstance(error, ServerBusyError)
     from mlflow.exceptions import MlflowException, RestException
 
     if not isinstance(error, MlflowException):
@@ -132,28 +162,6 @@ def _may_pass(error: Exception) -> bool:
     answered = isinstance(error, RestException) or re.search(r"error code (408|5\d\d)", error.message)
     status = error.get_http_status_code()
     return status in (429, 503, 504) or (status == 500 and bool(answered))
-
-
-@functools.cache
-def refuse_empty_replies() -> None:
-    """Make an empty 200, which only a proxy sends, an error that may pass.
-
-    MLflow reads it as `{}`, which is also a server's word for "nothing found". So a run would be logged
-    twice, or a champion overlooked. No public call shows the difference.
-    """
-    from mlflow.exceptions import MlflowException
-    from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
-    from mlflow.utils import rest_utils
-
-    verify = rest_utils.verify_rest_response
-
-    def verify_strictly(response: Any, endpoint: str, *arguments: Any, **options: Any) -> Any:
-        is_empty = response.status_code == 200 and response.text.strip() in ("", "200 OK")
-        if is_empty and "trace" not in endpoint:  # Those may rightly be empty.
-            raise MlflowException(f"The reply to {endpoint} was empty", TEMPORARILY_UNAVAILABLE)
-        return verify(response, endpoint, *arguments, **options)
-
-    setattr(rest_utils, "verify_rest_response", verify_strictly)  # noqa: B010
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -190,7 +198,14 @@ def find_run(client: MlflowClient, run_id: str) -> Run | None:
 def search(
     client: MlflowClient, experiment: str, tags: Mapping[str, str | None], *, deleted_too: bool = False
 ) -> list[Run]:
-    """Every run with these tags, newest first. The values are our ids and hashes; None stands for any."""
+    """Every run with these tags, newest first.
+
+    Args:
+        client: Of the store to search.
+        experiment: Its id.
+        tags: The values are our own ids and hashes, which need no quoting. None stands for any.
+        deleted_too: Search the bin as well.
+    """
     from mlflow.entities import ViewType
 
     view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
@@ -207,6 +222,7 @@ def search(
             return runs
 
 
+@functools.lru_cache(4096)
 def safe_key(key: str) -> str:
     """A key that MLflow takes, and that no other name maps to: `recall@10` becomes `recall:at:10`."""
     escaped = _UNSAFE.sub(lambda sign: f":{_SIGNS.get(sign[0], sign[0].encode().hex())}:", key)
@@ -222,23 +238,30 @@ def log(
     params: Mapping[str, Any] | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> None:
-    """Safe to repeat: every point bears the run's start time, and MLflow drops a row that it already has."""
+    """Log to a run in one request, which is safe to repeat.
+
+    Args:
+        client: Of the store that holds `run`.
+        run: Its start is the time of every point, so that MLflow drops a point that it already has.
+        points: The metrics.
+        params: Those that `run` has are left as they are, since MLflow refuses to change one.
+        tags: They replace the run's.
+    """
     from mlflow.entities import Metric, Param, RunTag
 
-    client.log_batch(
-        run.info.run_id,
-        [
-            Metric(safe_key(key), math.nan if value is None else float(value), run.info.start_time, step)
-            for key, value, step in points
-        ],
-        [Param(safe_key(key), _text(value)) for key, value in (params or {}).items()],
-        [
-            RunTag(safe_key(without_credentials(key)), _text(value)[:5000])
-            for key, value in (tags or {}).items()
-        ],
-        synchronous=True,
-    )
+    metrics = [
+        Metric(safe_key(key), math.nan if value is None else float(value), run.info.start_time, step)
+        for key, value, step in points
+    ]
+    texts = {safe_key(key): param_text(value) for key, value in (params or {}).items()}
+    new_params = [Param(key, text) for key, text in texts.items() if key not in run.data.params]
+    run_tags = [
+        RunTag(safe_key(without_credentials(key)), without_credentials(value)[:5000])
+        for key, value in (tags or {}).items()
+    ]
+    if metrics or new_params or run_tags:
+        client.log_batch(run.info.run_id, metrics, new_params, run_tags, synchronous=True)
 
 
-def _text(value: object) -> str:
+def param_text(value: object) -> str:
     return without_credentials(value if isinstance(value, str) else json.dumps(value, default=str))[:6000]

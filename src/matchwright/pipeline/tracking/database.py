@@ -1,7 +1,7 @@
-"""The adapter for MLflow's SQLite file: all that Matchwright knows of MLflow's internals is here.
+"""The adapter for MLflow's SQLite file: all that Matchwright knows of its tables is here.
 
 MLflow has no public call that mends paths after a move, creates a database atomically, or answers without
-two seconds of imports. tests/workflow/tracking/test_database.py checks each use.
+two seconds of imports. tests/pipeline/tracking/test_database.py checks each use.
 """
 
 import functools

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,11 +21,12 @@ from matchwright.pipeline.tracking.client import (
     log,
     search,
 )
+from matchwright.pipeline.tracking.observer import Parent
 from matchwright.pipeline.tracking.provenance import TUNED, digest, flatten
 from matchwright.pipeline.tracking.record import DATA_NAME, Record, read_records
-from matchwright.pipeline.tracking.store import Store, read_versioned
-from matchwright.pipeline.tracking.trials import TrialListener
-from matchwright.tuning.journal import read_journal
+from matchwright.pipeline.tracking.store import Store
+from matchwright.pipeline.tracking.trials import TrialRuns
+from matchwright.tuning.journal import Journal, read_journal
 from matchwright.tuning.stories import summary
 
 if TYPE_CHECKING:
@@ -40,22 +42,25 @@ def experiment_name(name: str) -> str:
 
 
 class Delivery:
-    """Remembers what it has sent. After any error, make a new one: it asks MLflow instead."""
+    """Remembers what it has sent. After any error, make a new one: it asks MLflow instead.
 
-    def __init__(self, store: Store, logged: dict[str, dict[str, str]]) -> None:
-        self.store, self.client = store, connect(store)
-        self._logged = logged  # the ids of each record's run and its experiment
-        self._runs: dict[str, Run] = {}
-        self._trials: dict[str, TrialListener] = {}
+    Args:
+        store: The project's.
+        logged: Is filled with MLflow's run for each record's id.
+    """
+
+    def __init__(self, store: Store, logged: dict[str, Parent]) -> None:
+        self.store, self.client, self._logged = store, connect(store), logged
+        self._runs: dict[str, Run] = {}  # by record, as are the rest
+        self._trials: dict[str, TrialRuns] = {}
         self._sent: dict[str, Record] = {}
-        self._journal_sizes: dict[str, int] = {}
-        self._tuned: set[str] = set()
 
-    @property
-    def is_past_tuning(self) -> bool:
-        return any("tune" in record.seconds for record in self._sent.values())
+    def deliver(self, journals: Mapping[str, Journal] | None = None) -> None:
+        """Send what is new in every record, and delete those that are whole.
 
-    def deliver(self) -> None:
+        Args:
+            journals: By record, the journal of a tuning in this process. Others are read from their files.
+        """
         for record in read_records(self.store):
             if not (record.watched or record.adopted_run or record.status == "FINISHED"):
                 # Nothing has happened yet, and it may prove to be a run that MLflow has.
@@ -65,10 +70,13 @@ class Delivery:
             if record.id not in self._runs and not self._find_or_create(record):
                 self._close(record)
                 continue
-            self._send_trials(record)
+            journal = (journals or {}).get(record.id)
             if record != self._sent.get(record.id):
-                self._send_state(record)
+                self._send_record(record, journal or self._read_journal(record))
                 self._sent[record.id] = record
+            elif journal and record.status == "RUNNING":
+                self._trials_of(record, journal).log_journal(journal)
+                self._trials[record.id].log_running(record.curves(self.store))
             if not record.resumable:
                 self._close(record)
 
@@ -96,42 +104,50 @@ class Delivery:
             and not record.watched
             and (known := search(client, experiment, {RESULTS: digest(record.outputs)}))
         ):
-            self._logged[record.id] = {"run": known[0].info.run_id, "experiment": experiment}
+            self._logged[record.id] = Parent(self.store.uri, experiment, known[0].info.run_id)
             return False
         name = record.tags.get("mlflow.runName")
         run = runs[0] if runs else client.create_run(experiment, record.started, {RECORD: record.id}, name)
-        params = flatten(read_versioned(record.folder(self.store) / "params.json")["params"])
-        log(client, run, params=params, tags={RECORD: record.id})
+        # `tune` waits for the journal, which has what the tuner made of it.
+        params = {key: value for key, value in record.params(self.store).items() if key != "tune"}
+        log(client, run, params=flatten(params), tags={RECORD: record.id})
         client.log_artifacts(run.info.run_id, str(record.files(self.store) / "project"), "project")
         self._runs[record.id] = run
-        self._logged[record.id] = {"run": run.info.run_id, "experiment": run.info.experiment_id}
+        self._logged[record.id] = Parent(self.store.uri, run.info.experiment_id, run.info.run_id)
         return True
 
-    def _journal(self, record: Record) -> Path | None:
+    def _read_journal(self, record: Record) -> Journal | None:
         kept = record.files(self.store) / "tuning" / JOURNAL
         live = [self.store.root / record.tuning / JOURNAL] if record.tuning else []
-        return next((path for path in (kept, *live) if path.exists()), None)
+        return next((read_journal(path) for path in (kept, *live) if path.exists()), None)
 
-    def _send_trials(self, record: Record) -> None:
-        path, run = self._journal(record), self._runs[record.id]
-        if path is None or record.id in self._tuned:
-            return
-        if not record.tuning and (owner := self._run_that_tuned(record)):
-            log(self.client, run, tags={"matchwright.tuned_in": owner})
-            self._tuned.add(record.id)
-            return
-        is_whole = "tune" in record.seconds or record.status == "FINISHED"
-        size = path.stat().st_size
-        if size == self._journal_sizes.get(record.id, 0) and not is_whole:
-            return
+    def _trials_of(self, record: Record, journal: Journal) -> TrialRuns:
         if record.id not in self._trials:
-            self._trials[record.id] = TrialListener(self.client, run)
-        if is_whole:
-            self._trials[record.id].on_finish(read_journal(path))
-            self._tuned.add(record.id)
+            self._send_tune_params(record, journal)
+            self._trials[record.id] = TrialRuns(self.client, self._runs[record.id])
+        return self._trials[record.id]
+
+    def _send_tune_params(self, record: Record, journal: Journal | None) -> None:
+        used = record.params(self.store).get("tune", {}) | (
+            getattr(journal.header, "settings", {}) if journal else {}
+        )
+        log(self.client, self._runs[record.id], params=flatten(used, "tune."))
+
+    def _send_record(self, record: Record, journal: Journal | None) -> None:
+        if journal is None:
+            if not record.resumable:
+                self._send_tune_params(record, None)
+        elif not record.tuning and (owner := self._run_that_tuned(record)):
+            self._send_tune_params(record, journal)
+            log(self.client, self._runs[record.id], tags={"matchwright.tuned_in": owner})
         else:
-            self._trials[record.id].catch_up(read_journal(path))
-        self._journal_sizes[record.id] = size
+            trials = self._trials_of(record, journal)
+            trials.log_journal(journal)
+            if record.status != "RUNNING":
+                trials.end_running()
+                if "tune" in record.seconds or record.status == "FINISHED":
+                    trials.log_result(journal)
+        self._send_state(record, summary(journal)["text"] if journal and record.status == "FINISHED" else "")
 
     def _run_that_tuned(self, record: Record) -> str | None:
         """The earlier run that holds the trials, when this one reused its tuned network."""
@@ -139,7 +155,7 @@ class Delivery:
         owners = search(self.client, run.info.experiment_id, {TRIALS: record.outputs.get(TUNED, "none")})
         return next((one.info.run_id for one in owners if one.info.run_id != run.info.run_id), None)
 
-    def _send_state(self, record: Record) -> None:
+    def _send_state(self, record: Record, tuning: str) -> None:
         client, run = self.client, self._runs[record.id]
         points: list[Point] = [(f"seconds/{stage}", seconds, 0) for stage, seconds in record.seconds.items()]
         tags = dict(record.tags)
@@ -163,17 +179,12 @@ class Delivery:
             if (files / "reports" / "metrics.json").exists():
                 findings = operations_of(self.store.root).findings(files / "reports")
                 points += [(key, value, 0) for key, value in findings.metrics.items()]
-                tags |= findings.tags | {DESCRIPTION: self._description(record, findings.description)}
+                tags |= findings.tags | {DESCRIPTION: f"{findings.description}\n\n{tuning}".strip()}
         log(client, run, points, tags=tags)
         if record.status == "RUNNING":
             client.update_run(run.info.run_id, "RUNNING")
         else:
             client.set_terminated(run.info.run_id, record.status, record.ended)
-
-    def _description(self, record: Record, verdict: str) -> str:
-        journal = self._journal(record)
-        tuning = summary(read_journal(journal))["text"] if journal else ""
-        return f"{verdict}\n\n{tuning}".strip()
 
     def _send_datasets(self, record: Record) -> None:
         """The data that the stages prepared, with DVC's hash as the digest."""

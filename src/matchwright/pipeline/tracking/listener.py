@@ -1,8 +1,11 @@
-"""MLflow tracking for the tuner used on its own, with no project."""
+"""What the tuner calls. It only takes notes, and a thread sends them, so training never waits for MLflow."""
 
 from __future__ import annotations
 
+import copy
 import os
+import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -13,91 +16,185 @@ from matchwright.pipeline.tracking.client import (
     DESCRIPTION,
     experiment_id,
     log,
-    prepare_import,
-    refuse_empty_replies,
+    new_client,
+    patiently,
     search,
 )
-from matchwright.pipeline.tracking.provenance import digest
-from matchwright.pipeline.tracking.store import database_uri, without_password
-from matchwright.pipeline.tracking.trials import TrialListener
+from matchwright.pipeline.tracking.observer import Parent, TrialObserver
+from matchwright.pipeline.tracking.provenance import digest, flatten
+from matchwright.pipeline.tracking.store import absolute_uri, without_password
+from matchwright.pipeline.tracking.trials import TrialRuns
 from matchwright.tuning import Listener
 from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import GenerationEntry, TrialEntry
+from matchwright.tuning.records import TrialEntry
 from matchwright.tuning.stories import summary
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
+SECONDS_BETWEEN_SENDS, _SECONDS_AFTER_AN_ERROR = 1.0, 15.0
+_SECONDS_TO_LOG_AN_INTERRUPT = 3.0
 _TUNING = "matchwright.tuning"
 
 
-class MlflowListener(Listener):
-    """Logs a tuning as a parent run with a nested run per trial. A resumed tuning continues its run.
+class Sender:
+    """Calls `send` every second, on a thread.
 
-    `tracking_uri` defaults to MLFLOW_TRACKING_URI, or else to mlflow.db in the working folder. If MLflow
-    fails, tuning goes on after a warning, and what is missing is sent when a later generation closes.
+    Args:
+        send: Brings MLflow up to date, and says whether it could. It never raises.
+    """
+
+    def __init__(self, send: Callable[[], bool]) -> None:
+        self._send, self._stopping, self._has_just_failed = send, threading.Event(), False
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self._thread.start()
+
+    def _loop(self) -> None:
+        seconds = 0.0
+        while not self._stopping.wait(seconds):
+            was_sent = self._send()
+            self._has_just_failed = not was_sent and self._stopping.is_set()
+            seconds = SECONDS_BETWEEN_SENDS if was_sent else _SECONDS_AFTER_AN_ERROR
+
+    def stop(self) -> bool:
+        """Wait for the thread. False if that was a wait for a failure, which need not be waited for again."""
+        self._stopping.set()
+        self._thread.join()
+        return not self._has_just_failed
+
+    def abandon(self, last: Callable[[], object]) -> None:
+        """After Ctrl-C: stop, call `last`, and wait only a moment for both."""
+        ending = threading.Thread(target=lambda: self.stop() and last(), daemon=True)
+        ending.start()
+        ending.join(_SECONDS_TO_LOG_AN_INTERRUPT)
+
+
+class JournalListener(Listener):
+    """Keeps `journal`, a copy of the tuner's that another thread can read.
+
+    Args:
+        observer: What the workers get with each trial.
+    """
+
+    def __init__(self, observer: TrialObserver | None = None) -> None:
+        self.journal: Journal | None = None
+        self._observer = observer
+
+    def observer(self) -> TrialObserver | None:
+        return self._observer
+
+    def on_start(self, journal: Journal) -> None:
+        self._growing = journal
+        self._take_copy()
+
+    def on_trial(self, trial: TrialEntry) -> None:
+        self._take_copy()
+
+    def _take_copy(self) -> None:
+        journal = copy.copy(self._growing)
+        journal.trials, journal.generations = list(journal.trials), list(journal.generations)
+        self.journal = journal
+
+
+class MlflowListener(JournalListener):
+    """Logs a tuning as a parent run with a nested run for each trial. A resumed tuning continues its run.
+
+    If MLflow fails, tuning goes on after a warning, and what is missing is sent once MLflow is back.
+
+    Args:
+        experiment: The experiment's name. It is created if need be.
+        run_name: The parent run's name. By default it has the experiment's name and the time.
+        tracking_uri: By default MLFLOW_TRACKING_URI, or else mlflow.db in the working folder.
+
+    Attributes:
+        run_id: The parent run's id, or None if MLflow could not be reached.
     """
 
     def __init__(
         self, experiment: str = "tuning", *, run_name: str | None = None, tracking_uri: str | None = None
     ) -> None:
+        super().__init__()
         self.run_id: str | None = None
         self._experiment, self._run_name = experiment, run_name
-        self._uri = (
-            tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or database_uri(Path("mlflow.db").resolve())
-        )
+        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
+        self._uri = absolute_uri(uri, Path.cwd())  # A trainer may change folder.
         self._client: MlflowClient
-        self._trials: TrialListener | None = None
-        self._resumes = self._has_warned = False
+        self._trials: TrialRuns | None = None
+        self._sender: Sender | None = None
+        self._has_warned = False
 
     def on_start(self, journal: Journal) -> None:
-        self.run_id, self._trials, self._resumes = None, None, bool(journal.trials)
-        self._try(lambda: self._open(journal).on_start(journal))
-
-    def on_trial(self, trial: TrialEntry) -> None:
-        trials = self._trials
-        if trials:
-            self._try(lambda: trials.on_trial(trial))
-
-    def on_generation(self, generation: GenerationEntry, journal: Journal) -> None:
-        self._try(lambda: self._open(journal).on_generation(generation, journal))
+        if self._sender:
+            self._sender.stop()
+        super().on_start(journal)
+        self.run_id, self._trials, self._resumes = None, None, bool(journal.generations)
+        self._folder = tempfile.TemporaryDirectory(prefix="matchwright-", ignore_cleanup_errors=True)
+        self._observer = TrialObserver(Path(self._folder.name), None)
+        self._send()  # The workers must know the parent run.
+        self._sender = Sender(self._send)
 
     def on_finish(self, journal: Journal) -> None:
-        def finish() -> None:
-            self._open(journal).on_finish(journal)
-            self._client.set_tag(self.run_id, DESCRIPTION, summary(journal)["text"])
-            self._client.set_terminated(self.run_id)
+        self._take_copy()
+        if self._sender is None or self._sender.stop():
+            self._send("FINISHED")
+        self._close()
 
-        self._try(finish)
+    def on_error(self, error: BaseException) -> None:
+        if self._sender is None:
+            return
+        if not isinstance(error, Exception):
+            self._sender.abandon(lambda: self._send("KILLED"))
+        elif self._sender.stop():
+            self._send("FAILED")
+        self._close()
 
-    def _open(self, journal: Journal) -> TrialListener:
-        if self._trials:
-            return self._trials
-        prepare_import()
-        from mlflow import MlflowClient
+    def _close(self) -> None:
+        self._sender = None
+        self._folder.cleanup()
 
-        refuse_empty_replies()
-        client = self._client = MlflowClient(self._uri)
-        experiment = experiment_id(client, self._experiment)
-        tags = {_TUNING: digest(journal.header.model_dump(exclude_defaults=True))}
-        if self.run_id:
-            run = client.get_run(self.run_id)
-        elif self._resumes and (earlier := search(client, experiment, tags)):
-            run = earlier[0]
-        else:
-            name = self._run_name or f"{self._experiment}, {time.strftime('%Y-%m-%d %H:%M')}"
-            run = client.create_run(experiment, tags=tags, run_name=name)
-        self.run_id = run.info.run_id
-        log(client, run, params=journal.header.model_dump(exclude={"fingerprint"}))
-        self._trials = TrialListener(client, run)
-        return self._trials
-
-    def _try(self, send: Callable[[], None]) -> None:
+    def _send(self, ending: str | None = None) -> bool:
         try:
-            send()
+            patiently(lambda: self._log(ending))
         except Exception as error:
-            self._trials = None
             if not self._has_warned:
                 self._has_warned = True
                 cause = without_password(str(error)).partition("\n")[0][:300]
                 warnings.warn(f"MLflow logging failed, and tuning goes on: {cause}", stacklevel=2)
+            return False
+        return True
+
+    def _log(self, ending: str | None) -> None:
+        journal, trials, self._trials = self.journal, self._trials, None
+        assert journal
+        if trials is None:
+            run = self._parent_run(journal)
+            trials = TrialRuns(self._client, run)
+        trials.log_journal(journal)
+        if ending is None:
+            trials.log_running(Path(self._folder.name))
+        else:
+            trials.end_running()
+            if ending == "FINISHED":
+                trials.log_result(journal)
+                self._client.set_tag(self.run_id, DESCRIPTION, summary(journal)["text"])
+            self._client.set_terminated(self.run_id, ending)
+        self._trials = trials  # Only now, since after an error it must ask MLflow again.
+
+    def _parent_run(self, journal: Journal) -> Run:
+        client = self._client = new_client(self._uri)
+        experiment = experiment_id(client, self._experiment)
+        header = journal.header.model_dump(exclude_defaults=True, exclude={"settings"})
+        tags = {_TUNING: digest(header)}
+        ours = {"matchwright.listener": digest(self._folder.name)}  # finds a run whose reply was lost
+        runs = search(client, experiment, ours) or (search(client, experiment, tags) if self._resumes else [])
+        name = self._run_name or f"{self._experiment}, {time.strftime('%Y-%m-%d %H:%M')}"
+        run = runs[0] if runs else client.create_run(experiment, tags=tags | ours, run_name=name)
+        self.run_id = run.info.run_id
+        self._observer = TrialObserver(
+            Path(self._folder.name), Parent(self._uri, experiment, run.info.run_id)
+        )
+        params = journal.header.model_dump(exclude={"fingerprint", "settings"})
+        log(client, run, params=params | flatten(getattr(journal.header, "settings", {}), "tune."))
+        client.update_run(self.run_id, "RUNNING")
+        return run

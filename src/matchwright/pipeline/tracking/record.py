@@ -12,6 +12,7 @@ import time
 import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from matchwright.files import atomic_folder, remove
 from matchwright.layout import JOURNAL
@@ -42,19 +43,36 @@ def _copy_for_upload(source: Path, target: Path) -> None:
 
 @dataclass
 class Record:
+    """One run of the pipeline.
+
+    Attributes:
+        id: Names its folder, and tags its run in MLflow.
+        recipe: A digest of params, code, raw input and packages. A resumed run has the same.
+        name: The project's `tracking.name`.
+        started: In milliseconds since 1970, as is `ended`.
+        status: One of MLflow's.
+        resumable: A later run may continue it, so it stays in the outbox.
+        watched: A stage began. Otherwise the results were found, in a clone or in DVC's cache.
+        adopted_run: The run that `mlflow run` made for us.
+        tags: For MLflow.
+        seconds: Wall time by finished stage.
+        tuning: The live journal's folder, relative to the project.
+        outputs: DVC's hash by path, as are `inputs`.
+    """
+
     id: str
-    recipe: str  # a digest of params, code, raw input and packages; a resumed run has the same
+    recipe: str
     name: str
     started: int
     ended: int | None = None
-    status: str = "RUNNING"  # one of MLflow's
+    status: str = "RUNNING"
     resumable: bool = True
-    watched: bool = False  # a stage began; otherwise the results were found, in a clone or in DVC's cache
-    adopted_run: str | None = None  # the run that `mlflow run` made for us
+    watched: bool = False
+    adopted_run: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)  # by finished stage
-    tuning: str | None = None  # the live journal's folder, relative to the project
-    outputs: dict[str, str] = field(default_factory=dict)  # DVC's hash by path
+    seconds: dict[str, float] = field(default_factory=dict)
+    tuning: str | None = None
+    outputs: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
 
     def folder(self, store: Store) -> Path:
@@ -63,6 +81,15 @@ class Record:
     def files(self, store: Store) -> Path:
         """The run's artifacts."""
         return self.folder(store) / "files"
+
+    def curves(self, store: Store) -> Path:
+        """Where the trials under way keep their curves."""
+        return self.folder(store) / "curves"
+
+    def params(self, store: Store) -> dict[str, Any]:
+        """As params.yaml had them at the start, with the defaults."""
+        params: dict[str, Any] = read_versioned(self.folder(store) / "params.json")["params"]
+        return params
 
     def hashes(self) -> dict[str, object]:
         """The artifact hashes.json, which `reproduce` reads."""
@@ -109,12 +136,17 @@ def read_records(store: Store) -> list[Record]:
         try:
             records.append(Record(**read_versioned(path)))
         except FileNotFoundError:
-            continue  # the logger has just delivered it
+            continue  # another process has just delivered it
     return sorted(records, key=lambda record: record.started)
 
 
 def open_record(store: Store, *, resume: bool = True) -> Record:
-    """The interrupted run with the same recipe, or else a new one. Other interrupted runs are closed."""
+    """The interrupted run with the same recipe, or else a new one. Other interrupted runs are closed.
+
+    Args:
+        store: The project's.
+        resume: False always makes a new one.
+    """
     root = store.root
     store.create()
     files, environment = provenance.project_files(root), provenance.environment()

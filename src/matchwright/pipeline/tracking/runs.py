@@ -1,227 +1,227 @@
-"""What the pipeline calls. It writes to the outbox, and a logger process delivers that to MLflow."""
+"""A pipeline run's tracking. The run writes to the outbox, and a thread delivers that to MLflow."""
+
+from __future__ import annotations
 
 import os
+import threading
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
+from filelock import FileLock
+
+from matchwright.errors import InputError
+from matchwright.files import remove
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.tracking import provenance
-from matchwright.pipeline.tracking.child import Logger
-from matchwright.pipeline.tracking.database import mend_paths, version_numbers
+from matchwright.pipeline.tracking.client import connect, named_errors, patiently
+from matchwright.pipeline.tracking.delivery import Delivery
+from matchwright.pipeline.tracking.listener import JournalListener, Sender
+from matchwright.pipeline.tracking.observer import Parent, TrialObserver
 from matchwright.pipeline.tracking.record import RUN_NAME, Record, open_record, read_records
-from matchwright.pipeline.tracking.store import Store, TrackingError, database_file, is_server, run_page
+from matchwright.pipeline.tracking.store import Store, is_server, run_page
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+    from matchwright.tuning import Listener
+
+_Result = TypeVar("_Result")
 _LAST_STAGE = "evaluate"
-_SECONDS_TO_LOG_AN_INTERRUPT = 3.0
+_SECONDS_TO_AWAIT_THE_RUN = 10.0
 
 
-@dataclass
-class TrackedRun:
-    store: Store
-    record: Record
-    logger: Logger | None
-    run_id: str | None = None
-    """MLflow's id, once the run is logged."""
-    experiment_id: str | None = None
+class Tracker:
+    """Records one run of the pipeline. No failure of MLflow's raises: the user is warned, once.
 
-    def finish(self, last_stage: str | None = None) -> None:
+    Args:
+        store: The project's.
+        record: The run's entry in the outbox.
+    """
+
+    def __init__(self, store: Store, record: Record) -> None:
+        self.store, self.record = store, record
+        self._logged: dict[str, Parent] = {}  # MLflow's run for each record
+        self._listener = JournalListener()
+        self._delivery: Delivery | None = None
+        self._sender: Sender | None = None
+        self._is_delivered: bool | None = None  # None until the last attempt
+        self._tried = threading.Condition()
+        self._is_down = False
+        self._warned: set[str] = set()
+
+    @property
+    def run_id(self) -> str | None:
+        """MLflow's id for the run, once it is logged."""
+        run = self._logged.get(self.record.id)
+        return run.run_id if run else None
+
+    @property
+    def link(self) -> str | None:
+        """The run's page in MLflow. A local one needs `matchwright ui`."""
+        run = self._await_run()
+        server = self.store.shown_uri.rstrip("/") if is_server(self.store.uri) else "http://127.0.0.1:5000"
+        return f"{server}/{run_page(run.experiment_id, run.run_id)}" if run else None
+
+    def start(self) -> None:
+        """Deliver the outbox from now on."""
+        # MLflow is imported here, since two threads that import at once can see half-made modules.
+        self._guarded(lambda: connect(self.store))
+        self._sender = Sender(self._deliver)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Time the stage `name`, which the block runs."""
+        self.record.watched = True
+        self.record.save(self.store)
+        start = time.monotonic()
+        yield
+        if name == "tune":
+            self.record.keep_journal(self.store)
+        self.record.seconds[name] = time.monotonic() - start
+        self.record.save(self.store)
+
+    def listener(self, folder: Path) -> Listener:
+        """The listener for the run's tuning, whose live journal is in `folder`."""
+        tuning = os.path.relpath(folder.resolve(), self.store.root)
+        if self.record.tuning not in (None, tuning):
+            # Its inputs changed after the interruption, so the earlier trials belong to another run.
+            self.record = open_record(self.store, resume=False)
+        self.record.tuning, self.record.watched = tuning, True
+        self.record.save(self.store)
+        curves = self.record.curves(self.store)
+        curves.mkdir(exist_ok=True)
+        self._listener = JournalListener(TrialObserver(curves, self._await_run()))
+        return self._listener
+
+    def finish(self, last_stage: str | None = None) -> bool:
+        """Take in the results and send all that is left. Returns whether MLflow has it.
+
+        Args:
+            last_stage: A stage that is done, but not yet in dvc.lock.
+        """
         if self.record.status == "RUNNING":
+            is_worth_trying = self._stop()
             self.record.finish(self.store, last_stage)
+            self._is_delivered = is_worth_trying and self._deliver()
+        return self.flush()
 
-    def deliver(self, patience: float | None = None) -> None:
-        if self.logger:
-            self.ask("deliver", patience)
+    def flush(self) -> bool:
+        """Stop the thread, and send what is left. Returns whether MLflow has it all."""
+        if self._is_delivered is None:
+            self._is_delivered = self._stop() and self._deliver()
+        return self._is_delivered
 
-    def ask(self, request: str, patience: float | None = None) -> dict[str, Any]:
-        assert self.logger
-        reply = self.logger.ask(request, patience)
-        logged = reply.get("runs", {}).get(self.record.id)
-        if logged:
-            self.run_id, self.experiment_id = logged["run"], logged["experiment"]
-        return reply
-
-
-class PublishError(RuntimeError):
-    """The results are made, but MLflow did not take them."""
-
-
-_active: dict[Path, TrackedRun] = {}
-_unpublished: set[Path] = set()  # the projects whose last request to publish failed
-
-
-@contextmanager
-def _tracking(root: Path, *, with_logger: bool, will_publish: bool = False) -> Iterator[TrackedRun]:
-    store = Store(root.resolve())
-    record = open_record(store)
-    logger = Logger(store, will_publish=will_publish) if with_logger else None
-    run = _active[store.root] = TrackedRun(store, record, logger)
-    try:
-        yield run
-        run.deliver()
-    except BaseException as error:
+    def fail(self, error: BaseException) -> None:
+        """Record that `error` ended the run, which can then be resumed."""
         failed = isinstance(error, Exception)
-        # A full disk may be the very cause, and must not be reported twice.
-        with suppress(OSError):
-            if run.record.status == "RUNNING":
-                run.record.tags["matchwright.error"] = f"{type(error).__name__}: {error}" if failed else ""
-                run.record.end(store, "FAILED" if failed else "KILLED", resumable=True)
-        run.deliver(None if failed else _SECONDS_TO_LOG_AN_INTERRUPT)
-        raise
-    finally:
-        del _active[store.root]
-        if run.logger:
-            run.logger.close()
+        with suppress(OSError):  # A full disk may be the very cause, and must not be reported twice.
+            if self.record.status == "RUNNING":
+                self.record.tags["matchwright.error"] = f"{type(error).__name__}: {error}" if failed else ""
+                self.record.end(self.store, "FAILED" if failed else "KILLED", resumable=True)
+        if failed and (self._sender or self._delivery):
+            self.flush()
+        elif self._sender:
+            self._sender.abandon(self._deliver)
+
+    def attempt(self, action: Callable[[MlflowClient], _Result]) -> _Result | None:
+        """Call `action` with a client, and again while the server is busy. None if it failed."""
+        return self._guarded(lambda: self._with_delivery(lambda delivery: action(delivery.client)))
+
+    def _stop(self) -> bool:
+        sender, self._sender = self._sender, None
+        return sender.stop() if sender else True
+
+    def _await_run(self) -> Parent | None:
+        def is_settled() -> bool:
+            return self.record.id in self._logged or self._is_down or not self._sender
+
+        if self.record.watched:
+            with self._tried:
+                self._tried.wait_for(is_settled, _SECONDS_TO_AWAIT_THE_RUN)
+        return self._logged.get(self.record.id)
+
+    def _deliver(self) -> bool:
+        def deliver(delivery: Delivery) -> bool:
+            journal = self._listener.journal
+            delivery.deliver({self.record.id: journal} if journal else {})
+            return True
+
+        self._is_down = not self._guarded(lambda: self._with_delivery(deliver))
+        with self._tried:
+            self._tried.notify_all()
+        return not self._is_down
+
+    def _with_delivery(self, action: Callable[[Delivery], _Result]) -> _Result:
+        delivery, self._delivery = self._delivery, None
+        delivery = delivery or Delivery(self.store, self._logged)
+        with named_errors(self.store), FileLock(self.store.folder / "logger.lock"):
+            result = action(delivery)
+        self._delivery = delivery  # Only now, since after an error it must ask MLflow again.
+        return result
+
+    def _guarded(self, action: Callable[[], _Result]) -> _Result | None:
+        try:
+            return patiently(action)
+        except InputError as error:
+            cause = str(error)
+        except Exception as error:
+            with suppress(OSError):
+                self.store.log.write_text(traceback.format_exc())
+            if self._sender:  # The thread may have read a file just as the pipeline replaced it.
+                return None
+            cause = f"MLflow logging failed ({error!r}; see {self.store.log})."
+        kind = cause.partition(": ")[0]
+        if kind not in self._warned:
+            self._warned.add(kind)
+            say(f"warning: {cause} No work is lost: once that is mended, the next run logs and publishes it.")
+        return None
 
 
-def check_tracking(root: Path) -> None:
-    """Refuse, before any work, a registry that could never take the project's model."""
-    if load_params(root).tracking.publish:
-        Store(root).check_registry()
+@contextmanager
+def tracked_run(root: Path, only_stage: str | None = None) -> Iterator[Tracker]:
+    """Log the block as one parent run. An interrupted run with the same params and code is continued.
 
-
-def check_published(root: Path) -> None:
-    """For the end of a run, whose warnings have given the cause."""
+    Args:
+        root: The project's folder.
+        only_stage: Under `dvc repro`, the block's stage. It joins those that other processes ran.
+    """
     store = Store(root.resolve())
-    if store.root in _unpublished or any(record.status == "FINISHED" for record in read_records(store)):
-        raise PublishError(
-            f"the results are made, but MLflow at {store.shown_uri} did not take them. Run again to publish."
-        )
+    if only_stage is None and load_params(root).tracking.publish:
+        store.check_registry()
+    tracker = Tracker(store, open_record(store))
+    remove(tracker.record.curves(store), within=store.outbox)  # of the trials that were interrupted
+    try:
+        if only_stage in (None, "tune"):
+            tracker.start()
+        yield tracker
+        if only_stage in (None, _LAST_STAGE):
+            tracker.finish(only_stage)
+        elif only_stage == "tune":
+            tracker.flush()
+    except BaseException as error:
+        tracker.fail(error)
+        raise
+    if only_stage is None and tracker.run_id and RUN_NAME not in os.environ:
+        say(f"MLflow run: {tracker.run_id}")
 
 
-def run_link(root: Path) -> str | None:
-    """The MLflow page of the run under way. A local one needs `matchwright ui`."""
-    run = _active.get(root.resolve())
-    if run is None:
-        return None
-    if run.run_id is None:
-        run.deliver()
-    server = run.store.shown_uri.rstrip("/") if is_server(run.store.uri) else "http://127.0.0.1:5000"
-    if run.run_id is None or run.experiment_id is None:
-        return None
-    return f"{server}/{run_page(run.experiment_id, run.run_id)}"
-
-
-@contextmanager
-def tracked_run(root: Path) -> Iterator[TrackedRun]:
-    """Log the block as one parent run. An interrupted run with the same params and code is continued."""
-    check_tracking(root)
-    with _tracking(root, with_logger=True, will_publish=True) as run:
-        yield run
-        run.finish()
-    if run.run_id and RUN_NAME not in os.environ:
-        say(f"MLflow run: {run.run_id}")
-
-
-@contextmanager
-def tracked_stage(root: Path, stage: str) -> Iterator[None]:
-    """Log one stage. Without `tracked_run` around it, it joins the stages that other processes ran."""
-    run = _active.get(root.resolve())
-    if run:
-        with _timed(run, stage):
-            yield
-        return
-    with _tracking(root, with_logger=stage in ("tune", _LAST_STAGE)) as run:
-        with _timed(run, stage):
-            yield
-        if stage == _LAST_STAGE:
-            run.finish(stage)
-
-
-@contextmanager
-def _timed(run: TrackedRun, stage: str) -> Iterator[None]:
-    run.record.watched = True
-    run.record.save(run.store)
-    start = time.monotonic()
-    yield
-    if stage == "tune":
-        run.record.keep_journal(run.store)
-    run.record.seconds[stage] = time.monotonic() - start
-    run.record.save(run.store)
-
-
-def follow_tuning(root: Path, folder: Path) -> None:
-    """Log the trials of the journal in `folder` as they finish. Does nothing in an untracked call."""
-    run = _active.get(root.resolve())
-    if not run:
-        return
-    tuning = os.path.relpath(folder.resolve(), run.store.root)
-    if run.record.tuning not in (None, tuning):
-        # Its inputs changed after the interruption, so the earlier trials belong to another run.
-        run.record = open_record(run.store, resume=False)
-    run.record.tuning, run.record.watched = tuning, True
-    run.record.save(run.store)
-
-
-def request_publishing(root: Path) -> dict[str, Any]:
-    """Have the logger publish the project's model, and return its reply."""
-    run = _active.get(root.resolve())
-    if run:
-        run.finish()
-        return _note_outcome(run.store, "publish", run.ask("publish"))
-    return _catch_up(Store(root.resolve()), "publish")
+def track_present_results(root: Path) -> Tracker:
+    """For a project with no stale stage: a tracker whose `finish` logs what MLflow lacks of it."""
+    store = Store(root.resolve())
+    outputs, records = provenance.locked_hashes(store.root), read_records(store)
+    waiting = [record for record in records if record.outputs == outputs]
+    is_recorded = waiting and not any(record.resumable for record in records)
+    return Tracker(store, waiting[-1] if is_recorded else open_record(store))
 
 
 def is_caught_up(root: Path, *, publishing: bool = True) -> bool:
-    """Whether MLflow has been sent every run and the present model. Asks no server."""
+    """Whether MLflow has been sent every run, and with `publishing` the present model. Asks no server."""
     store, tracking = Store(root.resolve()), load_params(root).tracking
     done, receipts = f"{tracking.name} {provenance.digest(provenance.locked_hashes(root))}", store.receipts()
     wanted = ("logged", "published") if publishing and tracking.publish else ("logged",)
     return all(receipts.get(step) == done for step in wanted) and not read_records(store)
-
-
-def catch_up(root: Path, *, publishing: bool = True) -> str | None:
-    """For a project with no stale stage: log and publish whatever is not yet. Returns news to print."""
-    store = Store(root.resolve())
-    tracking = load_params(root).tracking
-    publishing = publishing and tracking.publish
-    if publishing:
-        store.check_registry()
-    if store.is_local:
-        mend_paths(store)
-    is_done = is_caught_up(root, publishing=publishing) and "MLFLOW_RUN_ID" not in os.environ
-    if is_done and (not publishing or _is_still_registered(store, tracking.name)):
-        return None
-    reply = _catch_up(store, "publish" if publishing else "deliver")
-    return reply.get("verdict", {}).get("text")
-
-
-def _catch_up(store: Store, request: str) -> dict[str, Any]:
-    outputs = provenance.locked_hashes(store.root)
-    records = read_records(store)
-    if any(record.resumable for record in records) or not any(r.outputs == outputs for r in records):
-        open_record(store).finish(store)
-    logger = Logger(store)
-    try:
-        return _note_outcome(store, request, logger.ask(request))
-    finally:
-        logger.close()
-
-
-def _note_outcome(store: Store, request: str, reply: dict[str, Any]) -> dict[str, Any]:
-    _unpublished.discard(store.root)
-    if request == "publish" and "verdict" not in reply:
-        _unpublished.add(store.root)
-    return reply
-
-
-def _is_still_registered(store: Store, name: str) -> bool:
-    """The receipts cannot know that someone deleted the model, or put a backup in the store's place."""
-    file = database_file(store.registry_uri)
-    if file:
-        numbers = version_numbers(file, name)
-    else:
-        from matchwright.pipeline.operations.registry import open_registry
-
-        try:
-            with open_registry(store.root) as registry:
-                numbers = list(registry.versions())
-        except TrackingError as error:
-            say(f"warning: {error} The present results were published there before.")
-            return True
-    version = store.receipts().get("model_version")
-    return int(version) in numbers if version else bool(numbers)

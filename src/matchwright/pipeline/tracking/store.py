@@ -67,6 +67,13 @@ def database_uri(path: Path) -> str:
     return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
 
 
+def absolute_uri(uri: str, folder: Path) -> str:
+    """`uri`, with a relative SQLite path made to start at `folder`."""
+    if uri.startswith(SQLITE) and not uri.startswith(SQLITE + "/"):
+        return f"{database_uri(folder)}/{uri.removeprefix(SQLITE).removeprefix('./')}"
+    return uri
+
+
 def database_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
 
@@ -116,10 +123,7 @@ class Store:
 
     def _named_uri(self, variable: str) -> str:
         """A relative SQLite path starts at the project, so that every command finds the same file."""
-        uri = os.environ.get(variable, "")
-        if uri.startswith(SQLITE) and not uri.startswith(SQLITE + "/"):
-            return f"{database_uri(self._home)}/{uri.removeprefix(SQLITE).removeprefix('./')}"
-        return uri
+        return absolute_uri(os.environ.get(variable, ""), self._home)
 
     @property
     def is_local(self) -> bool:
