@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matchwright.evaluation.checking import check
     from matchwright.evaluation.comparison import compare
     from matchwright.evaluation.what_if import what_if
-    from matchwright.pipeline.fit.fitting import fit
+    from matchwright.pipeline.fit import fit
     from matchwright.policies.rules.custom import Offer, Request
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
     from matchwright.serving.results import Decision, Status
@@ -32,7 +32,7 @@ _HOMES = {
     "Status": "serving.results",
     "check": "evaluation.checking",
     "compare": "evaluation.comparison",
-    "fit": "pipeline.fit.fitting",
+    "fit": "pipeline.fit",
     "load_policy": "serving.live",
     "what_if": "evaluation.what_if",
 }

@@ -11,12 +11,15 @@ import pytest
 
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import from_matrices
-from matchwright.evaluation.evaluate import evaluate, write_reports
-from matchwright.evaluation.report import tables
+from matchwright.evaluation import backtest
+from matchwright.evaluation.report.page import write_reports
+from matchwright.evaluation.report.study import make_study
+from matchwright.evaluation.report.tables import decision_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from matchwright.readers import writing
 from matchwright.tuning import TuneSettings, story, tune
 
 IDS = ("<script>alert(1)</script>", "=1+1", "007", "<r>&</r>")
@@ -38,9 +41,10 @@ class Page(HTMLParser):
         self.text += data
 
 
-def evaluate_into(out, *arguments, settings=EvaluateSettings(), **keywords):  # noqa: B008
-    study = evaluate(*arguments, settings=settings, **keywords)
-    write_reports(study, settings, out)
+def evaluate_into(out, *arguments, tuning=None, **keywords):
+    asked = backtest.Backtest(*arguments[:-1], candidates=arguments[-1:], **keywords)
+    study = make_study(backtest.run(asked), tuning)
+    write_reports(study, asked.settings, out)
     return study.summary
 
 
@@ -143,9 +147,9 @@ def test_ratios_to_a_bound_are_labelled(by_hand, tmp_path):
 
 
 def test_a_workbook_has_text_cells_and_as_many_sheets_as_it_needs(by_hand, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_ROWS_PER_SHEET", 5)
+    monkeypatch.setattr(writing, "_ROWS_PER_SHEET", 5)
     named = replace(by_hand.episodes, resource_ids=IDS[:2], episode_ids=(*IDS[2:], "https://example.org"))
-    tables.write_decisions(replace(by_hand, episodes=named), ["greedy"], tmp_path / "out.xlsx")
+    writing.write_table(decision_rows(replace(by_hand, episodes=named), ["greedy"]), tmp_path / "out.xlsx")
     sheets = openpyxl.load_workbook(tmp_path / "out.xlsx").worksheets
     rows = [row for sheet in sheets for row in sheet.iter_rows(min_row=2)]
     assert (len(sheets), len(rows)) == (2, 9)
@@ -156,3 +160,15 @@ def test_a_workbook_has_text_cells_and_as_many_sheets_as_it_needs(by_hand, tmp_p
         ["greedy", "<r>&</r>", "0", IDS[0]],
     ]
     assert all(cell.data_type == "s" and not cell.hyperlink for row in rows for cell in row if cell.value)
+
+
+def test_a_projects_csv_tables_hold_no_formula(by_hand, tmp_path):
+    named = replace(by_hand.episodes, resource_ids=("=1+1", "@SUM(A1)"), episode_ids=("+a", "-b", "=c"))
+    policies, settings = (
+        {"=x": by_hand.policies["greedy"]},
+        EvaluateSettings(stress_episodes=0, table_format="csv"),
+    )
+    evaluate_into(tmp_path, named, by_hand.optima, Problem(), policies, "=x", settings=settings)
+    for table in ("episodes", "decisions"):
+        cells = (tmp_path / "tables" / f"{table}.csv").read_text().replace("\n", ",").split(",")
+        assert {"'=x", "'=c"} <= set(cells) and not any(cell.startswith(tuple("=+-@")) for cell in cells)

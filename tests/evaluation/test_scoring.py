@@ -120,6 +120,14 @@ def test_version_2_opens_whole(tmp_path):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
 
 
+def test_version_3_opens_whole(tmp_path):
+    stored = STORED.parents[1] / "metrics-v3" / "metrics.json"
+    summary = Summary.read(stored)
+    assert reach_verdict(summary).headline.startswith("No verdict: this log seems to list only")
+    summary.write(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(stored.read_text())
+
+
 def test_the_parts_of_a_day_are_one_piece_of_evidence():
     # In each of 24 hours, over 3 days, the threshold waits for the 9.
     start = (1_762_128_000 + 3 * 3600 * np.arange(24)) * SECOND
@@ -139,7 +147,7 @@ def test_the_parts_of_a_day_are_one_piece_of_evidence():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"version": 3}', "newer"), ('{"version": 1}', "damaged"), ("{", "damaged")]
+    ("text", "message"), [('{"version": 4}', "newer"), ('{"version": 1}', "damaged"), ("{", "damaged")]
 )
 def test_a_newer_or_damaged_file_is_refused(tmp_path, text, message):
     (tmp_path / "metrics.json").write_text(text)

@@ -33,9 +33,10 @@ def summary_of(values, selected, rival, **changes):
     [
         (HIGH, LOW, "network", "The network beats the best rule, threshold, by 10.0%."),
         (LOW, HIGH, "threshold", "A simple rule wins: threshold beats network by 10.0%."),
-        (LOW, HIGH, "network", "A simple rule wins: threshold beats network by 10.0%."),
-        (HIGH, LOW, "threshold", "network beats threshold by 10.0% on these episodes."),
-        (MIXED, LOW, "network", "A simple rule is enough so far: network does not clearly beat threshold."),
+        (LOW, HIGH, "network", "The network loses to the rule threshold, which earns 10.0% more."),
+        (HIGH, LOW, "threshold", "threshold loses to network, which earns 10.0% more."),
+        (MIXED, LOW, "network", "The network is level with the rule threshold: neither clearly earns more."),
+        (MIXED, LOW, "threshold", "A simple rule is enough so far: network does not clearly beat threshold."),
         (LOW, LOW, "network", "No difference: network and threshold earn the same in every episode."),
         (HIGH[:5], LOW[:5], "network", "Too few episodes to tell whether network beats threshold."),
     ],
@@ -49,7 +50,7 @@ def test_the_headline_tells_the_truth(network, rule, selected, headline):
 def test_after_a_walk_that_switched_the_headline_sets_the_network_against_the_rule():
     values = {"network": MIXED, "threshold": LOW, "best-to-date": LOW - 1}
     walk = WalkRecord((5, 4), ("network", "threshold"), "threshold", 14)
-    verdict = reach_verdict(summary_of(values, "best-to-date", "threshold", walk=walk))
+    verdict = reach_verdict(summary_of(values, "threshold", None, walk=walk))
     assert verdict.headline == "A simple rule is enough so far: network does not clearly beat threshold."
     assert "(network, threshold) earned 79.0 EUR an episode" in verdict.points["How it was tested"]
 

@@ -1,6 +1,7 @@
 """`matchwright what-if`: replay the same days with other capacities, fleet or demand."""
 
 import json
+from contextlib import chdir
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,8 +23,11 @@ _Texts = list[str] | None
 # fmt: off
 @with_input_options
 def command(
-    data: Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)],
     inputs: InputOptions,
+    data: Annotated[_Text, typer.Argument(
+        metavar="DATA", help=f"{DATA_HELP} The default is the project's test split.")] = None,
+    project: Annotated[Path | None, typer.Option(
+        "-C", metavar="DIR", help="Work as if started in this project, and ask about its policy.")] = None,
     set_capacity: Annotated[_Texts, _flag(
         "--set-capacity", _CHANGES, "NAME=N", "A resource's capacity in every episode; repeat it.")] = None,
     add_capacity: Annotated[_Texts, _flag(
@@ -32,11 +36,12 @@ def command(
         "--scale-capacity", _CHANGES, "N", "Multiply every capacity.")] = None,
     set_fleet: Annotated[_Texts, _flag("--set-fleet", _CHANGES, "N", "Dispatch: this many vehicles.")] = None,
     scale_demand: Annotated[_Texts, _flag(
-        "--scale-demand", _CHANGES, "N", "Drop or repeat arrivals at random: 1.2 is a fifth more.")] = None,
+        "--scale-demand", _CHANGES, "N", "Drop arrivals, or add other days': 1.2 is a fifth more.")] = None,
     rank: Annotated[bool, _flag(
         "--rank", _CHANGES, None, "Rank resources by one more unit, or places by one more vehicle.")] = False,
     policies: Annotated[_Texts, _flag(
-        "--policy", _POLICY, "NAME_OR_FOLDER", "A rule or a policy folder. The default is greedy.")] = None,
+        "--policy", _POLICY, "NAME_OR_FOLDER",
+        "A rule or a policy folder. The default is the project's, or else greedy.")] = None,
     fit: Annotated[_Text, _flag(
         "--fit", _POLICY, "DATA", "Earlier episodes, to fit the rule on: as they were, and changed.")] = None,
     no_refit: Annotated[bool, _flag(
@@ -59,31 +64,35 @@ def command(
 
     from matchwright.evaluation.what_if import what_if
 
-    answer = what_if(
-        data,
-        _one("--policy", policies) or "greedy",
-        set_capacity=set_capacity,
-        add_capacity=add_capacity,
-        scale_capacity=_one("--scale-capacity", scale_capacity),
-        set_fleet=_one("--set-fleet", set_fleet),
-        scale_demand=_one("--scale-demand", scale_demand),
-        rank=rank,
-        fit=fit or None,
-        no_refit=no_refit,
-        seed=seed,
-        ties=ties,
-        forecast=forecast,
-        unit=unit,
-        report=report,
-        progress=Console(stderr=True).is_terminal,
-        **inputs.keywords(),
-    )
+    if project and not project.is_dir():
+        raise InputError(f"-C: there is no folder {str(project)!r}. Name a project.")
+    with chdir(project or Path()):
+        answer = what_if(
+            data,
+            _one("--policy", policies),
+            project=Path() if project or data is None else None,
+            set_capacity=set_capacity,
+            add_capacity=add_capacity,
+            scale_capacity=_one("--scale-capacity", scale_capacity),
+            set_fleet=_one("--set-fleet", set_fleet),
+            scale_demand=_one("--scale-demand", scale_demand),
+            rank=rank,
+            fit=fit or None,
+            no_refit=no_refit,
+            seed=seed,
+            ties=ties,
+            forecast=forecast,
+            unit=unit,
+            report=report,
+            progress=Console(stderr=True).is_terminal,
+            **inputs.keywords(),
+        )
     if as_json:
         print(json.dumps(answer.to_dict()))
     else:
         Console().print(answer)
     if report:
-        typer.echo(f"Wrote {report}", err=True)
+        typer.echo(f"Wrote {(project or Path()) / report}", err=True)
 
 
 def _one(flag: str, given: list[str] | None) -> str | None:

@@ -1,5 +1,7 @@
 """Altered copies of episodes. Each keeps the episodes' ids, and times that never fall and fit the clock."""
 
+import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +21,7 @@ from matchwright.data.arrays import (
 )
 from matchwright.data.measures import edge_worths
 from matchwright.data.parts import scaled_capacity, scaled_forecast
+from matchwright.data.wall_clock import DAY, wall_spans
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem, Trait
@@ -26,28 +29,105 @@ from matchwright.problems import Problem, Trait
 SPIKE = 500
 """Times the usual value."""
 
-
-def _reordered(episodes: Episodes, arrivals: Offsets, moments: Offsets, counts: Offsets) -> Episodes:
-    """The same rosters and forecast with other arrivals, at the times of the arrivals `moments`."""
-    moved = episodes.rearrange(np.arange(len(episodes)), arrivals, offsets(counts), episodes.episode_ids)
-    time = None if episodes.time is None else episodes.time[moments]
-    return replace(moved, forecast=episodes.forecast, time=time)
+_REACH_SHARE, _LEAST_REACH = 0.04, 20
+"""How far from its original a repeated arrival may come: about an hour of a day, and at least 20 arrivals."""
 
 
 def scale_arrivals(episodes: Episodes, factor: float, random: Generator) -> Episodes:
-    """Drop arrivals at random, or repeat some at random moments. The forecast is left as it was."""
-    counts = np.ceil(episodes.arrival_counts * factor).astype(np.int64)
-    arrivals, moments = [], []
-    for start, old, new in zip(episodes.arrival_start, episodes.arrival_counts, counts, strict=False):
-        if new <= old:
-            steps = times = np.sort(random.permutation(old)[:new])
-        else:
-            places, repeats = random.integers(old + 1, size=new - old), random.integers(old, size=new - old)
-            steps = np.insert(np.arange(old), places, repeats)
-            times = np.insert(np.arange(old), places, np.minimum(places, old - 1))
-        arrivals.append(start + steps)
-        moments.append(start + times)
-    return _reordered(episodes, np.concatenate(arrivals), np.concatenate(moments), counts)
+    """Drop arrivals at random, or add those of other episodes at their own times of day.
+
+    Two days laid over each other are a day of twice the demand. A copy of the day's own arrival is not:
+    it wants the same resource at the same moment as its twin. So an episode repeats its own arrivals,
+    at other times, only once there is no other to borrow from.
+
+    Args:
+        episodes: Their rosters and forecasts are left as they are.
+        factor: On the number of arrivals. From the same `random`, a larger one keeps all of a smaller one's.
+        random: Decides which arrivals come.
+    """
+    starts, lengths = _time_spans(episodes)
+    phases = _phases(episodes, starts, lengths)
+    cycles = lending_cycles(episodes) if factor > 1 else [np.arange(len(episodes))]
+    layers = []
+    for turn in range(math.ceil(factor)):
+        lender, is_repeat = np.zeros(len(episodes), np.int64), np.zeros(len(episodes), bool)
+        for cycle in cycles:
+            lender[cycle], is_repeat[cycle] = np.roll(cycle, turn), turn >= len(cycle)
+        rows, firsts = spans(episodes.arrival_start, lender)
+        episode, counts = owners(firsts), np.diff(firsts)
+        rank = np.lexsort((random.random(len(rows)), episode)) - firsts[episode]
+        is_kept = rank < np.floor(counts * (factor - turn) + random.random(len(counts)))[episode]
+        reach = is_repeat * np.clip(_LEAST_REACH / np.maximum(counts, 1), _REACH_SHARE, 1)
+        phase = phases[rows] + reach[episode] * random.uniform(-1, 1, len(rows))
+        phase = 1 - np.abs(1 - np.abs(phase))  # reflected at both ends
+        layers.append((rows[is_kept], episode[is_kept], phase[is_kept]))
+
+    rows, episode, phase = map(np.concatenate, zip(*layers, strict=True))
+    order = np.lexsort((phase, episode))
+    time = starts[episode] + np.minimum(phase * lengths[episode], lengths[episode] - 1).astype(np.int64)
+    changed = _with_arrivals(episodes, rows[order], np.bincount(episode, minlength=len(episodes)))
+    return replace(changed, time=None if episodes.time is None else time[order])
+
+
+def lending_cycles(episodes: Episodes) -> list[Offsets]:
+    """Groups of episodes that can take each other's arrivals, since they share their roster and hours.
+
+    Each group is a ring in which neighbours are about as busy, so that a quiet day stays a quiet one.
+    """
+    if _rosters_only_seem_alike(episodes):
+        return list(np.arange(len(episodes))[:, None])
+    hours = np.zeros((len(episodes), 2), np.int64)
+    if episodes.has_clock:
+        starts, ends = wall_spans(episodes)
+        hours = np.column_stack((starts % DAY, ends - starts))
+    # Edges name resources by position. Requests with no edges suit any roster.
+    named = [episodes.resource, episodes.topics] if len(episodes.value) else []
+    groups = defaultdict(list)
+    for index in np.argsort(episodes.arrival_counts, kind="stable"):
+        roster = slice(*episodes.resource_start[index : index + 2])
+        key = (hours[index].tobytes(), *(column[roster].tobytes() for column in named if column is not None))
+        groups[key].append(index)
+    return [np.array(group[::2] + group[1::2][::-1]) for group in groups.values()]
+
+
+def _rosters_only_seem_alike(episodes: Episodes) -> bool:
+    """Whether the same ids stand for other resources in each episode, as a generator's may.
+
+    Then what a resource is offered varies far more between episodes than within them: Fisher's F is large.
+    """
+    count, total = len(episodes), episodes.arrival_start[-1]
+    if episodes.time is not None or count < 2 or not len(episodes.value) or not episodes.has_fixed_roster:
+        return False
+    worth = episodes.value if episodes.value.any() else np.ones(len(episodes.value))
+    sums = np.bincount(episodes.edge_rows(), worth, len(episodes.resource)).reshape(count, -1)
+    means, arrivals = sums.sum(axis=0) / total, episodes.arrival_counts[:, None]
+    between = np.sum((sums - arrivals * means) ** 2 / np.maximum(arrivals, 1)) / (count - 1)
+    variance = np.sum(worth**2) / total - np.sum(means**2)
+    return bool(between > (1.5 + 4 * math.sqrt(2 / (count - 1))) * variance)
+
+
+def _time_spans(episodes: Episodes) -> tuple[Offsets, Offsets]:
+    """[E] when each episode starts and how long it lasts: by its clock, or else by its arrivals."""
+    if episodes.start is not None and episodes.end is not None:
+        return episodes.start, episodes.end - episodes.start
+    if episodes.time is None or not len(episodes.time):
+        return np.zeros(len(episodes), np.int64), np.ones(len(episodes), np.int64)
+    first = episodes.time.take(episodes.arrival_start[:-1], mode="clip")
+    last = episodes.time.take(episodes.arrival_start[1:] - 1, mode="clip")
+    return first, np.maximum(last - first, 0) + 1
+
+
+def _phases(episodes: Episodes, starts: Offsets, lengths: Offsets) -> Floats:
+    """[A] how far through its episode each arrival comes, from 0 to 1."""
+    episode = owners(episodes.arrival_start)
+    if episodes.time is None:
+        return (episodes.steps() + 0.5) / episodes.arrival_counts[episode]
+    return (episodes.time - starts[episode] + 0.5) / lengths[episode]
+
+
+def _with_arrivals(episodes: Episodes, arrivals: Offsets, counts: Offsets) -> Episodes:
+    moved = episodes.rearrange(np.arange(len(episodes)), arrivals, offsets(counts), episodes.episode_ids)
+    return replace(moved, forecast=episodes.forecast)
 
 
 def announced(altered: Episodes, original: Episodes, factor: float) -> Episodes:
@@ -162,6 +242,7 @@ def scale_values(episodes: Episodes, problem: Problem, factor: float | Floats) -
 
 
 def shift_values_unevenly(episodes: Episodes, problem: Problem, random: Generator) -> Episodes:
+    """A factor from 0.5 to 2 on the values of each topic, origin or resource."""
     if problem.has(Trait.TOPICS):
         return scale_values(episodes, problem, 2 ** random.uniform(-1, 1, len(episodes.topic_ids)))
     if episodes.origin is not None:
@@ -215,6 +296,7 @@ def _repeat_last(starts: Offsets) -> tuple[Offsets, Flags, Offsets]:
 
 
 def scale_durations(episodes: Episodes, factor: float) -> Episodes:
+    """Every job and every drive takes `factor` times as long, and policies know it."""
     columns: dict[str, Any] = {
         name: getattr(episodes, name) * factor
         for name in ("duration", "actual_duration", "trip_duration", "travel_duration")
@@ -232,16 +314,18 @@ def overrun(episodes: Episodes, factor: float) -> Episodes:
 
 def _sorted_by(episodes: Episodes, key: np.ndarray) -> Episodes:
     order = np.lexsort((key, owners(episodes.arrival_start)))
-    return _reordered(episodes, order, np.arange(len(order)), episodes.arrival_counts)
+    return replace(_with_arrivals(episodes, order, episodes.arrival_counts), time=episodes.time)
 
 
 def cheapest_first(episodes: Episodes, problem: Problem) -> Episodes:
+    """Arrivals by rising best value."""
     best = np.zeros(episodes.arrival_start[-1])
     np.maximum.at(best, owners(episodes.edge_start), edge_worths(episodes, problem))
     return _sorted_by(episodes, best)
 
 
 def flexible_first(episodes: Episodes) -> Episodes:
+    """Arrivals by falling number of edges."""
     return _sorted_by(episodes, -np.diff(episodes.edge_start))
 
 

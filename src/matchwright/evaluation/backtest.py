@@ -1,43 +1,200 @@
 """A backtest: every policy on the same episodes, audited, scored and tested in pairs."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from matchwright.data.arrays import SKIP, Floats, offsets, owners
+from matchwright.bounds import Optima
+from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, offsets, owners
 from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
+from matchwright.errors import InputError
+from matchwright.evaluation.diagnosis import (
+    GIVE_POSSIBLE_MATCHES,
+    SINGLE_EDGES,
+    has_room_for_all,
+    has_single_edges,
+)
+from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import (
-    Mapper,
     Player,
     Rollouts,
     describe_forecast,
     forecast_of,
-    in_turn,
+    lacks_forecast,
+    player_for,
+    roll_out_all,
     sample_indices,
 )
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.statistics import Estimate, estimate, paired_test, ratios
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, TuningGain
+from matchwright.evaluation.wording import counted
 from matchwright.policies.policy import Policy
-from matchwright.problems import Trait
+from matchwright.policies.rollout import job_times
+from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Problem, Trait
+
+_ARRIVALS_PER_EPISODE = 100
+"""The budget that each audited episode adds. A longer episode is audited as far as the budget goes."""
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """What to test. A project's evaluate stage and `compare` both fill this in.
+
+    Attributes:
+        episodes: What every policy decides.
+        optima: Of those episodes.
+        problem: Their rules.
+        policies: By name.
+        candidates: The verdict is on the best learned policy among these names, or else on the best rule.
+        against: Its opponent. By default that is the best other rule.
+        settings: The `evaluate` section of params.yaml.
+        seed: For rules that draw lots, and for the stress tests.
+        forecast: The setting that the episodes were prepared with. By default it is read from them.
+        estimates: Where travel times and starting places came from, if no table gave them.
+        learned: [E] the episodes that some policy has learned from, which the verdict leaves out.
+        caution: What else a reader of the verdict should know.
+        train: What the rules were fitted on. The price of safety fits its guard on it.
+        guard: The guard whose price that is, if the selected policy has none.
+        provenance: Where the episodes came from, for the report.
+    """
+
+    episodes: Episodes
+    optima: Optima
+    problem: Problem
+    policies: Mapping[str, Policy | Player]
+    candidates: Sequence[str]
+    against: str | None = None
+    settings: EvaluateSettings = field(default_factory=EvaluateSettings)
+    seed: int = 0
+    forecast: Forecast | None = None
+    estimates: str = ""
+    learned: Flags | None = None
+    caution: str = ""
+    train: Episodes | None = None
+    guard: GuardSettings = field(default_factory=GuardSettings)
+    provenance: str = ""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a backtest found.
+
+    Attributes:
+        backtest: What was asked.
+        scored: The rollouts of every episode that has a score.
+        tested: Those of them that the summary rests on.
+        summary: The figures.
+    """
+
+    backtest: Backtest
+    scored: Rollouts
+    tested: Rollouts
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Which episodes a verdict may rest on.
+
+    Attributes:
+        scored: [E] all but one in which a rule would need a made-up forecast.
+        tested: [E] those that no policy has learned from; if there is none, all that are scored.
+        caution: What was left out, and any doubt about the log.
+        no_verdict: If the episodes allow none: a sentence that says why, and then what to do.
+    """
+
+    scored: Flags
+    tested: Flags
+    caution: str
+    no_verdict: str
+
+
+def run(backtest: Backtest, mapper: Mapper = in_turn) -> Findings:
+    """Roll out every policy, audit it, and score it on the episodes that are fair to all.
+
+    Args:
+        backtest: What to test.
+        mapper: Makes a call for each policy.
+    """
+    episodes, problem, seed = backtest.episodes, backtest.problem, backtest.seed
+    players = {name: player_for(policy, episodes) for name, policy in backtest.policies.items()}
+    evidence = weigh_evidence(episodes, players, seed, backtest.learned)
+    rollouts = roll_out_all(episodes, backtest.optima, problem, players, seed, mapper)
+    tested = rollouts.only(evidence.tested)
+    summary = summarise(tested, backtest.settings, backtest.candidates, backtest.against, backtest.forecast)
+    summary = replace(
+        summary,
+        told=f"{summary.told} {backtest.estimates}".strip(),
+        caution=f"{evidence.caution} {backtest.caution}".strip(),
+        no_verdict=evidence.no_verdict,
+    )
+    return Findings(backtest, rollouts.only(evidence.scored), tested, summary)
+
+
+def weigh_evidence(
+    episodes: Episodes, players: Mapping[str, Player], seed: int, learned: Flags | None
+) -> Evidence:
+    """Find the episodes that would flatter or wrong a policy, and a log that can show nothing.
+
+    Args:
+        episodes: All that the players will decide.
+        players: By name.
+        seed: For rules that draw lots.
+        learned: [E] the episodes that some player has learned from.
+    """
+    scored, cautions, no_verdict = np.ones(len(episodes), bool), [], ""
+    for name, player in players.items():
+        lacking = lacks_forecast(player, episodes, seed) & scored
+        if lacking.all():
+            raise InputError(
+                f"--policy: {name} plans by the number of arrivals, and no earlier episode says how many to "
+                "expect. Give --forecast N, or --fit DATA."
+            )
+        if lacking.any():
+            scored &= ~lacking
+            cautions.append(
+                f"The first episode is left out, since nothing before it told {name} how many arrivals to "
+                "expect. With --forecast N or --fit DATA it counts."
+            )
+    tested = scored if learned is None else scored & ~learned
+    if not tested.any():
+        tested = scored
+        no_verdict = (
+            "a policy has learned from every one of these episodes, which flatters it. Give later episodes, "
+            "or fit on earlier ones. --since and --until cut a log in two."
+        )
+    elif count := int(np.sum(scored & ~tested)):
+        total = counted(len(episodes), "episode")
+        cautions.append(
+            f"Left out of the figures: {count:,} of the {total}, which a policy has learned from."
+        )
+    if has_single_edges(episodes) and has_room_for_all(episodes):
+        no_verdict = f"this log seems to list only the matches that were made. {GIVE_POSSIBLE_MATCHES}"
+    elif has_single_edges(episodes):
+        cautions.append(SINGLE_EDGES)
+    return Evidence(scored, tested, " ".join(cautions), no_verdict)
 
 
 def summarise(
     rollouts: Rollouts,
     settings: EvaluateSettings,
-    candidates: list[str],
+    candidates: Sequence[str],
     against: str | None = None,
     forecast: Forecast | None = None,
 ) -> Summary:
-    """The verdict is on the best learned policy among `candidates`, or else on the best rule."""
+    """Audit and score the rollouts. The other arguments are the attributes of `Backtest`."""
     audited = audit_sample(rollouts, settings.audit_episodes)
     scores = sorted(
         (_score(rollouts, name) for name in rollouts.outcomes), key=lambda score: -score.value.mean
     )
     selected = _leader([score for score in scores if score.name in candidates], against)
-    rules = [score.name for score in scores if score.role == "rule" and score.name != selected]
-    others = [score.name for score in scores if score.role in ("learned", "log") and score.name != selected]
+    opponents = [score for score in scores if score.name != selected and not score.is_mix]
+    rules = [score.name for score in opponents if score.role == "rule"]
+    others = [score.name for score in opponents if score.role in ("learned", "log")]
     rival = against or next(iter(rules + others), None)
     rival = None if rival == selected else rival
 
@@ -74,6 +231,7 @@ def summarise(
 def measure_tuning_gain(
     rollouts: Rollouts, tuned: Policy, base: Policy, mapper: Mapper = in_turn
 ) -> TuningGain:
+    """The `tuned` network against the `base` config's, on the episodes of the rollouts."""
     earned = mapper(
         Player.rollout, [(Player((one,)), rollouts.episodes, rollouts.seed) for one in (tuned, base)]
     )
@@ -119,11 +277,10 @@ def _served(rollouts: Rollouts, name: str) -> float | None:
 
 def _mean_wait(rollouts: Rollouts, name: str) -> float | None:
     choice = rollouts.outcomes[name].choice
-    if not rollouts.problem.has(Trait.PLACES) or np.all(choice == SKIP):
+    jobs = job_times(rollouts.episodes, rollouts.problem, choice)
+    if jobs is None or jobs.wait is None or np.all(choice == SKIP):
         return None
-    from matchwright.policies.dispatch.play import trips_of
-
-    return float(np.nanmean(trips_of(rollouts.episodes, rollouts.problem, choice).wait))
+    return float(np.nanmean(jobs.wait))
 
 
 def _guard_record(rollouts: Rollouts, name: str) -> GuardRecord | None:
@@ -141,10 +298,6 @@ def _guard_record(rollouts: Rollouts, name: str) -> GuardRecord | None:
         outside=int(np.count_nonzero(outcome.outside)),
         breaches=int(np.count_nonzero(outcome.value < promised - 1e-9 * np.abs(promised))),
     )
-
-
-_ARRIVALS_PER_EPISODE = 100
-"""The budget that each audited episode adds. A longer episode is audited as far as the budget goes."""
 
 
 def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:

@@ -13,12 +13,24 @@ from matchwright.evaluation.wording import counted, percent
 from matchwright.problems import Problem, Trait
 from matchwright.readers.notes import Doubt
 
+SINGLE_EDGES = (
+    "Arrivals have one edge at most, so this may be a log of only the chosen matches. A policy could then "
+    "only accept or skip them."
+)
+GIVE_POSSIBLE_MATCHES = (
+    "Log every resource that an arrival could have gone to. Or give the possible matches by type, as a table "
+    "of type, resource and value in place of your log, and add --arrivals LOG --column type=YOURS "
+    "--column chosen=YOURS. If that column is called resource, write --column arrivals.chosen=resource."
+)
+
 _SHORT_TRIP = 60
 _STRAY_SHARE = 0.02  # of the median episode's arrivals
 
 
 @dataclass(frozen=True)
 class Spread:
+    """The range of a figure over a log."""
+
     least: float
     median: float
     most: float
@@ -26,6 +38,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Sizes:
+    """How large a log is, in all and by episode."""
+
     episodes: int
     resources: int
     arrivals: int
@@ -44,6 +58,8 @@ class Sizes:
 
 
 def measure(episodes: Episodes, problem: Problem) -> Sizes:
+    """The sizes that `check` prints."""
+
     def spread(numbers: np.ndarray) -> Spread:
         return Spread(float(numbers.min()), float(np.median(numbers)), float(numbers.max()))
 
@@ -77,28 +93,47 @@ def _worths(episodes: Episodes, problem: Problem) -> Floats:
 
 
 def doubtful_signs(episodes: Episodes, problem: Problem) -> list[Doubt]:
+    """What in the episodes suggests a wrong unit, a missing table, or a log with nothing to learn."""
     worth = _worths(episodes, problem)
     if not np.any(worth > 0):
         return [Doubt("nothing-to-earn", "No value is positive, so every policy earns 0.")]
-    signs = [_signs_in_values(worth)]
-    if problem.has(Trait.PLACES):
-        signs.append(_signs_in_trips(episodes, problem))
-    else:
-        signs = [_signs_in_edges(episodes), *signs, _signs_in_capacities(episodes, problem, worth)]
-    signs += [_signs_in_episodes(episodes), _signs_in_shifts(episodes)]
-    if problem.has(Trait.LISTED_EDGES):
-        signs.append(_signs_in_choices(episodes))
-    return [doubt for doubts in signs for doubt in doubts]
+    signs = _SIGNS[problem.environment.name](episodes, problem, worth)
+    return [*signs, *_signs_in_episodes(episodes), *_signs_in_shifts(episodes)]
+
+
+def _signs_in_matching(episodes: Episodes, problem: Problem, worth: Floats) -> Iterator[Doubt]:
+    yield from _signs_in_edges(episodes)
+    yield from _signs_in_values(worth)
+    yield from _signs_in_capacities(episodes, problem, worth)
+    yield from _signs_in_choices(episodes)
+
+
+def _signs_in_dispatch(episodes: Episodes, problem: Problem, worth: Floats) -> Iterator[Doubt]:
+    yield from _signs_in_values(worth)
+    yield from _signs_in_trips(episodes, problem)
+
+
+_SIGNS = {"matching": _signs_in_matching, "dispatch": _signs_in_dispatch}
+
+
+def has_single_edges(episodes: Episodes) -> bool:
+    """Whether there are several resources, and yet an arrival can hardly ever go to more than one."""
+    degrees = np.diff(episodes.edge_start)
+    if len(episodes.resource_ids) < 2 or not degrees.any():
+        return False
+    return bool(np.mean(degrees[degrees > 0] == 1) >= 0.99)
+
+
+def has_room_for_all(episodes: Episodes) -> bool:
+    """Whether practically every edge fits at once, as the matches that were really made did."""
+    demand = _demand(episodes, np.arange(len(episodes.value)))
+    return bool(np.minimum(demand, episodes.capacity).sum() >= 0.95 * demand.sum())
 
 
 def _signs_in_edges(episodes: Episodes) -> Iterator[Doubt]:
+    if has_single_edges(episodes):
+        yield Doubt("only-chosen", f"{SINGLE_EDGES} {GIVE_POSSIBLE_MATCHES}")
     degrees = np.diff(episodes.edge_start)
-    if len(episodes.resource_ids) > 1 and np.mean(degrees[degrees > 0] == 1) >= 0.99:
-        yield Doubt(
-            "only-chosen",
-            "Arrivals have one edge at most, so this may be a log of only the chosen matches. A policy could "
-            "then only accept or skip them. Log every resource that an arrival could have gone to.",
-        )
     lonely = float(np.mean(degrees == 0))
     if lonely > 0.9:
         yield Doubt("no-edges", f"{percent(lonely)} of arrivals have no edge. Is part of the edges missing?")

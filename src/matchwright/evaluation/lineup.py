@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from matchwright.bounds.solve import MOST_EFFORT
-from matchwright.data.arrays import Episodes, owners
+from matchwright.data.arrays import Episodes, Flags, owners
+from matchwright.data.seen import Seen
 from matchwright.data.splits import Forecast, parse_forecast, with_forecast
 from matchwright.data.travel import place_indices, with_estimates
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.rollouts import CHOSEN, what_was_estimated
+from matchwright.evaluation.rollouts import CHOSEN, lacks_forecast, may_plan, player_for, what_was_estimated
+from matchwright.evaluation.selection import learned_from
+from matchwright.inputs import Inputs
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import City, city_of
 from matchwright.policies.guard import check_guard, guarded, make_guard
@@ -40,61 +43,134 @@ Entry = str | Path | Policy | PolicyHolder
 Ties = Literal["first", "random"]
 
 
-def unwrapped(entry: Entry) -> Entry:
-    return entry._policy if isinstance(entry, PolicyHolder) else entry
+@dataclass(frozen=True)
+class Contender:
+    """An entry that has been looked up.
+
+    Attributes:
+        policy: A finished policy, or the name of a rule that is still to fit, or `chosen`.
+        seen: What a finished policy has learned from, or None if nothing records that.
+    """
+
+    policy: Policy | str
+    seen: Seen | None = field(default_factory=Seen)
 
 
-def name_entries(entries: Iterable[Entry] | Mapping[str, Entry]) -> dict[str, Entry]:
+@dataclass(frozen=True)
+class RuleOptions:
+    """The flags that say how rules are fitted and rolled out."""
+
+    seed: int = 0
+    ties: Ties = "first"
+    forecast: Forecast = "learned"
+
+    @classmethod
+    def from_flags(cls, seed: Any, ties: Any, forecast: object) -> "RuleOptions":
+        """Raises InputError for a flag that will not do."""
+        if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
+            raise InputError(f"--seed: {seed!r} is no seed. Give a whole number from 0 to {2**32 - 1}.")
+        if ties not in ("first", "random"):
+            raise InputError(f"--ties: {ties!r} is no way to break ties. Give first or random.")
+        try:
+            return cls(int(seed), ties, parse_forecast(forecast))
+        except InputError as error:
+            raise InputError(f"--forecast: {error}") from None
+
+
+def name_entries(entries: Entry | Iterable[Entry] | Mapping[str, Entry] | None) -> dict[str, Entry]:
     """Text and paths go by what was typed. A policy goes by its name, numbered if another has that."""
     if isinstance(entries, Mapping):
-        return {str(name): unwrapped(entry) for name, entry in entries.items()}
-    entries = list(map(unwrapped, entries))
-    typed = {str(entry) for entry in entries if not isinstance(entry, Policy)}
+        return {str(name): entry for name, entry in entries.items()}
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
+        entries = [] if entries is None else [entries]
+    entries = list(entries)
+    typed = {str(entry) for entry in map(_unwrapped, entries) if not isinstance(entry, Policy)}
     named: dict[str, Entry] = {}
     for entry in entries:
-        if not isinstance(entry, Policy):
+        policy = _unwrapped(entry)
+        if not isinstance(policy, Policy):
             named[str(entry)] = entry
-        elif not any(entry is other for other in named.values()):
-            name, number = entry.name, 1
+        elif not any(policy is _unwrapped(other) for other in named.values()):
+            name, number = policy.name, 1
             while name in named or name in typed:
                 number += 1
-                name = f"{entry.name} ({number})"
+                name = f"{policy.name} ({number})"
             named[name] = entry
     return named
 
 
-def resolve_entries(entries: Mapping[str, Entry], flag: str, has_fit: bool) -> dict[str, Policy | str]:
-    """Each as a policy, or as the name of a rule that is still to fit. This fails before data is read."""
-    return {name: _resolve(entry, flag, has_fit) for name, entry in entries.items()}
+def name_opponent(against: Entry | None, named: Mapping[str, Entry]) -> dict[str, Entry]:
+    """It is one of the `named` entries, given by its name or as itself, or else one more."""
+    if against is None:
+        return {}
+    policy = _unwrapped(against)
+    for name, entry in named.items():
+        if _unwrapped(entry) is policy or name == str(policy):
+            return {name: entry}
+    return {f"{policy.name} (against)" if isinstance(policy, Policy) else str(against): against}
 
 
-def _resolve(entry: Entry, flag: str, has_fit: bool) -> Policy | str:
+def _unwrapped(entry: Entry) -> Entry:
+    return entry._policy if isinstance(entry, PolicyHolder) else entry
+
+
+def look_up(entries: Mapping[str, Entry], flag: str, has_fit: bool) -> dict[str, Contender]:
+    """Read the folders and check the names, so that a mistake shows before any data is read.
+
+    Args:
+        entries: By name.
+        flag: Where they were given, for messages.
+        has_fit: Whether there are episodes to fit rules on.
+    """
+    return {name: _look_up(entry, flag, has_fit) for name, entry in entries.items()}
+
+
+def _look_up(entry: Entry, flag: str, has_fit: bool) -> Contender:
     if isinstance(entry, Policy):
-        return entry
-    if isinstance(entry, Path):
-        return read_policy(entry)
-    if not isinstance(entry, str):
+        return Contender(entry)
+    if isinstance(entry, PolicyHolder):
+        folder = getattr(entry, "_folder", None)
+        return Contender(entry._policy, learned_from(folder) if folder else getattr(entry, "_seen", None))
+    if not isinstance(entry, str | Path):
         raise InputError(f"{flag}: {entry!r:.60} is no policy. Give a rule's name, a folder or a policy.")
-    if entry in RULE_NAMES and needs_fit(entry) and not has_fit:
-        raise InputError(
-            f"{flag}: the rule {entry!r} must be fitted first. Add --fit DATA, with earlier episodes."
-        )
-    if entry in RULE_NAMES or entry == CHOSEN:
-        return entry
-    if entry and Path(entry).exists():
-        return read_policy(Path(entry))
+    if isinstance(entry, str) and entry in (*RULE_NAMES, CHOSEN):
+        if entry != CHOSEN and needs_fit(entry) and not has_fit:
+            raise InputError(
+                f"{flag}: the rule {entry!r} must be fitted first. Add --fit DATA, with earlier episodes."
+            )
+        return Contender(entry)
+    file, _, function = str(entry).partition(":")
+    if file.endswith(".py") and Path(file).is_file():
+        raise InputError(f"{flag}: {_how_to_name_a_rule(Path(file), function)}")
+    if isinstance(entry, Path) or (entry and Path(entry).exists()):
+        return Contender(read_policy(Path(entry)), learned_from(Path(entry)))
     if is_import_path(entry):
-        return entry
+        return Contender(entry)
     fix = "Check the path." if Path(entry).name != entry else suggest(entry, [*RULE_NAMES, CHOSEN])
     raise InputError(f"{flag}: {entry!r} is neither a rule nor a policy folder. {fix}")
 
 
-def finished_policies(entries: Mapping[str, Policy | str]) -> dict[str, Policy]:
-    return {name: entry for name, entry in entries.items() if isinstance(entry, Policy)}
+def _how_to_name_a_rule(file: Path, function: str) -> str:
+    folder = file.resolve().parent
+    where = (
+        "" if folder == Path.cwd().resolve() else f", with PYTHONPATH={folder} or that as the working folder"
+    )
+    return (
+        f"{str(file)!r} is a file, and a rule of your own is named by its module and function. "
+        f"Write {file.stem}:{function or 'FUNCTION'}{where}."
+    )
 
 
-def problem_of(policies: Mapping[str, Policy]) -> Problem:
-    """The problem that the policies were made for."""
+def finished_policies(contenders: Mapping[str, Contender]) -> dict[str, Policy]:
+    """Those that need no fitting, by name."""
+    return {name: one.policy for name, one in contenders.items() if isinstance(one.policy, Policy)}
+
+
+def problem_of(inputs: Inputs, contenders: Mapping[str, Contender]) -> Problem:
+    """The problem that the flags give, or else the one that the finished policies were made for."""
+    if inputs.problem_given:
+        return inputs.problem()
+    policies = finished_policies(contenders)
     problems = {policy.problem for policy in policies.values()}
     if len(problems) > 1:
         made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in policies.items())
@@ -104,74 +180,102 @@ def problem_of(policies: Mapping[str, Policy]) -> Problem:
 
 @dataclass(frozen=True)
 class Lineup:
-    """The episodes to play, and the means to make policies for them."""
+    """The episodes to roll out, and the means to make policies for them."""
 
     problem: Problem
     episodes: Episodes
     fit: Episodes | None
-    estimates: str  # in dispatch, where travel times and starting places came from, if no table gave them
-    seed: int
-    ties: Ties
+    options: RuleOptions
+    estimates: str = ""  # where travel times and starting places came from, if no table gave them
 
-    def default_names(self) -> list[str]:
+    def default_contenders(self) -> dict[str, Contender]:
+        """Every rule that suits, and has what it needs."""
         suitable = suitable_rules(self.problem, self.fit or self.episodes)
-        return [name for name in suitable if self._can_play(name)]
+        return {name: Contender(name) for name in suitable if self._can_play(name)}
 
     def _can_play(self, rule: str) -> bool:
         try:
             check_rule(rule, self.problem, self.episodes)
         except InputError:
             return False
-        return self.fit is not None or not needs_fit(rule)
+        if self.fit is not None or needs_fit(rule):
+            return self.fit is not None
+        player = player_for(self.policy(rule), self.episodes)
+        return not lacks_forecast(player, self.episodes, self.options.seed).any()
 
-    def policies(self, entries: Mapping[str, Policy | str]) -> dict[str, Policy]:
-        """The rules fitted. `chosen` is left out, since the log has played it already."""
-        if CHOSEN in entries.values() and self.episodes.chosen is None:
-            raise InputError(
-                f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to the "
-                "arrivals table, or name yours with --column chosen=YOURS."
-            )
-        for name, entry in entries.items():
-            if (name == CHOSEN) != (entry == CHOSEN):
+    def policies(self, contenders: Mapping[str, Contender]) -> dict[str, Policy]:
+        """With the rules fitted. `chosen` is left out, since the log has played it already."""
+        for name, contender in contenders.items():
+            if contender.policy == CHOSEN and self.episodes.chosen is None:
+                raise InputError(
+                    f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to "
+                    "the arrivals table, or name yours with --column chosen=YOURS."
+                )
+            if (name == CHOSEN) != (contender.policy == CHOSEN):
                 raise InputError(f"--policy: {CHOSEN!r} names your log's decisions, and nothing else.")
-        return {name: self.policy(entry) for name, entry in entries.items() if name != CHOSEN}
+        return {name: self.policy(one.policy) for name, one in contenders.items() if name != CHOSEN}
 
-    def policy(self, entry: Policy | str) -> Policy:
-        if isinstance(entry, Policy):
-            return entry.for_problem(self.problem)
-        if entry in RULE_NAMES:
-            check_rule(entry, self.problem, self.episodes)
-        return fit_rule(entry, self.problem, self.fit, self.seed, self.ties)
+    def policy(self, policy: Policy | str) -> Policy:
+        """A finished policy for this problem, or the rule of this name, fitted."""
+        if isinstance(policy, Policy):
+            return policy.for_problem(self.problem)
+        if policy in RULE_NAMES:
+            check_rule(policy, self.problem, self.episodes)
+        return fit_rule(policy, self.problem, self.fit, self.options.seed, self.options.ties)
 
     def with_guard(
-        self, policies: dict[str, Policy], settings: GuardSettings, expert: Policy | str
+        self, policies: dict[str, Policy], settings: GuardSettings, expert: Contender
     ) -> dict[str, Policy]:
         """The policies under this guard instead of their own. With no fit, the data gives the maxima."""
         bare = {name: policy.unguarded() for name, policy in policies.items()}
         if not settings.rho:
             return bare
-        guard = make_guard(settings, self.policy(expert).unguarded(), self.fit or self.episodes)
+        guard = make_guard(settings, self.policy(expert.policy).unguarded(), self.fit or self.episodes)
         return {name: guarded(policy, guard) for name, policy in bare.items()}
+
+    def learned(
+        self, contenders: Mapping[str, Contender], policies: Mapping[str, Policy]
+    ) -> tuple[Flags, str]:
+        """[E] the episodes that some policy has learned from, and a sentence on any that keeps no record.
+
+        Args:
+            contenders: What was given, by name.
+            policies: What was made of them.
+        """
+        learners = {name: contenders[name] for name, policy in policies.items() if may_plan(policy)}
+        records = [one.seen for one in learners.values() if one.seen is not None]
+        if self.fit is not None and any(isinstance(one.policy, str) for one in learners.values()):
+            records.append(Seen.of(self.fit))
+        learned = np.zeros(len(self.episodes), bool)
+        for seen in records:
+            if len(seen.hashes):
+                learned |= seen.touches(self.episodes)
+        unknown = ", ".join(name for name, one in learners.items() if one.seen is None)
+        return (
+            learned,
+            unknown and f"Nothing records what {unknown} learned from. Test only on later episodes.",
+        )
 
 
 def read_lineup(
-    data: Source,
-    fit: Source | None,
-    problem: Problem,
-    finished: Mapping[str, Policy],
-    *,
-    forecast: Forecast = "learned",
-    seed: int = 0,
-    ties: Ties = "first",
+    data: Source, fit: Source | None, problem: Problem, finished: Mapping[str, Policy], options: RuleOptions
 ) -> Lineup:
-    """With no `fit`, a trip log takes its travel times from the `finished` policies."""
+    """Read the logs.
+
+    Args:
+        data: The episodes to roll out.
+        fit: Earlier ones, to fit rules on.
+        problem: Their rules.
+        finished: With no `fit`, a trip log takes its travel times from these policies.
+        options: How rules are fitted and rolled out.
+    """
     episodes = read_episodes(data, problem)
     train = None
     if fit is not None:
         train = episodes if fit == data else read_episodes(fit, problem)
-        train = with_estimates(with_forecast(train, forecast, train), train)
-    episodes, estimates = with_travel(with_forecast(episodes, forecast, train), train, finished)
-    return Lineup(problem, episodes, train, estimates, seed, ties)
+        train = with_estimates(with_forecast(train, options.forecast, train), train)
+    episodes, estimates = with_travel(with_forecast(episodes, options.forecast, train), train, finished)
+    return Lineup(problem, episodes, train, options, estimates)
 
 
 def with_travel(
@@ -221,27 +325,8 @@ def _in_city(episodes: Episodes, city: City) -> Episodes:
     return replace(episodes, place=place_indices(city.place_ids, place_ids)[city.starting_place[like]])
 
 
-def check_flags(seed: object, ties: object, audit: object, effort: float) -> None:
-    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
-        raise InputError(f"--seed: {seed!r} is no seed. Give a whole number from 0 to {2**32 - 1}.")
-    if ties not in ("first", "random"):
-        raise InputError(f"--ties: {ties!r} is no way to break ties. Give first or random.")
-    if audit is not None and not (isinstance(audit, Integral) and int(audit) >= 0):
-        raise InputError(f"--audit: {audit!r} is no number of episodes. Give a whole number of 0 or more.")
-    if not 0 < effort <= MOST_EFFORT:
-        raise InputError(
-            f"--effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}."
-        )
-
-
-def read_forecast_flag(typed: object) -> Forecast:
-    try:
-        return parse_forecast(typed)
-    except InputError as error:
-        raise InputError(f"--forecast: {error}") from None
-
-
 def check_guard_flags(rho: float | None, slack: float | None, expert: str | None) -> None:
+    """Refuse --rho, --slack and --expert unless they describe a guard."""
     if rho is not None and not 0 <= rho <= 1:
         raise InputError(f"--rho: {rho} is no share of the expert's value. Give a number from 0 to 1.")
     if slack is not None and not 0 <= slack < math.inf:
@@ -253,18 +338,18 @@ def check_guard_flags(rho: float | None, slack: float | None, expert: str | None
 
 
 def check_guard_suits(problem: Problem) -> None:
+    """Refuse --rho for a problem in which no promise can be proved."""
     try:
         check_guard(problem)
     except InputError as error:
         raise InputError(str(error).replace("guard.rho", "--rho")) from None
 
 
-def check_outputs(outputs: dict[str, Path | None], *sources: Source | None) -> None:
+def check_outputs(outputs: Mapping[str, str | PathLike[str] | None], *sources: Source | None) -> None:
+    """Refuse a file to write, given by its flag, that is no ordinary file or that the `sources` read."""
     read = [file for source in sources if source is not None for file in source_files(source, Path())]
     taken = {file.resolve(): "part of the input" for file in read}
-    for flag, file in outputs.items():
-        if file is None:
-            continue
+    for flag, file in {flag: Path(file) for flag, file in outputs.items() if file}.items():
         if file.is_symlink():  # the atomic write would replace the link itself, even /dev/stdout
             raise InputError(f"{flag}: {str(file)!r} is a link. Name an ordinary file to write.")
         if file.exists() and not file.is_file():

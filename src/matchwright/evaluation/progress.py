@@ -1,7 +1,8 @@
 """Work in steps, which run here behind a progress bar or on a project's workers."""
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -10,16 +11,30 @@ from matchwright.bounds import Optima, needs_integer_programme, solve_optima
 from matchwright.data.arrays import Episodes
 from matchwright.problems import Problem, Trait
 
+Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
+"""Calls a function with each tuple of arguments, here or on workers, and gives the results in order."""
+
 _FORMAT = "{percentage:3.0f}%|{bar:24}| {elapsed} {desc}"
+_PARTS = 32
+
+
+def in_turn(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """The `Mapper` that makes the calls here, one after another."""
+    return [function(*arguments) for arguments in calls]
 
 
 class Progress:
-    """It counts steps of work, and goes to standard error. Rich's bar would need widgets in a notebook."""
+    """A bar on standard error, for a terminal or a notebook. Rich's would need widgets in a notebook.
+
+    Args:
+        steps: How many steps of work are expected so far.
+        is_shown: False turns the bar off.
+    """
 
     def __init__(self, steps: int, is_shown: bool) -> None:
         self._bar = tqdm(total=steps, disable=not is_shown, leave=False, bar_format=_FORMAT)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -31,8 +46,8 @@ class Progress:
     def expect(self, more_steps: int) -> None:
         self._bar.total += more_steps
 
-    def advance(self) -> None:
-        self._bar.update()
+    def advance(self, steps: float = 1) -> None:
+        self._bar.update(min(steps, self._bar.total - self._bar.n))
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
         """A `Mapper`, in which each call is a step."""
@@ -43,27 +58,32 @@ class Progress:
         return results
 
 
-_PARTS = 50
+def solve_in_parts(
+    episodes: Episodes, problem: Problem, mapper: Mapper = in_turn, effort: float = 1.0
+) -> Optima:
+    """Each episode's hindsight optimum, or a bound on it.
+
+    Args:
+        episodes: What to solve. They are cut into runs, and each run is one call.
+        problem: Their rules.
+        mapper: Makes the calls.
+        effort: How hard to search for an exact optimum.
+    """
+    parts = np.array_split(np.arange(len(episodes)), min(len(episodes), _PARTS))
+    return Optima.join(mapper(_solve, [(episodes.take(part), problem, effort) for part in parts]))
 
 
 def solve_with_progress(episodes: Episodes, problem: Problem, effort: float = 1.0) -> Optima:
-    """The same optima as `solve_optima`. The bar goes to standard error, and only to a terminal."""
+    """`solve_in_parts`, with a bar in a terminal where that can take minutes."""
     if len(episodes) == 1 or _is_quick(episodes, problem):
-        return solve_optima(episodes, problem, effort=effort)
-    from rich.console import Console
-    from rich.progress import Progress
+        return _solve(episodes, problem, effort)
+    with Progress(min(len(episodes), _PARTS), sys.stderr.isatty()) as bar:
+        bar.say("Solving optima")
+        return solve_in_parts(episodes, problem, bar.map, effort)
 
-    console = Console(stderr=True)
-    parts = np.array_split(np.arange(len(episodes)), min(_PARTS, len(episodes)))
-    with Progress(
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ) as progress:
-        tracked = progress.track(parts, description="Solving optima")
-        return Optima.join([solve_optima(episodes.take(part), problem, effort=effort) for part in tracked])
+
+def _solve(episodes: Episodes, problem: Problem, effort: float) -> Optima:
+    return solve_optima(episodes, problem, effort=effort)
 
 
 def _is_quick(episodes: Episodes, problem: Problem) -> bool:

@@ -7,35 +7,53 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from matchwright.bounds import Optima
-from matchwright.data.arrays import UNTOLD, Episodes, Floats, Offsets
+from matchwright.data.arrays import UNTOLD, Episodes, Flags, Floats, Offsets, spans
 from matchwright.data.days import day_numbers
 from matchwright.data.measures import edge_counts
 from matchwright.data.splits import Forecast, in_order
+from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.summary import Role
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import Outcome, replay, rollout
 from matchwright.problems import Problem
 
-Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
-"""Calls a function with each tuple of arguments, here or on workers, and gives the results in order."""
+CHOSEN = "chosen"
+"""The decisions that the log says were really made."""
 
+YARDSTICK = "best-online"
 
-def in_turn(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-    return [function(*arguments) for arguments in calls]
+_NEVER_PLAN = (
+    "greedy",
+    "nearest",
+    "ranking",
+    "perturbed-greedy",
+    "balance",
+    "msvv",
+    "least-seen",
+    "exponential-average",
+)
+"""Rules that need no fitting and read no forecast."""
 
 
 @dataclass(frozen=True)
 class Player:
-    """Episodes are known by their ids, so a sample or an altered copy meets the same versions."""
+    """A policy as a backtest rolls it out. In a walk forward, each block has a version of its own.
+
+    Episodes are known by their ids, so a sample or an altered copy meets the same versions.
+
+    Attributes:
+        versions: The policy as it stood at each time, oldest first.
+        version_of: The version of each episode, by id. The last version takes any other episode.
+        expects: The count of arrivals by episode id, for a policy that carries no forecast.
+    """
 
     versions: tuple[Policy, ...]
-    version_of: Mapping[str, int] = field(default_factory=dict)  # the last version plays any other episode
-    expects: Mapping[str, int] = field(default_factory=dict)  # counts for a policy that carries no forecast
+    version_of: Mapping[str, int] = field(default_factory=dict)
+    expects: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def latest(self) -> Policy:
@@ -46,6 +64,7 @@ class Player:
         return all(version.is_rule for version in self.versions)
 
     def changed(self, change: Callable[[Policy], Policy]) -> Player:
+        """The same player, with `change` applied to each version."""
         return replace(self, versions=tuple(map(change, self.versions)))
 
     def turns(self, episodes: Episodes) -> Iterator[tuple[Policy, Episodes]]:
@@ -60,6 +79,7 @@ class Player:
             yield self.versions[version], episodes.take(list(run))
 
     def rollout(self, episodes: Episodes, seed: int) -> Outcome:
+        """Decide every arrival of `episodes`. A rule that draws lots draws them from `seed`."""
         outcomes = [rollout(policy, part, seed) for policy, part in self.turns(episodes)]
         if len(outcomes) == 1:
             return outcomes[0]
@@ -72,21 +92,14 @@ class Player:
             counts *= episodes.scale
         if episodes.stated_forecast is not None:
             counts = np.where(np.isnan(episodes.stated_forecast), counts, episodes.stated_forecast)
-        told = np.where(episodes.forecast == UNTOLD, np.maximum(1, np.rint(counts)), episodes.forecast)
-        return replace(episodes, forecast=told.astype(np.int64))
-
-
-CHOSEN = "chosen"
-"""The decisions that the log says were really made."""
-
-YARDSTICK = "best-online"
-
-BEST_TO_DATE = "best-to-date"
-"""In a walk forward whose blocks chose different policies: the one that each chose."""
+        forecast = np.where(episodes.forecast == UNTOLD, np.maximum(1, np.rint(counts)), episodes.forecast)
+        return replace(episodes, forecast=forecast.astype(np.int64))
 
 
 @dataclass(frozen=True)
 class Rollouts:
+    """What each policy, by name, decided and earned in the same episodes."""
+
     episodes: Episodes
     optima: Optima
     problem: Problem
@@ -115,6 +128,24 @@ class Rollouts:
         totals = np.bincount(self.days, values).astype(np.float64)
         return totals * (len(totals) / len(values))
 
+    def only(self, kept: Flags) -> Rollouts:
+        """The same rollouts, of the episodes that are `kept`."""
+        if kept.all():
+            return self
+        which = np.flatnonzero(kept)
+        arrivals, _ = spans(self.episodes.arrival_start, which)
+
+        def part(outcome: Outcome) -> Outcome:
+            rows = {name: which if name == "value" else arrivals for name in vars(outcome)}
+            return Outcome(**{name: getattr(outcome, name)[rows[name]] for name in rows})
+
+        return replace(
+            self,
+            episodes=self.episodes.take(which),
+            optima=self.optima.take(self.episodes, which),
+            outcomes={name: part(outcome) for name, outcome in self.outcomes.items()},
+        )
+
 
 def roll_out_all(
     episodes: Episodes,
@@ -124,6 +155,16 @@ def roll_out_all(
     seed: int,
     mapper: Mapper = in_turn,
 ) -> Rollouts:
+    """Roll out every policy, and replay the log's own choices if it has them.
+
+    Args:
+        episodes: What they all decide.
+        optima: Of those episodes.
+        problem: Their rules.
+        policies: By name.
+        seed: For rules that draw lots.
+        mapper: Makes a call for each policy.
+    """
     players = {name: player_for(policy, episodes) for name, policy in policies.items()}
     played = mapper(Player.rollout, [(player, episodes, seed) for player in players.values()])
     outcomes = dict(zip(players, played, strict=True))
@@ -140,25 +181,34 @@ def player_for(policy: Policy | Player, episodes: Episodes) -> Player:
     return player
 
 
-_NEVER_PLAN = (
-    "greedy",
-    "nearest",
-    "ranking",
-    "perturbed-greedy",
-    "balance",
-    "msvv",
-    "least-seen",
-    "exponential-average",
-)
-"""Rules that need no fitting and read no forecast."""
-
-
 def earlier_means(episodes: Episodes) -> dict[str, int]:
-    """By id, the mean count of the episodes before each, or 1: all that an unfitted rule can know."""
+    """By id, the mean count of the episodes before each: all that an unfitted rule can know.
+
+    The first gets 1, and is scored only if that changes no decision: see `lacks_forecast`.
+    """
     order = in_order(episodes)
     means = np.cumsum(episodes.arrival_counts[order]) / np.arange(1, len(order) + 1)
     counts = [1, *np.maximum(1, np.rint(means[:-1])).astype(int).tolist()]
     return {episodes.episode_ids[index]: count for index, count in zip(order, counts, strict=True)}
+
+
+def lacks_forecast(player: Player, episodes: Episodes, seed: int) -> Flags:
+    """[E] where the player's decisions turn on a count of arrivals that nothing earlier could give.
+
+    That can only be the first episode. Whether a user's rule reads the count shows only by trying it.
+    """
+    lacking = np.zeros(len(episodes), bool)
+    if not player.expects or not may_plan(player.latest):
+        return lacking
+    index = in_order(episodes)[0]
+    first = episodes.take([index])
+    is_stated = first.stated_forecast is not None and not np.isnan(first.stated_forecast[0])
+    if first.forecast[0] == UNTOLD and not is_stated:
+        count = max(1, int(first.arrival_counts[0]))
+        tries = [replace(first, forecast=np.array([guess])) for guess in (1, count, 100 * count)]
+        choices = {player.rollout(one, seed).choice.tobytes() for one in tries}
+        lacking[index] = len(choices) > 1
+    return lacking
 
 
 def what_was_estimated(episodes: Episodes) -> str:
@@ -177,15 +227,16 @@ def forecast_of(episodes: Episodes) -> Forecast:
 
 
 def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[str, Player]) -> str:
+    """What the players knew of the arrivals still to come, in sentences."""
     policies = [player.latest for player in players.values()]
     reads_clock = episodes.has_clock and bool(_zones_learned(policies))
     if forecast != "learned":
-        told = _describe_count(episodes, forecast)
+        count = _describe_count(episodes, forecast)
         if episodes.origin is not None:
-            return f"{told} Dispatch policies ignore that count, and plan by the clock."
+            return f"{count} Dispatch policies ignore that count, and plan by the clock."
         if reads_clock:
-            return f"{told} That count replaced the forecast by the clock, which can cost value."
-        return told
+            return f"{count} That count replaced the forecast by the clock, which can cost value."
+        return count
     sentences = ["No policy was told how many arrivals would come."]
     if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
         sentences.append("They had the forecasts in your episodes table.")
@@ -194,10 +245,9 @@ def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[s
         clock = " and the clock" if reads_clock else ""
         subject = "A fitted one" if unfitted else "Each"
         sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
-    if any(map(_may_plan, unfitted)):
+    if any(map(may_plan, unfitted)):
         sentences.append(
-            "A rule that plans and had no data to fit on expected the mean count of the earlier episodes. "
-            "In the first episode it expected one arrival."
+            "A rule that plans and had no data to fit on expected the mean count of the earlier episodes."
         )
     if mismatch := clock_mismatch(episodes, policies):
         sentences.append(f"Take care: {mismatch}")
@@ -227,8 +277,9 @@ def _zones_learned(policies: Iterable[Policy]) -> set[str]:
     return {forecast.time_zone for forecast in forecasts if forecast and forecast.has_clock}
 
 
-def _may_plan(policy: Policy) -> bool:
-    return policy.name not in _NEVER_PLAN or (policy.guard is not None and _may_plan(policy.guard.expert))
+def may_plan(policy: Policy) -> bool:
+    """Whether the policy may decide by a forecast, or by anything else that it learned."""
+    return policy.name not in _NEVER_PLAN or (policy.guard is not None and may_plan(policy.guard.expert))
 
 
 def _describe_count(episodes: Episodes, forecast: Forecast) -> str:

@@ -1,7 +1,7 @@
 """Policies on altered copies of some episodes: the stress tests, and the price of safety."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,12 +11,13 @@ from matchwright.bounds import needs_integer_programme, solve_optima
 from matchwright.data.arrays import Episodes, Floats, Offsets, owners
 from matchwright.errors import InputError
 from matchwright.evaluation import alterations as alter
-from matchwright.evaluation.alterations import scaled_down
-from matchwright.evaluation.rollouts import Mapper, Player, Rollouts, in_turn, sample_indices, sizes
+from matchwright.evaluation.progress import Mapper, in_turn
+from matchwright.evaluation.rollouts import Player, Rollouts, sample_indices, sizes
 from matchwright.evaluation.statistics import ratios
+from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Guard, Policy
-from matchwright.policies.rollout import rollout
+from matchwright.policies.rollout import Outcome, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem, Trait
@@ -26,6 +27,8 @@ _Alteration = Callable[[Episodes, Problem, Generator], Episodes]
 
 @dataclass(frozen=True)
 class Scenario:
+    """A stress test, with the traits that it `needs` of a problem and those that rule it out."""
+
     name: str
     description: str
     alter: _Alteration
@@ -161,23 +164,46 @@ _MOST_PROGRAMMES, _MOST_PROGRAMME_SIZE = 20, 10_000
 # Against greedy nothing is solved, so a large fleet's day stays whole.
 _MOST_AGAINST_GREEDY, _MOST_SIZE_AGAINST_GREEDY = 20, 150_000
 
+_COLLAPSE = 0.8
+"""A policy has collapsed in a test if it earns less than this share of what greedy does."""
+_MOST_SCREENED, _MOST_SCREENED_SIZE = 20, 50_000
+
 
 @dataclass(frozen=True)
 class StressResult:
+    """One scenario's altered episodes, and how each policy did in them."""
+
     name: str
     description: str
     episodes: Episodes
     reference: Floats  # [E] what ratios divide by: the optimum, a bound on it, or greedy's value
     exact: bool  # the reference is the optimum itself
     spikes: Offsets  # edges whose value counts neither for a policy nor for the reference
-    ratios: dict[str, Floats | None]  # by policy, for each episode; None where it cannot play
+    ratios: dict[str, Floats | None] = field(default_factory=dict)  # by policy; None where it cannot play
+    failures: dict[str, str] = field(default_factory=dict)  # by policy, why it cannot
+
+    def with_players(self, players: Mapping[str, Player], seed: int) -> "StressResult":
+        """The result with these players' ratios in place of its own."""
+        found: dict[str, Floats | None] = dict.fromkeys(players)
+        failures = {}
+        for name, player in players.items():
+            try:
+                found[name] = self._ratios(player.rollout(self.episodes, seed))
+            except InputError as error:
+                failures[name] = str(error)
+            except Exception as error:
+                # A user's code may know only the real resources, and these episodes have new ones.
+                if not any(map(_runs_own_code, player.versions)):
+                    raise
+                failures[name] = f"{type(error).__name__}: {error}"
+        return replace(self, ratios=found, failures=failures)
 
     def ratios_of(self, player: Player, seed: int) -> Floats | None:
+        """[E] the player's ratios, or None if it cannot play these episodes."""
+        return self.with_players({"": player}, seed).ratios[""]
+
+    def _ratios(self, outcome: Outcome) -> Floats:
         episodes = self.episodes
-        try:
-            outcome = player.rollout(episodes, seed)
-        except InputError:
-            return None
         arrival = owners(episodes.edge_start)[self.spikes]
         episode = owners(episodes.arrival_start)[arrival]
         spike = episodes.value[self.spikes]
@@ -193,31 +219,65 @@ class StressResult:
 
 @dataclass(frozen=True)
 class Stress:
+    """All the stress tests of a backtest."""
+
     episodes: int
     share: float  # of its arrivals and capacities, which an episode too large to stress whole has kept
     results: tuple[StressResult, ...]  # the first is the sample unchanged
     is_against_greedy: bool
 
     def hardest(self, name: str) -> StressResult | None:
+        """The test in which the policy `name` has its lowest mean ratio."""
         played = [result for result in self.results[1:] if result.ratios.get(name) is not None]
         return min(played, key=lambda result: result.mean_ratios()[name] or 0.0, default=None)
 
 
 def run_stress_tests(rollouts: Rollouts, most_episodes: int, mapper: Mapper = in_turn) -> Stress | None:
+    """Every player in every scenario that suits the problem.
+
+    Args:
+        rollouts: The players, and the episodes to take a sample of.
+        most_episodes: In that sample. With 0 nothing is tested.
+        mapper: Makes a call for each scenario.
+    """
     if not most_episodes or not rollouts.players:
         return None
     problem = rollouts.problem
-    most_episodes, most_size = _limits(rollouts, most_episodes)
-    sample = rollouts.episodes.take(sample_indices(rollouts.episodes, most_episodes, most_size))
-    share = min(1.0, most_size / max(1, int(sizes(sample).sum())))
-    if share < 1:
-        sample = scaled_down(sample, share)
-    calls = [
-        (index, sample, problem, rollouts.players, rollouts.seed)
-        for index, scenario in enumerate(SCENARIOS)
-        if scenario.suits(problem)
-    ]
+    sample, share = _sample(rollouts.episodes, *_limits(rollouts, most_episodes))
+    calls = [(index, sample, problem, rollouts.players, rollouts.seed) for index in _suited(problem)]
     return Stress(len(sample), share, tuple(mapper(_run_scenario, calls)), _is_against_greedy(problem))
+
+
+def find_collapse(policy: Policy, episodes: Episodes, seed: int) -> str | None:
+    """The first stress test in which the policy earns far less than greedy, if there is one.
+
+    Args:
+        policy: What to test.
+        episodes: A small sample of them is altered. For a selection, they must be past ones.
+        seed: For the alterations, and for rules that draw lots.
+    """
+    sample, _ = _sample(episodes, _MOST_SCREENED, _MOST_SCREENED_SIZE)
+    for index in _suited(policy.problem)[1:]:
+        result = _altered(index, sample, policy.problem, seed, is_against_greedy=True)
+        ratio = result.ratios_of(Player((policy,)), seed)
+        if ratio is not None and ratio.mean() < _COLLAPSE:
+            return result.name
+    return None
+
+
+def _suited(problem: Problem) -> list[int]:
+    return [index for index, scenario in enumerate(SCENARIOS) if scenario.suits(problem)]
+
+
+def _sample(episodes: Episodes, most_episodes: int, most_size: int) -> tuple[Episodes, float]:
+    """An episode that is too large by itself keeps a share of its arrivals, which is returned too."""
+    sample = episodes.take(sample_indices(episodes, most_episodes, most_size))
+    share = min(1.0, most_size / max(1, int(sizes(sample).sum())))
+    return alter.scaled_down(sample, share) if share < 1 else sample, share
+
+
+def _runs_own_code(policy: Policy) -> bool:
+    return is_import_path(policy.name) or (policy.guard is not None and _runs_own_code(policy.guard.expert))
 
 
 def _is_against_greedy(problem: Problem) -> bool:
@@ -235,22 +295,24 @@ def _limits(rollouts: Rollouts, most_episodes: int) -> tuple[int, int]:
     return most_episodes, _MOST_SIZE
 
 
-def _reference(episodes: Episodes, problem: Problem) -> tuple[Floats, bool]:
-    if _is_against_greedy(problem):
-        return rollout(fit_rule("greedy", problem, None), episodes).value, False
-    optima = solve_optima(episodes, problem, bound_only=True)
-    return optima.value, bool(optima.exact.all())
-
-
 def _run_scenario(
     index: int, sample: Episodes, problem: Problem, players: dict[str, Player], seed: int
 ) -> StressResult:
+    return _altered(index, sample, problem, seed, _is_against_greedy(problem)).with_players(players, seed)
+
+
+def _altered(
+    index: int, sample: Episodes, problem: Problem, seed: int, is_against_greedy: bool
+) -> StressResult:
     scenario = SCENARIOS[index]
-    altered = scenario.alter(sample, problem, np.random.default_rng([seed, index]))
-    spikes = np.flatnonzero(altered.value != sample.value) if scenario.is_spike else np.zeros(0, np.int64)
-    reference, exact = _reference(altered, problem)
-    result = StressResult(scenario.name, scenario.description, altered, reference, exact, spikes, {})
-    return replace(result, ratios={name: result.ratios_of(player, seed) for name, player in players.items()})
+    episodes = scenario.alter(sample, problem, np.random.default_rng([seed, index]))
+    spikes = np.flatnonzero(episodes.value != sample.value) if scenario.is_spike else np.zeros(0, np.int64)
+    if is_against_greedy:
+        reference, exact = rollout(fit_rule("greedy", problem, None), episodes).value, False
+    else:
+        optima = solve_optima(episodes, problem, bound_only=True)
+        reference, exact = optima.value, bool(optima.exact.all())
+    return StressResult(scenario.name, scenario.description, episodes, reference, exact, spikes)
 
 
 _MOST_GUARDED = 2_000
@@ -259,6 +321,8 @@ _MOST_GUARDED_SIZE = 1_000_000
 
 @dataclass(frozen=True)
 class SafetyPoint:
+    """The selected policy under a guard of one rho."""
+
     rho: float
     value: float
     ratio: float
@@ -270,6 +334,8 @@ class SafetyPoint:
 
 @dataclass(frozen=True)
 class PriceOfSafety:
+    """What the guard costs and what it saves, as rho grows."""
+
     expert: str
     slack: float
     episodes: int
@@ -284,7 +350,16 @@ def measure_price_of_safety(
     train: Episodes | None,
     stressed: StressResult | None = None,
 ) -> PriceOfSafety | None:
-    """Without `train`, the assumed maxima are those of the episodes played."""
+    """Roll out one policy under guards of several strengths, without training it again.
+
+    Args:
+        rollouts: The backtest.
+        selected: The policy's name in it.
+        rhos: The strengths. No guard, and the policy's own, are always among them.
+        settings: The guard, for a policy that has none.
+        train: Gives that guard its maxima. By default they are those of the rollouts' episodes.
+        stressed: A stress test to play under each guard too.
+    """
     if not rhos or selected not in rollouts.players or not rollouts.problem.has(Trait.HAS_RESERVE):
         return None
     player = rollouts.players[selected]

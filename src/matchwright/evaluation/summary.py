@@ -13,7 +13,11 @@ from matchwright.evaluation.statistics import Estimate, PairedTest
 from matchwright.files import write_json
 from matchwright.formats import check_version
 
-_VERSION = 2
+_VERSION = 3
+_SINCE_VERSION_3 = ("caution", "no_verdict")
+
+BEST_TO_DATE = "best-to-date"
+"""In a walk forward whose blocks chose different policies: the one that each chose."""
 
 Role = Literal["learned", "rule", "yardstick", "log"]
 
@@ -32,6 +36,8 @@ class GuardRecord:
 
 @dataclass(frozen=True)
 class Score:
+    """One policy's figures. Its value and ratio are means over episodes."""
+
     name: str
     role: Role
     value: Estimate
@@ -42,6 +48,11 @@ class Score:
     guard: GuardRecord | None
     served: float | None = None  # the share of arrivals, where resources come back
     wait: float | None = None  # the mean of those served, in seconds, in dispatch
+
+    @property
+    def is_mix(self) -> bool:
+        """Whether this is a walk's row for whichever policy led. It is nobody's opponent."""
+        return self.name.removesuffix("+guard") == BEST_TO_DATE
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class Summary:
     bounded_episodes: int  # whose optimum is only an upper bound
     empty_episodes: int  # whose optimum is 0
     audited_arrivals: int  # for each policy
-    selected: str
+    selected: str  # whom the verdict and the charts are about; in a project, the exported policy
     rival: str | None  # the strongest other rule, unless the user named an opponent
     scores: tuple[Score, ...]  # by falling mean value
     comparisons: tuple[PolicyPair, ...]
@@ -96,10 +107,12 @@ class Summary:
     days: int | None = None  # where episodes are parts of days; intervals and tests are then over days
     walk: WalkRecord | None = None
     tuning_gain: TuningGain | None = None
+    caution: str = ""  # such as which episodes were left out, and why
+    no_verdict: str = ""  # if the episodes allow none: a sentence that says why, and then what to do
 
     @property
     def exported(self) -> str:
-        """The name of the policy that goes live. In a walk, others may have played some of the blocks."""
+        """The name of the policy that goes live. Version 2 could select a walk's mix of policies."""
         return self.walk.exported if self.walk else self.selected
 
     @property
@@ -124,12 +137,16 @@ class Summary:
         return {score.name: score for score in self.scores}[name]
 
     def best(self, role: Role) -> Score | None:
-        return next((score for score in self.scores if score.role == role), None)
+        return next((score for score in self.scores if score.role == role and not score.is_mix), None)
 
     def test(self, policy: str, against: str | None) -> PairedTest | None:
         return {(pair.policy, pair.against): pair.test for pair in self.comparisons}.get(
             (policy, against or "")
         )
+
+    def finding(self, test: PairedTest) -> str:
+        """What one of this backtest's tests allows us to say."""
+        return "no verdict" if self.no_verdict else test.finding
 
     def metrics(self) -> dict[str, float]:
         """Every figure under a flat key that MLflow accepts."""
@@ -173,7 +190,10 @@ class Summary:
             "forecast": self.forecast,
         }
         headline |= self._headline_figures()
-        write_json(file, {"version": _VERSION, **headline, "exact": self.exact, "details": [asdict(self)]})
+        # The lowest version that holds it, so that an older Matchwright still reads what it can.
+        details = {key: value for key, value in asdict(self).items() if value or key not in _SINCE_VERSION_3}
+        version = _VERSION if self.caution or self.no_verdict else 2
+        write_json(file, {"version": version, **headline, "exact": self.exact, "details": [details]})
 
     @classmethod
     def read(cls, file: Path) -> Summary:

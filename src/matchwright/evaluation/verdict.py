@@ -11,6 +11,7 @@ from rich.text import Text
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
 from matchwright.evaluation.wording import amount, counted, p_value, percent, printable
+from matchwright.layout import NETWORK
 from matchwright.plugins import is_import_path
 
 Tone = Literal["win", "rule", "doubt"]
@@ -18,6 +19,8 @@ Tone = Literal["win", "rule", "doubt"]
 
 @dataclass(frozen=True)
 class Verdict:
+    """A backtest's findings, as the terminal, the report and MLflow show them."""
+
     headline: str
     tone: Tone
     points: dict[str, str]  # a short label and its answer
@@ -27,14 +30,18 @@ class Verdict:
 
 
 def reach_verdict(summary: Summary) -> Verdict:
-    own, subject, opponent = summary.score(summary.selected), _subject(summary), main_opponent(summary)
-    test = summary.test(subject.name, opponent.name) if opponent else None
+    """The verdict on the summary's selected policy."""
+    own, opponent = summary.score(summary.selected), main_opponent(summary)
+    if summary.no_verdict:
+        headline, points = withheld(summary.no_verdict)
+        return _printable(headline, "doubt", points | _circumstances(summary, own))
+    test = summary.test(own.name, opponent.name) if opponent else None
     points = {}
     if opponent and test:
-        headline, tone = _headline(summary, subject, opponent, test)
-        mean, gap = _money(summary, subject.value.mean), _gap(summary, opponent, test)
-        points["How much"] = f"On average {subject.name} earns {mean} an episode: {gap}."
-        points["How sure"] = _how_sure(summary, subject, test)
+        headline, tone = _headline(summary, own, opponent, test)
+        mean, gap = _money(summary, own.value.mean), _gap(summary, opponent, test)
+        points["How much"] = f"On average {own.name} earns {mean} an episode: {gap}."
+        points["How sure"] = _how_sure(summary, own, test)
     else:
         headline, tone = f"{own.name} earns {_money(summary, own.value.mean)} an episode.", "doubt"
     for other in summary.scores:
@@ -47,28 +54,31 @@ def reach_verdict(summary: Summary) -> Verdict:
             if other.role == "log" and second_test.finding == "worse":
                 headline, tone = _headline(summary, own, other, second_test)
     points |= {
-        "Service": " ".join(_service(one) for one in (subject, opponent) if one and one.served is not None),
+        "Service": " ".join(_service(one) for one in (own, opponent) if one and one.served is not None),
+        "Recommended": _recommendation(summary, own, opponent, test),
+        "Headroom": _headroom(summary, own),
+    }
+    return _printable(headline, tone, points | _circumstances(summary, own))
+
+
+def withheld(no_verdict: str) -> tuple[str, dict[str, str]]:
+    """The headline and the advice, where the episodes allow no verdict."""
+    reason, _, advice = no_verdict.partition(". ")
+    return f"No verdict: {reason}.", {"What to do": advice}
+
+
+def _circumstances(summary: Summary, own: Score) -> dict[str, str]:
+    return {
         "What they knew": summary.told,
         "How it was tested": _walked(summary, summary.walk) if summary.walk else "",
-        "Recommended": _recommendation(summary, subject, opponent, test),
-        "Headroom": _headroom(summary, own),
         "Guarantee": _guarantee(summary, own) if own.guard else "",
-        "Take care": _refusals(summary),
+        "Take care": f"{summary.caution} {_refusals(summary)}".strip(),
     }
+
+
+def _printable(headline: str, tone: Tone, points: dict[str, str]) -> Verdict:
     answered = {label: printable(text) for label, text in points.items() if text}
     return Verdict(printable(headline), tone, answered)
-
-
-def _subject(summary: Summary) -> Score:
-    """The selected policy, unless a walk switched between the network and a rule.
-
-    A mix of the two, set against one of them, says little. What the reader asks is whether learning pays.
-    """
-    own = summary.score(summary.selected)
-    networks = [score for score in summary.scores if score.role == "learned" and score is not own]
-    if summary.walk and summary.walk.has_switched and own.role == "learned" and not own.guard and networks:
-        return networks[0]
-    return own
 
 
 def main_opponent(summary: Summary) -> Score | None:
@@ -84,10 +94,15 @@ def _money(summary: Summary, number: float, *, signed: bool = False) -> str:
     return amount(number, summary.unit, like=summary.optimum, signed=signed)
 
 
+def _other_rules(summary: Summary) -> list[Score]:
+    rules = [score for score in summary.scores if score.role == "rule" and not score.is_mix]
+    return [score for score in rules if score.name != summary.selected]
+
+
 def _described(summary: Summary, score: Score) -> str:
     if score.role == "log":
         return "the decisions in your log"
-    rules = [other for other in summary.scores if other.role == "rule" and other.name != summary.selected]
+    rules = _other_rules(summary)
     if len(rules) > 1 and score is rules[0]:
         other = " other" if summary.score(summary.selected).role == "rule" else ""
         return f"{score.name}, the best of {len(rules)}{other} rules"
@@ -95,34 +110,42 @@ def _described(summary: Summary, score: Score) -> str:
 
 
 def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -> tuple[str, Tone]:
+    """It is always about `own`, which a project has exported, and crowns no other policy."""
+    subject = "The network" if own.name == NETWORK else own.name
     other = "the decisions in your log" if opponent.role == "log" else opponent.name
+    roles = (own.role, opponent.role)
     if test.finding == "too few":
         return f"Too few {summary.observation}s to tell whether {own.name} beats {other}.", "doubt"
     if test.finding == "identical":
         return f"No difference: {own.name} and {other} earn the same in every {summary.observation}.", "doubt"
     if test.finding == "unclear":
-        if {own.role, opponent.role} == {"rule", "learned"}:
-            rule, learned = (own, opponent) if own.role == "rule" else (opponent, own)
-            return (
-                f"A simple rule is enough so far: {learned.name} does not clearly beat {rule.name}.",
-                "rule",
-            )
+        if roles == ("rule", "learned"):
+            return f"A simple rule is enough so far: {other} does not clearly beat {own.name}.", "rule"
+        if roles == ("learned", "rule"):
+            return f"{subject} is level with the rule {other}: neither clearly earns more.", "doubt"
         return f"No clear winner between {own.name} and {other}.", "doubt"
-    winner, loser = (own, opponent) if test.finding == "better" else (opponent, own)
-    if winner.role == "log":
-        return f"Do not switch: the decisions in your log beat {own.name}.", "doubt"
-    margin = f" by {percent(abs(test.difference) / loser.value.mean)}" if loser.value.mean > 0 else ""
-    if loser is own and own.guard and not opponent.guard:
-        return f"With its guarantee, {own.name} loses to {other}, which has none.", "rule"
-    if winner.role == "rule" and loser.role == "learned":
-        return f"A simple rule wins: {winner.name} beats {loser.name}{margin}.", "rule"
-    if loser is own:
-        return f"{other} beats {own.name}{margin} on these episodes.", "doubt"
-    rules = [score for score in summary.scores if score.role == "rule" and score is not own]
-    if len(rules) > 1 and loser is rules[0]:
+
+    lower = min(own.value.mean, opponent.value.mean)
+    share = percent(abs(test.difference) / lower) if lower > 0 else ""
+    if test.finding == "worse":
+        if opponent.role == "log":
+            return f"Do not switch: the decisions in your log beat {own.name}.", "doubt"
+        if own.guard and not opponent.guard:
+            return f"With its guarantee, {own.name} loses to {other}, which has none.", "rule"
+        more = f", which earns {share} more" if share else ""
+        if roles == ("learned", "rule"):
+            return f"{subject} loses to the rule {other}{more}.", "rule"
+        return f"{subject} loses to {other}{more}.", "doubt"
+
+    margin = f" by {share}" if share else ""
+    if own.role == "log":
+        return f"Do not switch: the decisions in your log beat {other}.", "doubt"
+    if roles == ("rule", "learned"):
+        return f"A simple rule wins: {own.name} beats {other}{margin}.", "rule"
+    rules = _other_rules(summary)
+    if len(rules) > 1 and opponent is rules[0]:
         best = "next best" if own.role == "rule" else "best"
         other = f"the {best} rule, {other}{',' if margin else ''}"
-    subject = "The network" if own.name == "network" else own.name
     return f"{subject} beats {other}{margin}.", "win"
 
 
@@ -164,15 +187,16 @@ def _walked(summary: Summary, walk: WalkRecord) -> str:
         f"Walking forward in {counted(len(walk.block_sizes), 'block')}: "
         "each was played by policies fitted and chosen on earlier episodes alone."
     )
-    if walk.has_switched:
-        earned = _money(summary, summary.score(summary.selected).value.mean)
+    mix = next((score for score in summary.scores if score.is_mix), None)
+    if mix:
+        earned = _money(summary, mix.value.mean)
         text += (
             f" Using whichever led by then ({', '.join(walk.choices)}) earned {earned} an episode, "
-            f"and is listed as {summary.selected}."
+            f"and is listed as {mix.name}."
         )
     return (
         f"{text} Then {walk.exported} was refitted on all {counted(walk.refitted_on, 'episode')} and "
-        "exported, so the figures are those of this procedure, and not of the exported policy itself."
+        "exported. Its figures are those of its earlier fits."
     )
 
 
@@ -301,5 +325,5 @@ def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
         cells.append("" if score.wait is None else f"{score.wait:,.0f} s")
     test = summary.test(score.name, summary.rival)
     if test:
-        cells.append(f"{amount(test.difference, like=summary.optimum, signed=True)} {test.finding}")
+        cells.append(f"{amount(test.difference, like=summary.optimum, signed=True)} {summary.finding(test)}")
     return cells

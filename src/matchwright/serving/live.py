@@ -22,11 +22,15 @@ def load_policy(folder: str | PathLike[str]) -> LivePolicy:
     """Open a policy folder, such as a project's `models/policy`."""
     policy = read_published(Path(folder))
     # The stored checksum is the fingerprint as it was when written, which no later release can change.
-    return LivePolicy(policy, json.loads(Path(folder, DESCRIPTION_FILE).read_bytes())["checksum"])
+    loaded = LivePolicy(policy, json.loads(Path(folder, DESCRIPTION_FILE).read_bytes())["checksum"])
+    loaded._folder = Path(folder).absolute()
+    return loaded
 
 
 class LivePolicy:
     """A policy that is ready to decide. Any number of episodes can share it."""
+
+    _folder: Path | None = None  # where it was loaded from, and `compare` finds what it learned from
 
     def __init__(self, policy: Policy, fingerprint: str) -> None:
         self._policy, self._fingerprint, self._reader = policy, fingerprint, SpecReader(policy)

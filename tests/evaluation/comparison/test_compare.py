@@ -82,17 +82,84 @@ def test_with_no_fit_a_rule_that_plans_knows_only_the_earlier_episodes(compare):
 
     # It watches 37% of the count that it expects, and then takes the next arrival, which is the best so far.
     assert secretary([10, 100, 100], "--forecast exact") == [4, 37, 37]
-    assert secretary([10, 100, 100]) == secretary([10, 100, 30]) == [1, 4, 21]
+    assert secretary([10, 100, 100]) == secretary([10, 100, 30]) == [4, 21]
 
 
-def test_decisions_keep_names_and_ids_verbatim(compare):
+OWN_RULES = """
+def planner(request):
+    return request.offers[0].resource if request.step >= request.forecast - 1 else None
+
+def eager(request):
+    return request.offers[0].resource
+
+def by_id(request):
+    return min(request.offers, key=lambda offer: {"=1+1": 0, "<script>,": 1}[offer.resource]).resource
+"""
+
+
+@pytest.fixture
+def own_rules(compare, monkeypatch, tmp_path):
+    Path("house_rules.py").write_text(OWN_RULES)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("house_rules", None)
+
+
+def test_no_day_is_scored_on_a_made_up_forecast(compare, own_rules):
+    rows = [f"{day},{step},r,{step + 1}" for day in range(3) for step in range(5)]
+    Path("rising.csv").write_text("\n".join(["episode,arrival,resource,value", *rows]))
+    found = compare("rising.csv --policy house_rules:planner --policy greedy --json")
+    assert (found["episodes"], values(found)) == (2, {"house_rules:planner": 5, "greedy": 1})
+    assert "The first episode is left out" in found["caution"]
+    assert matchwright.what_if("rising.csv", "house_rules:planner").to_dict()["unchanged"] == 5
+    for flags in ("--policy house_rules:planner --forecast 5", "--policy house_rules:eager", ""):
+        assert compare(f"rising.csv {flags} --json")["episodes"] == 3
+    assert "Give --forecast N" in compare("log --policy house_rules:planner", status=2)
+
+
+def test_the_report_says_what_a_rule_that_looks_up_ids_could_not_play(compare, own_rules):
+    compare("log --policy house_rules:by_id --report report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "cannot play “Twice the size”, “Twice the resources” (KeyError: " in page
+
+
+def test_a_rules_file_gets_advice_that_works(compare, own_rules):
+    assert "Write house_rules:eager." in compare("log --policy house_rules.py:eager", status=2)
+    Path("log/mine.py").write_text(OWN_RULES)
+    advice = compare("log --policy log/mine.py", status=2)
+    assert "Write mine:FUNCTION" in advice and f"PYTHONPATH={Path('log').resolve()}" in advice
+
+
+def test_a_log_of_winners_gets_no_verdict_until_it_has_the_possible_matches(compare):
+    rows = [f"{day},{kind},{who},5" for day in range(8) for kind, who in (("any", "a"), ("picky", "b"))]
+    Path("won.csv").write_text("\n".join(["episode,kind,resource,value", *rows]))
+    Path("edges.csv").write_text("episode,arrival,resource,value\n" + "\n".join(rows))
+    said = " ".join(compare("edges.csv --policy greedy --policy balance").split())
+    assert "No verdict: this log seems to list only the matches that were made." in said
+    assert "--column chosen=YOURS" in said and "Headroom" not in said
+    assert compare("edges.csv --against greedy --json")["policies"][1]["test"]["finding"] == "no verdict"
+    assert "No verdict" in repr(matchwright.what_if("edges.csv", rank=True))
+
+    Path("possible.csv").write_text("type,resource,value\nany,a,5\nany,b,6\npicky,b,5\n")
+    advised = "--arrivals won.csv --column type=kind --column arrivals.chosen=resource"
+    found = compare(f"possible.csv {advised} --policy greedy --against chosen --json")
+    assert "no_verdict" not in found and found["policies"][0]["test"]["difference"] == -4
+
+
+def test_single_edges_that_compete_for_capacity_keep_their_verdict():
+    rows = [(day, step, "ab"[step % 2], step + 1) for day in range(6) for step in range(6)]
+    found = matchwright.compare(pl.DataFrame(rows, ["episode", "arrival", "resource", "value"], orient="row"))
+    assert not found.summary.no_verdict and "only the chosen matches" in found.summary.caution
+
+
+def test_decisions_keep_names_and_ids_as_text(compare):
     save_policy(fit_rule("greedy", Problem(), None), Path("saved"))
     found = compare("log --policy ./saved/ --policy chosen --decisions out.csv --results each.csv --json")
     assert list(values(found).items()) == [("./saved/", 3), ("chosen", 8)]
     rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
     assert rows[0] == ["policy", "episode", "arrival", "resource"]
     assert [(row[0], row[2], row[3]) for row in rows[1:5]] == [
-        ("./saved/", "01", "=1+1"),
+        ("./saved/", "01", "'=1+1"),
         ("./saved/", "02", "<script>,"),
         ("./saved/", "03", ""),
         ("chosen", "01", ""),
@@ -288,7 +355,8 @@ def test_progress_leaves_the_json_alone(compare, monkeypatch):
     ],
 )
 def test_the_forecast_of_an_unfitted_rule_is_told_only_if_one_plans(compare, flags, plans):
-    assert ("A rule that plans" in compare(f"log {flags} --json")["told"]) is plans
+    frames.edges(days=2).write_csv("days.csv")
+    assert ("A rule that plans" in compare(f"days.csv --cut day {flags} --json")["told"]) is plans
 
 
 @pytest.mark.parametrize(
@@ -317,10 +385,34 @@ def test_dispatch_ignores_a_count_and_says_so():
     assert values(told) == values(untold) and "ignore that count" in told["told"]
 
 
-def test_a_rule_that_was_fitted_on_the_same_days_is_pointed_out():
+@pytest.mark.parametrize("form", ["--fit", "fitted", "folder", "loaded"])
+def test_the_days_that_a_policy_learned_from_are_left_out_of_the_verdict(form, tmp_path):
     edges, flags = frames.edges(days=4), {"resources": frames.roster(), "cut": "day"}
     first_days = edges.filter(pl.col("time").dt.day() <= 4)
-    assert "fitted on 2 of these 4" in repr(matchwright.compare(edges, "threshold", fit=first_days, **flags))
-    assert "fitted on" not in repr(matchwright.compare(edges, "greedy", fit=first_days, **flags))
-    later = matchwright.compare(edges, "threshold", fit=first_days, since="2025-03-05", **flags)
-    assert "flatters" not in repr(later)
+    fitted = matchwright.fit(first_days, "threshold", **flags)
+    for _ in range(2):
+        fitted.save(tmp_path)
+    policy = {"--fit": "threshold", "fitted": fitted, "folder": tmp_path}.get(form)
+    policy = policy or matchwright.load_policy(tmp_path)
+    flags |= {"fit": first_days} if form == "--fit" else {}
+
+    mixed = matchwright.compare(edges, [policy, "greedy"], **flags)
+    later = matchwright.compare(edges, [policy, "greedy"], since="2025-03-05", **flags).to_dict()
+    found = mixed.to_dict()
+    assert "2 of the 4 episodes" in found.pop("caution") and found == later
+    assert len(mixed.results()) == 8
+    assert "No verdict: a policy has learned from every one" in repr(
+        matchwright.compare(first_days, [policy, "greedy"], **flags)
+    )
+    assert matchwright.compare(edges, "greedy", **flags).to_dict()["episodes"] == 4
+
+    asked = [
+        matchwright.what_if(edges, policy, scale_capacity=2, **flags | days).to_dict()
+        for days in ({}, {"since": "2025-03-05"})
+    ]
+    assert "2 of the 4 episodes" in asked[0].pop("caution") and asked[0] == asked[1]
+
+
+def test_a_folder_with_no_record_of_its_days_is_pointed_out(compare, random_episodes):
+    save_policy(fit_rule("threshold", Problem(), random_episodes(3)), Path("old"))
+    assert "Nothing records what old learned from" in compare("log --policy old --json")["caution"]

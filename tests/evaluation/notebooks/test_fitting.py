@@ -8,13 +8,18 @@ import pytest
 
 import matchwright
 from matchwright import InputError
+from matchwright.evaluation.selection import read_selection
+from matchwright.pipeline import history
+from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
+from matchwright.pipeline.params_file import changed_text, parse_params, render_params
 from tests.support import frames
+from tests.support.projects import DEFAULT_TEXT, run_stages, tiny_run
 
 QUICK = {"seconds": 0.1, "progress": False, "set_param": {"tune.epochs": 2, "data.split.blocks": 2}}
 FIVE_LINES = """
 import pandas, matchwright
 edges, roster = pandas.read_csv("log/edges.csv"), pandas.read_csv("log/resources.csv")
-policy = matchwright.fit(edges, resources=roster, cut="day", policy="paced-prices")
+policy = matchwright.fit(edges, resources=roster, cut="day", policy="paced-prices", until="2025-03-04")
 policy.save("paced")
 print(matchwright.compare(edges, [policy, "greedy"], resources=roster, cut="day"))
 """
@@ -25,7 +30,7 @@ def test_five_lines_need_no_project_and_none_of_its_tools(command):
     check = "import sys; assert not {'prefect', 'dvc', 'mlflow', 'torch'} & set(sys.modules)"
     done = subprocess.run([sys.executable, "-c", FIVE_LINES + check], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "paced-prices beats greedy" in done.stdout and "Fitting paced-prices" in done.stderr
+    assert "2 of the 8 episodes" in " ".join(done.stdout.split()) and "Fitting paced-prices" in done.stderr
     assert sorted(path.name for path in Path().iterdir()) == ["log", "paced"]
 
 
@@ -88,7 +93,8 @@ def trap(days):
 def test_best_picks_what_earns_most_and_fits_it_on_everything(days):
     rules = {"set_param": {"rivals.rules": ["greedy", "threshold"], "tune.epochs": 1}}
     policy = matchwright.fit(trap(days), **QUICK | rules)
-    assert policy.name == "threshold" and "network" in repr(policy)
+    assert all(name in repr(policy) for name in ("greedy", "threshold", "network"))
+    assert policy._selection.refitted_on == days
     episode = policy.start({"slot": 1})
     assert [episode.decide({"slot": value}).resource for value in (1, 9)] == [None, "slot"]
 
@@ -129,11 +135,77 @@ def test_a_guard_is_fitted_with_the_rule():
     assert matchwright.compare(trap(3), policy).to_dict()["policies"][0]["guard"]["rho"] == 0.5
 
 
-def test_a_comparison_on_the_days_of_the_fit_says_so():
-    data, flags = frames.log("matching")
-    policy = matchwright.fit(data, "threshold", until="2025-03-07", **flags)
-    assert "fitted on 5 of these 8 episodes" in repr(matchwright.compare(data, policy, **flags))
-    assert "flatters" not in repr(matchwright.compare(data, policy, since="2025-03-08", **flags))
+def project_like(policy, root, *more):
+    """The project that has the fit's settings, on the log beside it."""
+    settings = {"data.tables.path": "log", "data.tables.cut": "day"} | policy.settings
+    run = tiny_run(root)
+    params = parse_params(changed_text(DEFAULT_TEXT, settings | dict(more)))
+    take_snapshot(root, params.data, live_files(root, params.data))
+    (root / "params.yaml").write_text(render_params(params))
+    run.params = params
+    return run_stages(run, "generate", "rivals", "tune", "select").layout
+
+
+def stored(folder):
+    return [
+        (folder / name).read_bytes() for name in ("policy.json", "arrays.safetensors", "seen.safetensors")
+    ]
+
+
+TUNED = {"tune.enabled": True, "tune.population": 2, "tune.generations": 2, "rivals.rules": ["greedy"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [
+        ("price", {"set_param": TUNED | {"data.split.blocks": 1}}),
+        ("price", {"set_param": {"tune.epochs": 1, "data.split.walk": False}, "rho": 0.5, "seed": 3}),
+        pytest.param("best", {"set_param": {"tune.epochs": 1}}, marks=pytest.mark.operational),
+        pytest.param("paced-prices", {}, marks=pytest.mark.operational),
+    ],
+)
+def test_fit_and_a_project_give_the_same_bytes(command, tmp_path, name, keywords):
+    policy = matchwright.fit("log", name, cut="day", seconds=0.1, progress=False, **keywords)
+    policy.save("fitted")
+    quick = {} if "tune.steps" in policy.settings else {"tune.steps": 8, "tune.epochs": 1}
+    assert stored(project_like(policy, tmp_path, *quick.items()).policy) == stored(Path("fitted"))
+
+
+def test_a_schedule_is_replayed_as_in_a_project(command, tmp_path):
+    quick = {"tune.steps": 64, "data.split.walk": False, "rivals.rules": ["greedy"]}
+    flags = {"cut": "day", "progress": False}
+    first = matchwright.fit("log", "price", set_param=quick | {"tune.epochs": 2}, **flags)
+    tuned = project_like(first, tmp_path, ("train.optimizer.lr", 0.05))
+    replayed = matchwright.fit("log", "price", set_param=quick, replay=tmp_path, **flags)
+    replayed.save("replayed")
+    first.save("first")
+    history.replay(tmp_path, tuned.tuned)
+    assert (
+        stored(project_like(replayed, tmp_path).policy) == stored(Path("replayed")) != stored(Path("first"))
+    )
+
+
+def test_a_project_answers_what_if_and_keeps_its_days_out_of_a_verdict(command, tmp_path):
+    layout = project_like(
+        matchwright.fit("log", "threshold", cut="day"), tmp_path, ("tune.steps", 8), ("tune.epochs", 1)
+    )
+    walked = [value for block in read_selection(layout.policy).blocks for value in block.values]
+    for named in ([], ["--policy", "models/policy"]):
+        found = command("what-if", "-C", str(tmp_path), *named, "--scale-capacity", "2", "--json")
+        assert (found["policy"], found["episodes"]) == ("threshold", len(walked))
+        assert found["unchanged"] == pytest.approx(sum(walked) / len(walked)) and found["difference"] > 0
+        assert "no_verdict" not in found
+    assert command("what-if", "--policy", "threshold", "--scale-capacity", "2", "--json")["refitted"]
+    assert "goes with DATA" in command("what-if", "--cut", "day", status=2)
+    assert "holds no finished run" in command("what-if", "-C", "log", status=2)
+
+    def compared(folder):
+        return command("compare", "log", "--cut", "day", "--policy", f"models/{folder}", "--json")
+
+    assert [compared(folder)["episodes"] for folder in ("rivals/threshold", "tuned")] == [6, len(walked)]
+    assert "no_verdict" in compared("policy")
+    (layout.policy / "seen.safetensors").unlink()  # as earlier releases wrote it
+    assert "no_verdict" in compared("policy")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +217,8 @@ def test_a_comparison_on_the_days_of_the_fit_says_so():
         ({"set_param": {"train.optimizer.lrr": 1}}, "lrr"),
         ({"set_param": {"select.policy": "greedy"}}, "does not read 'select.policy'"),
         ({"set_param": {"guard.rho": 0.1}, "rho": 0.5}, "set by a keyword too"),
+        ({"set_param": {"tune.replay": True}}, "replay=PATH"),
+        ({"replay": "nowhere"}, "replay: .*nowhere"),
         ({"rho": 0.5, "returning": True}, "no promise"),
     ],
 )

@@ -4,6 +4,8 @@ import pytest
 
 import matchwright
 from matchwright import InputError
+from matchwright.data.arrays import from_matrices
+from matchwright.evaluation.alterations import lending_cycles
 from matchwright.evaluation.what_if.changes import with_demand, with_fleet
 from matchwright.inputs import Inputs
 from matchwright.readers import read_episodes
@@ -53,17 +55,18 @@ def test_every_problem_equals_two_comparisons_and_nothing_gives_exactly_0(proble
 def test_a_rule_is_refitted_for_the_change_and_the_answer_says_so():
     data, flags = frames.log("matching")
     larger = flags | {"resources": frames.roster(12, 9, 6)}
-    once = matchwright.fit(data, "threshold", **flags)
+    earlier = data.with_columns(pl.col("time").dt.offset_by("-20d"))
+    once = matchwright.fit(earlier, "threshold", **flags)
     for keywords, refitted, expected in (
-        ({"policy": "threshold", "fit": data}, True, values(data, "threshold", fit=data, **larger)),
-        ({"policy": "threshold", "fit": data, "no_refit": True}, False, values(data, once, **larger)),
+        ({"policy": "threshold", "fit": earlier}, True, values(data, "threshold", fit=earlier, **larger)),
+        ({"policy": "threshold", "fit": earlier, "no_refit": True}, False, values(data, once, **larger)),
         ({"policy": once}, False, values(data, once, **larger)),
     ):
         answer = matchwright.what_if(data, scale_capacity=3, **keywords, **flags)
         assert answer.results()["changed"].to_list() == expected.tolist()
         assert answer.to_dict()["refitted"] is refitted
         assert f"Refitted  {'Yes' if refitted else 'No'}." in repr(answer)
-    assert values(data, "threshold", fit=data, **larger).mean() > values(data, once, **larger).mean()
+    assert values(data, "threshold", fit=earlier, **larger).mean() > values(data, once, **larger).mean()
 
 
 HAND = pl.DataFrame({"arrival": range(6), "resource": [1, 1, 1, 2, 2, 3], "value": [5, 4, 2, 1, 9, 7]})
@@ -101,20 +104,68 @@ def test_a_fleet_shrinks_and_grows_evenly_with_its_shifts():
     assert with_fleet(fleet, 2).place.tolist() == [1, 3]
     larger = with_fleet(fleet, 6)
     assert larger.place.tolist() == (larger.shift_start // 10**6).tolist() == [0, 1, 2, 3, 1, 3]
+    assert larger.roster(0) == [*fleet.roster(0), "added-1", "added-2"]
 
 
-def test_demand_is_scaled_without_bias_and_keeps_its_hours():
-    inputs = Inputs.from_keywords(cut="day")
-    days = read_episodes(inputs.source(frames.edges(days=3, count=1000)), inputs.problem())
+def episodes_of(table):
+    inputs = Inputs.from_keywords(cut="day", resources=frames.roster())
+    return read_episodes(inputs.source(table), inputs.problem())
+
+
+def test_extra_arrivals_come_from_other_days_at_their_own_time_of_day():
+    days, day = episodes_of(frames.edges(days=3, count=1000)), 86_400 * 10**6
     moment = dict(zip(days.arrival_ids.tolist(), days.time.tolist(), strict=True))
     earlier = set()
-    for factor in (0.5, 0.9, 1.3, 2.5):
+    for factor in (0.5, 0.9, 1, 1.3, 2.5):
         changed = with_demand(days, factor, seed=0)
-        assert changed.arrival_counts == pytest.approx(factor * days.arrival_counts, rel=0.07)
-        assert np.all(np.diff(changed.time) >= 0) and earlier <= set(changed.arrival_ids.tolist())
-        shift = changed.time - [moment[name] for name in changed.arrival_ids.tolist()]
-        assert np.abs(shift).max() < 2 * 3600 * 10**6
-        earlier = set(changed.arrival_ids.tolist())
+        assert changed.arrival_start[-1] == pytest.approx(factor * days.arrival_start[-1], abs=3)
+        assert np.all(np.diff(changed.time) >= 0)
+        assert not np.any((changed.time - [moment[name] for name in changed.arrival_ids.tolist()]) % day)
+        arrivals = set(zip(changed.arrival_ids.tolist(), (changed.time // day).tolist(), strict=True))
+        assert len(arrivals) == len(changed.time) and earlier <= arrivals
+        earlier = arrivals
+
+
+def test_only_episodes_with_the_same_resources_lend_their_arrivals():
+    random = np.random.default_rng(0)
+    alike = from_matrices(random.random((20, 30, 3)))
+    assert [len(cycle) for cycle in lending_cycles(alike)] == [20]
+    fresh = from_matrices(random.random((20, 30, 3)) * random.random((20, 1, 3)))
+    assert len(lending_cycles(fresh)) == 20
+    assert "some arrivals come twice" in repr(matchwright.what_if(HAND, scale_demand=2))
+
+
+def poisson_log(problem, days, rate, seed):
+    """Short jobs for few resources, so that two requests at one moment would cost one of them."""
+    random, table = np.random.default_rng(seed + 1), frames.requests(days, rate, seed)
+    table = table.with_columns(
+        value=random.exponential(5, len(table)), duration=random.integers(300, 900, len(table))
+    )
+    if problem == "dispatch":
+        table = table.with_columns(
+            **{end: random.choice(["a", "b"], len(table)) for end in ("origin", "destination")}
+        )
+        travel = pl.DataFrame({"origin": ["a", "b"], "destination": ["b", "a"], "duration": 120})
+        cars = pl.DataFrame({"resource": ["car"], "place": ["a"]})
+        return table, {"problem": "dispatch", "max_wait": 200, "resources": cars, "travel": travel}
+    table = table.with_columns(resource=pl.lit("van"))
+    if problem == "returning":
+        return table, {"returning": True}
+    return table.drop("duration"), {
+        "free_disposal": True
+    }  # It keeps the best value, which a copy never raises.
+
+
+@pytest.mark.parametrize("problem", ["dispatch", "returning", "free_disposal"])
+def test_the_interval_for_more_demand_covers_what_logs_of_that_demand_earn(problem):
+    def ask(days, rate, seed, **change):
+        table, flags = poisson_log(problem, days, rate, seed)
+        return matchwright.what_if(table, cut="day", progress=False, **flags, **change).to_dict()
+
+    usual = ask(1500, 40, seed=1)["unchanged"]
+    for row in ask(100, 40, seed=0, scale_demand=[1.5, 2])["sweep"]:
+        truth = ask(1500, 40 * row["setting"], seed=2)["unchanged"] - usual
+        assert 0 < row["low"] < truth < row["high"]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def busy_hours(activity):
 def test_a_courier_is_busy_until_the_job_ends(results):
     [figures] = results["returning"].to_dict()["policies"]
     assert (figures["value"], figures["served"], "wait" in figures) == (6, 0.75, False)
-    activity = measure_activity(results["returning"].rollouts, ["greedy"])
+    activity = measure_activity(results["returning"].findings.tested, ["greedy"])
     assert activity.hours.tolist() == [6, 9, 12, 12.5]
     assert activity.workloads["greedy"].is_served.tolist() == [True, False, True, True]
     assert busy_hours(activity) == pytest.approx((6 + 1 + 0.5) / 2)
@@ -59,7 +59,7 @@ def test_a_courier_is_busy_until_the_job_ends(results):
 def test_a_vehicle_is_busy_from_when_it_sets_out(results):
     [figures] = results["dispatch"].to_dict()["policies"]
     assert (figures["value"], figures["served"], figures["wait"]) == (7, 2 / 3, 100)
-    activity = measure_activity(results["dispatch"].rollouts, ["greedy"])
+    activity = measure_activity(results["dispatch"].findings.tested, ["greedy"])
     assert activity.workloads["greedy"].waits.tolist() == [200, 0]
     assert busy_hours(activity) == pytest.approx(2)
 

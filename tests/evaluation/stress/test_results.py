@@ -91,6 +91,14 @@ def test_sizes_are_as_named(random_episodes, name, resources, arrivals, forecast
     assert (new.resource_counts[1], new.arrival_counts[1], new.forecast[1]) == (resources, arrivals, forecast)
 
 
+@pytest.mark.parametrize("name", ["More than forecast", "Twice the size"])
+def test_more_arrivals_are_no_twins_of_the_days_own(name, timed_episodes):
+    episodes, problem = timed_episodes("dispatch", days=4)
+    new = altered(name, episodes, problem)
+    trips = set(zip(owners(new.arrival_start).tolist(), new.trip_value.tolist(), strict=True))
+    assert len(trips) == len(set(new.time.tolist())) == len(new.time) > 1.4 * len(episodes.time)
+
+
 def test_a_forecast_keeps_its_error_at_another_size(random_episodes):
     episodes = replace(random_episodes(1), forecast=np.array([20]))
     assert altered("Half the size", episodes).forecast.tolist() == [10]

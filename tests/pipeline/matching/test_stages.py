@@ -11,14 +11,13 @@ from matchwright.data.seen import Seen
 from matchwright.data.store import load_episodes
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
+from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import score_table
 from matchwright.layout import STAGES
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.examples import example_changes
-from matchwright.pipeline.matching.steps.evaluate import _unseen_test
 from matchwright.pipeline.matching.steps.evidence import held_out, learned_from
-from matchwright.pipeline.matching.steps.select import selected_name
 from matchwright.pipeline.matching.steps.tune import policy_training
 from matchwright.policies.play import play
 from matchwright.policies.sets import read_policies
@@ -218,20 +217,19 @@ def test_a_driver_with_no_gpu_prepares_a_warm_start_for_workers_that_have_one(ro
     assert policy_training(tiny_run(root, "train.learner.device=cuda:63")).start == on_cpu
 
 
-def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root, capsys):
+def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root):
+    def backtest():
+        run_stages(tiny_run(root, RIVALS, "evaluate={stress_episodes: 0, safety_rhos: []}"), "evaluate")
+        return Summary.read(root / "reports/metrics.json")
+
     test, start = load_episodes(root / "data/test/episodes"), history.start_folder(root)
     history.start_from(root, root / "models/tuned")
-    assert "is not recorded" in _unseen_test(tiny_run(root, RIVALS), "held out")[2]
+    assert "is not recorded" in backtest().caution
     Seen.of(test.take(range(5))).save(start)
-    run_stages(tiny_run(root, RIVALS), "evaluate")
-    assert Summary.read(root / "reports/metrics.json").episodes == len(test) - 5
-    assert "5 test episodes are left out" in (root / "reports/report.html").read_text()
-
+    assert backtest().episodes == len(test) - 5
+    assert "Left out of the figures: 5 of" in (root / "reports/report.html").read_text()
     Seen.of(test).save(start)
-    kept, _, provenance = _unseen_test(tiny_run(root, RIVALS), "")
-    assert len(kept) == len(test)
-    assert "learned from every test episode" in provenance
-    assert provenance in capsys.readouterr().err
+    assert "learned from every one" in backtest().no_verdict
 
 
 def test_remembered_journals_reach_the_cost_model(root, finished):
@@ -292,8 +290,8 @@ def test_the_indexes_of_version_1_open_and_newer_ones_are_refused(tmp_path):
     assert {name: rule.name for name, rule in read_policies(FIXTURE / "rivals").items()} == {
         "greedy": "greedy"
     }
-    assert selected_name(FIXTURE / "policy") == "greedy"
-    for name, read in (("rivals.json", read_policies), ("selection.json", selected_name)):
+    assert read_record(FIXTURE / "policy")["selected"] == "greedy"
+    for name, read in (("rivals.json", read_policies), ("selection.json", read_record)):
         (tmp_path / name).write_text('{"version": 3}')
         with pytest.raises(InputError, match="Upgrade"):
             read(tmp_path)

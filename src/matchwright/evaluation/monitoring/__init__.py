@@ -1,24 +1,33 @@
 """What `matchwright monitor` does."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from matchwright.bounds import load_optima
 from matchwright.data.arrays import SECOND
 from matchwright.data.days import day_numbers
+from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.evaluation.lineup import check_outputs
+from matchwright.evaluation.lineup import RuleOptions, check_outputs, read_lineup
 from matchwright.evaluation.monitoring.alarms import (
     FEWEST_DAYS,
     Alarm,
     Baseline,
     judge,
-    log_baseline,
-    project_baseline,
+    values_of,
 )
 from matchwright.evaluation.monitoring.report import ServedReport
+from matchwright.evaluation.progress import solve_with_progress
+from matchwright.evaluation.rollouts import lacks_forecast, player_for
+from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.wording import counted
 from matchwright.inputs import Inputs
+from matchwright.layout import Layout
+from matchwright.policies.policy import Policy
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
+from matchwright.problems import Problem
 from matchwright.serving.clock import now
 from matchwright.serving.database import open_database
 from matchwright.serving.export import Served, read_served
@@ -36,7 +45,17 @@ def monitor(
     max_age: float | None,
     report: Path | None,
 ) -> ServedReport:
-    """The `last` closed episodes in `state`, against `log` or else the project in the current folder."""
+    """Hold what was served against its backtest.
+
+    Args:
+        state: The server's SQLite file.
+        log: Earlier days to backtest on. The default is the test split of the project in the current folder.
+        inputs: How to read that log.
+        last: How many of the newest closed episodes to read.
+        alert_on: How many of the newest days can raise the alarm.
+        max_age: Hours without a closed episode that raise it too.
+        report: A file for a page with plots.
+    """
     if log is None and inputs.keywords():
         flag = "--" + next(iter(inputs.keywords())).replace("_", "-")
         raise InputError(f"{flag} describes the log of --baseline. Give that too, or leave the flag out.")
@@ -48,15 +67,57 @@ def monitor(
 
     served = read_served(state, last=last)
     if log is None:
-        baseline = project_baseline(Path(), served.problem, served.policies)
+        baseline = _project_baseline(Path(), served.problem, served.policies)
         baseline = _without_newest_days(baseline, served, alert_on)
     else:
-        baseline = log_baseline(log, inputs, served.problem, served.policies)
+        baseline = _log_baseline(log, inputs, served.problem, served.policies)
     judgement, silence = judge(served, baseline), _silence(state, served, baseline, max_age)
     found = ServedReport(judgement, served.problem, baseline.source, alert_on, silence)
     if report:
         found.write_report(report)
     return found
+
+
+def _project_baseline(root: Path, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
+    layout = Layout(root)
+    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
+        raise InputError(
+            f"{root.resolve()} holds no finished run to hold the served days against. Name a project with "
+            "-C DIR, or a log of earlier days with --baseline DATA."
+        )
+    exported = read_policy(layout.policy)
+    if exported.problem != problem:
+        raise InputError(
+            f"{root.resolve()} is a project for {exported.problem}, and what was served is {problem}. "
+            "Name a log of earlier days with --baseline DATA."
+        )
+    test = load_episodes(layout.split("test") / "episodes")
+    blocks = read_record(layout.policy).get("blocks", ())
+    walked = {name: value for block in blocks for name, value in block["values"].items()}
+    values = {}
+    for key, policy in policies.items():
+        # After a walk forward the export has seen the test, and the walk's own values are the honest ones.
+        if fingerprint(policy) == fingerprint(exported) and walked.keys() >= set(test.episode_ids):
+            values[key] = np.array([walked[name] for name in test.episode_ids])
+        else:
+            values[key] = values_of(policy, test)
+    return Baseline(test, load_optima(layout.split("test") / "optima"), values, "the project's test split")
+
+
+def _log_baseline(data: str, inputs: Inputs, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
+    if inputs.problem_given and inputs.problem() != problem:
+        raise InputError(
+            f"--problem: the flags describe {inputs.problem()}, unlike what was served, which is {problem}. "
+            "Leave them out."
+        )
+    newest_first = dict(reversed(list(policies.items())))
+    episodes = read_lineup(inputs.source(data), None, problem, newest_first, RuleOptions()).episodes
+    values = {key: values_of(policy, episodes) for key, policy in policies.items()}
+    baseline = Baseline(episodes, solve_with_progress(episodes, problem), values, data)
+    lacking = [lacks_forecast(player_for(policy, episodes), episodes, 0) for policy in policies.values()]
+    if len(episodes) == 1 or not np.any(lacking):
+        return baseline
+    return baseline.take(np.flatnonzero(~np.any(lacking, axis=0)).tolist())
 
 
 def _without_newest_days(baseline: Baseline, served: Served, count: int) -> Baseline:

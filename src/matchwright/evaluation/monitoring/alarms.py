@@ -1,39 +1,35 @@
 """Each served day's figures against the limits that its policy's backtest sets."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from scipy.special import stdtrit
 
-from matchwright.bounds import Optima, load_optima
+from matchwright.bounds import Optima
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
 from matchwright.data.days import day_means, day_numbers
 from matchwright.data.measures import edge_worths
-from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.evaluation.lineup import read_lineup
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import player_for
-from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import amount, counted, percent
-from matchwright.inputs import Inputs
-from matchwright.layout import Layout
+from matchwright.layout import NETWORK
+from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import replay
 from matchwright.policies.rules import fit_rule
-from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 from matchwright.serving.export import Served
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
+    """The backtest that served days are held against."""
+
     episodes: Episodes
     optima: Optima
     values: dict[str, Floats]  # [E] what each served policy earns in them, by its fingerprint
@@ -44,45 +40,8 @@ class Baseline:
         return Baseline(self.episodes.take(kept), self.optima.take(self.episodes, kept), values, self.source)
 
 
-def project_baseline(root: Path, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
-    layout = Layout(root)
-    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
-        raise InputError(
-            f"{root.resolve()} holds no finished run to hold the served days against. Name a project with "
-            "-C DIR, or a log of earlier days with --baseline DATA."
-        )
-    exported = read_policy(layout.policy)
-    if exported.problem != problem:
-        raise InputError(
-            f"{root.resolve()} is a project for {exported.problem}, and what was served is {problem}. "
-            "Name a log of earlier days with --baseline DATA."
-        )
-    test = load_episodes(layout.split("test") / "episodes")
-    blocks = read_record(layout.policy).get("blocks", ())
-    walked = {name: value for block in blocks for name, value in block["values"].items()}
-    values = {}
-    for key, policy in policies.items():
-        # After a walk forward the export has seen the test, and the walk's own values are the honest ones.
-        if fingerprint(policy) == fingerprint(exported) and walked.keys() >= set(test.episode_ids):
-            values[key] = np.array([walked[name] for name in test.episode_ids])
-        else:
-            values[key] = values_of(policy, test)
-    return Baseline(test, load_optima(layout.split("test") / "optima"), values, "the project's test split")
-
-
-def log_baseline(data: str, inputs: Inputs, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
-    if inputs.problem_given and inputs.problem() != problem:
-        raise InputError(
-            f"--problem: the flags describe {inputs.problem()}, unlike what was served, which is {problem}. "
-            "Leave them out."
-        )
-    newest_first = dict(reversed(list(policies.items())))
-    episodes = read_lineup(inputs.source(data), None, problem, newest_first).episodes
-    values = {key: values_of(policy, episodes) for key, policy in policies.items()}
-    return Baseline(episodes, solve_with_progress(episodes, problem), values, data)
-
-
 def values_of(policy: Policy, episodes: Episodes) -> Floats:
+    """[E] what the policy earns in each episode."""
     return player_for(policy, episodes).rollout(episodes, seed=0).value
 
 
@@ -109,6 +68,15 @@ class Figures:
 
 
 def measure(episodes: Episodes, problem: Problem, days: Offsets, value: Floats, hindsight: Floats) -> Figures:
+    """Each day's figures.
+
+    Args:
+        episodes: Of the backtest, or as they were served.
+        problem: Their rules.
+        days: [E] the day of each episode, from 0.
+        value: [E] what the policy earned.
+        hindsight: [E] the optimum, or a bound on it.
+    """
     capacity = np.bincount(owners(episodes.resource_start), episodes.capacity, len(episodes))
     return Figures(
         episodes=np.bincount(days),
@@ -143,8 +111,8 @@ class MainResource:
 def main_resources(
     episodes: Episodes, problem: Problem, days: Offsets, plan: np.ndarray
 ) -> list[MainResource]:
-    """`plan` holds the choices of hindsight. Vehicles are alike, so a fleet has no main one."""
-    if problem.has(Trait.PLACES):
+    """`plan` holds the choices of hindsight. Resources with no edges are alike, so none is a main one."""
+    if not len(episodes.value):
         return []
     matched = plan != SKIP
     rows = episodes.resource_start[owners(episodes.arrival_start)][matched] + plan[matched]
@@ -230,12 +198,15 @@ def _lower_limit(sample: Floats, nearest: float, farthest: float) -> float:
 
 
 FEWEST_DAYS = 3
+_SUPPLY = {"matching": "The total capacity", "dispatch": "The number of vehicles"}
 _WHOLE_DAY = 0.9
 """A day that has a smaller share of a usual day's episodes is still under way, or was cut off by --last."""
 
 
 @dataclass(frozen=True)
 class Alarm:
+    """One reason to look at a day."""
+
     kind: str  # value, ratio, arrivals, level, capacity, resource or silence
     message: str
 
@@ -246,7 +217,7 @@ class Day:
 
     day: str  # its date, or the id of its only episode
     episodes: int
-    policy: str
+    policy: str  # as the backtest's verdict names it
     version: int | None  # in the registry
     value: float
     greedy: float
@@ -262,6 +233,8 @@ class Day:
 
 @dataclass(frozen=True)
 class Judgement:
+    """The served days, oldest first, and how the roster has changed."""
+
     days: list[Day]
     exact: bool  # whether hindsight is the optimum, and not a bound on it
     baseline_days: int
@@ -270,6 +243,7 @@ class Judgement:
 
 
 def judge(served: Served, baseline: Baseline) -> Judgement:
+    """Hold each day that was `served` against the limits that the `baseline` sets for its policy."""
     episodes, problem = served.episodes, served.problem
     days, past_days = _day_numbers(episodes, baseline.episodes)
     if past_days.max() + 1 < FEWEST_DAYS:
@@ -292,10 +266,11 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
     for number, ratio in enumerate(now.ratio.tolist()):
         own = np.flatnonzero(days == number)
         row = served.rows[own[-1]]
+        policy = served.policies[row.policy]
         day = Day(
             day=row.id if past_days.max() + 1 == len(past_days) else _date(episodes, own[0]),
             episodes=len(own),
-            policy=served.policies[row.policy].name,
+            policy=unpinned(policy.name) if policy.is_rule else NETWORK,
             version=row.version,
             value=float(now.value[number]),
             greedy=float(greedy[number]),
@@ -309,7 +284,7 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
             alarms=[],
         )
         if day.judged:
-            day.alarms.extend(vanished[number] + _strays(day, has_fleet=problem.has(Trait.PLACES)))
+            day.alarms.extend(vanished[number] + _strays(day, _SUPPLY[problem.environment.name]))
         found.append(day)
 
     newest = listed_resources(episodes.take(np.flatnonzero(days == days.max())))
@@ -356,13 +331,13 @@ def _vanished(served: Served, days: Offsets, baseline: Baseline, past_days: Offs
     return alarms
 
 
-def _strays(day: Day, has_fleet: bool) -> list[Alarm]:
+def _strays(day: Day, supply: str) -> list[Alarm]:
     """Causes come before their effects."""
     alarms = []
     for kind, subject in (
         ("level", "A typical arrival was worth"),
         ("arrivals", "The number of arrivals was"),
-        ("capacity", "The number of vehicles was" if has_fleet else "The total capacity was"),
+        ("capacity", f"{supply} was"),
     ):
         figure, limits = getattr(day, kind), day.backtest.get(kind)
         if (

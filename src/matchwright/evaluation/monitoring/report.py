@@ -13,7 +13,7 @@ from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, Brie
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +32,8 @@ _CAUSES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ServedReport(Shown):
+    """What `monitor` found."""
+
     judgement: Judgement
     problem: Problem
     baseline: str  # where it came from
@@ -133,9 +135,9 @@ class ServedReport(Shown):
         return f"{percent(ratio)} of {ceiling}, against {percent(past.mean)} in the backtest."
 
     def _drifts(self) -> str:
-        capacity = "vehicles" if self.problem.has(Trait.PLACES) else "capacity"
+        supply = self.problem.environment.supply
         arrivals, level, size = (_signed(self._drift(kind)) for kind in ("arrivals", "level", "capacity"))
-        return f"Against the backtest: arrivals {arrivals}, values {level}, {capacity} {size}."
+        return f"Against the backtest: arrivals {arrivals}, values {level}, {supply} {size}."
 
     def _roster(self) -> str:
         changes = {"New": self.judgement.new_resources, "Missing": self.judgement.missing_resources}

@@ -2,23 +2,30 @@
 
 import base64
 import math
+import textwrap
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from matchwright.evaluation import wording
+from matchwright.evaluation.report.charts import draw_pictures
 from matchwright.evaluation.report.study import Study
+from matchwright.evaluation.report.tables import decision_rows, episode_rows
 from matchwright.evaluation.report.tuning_story import describe_tuning, gradient_flow
-from matchwright.evaluation.rollouts import BEST_TO_DATE, Rollouts
+from matchwright.evaluation.rollouts import Rollouts
+from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
 from matchwright.evaluation.stress import StressResult
-from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.summary import BEST_TO_DATE, Summary
 from matchwright.evaluation.verdict import reach_verdict
-from matchwright.policies.dispatch.rules import DISPATCH_RULES
+from matchwright.files import atomic_folder, write_json
+from matchwright.policies.rules import describe_rule
 from matchwright.problems import Trait
+from matchwright.readers.writing import write_table
 
 _MOST_RESOURCES, _MOST_DAILY_ROWS = 12, 100
 
@@ -30,12 +37,34 @@ class _StressRow:
     best: float  # among the contenders, which the yardstick is not
     beaten_by: str | None  # the contender that clearly beats the exported policy here
 
-    @property
-    def has_absentee(self) -> bool:
-        return None in self.means.values()
+
+def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
+    """Write the metrics, the page, its plots and the tables.
+
+    Args:
+        study: What they show.
+        settings: Which tables to write, and in what format.
+        out: A project's own folder, which is replaced.
+    """
+    rollouts, summary, pictures = study.rollouts, study.summary, draw_pictures(study)
+    tables = {"episodes": episode_rows(rollouts, rollouts.outcomes)}
+    if settings.decisions != "none":
+        names = list(rollouts.outcomes) if settings.decisions == "all" else [summary.selected]
+        tables["decisions"] = decision_rows(rollouts, names)
+
+    with atomic_folder(out) as folder:
+        summary.write(folder / "metrics.json")
+        (folder / "report.html").write_bytes(render_report(study, pictures).encode())
+        for name, rows in plot_data(study).items():
+            write_json(folder / "plots" / f"{name}.json", rows)
+        for name, picture in pictures.items():
+            (folder / "plots" / f"{name}.svg").write_bytes(picture)
+        for name, table in tables.items():
+            write_table(table, folder / "tables" / f"{name}.{settings.table_format}")
 
 
 def render_report(study: Study, pictures: dict[str, bytes]) -> str:
+    """The page, with the `pictures` of `draw_pictures` inside it."""
     summary = study.summary
     environment = Environment(
         loader=PackageLoader("matchwright.evaluation.report"),
@@ -62,7 +91,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         pictures={name: base64.b64encode(svg).decode() for name, svg in pictures.items()},
         axis_start=min(0.9, math.floor(10 * min(score.worst_ratio for score in summary.scores)) / 10),
         stress=stress,
-        stressed=summary.score(_stressed_name(summary)),
+        stress_failures=_stress_failures(stress),
         stress_finding=_stress_finding(study, stress),
         resources=_busiest_resources(study),
         tuning_answers=describe_tuning(study.tuning, summary) if study.tuning else {},
@@ -81,16 +110,8 @@ def _blocks(summary: Summary) -> list[str]:
     return [f"{number}: {choice}" for number, (size, choice) in blocks for _ in range(size)]
 
 
-def _stressed_name(summary: Summary) -> str:
-    """The exported policy will meet the future, and a walk's mix of policies would hide its weak spots.
-
-    Under a guard only the mix was played with it.
-    """
-    return summary.selected if summary.score(summary.selected).guard else summary.exported
-
-
 def _stress_row(summary: Summary, result: StressResult) -> _StressRow:
-    means, stressed = result.mean_ratios(), _stressed_name(summary)
+    means, stressed = result.mean_ratios(), summary.selected
     contenders = {
         name: ratio
         for name, ratio in result.ratios.items()
@@ -105,7 +126,7 @@ def _stress_row(summary: Summary, result: StressResult) -> _StressRow:
 
 
 def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
-    name = _stressed_name(study.summary)
+    name = study.summary.selected
     hardest = study.stress.hardest(name) if study.stress else None
     if not study.stress or not hardest:
         return ""
@@ -116,9 +137,8 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
         f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches {ratio} "
         f"of {'what greedy earns' if study.stress.is_against_greedy else reference}."
     )
-    unplayed = len(rows) - 1 - len(played)
-    if unplayed:
-        text += f" It cannot play {unplayed} of them."
+    if failures := _stress_failures(rows).get(name):
+        text += f" It {failures}"
     if len(study.rollouts.policies) == 1:
         return text
     if study.stress.episodes < FEWEST_EPISODES:
@@ -127,6 +147,17 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
     if beaten:
         return f"{text} Another policy is clearly better in {beaten} of them."
     return f"{text} No rival is clearly better in any."
+
+
+def _stress_failures(rows: list[_StressRow]) -> dict[str, str]:
+    """By policy, the rest of a sentence on the tests that it cannot play, with its first error."""
+    said = {}
+    for name in dict.fromkeys(name for row in rows for name in row.result.failures):
+        failed = [row.result for row in rows if name in row.result.failures]
+        tests = ", ".join(f"“{result.name}”" for result in failed)
+        error = wording.printable(textwrap.shorten(failed[0].failures[name], 200, placeholder="…"))
+        said[name] = f"cannot play {tests} ({error.removesuffix('.')})."
+    return said
 
 
 def _busiest_resources(study: Study) -> list[tuple[str, list[float]]]:
@@ -139,34 +170,12 @@ def _busiest_resources(study: Study) -> list[tuple[str, list[float]]]:
     return [(study.rollouts.episodes.resource_ids[index], matches[:, index].tolist()) for index in busiest]
 
 
-_RULES = {
-    "greedy": "Takes the largest gain on offer.",
-    "threshold": "Greedy, but skips gains below a fitted cut-off.",
-    "random-threshold": "Takes any match above a cut-off that is drawn anew for each episode.",
-    "secretary": "Watches the first 37% of arrivals, then follows the best plan for all seen so far.",
-    "ranking": "Prefers resources in an order that is drawn anew for each episode.",
-    "perturbed-greedy": "Greedy, with a random discount for each resource.",
-    "balance": "Picks the resource with the largest share of its capacity left.",
-    "msvv": "Greedy, with a discount that grows as a resource fills up.",
-    "least-seen": "Picks the resource that has had the fewest offers so far.",
-    "lp-prices": "Takes the best value net of a fixed, fitted price for each resource.",
-    "dual-descent": "Starts from fitted prices, and nudges them after every arrival.",
-    "paced-prices": "Raises a resource's fitted price when it is used up faster than planned.",
-    "resolve": "Works out new prices now and then, from the capacity left and sampled futures.",
-    "exponential-average": "Prices each resource by a weighted mean of the values that it holds.",
-    "returning-prices": "Charges for each second of a job, by time of day, units left and recent demand.",
-    "best-online": "The best play without foresight, if arrivals are independent and like the training data.",
-}
-
-
 def describe(rollouts: Rollouts, name: str) -> str:
+    """A policy in a line, for a reader who has not seen the docs."""
     if name not in rollouts.policies:
         return "The decisions that your log says were really made."
     policy, versions = rollouts.policies[name], rollouts.players[name].versions
-    rules = _RULES
-    if rollouts.problem.has(Trait.PLACES):
-        rules = {rule: entry.description for rule, entry in DISPATCH_RULES.items()}
-    text = rules.get(policy.name, "A rule of your own.") if policy.is_rule else "A trained neural network."
+    text = describe_rule(policy.name, rollouts.problem) if policy.is_rule else "A trained neural network."
     if name.startswith(BEST_TO_DATE) and len(versions) > 1:
         text = "In each block, the policy with the best mean ratio on the held-out episodes before it."
     if policy.guard:
@@ -178,6 +187,7 @@ Rows = list[dict[str, Any]]
 
 
 def plot_data(study: Study) -> dict[str, Rows]:
+    """Rows for `dvc plots`, by file. The columns that dvc.yaml names must not depend on the policies."""
     summary, behaviour = study.summary, study.behaviour
     own = behaviour.policies[summary.selected]
     rival = behaviour.policies[summary.rival or summary.selected]

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import SECOND, SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
-from matchwright.evaluation.rollouts import Mapper, Rollouts, in_turn, sample_indices
-from matchwright.evaluation.settings import EvaluateSettings
+from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
+from matchwright.evaluation.backtest import Findings
+from matchwright.evaluation.progress import Mapper, in_turn
+from matchwright.evaluation.rollouts import Rollouts, sample_indices
 from matchwright.evaluation.statistics import jaccard
 from matchwright.evaluation.stress import PriceOfSafety, Stress, measure_price_of_safety, run_stress_tests
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import main_opponent
 from matchwright.policies.policy import Policy
-from matchwright.policies.rollout import Outcome, expected_to_come, replay, rollout
+from matchwright.policies.rollout import JobTimes, Outcome, expected_to_come, job_times, replay, rollout
 from matchwright.policies.rules import fit_rule
-from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Trait
 
 _MOST_POINTS = 100
@@ -38,12 +38,15 @@ class Habits:
 
 @dataclass(frozen=True)
 class Behaviour:
+    """How policies decide: whom they agree with, which resources they use, and when."""
+
     steps: Offsets  # [S] the number of the last arrival in each stretch; long episodes have long stretches
     policies: dict[str, Habits]
     optimum: Habits
 
 
 def measure_behaviour(rollouts: Rollouts, selected: str) -> Behaviour:
+    """How each policy decides, beside the `selected` one, greedy and hindsight."""
     episodes = rollouts.episodes
     longest = int(episodes.arrival_counts.max())
     width = max(1, -(-longest // _MOST_POINTS))
@@ -106,6 +109,7 @@ class Activity:
 
 
 def measure_activity(rollouts: Rollouts, names: list[str]) -> Activity | None:
+    """How busy the policies of these `names` keep resources that come back. None if none do."""
     episodes = rollouts.episodes
     if not rollouts.problem.has(Trait.NEEDS_CLOCK) or episodes.time is None or not len(episodes.time):
         return None
@@ -119,13 +123,14 @@ def measure_activity(rollouts: Rollouts, names: list[str]) -> Activity | None:
 
     workloads = {}
     for name in names:
-        starts, ends, waits = _jobs(rollouts, name)
-        used = rollouts.outcomes[name].used
+        outcome = rollouts.outcomes[name]
+        jobs, is_served = job_times(episodes, rollouts.problem, outcome.choice), outcome.choice != SKIP
+        assert jobs is not None
         shares = [
-            _busy_share(episodes, one, starts, ends, used, at) for one, at in zip(which, times, strict=True)
+            _busy_share(episodes, one, jobs, outcome.used, at) for one, at in zip(which, times, strict=True)
         ]
         busy = np.bincount(quarter, np.ravel(shares)) / np.bincount(quarter)
-        workloads[name] = Workload(rollouts.outcomes[name].choice != SKIP, busy, waits)
+        workloads[name] = Workload(is_served, busy, None if jobs.wait is None else jobs.wait[is_served])
     return Activity(hours, stretch, (seen + 0.5) * stretch / 4, workloads)
 
 
@@ -144,27 +149,9 @@ def _sample_times(episodes: Episodes, episode: int) -> Offsets:
     return start + ((np.arange(_MOMENTS) + 0.5) / _MOMENTS * (end - start)).astype(np.int64)
 
 
-def _jobs(rollouts: Rollouts, name: str) -> tuple[Offsets, Offsets, Floats | None]:
-    """[A] when each arrival's resource was taken and came back, and in dispatch the waits."""
-    episodes, choice = rollouts.episodes, rollouts.outcomes[name].choice
-    if rollouts.problem.has(Trait.PLACES):
-        from matchwright.policies.dispatch.play import trips_of
-
-        trips = trips_of(episodes, rollouts.problem, choice)
-        return trips.leaves, trips.ends, trips.wait[choice != SKIP]
-    duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
-    assert episodes.time is not None and duration is not None
-    arrival = owners(episodes.edge_start)
-    is_taken = episodes.edge_resource == choice[arrival]
-    seconds = np.bincount(arrival[is_taken], duration[is_taken], len(choice))
-    return episodes.time, episodes.time + (np.minimum(seconds, 1e11) * SECOND).astype(np.int64), None
-
-
-def _busy_share(
-    episodes: Episodes, episode: int, starts: Offsets, ends: Offsets, used: Floats, times: Offsets
-) -> Floats:
+def _busy_share(episodes: Episodes, episode: int, jobs: JobTimes, used: Floats, times: Offsets) -> Floats:
     arrivals = slice(*episodes.arrival_start[episode : episode + 2])
-    changes = np.concatenate([starts[arrivals], ends[arrivals]])
+    changes = np.concatenate([jobs.leaves[arrivals], jobs.ends[arrivals]])
     amounts = np.concatenate([used[arrivals], -used[arrivals]])
     busy = np.bincount(np.searchsorted(times, changes), amounts, len(times) + 1).cumsum()[:-1]
     return busy / (episodes.capacity[slice(*episodes.resource_start[episode : episode + 2])].sum() or 1)
@@ -172,6 +159,8 @@ def _busy_share(
 
 @dataclass(frozen=True)
 class DailyRow:
+    """One test episode: the forecast beside what came, and what was earned."""
+
     episode: str
     arrivals: int
     forecast: float | None  # the whole count that the selected policy expected at the first arrival
@@ -221,6 +210,8 @@ Story = dict[str, Any]
 
 @dataclass(frozen=True)
 class Study:
+    """Everything that a report shows."""
+
     rollouts: Rollouts
     summary: Summary
     behaviour: Behaviour
@@ -238,16 +229,16 @@ class Study:
         return score.name if score else None
 
 
-def make_study(
-    rollouts: Rollouts,
-    summary: Summary,
-    settings: EvaluateSettings,
-    guard_settings: GuardSettings,
-    train: Episodes | None,
-    tuning: Story | None,
-    provenance: str,
-    mapper: Mapper = in_turn,
-) -> Study:
+def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper = in_turn) -> Study:
+    """Stress the policies of a backtest, and measure how they decide.
+
+    Args:
+        findings: The backtest.
+        tuning: How the network was trained.
+        mapper: Makes a call for each stress test.
+    """
+    rollouts, summary, asked = findings.tested, findings.summary, findings.backtest
+    settings = asked.settings
     stress = run_stress_tests(rollouts, settings.stress_episodes, mapper)
     hardest = stress.hardest(summary.selected) if stress else None
     opponent = main_opponent(summary)
@@ -258,10 +249,10 @@ def make_study(
         behaviour=measure_behaviour(rollouts, summary.selected),
         stress=stress,
         safety=measure_price_of_safety(
-            rollouts, summary.selected, settings.safety_rhos, guard_settings, train, hardest
+            rollouts, summary.selected, settings.safety_rhos, asked.guard, asked.train, hardest
         ),
         activity=measure_activity(rollouts, [name for name in (summary.selected, rival) if name]),
         daily=daily_rows(rollouts, summary.selected, rival),
         tuning=tuning if tuning and tuning["trials"] else None,
-        provenance=provenance,
+        provenance=asked.provenance,
     )

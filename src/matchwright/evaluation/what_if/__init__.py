@@ -1,8 +1,8 @@
 """`what_if`: the same days played twice, as they were and with a change."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -10,37 +10,45 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Floats
-from matchwright.data.splits import Forecast, with_forecast
+from matchwright.data.arrays import Episodes, Flags, Floats
+from matchwright.data.splits import with_forecast
+from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
+from matchwright.evaluation.alterations import lending_cycles
+from matchwright.evaluation.backtest import weigh_evidence
 from matchwright.evaluation.lineup import (
+    Contender,
     Entry,
     Lineup,
+    RuleOptions,
     Ties,
-    check_flags,
     check_outputs,
     finished_policies,
+    look_up,
     name_entries,
     problem_of,
-    read_forecast_flag,
     read_lineup,
-    resolve_entries,
     with_travel,
 )
 from matchwright.evaluation.progress import Progress
-from matchwright.evaluation.rollouts import CHOSEN, clock_mismatch, player_for
+from matchwright.evaluation.rollouts import CHOSEN, Player, clock_mismatch, forecast_of, player_for
+from matchwright.evaluation.selection import read_selection
 from matchwright.evaluation.what_if.answers import Answer, Basis, Ranking, Single, Sweep
 from matchwright.evaluation.what_if.changes import (
     Change,
+    Question,
     read_question,
     with_capacities,
     with_demand,
     with_fleet,
     with_vehicle_at,
 )
+from matchwright.evaluation.wording import counted
 from matchwright.inputs import Inputs
+from matchwright.layout import Layout
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, needs_fit
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint
 
 MOST_RANKED = 1000
 _Alteration = Callable[[Episodes], Episodes]
@@ -48,8 +56,9 @@ _Alteration = Callable[[Episodes], Episodes]
 
 def what_if(
     data: Any = None,
-    policy: Entry = "greedy",
+    policy: Entry | None = None,
     *,
+    project: str | PathLike[str] | None = None,
     set_capacity: Any = None,
     add_capacity: Any = None,
     scale_capacity: Any = None,
@@ -66,10 +75,33 @@ def what_if(
     progress: bool = True,
     **flags: Any,
 ) -> Answer:
-    """What `policy` would earn on `data`, a path or a frame, with other capacities, fleet or demand.
+    """What a policy would earn with other capacities, fleet or demand, as `matchwright what-if` says.
 
-    Capacities are dicts, as in set_capacity={"Queens": 250}. A list in place of one number sweeps that
-    setting, and `rank` tries one more unit of each resource. Keywords are the flags of `matchwright what-if`.
+    A list in place of one number sweeps that setting.
+
+    Args:
+        data: The log, as a path or a frame. The default is the project's test split.
+        policy: A rule's name, a folder, or what `fit` or `load_policy` returned. The default is the
+            project's exported policy, or with no project greedy.
+        project: The folder of a project that has been run.
+        set_capacity: Capacities by resource, as in {"Queens": 250}.
+        add_capacity: What to add to them, or to take away.
+        scale_capacity: A factor on every capacity.
+        set_fleet: In dispatch, the number of vehicles.
+        scale_demand: A factor on the number of arrivals.
+        rank: Try one more unit of each resource, or one more vehicle at each place.
+        fit: An earlier log, to fit a named rule on: as it was, and with the change.
+        no_refit: Fit the rule only on that log as it was.
+        seed: For random draws.
+        ties: Whether a named rule gives a tie to the first resource, or to a random one.
+        forecast: The count of arrivals that the policy is given: learned (none), exact, mean or a number.
+        unit: What values are counted in, such as EUR.
+        report: A file for a page with the plot.
+        progress: False turns the progress bar off.
+        **flags: The input flags, such as `cut="day"`.
+
+    Raises:
+        InputError: A mistake in the log or in a keyword.
     """
     question = read_question(
         scale_capacity=scale_capacity,
@@ -80,113 +112,182 @@ def what_if(
     )
     if rank and question.changes != [Change()]:
         raise InputError("--rank adds one unit to each resource as it is. Leave out the other changes.")
-    check_flags(seed, ties, audit=None, effort=1)
-    inputs, told = Inputs.from_keywords(**flags), read_forecast_flag(forecast)
-    [(name, entry)] = resolve_entries(name_entries([policy]), "--policy", fit is not None).items()
-    if entry == CHOSEN:
-        raise InputError("--policy: your log's decisions cannot answer a change. Name a rule or a policy.")
-    finished = finished_policies({name: entry})
-    problem = inputs.problem() if inputs.problem_given else problem_of(finished)
-    question.changes[0].check_suits(problem)
-    source, fit_source = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
-    page = None if report is None else Path(report)
-    check_outputs({"--report": page}, source, fit_source)
-
-    lineup = read_lineup(source, fit_source, problem, finished, forecast=told, seed=seed, ties=ties)
-    question.changes[0].check_names(lineup.episodes)
-    if told == "learned" and (mismatch := clock_mismatch(lineup.episodes, finished.values())):
-        logging.getLogger(__name__).warning("warning: %s", mismatch)
-    replay = _Replay(lineup, entry, finished, told, may_refit=not no_refit)
-    basis = Basis(name, problem, lineup.episodes, replay.unchanged(), replay.refits, replay.fitting(), unit)
-    if rank:
-        answer: Answer = Ranking(basis, _rank(replay, progress))
+    inputs, options = Inputs.from_keywords(**flags), RuleOptions.from_flags(seed, ties, forecast)
+    layout = None if project is None else _finished_project(Path(project))
+    if layout is not None and data is None:
+        _refuse_input_flags(inputs.keywords() | ({} if fit is None else {"fit": fit}))
+        check_outputs({"--report": report})
+        replay = _on_project(layout, policy, options)
     else:
-        with Progress(len(question.changes), progress and bool(question.swept)) as bar:
-            values = bar.map(replay.changed, [(change,) for change in question.changes])
-        answer = (
-            Sweep(basis, question, values)
-            if question.swept
-            else Single(basis, question.changes[0], values[0])
-        )
-    if page:
-        answer.write_report(page)
+        if policy is None:
+            policy = "greedy" if layout is None else layout.policy
+        contenders = _one_contender(policy, has_fit=fit is not None)
+        problem = problem_of(inputs, contenders)
+        question.changes[0].check_suits(problem)
+        source, fit_source = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
+        check_outputs({"--report": report}, source, fit_source)
+        lineup = read_lineup(source, fit_source, problem, finished_policies(contenders), options)
+        replay = _Replay.of(lineup, contenders)
+
+    answer = _answer(replace(replay, refits=replay.refits and not no_refit), question, rank, unit, progress)
+    if report:
+        answer.write_report(report)
     return answer
 
 
-class _Replay:
-    """Rollouts one policy on changed copies of the episodes."""
+def _one_contender(policy: Entry, has_fit: bool) -> dict[str, Contender]:
+    if policy == CHOSEN:
+        raise InputError("--policy: your log's decisions cannot answer a change. Name a rule or a policy.")
+    return look_up(name_entries([policy]), "--policy", has_fit)
 
-    def __init__(
-        self,
-        lineup: Lineup,
-        entry: Policy | str,
-        finished: Mapping[str, Policy],
-        told: Forecast,
-        may_refit: bool,
-    ) -> None:
-        self.lineup, self._entry, self._finished, self._told = lineup, entry, finished, told
-        self.refits = may_refit and isinstance(entry, str) and lineup.fit is not None
-        self._policy = lineup.policy(entry)
+
+def _finished_project(root: Path) -> Layout:
+    layout = Layout(root)
+    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
+        raise InputError(
+            f"DATA: {root.resolve()} holds no finished run. Name a log, or with -C DIR a project in which "
+            "`matchwright run` has ended."
+        )
+    return layout
+
+
+def _refuse_input_flags(given: Mapping[str, Any]) -> None:
+    if given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise InputError(
+            f"{flag} goes with DATA, and a project has read its own. Give DATA, or leave it out."
+        )
+
+
+def _on_project(layout: Layout, policy: Entry | None, options: RuleOptions) -> "_Replay":
+    """On the test split. A named rule is fitted on the training split."""
+    selection = read_selection(layout.policy)
+    train, test = (load_episodes(layout.split(name) / "episodes") for name in ("train", "test"))
+    if options.forecast == "learned":
+        options = replace(options, forecast=forecast_of(test))
+    lineup = Lineup(selection.policy.problem, with_forecast(test, options.forecast, train), train, options)
+    if policy is not None:
+        contenders = _one_contender(policy, has_fit=True)
+        if list(map(fingerprint, finished_policies(contenders).values())) != [fingerprint(selection.policy)]:
+            return _Replay.of(lineup, contenders)
+    # After a walk the export has seen the test, so each day goes to the fit that came before it.
+    player = selection.players({})[selection.label]
+    return _Replay(lineup, selection.label, selection.policy, player)
+
+
+@dataclass(frozen=True)
+class _Replay:
+    """One policy, to roll out on changed copies of the episodes."""
+
+    lineup: Lineup
+    name: str
+    given: Policy | str  # a finished policy, or a rule's name
+    player: Player
+    refits: bool = False
+    learned: Flags | None = None
+    caution: str = ""
+
+    @classmethod
+    def of(cls, lineup: Lineup, contenders: Mapping[str, Contender]) -> "_Replay":
+        [(name, contender)], policies = contenders.items(), lineup.policies(contenders)
+        refits = isinstance(contender.policy, str) and lineup.fit is not None
+        learned, caution = lineup.learned(contenders, policies)
+        return cls(lineup, name, contender.policy, Player((policies[name],)), refits, learned, caution)
 
     def fitting(self) -> str:
         if self.refits:
-            return "Yes. The rule was fitted again on the days of --fit, changed in the same way."
-        if isinstance(self._entry, Policy):
-            advice = "one fitted for the change may earn more"
-            if self._policy.is_rule and self._policy.name in RULE_NAMES and needs_fit(self._policy.name):
-                advice = f"to refit it, give --policy {self._policy.name} --fit DATA"
+            return "Yes. The rule was fitted again on the earlier days, changed in the same way."
+        if isinstance(self.given, Policy):
+            rule, advice = self.given.name, "one fitted for the change may earn more"
+            if self.given.is_rule and rule in RULE_NAMES and needs_fit(rule):
+                advice = f"to refit it, give --policy {rule}, and with DATA also --fit"
             return f"No. The policy played as it was saved; {advice}."
         if self.lineup.fit is None:
             return "No. The rule was played with no fitting."
-        return "No. The rule was fitted once, on the days of --fit as they were."
+        return "No. The rule was fitted once, on the earlier days as they were."
 
-    def unchanged(self) -> Floats:
-        return self._play(self._policy, self.lineup.episodes)
+    def values(self, alter: _Alteration | None = None) -> Floats:
+        """[E] what the policy earns in the altered episodes."""
+        lineup, options, player = self.lineup, self.lineup.options, self.player
+        episodes, train = lineup.episodes, lineup.fit
+        if alter is not None:
+            episodes = alter(episodes)
+            if self.refits and train is not None:
+                train = alter(train)
+                train = with_forecast(train, options.forecast, train)
+                player = Player((replace(lineup, episodes=episodes, fit=train).policy(self.given),))
+            episodes = with_forecast(episodes, options.forecast, train)
+        return player_for(player, episodes).rollout(episodes, options.seed).value
 
-    def changed(self, change: Change) -> Floats:
-        return self.values(partial(self._apply, change=change))
-
-    def values(self, alter: _Alteration) -> Floats:
-        lineup, policy = self.lineup, self._policy
-        episodes, train = alter(lineup.episodes), lineup.fit
-        if self.refits and train is not None:
-            train = alter(train)
-            train = with_forecast(train, self._told, train)
-            policy = replace(lineup, episodes=episodes, fit=train).policy(self._entry)
-        return self._play(policy, with_forecast(episodes, self._told, train))
-
-    def _play(self, policy: Policy, episodes: Episodes) -> Floats:
-        return player_for(policy, episodes).rollout(episodes, self.lineup.seed).value
-
-    def _apply(self, episodes: Episodes, change: Change) -> Episodes:
+    def changed(self, episodes: Episodes, change: Change) -> Episodes:
         episodes = with_capacities(episodes, change)
         if change.set_fleet is not None:
             # A fleet that no table placed is spread anew, as it would be with --fleet.
-            episodes, _ = with_travel(with_fleet(episodes, change.set_fleet), self.lineup.fit, self._finished)
+            saved = {self.name: self.given} if isinstance(self.given, Policy) else {}
+            episodes, _ = with_travel(with_fleet(episodes, change.set_fleet), self.lineup.fit, saved)
         if change.scale_demand is not None:
-            episodes = with_demand(episodes, change.scale_demand, self.lineup.seed)
+            episodes = with_demand(episodes, change.scale_demand, self.lineup.options.seed)
         return episodes
 
 
-def _rank(replay: _Replay, progress: bool) -> dict[str, Floats]:
-    """Each episode's value with one more unit of each resource, or one more vehicle at each place."""
-    episodes = replay.lineup.episodes
-    if episodes.origin is not None:
-        names = [episodes.place_ids[index] for index in np.unique(episodes.origin)]
-        alterations = [partial(_with_vehicle_at, place=name) for name in names]
-    else:
-        names = [episodes.resource_ids[index] for index in np.unique(episodes.resource)]
-        alterations = [partial(with_capacities, change=Change(add_capacity={name: 1})) for name in names]
-    if len(names) > MOST_RANKED:
-        raise InputError(
-            f"--rank: there are {len(names):,} to try, and the limit is {MOST_RANKED:,}. "
-            "Ask about one with --add-capacity NAME=1, or --set-fleet N."
-        )
-    with Progress(len(names), progress) as bar:
-        return dict(zip(names, bar.map(replay.values, [(alter,) for alter in alterations]), strict=True))
+def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress: bool) -> Answer:
+    problem, episodes, options = replay.lineup.problem, replay.lineup.episodes, replay.lineup.options
+    question.changes[0].check_suits(problem)
+    question.changes[0].check_names(episodes)
+    if options.forecast == "learned" and (mismatch := clock_mismatch(episodes, [replay.player.latest])):
+        logging.getLogger(__name__).warning("warning: %s", mismatch)
+    players = {replay.name: player_for(replay.player, episodes)}
+    evidence = weigh_evidence(episodes, players, options.seed, replay.learned)
+    cautions = (evidence.caution, replay.caution, _repeated_arrivals(episodes, question))
+    basis = Basis(
+        policy=replay.name,
+        problem=problem,
+        episodes=episodes if evidence.tested.all() else episodes.take(np.flatnonzero(evidence.tested)),
+        unchanged=replay.values()[evidence.tested],
+        refitted=replay.refits,
+        fitting=replay.fitting(),
+        unit=unit,
+        caution=" ".join(filter(None, cautions)),
+        no_verdict=evidence.no_verdict,
+    )
+
+    def replayed(alterations: Collection[_Alteration]) -> list[Floats]:
+        with Progress(len(alterations), progress and len(alterations) > 1) as bar:
+            return [one[evidence.tested] for one in bar.map(replay.values, [(one,) for one in alterations])]
+
+    if rank:
+        additions = _ADDITIONS[problem.environment.name](episodes)
+        if len(additions) > MOST_RANKED:
+            raise InputError(
+                f"--rank: there are {len(additions):,} to try, and the limit is {MOST_RANKED:,}. "
+                "Ask about one with --add-capacity NAME=1, or --set-fleet N."
+            )
+        return Ranking(basis, dict(zip(additions, replayed(additions.values()), strict=True)))
+    values = replayed([partial(replay.changed, change=change) for change in question.changes])
+    return Sweep(basis, question, values) if question.swept else Single(basis, question.changes[0], values[0])
 
 
-def _with_vehicle_at(episodes: Episodes, place: str) -> Episodes:
-    if place not in episodes.place_ids:  # The days to fit on may lack it.
-        return episodes
-    return with_vehicle_at(episodes, episodes.place_ids.index(place))
+def _repeated_arrivals(episodes: Episodes, question: Question) -> str:
+    factor = max(change.scale_demand or 0 for change in question.changes)
+    count = sum(len(cycle) for cycle in lending_cycles(episodes) if len(cycle) < factor) if factor > 1 else 0
+    if not count:
+        return ""
+    return (
+        f"In {counted(count, 'episode')} some arrivals come twice, at other times, since too few others "
+        "have the same roster and hours to lend theirs."
+    )
+
+
+def _one_more_unit(episodes: Episodes) -> dict[str, _Alteration]:
+    names = [episodes.resource_ids[index] for index in np.unique(episodes.resource)]
+    return {name: partial(with_capacities, change=Change(add_capacity={name: 1})) for name in names}
+
+
+def _one_more_vehicle(episodes: Episodes) -> dict[str, _Alteration]:
+    assert episodes.origin is not None
+    names = [episodes.place_ids[index] for index in np.unique(episodes.origin)]
+    return {name: partial(with_vehicle_at, place=name) for name in names}
+
+
+_ADDITIONS = {"matching": _one_more_unit, "dispatch": _one_more_vehicle}
+"""What --rank tries in each environment, by the name of the resource or the place."""

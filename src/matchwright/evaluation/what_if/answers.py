@@ -1,7 +1,7 @@
 """What `what_if` returns: the answer to one change, to a sweep, or a ranking."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,15 +15,17 @@ from matchwright.data.days import day_numbers
 from matchwright.data.splits import in_order
 from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, Table, draw_intervals
 from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, paired_test
+from matchwright.evaluation.verdict import withheld
 from matchwright.evaluation.what_if.changes import Change, Question
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_RANKS_SHOWN, _MOST_EPISODES_DRAWN = 25, 60
+_ONE_MORE = {"matching": "One more unit of", "dispatch": "One more vehicle at"}
 _HEADINGS = ("value", "difference", "95% interval")
 
 
@@ -38,6 +40,8 @@ class Basis:
     refitted: bool
     fitting: str  # the same in words
     unit: str
+    caution: str
+    no_verdict: str  # if the episodes allow none: a sentence that says why, and then what to do
 
     @cached_property
     def days(self) -> Offsets:
@@ -73,7 +77,7 @@ class Basis:
 
 
 class Answer(Shown):
-    """Differences are changed less unchanged, an episode."""
+    """What `what_if` returns. Differences are changed less unchanged, an episode."""
 
     def __init__(self, basis: Basis, key: str, values: Mapping[Any, Floats]) -> None:
         self._basis, self._key, self._values = basis, key, values
@@ -86,7 +90,7 @@ class Answer(Shown):
             "refitted": basis.refitted,
             "episodes": len(basis.episodes),
             "unchanged": float(basis.unchanged.mean()),
-        }
+        } | {key: getattr(basis, key) for key in ("caution", "no_verdict") if getattr(basis, key)}
 
     def table(self) -> pl.DataFrame:
         """A row for each change, with its difference and interval."""
@@ -102,7 +106,18 @@ class Answer(Shown):
         return pl.concat(parts).with_columns(difference=pl.col("changed") - pl.col("unchanged"))
 
     def write_report(self, file: str | PathLike[str]) -> None:
+        """Write a page with the table and the plot to `file`."""
         write_bytes(Path(file), self._brief().page("Matchwright what-if").encode())
+
+    def _brief(self) -> Brief:
+        brief, basis = self._findings(), self._basis
+        if basis.no_verdict:
+            headline, advice = withheld(basis.no_verdict)
+            brief = replace(brief, headline=headline, points=advice)
+        return replace(brief, points={**brief.points, "Take care": basis.caution}) if basis.caution else brief
+
+    def _findings(self) -> Brief:
+        raise NotImplementedError
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{self._key: key} | self._basis.figures(values) for key, values in self._values.items()]
@@ -120,6 +135,8 @@ class Answer(Shown):
 
 
 class Single(Answer):
+    """The answer to one change."""
+
     def __init__(self, basis: Basis, change: Change, values: Floats) -> None:
         super().__init__(basis, "change", {str(change): values})
         self._change, self._changed, self._test = change, values, basis.test(values)
@@ -127,7 +144,7 @@ class Single(Answer):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"change": self._change.to_dict()} | self._basis.figures(self._changed)
 
-    def _brief(self) -> Brief:
+    def _findings(self) -> Brief:
         basis, test, before = self._basis, self._test, float(self._basis.unchanged.mean())
         share = f" ({percent(abs(test.difference) / before)})" if test.difference and before > 0 else ""
         headline = f"With {self._change}, {basis.policy} earns {basis.gain(test)}{share}."
@@ -163,6 +180,8 @@ class Single(Answer):
 
 
 class Sweep(Answer):
+    """The answer for each setting of a sweep."""
+
     def __init__(self, basis: Basis, question: Question, values: list[Floats]) -> None:
         super().__init__(basis, "setting", dict(zip(question.settings, values, strict=True)))
         self._question = question
@@ -171,7 +190,7 @@ class Sweep(Answer):
         rows = zip(self._question.changes, self._rows(), strict=True)
         return super().to_dict() | {"sweep": [{"change": change.to_dict()} | row for change, row in rows]}
 
-    def _brief(self) -> Brief:
+    def _findings(self) -> Brief:
         basis, changes, values = self._basis, self._question.changes, list(self._values.values())
         best = int(np.argmax([changed.mean() for changed in values]))
         gain = basis.gain(basis.test(values[best]))
@@ -191,15 +210,17 @@ class Sweep(Answer):
 
 
 class Ranking(Answer):
+    """What one more unit of each resource would earn, or one more vehicle at each place."""
+
     def __init__(self, basis: Basis, values: dict[str, Floats]) -> None:
         ranked = dict(sorted(values.items(), key=lambda pair: -pair[1].mean()))
-        super().__init__(basis, "place" if basis.problem.has(Trait.PLACES) else "resource", ranked)
-        self._unit = "One more vehicle at" if self._key == "place" else "One more unit of"
+        super().__init__(basis, basis.problem.environment.supply_at, ranked)
+        self._unit = _ONE_MORE[basis.problem.environment.name]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"ranking": self._rows()}
 
-    def _brief(self) -> Brief:
+    def _findings(self) -> Brief:
         basis, shown = self._basis, list(self._values.items())[:_MOST_RANKS_SHOWN]
         name, values = shown[0]
         headline = f"{self._unit} {name} earns most: {basis.gain(basis.test(values))}."

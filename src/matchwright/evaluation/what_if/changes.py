@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.data.arrays import EARLIEST, LATEST, Episodes, Floats, Offsets, offsets, owners
+from matchwright.data.arrays import EARLIEST, LATEST, UNTOLD, Episodes, Floats, Offsets, offsets
 from matchwright.data.limits import ID_PADDING, LARGEST_NUMBER
 from matchwright.errors import InputError
+from matchwright.evaluation.alterations import scale_arrivals
 from matchwright.problems import Problem, Trait
 
 _DECIMALS = 9  # so that 100 x 0.29 is 29, and fits 29 matches
-_REACH_SHARE, _LEAST_REACH = 0.04, 20
-"""How far from its original a repeated arrival may come: about an hour of a day, and at least 20 arrivals."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +45,18 @@ class Change:
         return {key: value for key, value in vars(self).items() if value is not None and value != {}}
 
     def check_suits(self, problem: Problem) -> None:
+        """Refuse a change to something that the problem does not have."""
         changes_capacity = self.set_capacity or self.add_capacity or self.scale_capacity is not None
-        if problem.has(Trait.PLACES) and changes_capacity:
+        if changes_capacity and problem.lacks([Trait.LISTED_EDGES]):
             raise InputError("what-if: a vehicle has no capacity to change. Give --set-fleet N.")
-        if not problem.has(Trait.PLACES) and self.set_fleet is not None:
+        if self.set_fleet is not None and problem.lacks([Trait.PLACES]):
             raise InputError(
                 f"--set-fleet: only dispatch has a fleet, and this is {problem}. "
                 "Give --add-capacity NAME=1 for one more like NAME, or --set-capacity NAME=0 for one less."
             )
 
     def check_names(self, episodes: Episodes) -> None:
+        """Refuse a resource that no episode lists."""
         listed = [episodes.resource_ids[index] for index in np.unique(episodes.resource)]
         for flag, names in (("--set-capacity", self.set_capacity), ("--add-capacity", self.add_capacity)):
             for name in names:
@@ -115,14 +116,16 @@ def with_fleet(episodes: Episodes, size: int) -> Episodes:
     return _with_vehicles(episodes, rows)
 
 
-def with_vehicle_at(episodes: Episodes, place: int) -> Episodes:
-    """One more vehicle, which starts at this place and works throughout."""
+def with_vehicle_at(episodes: Episodes, place: str) -> Episodes:
+    """One more vehicle, which starts at the `place` of this id and works throughout."""
+    if place not in episodes.place_ids:  # The days to fit on may lack it.
+        return episodes
     rosters = zip(episodes.resource_start, episodes.resource_counts, strict=False)
     larger = _with_vehicles(episodes, [np.append(first + np.arange(count), 0) for first, count in rosters])
     columns = larger.columns("resource")
-    for name, value in (("place", place), ("shift_start", EARLIEST), ("shift_end", LATEST)):
-        if name in columns:
-            columns[name][larger.resource_start[1:] - 1] = value
+    added = {"place": episodes.place_ids.index(place), "shift_start": EARLIEST, "shift_end": LATEST}
+    for name in added.keys() & columns:
+        columns[name][larger.resource_start[1:] - 1] = added[name]
     return larger
 
 
@@ -131,46 +134,28 @@ def _evenly_spaced(wanted: int, among: int) -> Offsets:
 
 
 def _with_vehicles(episodes: Episodes, rosters: list[Offsets]) -> Episodes:
-    """Each roster is made of these rows. No policy knows a vehicle by its id, so they are numbered anew."""
+    """Each roster is made of these rows. Those past its old length are new vehicles, with new ids."""
     rows, sizes = np.concatenate(rosters), [len(roster) for roster in rosters]
     columns: dict[str, Any] = {name: column[rows] for name, column in episodes.columns("resource").items()}
-    columns["resource"] = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
+    starts = offsets(sizes)
+    added = np.arange(len(rows)) - np.repeat(starts[:-1] + episodes.resource_counts, sizes)
+    columns["resource"][added >= 0] = len(episodes.resource_ids) + added[added >= 0]
     return replace(
         episodes,
-        resource_ids=tuple(f"vehicle-{number}" for number in range(1, max(sizes) + 1)),
-        resource_start=offsets(sizes),
+        resource_ids=episodes.resource_ids
+        + tuple(f"added-{number + 1}" for number in range(added.max() + 1)),
+        resource_start=starts,
         resource_extras=episodes.resource_extras.take(rows),
         **columns,
     )
 
 
 def with_demand(episodes: Episodes, factor: float, seed: int) -> Episodes:
-    """Drop arrivals at random, or repeat some near their own time, so that the day keeps its shape.
-
-    A larger factor keeps all the arrivals of a smaller one, which makes the curve of a sweep smooth.
-    """
-    total, episode = int(episodes.arrival_start[-1]), owners(episodes.arrival_start)
-    step = np.arange(total)
-    reach = np.maximum(_LEAST_REACH, _REACH_SHARE * episodes.arrival_counts).astype(np.int64)[episode]
-    earliest = np.maximum(episodes.arrival_start[episode], step - reach)
-    latest = np.minimum(episodes.arrival_start[episode + 1] - 1, step + reach)
-
-    arrivals, moments = [], []  # A copy comes at the time of the arrival that is its moment.
-    for copy in range(int(np.ceil(factor))):
-        random = np.random.default_rng([seed, copy])
-        is_kept = random.random(total) < factor - copy
-        moment = random.integers(earliest, latest + 1) if copy else step
-        arrivals.append(step[is_kept])
-        moments.append(moment[is_kept])
-    moment = np.concatenate(moments)
-    order = np.argsort(moment, kind="stable")
-    starts = offsets(np.bincount(episode[moment], minlength=len(episodes)))
-    changed = episodes.rearrange(
-        np.arange(len(episodes)), np.concatenate(arrivals)[order], starts, episodes.episode_ids
-    )
+    """`factor` times the arrivals, as `scale_arrivals` draws them from `seed`, and forecasts to match."""
+    changed = scale_arrivals(episodes, factor, np.random.default_rng(seed))
     return replace(
         changed,
-        time=None if episodes.time is None else episodes.time[moment[order]],
+        forecast=np.where(episodes.forecast == UNTOLD, UNTOLD, changed.arrival_counts),
         stated_forecast=None if episodes.stated_forecast is None else factor * episodes.stated_forecast,
     )
 

@@ -31,7 +31,7 @@ def check_run(run: Run, *, new_data: bool) -> None:
     replayed_configs(run)
     train = _coming_episodes(run) if new_data else stored_episodes(run, "train")
     _check_policies(run, train)
-    choices = ["best", NETWORK, *rival_names(run, train)]
+    choices = ["best", NETWORK, *rival_names(run.params, train)]
     wanted = run.params.select.policy
     if wanted not in choices:
         raise InputError(

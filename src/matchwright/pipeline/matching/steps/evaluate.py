@@ -1,51 +1,66 @@
 """The evaluate stage: the backtest on the test split, which no policy saw before it played it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from matchwright.bounds import Optima
 from matchwright.data import seen
-from matchwright.data.arrays import Episodes
-from matchwright.evaluation.evaluate import HELD_OUT, evaluate, write_reports
-from matchwright.evaluation.report.study import Study
+from matchwright.evaluation import backtest
+from matchwright.evaluation.report.page import write_reports
+from matchwright.evaluation.report.study import Study, make_study
+from matchwright.evaluation.rollouts import Rollouts, what_was_estimated
 from matchwright.evaluation.selection import Selection
+from matchwright.evaluation.summary import TuningGain
 from matchwright.layout import JOURNAL
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
-from matchwright.pipeline.progress import say
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import read_policy
 from matchwright.tuning import read_journal, story
 
+_HELD_OUT = "These episodes are the test split: no policy was trained, fitted or selected on them."
 _WALKED = "Each of these episodes was played before any policy was trained, fitted or selected on it."
 _UNKNOWN_START = (
-    "This run used no test episode before testing on it. But the network started from the weights of "
-    "--start-from, and what those learned from is not recorded. If they saw these episodes, it is flattered."
+    "The network started from the weights of --start-from, and what those learned from is not recorded. "
+    "If they saw these episodes, it is flattered."
 )
-_SEEN_START = "The network started from a policy that learned from every test episode, which flatters it."
 
 
 def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selection) -> Study:
-    """Play every policy on the test split, audit it, stress it, and pass a verdict on the selected one."""
-    test, optima, provenance = _unseen_test(run, _WALKED if selection.blocks else HELD_OUT)
-    return evaluate(
+    """Roll out every policy on the test split, audit it, stress it, and pass a verdict on the selected one.
+
+    Args:
+        run: The project.
+        candidates: The rules and the network, by name.
+        selection: What the select stage chose.
+    """
+    test, params, start = stored_episodes(run, "test"), run.params, history.start_folder(run.root)
+    estimates = f"{what_was_estimated(test)} were estimated from the training episodes' trips."
+    # Weights that began as a champion's have learned from its episodes, which may now be in the test.
+    is_recorded = (start / seen.FILE).exists()
+    asked = backtest.Backtest(
         test,
-        optima,
+        stored_optima(run, "test"),
         run.problem,
         selection.players(candidates),
-        selection.label,
-        settings=run.params.evaluate,
+        candidates=[selection.label],
+        settings=params.evaluate,
+        seed=params.seed,
+        estimates=estimates if test.estimated else "",
+        learned=seen.Seen.read(start).touches(test) if is_recorded else None,
+        caution=_UNKNOWN_START if start.exists() and not is_recorded else "",
         train=stored_episodes(run, "train"),
-        guard_settings=run.params.guard,
-        tuning=story(read_journal(run.layout.tuned / JOURNAL)),
-        tuned_and_base=_tuned_and_base(run),
-        walk=selection.walk_record(test),
-        seed=run.params.seed,
-        provenance=provenance,
-        mapper=run.workers.map,
+        guard=params.guard,
+        provenance=_WALKED if selection.blocks else _HELD_OUT,
     )
+    findings = backtest.run(asked, run.workers.map)
+    summary = replace(
+        findings.summary,
+        walk=selection.walk_record(findings.tested.episodes),
+        tuning_gain=_tuning_gain(run, findings.tested),
+    )
+    tuning = story(read_journal(run.layout.tuned / JOURNAL))
+    return make_study(replace(findings, summary=summary), tuning, run.workers.map)
 
 
 def store_reports(run: Run, study: Study) -> None:
@@ -53,26 +68,9 @@ def store_reports(run: Run, study: Study) -> None:
     write_reports(study, run.params.evaluate, run.layout.reports)
 
 
-def _tuned_and_base(run: Run) -> tuple[Policy, Policy] | None:
+def _tuning_gain(run: Run, rollouts: Rollouts) -> TuningGain | None:
     """The tune stage exports the base config's network too, if that trained to the end."""
-    base = run.layout.tuned / BASE_NETWORK
-    return (read_policy(run.layout.tuned), read_policy(base)) if base.exists() else None
-
-
-def _unseen_test(run: Run, assurance: str) -> tuple[Episodes, Optima, str]:
-    """Weights that began as a champion's have learned from its episodes, which may now be in the test."""
-    test, optima = stored_episodes(run, "test"), stored_optima(run, "test")
-    start = history.start_folder(run.root)
-    if start.exists() and not (start / seen.FILE).exists():
-        run.note("what the weights of --start-from learned from is unknown")
-        return test, optima, _UNKNOWN_START
-    is_seen = seen.Seen.read(start).touches(test)
-    if not is_seen.any():
-        return test, optima, assurance
-    if is_seen.all():
-        say(f"warning: {_SEEN_START}")
-        return test, optima, _SEEN_START
-    omission = f"{is_seen.sum():,} test episodes are left out, since the starting policy learned from them"
-    run.note(omission)
-    unseen = np.flatnonzero(~is_seen)
-    return test.take(unseen), optima.take(test, unseen), f"{assurance} {omission}."
+    tuned, base = run.layout.tuned, run.layout.tuned / BASE_NETWORK
+    if not base.exists():
+        return None
+    return backtest.measure_tuning_gain(rollouts, read_policy(tuned), read_policy(base), run.workers.map)

@@ -2,21 +2,18 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from matchwright.bounds import Optima, save_optima, solve_optima
+from matchwright.bounds import Optima, save_optima
 from matchwright.data import generators
 from matchwright.data.arrays import Episodes, Splits
 from matchwright.data.splits import split_episodes
 from matchwright.data.store import save_episodes
+from matchwright.evaluation.progress import solve_in_parts
 from matchwright.files import atomic_folder, write_json
 from matchwright.layout import SPLITS
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
 from matchwright.pipeline.matching.steps.stored import WALK_FILE, describe_walk
 from matchwright.readers import read_episodes
-
-_CHUNKS = 32
 
 
 def make_splits(run: Run) -> Splits:
@@ -35,9 +32,7 @@ def make_splits(run: Run) -> Splits:
 
 def solve_hindsight(run: Run, episodes: Episodes) -> Optima:
     """Each episode's optimum, or a bound on it, solved on the workers."""
-    chunks = np.array_split(np.arange(len(episodes)), min(len(episodes), _CHUNKS))
-    calls = [(episodes.take(chunk), run.problem) for chunk in chunks]
-    return Optima.join(run.workers.map(solve_optima, calls))
+    return solve_in_parts(episodes, run.problem, run.workers.map)
 
 
 def store_splits(run: Run, splits: Splits, optima: Mapping[str, Optima] | None = None) -> None:

@@ -1,35 +1,52 @@
 """The rivals stage: every classical rule that suits the problem, fitted on the training split."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from matchwright.data.arrays import Episodes
+from matchwright.evaluation.progress import Mapper
 from matchwright.files import atomic_folder
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.stored import stored_episodes
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.sets import write_policies
-from matchwright.problems import Problem
 from matchwright.tuning.workers import Shared
 
 
-def rival_names(run: Run, train: Episodes) -> list[str]:
-    rules = run.params.rivals.rules
-    return suitable_rules(run.problem, train) if rules == "auto" else list(dict.fromkeys(rules))
+def rival_names(params: Params, train: Episodes) -> list[str]:
+    """The rules that the params name, or else all that suit the training episodes."""
+    rules = params.rivals.rules
+    return suitable_rules(params.problem.build(), train) if rules == "auto" else list(dict.fromkeys(rules))
+
+
+def fitted_rivals(params: Params, train: Episodes, mapper: Mapper) -> dict[str, Policy]:
+    """The rules, by name, for a project and for `fit` alike.
+
+    Args:
+        params: A project's settings.
+        train: What to fit on.
+        mapper: Makes a call for each rule.
+    """
+    names, problem = rival_names(params, train), params.problem.build()
+    calls = [(name, problem, train, params.seed, params.rivals.ties) for name in names]
+    return dict(zip(names, mapper(fit_rule, calls), strict=True))
 
 
 def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
-    """The rules that params.yaml names, by name, fitted on the workers."""
-    names, params = rival_names(run, train), run.params
+    """The rules that params.yaml names, by name, fitted on the workers. Each gets `train` only once."""
     with run.workers.sharing(train) as shared:
-        calls = [(name, run.problem, shared, params.seed, params.rivals.ties) for name in names]
-        return dict(zip(names, run.workers.map(_fit_on_shared, calls), strict=True))
+
+        def mapper(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+            light = [(function, *(shared if one is train else one for one in call)) for call in calls]
+            return run.workers.map(_call_with_shared, light)
+
+        return fitted_rivals(run.params, train, mapper)
 
 
-def _fit_on_shared(name: str, problem: Problem, train: Shared, seed: int, ties: str) -> Policy:
-    return fit_rule(name, problem, train.get(), seed, ties)
+def _call_with_shared(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*(one.get() if isinstance(one, Shared) else one for one in arguments))
 
 
 def guard_for(params: Params, train: Episodes) -> Guard | None:
@@ -45,8 +62,3 @@ def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:
     with atomic_folder(run.layout.rivals) as draft:
         write_policies(rules, draft)
     run.note(", ".join(rules))
-
-
-def fit_rivals(run: Run) -> None:
-    """The whole stage in one call."""
-    store_rivals(run, fit_rules(run, stored_episodes(run, "train")))

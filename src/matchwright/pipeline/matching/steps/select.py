@@ -2,13 +2,25 @@
 
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
+
+import numpy as np
 
 from matchwright.data.arrays import Splits
-from matchwright.evaluation import selection as walk
-from matchwright.evaluation.selection import Selection, choose, read_record, read_selection, write_selection
+from matchwright.data.seen import Seen
+from matchwright.evaluation.selection import (
+    SHARE_OF_TUNING,
+    Criteria,
+    FurtherTraining,
+    Selection,
+    choose,
+    read_selection,
+    write_selection,
+)
+from matchwright.evaluation.selection import walk_forward as walk
 from matchwright.files import atomic_folder
-from matchwright.layout import JOURNAL, NETWORK
+from matchwright.layout import JOURNAL, NETWORK, SPLITS
+from matchwright.pipeline import history
+from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.rivals import guard_for
 from matchwright.pipeline.matching.steps.stored import stored_blocks, stored_episodes, stored_optima
@@ -16,7 +28,7 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
 from matchwright.training.settings import TrainingConfig
-from matchwright.tuning import read_journal
+from matchwright.tuning import Journal, read_journal
 
 
 def stored_candidates(run: Run) -> dict[str, Policy]:
@@ -29,54 +41,56 @@ def walks_forward(run: Run) -> bool:
     return bool(stored_blocks(run.layout))
 
 
+def criteria_for(params: Params, tuning: Journal | None = None) -> Criteria:
+    """How to choose, for a project and for `fit` alike.
+
+    Args:
+        params: A project's settings.
+        tuning: In a walk the network trains on with its winner's last config.
+    """
+    training = None
+    if tuning is not None:
+        winner = tuning.schedule()[-1]
+        steps = max(1, round(SHARE_OF_TUNING * winner.stop))
+        training = FurtherTraining(TrainingConfig.model_validate(winner.config), steps)
+    return Criteria(params.select.policy, params.seed, partial(guard_for, params), training)
+
+
 def choose_on_validation(run: Run, candidates: Mapping[str, Policy]) -> Selection:
-    params = run.params
-    return choose(
-        candidates,
-        stored_episodes(run, "validation"),
-        stored_optima(run, "validation").value,
-        wanted=params.select.policy,
-        guard=guard_for(params, stored_episodes(run, "train")) if params.guard.rho else None,
-        seed=params.seed,
-        mapper=run.workers.map,
-    )
+    """Choose among the `candidates` once, and leave the test unread."""
+    train, validation = stored_episodes(run, "train"), stored_episodes(run, "validation")
+    optimum = stored_optima(run, "validation").value
+    return choose(candidates, train, validation, optimum, criteria_for(run.params), run.workers.map)
 
 
 def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
-    """Refit and choose before each block of the test, then refit the leader on the whole log."""
-    train, validation, test = (stored_episodes(run, name) for name in ("train", "validation", "test"))
-    training = None
-    if not all(policy.is_rule for policy in candidates.values()):
-        winner = read_journal(run.layout.tuned / JOURNAL).schedule()[-1]
-        steps = max(1, round(walk.SHARE_OF_TUNING * winner.stop))
-        training = walk.FurtherTraining(TrainingConfig.model_validate(winner.config), steps)
-    return walk.walk_forward(
-        candidates,
-        Splits(train, validation, test, stored_blocks(run.layout)),
-        stored_optima(run, "validation").value,
-        stored_optima(run, "test").value,
-        training=training,
-        wanted=run.params.select.policy,
-        make_guard=partial(guard_for, run.params),
-        seed=run.params.seed,
-        mapper=run.workers.map,
-    )
+    """Refit and choose among the `candidates` before each block of the test, then refit on the whole log."""
+    train, validation, test = (stored_episodes(run, name) for name in SPLITS)
+    splits = Splits(train, validation, test, stored_blocks(run.layout))
+    optimum = np.concatenate([stored_optima(run, name).value for name in SPLITS[1:]])
+    has_network = not all(policy.is_rule for policy in candidates.values())
+    criteria = criteria_for(run.params, read_journal(run.layout.tuned / JOURNAL) if has_network else None)
+    return walk(candidates, splits, optimum, criteria, run.workers.map)
 
 
 def store_selection(run: Run, selection: Selection) -> None:
-    """Write the policy to models/policy, with every candidate's ratio in selection.json."""
+    """Write the policy to models/policy, with every candidate's ratio and what it has learned from."""
+    seen = Seen.read(history.start_folder(run.root))
+    if run.params.data.is_log:  # A generator's splits are independent streams.
+        for name in SPLITS if selection.blocks else SPLITS[:2]:
+            seen |= Seen.of(stored_episodes(run, name))
     with atomic_folder(run.layout.policy) as draft:
         write_selection(selection, draft)
+        seen.save(draft)
     where = "on validation"
     if selection.blocks:
         where = f"walking forward; refitted on all {selection.refitted_on:,} episodes"
     guard = ", guarded" if selection.policy.guard else ""
     run.note(f"{selection.name}{guard}, {selection.ratios[selection.name]:.4f} {where}")
+    for name, test in selection.passed_over.items():
+        run.note(f"{name} earns as much, but collapses in the stress test {test!r}")
 
 
 def stored_selection(run: Run) -> Selection:
+    """What the select stage wrote."""
     return read_selection(run.layout.policy)
-
-
-def selected_name(folder: Path) -> str:
-    return str(read_record(folder)["selected"])

@@ -1,1 +1,0 @@
-"""`fit`: the pipeline's steps in memory, with no project."""
