@@ -32,10 +32,11 @@ from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.serving.schemas import LONGEST_LIST
-from matchwright.training.dispatch.trainer import DispatchTemplate
+from matchwright.training.dispatch.training_set import DispatchTemplate
+from matchwright.training.interface import Template
+from matchwright.training.matching.training_set import PolicyTemplate
 from matchwright.training.models import build_model, weights_of
 from matchwright.training.settings import NetworkSettings
-from matchwright.training.template import PolicyTemplate
 from tests.support.server import Client, running_server
 
 RELEASE = "7125e88"
@@ -71,7 +72,7 @@ _LOADS = (
 )
 
 
-def _untrained(template: PolicyTemplate) -> Policy:
+def _untrained(template: Template) -> Policy:
     """A network of the default shape. Its weights change no timing."""
     shape = NetworkSettings()
     return template.policy(shape, weights_of(build_model(template, shape)))

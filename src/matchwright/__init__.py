@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matchwright.evaluation.comparison import compare
     from matchwright.evaluation.what_if import what_if
     from matchwright.pipeline.fit import fit
-    from matchwright.policies.rules.custom import Offer, Request
+    from matchwright.policies.own_rules import Offer, Request
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
     from matchwright.serving.results import Decision, Status
     from matchwright.training.grads import Grads
@@ -27,8 +27,8 @@ _HOMES = {
     "Grads": "training.grads",
     "LiveEpisode": "serving.live",
     "LivePolicy": "serving.live",
-    "Offer": "policies.rules.custom",
-    "Request": "policies.rules.custom",
+    "Offer": "policies.own_rules",
+    "Request": "policies.own_rules",
     "Status": "serving.results",
     "check": "evaluation.checking",
     "compare": "evaluation.comparison",

@@ -22,25 +22,31 @@ Record = Any
 """One element of a structured array, whose fields compiled code reads as attributes."""
 
 
-def record_type(*, whole: str = "", real: str = "") -> np.dtype:
-    """A structured type with the named int64 and float64 fields."""
-    fields = [(name, "i8") for name in whole.split()] + [(name, "f8") for name in real.split()]
-    return np.dtype(fields, align=True)
-
-
 def inlined(function: _Function) -> _Function:
-    """A part of a kernel. It cannot allocate, and must never be called from Python."""
+    """A part of a kernel. It cannot allocate, and must never be called from Python.
+
+    Args:
+        function: A plain one, of numbers and arrays.
+    """
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
 
 
 def callable_in_kernels(function: _Function) -> _Function:
-    """Let compiled code call a plain function by its own name, as a problem's hooks call their helpers."""
+    """Let compiled code call a plain function by its own name, as a problem's hooks call their helpers.
+
+    Args:
+        function: A plain one, of numbers and arrays.
+    """
     return cast(_Function, register_jitable(forceinline=True, _nrt=False)(function))
 
 
 def expanded(function: _Function) -> _Function:
-    """A part of a kernel that returns views or records, which Numba cannot pass out of a real call."""
+    """A part of a kernel that returns views or records, which Numba cannot pass out of a real call.
+
+    Args:
+        function: A plain one, of numbers and arrays.
+    """
     return cast(_Function, numba.njit(inline="always")(function))
 
 
@@ -52,6 +58,10 @@ def kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
     """A compiled function that Python calls. It releases the GIL and is cached on disk.
 
     Without `allocates` it does no reference counting, which would dominate a short step.
+
+    Args:
+        function: A plain one, of numbers and arrays.
+        allocates: Whether it makes arrays.
     """
 
     def compile_lazily(plain: Any) -> Any:
@@ -95,3 +105,16 @@ def _cache_folder(source: Path, users_folder: str) -> Path:
     digest = hashlib.sha256("".join(sorted(seen.values())).encode()).hexdigest()[:16]
     root = users_folder or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(root, "matchwright", digest)
+
+
+def plain_array(values: object, dtype: type, dimensions: int = 1) -> np.ndarray:
+    """An array of the one kind that kernels get, since Numba compiles afresh for each layout.
+
+    Args:
+        values: None gives an empty array.
+        dtype: Of the result.
+        dimensions: Of the empty array.
+    """
+    if values is None:
+        return np.zeros((0,) * dimensions, dtype)
+    return np.require(np.asarray(values), dtype, ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])

@@ -13,14 +13,13 @@ from matchwright.data.arrays import from_matrices
 from matchwright.data.interests import SparseInterests, make_interests
 from matchwright.data.store import load_episodes, save_episodes
 from matchwright.environments.audit import audit
-from matchwright.environments.ledger import make_ledger
-from matchwright.environments.stream import make_stream
+from matchwright.environments.matching import snapshot
+from matchwright.environments.matching.state import make_states, make_stream
 from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
-from matchwright.serving import ledgers
 from matchwright.serving.live import load_policy
 from tests.serving.cases import calls, chosen_names, draw, with_guard
 
@@ -76,9 +75,9 @@ def test_a_guarded_policy_serves_and_restores_as_with_a_full_table(full, tmp_pat
 @pytest.mark.parametrize("form", [replace, sparse], ids=["full", "sparse"])
 def test_a_saved_episode_with_a_flag_for_every_type_and_topic_opens(full, form):
     stream = make_stream(form(full), COVERAGE)
-    ledger = make_ledger(stream, 1, 1)
-    saved = ledgers.by_field(ledger) | {"covered": np.array([[1, 0, 0], [0, 0, 1], [0, 0, 0]], bool)}
-    assert stream.interest[ledgers.filled(ledger, stream, saved).covered[0]].tolist() == [0.5, 0.4]
+    states = make_states(stream, 1, 1)
+    saved = snapshot.by_field(states) | {"covered": np.array([[1, 0, 0], [0, 0, 1], [0, 0, 0]], bool)}
+    assert stream.interest[snapshot.filled(states, stream, saved).covered[0]].tolist() == [0.5, 0.4]
 
 
 def test_joined_logs_take_the_first_ones_interests_where_it_knows_the_pair():

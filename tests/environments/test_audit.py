@@ -5,7 +5,7 @@ import pytest
 
 from matchwright.data.arrays import NONE, SKIP, from_matrices
 from matchwright.environments.audit import AuditError, audit
-from matchwright.policies.play import replay
+from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
 from tests.support.small import CASES, small_episodes
 

@@ -8,7 +8,7 @@ import pytest
 from matchwright.data.arrays import NONE, SKIP, from_matrices
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
-from matchwright.policies.play import replay
+from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
 from tests.policies import plain
 from tests.support.guard_attacks import CASES, arbitrary_choices, hostile_episodes

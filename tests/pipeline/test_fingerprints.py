@@ -14,10 +14,10 @@ from tests.support.projects import params_with
     [
         ("data/generators/geometric.py", {"generate"}),
         ("readers/reading.py", {"generate"}),
-        ("policies/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
+        ("policies/matching/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
         ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
         ("tuning/settings.py", {"tune", "select", "evaluate"}),
-        ("training/loop.py", {"tune", "select", "evaluate"}),
+        ("training/matching/loop.py", {"tune", "select", "evaluate"}),
         ("evaluation/report/page.py", {"evaluate"}),
         ("data/arrays.py", set(STAGES)),
         ("pipeline/prefect_server.py", set()),
@@ -37,7 +37,7 @@ def test_no_module_that_decides_a_result_is_overlooked():
     modules = {
         path for part in ("episodes", "policies", "learning") for path in (package / part).rglob("[!_]*.py")
     }
-    assert modules - counted <= {package / "policies/dispatch/live.py"}  # which only serves
+    assert {path.name for path in modules - counted} <= {"live.py", "play.py"}  # which only serve
 
 
 def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):

@@ -20,6 +20,10 @@ def wasteful(request):
     return min(request.offers, key=lambda offer: offer.gain / (offer.use + 0.01)).resource
 
 
+def soonest(request):
+    return min(request.offers, key=lambda offer: (offer.wait, -offer.gain)).resource
+
+
 def idle(request):
     return None
 

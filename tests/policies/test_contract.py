@@ -8,10 +8,10 @@ import pytest
 
 from matchwright.data.arrays import SKIP, Episodes, offsets, owners
 from matchwright.environments.audit import audit
-from matchwright.policies.dispatch.rules import DISPATCH_RULES
+from matchwright.policies.dispatch.rules import RULE_BOOK
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import Outcome, play
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import Outcome, rollout
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import fingerprint, read_policy, save_policy
@@ -58,7 +58,7 @@ def subjects():
 
 @cache
 def template(case, fixed, expert):
-    from matchwright.training.template import PolicyTemplate
+    from matchwright.training.matching.training_set import PolicyTemplate
 
     return PolicyTemplate(episodes_for(case, 0, fixed), PROBLEMS[case], guard_for(case, expert), 0)
 
@@ -79,7 +79,7 @@ def random_network(plan, name, episodes):
         random = np.random.default_rng(seed)
         weights = {key: random.normal(0, shape[-1] ** -0.5, shape) for key, shape in shapes.items()}
         policy = plan.policy(settings, {key: array.astype(np.float32) for key, array in weights.items()})
-        if np.sum(play(policy.unguarded(), episodes).choice != SKIP) > len(episodes):
+        if np.sum(rollout(policy.unguarded(), episodes).choice != SKIP) > len(episodes):
             return policy
     raise AssertionError(f"{name} hardly ever matches")
 
@@ -101,11 +101,11 @@ def subject(request):
     else:
         policy = fit_rule(name, PROBLEMS[case], episodes_for(case, 0, fixed))
     policy = guarded(policy, guard_for(case, expert))
-    return Subject(policy, episodes, play(policy, episodes, seed=7))
+    return Subject(policy, episodes, rollout(policy, episodes, seed=7))
 
 
 def test_every_rule_is_a_subject():
-    assert {subject.values[0][1] for subject in subjects()} >= set(RULE_NAMES) - set(DISPATCH_RULES)
+    assert {subject.values[0][1] for subject in subjects()} >= set(RULE_NAMES) - set(RULE_BOOK.rules)
 
 
 def test_the_audit_accepts_the_choices_and_finds_the_same_values(subject):
@@ -120,7 +120,7 @@ def test_the_audit_accepts_the_choices_and_finds_the_same_values(subject):
 def test_only_random_policies_depend_on_the_seed(subject):
     policy = subject.policy
     is_random = policy.name in RANDOM or (policy.guard is not None and policy.guard.expert.name in RANDOM)
-    same = np.array_equal(play(policy, subject.episodes, seed=8).choice, subject.outcome.choice)
+    same = np.array_equal(rollout(policy, subject.episodes, seed=8).choice, subject.outcome.choice)
     assert same != is_random
 
 
@@ -140,7 +140,7 @@ def test_later_arrivals_and_other_episodes_change_nothing(subject):
         if changed.has_clock:
             days = np.split(changed.time, arrival_start[1:-1])
             changed = replace(changed, time=np.concatenate([np.maximum.accumulate(day) for day in days]))
-        choice = play(subject.policy, replace(changed, forecast=episodes.forecast[which]), seed=7).choice
+        choice = rollout(subject.policy, replace(changed, forecast=episodes.forecast[which]), seed=7).choice
         assert np.array_equal(choice[is_kept], subject.outcome.choice[arrivals[is_kept]])
 
 
@@ -158,7 +158,7 @@ def test_where_there_is_nothing_to_earn_it_skips(subject):
     if policy.name != "best-online":  # which refuses other capacities
         barren.append(replace(episodes, capacity=0 * episodes.capacity, use=episodes.use.clip(min=0.1)))
     for batch in barren:
-        outcome = play(policy, batch)
+        outcome = rollout(policy, batch)
         assert outcome.value.tolist() == [0, 0, 0]
         assert np.all(outcome.choice == SKIP)
 
@@ -166,7 +166,7 @@ def test_where_there_is_nothing_to_earn_it_skips(subject):
 def test_a_stored_policy_decides_alike(subject, tmp_path):
     save_policy(subject.policy, tmp_path / "policy")
     loaded = read_policy(tmp_path / "policy")
-    outcome = play(loaded, subject.episodes, seed=7)
+    outcome = rollout(loaded, subject.episodes, seed=7)
     for field, expected in vars(subject.outcome).items():
         assert np.array_equal(getattr(outcome, field), expected), field
     assert fingerprint(loaded) == fingerprint(subject.policy)
@@ -180,5 +180,5 @@ def test_no_policy_sees_when_a_job_under_way_will_really_end(name):
     else:
         policy = fit_rule(name, RETURNING, episodes_for("returning", 0, False))
     past_the_day = (replace(episodes, actual_duration=episodes.duration + late) for late in (1e5, 1e7))
-    sooner, later = (play(policy, one).choice for one in past_the_day)
+    sooner, later = (rollout(policy, one).choice for one in past_the_day)
     assert np.array_equal(sooner, later)

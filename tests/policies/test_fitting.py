@@ -11,10 +11,9 @@ from matchwright.data.arrays import from_matrices, offsets
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.errors import InputError
-from matchwright.policies.play import play
+from matchwright.policies.matching.rules.fluid import pooled_prices
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import check_rule, fit_rule, needs_fit, suitable_rules
-from matchwright.policies.rules.fluid import pooled_prices
-from matchwright.policies.rules.prices import with_prices
 from matchwright.policies.store import fingerprint
 from matchwright.problems import Problem
 from tests.support.guard_attacks import CASES, hostile_episodes
@@ -27,7 +26,7 @@ def generated(problem, count, stream="train", **settings):
 
 
 def mean(policy, episodes):
-    return play(policy, episodes).value.mean()
+    return rollout(policy, episodes).value.mean()
 
 
 def test_threshold_finds_the_one_cutoff_that_waits_for_a_rare_prize():
@@ -51,7 +50,7 @@ def test_a_price_rule_is_as_good_as_a_grid_search_on_the_test_data(name, key, gr
     train, test = generated(MATCHING, 1000, **settings), generated(MATCHING, 600, "test", **settings)
     fitted = fit_rule(name, MATCHING, train)
     best = max(
-        mean(with_prices(fitted.with_settings(**{key: setting}), np.full(6, price)), test)
+        mean(replace(fitted.with_settings(**{key: setting}), arrays={"prices": np.full(6, price)}), test)
         for price, setting in itertools.product(np.arange(0.5, 1.2, 0.05), grid)
     )
     assert mean(fitted, test) > 0.995 * best
@@ -174,4 +173,4 @@ def test_best_online_refuses_another_roster():
         from_matrices([[[1, 2]]], 1, 0.5),
     ):
         with pytest.raises(InputError, match="only the roster that it was fitted on"):
-            play(policy, episodes)
+            rollout(policy, episodes)

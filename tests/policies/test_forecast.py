@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from matchwright.policies.play import expected_to_come
+from matchwright.policies.rollout import expected_to_come
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from tests.policies.clocked import days_with

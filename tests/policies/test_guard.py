@@ -7,11 +7,11 @@ from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
+from matchwright.policies.matching.simulation import Simulation
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
-from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 from tests.policies import plain
 from tests.support.guard_attacks import (
@@ -66,8 +66,8 @@ def test_any_rule_can_be_the_expert(case):
     for index, name in enumerate((*names, "tests.policies.own:thrifty")):
         guard = make_guard(GuardSettings(rho=(1.0, 0.7)[index % 2]), fit_rule(name, problem, train), episodes)
         hostile = fit_rule("tests.policies.own:" + ("idle", "wasteful", "wasteful")[index % 3], problem, None)
-        outcome = play(guarded(hostile, guard), episodes, seed=3)
-        expert_choice = play(guard.expert, episodes, seed=3).choice
+        outcome = rollout(guarded(hostile, guard), episodes, seed=3)
+        expert_choice = rollout(guard.expert, episodes, seed=3).choice
         duel = Duel(episodes, outcome.choice, expert_choice, {"gain": outcome.gain})
         assert duel.shortfall(guard).max() < ROUNDING, name
         owed = guard.rho * audit(episodes, problem, expert_choice)
@@ -82,14 +82,14 @@ def test_choices_and_the_running_reserve_equal_a_plain_recomputation(case):
         for duel in attacks(episodes, guard, 0):
             policy = Policy("hostile", guard.expert.problem, guard=guard)
             simulation = Simulation(
-                policy, duel.episodes, lanes=len(episodes), expert_choice=duel.expert_choice
+                policy, duel.episodes, env_count=len(episodes), expert_choice=duel.expert_choice
             )
             jobs = simulation.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
             reserves = np.zeros((len(episodes), ARRIVALS))
             for step in range(ARRIVALS):
                 jobs["proposal"] = np.append(duel.proposal, SKIP)[jobs["next"]]
                 simulation.advance(jobs, 1)
-                reserves[:, step] = simulation.ledger.totals["reserve"]
+                reserves[:, step] = simulation.states.totals["reserve"]
             steps = [
                 step for index in range(len(episodes)) for step in plain.guarded_steps(duel, guard, index)
             ]
@@ -139,7 +139,7 @@ def test_an_episode_solved_by_hand():
     # The example of docs/guard.md.
     episodes = from_matrices([[[4, 3], [NAN, 10], [2, NAN]]])
     guard = greedy_guard(Problem(), episodes, rho=0.5, largest_value=10)
-    expert_choice, proposal = play(guard.expert, episodes).choice, np.array([1, SKIP, SKIP], np.int32)
+    expert_choice, proposal = rollout(guard.expert, episodes).choice, np.array([1, SKIP, SKIP], np.int32)
     log = replayed_attack(episodes, guard, proposal, expert_choice).log
     assert log["choice"].tolist() == [0, 1, SKIP]
     assert log["overridden"].tolist() == [True, True, False]
@@ -151,9 +151,9 @@ def test_an_episode_solved_by_hand():
 def test_a_policy_that_agrees_with_its_expert_is_never_overridden(case):
     episodes = hostile_episodes(case, 200, 0, grain=10)
     guard = greedy_guard(CASES[case][0], episodes, rho=1.0)
-    outcome = play(guarded(guard.expert, guard), episodes)
+    outcome = rollout(guarded(guard.expert, guard), episodes)
     assert not outcome.overridden.any()
-    assert np.array_equal(outcome.choice, play(guard.expert, episodes).choice)
+    assert np.array_equal(outcome.choice, rollout(guard.expert, episodes).choice)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_a_policy_that_agrees_with_its_expert_is_never_overridden(case):
 def test_input_beyond_the_maxima_is_decided_and_flagged(problem, train_uses, uses, outside):
     guard = greedy_guard(problem, from_matrices([[[2.0]]], 9, train_uses), rho=0.5)
     episodes = from_matrices([[[2], [3], [1]]], 9, np.array(uses)[:, None])
-    outcome = play(guarded(guard.expert, guard), episodes)
+    outcome = rollout(guarded(guard.expert, guard), episodes)
     assert outcome.outside.tolist() == outside
     assert outcome.value.tolist() == [6]
 

@@ -1,12 +1,14 @@
 """The engine and the rules on public data, against published and independently computed figures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from matchwright.bounds import solve_optima
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
-from matchwright.policies.play import play, replay
+from matchwright.policies.rollout import replay, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from tests.support import outside
@@ -23,7 +25,7 @@ def test_the_reference_greedy_earns_its_known_values(outside_data, name):
 
 @pytest.mark.parametrize(("rule", "value"), [("greedy", 16734.6), ("msvv", 17671.4)])
 def test_the_adwords_exercise(outside_data, rule, value):
-    outcome = play(fit_rule(rule, Problem("adwords"), None), outside.adwords_exercise(outside_data))
+    outcome = rollout(fit_rule(rule, Problem("adwords"), None), outside.adwords_exercise(outside_data))
     assert outcome.value[0] == pytest.approx(value, abs=1e-6)
 
 
@@ -49,9 +51,9 @@ def test_rules_reach_their_known_mean_ratios(outside_data, name, generator, rati
     if generator is not None:
         settings = {"name": "gmission", "path": str(outside_data / "raw/gmission")} | generator
         train = generate(GeneratorSettings(**settings), problem, 3000, 0, "train")
-    reached = {
-        rule: np.mean(play(fit_rule(rule, problem, train), episodes).value / optimum) for rule in ratios
-    }
+    # The known ratios are of rules that do not follow the level of values.
+    rules = {name: replace(fit_rule(name, problem, train), fitted={}) for name in ratios}
+    reached = {name: np.mean(rollout(rule, episodes).value / optimum) for name, rule in rules.items()}
     assert reached == pytest.approx(ratios, abs=0.003)
 
 
@@ -60,7 +62,7 @@ def test_greedy_with_random_ties_earns_what_the_reference_does(outside_data, nam
     episodes, problem = outside.read_set(outside_data, name)
     optimum = outside.read_answers(outside_data, name, episodes)[0]["optimum"].to_numpy()
     greedy = fit_rule("greedy", problem, None, ties="random")
-    reached = np.mean([play(greedy, episodes, seed).value / optimum for seed in range(5)])
+    reached = np.mean([rollout(greedy, episodes, seed).value / optimum for seed in range(5)])
     assert reached == pytest.approx(ratio, abs=0.005)
 
 
@@ -70,7 +72,7 @@ def test_price_rules_on_display_ads(outside_data):
 
     def ratio(rule, fitted_on):
         policy = fit_rule(rule, problem, episodes.take(range(fitted_on)))
-        return np.mean((play(policy, episodes).value / optimum)[fitted_on:])
+        return np.mean((rollout(policy, episodes).value / optimum)[fitted_on:])
 
     assert ratio("greedy", 1) == pytest.approx(0.630, abs=0.001)
     assert ratio("lp-prices", 1) > 0.9725

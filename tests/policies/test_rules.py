@@ -11,10 +11,10 @@ from scipy.optimize import linear_sum_assignment
 from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.play import play
+from matchwright.policies.own_rules import Offer
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
-from matchwright.policies.rules.custom import Offer
 from matchwright.problems import Problem
 from tests.policies import own, plain
 from tests.support.guard_attacks import hostile_episodes
@@ -25,7 +25,7 @@ MATCHING, ADWORDS, FREE_DISPOSAL = Problem(), Problem("adwords"), Problem(free_d
 
 def choices(name, values, capacity=1, problem=MATCHING, prices=None, **settings):
     episodes = from_matrices([values], capacity, [values] if problem.kind == "adwords" else 1)
-    return play(rule(name, problem, episodes, prices, **settings), episodes).choice.tolist()
+    return rollout(rule(name, problem, episodes, prices, **settings), episodes).choice.tolist()
 
 
 def rule(name, problem, episodes, prices=None, **settings):
@@ -35,7 +35,7 @@ def rule(name, problem, episodes, prices=None, **settings):
 
 def shares(policy, values, capacity=1):
     """For each arrival, how often it is skipped or goes to each resource."""
-    choice = play(policy, from_matrices([values] * 4000, capacity)).choice.reshape(4000, -1)
+    choice = rollout(policy, from_matrices([values] * 4000, capacity)).choice.reshape(4000, -1)
     return np.array([np.bincount(column + 1, minlength=len(values[0]) + 1) / 4000 for column in choice.T])
 
 
@@ -58,13 +58,13 @@ def test_random_threshold_draws_one_power_of_e_an_episode_and_any_edge_above_it(
     expected = [[2 / 3, 1 / 3, 0], [1 / 3, 2 / 3, 0], [0, 1 / 2, 1 / 2], [0, 1 / 3, 2 / 3]]
     values = [[2, NAN], [6, NAN], [15, 20], [6, 15]]
     assert shares(policy, values, 9) == pytest.approx(np.array(expected), abs=0.025)
-    choice = play(policy, from_matrices([[[2], [2]]] * 100, 2)).choice.reshape(-1, 2)
+    choice = rollout(policy, from_matrices([[[2], [2]]] * 100, 2)).choice.reshape(-1, 2)
     assert np.array_equal(choice[:, 0], choice[:, 1])
 
 
 def test_ranking_follows_one_random_order_an_episode_whatever_the_values():
     episodes = from_matrices([[[1, 5, 9]] * 6] * 3000, 2)
-    choice = play(fit_rule("ranking", MATCHING, None), episodes).choice.reshape(-1, 6)
+    choice = rollout(fit_rule("ranking", MATCHING, None), episodes).choice.reshape(-1, 6)
     assert np.array_equal(choice[:, ::2], choice[:, 1::2])
     assert np.unique(choice, axis=0, return_counts=True)[1] == pytest.approx([500] * 6, abs=70)
 
@@ -134,7 +134,8 @@ def test_dual_descent_equals_the_update_of_every_price_after_every_arrival():
         episodes, MATCHING, lambda e, _, __, at, edge: edge.value - prices[e, at] * edge.use, descend
     )
     assert (
-        play(rule("dual-descent", MATCHING, episodes, start, step=0.3), episodes).choice.tolist() == expected
+        rollout(rule("dual-descent", MATCHING, episodes, start, step=0.3), episodes).choice.tolist()
+        == expected
     )
 
 
@@ -145,7 +146,7 @@ def test_paced_prices_follow_the_planned_capacity_over_the_actual():
         pace = books.capacity[position] * (1 - step / 60) / books.left[position]
         return edge.value - prices[position] * pace**0.4 * edge.use
 
-    outcome = play(rule("paced-prices", MATCHING, episodes, prices, exponent=0.4), episodes)
+    outcome = rollout(rule("paced-prices", MATCHING, episodes, prices, exponent=0.4), episodes)
     assert outcome.choice.tolist() == plain_play(episodes, MATCHING, score)
 
 
@@ -155,7 +156,7 @@ def test_exponential_average_prices_a_resource_by_its_kept_values():
         return edge.value - np.average(kept, weights=(1 + 1 / len(kept)) ** np.arange(len(kept)))
 
     episodes = hostile_episodes("free-disposal", 100, 0)
-    outcome = play(fit_rule("exponential-average", FREE_DISPOSAL, None), episodes)
+    outcome = rollout(fit_rule("exponential-average", FREE_DISPOSAL, None), episodes)
     assert outcome.choice.tolist() == plain_play(episodes, FREE_DISPOSAL, score)
     assert choices("exponential-average", [[1], [1]], 1e18, FREE_DISPOSAL) == [0, 0]
 
@@ -164,7 +165,7 @@ def test_exponential_average_prices_a_resource_by_its_kept_values():
 def test_free_disposal_rules_keep_their_bounds_on_the_hard_triangle(name, bound):
     is_edge = np.arange(12) < 12 - np.arange(120)[:, None] // 10
     episodes = from_matrices([np.where(is_edge, 1.0, NAN)], 10)
-    assert bound <= play(fit_rule(name, FREE_DISPOSAL, None), episodes).value[0] / 120 < bound + 0.06
+    assert bound <= rollout(fit_rule(name, FREE_DISPOSAL, None), episodes).value[0] / 120 < bound + 0.06
 
 
 @pytest.mark.parametrize("capacity", [[1, 1, 1, 1, 1], [2, 0, 3, 1, 1.5]])
@@ -185,7 +186,7 @@ def test_secretary_equals_solving_an_assignment_at_every_arrival(capacity):
             left[partner] -= takes
             expected.append(partner if takes else SKIP)
     assert (
-        play(fit_rule("secretary", MATCHING, None), from_matrices(values, capacity)).choice.tolist()
+        rollout(fit_rule("secretary", MATCHING, None), from_matrices(values, capacity)).choice.tolist()
         == expected
     )
 
@@ -210,29 +211,29 @@ def test_best_online_earns_the_expectation_that_plain_recursion_gives():
         ])  # fmt: skip
 
     every_order = from_matrices(types[np.indices([4] * 6).reshape(6, -1).T], [1, 2, 1])
-    value = play(fit_rule("best-online", MATCHING, every_order), every_order).value.mean()
+    value = rollout(fit_rule("best-online", MATCHING, every_order), every_order).value.mean()
     assert value == pytest.approx(best(6, (1, 2, 1)), rel=1e-9)
 
 
 def test_resolve_saves_capacity_for_a_rich_ending_and_then_lowers_its_price():
     train = from_matrices([[[1]] * 10 + [[5]] * 10] * 10, 5)
     policy = fit_rule("resolve", MATCHING, train)
-    assert play(policy, train).value.tolist() == [25] * 10
+    assert rollout(policy, train).value.tolist() == [25] * 10
     # With more capacity than prizes, what is spare goes to the poor start.
-    assert play(policy, replace(train, capacity=train.capacity * 4)).value.min() >= 58
+    assert rollout(policy, replace(train, capacity=train.capacity * 4)).value.min() >= 58
 
 
 def test_a_users_greedy_equals_ours():
     for case, problem in (("matching-uses", MATCHING), ("coverage", Problem("coverage"))):
         episodes = hostile_episodes(case, 50, 0)
         theirs, ours = (fit_rule(name, problem, None) for name in ("tests.policies.own:greedy", "greedy"))
-        assert np.array_equal(play(theirs, episodes).choice, play(ours, episodes).choice)
+        assert np.array_equal(rollout(theirs, episodes).choice, rollout(ours, episodes).choice)
 
 
 def test_a_users_rule_sees_the_legal_offers_of_positive_gain():
     own.REQUESTS.clear()
     episodes = from_matrices([[[3, 0, 1], [NAN, -1, NAN], [4, 2, 1]]], [3, 5, 1], 2)
-    play(fit_rule("tests.policies.own:recording", MATCHING, None), episodes)
+    rollout(fit_rule("tests.policies.own:recording", MATCHING, None), episodes)
     assert [(request.step, request.forecast, request.offers) for request in own.REQUESTS] == [
         (0, 3, (Offer("0", gain=3, use=2, left=3, capacity=3, seen=0),)),
         (2, 3, (Offer("1", gain=2, use=2, left=5, capacity=5, seen=2),)),

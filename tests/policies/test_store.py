@@ -11,7 +11,7 @@ import pytest
 from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.store import read_policy, save_policy
 from matchwright.problems import Problem
 
@@ -39,7 +39,7 @@ def edit(folder, change):
 @pytest.mark.parametrize("name", STORED)
 def test_version_1_policies_still_make_their_decisions(name):
     episodes, expected = known(name)
-    outcome = play(read_policy(FIXTURE / name), episodes)
+    outcome = rollout(read_policy(FIXTURE / name), episodes)
     assert outcome.choice.tolist() == expected["choice"]
     assert np.flatnonzero(outcome.overridden).tolist() == expected["overridden"]
     assert SKIP in expected["choice"] and len(set(expected["choice"])) == 5
@@ -49,7 +49,9 @@ def test_version_1_policies_still_make_their_decisions(name):
 def test_version_2_policies_still_make_their_decisions(name):
     fixture = FIXTURE.with_name("policy-v2")
     expected = json.loads((fixture / "decisions.json").read_text())[name]
-    assert play(read_policy(fixture / name), load_episodes(fixture / "episodes")).choice.tolist() == expected
+    assert (
+        rollout(read_policy(fixture / name), load_episodes(fixture / "episodes")).choice.tolist() == expected
+    )
     assert SKIP in expected and len(set(expected)) > 3
 
 
@@ -81,8 +83,8 @@ def test_saving_what_was_read_gives_the_same_bytes(folder, tmp_path):
 
 
 def test_a_newer_version_is_refused(folder):
-    edit(folder, lambda stored: stored.update(version=3, policy="anything"))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade matchwright"):
+    edit(folder, lambda stored: stored.update(version=4, policy="anything"))
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade matchwright"):
         read_policy(folder)
 
 
@@ -135,7 +137,7 @@ def test_a_network_whose_weights_diverged_is_refused(folder, name):
     policy = read_policy(folder)
     diverged = replace(policy, arrays={**policy.arrays, name: policy.arrays[name] * np.nan})
     with pytest.raises(InputError, match="not a number"):
-        play(diverged, known("guarded-price")[0])
+        rollout(diverged, known("guarded-price")[0])
 
 
 def test_a_policy_moves_to_another_variant_only_where_its_promise_holds(folder):

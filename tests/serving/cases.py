@@ -118,10 +118,10 @@ def with_guard(policy, train, expert="greedy", rho=0.8, **settings):
 
 
 def random_networks(names, problem, train, guard=None):
-    from matchwright.training.dispatch.trainer import DispatchTemplate
+    from matchwright.training.dispatch.training_set import DispatchTemplate
+    from matchwright.training.matching.training_set import PolicyTemplate
     from matchwright.training.models import build_model, weights_of
     from matchwright.training.settings import NetworkSettings
-    from matchwright.training.template import PolicyTemplate
 
     template = (
         DispatchTemplate(train, problem, 0)

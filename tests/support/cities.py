@@ -8,13 +8,13 @@ import numpy as np
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
-from matchwright.policies.dispatch.rules import DISPATCH_RULES
-from matchwright.policies.dispatch.worth import FEATURES
+from matchwright.policies.dispatch.rules import RULE_BOOK
+from matchwright.policies.dispatch.value_function import FEATURES
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 
 DISPATCH = Problem("dispatch", max_wait=300.0)
-POLICIES = (*DISPATCH_RULES, "price")
+POLICIES = (*RULE_BOOK.rules, "price")
 VEHICLES = 8
 
 

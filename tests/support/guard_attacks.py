@@ -6,10 +6,10 @@ import numpy as np
 
 from matchwright.data.arrays import NONE, SKIP, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
 from matchwright.data.measures import edge_worths
-from matchwright.policies.engine.chooser import REPLAY
+from matchwright.policies.matching.chooser import REPLAY
+from matchwright.policies.matching.simulation import Simulation
 from matchwright.policies.play import replay
 from matchwright.policies.policy import Guard, Policy
-from matchwright.policies.simulation import Simulation
 from matchwright.problems import Problem
 
 CASES = {  # a problem, and what its edges use
@@ -122,9 +122,9 @@ class Duel:
         return (owed.cumsum(axis=1) - guard.slack).max(axis=1).clip(min=0.0)
 
 
-def _guarded_run(episodes: Episodes, guard: Guard, expert_choice: Indices, lanes: int) -> Simulation:
+def _guarded_run(episodes: Episodes, guard: Guard, expert_choice: Indices, env_count: int) -> Simulation:
     policy = Policy("hostile", guard.expert.problem, guard=guard)
-    return Simulation(policy, episodes, lanes=lanes, expert_choice=expert_choice, keep_log=True)
+    return Simulation(policy, episodes, env_count=env_count, expert_choice=expert_choice, keep_log=True)
 
 
 def replayed_attack(episodes: Episodes, guard: Guard, proposal: Indices, expert_choice: Indices) -> Duel:
@@ -148,16 +148,16 @@ def adaptive_attack(episodes: Episodes, guard: Guard, seed: int) -> Duel:
     simulation = _guarded_run(episodes, guard, expert_choice, len(episodes))
     jobs = simulation.make_jobs(np.arange(len(episodes)), 0, side_by_side=True)
     # The expert moves first on books of its own, where a choice that is not legal becomes a skip.
-    expert = Simulation(Policy("expert", problem), episodes, lanes=len(episodes), keep_log=True)
+    expert = Simulation(Policy("expert", problem), episodes, env_count=len(episodes), keep_log=True)
     expert_jobs = jobs.copy()
     simulation.begin(jobs, None)
     arrival, episode = owners(episodes.edge_start), owners(episodes.arrival_start)
-    lane, step = episode[arrival], episodes.steps()[arrival]
+    env_index, step = episode[arrival], episodes.steps()[arrival]
     lure_end, strike = np.sort(random.integers(1, ARRIVALS, (2, len(episodes))), axis=0)
     proposal[episodes.steps() >= lure_end[episode]] = SKIP
     for now in range(ARRIVALS):
-        edges = np.flatnonzero((step == now) & (strike[lane] <= now))
-        edges = edges[_arm(simulation, edges, lane[edges], arrival[edges])]
+        edges = np.flatnonzero((step == now) & (strike[env_index] <= now))
+        edges = edges[_arm(simulation, edges, env_index[edges], arrival[edges])]
         expert_choice[arrival[edges]] = episodes.edge_resource[edges]
         expert_jobs["proposal"] = np.append(expert_choice, SKIP)[jobs["next"]]
         expert.advance(expert_jobs, 1)
@@ -168,7 +168,7 @@ def adaptive_attack(episodes: Episodes, guard: Guard, seed: int) -> Duel:
     return Duel(episodes, proposal, expert_choice, simulation.log)
 
 
-def _arm(simulation: Simulation, edges: Offsets, lanes: Offsets, arrivals: Offsets) -> Flags:
+def _arm(simulation: Simulation, edges: Offsets, env_count: Offsets, arrivals: Offsets) -> Flags:
     """Which edges earn the expert more than they would earn us. Their values and uses are made to hurt."""
     episodes, problem, positions = (
         simulation.episodes,
@@ -176,28 +176,28 @@ def _arm(simulation: Simulation, edges: Offsets, lanes: Offsets, arrivals: Offse
         simulation.episodes.edge_resource[edges],
     )
     ours, theirs, rows = (
-        simulation.ledger,
-        simulation.expert_ledger,
-        episodes.resource_start[lanes] + positions,
+        simulation.states,
+        simulation.expert_states,
+        episodes.resource_start[env_count] + positions,
     )
     if problem.free_disposal:
-        is_armed = np.any(ours.kept[lanes, positions] > theirs.kept[lanes, positions], axis=1)
-        episodes.value[edges[is_armed]] = ours.kept[lanes, positions, 0][is_armed]
+        is_armed = np.any(ours.kept[env_count, positions] > theirs.kept[env_count, positions], axis=1)
+        episodes.value[edges[is_armed]] = ours.kept[env_count, positions, 0][is_armed]
         return is_armed
-    their_left = theirs.resources["left"][lanes, positions]
-    is_behind = their_left > ours.resources["left"][lanes, positions]
+    their_left = theirs.resources["left"][env_count, positions]
+    is_behind = their_left > ours.resources["left"][env_count, positions]
     if episodes.topics is not None and episodes.arrival_type is not None:
         by_type = (ours.covered & ~theirs.covered).reshape(-1, *episodes.interests.shape)
-        lead = by_type[lanes, episodes.arrival_type[arrivals]]
+        lead = by_type[env_count, episodes.arrival_type[arrivals]]
         return (is_behind | np.any(lead & episodes.topics[rows], axis=1)) & (
             their_left >= episodes.use[edges]
         )
-    group = ours.resources["group"][lanes, positions]
-    best = ours.resources["group_best"][lanes, group]
-    is_ahead = (group != NONE) & (best > theirs.resources["group_best"][lanes, group]) & (their_left > 0)
+    group = ours.resources["group"][env_count, positions]
+    best = ours.resources["group_best"][env_count, group]
+    is_ahead = (group != NONE) & (best > theirs.resources["group_best"][env_count, group]) & (their_left > 0)
     is_armed = is_behind | is_ahead
     edges, rows = edges[is_armed], rows[is_armed]
-    if not simulation.promise.unit_uses:
-        episodes.use[edges] = np.minimum(their_left[is_armed], simulation.promise.largest_use[rows])
-    episodes.value[edges] = episodes.use[edges] * simulation.promise.largest_rate[rows]
+    if not simulation.guard.unit_uses:
+        episodes.use[edges] = np.minimum(their_left[is_armed], simulation.guard.largest_use[rows])
+    episodes.value[edges] = episodes.use[edges] * simulation.guard.largest_rate[rows]
     return is_armed

@@ -6,7 +6,7 @@ from torch import nn
 
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import from_matrices
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.problems import Problem
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import PolicyTrainer
@@ -47,7 +47,7 @@ def last_policy(trainer, checkpoint):
 
 
 def ratio(policy, episodes):
-    return float((play(policy, episodes).value / solve_optima(episodes, policy.problem).value).mean())
+    return float((rollout(policy, episodes).value / solve_optima(episodes, policy.problem).value).mean())
 
 
 class OwnNetwork(nn.Module):

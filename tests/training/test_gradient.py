@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from matchwright.data.arrays import SKIP, from_matrices
-from matchwright.policies.engine.tape import SAMPLE
-from matchwright.policies.lowering import feature_names
-from matchwright.policies.simulation import TO_THE_END, Simulation
+from matchwright.policies.matching.packing import feature_names
+from matchwright.policies.matching.simulation import TO_THE_END, Simulation
+from matchwright.policies.rollout_buffer import SAMPLE
 from matchwright.problems import Problem
-from matchwright.training.actors import Sampling, make_actor
 from matchwright.training.grads import Grads
+from matchwright.training.matching.batches import Sampling, make_actor
+from matchwright.training.matching.training_set import PolicyTemplate
 from matchwright.training.models import build_model, weights_of
 from matchwright.training.settings import NetworkSettings
-from matchwright.training.template import PolicyTemplate
 
 EPISODES, ARRIVALS, RESOURCES = 6, 9, 3
 SHARPNESS, ENTROPY = 1.5, 0.3
@@ -36,7 +36,7 @@ def engine_gradient(network, thinning=0.0, seeds=range(EPISODES), hidden=20):
         for parameter in model.parameters():
             parameter.normal_(0, 0.2)
     simulation = Simulation(
-        template.policy(settings, weights_of(model)), episodes, lanes=len(seeds), keep_log=True
+        template.policy(settings, weights_of(model)), episodes, env_count=len(seeds), keep_log=True
     )
     actor = make_actor(
         model, simulation, Sampling(SAMPLE, SHARPNESS if network == "price" else 1.0, thinning, 1.0)
@@ -44,7 +44,7 @@ def engine_gradient(network, thinning=0.0, seeds=range(EPISODES), hidden=20):
     which = np.arange(len(seeds)) % EPISODES
     jobs = simulation.make_jobs(which, list(seeds), side_by_side=True)
     actor.begin(jobs)
-    actor.play(jobs, TO_THE_END)(WEIGHTS[which], ENTROPY)
+    actor.rollout(jobs, TO_THE_END)(WEIGHTS[which], ENTROPY)
     gradient = Grads.of(model)
     model.zero_grad()
     return model, simulation, gradient
@@ -78,7 +78,7 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize("hidden", [20, 45])
 def test_the_price_networks_gradient_is_autograds(hidden):
     model, simulation, gradient = engine_gradient("price", hidden=hidden)
-    policy, rows = simulation.policy, iter(torch.from_numpy(simulation.tape.rows))
+    policy, rows = simulation.policy, iter(torch.from_numpy(simulation.buffer.rows))
     rate, exponent = policy.settings["rate"], policy.settings["exponent"]
 
     def logits_of(episode, step, legal, left, _gains):
@@ -121,5 +121,5 @@ def test_inv_ff_hists_features_and_gradient_are_those_of_a_plain_rollout():
 def test_thinning_keeps_fewer_rows_and_the_same_mean_gradient():
     _, whole, exact = engine_gradient("price", 0.0, range(48_000))
     _, thinned, estimate = engine_gradient("price", 1.0, range(48_000))
-    assert thinned.tape.length[0] < 0.6 * whole.tape.length[0]
+    assert thinned.buffer.length[0] < 0.6 * whole.buffer.length[0]
     assert (estimate - exact).norm() < 0.1 * exact.norm()

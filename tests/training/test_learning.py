@@ -9,7 +9,7 @@ from matchwright.data.arrays import Extras, from_matrices
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
@@ -127,6 +127,6 @@ def test_training_under_the_guard_beats_adding_it_afterwards(temperature):
     outside = make_trainer(episodes, validation)
     trained = inside.export(train(inside, 30_000).checkpoint)
     wrapped = guarded(outside.export(train(outside, 30_000).checkpoint), guard)
-    values = play(trained, test).value
-    assert np.all(values >= 0.7 * play(guard.expert, test).value - 1e-9)
-    assert values.mean() > play(wrapped, test).value.mean()
+    values = rollout(trained, test).value
+    assert np.all(values >= 0.7 * rollout(guard.expert, test).value - 1e-9)
+    assert values.mean() > rollout(wrapped, test).value.mean()

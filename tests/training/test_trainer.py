@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import load
 
 from matchwright.errors import InputError
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.problems import Problem
-from matchwright.training import actors
+from matchwright.training.matching import batches
 from matchwright.training.settings import TrainingConfig, check_training
 from matchwright.training.state import TrainState
 from matchwright.tuning.trial import NullTrial
@@ -50,7 +50,7 @@ def test_a_run_in_two_parts_equals_an_unbroken_one(trainer, baseline, network):
 def test_a_batch_in_chunks_gives_the_same_update(trainer, monkeypatch):
     config = {"learner": {"detours": 0}, "policy": {"network": "price", "sharpness": 2}}
     whole = weights(train(trainer, 192, config).checkpoint)
-    monkeypatch.setattr(actors, "_TAPE_ROWS", 240)
+    monkeypatch.setattr(batches, "_BUFFER_ROWS", 240)
     np.testing.assert_allclose(weights(train(trainer, 192, config).checkpoint), whole, atol=1e-4)
 
 
@@ -154,7 +154,7 @@ def test_what_cannot_work_is_refused_with_what_would(trainer):
     with pytest.raises(InputError, match="Did you mean 'gnn-hist'"):
         check_training(TrainingConfig(policy={"network": "gnnhist"}), Problem())
     with pytest.raises(InputError, match="plays only the roster"):
-        play(trainer.export(train(trainer, 1, {"policy": {"network": "ff"}}).checkpoint), changing)
+        rollout(trainer.export(train(trainer, 1, {"policy": {"network": "ff"}}).checkpoint), changing)
 
 
 def test_a_version_1_checkpoint_exports_and_trains_on(trainer):

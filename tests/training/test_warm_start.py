@@ -7,7 +7,7 @@ from safetensors.numpy import save
 
 from matchwright.errors import InputError
 from matchwright.policies.guard import make_guard
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem
@@ -59,7 +59,7 @@ def test_a_newer_damaged_or_foreign_checkpoint_is_refused(source):
 def test_weights_for_other_inputs_never_reach_the_kernel(source):
     trainer, checkpoint = source
     with pytest.raises(InputError, match="weights for 22 inputs, and its settings describe 28"):
-        play(trainer.export(checkpoint).with_settings(sees_guard=True), VALIDATION)
+        rollout(trainer.export(checkpoint).with_settings(sees_guard=True), VALIDATION)
 
 
 @pytest.mark.parametrize("network", ["inv-ff-hist", "ff-hist", "gnn-hist"])
@@ -70,7 +70,7 @@ def test_an_untrained_network_decides_as_its_anchor(network):
         trainer.export(train(trainer, 0).checkpoint),
         fit_rule("paced-prices", Problem(), episodes),
     )
-    assert play(untrained, episodes).choice.tolist() == play(rule, episodes).choice.tolist()
+    assert rollout(untrained, episodes).choice.tolist() == rollout(rule, episodes).choice.tolist()
 
 
 def test_weights_that_learned_without_an_anchor_go_on_without_one():

@@ -23,7 +23,13 @@ class AuditError(ValueError):
 
 
 def audit(episodes: Episodes, problem: Problem, choice: ArrayLike) -> Floats:
-    """[E] what the choices earn in each episode. Raises AuditError at the first illegal one."""
+    """[E] what the choices earn in each episode. Raises AuditError at the first illegal one.
+
+    Args:
+        episodes: Those that were played.
+        problem: The problem that was played.
+        choice: A position or SKIP for every arrival.
+    """
     positions = np.asarray(choice)
     if positions.shape != (episodes.arrival_start[-1],):
         raise AuditError(f"{episodes.arrival_start[-1]} arrivals need as many choices, not {positions.size}.")
@@ -46,7 +52,7 @@ def _time_of(episodes: Episodes, arrival: int) -> int:
 
 
 def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray) -> float:
-    books = (_Fleet if problem.has(Trait.PLACES) else _Books)(episodes, problem, episode)
+    books = _BOOKS[problem.environment.name](episodes, problem, episode)
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
     for arrival, position in enumerate(choice[first:end].tolist(), first):
         if position == SKIP:
@@ -189,3 +195,6 @@ class _Fleet:
 
     def total(self) -> Decimal:
         return self.earned
+
+
+_BOOKS: dict[str, type[_Books | _Fleet]] = {"matching": _Books, "dispatch": _Fleet}

@@ -26,6 +26,11 @@ class Catalogue:
 
     @staticmethod
     def of(train: Episodes | None) -> Catalogue:
+        """What to remember of some episodes.
+
+        Args:
+            train: None gives an empty catalogue.
+        """
         if train is None:
             return Catalogue()
         last_row = np.zeros(len(train.resource_ids), np.int64)
@@ -49,7 +54,12 @@ class Catalogue:
 
 
 def slots(known_ids: Sequence[str], episodes: Episodes) -> np.ndarray:
-    """[R] each roster row's index in `known_ids`, or their number for an id that is not among them."""
+    """[R] each roster row's index in `known_ids`, or their number for an id that is not among them.
+
+    Args:
+        known_ids: Those that a policy or its guard knows.
+        episodes: Those to play.
+    """
     index = {name: slot for slot, name in enumerate(known_ids)}
     return np.array([index.get(name, len(index)) for name in episodes.resource_ids], np.int64)[
         episodes.resource

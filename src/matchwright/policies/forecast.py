@@ -1,4 +1,4 @@
-"""A policy's own forecast of the arrivals to come, fitted on its training data. engine/outlook.py uses it."""
+"""A policy's own forecast of the arrivals to come, fitted on its training data."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _STEADINESS = (1600.0, 800.0, 400.0, 200.0, 100.0, 50.0, 20.0, 8.0, 3.0)
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
+    """The arrivals that training episodes had: by count, and with a clock by time of week."""
+
     usual: float  # an episode's mean count
     spread: float  # of a count around its forecast, as a share of it
     longest: float  # the count at the last of `remaining`
@@ -44,14 +46,22 @@ class Forecast:
         return self.week is not None
 
     def usual_end(self, start: int) -> int:
-        """On the wall clock, so a day that begins at midnight ends at midnight though the clocks change."""
+        """When an episode ends. A day from midnight ends at midnight, though the clocks change.
+
+        Args:
+            start: Its start, in microseconds since 1970.
+        """
         began = datetime.fromtimestamp(start // SECOND, ZoneInfo(self.time_zone))
         end = round((began + timedelta(seconds=self.span)).timestamp()) * SECOND + start % SECOND
         return end if end > start else start + round(self.span * SECOND)
 
 
 def fit_forecast(train: Episodes | None) -> Forecast | None:
-    """None where the horizon is known, as it is in a generator's episodes that have no clock."""
+    """None where the horizon is known, as it is in a generator's episodes that have no clock.
+
+    Args:
+        train: The training episodes.
+    """
     if train is None or not (train.has_clock or UNTOLD in train.forecast):
         return None
     sample = spread_sample(train, 2_000_000, 1000)

@@ -16,6 +16,11 @@ _TOLERATED_RISK = 0.02
 
 
 def check_guard(problem: Problem) -> None:
+    """Refuse a problem in which the guard can promise nothing.
+
+    Args:
+        problem: The problem to play.
+    """
     if not problem.has(Trait.HAS_RESERVE):
         raise InputError(
             f"guard.rho: no promise can be proved for {problem}. One match can leave a resource busy or far "
@@ -24,7 +29,13 @@ def check_guard(problem: Problem) -> None:
 
 
 def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guard:
-    """Maxima that the settings do not give are read from `train`."""
+    """A guard against an expert.
+
+    Args:
+        settings: The promise, and the maxima that it assumes.
+        expert: The rule that it is measured against.
+        train: Gives the maxima that the settings do not.
+    """
     problem = expert.problem
     check_guard(problem)
     unit_uses = (
@@ -53,7 +64,12 @@ def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guar
 
 
 def guarded(policy: Policy, guard: Guard | None) -> Policy:
-    """The policy under this guard, in place of any that it had. A rho of 0 promises nothing."""
+    """The policy under this guard, in place of any that it had. A rho of 0 promises nothing.
+
+    Args:
+        policy: Any.
+        guard: None takes the policy's own away.
+    """
     if guard is None or guard.rho == 0:
         return policy.unguarded()
     return replace(policy, guard=replace(guard, expert=guard.expert.for_problem(policy.problem)))

@@ -1,21 +1,6 @@
 """Moved to rollout.py."""
 
-from matchwright.policies.rollout import (
-    DivergedPolicyError,
-    Outcome,
-    diverged_error,
-    expected_to_come,
-    lanes_for,
-    replay,
-)
+from matchwright.policies.rollout import Outcome, expected_to_come, replay
 from matchwright.policies.rollout import rollout as play
 
-__all__ = [
-    "DivergedPolicyError",
-    "Outcome",
-    "diverged_error",
-    "expected_to_come",
-    "lanes_for",
-    "play",
-    "replay",
-]
+__all__ = ["Outcome", "expected_to_come", "play", "replay"]

@@ -1,4 +1,4 @@
-"""A policy is plain data; `simulation.py` brings it to life."""
+"""A policy is plain data. `rollout.py` puts it to work."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Policy:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     guard: Guard | None = None
     forecast: Forecast | None = None
-    fitted: Mapping[str, np.ndarray] = field(default_factory=dict)  # a network's arrays that are no weights
+    fitted: Mapping[str, np.ndarray] = field(default_factory=dict)  # arrays that are no weights or prices
 
     def unguarded(self) -> Policy:
         return replace(self, guard=None)
@@ -49,7 +49,11 @@ class Policy:
         return replace(self, settings={**self.settings, **settings})
 
     def for_problem(self, problem: Problem) -> Policy:
-        """The same policy, playing another variant of its kind of problem."""
+        """The same policy, playing another variant of its kind of problem.
+
+        Args:
+            problem: The variant to play.
+        """
         if problem == self.problem:
             return self
         if problem.kind != self.problem.kind:
@@ -69,3 +73,19 @@ class Policy:
             )
         guard = self.guard and replace(self.guard, expert=self.guard.expert.for_problem(problem))
         return replace(self, problem=problem, guard=guard)
+
+
+class DivergedPolicyError(InputError):
+    """A network's score was not a number."""
+
+
+def diverged_error(policy: Policy) -> InputError:
+    """The error to raise when a score is not a number.
+
+    Args:
+        policy: The network that gave it.
+    """
+    return DivergedPolicyError(
+        f"policy {policy.name!r} gave a score that is not a number. Check the input for values near the "
+        "limits of floating point; otherwise its weights have diverged, and it needs training again."
+    )

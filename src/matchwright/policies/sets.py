@@ -14,7 +14,12 @@ _INDEX = "rivals.json"
 
 
 def write_policies(policies: Mapping[str, Policy], draft: Path) -> None:
-    """`draft` is new, or lies in a folder that is being written atomically."""
+    """Store some policies.
+
+    Args:
+        policies: By name.
+        draft: A folder that is new, or lies in one that is being written atomically.
+    """
     folders = {name: name.replace(":", "-") for name in policies}
     for name, folder in folders.items():
         save_policy(policies[name], draft / folder)
@@ -22,6 +27,11 @@ def write_policies(policies: Mapping[str, Policy], draft: Path) -> None:
 
 
 def read_policies(folder: Path) -> dict[str, Policy]:
+    """The policies, by name and in their order.
+
+    Args:
+        folder: One that `write_policies` wrote.
+    """
     index = json.loads((folder / _INDEX).read_bytes())
     check_version(folder / _INDEX, index["version"], VERSION)
     return {name: read_policy(folder / place) for name, place in index["rules"].items()}

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class RivalSettings(BaseModel):
+    """The rules that a project fits."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rules: Literal["auto"] | list[str] = Field(
@@ -18,6 +20,8 @@ class RivalSettings(BaseModel):
 
 
 class GuardSettings(BaseModel):
+    """The guard's promise, and what it may assume."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     rho: float = Field(

@@ -20,7 +20,7 @@ from matchwright.policies.forecast import Forecast
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Problem, Trait
 
-FORMAT, VERSION = "matchwright-policy", 2
+FORMAT, VERSION = "matchwright-policy", 3
 DESCRIPTION_FILE, ARRAYS_FILE = "policy.json", "arrays.safetensors"
 
 _Arrays = dict[str, np.ndarray]
@@ -28,6 +28,12 @@ _Stored = np.ndarray | SparseInterests  # what goes into the file of arrays
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
+    """Write a policy's folder atomically.
+
+    Args:
+        policy: Any.
+        folder: New, or holding a policy to replace.
+    """
     description, arrays = _encode(policy)
     with atomic_folder(Path(folder), holds_format(DESCRIPTION_FILE, ARRAYS_FILE)) as draft:
         (draft / ARRAYS_FILE).write_bytes(arrays)
@@ -36,11 +42,20 @@ def save_policy(policy: Policy, folder: Path) -> None:
 
 
 def fingerprint(policy: Policy) -> str:
-    """Equal for policies that are stored alike."""
+    """Equal for policies that are stored alike.
+
+    Args:
+        policy: Any.
+    """
     return _checksum(*_encode(policy))
 
 
 def read_policy(folder: Path | str) -> Policy:
+    """Open a policy of this release or an earlier one. Raises InputError if it is damaged.
+
+    Args:
+        folder: The policy's folder.
+    """
     folder = Path(folder)
     if not (folder / DESCRIPTION_FILE).is_file():
         raise InputError(
@@ -77,11 +92,18 @@ def read_published(folder: Path) -> Policy:
 
 
 def _version(policy: Policy) -> int:
-    """The lowest that holds the policy, so that an older Matchwright still serves what it can."""
-    is_newer = policy.forecast is not None or policy.fitted or policy.problem.has(Trait.NEEDS_CLOCK)
-    if is_newer or isinstance(policy.catalogue.interests, SparseInterests):
-        return VERSION
-    return _version(policy.guard.expert) if policy.guard else 1
+    """The lowest that holds the policy, so that an older Matchwright serves it alike or not at all."""
+    version = 1
+    if "full_load" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted):
+        version = 3
+    elif (
+        policy.forecast is not None
+        or policy.fitted
+        or policy.problem.has(Trait.NEEDS_CLOCK)
+        or isinstance(policy.catalogue.interests, SparseInterests)
+    ):
+        version = 2
+    return max(version, _version(policy.guard.expert)) if policy.guard else version
 
 
 def _encode(policy: Policy) -> tuple[dict[str, Any], bytes]:

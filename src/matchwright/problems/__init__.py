@@ -2,6 +2,6 @@
 
 from matchwright.problems.environment import EnvironmentSpec
 from matchwright.problems.problem import VARIANTS, Problem
-from matchwright.problems.traits import Trait
+from matchwright.problems.variant import Trait
 
 __all__ = ["VARIANTS", "EnvironmentSpec", "Problem", "Trait"]

@@ -1,6 +1,5 @@
 """Adwords: a match is paid from its resource's budget, so its use is its value."""
 
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 VARIANT = Variant(kind="adwords", adds=(Trait.USE_IS_VALUE,))

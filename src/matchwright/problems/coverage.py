@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -38,6 +37,7 @@ def find_interest(interest_start: Any, interest_topic: Any, arrival_type: int, t
 
 
 def worth(stream: Any, row: int, arrival_type: int) -> float:
+    """What the resource of a roster row would earn from this type in a fresh episode."""
     total = 0.0
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
         found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
@@ -46,17 +46,19 @@ def worth(stream: Any, row: int, arrival_type: int) -> float:
     return total
 
 
-def gain(stream: Any, account: Any, row: int, arrival_type: int) -> float:
+def gain(stream: Any, state: Any, row: int, arrival_type: int) -> float:
+    """The same, for the topics that the type does not have yet."""
     total = 0.0
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
         found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
-        if found >= 0 and not account.covered[found]:
+        if found >= 0 and not state.covered[found]:
             total += stream.interest[found]
     return total
 
 
-def accept(stream: Any, account: Any, row: int, arrival_type: int) -> None:
+def cover(stream: Any, state: Any, row: int, arrival_type: int) -> None:
+    """Mark the resource's topics as earned for this type."""
     for place in range(stream.topic_start[row], stream.topic_start[row + 1]):
         found = find_interest(stream.interest_start, stream.interest_topic, arrival_type, stream.topic[place])
         if found >= 0:
-            account.covered[found] = True
+            state.covered[found] = True

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 VARIANT = Variant(
     is_on=lambda problem: problem.free_disposal, adds=(Trait.KEEPS_BEST,), removes=(Trait.CAPACITY_RUNS_OUT,)
@@ -20,7 +19,7 @@ def gain(kept: Any, resource: Any, worth: float) -> float:
     return 0.0
 
 
-def accept(kept: Any, resource: Any, worth: float) -> None:
+def keep(kept: Any, resource: Any, worth: float) -> None:
     """Insert a value among the kept ones, dropping the least if there is no room."""
     if resource.left >= 1.0:
         resource.left -= 1.0

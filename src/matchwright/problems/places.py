@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
 from matchwright.problems.environment import DISPATCH
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -31,6 +30,7 @@ def pick_up_time(time: int, free: int, drive: int) -> int:
 
 
 def is_in_time(time: int, pick_up: int, max_wait: int) -> bool:
+    """Whether a request would wait no longer than it may."""
     return pick_up - time <= max_wait
 
 
@@ -40,6 +40,7 @@ def has_room(time: int, earlier_end: int) -> bool:
 
 
 def is_on_shift(time: int, shift_start: int, shift_end: int) -> bool:
+    """A shift includes its start, and not its end."""
     return shift_start <= time < shift_end
 
 

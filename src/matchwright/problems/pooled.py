@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 VARIANT = Variant(is_on=lambda problem: problem.pooled, adds=(Trait.GROUPS,))
 
 
-def gain(account: Any, resource: Any, worth: float) -> float:
-    return max(0.0, worth - account.resources[resource.group].group_best)
+def gain(state: Any, resource: Any, worth: float) -> float:
+    """How far a match would raise its group's best."""
+    return max(0.0, worth - state.resources[resource.group].group_best)
 
 
-def accept(account: Any, resource: Any, worth: float) -> None:
-    leader = account.resources[resource.group]
+def raise_best(state: Any, resource: Any, worth: float) -> None:
+    """Note a match on the group's first resource."""
+    leader = state.resources[resource.group]
     leader.group_best = max(leader.group_best, worth)

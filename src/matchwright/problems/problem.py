@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from matchwright.errors import InputError, suggest
 from matchwright.problems import adwords, coverage, free_disposal, part_pay, places, pooled, returns, shifts
 from matchwright.problems.environment import MATCHING, EnvironmentSpec
-from matchwright.problems.traits import PLAIN_TRAITS, Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import PLAIN_TRAITS, Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -30,14 +29,23 @@ KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
 
 @dataclass(frozen=True)
 class Problem:
-    """A kind of problem and its variant; docs/problems.md defines each."""
+    """A kind of problem and its variant; docs/problems.md defines each.
+
+    Args:
+        kind: One of KINDS.
+        free_disposal: In matching, a resource takes any number of matches and is paid for its best.
+        part_pay: In adwords, a bid above the budget that is left pays what is left.
+        pooled: In matching, a group of resources is paid for its best match alone.
+        returning: In matching, a match's use comes back when its job ends.
+        max_wait: In dispatch, the most seconds from a request to its pick-up.
+    """
 
     kind: str = "matching"
     free_disposal: bool = False
     part_pay: bool = False
     pooled: bool = False
     returning: bool = False
-    max_wait: float | None = None  # seconds from a request to its pick-up, in dispatch
+    max_wait: float | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -106,14 +114,27 @@ class Problem:
         return (PLAIN_TRAITS | added) - removed
 
     def has(self, trait: Trait) -> bool:
+        """Whether the problem has a trait.
+
+        Args:
+            trait: The one to ask for.
+        """
         return trait in self.traits
 
     def lacks(self, needed: Iterable[Trait]) -> str | None:
-        """The first of these traits that is missing, in words that follow "it needs"."""
+        """The first of these traits that is missing, in words that follow "it needs".
+
+        Args:
+            needed: The traits to ask for.
+        """
         return next((trait.value for trait in needed if trait not in self.traits), None)
 
     def check(self, episodes: "Episodes") -> None:
-        """Kernels check no bounds, so refuse episodes that lack a column which this problem reads."""
+        """Kernels check no bounds, so refuse episodes that lack a column which this problem reads.
+
+        Args:
+            episodes: Those to play.
+        """
         for variant in self.variants:
             if variant.check is not None:
                 variant.check(episodes)

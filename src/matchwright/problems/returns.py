@@ -1,14 +1,13 @@
 """Returns: a match's use comes back when its job ends, in time for an arrival at that very moment.
 
-An account's jobs under way are a binary heap, with the first to end at the top.
+A state's jobs under way are a binary heap, with the first to end at the top.
 """
 
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
 from matchwright.problems.environment import RETURNING
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -25,28 +24,29 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-def _add_job(stream: Any, account: Any, offer: Any) -> None:
-    now, resource = account.totals.now, account.resources[offer.resource]
+def _add_job(stream: Any, state: Any, offer: Any) -> None:
+    now, resource = state.totals.now, state.resources[offer.resource]
     until = now + round(min(stream.actual_duration[offer.edge], _LONGEST_JOB) * _SECOND)
-    due = (now - stream.clocks[account.totals.episode].start) / _SECOND + stream.duration[offer.edge]
+    due = (now - stream.clocks[state.totals.episode].start) / _SECOND + stream.duration[offer.edge]
     resource.busy_count += 1
     resource.due_sum += due
-    busy, place = account.busy, account.totals.busy_count
-    account.totals.busy_count += 1
+    busy, place = state.busy, state.totals.busy_count
+    state.totals.busy_count += 1
     while place > 0 and busy[(place - 1) // 2].until > until:
         busy[place] = busy[(place - 1) // 2]
         place = (place - 1) // 2
     job = busy[place]
-    job.until, job.due, job.step = until, due, account.totals.step
+    job.until, job.due, job.step = until, due, state.totals.step
     job.resource, job.use = offer.resource, offer.use
 
 
-def drop_first_job(account: Any) -> None:
-    resource = account.resources[account.busy[0].resource]
+def drop_first_job(state: Any) -> None:
+    """Take the job that ends first off the heap."""
+    resource = state.resources[state.busy[0].resource]
     resource.busy_count -= 1
-    resource.due_sum -= account.busy[0].due
-    account.totals.busy_count -= 1
-    busy, last, place = account.busy, account.totals.busy_count, 0
+    resource.due_sum -= state.busy[0].due
+    state.totals.busy_count -= 1
+    busy, last, place = state.busy, state.totals.busy_count, 0
     while 2 * place + 1 < last:
         child = 2 * place + 1
         if child + 1 < last and busy[child + 1].until < busy[child].until:

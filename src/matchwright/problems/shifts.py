@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.traits import Trait
-from matchwright.problems.variant import Variant
+from matchwright.problems.variant import Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -18,9 +17,9 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-def _is_on_shift(stream: Any, account: Any, edge: int) -> bool:
-    row = account.totals.first_row + stream.edge_resource[edge]
-    return stream.shifts[row, 0] <= account.totals.now < stream.shifts[row, 1]
+def _is_on_shift(stream: Any, state: Any, edge: int) -> bool:
+    row = state.totals.first_row + stream.edge_resource[edge]
+    return stream.shifts[row, 0] <= state.totals.now < stream.shifts[row, 1]
 
 
 def _audit(episodes: "Episodes", _choices: Any, arrival: int, row: int) -> str | None:

@@ -1,11 +1,48 @@
-"""A scoring or a mechanic, as a change to plain matching. docs/architecture.md shows how to add one."""
+"""A scoring or a mechanic, as a change to plain matching, and the traits by which code asks about it.
+
+docs/architecture.md shows how to add one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from matchwright.problems.environment import EnvironmentSpec
-from matchwright.problems.traits import Trait
+
+
+class Trait(Enum):
+    """Each value completes the sentence "It needs ..."."""
+
+    LISTED_EDGES = "edges that are listed with each arrival"
+    EDGE_VALUES = "a value on each edge"
+    CAPACITY_RUNS_OUT = "capacity that runs out"
+    CAPACITY_ONLY_FALLS = "capacity that only falls"
+    REORDERABLE = "arrivals that could have come in any order"
+    HAS_RESERVE = "a bound on what the expert can still gain"
+
+    USE_IS_VALUE = "budgets that pay each match's value"
+    PARTIAL_USE = "a last match that takes only what is left"
+    KEEPS_BEST = "free disposal"
+    GROUPS = "groups that count only their best match"
+    TOPICS = "topics to cover"
+    NEEDS_CLOCK = "a time for each arrival"
+    DURATIONS = "resources that come back"
+    SHIFTS = "resources that work in shifts"
+    PLACES = "vehicles that move between places"
+
+
+PLAIN_TRAITS = frozenset(
+    {
+        Trait.LISTED_EDGES,
+        Trait.EDGE_VALUES,
+        Trait.CAPACITY_RUNS_OUT,
+        Trait.CAPACITY_ONLY_FALLS,
+        Trait.REORDERABLE,
+        Trait.HAS_RESERVE,
+    }
+)
+
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -14,6 +51,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """A scoring or a mechanic: what turns it on, the traits that it changes, and its hooks."""
+
     kind: str | None = None  # `--problem KIND` turns it on
     is_on: Callable[["Problem"], bool] | None = None  # or else these flags do
     adds: tuple[Trait, ...] = ()
@@ -21,10 +60,10 @@ class Variant:
     environment: EnvironmentSpec | None = None  # in place of matching's
     check: Callable[["Episodes"], None] | None = None  # raises InputError if a column is missing
 
-    # Numba compiles the hooks into the engine. They read a Stream and an Account, from simulator/.
+    # Numba compiles the hooks into the kernel. They read a Stream and a State (environments/matching).
     state: tuple[str, ...] = ()  # numbers to keep on each resource, which start at 0
-    allows: Callable[[Any, Any, int], bool] | None = None  # (stream, account, edge): is the match legal?
-    on_match: Callable[[Any, Any, Any], None] | None = None  # (stream, account, offer)
+    allows: Callable[[Any, Any, int], bool] | None = None  # (stream, state, edge): is the match legal?
+    on_match: Callable[[Any, Any, Any], None] | None = None  # (stream, state, offer)
 
     # `allows` again, in plain Python. It takes the episodes, this episode's choices up to and including the
     # match, the arrival and the resource's roster row. It returns an objection or None.

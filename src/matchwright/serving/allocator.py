@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import SKIP
+from matchwright.environments.matching.snapshot import Arrays, left_and_free, set_job_end, within
 from matchwright.problems import Trait
 from matchwright.serving.arrival import Arrival, ArrivalReader
 from matchwright.serving.buffer import make_buffer
 from matchwright.serving.clock import as_datetime
 from matchwright.serving.jobs import Job, JobBook, JobEnd, JobReport, no_job_error
-from matchwright.serving.ledgers import Arrays, left_and_free, set_job_end, within
 from matchwright.serving.player import Player, Undo
 from matchwright.serving.results import (
     Decision,
@@ -50,7 +50,7 @@ class Allocator:
         if saved is not None:
             for name, player in self._players.items():
                 player.resume(within(name, saved))
-            self.step = int(self._ours.simulation.ledger.totals["step"][0])
+            self.step = int(self._ours.simulation.states.totals["step"][0])
             self._overridden, self._outside = int(saved["overridden"][0]), int(saved["outside"][0])
 
     def arrays(self) -> Arrays:
@@ -92,25 +92,25 @@ class Allocator:
 
     def report(self, report: JobReport) -> None:
         assert isinstance(report, JobEnd)  # only vehicles move
-        ledger = self._ours.simulation.ledger
-        if set_job_end(ledger, report.step, report.time):
+        states = self._ours.simulation.states
+        if set_job_end(states, report.step, report.time):
             return
         job = self.jobs.find(report.step)
         if job is None:
             raise no_job_error(report.step)
-        if report.time > ledger.totals["now"][0]:
+        if report.time > states.totals["now"][0]:
             self._ours.take_again(job, report.time)
 
     def status(self) -> Status:
         simulation, guard = self._ours.simulation, self.policy.guard
-        totals = simulation.ledger.totals[0]
+        totals = simulation.states.totals[0]
         watch = None
         if guard is not None:
-            expert_value = float(simulation.expert_ledger.totals["value"][0])
+            expert_value = float(simulation.expert_states.totals["value"][0])
             floor = guard.rho * expert_value - guard.slack
             watch = GuardStatus(expert_value, floor, self._overridden, self._outside)
         resources = {}
-        for entry, left, free in zip(self.spec.resources, *left_and_free(simulation.ledger), strict=True):
+        for entry, left, free in zip(self.spec.resources, *left_and_free(simulation.states), strict=True):
             resources[entry.id] = ResourceStatus(entry.capacity, left, entry.paused)
             if self._is_returning:
                 times = (as_datetime(time, self._zone) for time in (entry.shift_start, entry.shift_end, free))
@@ -136,7 +136,7 @@ class Allocator:
     def _move_expert(self, arrival: Arrival) -> None:
         if self._expert is not None:
             self._expert.move(arrival)
-            self._ours.simulation.promise.expert_choice[0] = self._expert.simulation.log["choice"][0]
+            self._ours.simulation.guard.expert_choice[0] = self._expert.simulation.log["choice"][0]
 
     def _count(self, arrival: Arrival, overridden: bool, outside: bool) -> None:
         choice = self._ours.simulation.log["choice"].item(0) if self._is_returning else SKIP

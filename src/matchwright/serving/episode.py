@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from matchwright.environments.matching.snapshot import Arrays
 from matchwright.errors import InputError, suggest
 from matchwright.files import write_bytes
 from matchwright.problems import Trait
@@ -29,7 +30,6 @@ from matchwright.serving.checks import (
 from matchwright.serving.clock import Clock, Duration, Time, as_datetime
 from matchwright.serving.fleet_allocator import FleetAllocator
 from matchwright.serving.jobs import JobEnd, JobReport, Move
-from matchwright.serving.ledgers import Arrays
 from matchwright.serving.results import Decision, Status
 from matchwright.serving.saved_episode import SavedEpisode, encode
 from matchwright.serving.spec import EpisodeSpec, Resource

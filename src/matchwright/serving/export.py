@@ -15,7 +15,7 @@ from matchwright.data.interests import interests_of
 from matchwright.data.joining import join_episodes
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.lowering import EXTRA_TABLES
+from matchwright.policies.matching.packing import EXTRA_TABLES
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem, Trait
 from matchwright.serving.buffer import group_leaders, interest_table, topic_flags

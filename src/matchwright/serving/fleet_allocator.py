@@ -1,6 +1,7 @@
 """A live episode of dispatch at work. It answers to the same calls as `Allocator`."""
 
 from matchwright.data.arrays import SECOND, SKIP
+from matchwright.environments.matching.snapshot import Arrays, within
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.live import LiveFleet
 from matchwright.serving.arrival import Trip
@@ -8,7 +9,6 @@ from matchwright.serving.buffer import make_fleet_buffer
 from matchwright.serving.checks import as_number
 from matchwright.serving.clock import as_datetime, as_seconds
 from matchwright.serving.jobs import Job, JobBook, JobEnd, JobReport, no_job_error
-from matchwright.serving.ledgers import Arrays, within
 from matchwright.serving.results import Decision, JobDecision, ResourceStatus, Status, VehicleStatus
 from matchwright.serving.spec import EpisodeSpec
 from matchwright.serving.spec_reader import SpecReader

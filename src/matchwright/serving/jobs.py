@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from matchwright.environments.matching.snapshot import Arrays
 from matchwright.errors import InputError
-from matchwright.serving.ledgers import Arrays
 
 REMEMBERED_JOBS = 10_000
 """At least this many of the latest jobs can be reported on, and so can any that is still under way."""

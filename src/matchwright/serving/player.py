@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import SECOND, SKIP, Episodes
-from matchwright.environments.stream import FREE_DISPOSAL
-from matchwright.policies.controllers import controller_for
-from matchwright.policies.engine.chooser import PROPOSAL, REPLAY
-from matchwright.policies.engine.reserve import capacity_reserve
-from matchwright.policies.lowering import standardised_extras
-from matchwright.policies.play import diverged_error
-from matchwright.policies.policy import Policy
-from matchwright.policies.simulation import Simulation
-from matchwright.serving import ledgers
+from matchwright.environments.matching import snapshot
+from matchwright.environments.matching.snapshot import Arrays, within
+from matchwright.environments.matching.state import FREE_DISPOSAL
+from matchwright.policies.matching.chooser import PROPOSAL, REPLAY
+from matchwright.policies.matching.packing import standardised_extras
+from matchwright.policies.matching.reserve import capacity_reserve
+from matchwright.policies.matching.rollout import controller_for
+from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.policy import Policy, diverged_error
 from matchwright.serving.arrival import Arrival
 from matchwright.serving.buffer import as_extras
 from matchwright.serving.jobs import Job
-from matchwright.serving.ledgers import Arrays, within
 
 Undo = Callable[[], None]
 
+_STORED_AS = {"states": "ledger", "expert_states": "expert_ledger"}
 _MOVES_BEFORE_FIXING_TYPES = 200  # doing so costs about as much as it saves on this many
 
 
@@ -44,7 +44,7 @@ class Player:
         self.scores_offers = self.simulation.chooser.kind > PROPOSAL
         self._needs_room = self.simulation.stream.variant == FREE_DISPOSAL or self.simulation.stream.returning
         self._room_lasts = self._moves = 0
-        self._ledgers = ["ledger"] if policy.guard is None else ["ledger", "expert_ledger"]
+        self._states = ["states"] if policy.guard is None else ["states", "expert_states"]
 
     def check(self, arrival: Arrival) -> None:
         """Some rules play only uses of 1, which the backtest checks on all its edges beforehand."""
@@ -70,14 +70,14 @@ class Player:
     def repeat(self, arrival: Arrival, choice: int) -> None:
         """Book a choice that has been given out already, whatever the policy or the guard now thinks."""
         simulation = self.simulation
-        chooser, promise = simulation.chooser, simulation.promise
+        chooser, guard = simulation.chooser, simulation.guard
         self._prepare(arrival)
         simulation.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
-        simulation.promise = promise._replace(slack=np.inf)
+        simulation.guard = guard._replace(slack=np.inf)
         try:
             simulation.advance(self.jobs)
         finally:
-            simulation.chooser, simulation.promise = chooser, promise
+            simulation.chooser, simulation.guard = chooser, guard
 
     def mark(self, arrival: Arrival) -> Undo:
         """Copy what a move can change, and return the function that puts it back."""
@@ -85,14 +85,14 @@ class Player:
         # A controller may write the price of any resource.
         positions = None if self._controller is not None else arrival.positions
         copies = {
-            name: ledgers.back_up(getattr(simulation, name), simulation.stream, positions)
-            for name in self._ledgers
+            name: snapshot.back_up(getattr(simulation, name), simulation.stream, positions)
+            for name in self._states
         }
         memory = {name: array.copy() for name, array in simulation.memory.items()}
 
         def undo() -> None:
             for name, part in copies.items():
-                ledgers.put_back(getattr(simulation, name), part)
+                snapshot.put_back(getattr(simulation, name), part)
             simulation.memory = memory
             self._room_lasts = 0
 
@@ -103,42 +103,44 @@ class Player:
         self._make_room()
         self._room_lasts -= 1
         due = (job.time - self.simulation.stream.clocks["start"][0]) / SECOND + job.duration
-        ledgers.take_again(self.simulation.ledger, job.step, job.resource, job.use, due, until)
+        snapshot.take_again(self.simulation.states, job.step, job.resource, job.use, due, until)
 
     def arrays(self) -> Arrays:
         """All that the player remembers, by name."""
         found = {f"memory/{name}": array[0] for name, array in self.simulation.memory.items()}
-        for name in self._ledgers:
-            fields = ledgers.by_field(getattr(self.simulation, name))
-            found |= {f"{name}/{field}": array for field, array in fields.items()}
+        for name in self._states:
+            fields = snapshot.by_field(getattr(self.simulation, name))
+            found |= {f"{_STORED_AS[name]}/{field}": array for field, array in fields.items()}
         return found
 
     def resume(self, arrays: Arrays) -> None:
         """Go on from a player whose roster was the same, or had fewer resources or lower capacities."""
         simulation = self.simulation
         for name, saved in within("memory", arrays).items():
-            simulation.memory[name] = ledgers.overlaid(simulation.memory[name][0], saved)[None]
-        for name in self._ledgers:
-            filled = ledgers.filled(getattr(simulation, name), simulation.stream, within(name, arrays))
+            simulation.memory[name] = snapshot.overlaid(simulation.memory[name][0], saved)[None]
+        for name in self._states:
+            filled = snapshot.filled(
+                getattr(simulation, name), simulation.stream, within(_STORED_AS[name], arrays)
+            )
             setattr(simulation, name, filled)
-        topped_up = np.flatnonzero(simulation.stream.capacity > simulation.ledger.resources["capacity"][0])
+        topped_up = np.flatnonzero(simulation.stream.capacity > simulation.states.resources["capacity"][0])
         reserve_before = self._reserve_for(topped_up)
-        for name in self._ledgers:
-            ledgers.raise_capacities(getattr(simulation, name), simulation.stream, topped_up)
+        for name in self._states:
+            snapshot.raise_capacities(getattr(simulation, name), simulation.stream, topped_up)
         growth = self._reserve_for(topped_up) - reserve_before
         if growth:
-            simulation.ledger.totals["reserve"] = np.maximum(
-                simulation.ledger.totals["reserve"] + growth, 0.0
+            simulation.states.totals["reserve"] = np.maximum(
+                simulation.states.totals["reserve"] + growth, 0.0
             )
 
     def _reserve_for(self, positions: np.ndarray) -> float:
         simulation = self.simulation
-        if not simulation.promise.active or simulation.stream.variant == FREE_DISPOSAL:
+        if not simulation.guard.active or simulation.stream.variant == FREE_DISPOSAL:
             return 0.0
         reserve: Any = getattr(capacity_reserve, "py_func", capacity_reserve)
-        ours, theirs = simulation.ledger.resources["left"][0], simulation.expert_ledger.resources["left"][0]
+        ours, theirs = simulation.states.resources["left"][0], simulation.expert_states.resources["left"][0]
         return sum(
-            reserve(simulation.promise, simulation.stream, row, ours[row], theirs[row]) for row in positions
+            reserve(simulation.guard, simulation.stream, row, ours[row], theirs[row]) for row in positions
         )
 
     def _prepare(self, arrival: Arrival) -> None:
@@ -158,8 +160,8 @@ class Player:
     def _make_room(self) -> None:
         """The backtest sizes kept values and jobs by an episode's length, which a live one does not know."""
         self._room_lasts = 64
-        for name in self._ledgers:
-            roomy = ledgers.with_room(
+        for name in self._states:
+            roomy = snapshot.with_room(
                 getattr(self.simulation, name), self._room_lasts, self.simulation.stream.returning
             )
             setattr(self.simulation, name, roomy)

@@ -8,9 +8,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from matchwright.environments.matching.snapshot import Arrays
 from matchwright.errors import InputError
 from matchwright.formats import check_version
-from matchwright.serving.ledgers import Arrays
 from matchwright.serving.results import Decision, decision_from
 from matchwright.serving.spec import EpisodeSpec
 

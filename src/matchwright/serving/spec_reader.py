@@ -9,8 +9,8 @@ from typing import Any
 
 from matchwright.data.arrays import LATEST, NONE, UNTOLD
 from matchwright.errors import InputError
-from matchwright.policies.engine.chance import episode_seed
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout_buffer import episode_seed
 from matchwright.problems import Trait
 from matchwright.serving.checks import (
     Id,

@@ -1,8 +1,8 @@
 """Roughly how fast a network trains, so that one default budget suits short and long episodes alike."""
 
+from matchwright.data.arrays import Episodes
 from matchwright.problems import Problem, Trait
 from matchwright.training.settings import NetworkSettings
-from matchwright.training.training_set import TrainingSet
 
 # Microseconds on one core of an AMD EPYC, fitted to runs of the built-in generators.
 _ARRIVAL, _EDGE, _KERNEL_WEIGHT = 0.02, 0.08, 3.5e-5
@@ -14,24 +14,37 @@ _SHORT_EPISODE = 150  # arrivals
 
 
 def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -> float:
-    """A trial's default length. On short one-shot episodes the price network starts near its ceiling."""
-    if problem.has(Trait.PLACES):  # dispatch is still learning when the other problems have converged
+    """A trial's default length. On short one-shot episodes the price network starts near its ceiling.
+
+    Args:
+        network: Its kind and shape.
+        problem: The problem to play.
+        arrivals: In a mean episode.
+    """
+    if problem.environment.learns_slowly:
         return 4.0
     is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
     return 1.0 if network.network == "price" and is_one_shot and arrivals <= _SHORT_EPISODE else 2.0
 
 
-def episodes_per_second(network: NetworkSettings, training_set: TrainingSet) -> float:
+def episodes_per_second(network: NetworkSettings, episodes: Episodes, problem: Problem) -> float:
+    """How fast one core trains a network of matching.
+
+    Args:
+        network: Its kind and shape.
+        episodes: Those that it trains on.
+        problem: The problem to play.
+    """
     hidden, layers = network.shape
     weights = hidden * (20 + hidden * (layers - 1))
-    arrivals, edges = training_set.arrivals_each, training_set.edges_each
+    arrivals, edges = float(episodes.arrival_counts.mean()), len(episodes.value) / len(episodes)
     microseconds = 2.0 + arrivals * _ARRIVAL + edges * _EDGE
-    if training_set.problem.has(Trait.DURATIONS):
+    if problem.has(Trait.DURATIONS):
         microseconds += arrivals * _RETURNING_ARRIVAL
     if network.network in ("price", "inv-ff", "inv-ff-hist"):
         microseconds += (edges + arrivals * (network.network != "price")) * weights * _KERNEL_WEIGHT
     else:
-        resources = float(training_set.episodes.resource_counts.mean())
+        resources = float(episodes.resource_counts.mean())
         passes = arrivals if network.network in ("ff", "ff-hist") else 2 * arrivals + edges
         if network.network == "gnn-hist":
             passes *= _GRAPH_OVERHEAD

@@ -31,14 +31,17 @@ def _norm(tensor: Tensor, order: float = 2.0) -> float:
 
 
 class Grads(Mapping[str, Tensor]):
-    """Gradients by parameter name. A missing one reads as zeros, and is written back as missing."""
+    """Gradients by parameter name. A missing one reads as zeros, and is written back as missing.
+
+    Args:
+        gradients: Tensors by name, which are copied.
+    """
 
     __slots__ = ("_missing", "_values")
     # Without this, `numpy.float64(2) * grads` would treat the keys as an array.
     __array_ufunc__ = None
 
     def __init__(self, gradients: Mapping[str, Tensor]) -> None:
-        """Copy a mapping of tensors."""
         if not isinstance(gradients, Mapping) or not all(isinstance(g, Tensor) for g in gradients.values()):
             raise TypeError("Grads takes a mapping from names to tensors. For a model, use Grads.of(model).")
         self._values = {name: _dense(gradient.detach()).clone() for name, gradient in gradients.items()}
@@ -52,7 +55,11 @@ class Grads(Mapping[str, Tensor]):
 
     @classmethod
     def of(cls, model: torch.nn.Module | Mapping[str, Tensor]) -> Grads:
-        """A copy of each trainable parameter's `.grad`. Tied weights count once, under their first name."""
+        """A copy of each trainable parameter's `.grad`. Tied weights count once, under their first name.
+
+        Args:
+            model: A module, or parameters by name.
+        """
         parameters = _trainable(model)
         values = [
             torch.zeros_like(p) if p.grad is None else _dense(p.grad.detach()).clone()
@@ -61,7 +68,11 @@ class Grads(Mapping[str, Tensor]):
         return cls._wrap(parameters, values, frozenset(n for n, p in parameters.items() if p.grad is None))
 
     def write_to(self, model: torch.nn.Module | Mapping[str, Tensor]) -> None:
-        """Set each `.grad` to a copy, or to None where it is missing, so that momentum leaves it alone."""
+        """Set each `.grad` to a copy, or to None where it is missing, so that momentum leaves it alone.
+
+        Args:
+            model: A module, or parameters by name, with these keys and shapes.
+        """
         parameters = _trainable(model)
         self._check_pairs(parameters)
         for name, parameter in parameters.items():
@@ -96,7 +107,12 @@ class Grads(Mapping[str, Tensor]):
         return Grads(self)
 
     def map(self, function: Callable[..., Tensor], *others: Operand) -> Grads:
-        """`function(gradient, *the same key of each other)`, for each key. A scalar is passed as it is."""
+        """`function(gradient, *the same key of each other)`, for each key. A scalar is passed as it is.
+
+        Args:
+            function: Returns a tensor of the gradient's shape.
+            *others: Mappings with the same keys, or numbers.
+        """
         paired = [self._paired(other) for other in others]
         missing = self._missing.intersection(*(absent for _, absent in paired))
         results = []
@@ -117,7 +133,12 @@ class Grads(Mapping[str, Tensor]):
         return self._wrap(self._values, results, missing)
 
     def map_(self, function: Callable[..., Tensor], *others: Operand) -> Grads:
-        """`map`, into this object's own tensors."""
+        """`map`, into this object's own tensors.
+
+        Args:
+            function: Returns a tensor of the gradient's shape.
+            *others: Mappings with the same keys, or numbers.
+        """
         mapped = self.map(function, *others)
         for name, value in self._values.items():
             value.copy_(mapped[name])
@@ -157,7 +178,12 @@ class Grads(Mapping[str, Tensor]):
         return self * -1
 
     def add_(self, other: Mapping[str, Tensor | None], weight: float = 1.0) -> Grads:
-        """Add `weight * other` in place: the sum over batches, in the memory of one."""
+        """Add `weight * other` in place: the sum over batches, in the memory of one.
+
+        Args:
+            other: A mapping with the same keys.
+            weight: Its factor.
+        """
         values, absent = self._paired(other)
         if not isinstance(values, list):
             raise TypeError(f"add_ takes a mapping, not {other!r}. For a scalar, use +.")
@@ -167,7 +193,11 @@ class Grads(Mapping[str, Tensor]):
         return self
 
     def scale(self, factors: Mapping[str, float]) -> Grads:
-        """Multiply each layer, named by a parameter or by a module above it, by its factor."""
+        """Multiply each layer, named by a parameter or by a module above it, by its factor.
+
+        Args:
+            factors: By layer. Other layers stay as they are.
+        """
         by_name = dict.fromkeys(self._values, 1.0)
         for layer, factor in factors.items():
             for name in self._under(layer):
@@ -175,7 +205,12 @@ class Grads(Mapping[str, Tensor]):
         return self._scaled(by_name)
 
     def clip(self, max_norm: float, groups: Iterable[str | Iterable[str]] | None = None) -> Grads:
-        """Shrink each group (a layer or several; by default, everything) to a norm of at most `max_norm`."""
+        """Shrink each group (a layer or several; by default, everything) to a norm of at most `max_norm`.
+
+        Args:
+            max_norm: Above 0.
+            groups: Each is the name of a parameter or a module, or several such.
+        """
         if not max_norm > 0:
             raise ValueError(f"clip: max_norm is {max_norm!r}. Give a number above 0.")
         if isinstance(groups, str):
@@ -189,12 +224,21 @@ class Grads(Mapping[str, Tensor]):
         return self._scaled(factors)
 
     def norm(self, order: float = 2.0) -> float:
-        """The norm of all the gradients as one vector."""
+        """The norm of all the gradients as one vector.
+
+        Args:
+            order: As in `torch.linalg.vector_norm`.
+        """
         if not any(value.numel() for value in self._values.values()):
             return 0.0
         return _norm(self.to_vector(), order)
 
     def dot(self, other: Mapping[str, Tensor | None]) -> float:
+        """The inner product with other gradients, both taken as one vector.
+
+        Args:
+            other: A mapping with the same keys.
+        """
         if not isinstance(other, Mapping):
             raise TypeError(f"dot takes Grads or a mapping by name, not {type(other).__name__}.")
         wide = self._wrap(self._values, map(_wide, self._values.values()), self._missing)
@@ -213,7 +257,11 @@ class Grads(Mapping[str, Tensor]):
         return torch.cat([value.reshape(-1) for value in self._values.values()] or [torch.empty(0)])
 
     def from_vector(self, vector: Tensor) -> Grads:
-        """`vector` cut to these keys and shapes. What is missing here stays so while its part is zero."""
+        """`vector` cut to these keys and shapes. What is missing here stays so while its part is zero.
+
+        Args:
+            vector: In the order of `to_vector`.
+        """
         sizes = [value.numel() for value in self._values.values()]
         if vector.shape != (sum(sizes),):
             raise ValueError(f"from_vector: the shape is {list(vector.shape)}. Give {sum(sizes)} numbers.")

@@ -1,4 +1,4 @@
-"""The torch side of each network."""
+"""The torch side of each network, and the critic."""
 
 from itertools import pairwise
 
@@ -6,13 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from matchwright.data.arrays import Floats
 from matchwright.errors import InputError
-from matchwright.policies.engine.chooser import PROPOSAL
-from matchwright.policies.lowering import feature_names, kind_of
-from matchwright.policies.networks.modules import build_module
+from matchwright.policies.matching.chooser import PROPOSAL
+from matchwright.policies.matching.networks import build_module, feed_forward
+from matchwright.policies.matching.packing import kind_of
+from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.perceptron import Perceptron, pack
+from matchwright.policies.rollout_buffer import RolloutBuffer
+from matchwright.training.interface import Template
 from matchwright.training.settings import NetworkSettings
-from matchwright.training.template import PolicyTemplate
-from matchwright.training.warm_start import embedded_ids
+from matchwright.training.warm_start import embedded_ids, feature_names
+
+_ROWS_A_PASS = 4096  # a pass's activations then stay in the processor's cache
 
 
 def _start_at_zero(head: nn.Linear) -> None:
@@ -22,7 +28,14 @@ def _start_at_zero(head: nn.Linear) -> None:
 
 
 class RowNetwork(nn.Module):
-    """One output for each row of features. The kernel plays it; torch only differentiates it."""
+    """One output for each row of features. The kernel plays it; torch only differentiates it.
+
+    Args:
+        inputs: Features in a row.
+        hidden: Units in a layer.
+        layers: Hidden layers.
+        embedded: Ids that get a vector of their own.
+    """
 
     def __init__(self, inputs: int, hidden: int, layers: int, embedded: int) -> None:
         super().__init__()
@@ -33,6 +46,12 @@ class RowNetwork(nn.Module):
         self.embedding = nn.Parameter(torch.zeros(embedded, hidden)) if embedded else None
 
     def forward(self, rows: Tensor, slots: Tensor) -> Tensor:
+        """[N] outputs.
+
+        Args:
+            rows: [N, features]
+            slots: [N] the index of each row's id.
+        """
         first, *later = self.layers
         units = first(rows[:, : self.inputs])
         if self.embedding is not None:
@@ -41,8 +60,34 @@ class RowNetwork(nn.Module):
             units = layer(units.relu_())
         return self.head(units.relu_())[:, 0]
 
+    def packed(self, slots: int) -> Perceptron:
+        """The present weights, for a kernel.
 
-def build_model(template: PolicyTemplate, network: NetworkSettings) -> nn.Module:
+        Args:
+            slots: The ids that the policy knows, and one for all others.
+        """
+        return pack({name: tensor.numpy(force=True) for name, tensor in self.named_parameters()}, slots)
+
+    def backpropagate(self, buffer: RolloutBuffer, slope: np.ndarray) -> None:
+        """Finish the chain rule for the rows that a rollout kept, and add the result to each `.grad`.
+
+        Args:
+            buffer: With those rows.
+            slope: For each, d loss / d output.
+        """
+        device, columns = self.head.weight.device, (buffer.rows, buffer.slot, slope)
+        parts = (torch.from_numpy(column[: len(slope)]).to(device).split(_ROWS_A_PASS) for column in columns)
+        for rows, slots, slopes in zip(*parts, strict=True):
+            self(rows, slots).backward(slopes)
+
+
+def build_model(template: Template, network: NetworkSettings) -> nn.Module:
+    """A network with fresh weights.
+
+    Args:
+        template: The rest of the policy.
+        network: Its kind and shape.
+    """
     policy = template.policy(network, {})
     if kind_of(policy) == PROPOSAL:
         module = _trainable(build_module(policy), policy.name)
@@ -67,4 +112,56 @@ def _trainable(module: nn.Module, name: str) -> nn.Module:
 
 
 def weights_of(model: nn.Module) -> dict[str, np.ndarray]:
+    """A copy of the weights, by name.
+
+    Args:
+        model: Any network.
+    """
     return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+
+
+class Critic(nn.Module):
+    """What an episode of matching will still earn: a baseline, and the tail of an n-step return.
+
+    It sums a term for each resource. It may know greedy's value on the episode, which no choice changes.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = feed_forward(5, 32, 2, 1)
+
+    def forward(self, simulation: Simulation, jobs: np.ndarray, greedy_values: Floats) -> Tensor:
+        """[jobs] in units of the mean of `greedy_values`, and 0 for a job that has ended.
+
+        Args:
+            simulation: The policy at work.
+            jobs: JOBs, in the order of their environment indices.
+            greedy_values: What greedy earns in each training episode.
+        """
+        totals, resources = simulation.states.totals[: len(jobs)], simulation.states.resources[: len(jobs)]
+        is_listed = np.arange(simulation.width) < totals["size"][:, None]
+        capacity = np.maximum(totals["capacity"], 1e-300)
+        to_come = (jobs["stop"] - jobs["next"]) / np.maximum(jobs["stop"] - jobs["next"] + totals["step"], 1)
+        of_episode = (
+            to_come,
+            totals["used"] / capacity,
+            greedy_values[jobs["episode"]] / scale_of(greedy_values),
+        )
+        columns = (
+            resources["left"] / np.maximum(resources["capacity"], 1e-300),
+            resources["worth_sum"] / ((resources["seen"] + 1) * simulation.chooser.unit),
+            *(column[:, None] for column in of_episode),
+        )
+        share = resources["capacity"] / capacity[:, None] * is_listed * (to_come > 0)[:, None]
+        weight = next(self.parameters())
+        rows = torch.from_numpy(np.stack(np.broadcast_arrays(*columns), axis=2)).to(weight)
+        return (self.layers(rows)[..., 0] * torch.from_numpy(share).to(weight)).sum(dim=1)
+
+
+def scale_of(greedy_values: Floats) -> float:
+    """The critic's unit.
+
+    Args:
+        greedy_values: What greedy earns in each training episode.
+    """
+    return float(greedy_values[:1000].mean()) or 1.0

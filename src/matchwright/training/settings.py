@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 
 _SHAPES = {  # units, layers
     "price": (32, 2),
@@ -27,6 +27,8 @@ class _Section(BaseModel):
 
 
 class OptimizerSettings(_Section):
+    """Adam, and what is done to its gradients."""
+
     lr: float = Field(default=0.008, gt=0, description="Adam's learning rate at the start of the run")
     decay: float = Field(
         default=0.03, gt=0, le=1, description="Share of that rate left at the end of the run"
@@ -42,6 +44,8 @@ class OptimizerSettings(_Section):
 
 
 class LearnerSettings(_Section):
+    """REINFORCE and imitation."""
+
     baseline: Literal["shared", "none", "average", "greedy", "rollout", "critic"] = Field(
         default="shared", description="REINFORCE's baseline: shared, none, average, greedy, rollout or critic"
     )
@@ -113,13 +117,20 @@ class LearnerSettings(_Section):
     def uses_critic(self) -> bool:
         return self.n_step is not None or self.baseline == "critic"
 
-    def credits_onward(self, is_returning: bool) -> bool:
+    def uses_return_to_go(self, is_returning: bool) -> bool:
+        """Whether a choice is credited with what came after it, and not with the whole episode.
+
+        Args:
+            is_returning: Whether resources come back.
+        """
         if self.credit == "auto":
             return is_returning and self.baseline == "shared" and self.n_step is None
         return self.credit == "onward"
 
 
 class NetworkSettings(_Section):
+    """The network's kind and shape."""
+
     network: str = Field(default="price", description=f"{', '.join(NETWORKS)} or module:Class")
     hidden: int | None = Field(
         default=None, ge=1, le=4096, description="Units in a layer; null is the network's own"
@@ -150,6 +161,8 @@ class NetworkSettings(_Section):
 
 
 class TrainingConfig(_Section):
+    """The `train` section of params.yaml."""
+
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings, description="Adam")
     learner: LearnerSettings = Field(default_factory=LearnerSettings, description="REINFORCE and imitation")
     policy: NetworkSettings = Field(default_factory=NetworkSettings, description="The network")
@@ -169,11 +182,29 @@ UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
 """They shape the training episodes, which all members share."""
 
 
+_ONLY_CHOICES: dict[str, dict[str, object]] = {
+    "matching": {},
+    "dispatch": {
+        "policy.network": "price",
+        "learner.baseline": "shared",
+        "learner.n_step": "null",
+        "learner.imitation": 0,
+        "learner.credit": "onward",
+    },
+}
+"""The settings of which an environment's training loop supports one value alone."""
+
+
 def check_training(config: TrainingConfig, problem: Problem, train: Episodes | None = None) -> None:
-    """Refuse a network that cannot work here, and say what would."""
+    """Refuse a network that cannot work here, and say what would.
+
+    Args:
+        config: The settings of training.
+        problem: The problem to play.
+        train: The training episodes, if they are known.
+    """
     name = config.policy.network
-    if problem.has(Trait.PLACES):
-        _check_dispatch(config)
+    _check_supported(config, problem)
     if is_import_path(name):
         import_object(name, "policy.network")
     elif name not in NETWORKS:
@@ -195,14 +226,15 @@ def check_training(config: TrainingConfig, problem: Problem, train: Episodes | N
         )
 
 
-def _check_dispatch(config: TrainingConfig) -> None:
-    learner = config.learner
-    for key, given, only in (
-        ("policy.network", config.policy.network, "price"),
-        ("learner.baseline", learner.baseline, "shared"),
-        ("learner.n_step", learner.n_step or "null", "null"),
-        ("learner.imitation", learner.imitation, 0),
-        ("learner.credit", learner.credit.replace("auto", "onward"), "onward"),
-    ):
-        if given != only:
-            raise InputError(f"{key}: dispatch cannot be trained with {given}. Set it to {only}.")
+def _check_supported(config: TrainingConfig, problem: Problem) -> None:
+    name, learner = problem.environment.name, config.learner
+    given = {
+        "policy.network": config.policy.network,
+        "learner.baseline": learner.baseline,
+        "learner.n_step": learner.n_step or "null",
+        "learner.imitation": learner.imitation,
+        "learner.credit": learner.credit.replace("auto", "onward"),
+    }
+    for key, only in _ONLY_CHOICES[name].items():
+        if given[key] != only:
+            raise InputError(f"{key}: {name} cannot be trained with {given[key]}. Set it to {only}.")

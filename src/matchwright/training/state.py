@@ -13,20 +13,23 @@ from torch import nn
 
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
-from matchwright.training.critic import Critic
-from matchwright.training.errors import DivergedError
 from matchwright.training.grads import Grads
-from matchwright.training.models import build_model, weights_of
-from matchwright.training.progress import Progress
+from matchwright.training.interface import DivergedError, Progress, Template
+from matchwright.training.models import Critic, build_model, weights_of
 from matchwright.training.settings import TrainingConfig
-from matchwright.training.template import PolicyTemplate
 from matchwright.training.warm_start import labels_of
 from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
+from matchwright.tuning.workers import GPU_SHIFT
 
 _FEWEST_TO_TEST = 30  # episodes
 
 
 def find_device(name: str) -> torch.device:
+    """Raises InputError if torch has no such device.
+
+    Args:
+        name: The setting `learner.device`.
+    """
     is_there = torch.backends.mps.is_available() if name == "mps" else name == "cpu"
     if name.startswith("cuda"):
         is_there = int(name.partition(":")[2] or 0) < torch.cuda.device_count()
@@ -34,9 +37,12 @@ def find_device(name: str) -> torch.device:
         raise InputError(
             f"learner.device: torch finds no {name!r} here. Set it to cpu, or install torch for your GPU."
         )
-    if name == "cuda":  # each worker keeps to one GPU
-        worker = int(os.environ.get("MATCHWRIGHT_WORKER", os.getpid()))
-        return torch.device("cuda", worker % torch.cuda.device_count())
+    # A worker sees the GPUs rotated, so that its own comes first.
+    if name == "cuda":
+        return torch.device("cuda", 0)
+    if name.startswith("cuda:"):
+        index = int(name.removeprefix("cuda:")) - int(os.environ.get(GPU_SHIFT, 0))
+        return torch.device("cuda", index % torch.cuda.device_count())
     return torch.device(name)
 
 
@@ -46,8 +52,17 @@ def _as_array(content: object) -> np.ndarray:
 
 
 class TrainState:
+    """The network, its critic and their optimiser, and the best weights so far.
+
+    Args:
+        config: The settings of training.
+        template: The rest of the policy.
+        seed: For the random draws.
+        checkpoint: One to go on from, if any.
+    """
+
     def __init__(
-        self, config: TrainingConfig, template: PolicyTemplate, seed: int, checkpoint: bytes | None
+        self, config: TrainingConfig, template: Template, seed: int, checkpoint: bytes | None
     ) -> None:
         self.config, self.template, self._seed = config, template, seed
         torch.set_num_threads(1)  # results then do not depend on the number of cores
@@ -91,6 +106,10 @@ class TrainState:
         """Set the learning rate, and return the batch's random draws.
 
         Both depend on the seed and the step alone, so a restored run needs no other state.
+
+        Args:
+            progress: Where the trial stands.
+            rate_factor: Multiplies the learning rate.
         """
         settings = self.config.optimizer
         rate = rate_factor * settings.lr * settings.decay ** (progress.step / progress.total)
@@ -131,6 +150,9 @@ class TrainState:
 
         Late differences are mostly noise, so the highest mean would often be an earlier, luckier model.
         The highest ratios stay the yardstick, so that slight losses cannot add up.
+
+        Args:
+            ratios: Of each validation episode.
         """
         is_highest = True
         if self.best_ratios is not None:
@@ -144,6 +166,11 @@ class TrainState:
             self.best_ratios = ratios.astype(np.float32)
 
     def checkpoint(self, step: int) -> bytes:
+        """All that a later trial needs to go on.
+
+        Args:
+            step: Where training stands.
+        """
         network = self.config.policy
         extra = {
             "network": _as_array(network.model_dump()),
@@ -152,4 +179,6 @@ class TrainState:
             "best_ratios": self.best_ratios,
             "baselines": self.baselines,
         }
-        return pack_checkpoint(self._model, self._optimizer, extra | {"step": step, "seed": self._seed})
+        return pack_checkpoint(
+            self._model, self._optimizer, extra | {"step": step, "seed": self._seed}, random_state=False
+        )

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matchwright.bounds import solve_optima
 from matchwright.data.arrays import Episodes, Floats
-from matchwright.data.resample import with_uncertain_lengths
 from matchwright.errors import InputError
-from matchwright.policies.play import DivergedPolicyError, play
-from matchwright.policies.policy import Guard, Policy
-from matchwright.problems import Problem, Trait
-from matchwright.training.effort import episodes_per_second
-from matchwright.training.errors import DivergedError
-from matchwright.training.progress import Progress, Report
-from matchwright.training.settings import NetworkSettings, TrainingConfig, check_training
-from matchwright.training.template import PolicyTemplate
-from matchwright.training.training_set import TrainingSet
+from matchwright.policies.policy import DivergedPolicyError, Guard, Policy
+from matchwright.policies.rollout import rollout
+from matchwright.problems import Problem
+from matchwright.training.dispatch.training_set import DispatchTrainingSet
+from matchwright.training.interface import DivergedError, Progress, Report, TrainingSet
+from matchwright.training.matching.training_set import MatchingTrainingSet
+from matchwright.training.settings import LearnerSettings, NetworkSettings, TrainingConfig, check_training
 from matchwright.training.warm_start import Labels, Weights, carried_over, labels_of, relabelled
 from matchwright.tuning.checkpoints import read_extra
 from matchwright.tuning.errors import TuningError
@@ -30,11 +27,25 @@ if TYPE_CHECKING:
 
 _FRESH_SHARE, _FEWEST_SCORED = 0.75, 200
 _MOST_LEFT_OUT = 200  # or scores would jump between generations, and hide a plateau
-_VALIDATION_SECONDS = 0.5
+
+_TRAINING_SETS: dict[str, Callable[[Episodes, Problem, Guard | None, LearnerSettings, int], TrainingSet]] = {
+    "matching": MatchingTrainingSet,
+    "dispatch": DispatchTrainingSet,
+}
 
 
 class PolicyTrainer:
-    """Steps are episodes played, and the objective is "ratio"."""
+    """Trains a network in any environment. Steps are episodes played, and the objective is "ratio".
+
+    Args:
+        train: The training episodes.
+        validation: The episodes that trials are scored on.
+        validation_optimum: Of each.
+        problem: The problem to play.
+        guard: The guard to train under, if any.
+        config: The settings that a trial's own override.
+        seed: For the random draws.
+    """
 
     def __init__(
         self,
@@ -49,19 +60,21 @@ class PolicyTrainer:
         check_training(config, problem, train)
         guard = guard if guard is not None and guard.rho > 0 else None
         self._config, self._seed = config, seed
-        self._template = PolicyTemplate(train, problem, guard, seed)
-        self._training_set = TrainingSet(train, problem, guard, config.learner, seed)
-        affordable = max(_FEWEST_SCORED, self.steps_for(_VALIDATION_SECONDS))
-        kept = np.arange(min(len(validation), affordable))
-        self._validation = validation if len(kept) == len(validation) else validation.take(kept)
-        self._optimum = validation_optimum[kept]
-        if noise := config.learner.forecast_noise:  # or selection would undo what training was asked for
-            self._validation = with_uncertain_lengths(self._validation, noise, seed)
-            self._optimum = solve_optima(self._validation, problem).value
+        self._training_set = _TRAINING_SETS[problem.environment.name](
+            train, problem, guard, config.learner, seed
+        )
+        self._template = self._training_set.template
+        self._validation, self._optimum = self._training_set.validation(
+            validation, validation_optimum, config.policy
+        )
 
     def steps_for(self, seconds: float) -> int:
-        """About how many episodes one core trains in this time. A formula, so that runs can be reproduced."""
-        return max(1, round(seconds * episodes_per_second(self._config.policy, self._training_set)))
+        """About how many episodes one core trains in this time. A formula, so that runs can be reproduced.
+
+        Args:
+            seconds: The time to fill.
+        """
+        return self._training_set.steps_for(self._config.policy, seconds)
 
     def __call__(self, trial: Trial) -> None:
         from matchwright.training.state import TrainState
@@ -75,7 +88,7 @@ class PolicyTrainer:
             if trial.start == 0:  # what an earlier run called best was measured on other episodes
                 state.best_ratios = None
                 self._validate(state)
-            self._train(state, progress)
+            self._training_set.train(state, progress)
             ratios = self._validate(state)
         except (DivergedError, DivergedPolicyError):
             trial.infeasible("training diverged: a score or a gradient was not a number")
@@ -85,11 +98,6 @@ class PolicyTrainer:
         for layer, (mean, largest) in state.gradient_flow().items():
             metrics |= {f"grad_mean/{layer}": mean, f"grad_max/{layer}": largest}
         trial.report_evaluation(progress.step, metrics, state.checkpoint(progress.step), scores.tolist())
-
-    def _train(self, state: TrainState, progress: Progress) -> None:
-        from matchwright.training.loop import train
-
-        train(state, self._training_set, progress)
 
     def _reporter(self, trial: Trial, state: TrainState) -> Report:
         """Reports progress, and evaluates at even intervals so that the tuner can stop a trial early."""
@@ -108,23 +116,29 @@ class PolicyTrainer:
         return report
 
     def _validate(self, state: TrainState) -> Floats:
-        values = self._validation_values(state.policy())
+        values = rollout(state.policy(), self._validation, self._seed).value
+        values = values.reshape(-1, len(self._optimum)).mean(axis=0)
         ratios = np.divide(values, self._optimum, out=np.ones(len(values)), where=self._optimum > 0)
         state.consider(ratios)
         return ratios
 
-    def _validation_values(self, policy: Policy) -> Floats:
-        return play(policy, self._validation, self._seed).value
-
     def export(self, checkpoint: bytes) -> Policy:
-        """The best network in a checkpoint's lineage, with the guard that it was trained under, if any."""
+        """The best network in a checkpoint's lineage, with the guard that it was trained under, if any.
+
+        Args:
+            checkpoint: One that a trial reported.
+        """
         network, weights, labels = _read_best(checkpoint)
         # A checkpoint given as a start may come from other resources, or from a run with no guard.
         ours = labels_of(self._template.policy(network, weights))
         return self._template.policy(network, relabelled(weights, labels, ours))
 
     def checkpoint_from(self, policy: Policy) -> bytes:
-        """A start from a policy's weights, which may have been trained on other resources."""
+        """A start from a policy's weights, which may have been trained on other resources.
+
+        Args:
+            policy: A network of the same kind and shape.
+        """
         # Nothing is trained here, and the process that asks may lack the workers' GPU.
         on_cpu = self._config.learner.model_copy(update={"device": "cpu"})
         state = self._state_from(policy, self._config.model_copy(update={"learner": on_cpu}))
@@ -132,11 +146,19 @@ class PolicyTrainer:
         return state.checkpoint(0)
 
     def carry_on(self, policy: Policy, config: TrainingConfig, steps: int) -> Policy:
-        """Train a policy further on this trainer's episodes, at the rates of the second half of a run."""
+        """Train a policy further on this trainer's episodes, at the rates of the second half of a run.
+
+        Args:
+            policy: A network of the same kind and shape.
+            config: The settings of training.
+            steps: Episodes to play.
+        """
         state = self._state_from(policy, config)
         carried = state.policy()
         try:
-            self._train(state, Progress(steps, 2 * steps, 2 * steps, lambda _step, _metrics: False))
+            self._training_set.train(
+                state, Progress(steps, 2 * steps, 2 * steps, lambda _step, _metrics: False)
+            )
         except DivergedError:
             return carried
         return state.policy()
@@ -153,21 +175,7 @@ class PolicyTrainer:
         return state
 
 
-def make_trainer(
-    train: Episodes,
-    validation: Episodes,
-    validation_optimum: Floats,
-    problem: Problem,
-    guard: Guard | None,
-    config: TrainingConfig,
-    seed: int,
-) -> PolicyTrainer:
-    """The trainer that suits the problem."""
-    if problem.has(Trait.PLACES):
-        from matchwright.training.dispatch.trainer import DispatchTrainer
-
-        return DispatchTrainer(train, validation, validation_optimum, problem, config, seed)
-    return PolicyTrainer(train, validation, validation_optimum, problem, guard, config, seed)
+make_trainer = PolicyTrainer
 
 
 def _with_anchor(config: TrainingConfig, anchor: bool) -> TrainingConfig:

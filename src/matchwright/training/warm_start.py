@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from matchwright.errors import InputError
-from matchwright.policies.lowering import feature_names
+from matchwright.policies.dispatch.value_function import FEATURES
+from matchwright.policies.matching import packing
 from matchwright.policies.policy import Policy
 
 Weights = dict[str, np.ndarray]
@@ -13,7 +14,24 @@ Labels = Mapping[str, Sequence[str]]
 """The names of a price network's inputs, and the ids that it has an embedding for."""
 
 
+_FEATURE_NAMES = {"matching": packing.feature_names, "dispatch": lambda policy: FEATURES}
+
+
+def feature_names(policy: Policy) -> tuple[str, ...]:
+    """The columns of a row, for a network that runs in a kernel.
+
+    Args:
+        policy: A network.
+    """
+    return _FEATURE_NAMES[policy.problem.environment.name](policy)
+
+
 def labels_of(policy: Policy) -> Labels:
+    """What a network's weights are paired by. Only the price network has any.
+
+    Args:
+        policy: A network.
+    """
     if policy.name != "price":
         return {}
     ids = embedded_ids(policy) if "embedding" in policy.arrays else ()
@@ -21,12 +39,22 @@ def labels_of(policy: Policy) -> Labels:
 
 
 def embedded_ids(policy: Policy) -> Sequence[str]:
-    """Those of the resources, or in dispatch those of the places."""
+    """The ids that can have an embedding: those of the resources, or of the places.
+
+    Args:
+        policy: A network.
+    """
     return policy.settings.get("places", policy.catalogue.resource_ids)
 
 
 def relabelled(weights: Mapping[str, np.ndarray], labels: Labels, wanted: Labels) -> Weights:
-    """Inputs and ids pair by name, and new ones start at zero."""
+    """Inputs and ids pair by name, and new ones start at zero.
+
+    Args:
+        weights: By parameter name.
+        labels: Those that they were trained with.
+        wanted: Those that they are to have.
+    """
     moved = dict(weights)
     if labels and wanted:
         columns = moved["layers.0.weight"].T
@@ -38,7 +66,12 @@ def relabelled(weights: Mapping[str, np.ndarray], labels: Labels, wanted: Labels
 
 
 def carried_over(source: Policy, target: Policy) -> Weights:
-    """The target's weights, taken from the source."""
+    """The target's weights, taken from the source.
+
+    Args:
+        source: A trained network.
+        target: One of the same shape, for other data.
+    """
     weights = relabelled(_learned(source), labels_of(source), labels_of(target))
     if source.name != target.name or _shapes(weights) != _shapes(_learned(target)):
         raise InputError(

@@ -7,8 +7,7 @@ import pytest
 
 from matchwright.data.arrays import EARLIEST, LATEST, SECOND, SKIP
 from matchwright.errors import InputError
-from matchwright.policies.dispatch.play import trips_of
-from matchwright.policies.play import play
+from matchwright.policies.rollout import job_times, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from tests.support.cities import DISPATCH, mornings, with_shifts
@@ -43,16 +42,16 @@ def plain_choices(day, max_wait, by_wait):
 def test_a_plain_simulator_chooses_alike(name):
     cases = [*map(random_rides, range(150)), (with_shifts(mornings(1, "test")), DISPATCH)]
     for day, problem in cases:
-        choice = play(fit_rule(name, problem, None), day).choice
+        choice = rollout(fit_rule(name, problem, None), day).choice
         assert choice.tolist() == plain_choices(day, problem.max_wait, by_wait=name == "nearest")
 
 
 def test_a_second_job_waits_for_the_first_and_a_third_is_lost():
     day = rides([(0, 0, 1, 5, 10), (1, 0, 1, 5, 10), (2, 1, 0, 5, 10)], [0], [[0, 4], [4, 0]], 1 - np.eye(2))
     problem = Problem("dispatch", max_wait=100.0)
-    outcome = play(fit_rule("greedy", problem, None), day)
+    outcome = rollout(fit_rule("greedy", problem, None), day)
     assert outcome.gain.tolist() == [5, 4, 0]
-    assert trips_of(day, problem, outcome.choice).wait == pytest.approx([0, 13, np.nan], nan_ok=True)
+    assert job_times(day, problem, outcome.choice).wait == pytest.approx([0, 13, np.nan], nan_ok=True)
 
 
 def stranding_day(gap):
@@ -64,20 +63,24 @@ def stranding_day(gap):
 @pytest.mark.parametrize("name", ["worth", "supply", "lookahead"])
 def test_a_fitted_rule_turns_down_the_fare_that_strands_its_vehicle(name):
     day, problem = stranding_day(gap=60)
-    assert play(fit_rule("greedy", problem, None), day).value == [2.5]
-    assert play(fit_rule(name, problem, day.take([0] * 20)), day).value > [90]
+    assert rollout(fit_rule("greedy", problem, None), day).value == [2.5]
+    assert rollout(fit_rule(name, problem, day.take([0] * 20)), day).value > [90]
 
 
 def test_the_plan_sees_that_without_a_table():
     day, problem = stranding_day(gap=25)  # so that the vehicle's time has a price
     rule = fit_rule("lookahead", problem, day).with_settings(plan_share=1.0, usual_worth=0.0)
     blank = {name: np.zeros_like(rule.fitted[name]) for name in ("worth", "slopes")}
-    assert play(replace(rule, fitted={**rule.fitted, **blank}), day).value > [40]
+    assert rollout(replace(rule, fitted={**rule.fitted, **blank}), day).value > [40]
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("supply", "has to be fitted"), ("threshold", "not a rule of dispatch"), ("a:b", "cannot dispatch")],
+    [
+        ("supply", "has to be fitted"),
+        ("threshold", "does not suit this dispatch problem.*would work: greedy, nearest"),
+        ("nearist", "not a rule.*nearest"),
+    ],
 )
 def test_a_rule_that_cannot_play_is_refused(name, message):
     with pytest.raises(InputError, match=message):

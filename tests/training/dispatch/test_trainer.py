@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from matchwright.errors import InputError
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.store import fingerprint
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import make_trainer
@@ -13,7 +13,7 @@ TRAIN, HELD_OUT = mornings(20, "train"), mornings(200, "validation")
 
 
 def trainer_with(**config):
-    greedy = play(fitted("greedy"), HELD_OUT).value
+    greedy = rollout(fitted("greedy"), HELD_OUT).value
     return make_trainer(TRAIN, HELD_OUT, greedy, DISPATCH, None, TrainingConfig(**config), 0)
 
 
@@ -27,7 +27,7 @@ def trained(trainer, steps, seed=0):
 
 
 def test_the_network_learns_to_beat_the_rule_that_it_starts_as(trainer):
-    network, rule = (play(policy, HELD_OUT).value for policy in (trained(trainer, 6000), fitted("supply")))
+    network, rule = (rollout(policy, HELD_OUT).value for policy in (trained(trainer, 6000), fitted("supply")))
     gains = network - rule
     assert gains.mean() > 2 * gains.std() / np.sqrt(len(gains))
 
@@ -42,7 +42,7 @@ def test_training_depends_on_the_seed_alone(trainer):
 def test_a_start_from_a_policy_keeps_its_decisions():
     trainer, policy = trainer_with(policy={"hidden": 8, "layers": 1}), fitted("price")
     start = trainer.export(trainer.checkpoint_from(policy))
-    assert np.array_equal(play(start, HELD_OUT).choice, play(policy, HELD_OUT).choice)
+    assert np.array_equal(rollout(start, HELD_OUT).choice, rollout(policy, HELD_OUT).choice)
 
 
 @pytest.mark.parametrize(

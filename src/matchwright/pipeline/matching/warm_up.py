@@ -23,7 +23,7 @@ def _train_for_a_moment(root: Path) -> None:
 
     from matchwright.bounds import solve_optima
     from matchwright.data.arrays import from_matrices
-    from matchwright.policies.play import play
+    from matchwright.policies.rollout import rollout
     from matchwright.policies.rules import fit_rule
     from matchwright.training.settings import TrainingConfig
     from matchwright.training.trainer import PolicyTrainer
@@ -33,6 +33,6 @@ def _train_for_a_moment(root: Path) -> None:
     # One worker compiles. The others then find its work in the machine's cache.
     with FileLock(Layout(root).work / "compile.lock"):
         optimum = solve_optima(episodes, problem).value
-        play(fit_rule("greedy", problem, episodes), episodes)
+        rollout(fit_rule("greedy", problem, episodes), episodes)
     trainer = PolicyTrainer(episodes, episodes, optimum, problem, None, TrainingConfig(), 0)
     NullTrial({"learner": {"batch": 16}}, steps=16, seed=0).run(trainer)

@@ -8,17 +8,13 @@ import numpy as np
 
 from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets
 from matchwright.data.wall_clock import WEEK
+from matchwright.environments.dispatch.state import NEVER, REQUEST
+from matchwright.environments.dispatch.step import TRIP_DECISION
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.city import city_of
-from matchwright.policies.dispatch.loop import ENTRY
-from matchwright.policies.dispatch.offers import REQUEST
-from matchwright.policies.dispatch.roads import NEVER
 from matchwright.policies.dispatch.run import DispatchRun
-from matchwright.policies.play import diverged_error
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Policy, diverged_error
 
-_SAVED_OF_VEHICLES = ("place", "free", "earlier_end", "job", "earlier_job", "hired")
-_SAVED_OF_JOB = ("time", "step", "matches", "value", "recent", "usual", "work", "value_sum", "unit")
 _LONGEST = 52 * WEEK  # an episode with no end is played as if it ended then
 
 
@@ -44,10 +40,10 @@ class LiveFleet:
         self, policy: Policy, stage: Episodes, seed: int, saved: Mapping[str, np.ndarray] | None = None
     ) -> None:
         self._run = run = DispatchRun(policy, _in_policys_city(stage, policy))
-        run.requests, run.log = np.zeros(1, REQUEST), np.zeros(1, ENTRY)
+        run.requests, run.log = np.zeros(1, REQUEST), np.zeros(1, TRIP_DECISION)
         run.fleet.vehicles[:] = run.vehicles
         run.vehicles = run.fleet.vehicles  # so a fresh job only sorts the vehicles into queues again
-        self._jobs = run.make_jobs()
+        self._jobs = run.job = run.make_jobs()
         self._job, self._vehicles = self._jobs[0], run.vehicles
         self._job["seed"] = seed
         self._choosing = run.dispatcher
@@ -89,10 +85,10 @@ class LiveFleet:
             job["fresh"] = True
             raise diverged_error(run.policy)
 
-        vehicle, runner_up, _, _, _, pick_up, ends, gain = run.log.item(0)
+        gain, _, vehicle, _, _, _, runner_up, _, _, pick_up, ends = run.log.item(0)
         other_gain = 0.0
         if runner_up != SKIP:
-            other_gain = value - run.roads.cost.item(self._vehicles[runner_up]["place"], origin)
+            other_gain = value - run.travel.cost.item(self._vehicles[runner_up]["place"], origin)
         if vehicle == SKIP:
             pick_up = ends = time
         return Assignment(vehicle, gain, pick_up, ends, runner_up, other_gain)
@@ -131,9 +127,7 @@ class LiveFleet:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All the state that the stage does not give."""
-        arrays = {f"vehicles/{name}": self._vehicles[name].copy() for name in _SAVED_OF_VEHICLES}
-        arrays |= {f"episode/{name}": self._jobs[name].copy() for name in _SAVED_OF_JOB}
-        return arrays | {name: array.copy() for name, array in self._plan_state().items()}
+        return self._run.snapshot() | {name: array.copy() for name, array in self._plan_state().items()}
 
     def _plan_state(self) -> dict[str, np.ndarray]:
         plan = self._run.scorer.plan
@@ -142,14 +136,7 @@ class LiveFleet:
         return {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
 
     def _restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        """The kernel checks no bounds, so this checks the places."""
-        places = saved["vehicles/place"]
-        if len(places) > len(self._vehicles) or np.any((places < 0) | (places >= len(self._run.roads.drive))):
-            raise InputError("The saved episode has vehicles or places that this one lacks. Start it afresh.")
-        for name in _SAVED_OF_VEHICLES:
-            self._vehicles[name][: len(places)] = saved[f"vehicles/{name}"]
-        for name in _SAVED_OF_JOB:
-            self._jobs[name] = saved[f"episode/{name}"]
+        self._run.restore(saved)
         for name, array in self._plan_state().items():
             array[:] = saved[name]
 

@@ -1,58 +1,198 @@
-"""The one loop through which every dispatch policy decides, in training, backtest and serving."""
+"""The one loop through which every dispatch policy decides, in training, backtest and serving.
 
+From top to bottom: the transitions that a value function is fitted to, how offers are scored and chosen, and
+the loop.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined, kernel, record_type
-from matchwright.data.arrays import SKIP
-from matchwright.policies.dispatch.fleet import Fleet, change_shifts, open_fleet
-from matchwright.policies.dispatch.offers import accept, best_two, gather, write_offer
-from matchwright.policies.dispatch.roads import Roads
-from matchwright.policies.dispatch.scores import Scorer, best_offer, sample, score_offers
-from matchwright.policies.dispatch.sightings import Sightings, note_onward, sight
-from matchwright.policies.dispatch.worth import watch
-from matchwright.policies.engine.tape import BEST, Tape
+from matchwright.compiled import Record, inlined, kernel
+from matchwright.data.arrays import NONE, SKIP
+from matchwright.environments.dispatch.state import Fleet, TravelMatrix, change_shifts, free_by, reset, settle
+from matchwright.environments.dispatch.step import apply, candidates, write_offer
+from matchwright.policies.dispatch.planning import Plan, worth_at
+from matchwright.policies.dispatch.value_function import FEATURES, STATE, ValueTable, describe, watch
+from matchwright.policies.perceptron import Perceptron, evaluate
+from matchwright.policies.rollout_buffer import (
+    BEST,
+    PER_STEP,
+    PER_TIE,
+    RolloutBuffer,
+    count_choice,
+    draw,
+    record,
+    softmax,
+    thinning_bar,
+    uniform,
+)
+
+ANY, CHOSEN = range(2)
+"""The two vehicles of a transition: one drawn at random, and the one that took the request."""
+
+
+class Transitions(NamedTuple):
+    """Vehicles as they stood after each decision. A `vehicle` is NONE if it was off shift."""
+
+    states: np.ndarray  # [entries, 2] STATE
+    rows: np.ndarray  # [entries, 2, features]
+    return_to_go: np.ndarray  # [entries] what the chosen vehicle adds from this request on
+
+
+def make_transitions(entries: int) -> Transitions:
+    """Room for transitions.
+
+    Args:
+        entries: Decisions in the log. With 0, the loop keeps none.
+    """
+    return Transitions(
+        np.zeros((entries, 2), STATE), np.zeros((entries, 2, len(FEATURES)), np.float32), np.zeros(entries)
+    )
+
+
+@inlined
+def record_return(
+    transitions: Transitions, offer: Record, worth_after: float, runner_up: Record, fleet: Fleet, job: Record
+) -> None:
+    """The gain and the worth after it, less the best score that the request had without this vehicle."""
+    has_twin = offer.leaves == job.time and fleet.stands[offer.place].idle > 1  # who would score the same
+    without = offer.score if has_twin else max(runner_up.score, 0.0)
+    transitions.return_to_go[job.entry] = offer.gain / job.unit + worth_after - without
+
+
+@inlined
+def record_transition(
+    transitions: Transitions, table: ValueTable, fleet: Fleet, job: Record, chosen: int
+) -> None:
+    for which in range(2):
+        state, row = transitions.states[job.entry, which], transitions.rows[job.entry, which]
+        position = chosen if which == CHOSEN else int(uniform(job.seed, PER_STEP, job.step) * job.size)
+        state.vehicle = NONE
+        if 0 <= position < job.size and fleet.vehicles[position].is_queued:
+            vehicle = fleet.vehicles[position]
+            settle(fleet, vehicle.place, job.time)
+            describe(row, state, table, fleet, job, position, vehicle.place, max(job.time, vehicle.free))
+
+
+class Scorer(NamedTuple):
+    """What a policy that weighs offers needs to score them."""
+
+    table: ValueTable
+    network: Perceptron  # corrects the table, if it has layers
+    plan: Plan  # or this does, if it has a share
+    slot: np.ndarray  # [P] each place's embedding
+    rows: np.ndarray  # scratch: two for each offer, with its vehicle's features before and after
+    states: np.ndarray  # scratch: a STATE for each row
+
+
+@inlined
+def score_offers(
+    scorer: Scorer, offers: np.ndarray, count: int, fleet: Fleet, request: Record, job: Record
+) -> None:
+    """Scores are in typical gains. After the offers comes the skip, which scores 0."""
+    rows, states, plan = scorer.rows, scorer.states, scorer.plan
+    settle(fleet, request.destination, request.time)
+    for row in range(2 * count):
+        offer, is_after = offers[row // 2], row % 2
+        place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
+        describe(rows[row], states[row], scorer.table, fleet, job, offer.vehicle, place, free)
+        if plan.share:
+            planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span, scorer.table.fading)
+            states[row].worth += plan.share * (planned - states[row].worth)
+    for row in range(2 * count if scorer.network.layers else 0):
+        state = states[row]
+        state.worth += state.weight * evaluate(scorer.network, rows, row, scorer.slot[state.place])
+    for index in range(count):
+        offer, before, after = offers[index], states[2 * index], states[2 * index + 1]
+        offer.score, offer.slope = offer.gain / job.unit + after.worth - before.worth, 1.0
+        job.diverged |= not math.isfinite(offer.score)
+    offers[count].score = 0.0
+
+
+@inlined
+def best_offer(offers: np.ndarray, count: int, other_than: int) -> int:
+    """The earlier offer wins a tie. Returns `count` if there is none."""
+    best, best_score = count, -math.inf
+    for index in range(count):
+        if index != other_than and offers[index].score > best_score:
+            best, best_score = index, offers[index].score
+    return best
+
+
+@inlined
+def sample(scorer: Scorer, buffer: RolloutBuffer, offers: np.ndarray, count: int, job: Record) -> int:
+    """Draw among the scored offers and the skip, and put the rows in the buffer, under the job's entry."""
+    entropy, picked = softmax(buffer, offers, count), draw(offers, count, job.seed, job.step)
+    count_choice(job, offers[picked], entropy)
+    bar = thinning_bar(buffer, job.seed, job.step)
+    for row in range(2 * count):
+        offer, state, is_picked = offers[row // 2], scorer.states[row], row // 2 == picked
+        surprise = abs(is_picked - offer.chance)
+        if surprise > bar:
+            weight = (state.weight if row % 2 else -state.weight) * max(1.0, buffer.thinning / surprise)
+            slot = scorer.slot[state.place]
+            record(buffer, scorer.rows[row], slot, 0, job.entry, offer, is_picked, entropy, weight)
+    return picked
+
 
 GREEDY, NEAREST, BY_WORTH = range(3)
 
-JOB = record_type(
-    whole="""
-        first_row size seed fresh next stop entry
-        start end offset change_at later_offset
-        time step matches on_shift next_shift offers decisions diverged
-    """,
-    real="""
-        value log_chance entropy
-        stated_pace recent usual pace log_pace work busy_share value_sum unit
-    """,
-)
-"""Play the requests from `next` up to `stop`, and log them from `entry` on.
-
-If it is `fresh`, the job first takes `size` vehicles from `first_row` on. With those, it is all the state
-of an episode. Its clock is a `wall_clock.CLOCK`, and `worth.watch` keeps the last line of fields.
-"""
-
-ENTRY = record_type(whole="choice runner_up refused place leaves pick_up ends", real="gain")
-"""What happened to one request. The place and the times are those of the offer that was taken."""
 
 _LARGEST_LOSS = 2.0
 """In typical gains. No offer that loses more is weighed."""
 
 
 class Dispatcher(NamedTuple):
-    kind: int
+    """How the loop chooses."""
+
+    kind: int  # GREEDY, NEAREST or BY_WORTH
     random_ties: bool
     given: np.ndarray  # [A] choices to take instead of the policy's, unless it is empty
 
 
 @inlined
+def best_two(
+    offer: Record,
+    travel: TravelMatrix,
+    fleet: Fleet,
+    request: Record,
+    job: Record,
+    by_wait: bool,
+    random_ties: bool,
+) -> tuple[int, int]:
+    """The vehicles of largest positive gain, or `by_wait` the soonest that gain. `offer` is scratch."""
+    best = second = SKIP
+    best_rank = second_rank = (0, 0.0, 0.0)
+    for index in range(travel.approach_start[request.origin], travel.approach_start[request.origin + 1]):
+        approach = travel.approaches[index]
+        gain, place = request.value - approach.cost, approach.place
+        if gain <= 0.0 or (second != SKIP and not by_wait and -gain > second_rank[1]):
+            break
+        settle(fleet, place, request.time)
+        at, stop = 0, free_by(fleet, place, request.time + travel.max_wait - approach.drive)
+        while at < stop:
+            position = fleet.queues[place, at]
+            at = max(at + 1, fleet.stands[place].idle) if at else 1  # two idle ones stand for all
+            if not write_offer(offer, travel, fleet, request, position):
+                continue
+            tie = uniform(job.seed, PER_TIE, job.step * job.size + position) if random_ties else position
+            rank = (offer.pick_up if by_wait else 0, -gain, tie)
+            if best == SKIP or rank < best_rank:
+                best, best_rank, second, second_rank = position, rank, best, best_rank
+            elif second == SKIP or rank < second_rank:
+                second, second_rank = position, rank
+    return best, second
+
+
+@inlined
 def _choose_by_worth(
-    scorer: Scorer, tape: Tape, sightings: Sightings, offers: np.ndarray,
-    roads: Roads, fleet: Fleet, request: Record, job: Record,
+    scorer: Scorer, buffer: RolloutBuffer, transitions: Transitions, offers: np.ndarray,
+    travel: TravelMatrix, fleet: Fleet, request: Record, job: Record,
 ) -> tuple[int, int]:  # fmt: skip
     """The vehicle to take and the best other one, either of which may be SKIP."""
-    count = gather(offers, roads, fleet, request, -_LARGEST_LOSS * job.unit)
+    count = candidates(offers, travel, fleet, request, -_LARGEST_LOSS * job.unit)
     if count == 0:
         return SKIP, SKIP
     job.offers += count
@@ -60,14 +200,16 @@ def _choose_by_worth(
     score_offers(scorer, offers, count, fleet, request, job)
     if job.diverged:
         return SKIP, SKIP
-    if tape.mode != BEST:
-        return offers[sample(scorer, tape, offers, count, job)].vehicle, SKIP
+    if buffer.mode != BEST:
+        return offers[sample(scorer, buffer, offers, count, job)].vehicle, SKIP
     best = best_offer(offers, count, count)
     if offers[best].score <= 0.0:
         return SKIP, offers[best].vehicle
     runner_up = best_offer(offers, count, best)
-    if len(sightings.onward):
-        note_onward(sightings, offers[best], scorer.states[2 * best + 1].worth, offers[runner_up], fleet, job)
+    if len(transitions.return_to_go):
+        record_return(
+            transitions, offers[best], scorer.states[2 * best + 1].worth, offers[runner_up], fleet, job
+        )
     return offers[best].vehicle, offers[runner_up].vehicle
 
 
@@ -76,21 +218,34 @@ def advance(
     jobs: np.ndarray,
     requests: np.ndarray,
     vehicles: np.ndarray,
-    roads: Roads,
+    travel: TravelMatrix,
     fleet: Fleet,
     dispatcher: Dispatcher,
     scorer: Scorer,
-    tape: Tape,
-    sightings: Sightings,
+    buffer: RolloutBuffer,
+    transitions: Transitions,
     offers: np.ndarray,
     log: np.ndarray,
 ) -> None:
-    """Play the jobs one after another, all in `fleet`. `offers` is scratch."""
+    """Play the jobs one after another.
+
+    Args:
+        jobs: JOBs, which this moves on.
+        requests: The REQUESTs that they point into.
+        vehicles: The VEHICLE rows that a fresh job starts from.
+        travel: The travel matrix.
+        fleet: The state of the job in hand.
+        dispatcher: How to choose.
+        scorer: How to score, if the policy weighs offers.
+        buffer: How choices are made, and what is kept of them for the gradient.
+        transitions: Filled unless it is empty.
+        offers: Scratch.
+        log: Gets a TRIP_DECISION for each request.
+    """
     for job_index in range(len(jobs)):
         job, taken = jobs[job_index], offers[len(offers) - 1]
         if job.fresh:
-            open_fleet(fleet, vehicles, job)
-            job.fresh = 0
+            reset(fleet, vehicles, job)
         for arrival in range(job.next, job.stop):
             request, entry = requests[arrival], log[job.entry]
             if request.time >= job.next_shift:
@@ -103,20 +258,16 @@ def advance(
                 wanted, entry.runner_up = dispatcher.given[arrival], SKIP
             elif dispatcher.kind == BY_WORTH:
                 wanted, entry.runner_up = _choose_by_worth(
-                    scorer, tape, sightings, offers, roads, fleet, request, job
+                    scorer, buffer, transitions, offers, travel, fleet, request, job
                 )
             else:
                 wanted, entry.runner_up = best_two(
-                    taken, roads, fleet, request, job, dispatcher.kind == NEAREST, dispatcher.random_ties
+                    taken, travel, fleet, request, job, dispatcher.kind == NEAREST, dispatcher.random_ties
                 )
 
-            entry.choice, entry.gain, entry.refused = SKIP, 0.0, wanted != SKIP
-            if 0 <= wanted < job.size and write_offer(taken, roads, fleet, request, wanted):
-                accept(taken, fleet, request, job)
-                entry.choice, entry.gain, entry.refused, entry.place = wanted, taken.gain, False, taken.place
-                entry.leaves, entry.pick_up, entry.ends = taken.leaves, taken.pick_up, taken.ends
-            if len(sightings.onward):
-                sight(sightings, scorer.table, fleet, job, entry.choice)
+            apply(entry, taken, travel, fleet, request, job, wanted)
+            if len(transitions.return_to_go):
+                record_transition(transitions, scorer.table, fleet, job, entry.choice)
             job.step += 1
             job.entry += 1
         job.next = job.stop

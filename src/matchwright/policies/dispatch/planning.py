@@ -1,4 +1,4 @@
-"""Find a plan: the prices of a flow of the present fleet through sampled futures.
+"""The rule `lookahead`'s plan: the prices of a flow of the present fleet through sampled futures.
 
 Each step of the search lets one future's requests take the vehicle that is best at the prices so far. It then
 raises the worth where more vehicles left than came, and lowers it where more came than left. This is
@@ -6,16 +6,50 @@ stochastic gradient descent on the dual of the flow.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import Record, inlined, kernel, record_type
-from matchwright.policies.dispatch.plan import SPANS, SPANS_A_JOB, Plan, worth_at
-from matchwright.policies.dispatch.roads import Roads
-from matchwright.policies.dispatch.worth import Table, fall
-from matchwright.policies.engine.chance import PER_STEP, uniform
+from matchwright.compiled import Record, inlined, kernel
+from matchwright.data.arrays import EARLIEST
+from matchwright.environments.dispatch.state import TravelMatrix
+from matchwright.policies.dispatch.value_function import ValueTable, fall
+from matchwright.policies.rollout_buffer import PER_STEP, uniform
 
-STRETCH = record_type(whole="first count", real="requests")
+SPANS, SPANS_A_JOB = 12, 2
+"""A plan has straight lines between SPANS + 1 knots."""
+
+
+class Plan(NamedTuple):
+    """Worths by place and time from now."""
+
+    share: float  # of a vehicle's worth that is the plan's. The rest is the table's.
+    span: float  # microseconds between knots
+    start: np.ndarray  # [1] the time of the first knot
+    worth: np.ndarray  # [P, SPANS + 1]
+
+
+def make_plan(share: float, job_time: float, places: int) -> Plan:
+    """A plan that is still to be solved.
+
+    Args:
+        share: Of a vehicle's worth that is the plan's.
+        job_time: Of a typical job, in microseconds.
+        places: How many the city has.
+    """
+    return Plan(share, job_time / SPANS_A_JOB, np.array([EARLIEST]), np.zeros((places, SPANS + 1)))
+
+
+@inlined
+def worth_at(worth: np.ndarray, place: int, spans: float, fading: float) -> float:
+    """Past the last knot, only the discount changes a worth."""
+    if spans >= SPANS:
+        return worth[place, SPANS] * fall((spans - SPANS) * fading / SPANS_A_JOB)
+    knot = int(spans)
+    return worth[place, knot] + (spans - knot) * (worth[place, knot + 1] - worth[place, knot])
+
+
+STRETCH = np.dtype([("first", "i8"), ("count", "i8"), ("requests", "f8")], align=True)
 """One span of the future: the requests to expect, and the past trips from which they are drawn."""
 
 _FUTURES = 24
@@ -35,19 +69,19 @@ def _count(counts: np.ndarray, place: int, spans: float, vehicles: float) -> Non
 @inlined
 def _serve(
     balance: np.ndarray, worth: np.ndarray, trip: Record, spans: float,
-    roads: Roads, table: Table, cost_unit: float,
+    travel: TravelMatrix, table: ValueTable, cost_unit: float,
 ) -> None:  # fmt: skip
     """Move a vehicle in `balance`, if one would gain. It leaves at once, or as late as it may."""
     best, best_place, best_leaves, best_ends = 0.0, -1, 0.0, 0.0
-    first, span = roads.approach_start[trip.origin], table.job_time / SPANS_A_JOB
+    first, span = travel.approach_start[trip.origin], table.job_time / SPANS_A_JOB
     discount = fall(spans * table.fading / SPANS_A_JOB)
-    for index in range(first, min(first + _MOST_APPROACHES, roads.approach_start[trip.origin + 1])):
-        approach = roads.approaches[index]
+    for index in range(first, min(first + _MOST_APPROACHES, travel.approach_start[trip.origin + 1])):
+        approach = travel.approaches[index]
         gain = discount * (trip.value / table.unit - approach.cost / cost_unit)
         if gain < -1.0:
             break
         for is_late in range(2):
-            leaves = spans + is_late * (roads.max_wait - approach.drive) / span
+            leaves = spans + is_late * (travel.max_wait - approach.drive) / span
             ends = leaves + (approach.drive + trip.duration) / span
             before = worth_at(worth, approach.place, leaves, table.fading)
             score = gain + worth_at(worth, trip.destination, ends, table.fading) - before
@@ -81,10 +115,20 @@ def _make_falling(worth: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> Non
 
 @kernel(allocates=True)
 def solve_plan(
-    plan: Plan, table: Table, roads: Roads, vehicles: np.ndarray,
+    plan: Plan, table: ValueTable, travel: TravelMatrix, vehicles: np.ndarray,
     job: Record, stretches: np.ndarray, trips: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill `plan.worth` with the mean of the search's second half. `trips` are REQUESTs."""
+    """Fill `plan.worth` with the mean of the search's second half.
+
+    Args:
+        plan: With its start set to now.
+        table: The policy's value function.
+        travel: The travel matrix.
+        vehicles: As they stand.
+        job: The episode's JOB.
+        stretches: What to expect in each span.
+        trips: The past REQUESTs that the stretches point into.
+    """
     now, shape = plan.start[0], plan.worth.shape
     worth, supply, balance, squares = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape[0])
     sums, sizes = np.zeros(SPANS), np.zeros(SPANS, np.int64)
@@ -110,7 +154,7 @@ def solve_plan(
             for index in range(count):
                 drawn = stretch.first + int(stretch.count * uniform(job.step, PER_STEP, draws + 1 + index))
                 trip, spans = trips[drawn % len(trips)], knot + (index + 0.5) / count
-                _serve(balance, worth, trip, spans, roads, table, job.unit)
+                _serve(balance, worth, trip, spans, travel, table, job.unit)
             draws += 1 + count
         for place in range(shape[0]):
             for knot in range(SPANS):

@@ -1,54 +1,57 @@
-"""A dispatch policy at work on some episodes: the arguments of the compiled loop, held together."""
+"""A dispatch policy at work: on real episodes, or on bootstrap days to learn from."""
 
 import math
 
 import numpy as np
 
-from matchwright.data.arrays import EARLIEST, Episodes
-from matchwright.data.wall_clock import CLOCK, clocks_of
-from matchwright.policies.dispatch.demand import usual_count
-from matchwright.policies.dispatch.fleet import idle_vehicles, make_fleet
-from matchwright.policies.dispatch.futures import Futures
-from matchwright.policies.dispatch.loop import BY_WORTH, ENTRY, GREEDY, JOB, NEAREST, Dispatcher, advance
-from matchwright.policies.dispatch.lowering import make_scorer, weighs_offers
-from matchwright.policies.dispatch.offers import MOST_OFFERS, OFFER, REQUEST
-from matchwright.policies.dispatch.plan import SPANS_A_JOB
-from matchwright.policies.dispatch.planning import solve_plan
-from matchwright.policies.dispatch.roads import make_roads, microseconds
-from matchwright.policies.dispatch.sightings import make_sightings
-from matchwright.policies.engine.tape import NO_TAPE
-from matchwright.policies.policy import Policy
+from matchwright.data.arrays import EARLIEST, SECOND, Episodes, Offsets, offsets, owners
+from matchwright.data.wall_clock import CLOCK, DAY, clocks_of, wall_times
+from matchwright.environments.dispatch.environment import DispatchEnvironment
+from matchwright.environments.dispatch.state import requests_of
+from matchwright.environments.dispatch.step import MOST_OFFERS, OFFER, TRIP_DECISION
+from matchwright.environments.interface import Outcome
+from matchwright.plugins import is_import_path
+from matchwright.policies.dispatch.city import usual_count
+from matchwright.policies.dispatch.loop import (
+    BY_WORTH,
+    GREEDY,
+    NEAREST,
+    Dispatcher,
+    advance,
+    make_transitions,
+)
+from matchwright.policies.dispatch.packing import Futures, pack_scorer, weighs_offers
+from matchwright.policies.dispatch.planning import SPANS_A_JOB, solve_plan
+from matchwright.policies.own_rules import OwnRule
+from matchwright.policies.policy import Policy, diverged_error
+from matchwright.policies.rollout_buffer import NO_BUFFER, episode_seed
 
 _SPARE_OFFERS = 2  # the skip, and the one that is taken
 
 
-class DispatchRun:
-    """The episodes' own travel table decides what is legal, whatever the policy was fitted with."""
+class DispatchRun(DispatchEnvironment):
+    """The environment with a policy in it: the arguments of the compiled loop, held together.
+
+    Args:
+        policy: The policy that plays.
+        episodes: Those to play.
+    """
 
     def __init__(self, policy: Policy, episodes: Episodes) -> None:
-        policy.problem.check(episodes)
-        assert episodes.travel_duration is not None and policy.problem.max_wait is not None
-        self.policy, self.episodes = policy, episodes
-        self.roads = make_roads(episodes.travel_duration, episodes.travel_cost, policy.problem.max_wait)
-        self.requests = requests_of(episodes)
-        self.vehicles = idle_vehicles(episodes)
-        self.fleet = make_fleet(len(episodes.place_ids), int(episodes.resource_counts.max(initial=0)))
+        super().__init__(policy.problem, episodes)
+        self.policy = policy
         kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
         self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
-        self.scorer = make_scorer(policy, episodes, self.roads)
+        self.scorer = pack_scorer(policy, episodes, self.travel)
         self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
-        self.tape = NO_TAPE
-        self.sightings = make_sightings(0)
+        self._own_rule = OwnRule(policy.name) if is_import_path(policy.name) else None
+        self.buffer = NO_BUFFER
+        self.transitions = make_transitions(0)
         self.offers = np.zeros(MOST_OFFERS + _SPARE_OFFERS, OFFER)
-        self.log = np.zeros(len(self.requests), ENTRY)
+        self.log = np.zeros(len(self.requests), TRIP_DECISION)
 
     def make_jobs(self) -> np.ndarray:
-        """A job for each whole episode."""
-        episodes, settings = self.episodes, self.policy.settings
-        jobs = np.zeros(len(episodes), JOB)
-        jobs["first_row"], jobs["size"] = episodes.resource_start[:-1], episodes.resource_counts
-        jobs["entry"] = jobs["next"] = episodes.arrival_start[:-1]
-        jobs["stop"], jobs["time"], jobs["fresh"] = episodes.arrival_start[1:], episodes.start, True
+        jobs, episodes, settings = super().make_jobs(), self.episodes, self.policy.settings
         if not weighs_offers(self.policy):
             return jobs
         clocks = clocks_of(episodes)
@@ -62,11 +65,36 @@ class DispatchRun:
         return jobs
 
     def advance(self, jobs: np.ndarray) -> None:
-        if self._futures is None:
+        """Decide each job's requests, and write the decisions in `log`.
+
+        Args:
+            jobs: JOBs, which this moves on. They share the fleet, so only the last can be continued.
+        """
+        if self._futures is not None:
+            for index in range(len(jobs)):
+                self._advance_by_plans(jobs[index : index + 1], self._futures)
+        elif self._own_rule is not None and not len(self.dispatcher.given):
+            for index in range(len(jobs)):
+                self._advance_by_own_rule(jobs[index : index + 1], self._own_rule)
+        else:
             self._advance(jobs)
-            return
-        for index in range(len(jobs)):
-            self._advance_by_plans(jobs[index : index + 1], self._futures)
+
+    def _advance_by_own_rule(self, jobs: np.ndarray, rule: OwnRule) -> None:
+        """Play one job, a request at a time."""
+        self.job, job, episodes = jobs, jobs[0], self.episodes
+        first, stop, job["stop"] = int(job["next"]), int(job["stop"]), job["next"]
+        if job["fresh"]:
+            self._advance(jobs)
+        expected = self.policy.catalogue.forecast or 0
+        if episodes.stated_forecast is not None:
+            stated = episodes.stated_forecast[episodes.resource_start[1:] > job["first_row"]][:1]
+            expected = round(np.nan_to_num(stated, nan=expected).sum())
+        for arrival in range(first, stop):
+            step = int(job["step"])
+            choice = rule.choose(self, arrival, job["first_row"], step, max(expected, step + 1), job["seed"])
+            self.log[job["entry"]] = self.apply(arrival, np.array([choice], np.int32))[0]
+            job["entry"] += 1
+        job["next"] = job["stop"] = stop
 
     def _advance_by_plans(self, jobs: np.ndarray, futures: Futures) -> None:
         """Play one job. A request gets a new plan if the last one is a typical job's time old."""
@@ -83,19 +111,108 @@ class DispatchRun:
             plan.start[0] = now = times[job["next"] - first]
             stretches = futures.stretches(job, now, plan.span, table.rate / SPANS_A_JOB)
             vehicles = self.fleet.vehicles[: job["size"]]
-            solve_plan(plan, table, self.roads, vehicles, job, stretches, futures.trips)
+            solve_plan(plan, table, self.travel, vehicles, job, stretches, futures.trips)
 
     def _advance(self, jobs: np.ndarray) -> None:
         advance(
-            jobs, self.requests, self.vehicles, self.roads, self.fleet, self.dispatcher,
-            self.scorer, self.tape, self.sightings, self.offers, self.log,
+            jobs, self.requests, self.vehicles, self.travel, self.fleet, self.dispatcher,
+            self.scorer, self.buffer, self.transitions, self.offers, self.log,
         )  # fmt: skip
 
 
-def requests_of(episodes: Episodes) -> np.ndarray:
-    assert episodes.trip_duration is not None
-    requests = np.zeros(episodes.arrival_start[-1], REQUEST)
-    requests["time"], requests["value"] = episodes.time, episodes.trip_value
-    requests["origin"], requests["destination"] = episodes.origin, episodes.destination
-    requests["duration"] = microseconds(episodes.trip_duration)
-    return requests
+def rollout_dispatch(policy: Policy, episodes: Episodes, seed: int = 0) -> Outcome:
+    """Let a policy decide every request.
+
+    Args:
+        policy: The policy that plays.
+        episodes: Those to play.
+        seed: For the random draws.
+    """
+    run = DispatchRun(policy, episodes)
+    jobs = run.make_jobs()
+    jobs["seed"] = [episode_seed(seed, name) for name in episodes.episode_ids]
+    run.advance(jobs)
+    if jobs["diverged"].any():
+        raise diverged_error(policy)
+    return Outcome.of(jobs["value"].copy(), run.log)
+
+
+_MOST_REQUESTS = 600_000
+_REACH = 2.0
+"""In typical jobs. A trip is redrawn from those that were requested this close to its time of day."""
+
+_VOLUMES = (0.5, 1.5)
+
+
+def spread_days(train: Episodes, most_requests: int = _MOST_REQUESTS) -> Episodes:
+    """Evenly spread days, and at least one.
+
+    Args:
+        train: The training episodes.
+        most_requests: In all of them.
+    """
+    count = max(1, int(most_requests / max(train.arrival_counts.mean(), 1.0)))
+    if count >= len(train):
+        return train
+    return train.take(np.linspace(len(train) - 1, 0, count).round()[::-1])
+
+
+def trips_by_time_of_day(train: Episodes) -> np.ndarray:
+    """[A] REQUEST, whose `time` is the time of day, in that order.
+
+    Args:
+        train: The training episodes.
+    """
+    trips = requests_of(train)
+    trips["time"] = wall_times(train) % DAY
+    return trips[np.argsort(trips["time"], kind="stable")]
+
+
+class BootstrapDays(DispatchRun):
+    """Days to learn from. Each keeps a real day's fleet and times, and redraws its trips from all days.
+
+    Args:
+        policy: The policy that plays.
+        train: The training episodes.
+        trips: From `trips_by_time_of_day`.
+        variety: The share of days that get another volume.
+    """
+
+    def __init__(self, policy: Policy, train: Episodes, trips: np.ndarray, variety: float = 0.0) -> None:
+        super().__init__(policy, train)
+        self._trips, self._variety = trips, variety
+        self._times_of_day = np.ascontiguousarray(trips["time"])
+        self._real_jobs, self._real_times = self.make_jobs(), self.requests["time"].copy()
+        self._reach = int(_REACH * policy.settings["job_time"] * SECOND)
+
+    def draw_days(self, count: int, random: np.random.Generator, rollouts: int = 1) -> np.ndarray:
+        """Jobs for new days, which replace `requests` and `log`. The rollouts of one day are neighbours.
+
+        Args:
+            count: Days to draw.
+            random: For the draws.
+            rollouts: Of each day.
+        """
+        days = self._real_jobs[random.integers(len(self._real_jobs), size=count)]
+        volume = np.where(random.random(count) < self._variety, random.uniform(*_VOLUMES, count), 1.0)
+        real_counts = days["stop"] - days["next"]
+        counts = np.rint(real_counts * volume).astype(np.int64)
+        starts = offsets(counts)
+        day = owners(starts)
+        step = np.arange(starts[-1]) - starts[day]
+        time = self._real_times[days["next"][day] + step * real_counts[day] // counts[day]]
+        offset = np.where(time >= days["change_at"][day], days["later_offset"][day], days["offset"][day])
+        self.requests = self._trips[self._draw_trips((time + offset) % DAY, random)]
+        self.requests["time"] = time
+        days["next"], days["stop"] = starts[:-1], starts[1:]
+
+        jobs = days.repeat(rollouts)
+        entries = offsets(counts.repeat(rollouts))
+        jobs["entry"], jobs["seed"] = entries[:-1], random.integers(2**63, size=len(jobs))
+        self.log = np.zeros(entries[-1], TRIP_DECISION)
+        return jobs
+
+    def _draw_trips(self, time_of_day: Offsets, random: np.random.Generator) -> Offsets:
+        first = np.searchsorted(self._times_of_day, time_of_day - self._reach)
+        stop = np.searchsorted(self._times_of_day, time_of_day + self._reach, side="right")
+        return random.integers(first, stop)

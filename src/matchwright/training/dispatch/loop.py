@@ -1,13 +1,26 @@
-"""The dispatch network's training loop: first it learns what vehicles are worth, then how to earn most."""
+"""The dispatch network's training loop: first it learns what vehicles are worth, then how to earn most.
+
+The two phases credit a decision with what came after it in different ways. Each turns a batch of bootstrap
+days into updates.
+"""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
+import torch
 
-from matchwright.data.arrays import Episodes
-from matchwright.policies.dispatch.rehearsal import Rehearsal
-from matchwright.training.dispatch.learners import FleetCredit, VehicleCredit
-from matchwright.training.dispatch.trainer import DispatchTrainingSet
+from matchwright.compiled import kernel
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.environments.dispatch.step import MOST_OFFERS
+from matchwright.policies.dispatch.loop import make_transitions
+from matchwright.policies.dispatch.rules import sample_worths
+from matchwright.policies.dispatch.run import BootstrapDays
+from matchwright.policies.dispatch.value_function import FEATURES
+from matchwright.policies.rollout_buffer import SAMPLE, make_rollout_buffer
+from matchwright.training.interface import DivergedError, Progress
 from matchwright.training.models import RowNetwork
-from matchwright.training.progress import Progress
+from matchwright.training.settings import TrainingConfig
 from matchwright.training.state import TrainState
 
 
@@ -16,16 +29,27 @@ def vehicle_share(days: Episodes) -> float:
 
     The larger the fleet, the less its earnings say about any one decision. And crediting the fleet takes
     several plays of a whole day for each update, of which very long days would allow too few.
+
+    Args:
+        days: The training days.
     """
     by_fleet = np.interp(days.resource_counts.mean(), (30, 100, 1000), (0.08, 0.3, 1.0))
     by_length = np.interp(days.arrival_counts.mean(), (10_000, 50_000), (0.0, 1.0))
     return float(max(by_fleet, by_length))
 
 
-def train_dispatch(state: TrainState, training_set: DispatchTrainingSet, progress: Progress) -> None:
-    days, network = training_set.episodes, state.network
+def train(state: TrainState, days: Episodes, trips: np.ndarray, progress: Progress) -> None:
+    """Update the network until the trial ends.
+
+    Args:
+        state: The network and its optimiser.
+        days: The real days from which each batch is drawn.
+        trips: Their REQUESTs, in order of the time of day.
+        progress: Where the trial stands.
+    """
+    network = state.network
     assert isinstance(network, RowNetwork)
-    run = Rehearsal(state.policy(), days, training_set.trips, state.config.learner.variety)
+    run = BootstrapDays(state.policy(), days, trips, state.config.learner.variety)
     switch = round(progress.total * vehicle_share(days))
     for credit, until in ((VehicleCredit, switch), (FleetCredit, progress.stop)):
         learner = credit(state.config, run, network)
@@ -33,3 +57,143 @@ def train_dispatch(state: TrainState, training_set: DispatchTrainingSet, progres
             random = state.begin_batch(progress, learner.rate_factor)
             learner.learn(random, state.update)
             progress.advance(learner.batch, until, learner.metrics | state.metrics)
+
+
+_REQUESTS_AN_EPISODE = 16
+"""A batch of longer episodes than this is cut to the same number of requests."""
+
+_ROWS_AN_UPDATE = 2048
+
+_SHARPNESS_FACTOR, HORIZON_FACTOR = 0.5, 1.5
+"""With each learner's `rate_factor`, these make the defaults that all problems share suit dispatch."""
+
+
+class _Credit:
+    def __init__(self, config: TrainingConfig, run: BootstrapDays, network: RowNetwork) -> None:
+        self._config, self._run, self._network = config, run, network
+        length = max(float(run.episodes.arrival_counts.mean()) / _REQUESTS_AN_EPISODE, 1.0)
+        self._plays = config.learner.batch / length
+        self.metrics: dict[str, float] = {}
+
+    def _load_weights(self) -> None:
+        slots = len(self._run.policy.settings["places"]) + 1
+        self._run.scorer = self._run.scorer._replace(network=self._network.packed(slots))
+
+    def _tensors(self, *columns: np.ndarray) -> list[torch.Tensor]:
+        device = self._network.head.weight.device
+        return [torch.from_numpy(np.ascontiguousarray(column)).to(device) for column in columns]
+
+    def _check(self, jobs: np.ndarray) -> None:
+        if jobs["diverged"].any():
+            raise DivergedError("a score was not a number")
+
+
+class VehicleCredit(_Credit):
+    """Temporal differences: a vehicle's worth is moved towards what it added from then on."""
+
+    rate_factor = 1.0
+
+    @property
+    def batch(self) -> int:
+        return max(1, round(self._plays))
+
+    def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
+        """Learn from one batch.
+
+        Args:
+            random: For the draws.
+            update: Applies the gradient that has been gathered.
+        """
+        run = self._run
+        self._load_weights()
+        jobs = run.draw_days(self.batch, random)
+        states, rows, target = sample_worths(run, jobs, len(run.log), random)
+        self._check(jobs)
+        correction = (target - states["worth"]).astype(np.float32)
+        slots = run.scorer.slot[states["place"]].astype(np.int64)
+        columns = self._tensors(rows, slots, states["weight"].astype(np.float32), correction)
+        updates, squares = max(1, round(len(rows) / _ROWS_AN_UPDATE)), 0.0
+        parts = zip(*(column.tensor_split(updates) for column in columns), strict=True)
+        for features, slot, weight, wanted in parts:
+            loss = (weight * self._network(features, slot) - wanted).square().sum()
+            (loss / math.sqrt(_ROWS_AN_UPDATE)).backward()
+            squares += loss.item()
+            update()
+        self.metrics = {"value": float(jobs["value"].mean()), "loss": squares / max(len(rows), 1)}
+
+
+class FleetCredit(_Credit):
+    """REINFORCE: a choice gets what the fleet earned from then on, less what other plays of that day did."""
+
+    rate_factor = 0.5
+
+    @property
+    def batch(self) -> int:
+        rollouts = self._config.learner.rollouts
+        return max(1, round(self._plays / rollouts)) * rollouts
+
+    def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
+        """Learn from one batch.
+
+        Args:
+            random: For the draws.
+            update: Applies the gradient that has been gathered.
+        """
+        run, learner = self._run, self._config.learner
+        self._load_weights()
+        jobs = run.draw_days(self.batch // learner.rollouts, random, learner.rollouts)
+        days = jobs[:: learner.rollouts].copy()
+        self._clear_buffer()
+        run.advance(jobs)
+        self._check(jobs)
+
+        table, buffer, length = run.scorer.table, run.buffer, int(run.buffer.length[0])
+        horizon = learner.horizon * HORIZON_FACTOR
+        advantage = np.empty(len(run.log))
+        _fleet_advantage(
+            advantage, days, run.requests, run.log, learner.rollouts, 1 / (horizon * table.job_time)
+        )
+        slope = advantage[buffer.step[:length]] / table.unit * buffer.log_prob_slope[:length]
+        slope += learner.entropy * buffer.entropy_slope[:length]
+        self._network.backpropagate(buffer, (-slope / len(jobs)).astype(np.float32))
+        self.metrics = {
+            "value": float(jobs["value"].mean()),
+            "entropy": float(jobs["entropy"].sum() / max(jobs["decisions"].sum(), 1)),
+        }
+        update()
+
+    def _clear_buffer(self) -> None:
+        """Room for two rows of every offer. Pages that are never written take no memory."""
+        run, most_rows = self._run, len(self._run.log) * 2 * MOST_OFFERS
+        if run.buffer.mode != SAMPLE or len(run.buffer.rows) < most_rows:
+            run.transitions = make_transitions(0)
+            run.buffer = make_rollout_buffer(2 * most_rows, len(FEATURES))._replace(
+                mode=SAMPLE,
+                sharpness=self._config.policy.sharpness * _SHARPNESS_FACTOR,
+                thinning=self._config.learner.thinning,
+            )
+        run.buffer.length[0] = 0
+
+
+@kernel
+def _fleet_advantage(
+    advantage: Floats, days: np.ndarray, requests: np.ndarray, log: np.ndarray, plays: int, fading: float
+) -> None:
+    """Fill `advantage` for each entry of `log`. A gain counts for exp(-fading x the microseconds until it).
+
+    `days` has the first of each day's jobs, as it was before it was played.
+    """
+    for index in range(len(days)):
+        day = days[index]
+        length = day.stop - day.next
+        for step in range(length - 1, -1, -1):
+            is_last, request = step == length - 1, day.next + step
+            gap = 0 if is_last else requests[request + 1].time - requests[request].time
+            kept, total = math.exp(-fading * gap), 0.0
+            for play in range(plays):
+                total += log[day.entry + play * length + step].gain
+            for play in range(plays):
+                entry = day.entry + play * length + step
+                others = (total - log[entry].gain) / (plays - 1)
+                later = 0.0 if is_last else kept * advantage[entry + 1]
+                advantage[entry] = log[entry].gain - others + later

@@ -1,0 +1,1 @@
+"""Dispatch: a vehicle ends each job where the job took it, so offers follow from earlier decisions."""

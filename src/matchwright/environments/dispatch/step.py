@@ -1,0 +1,133 @@
+"""The vehicles that could take a request, and what taking it does.
+
+These are parts of kernels. They take the `travel` matrix, the `fleet` and the `job` of one episode, its next
+`request`, a vehicle's `position` on the roster, and `offers` to write in.
+"""
+
+import numpy as np
+
+from matchwright.compiled import Record, inlined
+from matchwright.data.arrays import SKIP
+from matchwright.environments.dispatch.state import (
+    Fleet,
+    TravelMatrix,
+    free_by,
+    join_queue,
+    leave_queue,
+    settle,
+)
+from matchwright.environments.interface import DECISION_FIELDS
+from matchwright.problems.places import has_room, is_in_time, pick_up_time
+
+OFFER = np.dtype(
+    [
+        ("vehicle", "i8"),  # a position on the roster
+        ("place", "i8"),  # from which it sets out
+        ("leaves", "i8"),
+        ("pick_up", "i8"),
+        ("ends", "i8"),  # at the request's destination
+        ("gain", "f8"),
+        # The policy's
+        ("score", "f8"),
+        ("chance", "f8"),  # of being drawn
+        ("slope", "f8"),  # d score / d the network's output
+    ],
+    align=True,
+)
+"""A legal match."""
+
+TRIP_DECISION = np.dtype(
+    [
+        *DECISION_FIELDS,
+        ("runner_up", "i8"),  # the policy's second choice, or SKIP
+        # Of the offer that was taken
+        ("place", "i8"),
+        ("leaves", "i8"),
+        ("pick_up", "i8"),
+        ("ends", "i8"),
+    ],
+    align=True,
+)
+"""What happened to one request."""
+
+MOST_OFFERS = 12
+"""A policy that weighs offers is shown the cheapest ones, so that a dense fleet costs no more."""
+
+_pick_up_time, _is_in_time, _has_room = inlined(pick_up_time), inlined(is_in_time), inlined(has_room)
+
+
+@inlined
+def write_trip(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, position: int) -> bool:
+    """Write a vehicle's offer, and return whether it is legal for one that is on shift."""
+    vehicle = fleet.vehicles[position]
+    offer.vehicle, offer.place, offer.leaves = position, vehicle.place, max(request.time, vehicle.free)
+    offer.pick_up = _pick_up_time(request.time, vehicle.free, travel.drive[vehicle.place, request.origin])
+    offer.ends = offer.pick_up + request.duration
+    offer.gain = request.value - travel.cost[vehicle.place, request.origin]
+    has_room = _has_room(request.time, vehicle.earlier_end)
+    return has_room and _is_in_time(request.time, offer.pick_up, travel.max_wait)
+
+
+@inlined
+def write_offer(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, position: int) -> bool:
+    """Write a vehicle's offer, and return whether it is legal. The shifts must be up to date."""
+    return write_trip(offer, travel, fleet, request, position) and fleet.vehicles[position].is_queued != 0
+
+
+@inlined
+def candidates(
+    offers: np.ndarray, travel: TravelMatrix, fleet: Fleet, request: Record, least_gain: float
+) -> int:
+    """Two offers a place, if it has them: the vehicle that is free first, and the last that is in time."""
+    count = 0
+    for index in range(travel.approach_start[request.origin], travel.approach_start[request.origin + 1]):
+        approach = travel.approaches[index]
+        if count + 2 > MOST_OFFERS or request.value - approach.cost < least_gain:
+            break
+        place = approach.place
+        settle(fleet, place, request.time)
+        first, last = 0, free_by(fleet, place, request.time + travel.max_wait - approach.drive) - 1
+        while first <= last:
+            first += 1
+            if write_offer(offers[count], travel, fleet, request, fleet.queues[place, first - 1]):
+                count += 1
+                break
+        while last >= max(first, fleet.stands[place].idle):
+            last -= 1
+            if write_offer(offers[count], travel, fleet, request, fleet.queues[place, last + 1]):
+                count += 1
+                break
+    return count
+
+
+@inlined
+def _hire(offer: Record, fleet: Fleet, request: Record, job: Record) -> None:
+    vehicle = fleet.vehicles[offer.vehicle]
+    leave_queue(fleet, offer.vehicle)
+    vehicle.earlier_end, vehicle.earlier_job = vehicle.free, vehicle.job
+    vehicle.place, vehicle.free = request.destination, offer.ends
+    vehicle.job, vehicle.hired = job.step, request.time
+    join_queue(fleet, offer.vehicle)
+    job.value += offer.gain
+    job.matches += 1
+    job.work += offer.ends - offer.leaves
+
+
+@inlined
+def apply(
+    decision: Record,
+    offer: Record,
+    travel: TravelMatrix,
+    fleet: Fleet,
+    request: Record,
+    job: Record,
+    wanted: int,
+) -> None:
+    """Give the request to the vehicle `wanted` if that is legal, and write the decision."""
+    decision.choice, decision.refused = SKIP, wanted != SKIP
+    decision.gain = decision.used = 0.0
+    if 0 <= wanted < job.size and write_offer(offer, travel, fleet, request, wanted):
+        _hire(offer, fleet, request, job)
+        decision.choice, decision.refused, decision.gain, decision.used = wanted, False, offer.gain, 1.0
+        decision.place, decision.leaves = offer.place, offer.leaves
+        decision.pick_up, decision.ends = offer.pick_up, offer.ends

@@ -1,0 +1,1 @@
+"""Matching: each arrival lists its edges, and a match takes some of a resource's capacity."""

@@ -1,0 +1,232 @@
+"""Which matches are legal, what they earn and what they change, put together from the variants' hooks.
+
+These are parts of kernels. They take the `stream` of episodes, the `state` of one, the number of an `arrival`
+or an `edge` in the stream, a resource's `position` on the roster, and `offers` to write in.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from matchwright.compiled import Record, callable_in_kernels, inlined
+from matchwright.data.arrays import NONE
+from matchwright.environments.matching.state import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, State, Stream
+from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns
+from matchwright.problems.problem import VARIANTS
+
+_Hook = Callable[..., Any]
+
+
+def _both_allow(earlier: _Hook, hook: _Hook, bit: int) -> _Hook:
+    @inlined
+    def both(stream: Stream, state: State, edge: int) -> bool:
+        if stream.variants & bit and not hook(stream, state, edge):
+            return False
+        return earlier(stream, state, edge)
+
+    return both
+
+
+def _one_then_other(earlier: _Hook, hook: _Hook, bit: int) -> _Hook:
+    @inlined
+    def both(stream: Stream, state: State, offer: Record) -> None:
+        earlier(stream, state, offer)
+        if stream.variants & bit:
+            hook(stream, state, offer)
+
+    return both
+
+
+# A hook runs only if its variant's bit is set in `stream.variants`, which is constant throughout a call.
+allows: _Hook = inlined(lambda stream, state, edge: True)
+on_match: _Hook = inlined(lambda stream, state, offer: None)
+for _index, _variant in enumerate(VARIANTS):
+    if _variant.allows:
+        allows = _both_allow(allows, inlined(_variant.allows), 1 << _index)
+    if _variant.on_match:
+        on_match = _one_then_other(on_match, inlined(_variant.on_match), 1 << _index)
+
+
+MONEY_TOLERANCE = 1e-13
+"""A share of the capacity. It is far above the error of writing decimals in binary, and far below a cent."""
+
+OFFER = np.dtype(
+    [
+        ("resource", "i8"),  # a position on the roster
+        ("edge", "i8"),
+        ("worth", "f8"),  # what it would earn in a fresh episode
+        ("gain", "f8"),
+        ("use", "f8"),  # what it would really take
+        # The policy's
+        ("price", "f8"),
+        ("score", "f8"),
+        ("slope", "f8"),  # d score / d the network's output
+        ("chance", "f8"),  # of being drawn
+    ],
+    align=True,
+)
+"""A legal match."""
+
+_fits_in_part, _gain_of_the_rest = inlined(part_pay.fits), inlined(part_pay.gain_of_the_rest)
+_pooled_gain, _raise_group_best = inlined(pooled.gain), inlined(pooled.raise_best)
+_disposal_gain, _keep = inlined(free_disposal.gain), inlined(free_disposal.keep)
+find_interest = callable_in_kernels(coverage.find_interest)
+_topics_worth, _topics_gain, _cover = (
+    inlined(coverage.worth),
+    inlined(coverage.gain),
+    inlined(coverage.cover),
+)
+_drop_first_job = inlined(returns.drop_first_job)
+
+
+@inlined
+def _spend(resource: Record, use: float) -> None:
+    # A compensated sum, so that a million small bids drift no further than one.
+    rounded = resource.left - use
+    error = resource.left_error + ((resource.left - rounded) - use)
+    resource.left = rounded + error
+    resource.left_error = error - (resource.left - rounded)
+    if abs(resource.left) <= MONEY_TOLERANCE * resource.capacity:
+        resource.left = resource.left_error = 0.0
+
+
+@inlined
+def move_clock(stream: Stream, state: State, arrival: int) -> None:
+    """Go on to an arrival's time, and take back what has returned by then. Doing it twice changes nothing."""
+    if len(stream.clocks) == 0:
+        return
+    totals = state.totals
+    totals.now = stream.time[arrival]
+    while totals.busy_count > 0 and state.busy[0].until <= totals.now:
+        job = state.busy[0]
+        resource = state.resources[job.resource]
+        left_before = resource.left
+        _spend(resource, -job.use)
+        _drop_first_job(state)
+        if resource.busy_count == 0:
+            resource.left, resource.left_error = resource.capacity, 0.0
+        totals.used -= resource.left - left_before
+
+
+@inlined
+def fits(stream: Stream, state: State, edge: int) -> bool:
+    """Whether a match along this edge is legal."""
+    if not allows(stream, state, edge):
+        return False
+    resource = state.resources[stream.edge_resource[edge]]
+    if stream.variant == FREE_DISPOSAL or (stream.variant == PART_PAY and _fits_in_part(resource)):
+        return True
+    return stream.use[edge] <= resource.left + MONEY_TOLERANCE * resource.capacity
+
+
+@inlined
+def edge_worth(stream: Stream, state: State, arrival: int, edge: int) -> float:
+    """What an edge would earn in a fresh episode."""
+    if stream.variant != COVERAGE:
+        return stream.value[edge]
+    row = state.totals.first_row + stream.edge_resource[edge]
+    return _topics_worth(stream, row, stream.arrival_type[arrival])
+
+
+@inlined
+def write_offer(offer: Record, stream: Stream, state: State, arrival: int, edge: int, worth: float) -> None:
+    """Work out the gain and use of an edge that fits."""
+    position = stream.edge_resource[edge]
+    resource = state.resources[position]
+    gain, use = worth, stream.use[edge]
+    if stream.variant == PART_PAY:
+        if use > resource.left + MONEY_TOLERANCE * resource.capacity:
+            gain, use = _gain_of_the_rest(resource, worth, use), resource.left
+    elif stream.variant == POOLED:
+        if resource.group != NONE:
+            gain = _pooled_gain(state, resource, worth)
+    elif stream.variant == FREE_DISPOSAL:
+        gain = _disposal_gain(state.kept[position], resource, worth)
+    elif stream.variant == COVERAGE:
+        gain = _topics_gain(stream, state, state.totals.first_row + position, stream.arrival_type[arrival])
+    offer.resource, offer.edge = position, edge
+    offer.worth, offer.gain, offer.use = worth, gain, use
+
+
+@inlined
+def offer_resource(offer: Record, stream: Stream, state: State, arrival: int, position: int) -> bool:
+    """Write the offer of one resource, whatever its gain. False if the match is not legal."""
+    for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
+        if stream.edge_resource[edge] == position:
+            if not fits(stream, state, edge):
+                return False
+            write_offer(offer, stream, state, arrival, edge, edge_worth(stream, state, arrival, edge))
+            return True
+    return False
+
+
+@inlined
+def _add_to_history(totals: Record, resource: Record, worth: float, use: float, claim: float) -> None:
+    counted = min(max(worth, 0.0), totals.worth_ceiling)
+    resource.seen += 1.0
+    resource.worth_sum += counted
+    resource.worth_squares += counted * counted
+    resource.worth_max = max(resource.worth_max, counted)
+    resource.use_sum += use
+    resource.claim_sum += claim
+    totals.seen += 1.0
+    totals.worth_sum += counted
+    totals.use_sum += use
+
+
+@inlined
+def candidates(offers: np.ndarray, stream: Stream, state: State, arrival: int, legal_only: bool) -> int:
+    """Add an arrival's edges to the history, list its legal matches of positive gain, and count them.
+
+    With `legal_only` the history leaves out the edges that cannot be taken.
+    """
+    first, stop = stream.edge_start[arrival], stream.edge_start[arrival + 1]
+    remembered = stop - first
+    if legal_only:
+        for edge in range(first, stop):
+            remembered -= not fits(stream, state, edge)
+    count, claim = 0, 1.0 / max(remembered, 1)
+    for edge in range(first, stop):
+        is_legal = fits(stream, state, edge)
+        if legal_only and not is_legal:
+            continue
+        worth = edge_worth(stream, state, arrival, edge)
+        resource = state.resources[stream.edge_resource[edge]]
+        _add_to_history(state.totals, resource, worth, stream.use[edge], claim)
+        if is_legal:
+            write_offer(offers[count], stream, state, arrival, edge, worth)
+            if offers[count].gain > 0.0:
+                count += 1
+    return count
+
+
+@inlined
+def apply(offer: Record, stream: Stream, state: State, arrival: int) -> None:
+    """Make a match."""
+    totals, resource = state.totals, state.resources[offer.resource]
+    left_before = resource.left
+    if stream.variant != FREE_DISPOSAL:
+        _spend(resource, offer.use)
+        resource.left = max(resource.left, 0.0)
+    elif offer.gain > 0.0:
+        _keep(state.kept[offer.resource], resource, offer.worth)
+    if resource.group != NONE:
+        _raise_group_best(state, resource, offer.worth)
+    if stream.variant == COVERAGE:
+        _cover(stream, state, totals.first_row + offer.resource, stream.arrival_type[arrival])
+    on_match(stream, state, offer)
+    counted = min(offer.gain, totals.worth_ceiling)
+    totals.gain_min = min(totals.gain_min, counted) if totals.matches else counted
+    totals.gain_max = max(totals.gain_max, counted)
+    totals.gain_squares += counted * counted
+    totals.gain_excess += offer.gain - counted
+    totals.value += offer.gain
+    totals.used += left_before - resource.left
+    totals.matches += 1
+
+
+@inlined
+def terminal_value(state: State) -> float:
+    """What the episode is worth if it ends now."""
+    return state.totals.value

@@ -1,0 +1,174 @@
+"""Pack a dispatch policy into the arrays that the compiled loop reads, for some episodes' places."""
+
+import numpy as np
+
+from matchwright.data.arrays import SECOND, Episodes, Floats, Indices
+from matchwright.data.travel import place_indices
+from matchwright.data.wall_clock import DAY
+from matchwright.environments.dispatch.state import REQUEST, TravelMatrix
+from matchwright.environments.dispatch.step import MOST_OFFERS
+from matchwright.errors import InputError
+from matchwright.policies.dispatch.loop import Scorer
+from matchwright.policies.dispatch.planning import SPANS, STRETCH, make_plan
+from matchwright.policies.dispatch.value_function import CELL, FEATURES, NEIGHBOURS, SLOPES, STATE, ValueTable
+from matchwright.policies.perceptron import NO_PERCEPTRON, Perceptron, pack
+from matchwright.policies.policy import Policy
+
+_NO_TABLE = ValueTable(
+    max_wait=0,
+    unit=1.0,
+    job_time=1.0,
+    fading=1.0,
+    centre=0.0,
+    usual_worth=0.0,
+    cells=np.zeros((0, 0), CELL),
+    slopes=np.zeros((0, SLOPES), np.float32),
+    rate=np.zeros(0),
+    neighbours=np.zeros((0, NEIGHBOURS), np.int32),
+)
+
+
+def weighs_offers(policy: Policy) -> bool:
+    """Whether a policy has a value function.
+
+    Args:
+        policy: Any of dispatch.
+    """
+    return "worth" in policy.fitted
+
+
+def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Scorer:
+    """The policy's value function, network and plan, in the order of the episodes' places.
+
+    Args:
+        policy: The policy that plays.
+        episodes: Those to play.
+        travel: The travel matrix.
+    """
+    rows, states = np.zeros((2 * MOST_OFFERS, len(FEATURES)), np.float32), np.zeros(2 * MOST_OFFERS, STATE)
+    if not weighs_offers(policy):
+        return Scorer(_NO_TABLE, NO_PERCEPTRON, make_plan(0.0, 1.0, 0), np.zeros(0, np.int32), rows, states)
+    known = policy.settings["places"]
+    slot = place_indices(episodes.place_ids, known)
+    if np.all(slot == len(known)):
+        raise InputError(
+            f"policy {policy.name!r} knows none of this input's places, such as {episodes.place_ids[0]!r}. "
+            f"It was fitted on places such as {known[0]!r}. Name them alike, or fit a policy on this city."
+        )
+    table = _table(policy, slot, travel)
+    plan = make_plan(float(policy.settings.get("plan_share", 0.0)), table.job_time, len(slot))
+    return Scorer(table, _network(policy), plan, slot, rows, states)
+
+
+def _network(policy: Policy) -> Perceptron:
+    if policy.is_rule:
+        return NO_PERCEPTRON
+    # The kernel writes every feature into rows as wide as the first layer, and checks no bounds.
+    inputs = policy.arrays["layers.0.weight"].shape[1]
+    if inputs != len(FEATURES):
+        raise InputError(
+            f"policy {policy.name!r} has weights for {inputs} inputs, and dispatch has {len(FEATURES)}. "
+            "Train it again."
+        )
+    return pack(policy.arrays, len(policy.settings["places"]) + 1)
+
+
+def _table(policy: Policy, slot: Indices, travel: TravelMatrix) -> ValueTable:
+    """A place that training never met is taken for one of those with the least demand."""
+    settings, arrays = policy.settings, policy.fitted
+    demand = arrays["rate"].sum(axis=1)
+    is_quiet = demand <= np.quantile(demand, 0.1)
+
+    def by_place(values: Floats) -> Floats:
+        return np.vstack((values, values[is_quiet].mean(axis=0)))[slot]
+
+    neighbours, rate = _neighbours(travel, settings["unit"]), by_place(arrays["rate"])
+    nearby_rate = np.vstack((rate, np.zeros(rate.shape[1])))[neighbours].sum(axis=1)
+    cells = np.zeros(rate.shape, CELL)
+    cells["worth"], cells["rate"] = by_place(arrays["worth"]), rate
+    cells["demand"] = np.log1p(rate) - settings["centre"]
+    cells["nearby_demand"] = np.where(
+        neighbours[:, :1] < 0, 0.0, np.log1p(nearby_rate) - settings["centre"] - 1
+    )
+    in_all = arrays["rate"].sum(axis=0)
+    return ValueTable(
+        max_wait=travel.max_wait,
+        unit=float(settings["unit"]),
+        job_time=float(settings["job_time"] * SECOND),
+        fading=1 / settings["horizon"],
+        centre=float(settings["centre"]),
+        usual_worth=float(settings["usual_worth"]),
+        cells=np.ascontiguousarray(np.column_stack((cells, cells[:, 0]))),
+        slopes=by_place(arrays["slopes"]).astype(np.float32),
+        rate=np.append(in_all, in_all[0]),
+        neighbours=neighbours,
+    )
+
+
+def _neighbours(travel: TravelMatrix, unit: float) -> Indices:
+    """For each place, the first others from which a vehicle comes in time, for less than a typical gain."""
+    neighbours = np.full((len(travel.drive), NEIGHBOURS), -1, np.int32)
+    for place in range(len(travel.drive)):
+        first, stop = travel.approach_start[place : place + 2]
+        approaches = travel.approaches[first : min(stop, first + NEIGHBOURS + 1)]
+        is_neighbour = (approaches["place"] != place) & (approaches["cost"] < unit)
+        others = approaches["place"][is_neighbour][:NEIGHBOURS]
+        neighbours[place, : len(others)] = others
+    return neighbours
+
+
+_MOST_TRIPS = 50_000
+_FEWEST_TRIPS = 200  # from which a span's requests are drawn
+_COLUMNS = REQUEST.names or ()
+
+
+def trips_as_arrays(trips: np.ndarray) -> dict[str, np.ndarray]:
+    """An even sample of past trips, for the rule `lookahead` to keep.
+
+    Args:
+        trips: REQUESTs in order of their time of day.
+    """
+    kept = trips[:: max(1, -(-len(trips) // _MOST_TRIPS))]
+    return {f"trip_{name}": kept[name].copy() for name in _COLUMNS}
+
+
+class Futures:
+    """The requests that the rule `lookahead` expects, drawn from the past trips that it keeps.
+
+    Args:
+        policy: The policy that plays.
+        episodes: Those to play.
+    """
+
+    def __init__(self, policy: Policy, episodes: Episodes) -> None:
+        trips = np.zeros(len(policy.fitted["trip_time"]), REQUEST)
+        for name in _COLUMNS:
+            trips[name] = policy.fitted[f"trip_{name}"]
+        place = place_indices(policy.settings["places"], episodes.place_ids)
+        trips["origin"], trips["destination"] = place[trips["origin"]], place[trips["destination"]]
+        self.trips = trips[np.maximum(trips["origin"], trips["destination"]) < len(episodes.place_ids)]
+        self._times_of_day = self.trips["time"].copy()
+
+    def stretches(self, job: np.void, now: int, span: float, rate: Floats) -> np.ndarray:
+        """[SPANS] STRETCH from now on, at today's pace.
+
+        Args:
+            job: The episode's JOB.
+            now: A time.
+            span: Microseconds between the plan's knots.
+            rate: The usual count of a span, by time of day.
+        """
+        stretches = np.zeros(SPANS, STRETCH)
+        if not len(self.trips):
+            return stretches
+        starts = span * np.arange(SPANS)
+        offset = job["later_offset"] if now >= job["change_at"] else job["offset"]
+        time_of_day = ((now + offset) % DAY + starts + span / 2) % DAY
+        usual = np.interp(time_of_day, np.linspace(0, DAY, len(rate)), rate)
+        before_the_end = np.clip((job["end"] - now - starts) / span, 0.0, 1.0)
+        stretches["requests"] = usual * before_the_end * (job["pace"] if job["step"] else job["stated_pace"])
+        window = np.array([time_of_day - span, time_of_day + span], np.int64)
+        first, stop = np.searchsorted(self._times_of_day, window)
+        stretches["count"] = np.maximum(stop - first, _FEWEST_TRIPS)
+        stretches["first"] = (first + stop - stretches["count"]) // 2 % len(self.trips)
+        return stretches

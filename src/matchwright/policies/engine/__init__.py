@@ -1,1 +1,0 @@
-"""The compiled loop that plays every policy, and its parts."""

@@ -1,0 +1,6 @@
+"""The policies of matching. `loop.py` is their kernel, and `simulation.py` holds its arguments together.
+
+The kernel's parts take the `stream` of episodes, the `state` of one or just its `totals`, the number of an
+`arrival`, and its first `count` `offers`. A policy comes to them as a `Chooser`, called `rule` or `network`.
+With a guard there are two states, `ours` and the expert's, `theirs`.
+"""

@@ -1,0 +1,269 @@
+"""The one loop through which every policy of matching decides, in training, backtest and serving.
+
+In training, the rollouts of one episode share their work for as long as they make the same choices. A rollout
+*follows* an earlier one until its own draw differs. It then takes a copy of the leader's state and goes on
+from there. On short episodes that saves over half of the work, and changes no choice.
+"""
+
+import math
+
+import numpy as np
+
+from matchwright.compiled import inlined, kernel
+from matchwright.data.arrays import SKIP
+from matchwright.environments.matching.state import State, States, Stream, copy_state, reset, state_at
+from matchwright.environments.matching.step import (
+    apply,
+    candidates,
+    move_clock,
+    offer_resource,
+    terminal_value,
+)
+from matchwright.policies.matching.chooser import (
+    DUAL_DESCENT,
+    PRICE_NETWORK,
+    PROPOSAL,
+    RANDOM_THRESHOLD,
+    REPLAY,
+    RETURNING_PRICES,
+    Chooser,
+    note_level,
+    price_factor,
+    reset_level,
+)
+from matchwright.policies.matching.forecast_state import (
+    ForecastState,
+    look_ahead,
+    note_arrival,
+    reset_forecast,
+)
+from matchwright.policies.matching.network_scores import sample, score_by_network
+from matchwright.policies.matching.reserve import PackedGuard, is_outside, margin, move_expert, reserve_change
+from matchwright.policies.matching.return_prices import holding_price, rush_now
+from matchwright.policies.matching.rule_scores import best_offer, descend, score_by_rule
+from matchwright.policies.perceptron import Perceptron
+from matchwright.policies.rollout_buffer import BEST, PER_SWITCH, RolloutBuffer, uniform
+
+JOB = np.dtype(
+    [
+        ("episode", "i8"),
+        ("env_index", "i8"),  # where its state is
+        ("fresh", "i8"),  # that state is still to be reset
+        ("seed", "i8"),
+        ("next", "i8"),  # the first arrival to decide
+        ("stop", "i8"),  # and the first to leave
+        ("proposal", "i8"),  # a controller's choice for the next arrival
+        ("offers", "i8"),  # how many the last arrival had
+        ("decisions", "i8"),  # choices that were drawn
+        ("diverged", "i8"),  # a score was not a number
+        ("pick", "i8"),  # the index of the offer that was drawn last, or SKIP
+        ("behind", "i8"),  # it follows the job this many places before it
+        ("later_rollouts", "i8"),  # the jobs after it that are of the same episode
+        ("value", "f8"),
+        ("log_prob", "f8"),  # summed over the choices that were drawn
+        ("entropy", "f8"),
+    ],
+    align=True,
+)
+"""A stretch of one episode to decide. The loop moves `next` on, and adds to the sums."""
+
+SPARE_OFFERS = 3
+"""After an arrival's offers come the skip, a proposal from outside and the expert's move."""
+
+
+def share_rollouts(jobs: np.ndarray, rollouts: int) -> None:
+    """Each run of `rollouts` jobs is of one episode, and follows its first.
+
+    A follower then has no state of its own, and no gains in the buffer. No guard may be on.
+
+    Args:
+        jobs: Fresh JOBs that lie side by side.
+        rollouts: Of each episode.
+    """
+    jobs["behind"] = np.arange(len(jobs)) % rollouts
+    jobs["later_rollouts"] = rollouts - 1 - jobs["behind"]
+
+
+@inlined
+def part_ways(
+    jobs: np.ndarray, leader: int, stream: Stream, states: States, arrival: int, offers: np.ndarray
+) -> None:
+    """Before the leader's pick is accepted: let the followers that picked otherwise go their own way."""
+    stop = leader + jobs[leader].later_rollouts + 1
+    for index in range(leader + 1, stop):
+        job = jobs[index]
+        if index - job.behind != leader or job.pick == jobs[leader].pick:
+            continue
+        for later in range(index, stop):  # those with the same pick now follow this one
+            if later - jobs[later].behind == leader and jobs[later].pick == job.pick:
+                jobs[later].behind = later - index
+
+        copy_state(states, jobs[leader].env_index, job.env_index)
+        state = state_at(states, job.env_index)
+        if job.pick != SKIP:
+            apply(offers[job.pick], stream, state, arrival)
+        state.totals.seed = job.seed
+        state.totals.step += 1
+        job.next = arrival + 1
+
+
+@inlined
+def _reserve_change(
+    guard: PackedGuard,
+    stream: Stream,
+    ours: State,
+    theirs: State,
+    arrival: int,
+    offers: np.ndarray,
+    pick: int,
+) -> float:
+    return 0.0 if pick == SKIP else reserve_change(guard, stream, ours, theirs, arrival, offers[pick])
+
+
+@inlined
+def _enforce(
+    guard: PackedGuard,
+    stream: Stream,
+    ours: State,
+    theirs: State,
+    arrival: int,
+    offers: np.ndarray,
+    pick: int,
+) -> int:
+    """Keep a safe pick; otherwise copy the expert if that is legal, else skip. Updates the reserve."""
+    change = _reserve_change(guard, stream, ours, theirs, arrival, offers, pick)
+    spare = margin(guard, ours, theirs, 0.0 if pick == SKIP else offers[pick].gain, change)
+    if guard.temperature > 0.0:
+        # Logistic noise: the pick stands with chance sigmoid(spare / temperature).
+        chance = uniform(ours.totals.seed, PER_SWITCH, ours.totals.step)
+        spare += guard.temperature * math.log(chance / (1.0 - chance))
+    if not spare >= 0.0:  # also if it is not a number
+        copy = len(offers) - 1
+        is_legal = offer_resource(offers[copy], stream, ours, arrival, guard.expert_choice[arrival])
+        pick = copy if is_legal else SKIP
+        change = _reserve_change(guard, stream, ours, theirs, arrival, offers, pick)
+    ours.totals.reserve = max(0.0, ours.totals.reserve + change)
+    return pick
+
+
+@kernel
+def advance(
+    jobs: np.ndarray,
+    most_arrivals: int,
+    stream: Stream,
+    states: States,
+    expert_states: States,
+    chooser: Chooser,
+    forecast_state: ForecastState,
+    perceptron: Perceptron,
+    guard: PackedGuard,
+    buffer: RolloutBuffer,
+    offers: np.ndarray,
+    rows: np.ndarray,
+    log: np.ndarray,
+) -> None:
+    """Move each job on.
+
+    Args:
+        jobs: JOBs, which this updates.
+        most_arrivals: To decide in each.
+        stream: The episodes, packed.
+        states: The policy's.
+        expert_states: Those of the guard's expert.
+        chooser: The policy.
+        forecast_state: The policy's forecast.
+        perceptron: Its network, if that runs here.
+        guard: Its guard, which may be inactive.
+        buffer: How choices are made, and what is kept of them for the gradient.
+        offers: Scratch.
+        rows: Scratch for the network's inputs.
+        log: Gets a DECISION for each arrival, unless it is empty.
+    """
+    outside_offer = len(offers) - 2
+    for job_index in range(len(jobs)):
+        job = jobs[job_index]
+        ours = state_at(states, job.env_index)
+        theirs = state_at(expert_states, job.env_index if guard.active else 0)
+        if job.fresh:
+            reset(ours, stream, job.episode, job.seed)
+            if guard.active:
+                reset(theirs, stream, job.episode, job.seed)
+            reset_forecast(forecast_state, stream, ours.totals)
+            reset_level(chooser, ours.totals)
+            job.fresh = 0
+        if job.behind:  # it has made all of its leader's choices
+            job.next, job.value = jobs[job_index - job.behind].next, jobs[job_index - job.behind].value
+            continue
+        stop = min(job.stop, job.next + most_arrivals)
+        for arrival in range(job.next, stop):
+            move_clock(stream, ours, arrival)
+            look_ahead(forecast_state, stream, ours.totals)
+            if stream.returning:
+                note_arrival(forecast_state, stream, ours.totals)
+            if chooser.legal_only:
+                note_level(chooser, stream, ours, arrival)
+            count = job.offers = candidates(offers, stream, ours, arrival, chooser.legal_only)
+            if guard.active:
+                move_expert(guard, stream, ours, theirs, arrival, offers[len(offers) - 1])
+
+            pick, refused = SKIP, False
+            if chooser.kind <= PROPOSAL:
+                wanted = chooser.given[arrival] if chooser.kind == REPLAY else job.proposal
+                if wanted != SKIP:
+                    refused = not offer_resource(offers[outside_offer], stream, ours, arrival, wanted)
+                    pick = SKIP if refused else outside_offer
+            elif count > 0:
+                if chooser.kind >= PRICE_NETWORK:
+                    score_by_network(
+                        chooser,
+                        perceptron,
+                        forecast_state,
+                        guard,
+                        stream,
+                        ours,
+                        theirs,
+                        arrival,
+                        offers,
+                        count,
+                        rows,
+                    )
+                    for index in range(count):
+                        job.diverged |= not math.isfinite(offers[index].score)
+                elif chooser.kind == RETURNING_PRICES:
+                    rush = rush_now(chooser, forecast_state, stream, ours.totals)
+                    factor = price_factor(chooser, ours.totals)
+                    for index in range(count):
+                        offer = offers[index]
+                        offer.price = holding_price(chooser, rush, stream, ours, offer) * factor
+                        offer.score = offer.gain - offer.price * offer.use
+                else:
+                    factor = price_factor(chooser, ours.totals)
+                    for index in range(count):
+                        score_by_rule(chooser, factor, stream.variant, ours, offers[index])
+                if buffer.mode == BEST:
+                    random_ties = chooser.random_ties or chooser.kind == RANDOM_THRESHOLD
+                    pick = best_offer(offers, count, ours.totals, random_ties)
+                else:
+                    sample(chooser, buffer, ours, arrival, offers, count, rows, jobs, job_index)
+                    part_ways(jobs, job_index, stream, states, arrival, offers)
+                    pick = job.pick
+
+            proposed = SKIP if pick == SKIP else offers[pick].resource
+            if guard.active:
+                pick = _enforce(guard, stream, ours, theirs, arrival, offers, pick)
+            choice, gain, used_before = SKIP, 0.0, ours.totals.used
+            if pick != SKIP:
+                choice, gain = offers[pick].resource, offers[pick].gain
+                apply(offers[pick], stream, ours, arrival)
+                if chooser.kind == DUAL_DESCENT:
+                    descend(chooser, ours, offers[pick])
+            if len(buffer.gains):
+                buffer.gains[job_index, ours.totals.step] = gain
+            if len(log):
+                entry = log[arrival]
+                entry.choice, entry.gain, entry.used = choice, gain, ours.totals.used - used_before
+                entry.overridden, entry.refused = choice != proposed, refused
+                entry.outside = guard.active and is_outside(guard, stream, ours, arrival)
+            ours.totals.step += 1
+        job.next = stop
+        job.value = terminal_value(ours)

@@ -1,0 +1,161 @@
+"""Fit a rule's few numbers by playing the training data, and let it follow each episode's level and load."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from matchwright.data.arrays import UNTOLD, Episodes, Floats, offsets, owners
+from matchwright.data.measures import expected_counts, spread_sample
+from matchwright.data.resample import resampled
+from matchwright.policies.matching.simulation import Controller, Simulation, env_count_for
+from matchwright.policies.policy import Policy
+from matchwright.policies.scales import scales_of
+
+_EDGES = 400_000
+_EPISODES = 3000
+
+_QUIET_VOLUMES = (0.25, 0.5, 0.75)
+_RAMPS = ((0.0, 0.0), (0.0, 0.5), (0.0, 1.0), (0.25, 0.5), (0.25, 1.0), (0.5, 0.75), (0.5, 1.0), (0.75, 1.0))
+"""The slack load and the full load to try, as shares of a quiet training episode's. The first is no ramp."""
+
+
+def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
+    """Few episodes are resampled: prices fitted to one episode look perfect on it, and would never adapt.
+
+    Args:
+        train: The training episodes.
+        seed: For the random draws.
+        edges: About how many it should have.
+    """
+    return resampled(spread_sample(train, edges, _EPISODES), _EPISODES // 10, edges, seed)
+
+
+class Trials:
+    """Plays one sample again and again, with other numbers in a rule that needs no controller.
+
+    Args:
+        policy: A rule that needs no controller.
+        sample: Some training episodes.
+    """
+
+    def __init__(self, policy: Policy, sample: Episodes) -> None:
+        self._simulation = Simulation(policy, sample)
+
+    def mean_value(self, **numbers: Any) -> float:
+        """`numbers` are fields of the Chooser."""
+        simulation = self._simulation
+        simulation.chooser = simulation.chooser._replace(**numbers)
+        return _mean_value(simulation, len(simulation.episodes), None)
+
+
+def mean_value(policy: Policy, sample: Episodes, controller: Controller) -> float:
+    """A rule's mean value, over as many episodes as its controller steers side by side.
+
+    Args:
+        policy: The policy that plays.
+        sample: Some training episodes.
+        controller: The rule's.
+    """
+    simulation = Simulation(policy, sample, env_count=env_count_for(sample))
+    return _mean_value(simulation, simulation.env_count, controller)
+
+
+def _mean_value(simulation: Simulation, count: int, controller: Controller | None) -> float:
+    jobs = simulation.make_jobs(np.arange(count), np.arange(count), side_by_side=controller is not None)
+    simulation.finish(jobs, controller)
+    return float(jobs["value"].mean())
+
+
+def climb(
+    score: Callable[[Floats], float], start: ArrayLike, strides: ArrayLike, most_plays: int = 45
+) -> Floats:
+    """A point near `start` of higher score, by the simplex method of Nelder and Mead.
+
+    Args:
+        score: To be made high.
+        start: The first point.
+        strides: The first step along each axis.
+        most_plays: Calls of `score`.
+    """
+    from scipy.optimize import minimize
+
+    simplex = np.vstack((start, np.add(start, np.diag(strides))))
+    options = {"initial_simplex": simplex, "maxfev": most_plays, "xatol": 0.005, "fatol": np.inf}
+    return minimize(lambda point: -score(point), start, method="Nelder-Mead", options=options).x
+
+
+def best_number(grid: Iterable[float], score: Callable[[float], float], refinements: int = 2) -> float:
+    """The best point of a grid, which is then halved around the best. The lowest point wins a tie.
+
+    Args:
+        grid: The first points.
+        score: To be made high.
+        refinements: How often to halve.
+    """
+    scores = {float(point): score(float(point)) for point in np.unique(list(grid))}
+    for _ in range(refinements):
+        points = sorted(scores)
+        place = points.index(max(points, key=scores.__getitem__))
+        for neighbour in points[max(place - 1, 0) : place + 2]:
+            middle = (neighbour + points[place]) / 2
+            if middle not in scores:
+                scores[middle] = score(middle)
+    return max(sorted(scores), key=scores.__getitem__)
+
+
+def with_level(policy: Policy, train: Episodes, *, per_use: bool = True) -> Policy:
+    """The rule, following the level of each episode's values.
+
+    Args:
+        policy: A fitted rule.
+        train: The episodes that it was fitted on.
+        per_use: Whether its numbers are prices for a unit of use, and not cut-offs on whole gains.
+    """
+    sample = spread_sample(train, 200_000)
+    scales = scales_of(sample if per_use else replace(sample, use=np.ones_like(sample.use)), policy.problem)
+    policy = replace(policy, fitted={**policy.fitted, "usual_rates": scales.usual_rates})
+    return policy.with_settings(edge_spread=scales.edge_spread, episode_spread=scales.episode_spread)
+
+
+def with_scarcity(
+    policy: Policy,
+    train: Episodes,
+    seed: int,
+    edges: int = 50_000,
+    controller: Callable[[Policy, Episodes], Controller] | None = None,
+) -> Policy:
+    """The rule, with the ramp of its prices over the load that earns most on thinned training episodes.
+
+    Args:
+        policy: A fitted rule.
+        train: The episodes that it was fitted on.
+        seed: For the thinning.
+        edges: About how many to thin.
+        controller: Makes the rule's controller, if it has one.
+    """
+    capacity = np.bincount(owners(train.resource_start), train.capacity, len(train))
+    loads = expected_counts(train)[capacity > 0] / capacity[capacity > 0]
+    quiet_load = 0.9 * float(np.quantile(loads, 0.1)) if len(loads) else 0.0
+    sample = _thinned(spread_sample(train, edges, 150), np.random.default_rng([seed, 5]))
+    trials = Trials(policy, sample)
+
+    def value(ramp: dict[str, float]) -> float:
+        if controller is None:
+            return trials.mean_value(**ramp)
+        return mean_value(policy.with_settings(**ramp), sample, controller(policy, sample))
+
+    ramps = [{"slack_load": slack * quiet_load, "full_load": full * quiet_load} for slack, full in _RAMPS]
+    return policy.with_settings(**max(ramps, key=value))
+
+
+def _thinned(episodes: Episodes, random: np.random.Generator) -> Episodes:
+    """Each episode at each of the quiet volumes. Only a policy that is told the count knows beforehand."""
+    copies = episodes.take(np.arange(len(episodes)).repeat(len(_QUIET_VOLUMES)))
+    volume, episode = np.tile(_QUIET_VOLUMES, len(episodes)), owners(copies.arrival_start)
+    kept = np.flatnonzero(random.random(len(episode)) < volume[episode])
+    counts = np.bincount(episode[kept], minlength=len(copies))
+    thinned = copies.rearrange(np.arange(len(copies)), kept, offsets(counts), copies.episode_ids)
+    return replace(thinned, forecast=np.where(copies.forecast == UNTOLD, UNTOLD, counts))

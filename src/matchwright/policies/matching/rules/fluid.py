@@ -1,0 +1,143 @@
+"""Approximate dual prices of the allocation LP, quick enough for huge episodes and for use within one.
+
+Each price moves by sign steps that adapt to it, until demand meets capacity. An arrival shares itself among
+offers of nearly equal surplus, as entropy in the LP would make it. Exact duals say nothing where budgets
+all run out, since every price is then 1; these still tell the sought-after resources from the others.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from matchwright.compiled import kernel
+from matchwright.data.arrays import NONE, Episodes, Floats, Offsets, spans
+from matchwright.data.measures import edge_worths
+from matchwright.environments.matching.state import plain_array
+from matchwright.problems import Problem
+
+_FARTHEST_SHARER = 7.0  # in temperatures below the best surplus: under a thousandth of the arrival
+
+
+class Demand(NamedTuple):
+    """Arrivals whose edges name resources by slot."""
+
+    edge_start: Offsets
+    slot: Offsets
+    worth: Floats
+    use: Floats
+
+    @staticmethod
+    def of(episodes: Episodes, problem: Problem, arrivals: Offsets) -> "Demand":
+        """The demand of some arrivals.
+
+        Args:
+            episodes: Those that they are in.
+            problem: The problem to play.
+            arrivals: Their numbers.
+        """
+        edges, edge_start = spans(episodes.edge_start, arrivals)
+        slot = episodes.resource[episodes.edge_rows()[edges]].astype(np.int64)
+        return Demand(edge_start, slot, edge_worths(episodes, problem)[edges], episodes.use[edges])
+
+    @staticmethod
+    def stored_in(arrays: Mapping[str, np.ndarray]) -> "Demand":
+        """The demand that a policy keeps.
+
+        Args:
+            arrays: The policy's, by field name.
+        """
+        return Demand(*(plain_array(arrays[name], arrays[name].dtype.type) for name in Demand._fields))
+
+    def means(self) -> tuple[float, float]:
+        """An edge's mean worth and use, or 1 where there is none."""
+        count = max(len(self.use), 1)
+        return float(self.worth.clip(min=0).sum()) / count or 1.0, float(self.use.sum()) / count or 1.0
+
+
+class Market(NamedTuple):
+    """L separate programmes over the same demand."""
+
+    prices: Floats  # [L, slots] the start, and then the result
+    limit: Floats  # [L, slots] the capacity on offer; a slot with none keeps its price
+    node: Offsets  # [L, slots] the slot whose capacity and price stand for this one, or NONE if closed
+    floor: Floats  # [L, slots] taken off each worth
+    first: Offsets  # [L] the first arrival that counts
+    weight: Floats  # [L] how many arrivals each one stands for
+
+
+def settle(market: Market, demand: Demand, means: tuple[float, float], softness: float, rounds: int) -> None:
+    """Move the market's prices.
+
+    Args:
+        market: The programmes.
+        demand: The arrivals that they share.
+        means: From `demand.means`.
+        softness: The temperature of the sharing, in mean worths.
+        rounds: Steps of each price.
+    """
+    worth, use = means
+    work = np.empty((4, market.prices.shape[1]))
+    _settle(market, demand, worth / use, softness * worth, rounds, work)
+
+
+def pooled_prices(episodes: Episodes, problem: Problem, softness: float) -> Floats:
+    """[ids] from one programme over all the arrivals, with capacities summed by id.
+
+    Args:
+        episodes: Some training episodes.
+        problem: The problem to play.
+        softness: The temperature of the sharing, in mean worths.
+    """
+    demand = Demand.of(episodes, problem, np.arange(episodes.arrival_start[-1]))
+    worth, use = means = demand.means()
+    limit = np.bincount(episodes.resource, episodes.capacity, len(episodes.resource_ids))[None].astype(float)
+    node = np.where(limit > 0, np.arange(limit.size), NONE)
+    prices = np.full(limit.shape, worth / use)
+    market = Market(prices, limit, node, np.zeros(limit.shape), np.zeros(1, np.int64), np.ones(1))
+    settle(market, demand, means, softness, 40)
+    return prices[0]
+
+
+@kernel
+def _settle(
+    market: Market, demand: Demand, rate: float, temperature: float, rounds: int, work: np.ndarray
+) -> None:
+    wanted, stride, direction, share = work[0], work[1], work[2], work[3]
+    reach, coldness = _FARTHEST_SHARER * temperature, 1.0 / temperature
+    for row in range(len(market.first)):
+        prices, limit, node, floor = (
+            market.prices[row], market.limit[row], market.node[row], market.floor[row],
+        )  # fmt: skip
+        for slot in range(len(prices)):
+            stride[slot], direction[slot] = 0.05 * max(prices[slot], 0.3 * rate), 0.0
+        for _ in range(rounds):
+            for slot in range(len(prices)):
+                wanted[slot] = 0.0
+            for arrival in range(market.first[row], len(demand.edge_start) - 1):
+                start, stop = demand.edge_start[arrival], demand.edge_start[arrival + 1]
+                best = -np.inf
+                for edge in range(start, stop):
+                    slot, surplus = demand.slot[edge], -np.inf
+                    if node[slot] != NONE and demand.worth[edge] > floor[slot]:
+                        surplus = demand.worth[edge] - floor[slot] - prices[node[slot]] * demand.use[edge]
+                    share[edge - start], best = surplus, max(best, surplus)
+                if best < -reach:
+                    continue
+                best = max(best, 0.0)
+                mass = math.exp(-best * coldness) if best < reach else 0.0  # the skip's
+                for index in range(stop - start):
+                    gap = best - share[index]
+                    share[index] = 1.0 if gap == 0.0 else math.exp(-gap * coldness) if gap < reach else 0.0
+                    mass += share[index]
+                for edge in range(start, stop):
+                    if share[edge - start] > 0.0:
+                        wanted[node[demand.slot[edge]]] += share[edge - start] / mass * demand.use[edge]
+            for slot in range(len(prices)):
+                if limit[slot] > 0.0:
+                    sign = 1.0 if wanted[slot] * market.weight[row] > limit[slot] else -1.0
+                    if sign > 0.0 or prices[slot] > 0.0:
+                        stride[slot] *= 0.5 if sign * direction[slot] < 0.0 else 1.25
+                    prices[slot] = max(0.0, prices[slot] + sign * stride[slot])
+                    direction[slot] = sign

@@ -1,1 +1,0 @@
-"""Networks that run in torch."""

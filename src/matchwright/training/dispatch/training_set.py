@@ -1,0 +1,114 @@
+"""What the dispatch network starts as, and the days that it trains on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchwright.data.arrays import Episodes, Floats
+from matchwright.environments.dispatch.state import make_travel_matrix
+from matchwright.environments.dispatch.step import MOST_OFFERS
+from matchwright.policies.dispatch.run import spread_days, trips_by_time_of_day
+from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
+from matchwright.training.interface import Progress
+from matchwright.training.settings import LearnerSettings, NetworkSettings
+
+if TYPE_CHECKING:
+    from matchwright.training.state import TrainState
+
+_VALIDATION_REQUESTS = 200_000
+_FEWEST_VALIDATED = 3
+_MOST_REPLAYS, _VALUE_NOISE = 12, 0.05
+
+# Microseconds of training on one core of an AMD EPYC.
+_REQUEST, _OFFER, _OFFER_AND_WEIGHT = 0.4, 0.15, 1e-4
+
+
+class DispatchTemplate:
+    """All of the policy but its weights. It starts as the rule `supply`, and learns a correction to it.
+
+    Args:
+        train: The training episodes.
+        problem: The problem to play.
+        seed: For the random draws.
+    """
+
+    def __init__(self, train: Episodes, problem: Problem, seed: int) -> None:
+        self._anchor = replace(fit_rule("supply", problem, train, seed), name="price", is_rule=False)
+        self.ids_return = True
+
+    def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
+        hidden, layers = network.shape
+        return replace(self._anchor, arrays=dict(weights)).with_settings(hidden=hidden, layers=layers)
+
+
+class DispatchTrainingSet:
+    """The real days from which each batch is drawn afresh.
+
+    Args:
+        train: The training episodes.
+        problem: The problem to play.
+        _guard: Unused, since dispatch has none.
+        _learner: Unused, since days are drawn for each batch.
+        seed: For the random draws.
+    """
+
+    def __init__(
+        self, train: Episodes, problem: Problem, _guard: Guard | None, _learner: LearnerSettings, seed: int
+    ) -> None:
+        self.problem, self.episodes, self._seed = problem, spread_days(train), seed
+        self.template = DispatchTemplate(train, problem, seed)
+
+    def steps_for(self, network: NetworkSettings, seconds: float) -> int:
+        hidden, layers = network.shape
+        offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
+        request = _REQUEST + self.offers_a_request * offer
+        return max(1, round(1e6 * seconds / (10.0 + float(self.episodes.arrival_counts.mean()) * request)))
+
+    def validation(
+        self, episodes: Episodes, optimum: Floats, network: NetworkSettings
+    ) -> tuple[Episodes, Floats]:
+        affordable = int(_VALIDATION_REQUESTS / max(episodes.arrival_counts.mean(), 1.0))
+        kept = np.arange(min(len(episodes), max(affordable, _FEWEST_VALIDATED)))
+        replays = min(max(affordable // len(kept), 1), _MOST_REPLAYS)
+        return _replayed(episodes.take(kept), replays, self._seed), optimum[kept]
+
+    def train(self, state: TrainState, progress: Progress) -> None:
+        from matchwright.training.dispatch.loop import train  # only training needs torch
+
+        train(state, self.episodes, self.trips, progress)
+
+    @cached_property
+    def trips(self) -> np.ndarray:
+        return trips_by_time_of_day(self.episodes)
+
+    @cached_property
+    def offers_a_request(self) -> float:
+        """Roughly: one for each place from which a vehicle could come in time, at a gain."""
+        days, max_wait = self.episodes, self.problem.max_wait
+        assert days.travel_duration is not None and days.trip_value is not None and max_wait is not None
+        travel = make_travel_matrix(days.travel_duration, days.travel_cost, max_wait)
+        affordable = np.sum(
+            travel.approaches["cost"] <= 3 * days.trip_value.sum() / max(len(days.trip_value), 1)
+        )
+        return float(min(affordable / len(days.place_ids), days.resource_counts.mean(), MOST_OFFERS))
+
+
+def _replayed(days: Episodes, replays: int, seed: int) -> Episodes:
+    """The days several times over, each with slightly other values.
+
+    One changed decision moves every later one, so a single play of a day is mostly luck. Slight noise flips
+    a few close decisions, and the mean of such plays tells two similar networks apart.
+    """
+    if replays == 1:
+        return days
+    days = days.take(np.tile(np.arange(len(days)), replays))
+    assert days.trip_value is not None
+    noise = np.random.default_rng(seed).uniform(-_VALUE_NOISE, _VALUE_NOISE, len(days.trip_value))
+    return replace(days, trip_value=days.trip_value * (1 + noise))

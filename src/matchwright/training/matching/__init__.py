@@ -1,0 +1,1 @@
+"""Train the networks of matching. See docs/training.md."""

@@ -1,0 +1,184 @@
+"""What a network of matching starts as, and the episodes that it trains on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import Episodes, Floats, Indices
+from matchwright.data.measures import counts_matches, spread_sample, without_hopeless_edges
+from matchwright.data.resample import resampled, with_other_levels, with_uncertain_lengths
+from matchwright.policies.catalogue import Catalogue
+from matchwright.policies.forecast import fit_forecast
+from matchwright.policies.matching.packing import EXTRA_TABLES
+from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.rollout import rollout
+from matchwright.policies.rules import fit_rule
+from matchwright.policies.scales import scales_of
+from matchwright.problems import Problem, Trait
+from matchwright.training.effort import episodes_per_second
+from matchwright.training.interface import Progress
+from matchwright.training.settings import FIXED_ROSTER_NETWORKS, LearnerSettings, NetworkSettings
+
+if TYPE_CHECKING:
+    from matchwright.training.state import TrainState
+
+_SHORT, _EPISODES_PER_ID = 300, 300
+
+_ANCHOR_WEIGHT = 20.0  # logits for a surplus of one typical gain
+
+_MOST_WATCHED = 24
+"""Up to this many ids, the price network has an input for each one's share used."""
+
+
+class PolicyTemplate:
+    """All of a network policy but its weights: scales, forecast and starting prices.
+
+    Args:
+        train: The training episodes.
+        problem: The problem to play.
+        guard: The guard to train under, if any.
+        seed: For the random draws.
+    """
+
+    def __init__(self, train: Episodes, problem: Problem, guard: Guard | None, seed: int) -> None:
+        train = without_hopeless_edges(train, problem)
+        sample = spread_sample(train, 200_000)
+        self._scales = scales_of(sample, problem)
+        self.unit = self._scales.unit
+        anchor_sample = _anchor_sample(train)
+        if anchor_sample.value.max(initial=0.0) > self._scales.worth_ceiling:
+            anchor_sample = replace(
+                anchor_sample, value=anchor_sample.value.clip(max=self._scales.worth_ceiling)
+            )
+        rule = "returning-prices" if problem.has(Trait.DURATIONS) else "paced-prices"
+        self._anchor = replace(
+            fit_rule(rule, problem, anchor_sample, seed),
+            is_rule=False,
+            catalogue=Catalogue.of(train),
+            forecast=fit_forecast(train),
+            guard=guard,
+        )
+        self.job_seconds = float(self._anchor.settings.get("job_seconds", 0.0))
+        self._roster = train.roster(0)
+        # An id that seldom returns has nothing to teach, and its embedding would only cost time.
+        self.ids_return = len(train.resource_ids) <= 100 * int(train.resource_counts.max())
+        self._extras = {table: _extra_scales(sample, table) for table in EXTRA_TABLES}
+
+    def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
+        anchor, scales, (hidden, layers) = self._anchor, self._scales, network.shape
+        settings: dict[str, object] = {
+            "hidden": hidden,
+            "layers": layers,
+            "unit": scales.unit,
+            "worth_ceiling": scales.worth_ceiling,
+            "edge_spread": scales.edge_spread,
+            "episode_spread": scales.episode_spread,
+        }
+        fitted = {"usual_rates": scales.usual_rates}
+        if network.network == "price" or network.adds_to_anchor:
+            settings = {name: number for name, number in anchor.settings.items() if name != "ties"} | settings
+            fitted |= anchor.arrays
+        if network.adds_to_anchor:
+            settings["anchor_weight"] = _ANCHOR_WEIGHT
+        if network.network == "price":
+            settings |= {
+                "rate": scales.rate,
+                "sees_guard": anchor.guard is not None,
+                "sees_roster": network.embedding and len(anchor.catalogue.resource_ids) <= _MOST_WATCHED,
+                "extras": self._extras,
+            }
+        if network.network in FIXED_ROSTER_NETWORKS:
+            settings |= {"roster": self._roster}
+        return replace(anchor, name=network.network, settings=settings, arrays=dict(weights), fitted=fitted)
+
+
+def _anchor_sample(train: Episodes) -> Episodes:
+    """The price network starts as a price rule fitted to these, and learns a correction to it.
+
+    On short episodes it soon mends a rough start. On long ones it learns slowly, so the fit gets everything.
+    """
+    if train.arrival_counts.mean() > _SHORT:
+        return train
+    ids_per_place = len(train.resource_ids) / max(float(train.resource_counts.mean()), 1.0)
+    return spread_sample(train, sys.maxsize, max(1, round(_EPISODES_PER_ID * ids_per_place)))
+
+
+def _extra_scales(sample: Episodes, table: str) -> list[dict[str, object]]:
+    extras = getattr(sample, f"{table}_extras")
+    scales: list[dict[str, object]] = []
+    for name, column in zip(extras.names, extras.values.T, strict=True):
+        known = column[np.isfinite(column)].astype(np.float64)
+        mean, spread = (known.mean(), known.std()) if len(known) else (0.0, 0.0)
+        scales.append({"name": name, "mean": float(mean), "spread": float(spread) or 1.0})
+    return scales
+
+
+_POOL_EPISODES, _POOL_EDGES = 20_000, 3_000_000
+_VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
+
+
+class MatchingTrainingSet:
+    """The training data, topped up with resampled episodes, and what is worked out from them once.
+
+    Args:
+        train: The training episodes.
+        problem: The problem to play.
+        guard: The guard to train under, if any.
+        learner: Its window, variety and forecast noise shape the episodes.
+        seed: For the random draws.
+    """
+
+    def __init__(
+        self, train: Episodes, problem: Problem, guard: Guard | None, learner: LearnerSettings, seed: int
+    ) -> None:
+        self.problem, self._noise, self._seed = problem, learner.forecast_noise, seed
+        self.template = PolicyTemplate(train, problem, guard, seed)
+        # Thinning a day of returning resources would change how often they are all busy.
+        window = learner.window if problem.has(Trait.CAPACITY_ONLY_FALLS) else None
+        pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, _POOL_EDGES, seed, window)
+        highest_level = 3.0 if guard is None else 1.0  # a guard assumes that values stay within its maxima
+        self.episodes = with_other_levels(pool, problem, learner.variety, highest_level, seed)
+        if learner.forecast_noise:
+            self.episodes = with_uncertain_lengths(self.episodes, learner.forecast_noise, seed)
+        self.expert_choice = None if guard is None else rollout(guard.expert, self.episodes, seed).choice
+
+    def steps_for(self, network: NetworkSettings, seconds: float) -> int:
+        return max(1, round(seconds * episodes_per_second(network, self.episodes, self.problem)))
+
+    def validation(
+        self, episodes: Episodes, optimum: Floats, network: NetworkSettings
+    ) -> tuple[Episodes, Floats]:
+        affordable = max(_FEWEST_VALIDATED, self.steps_for(network, _VALIDATION_SECONDS))
+        if affordable < len(episodes):
+            episodes, optimum = episodes.take(np.arange(affordable)), optimum[:affordable]
+        if self._noise:  # or selection would undo what training was asked for
+            episodes = with_uncertain_lengths(episodes, self._noise, self._seed)
+            optimum = solve_optima(episodes, self.problem).value
+        return episodes, optimum
+
+    def train(self, state: TrainState, progress: Progress) -> None:
+        from matchwright.training.matching.loop import train  # only training needs torch
+
+        train(state, self, progress)
+
+    @property
+    def arrivals_each(self) -> float:
+        return float(self.episodes.arrival_counts.mean())
+
+    @cached_property
+    def greedy_values(self) -> Floats:
+        return rollout(Policy("greedy", self.problem), self.episodes).value
+
+    @cached_property
+    def labelled(self) -> tuple[Episodes, Indices]:
+        """As many episodes as can be solved in seconds, with their optimal choices."""
+        is_flow = self.problem.has(Trait.CAPACITY_ONLY_FALLS) and counts_matches(self.episodes, self.problem)
+        episodes = spread_sample(self.episodes, 2_000_000 if is_flow else 100_000)
+        return episodes, solve_optima(episodes, self.problem).choice
