@@ -1,6 +1,7 @@
 """Ordinary exports that are easily misread, each with its right reading."""
 
 import gzip
+from datetime import date, time
 
 import polars as pl
 import pytest
@@ -211,10 +212,10 @@ def test_a_stray_cell_far_from_the_table_is_refused_before_the_sheet_is_loaded(l
     ("limit", "content", "part"),
     [
         ("formats.LARGEST_JSON", f"[{ROW}]\n", "JSON is past the limit of 2 bytes"),
-        ("formats.extents.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
-        ("formats.delimited.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
-        ("formats.json_rows.MOST_COLUMNS", ROW + "\n", "3 columns"),
-        ("formats.delimited.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
+        ("workbooks.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
+        ("formats.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
+        ("formats.MOST_COLUMNS", ROW + "\n", "3 columns"),
+        ("formats.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
     ],
     ids=lambda case: case if isinstance(case, str) and "." in case else "",
 )
@@ -224,9 +225,147 @@ def test_input_past_a_limit_is_refused(logs, monkeypatch, limit, content, part):
 
 
 def test_a_file_that_unpacks_beyond_reason_is_refused(logs, monkeypatch):
-    monkeypatch.setattr("matchwright.readers.formats.streams.ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr("matchwright.readers.formats.ALWAYS_UNPACKED", 1000)
     assert "500 times its size" in logs.refusal(gzip.compress(bytes(10**6)))
 
 
 def test_json_that_is_nested_too_deep_is_refused(logs):
     assert "nested too deep" in logs.refusal('{"arrival": ' + "[" * 100_000 + "\n")
+
+
+DISPATCH = Problem("dispatch", max_wait=300)
+TRIPS = {"problem": DISPATCH, "fleet": 2, "cut": "day"}
+
+
+def shown(times):
+    return pl.Series(times).cast(pl.Datetime("us")).dt.strftime("%d %H:%M").to_list()
+
+
+def write_exports(logs, header, rows, names=("may", "june")):
+    """Two files that both hold the middle rows."""
+    logs.write(f"log/{names[0]}.csv", "\n".join([header, *rows[:-1], ""]))
+    logs.write(f"log/{names[1]}.csv", "\n".join([header, *rows[1:], ""]))
+    return "log/*.csv"
+
+
+TIMES = ("2025-05-30 09:00", "2025-05-31 23:58", "2025-06-01 10:00")
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_trip_that_two_exports_hold_counts_once(logs, has_ids):
+    rows = [f"t{index},{when},240,Mill,Quay,{6 + index}" for index, when in enumerate(TIMES)]
+    path = write_exports(
+        logs, f"{'arrival' if has_ids else 'note'},time,duration,origin,destination,value", rows
+    )
+    assert logs.read(path, **TRIPS).trip_value.tolist() == [6, 7, 8]
+    assert list(left_out(logs).values()).count("it repeats an earlier row") == 1
+
+
+def test_a_trip_that_two_exports_give_differently_is_refused(logs):
+    header = "arrival,time,duration,origin,destination,value\n"
+    logs.write("log/a.csv", header + "t1,2025-05-31 23:58,240,Mill,Quay,6\n")
+    logs.write("log/b.csv", header + "t1,2025-05-31 23:58,240,Mill,Quay,9\n")
+    message = logs.refusal("log/*.csv", **TRIPS)
+    assert all(part in message for part in ("b.csv, line 2", "a.csv, line 2", "'t1'"))
+
+
+def test_daily_files_that_overlap_hold_an_arrival_once(logs):
+    rows = [f"{index},{when},a,{index}" for index, when in enumerate(TIMES)]
+    path = write_exports(logs, "arrival,time,resource,value", rows, ("2025-05-31", "2025-06-01"))
+    assert logs.read(path).value.tolist() == [0, 1, 2]
+
+
+def test_exports_of_types_overlap_only_if_all_their_common_time_is_alike(logs):
+    rows = [f"x,2025-05-30 09:0{minute}" for minute in range(5)]
+    edges = "type,resource,value\nx,a,1\n"
+    assert len(logs.read(edges, arrivals=write_exports(logs, "type,time", rows)).value) == 5
+    logs.write("log/may.csv", "\n".join(["type,time", rows[0], rows[2], rows[3], ""]))
+    logs.write("log/june.csv", "\n".join(["type,time", rows[1], rows[3], rows[4], ""]))
+    assert len(logs.read(edges, arrivals="log/*.csv").value) == 6
+
+
+def test_files_with_no_dates_or_that_are_episodes_repeat_nothing(logs):
+    for when, keys in (("08:00", {}), ("2025-05-30 08:00", {"cut": "file"})):
+        for day in (1, 2):
+            logs.write(f"log/2025-05-0{day}.csv", f"arrival,time,resource,value\n1,{when},a,1\n")
+        assert len(logs.read("log/*.csv", **keys).value) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "day", "keys"),
+    [
+        ("Date,Time", "2025-05-{}", {}),
+        ("Date,Time", "2025-05-{}", {"columns": {"time": "Date"}}),
+        ("Pickup date,Pickup time", "5/{}/2025", {"columns": {"time": "Pickup time"}}),
+        ("Datum,Uhrzeit", "{}.05.2025", {"columns": {"time": "Datum"}, "date_format": "%d.%m.%Y"}),
+        ("Day,Start time", "2025-05-{} 00:00:00", {"columns": {"time": "Day"}}),
+    ],
+)
+def test_a_date_and_a_time_in_two_columns_are_one_time(logs, header, day, keys):
+    moments = [(13, "08:15:00"), (13, "17:40:00"), (14, "18:20:00"), (14, "19:05:00")]
+    rows = "".join(f"{day.format(number)},{when},Mill,Quay,6,240\n" for number, when in moments)
+    episodes = logs.read(f"{header},origin,destination,value,duration\n{rows}", **TRIPS, **keys)
+    assert (len(episodes), shown(episodes.time)) == (2, ["13 08:15", "13 17:40", "14 18:20", "14 19:05"])
+    assert (logs.signs, left_out(logs)) == ([], {})
+
+
+def test_an_end_in_two_columns_and_typed_cells_are_joined_too(logs):
+    cells = {"Date": date(2025, 5, 13), "Time": time(8), "End Date": date(2025, 5, 15), "End Time": time(9)}
+    cells |= {"arrival": 1, "resource": "a", "value": 1}
+    for log in (pl.DataFrame([cells]), workbook(Log=[list(cells), list(cells.values())])):
+        assert logs.read(log, Problem(returning=True)).duration.tolist() == [49 * 3600]
+
+
+FLOAT_PLACES = (
+    "time,origin,destination,value,duration\n"
+    "2025-05-13 08:15,11,12.0,6,240\n2025-05-13 09:15,12,11.0,7,240\n2025-05-13 10:15,11,,7,240\n"
+)
+
+
+def test_ids_that_pandas_wrote_as_floats_are_the_whole_numbers_beside_them(logs):
+    assert logs.read(FLOAT_PLACES, **TRIPS, drop_bad_rows=True).place_ids == ("11", "12")
+    listed = logs.read(HEAD + "1,7.0,1\n2,,\n", resources="resource,capacity\n7,2\n")
+    assert (listed.resource_ids, listed.edge_resource.tolist()) == (("7",), [0])
+    logs.write("log/a.csv", HEAD + "1,7,1\n")
+    logs.write("log/b.csv", HEAD + "2,7.0,1\n3,,\n")
+    assert logs.read("log/*.csv").resource_ids == ("7",)
+
+
+@pytest.mark.parametrize("names", [("7.0", "8.0"), ("1", "1.0", "1.1")])
+def test_other_ids_with_a_point_stay_as_they_are(logs, names):
+    assert logs.read(HEAD + "".join(f"1,{name},1\n" for name in names)).resource_ids == names
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [("01:57", "2025-11-02 01:02"), ("01:57", "01:02"), ("01:58", "2025-11-02 02:03"), ("01:10", "01:15")],
+)
+def test_a_trip_in_the_hour_that_the_clocks_repeat(logs, start, end):
+    first_end = "2025-11-02 00:34" if " " in end else "00:34"
+    rows = f"2025-11-02 00:30,{first_end},Mill,Quay,6\n2025-11-02 {start},{end},Quay,Mill,7\n"
+    episodes = logs.read("time,end,origin,destination,value\n" + rows, **TRIPS, time_zone="America/Chicago")
+    assert episodes.trip_duration.tolist() == [240, 300]
+
+
+def test_a_log_in_order_of_time_stays_so_when_the_clocks_go_back(logs):
+    times = ("00:50", "01:20", "01:55", "01:05", "01:40", "02:10")
+    rows = "".join(f"r{index},a,1,2025-11-02 {when}\n" for index, when in enumerate(times))
+    episodes = logs.read("arrival,resource,value,time\n" + rows, time_zone="America/Chicago")
+    assert ((episodes.time - episodes.time[0]) // 60_000_000).tolist() == [0, 30, 65, 75, 110, 140]
+
+
+def test_an_end_that_states_its_offset_is_not_moved(logs):
+    row = "2025-11-02 01:57-05:00,2025-11-02 01:02-05:00,Quay,Mill,7\n"
+    message = logs.refusal("time,end,origin,destination,value\n" + row, **TRIPS, time_zone="America/Chicago")
+    assert "before its arrival's time" in message
+
+
+@pytest.mark.parametrize("total", ["", "2.25"])
+def test_totals_may_have_their_label_in_any_column(logs, total):
+    report = (
+        "Weekly report\n1 March 2025 - 7 March 2025\nDevice,Status,arrival,resource,value\n"
+        "Phone,On,red shoes,Shoes,1.50\nPhone,On,green hats,Hats,0.75\n"
+        f"Phone,Total: Search,,,{total}\nTablet,Total: Search,,,\n"
+    )
+    assert logs.read(report).value.tolist() == [1.5, 0.75]
+    assert left_out(logs)["edges.csv, line 7"] == "it holds totals"

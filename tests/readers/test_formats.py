@@ -13,7 +13,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from matchwright.readers.formats import delimited
+from matchwright.readers import formats
 
 CLEAN = "arrival,resource,value\n007,José,1250.5\n007,Ann Lee,0\n008,,\n010,José,-3.25\n"
 EXPECTED = {"0": [("007", {"Ann Lee": 0, "José": 1250.5}), ("008", {}), ("010", {"José": -3.25})]}
@@ -116,10 +116,9 @@ def test_an_ordinary_file_reads_as_the_clean_one(logs, form):
 
 
 @pytest.mark.parametrize("form", ["decimal commas", "remarks", "empty rows", "joined files", "all quoted"])
-@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("size", [1, 25])
 def test_batch_boundaries_change_nothing(logs, monkeypatch, form, size):
-    monkeypatch.setattr(delimited, "ROWS_A_BATCH", size)
-    monkeypatch.setattr(delimited, "CELLS_A_CHUNK", size)
+    monkeypatch.setattr(formats, "_CHARACTERS_A_CHUNK", size)
     assert logs.spelled(logs.read(FORMS[form])) == EXPECTED
 
 
@@ -191,6 +190,14 @@ def test_a_typed_number_does_not_settle_the_mark_of_text(logs):
     for book in (same_column, other_column):
         assert "could have decimals or thousands" in logs.refusal(book)
         assert logs.read(book, decimal=",").value[0] == 1.25
+
+
+def test_decimal_commas_in_one_column_make_thousands_of_text_in_another_but_not_of_typed_numbers(logs):
+    header = [*HEADER, "capacity"]
+    rows = [[1, "a", "0,5", "1.200"], [2, "b", "2", 1.234]]
+    records = "".join(json.dumps(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+    for log in (workbook(Log=[header, *rows]), records):
+        assert logs.read(log).capacity.tolist() == [1200, 1.234]
 
 
 def test_a_workbook_holds_all_tables_as_sheets(logs):

@@ -1,26 +1,34 @@
-"""Seeded fuzzing of what the readers parse themselves. Any input is read or refused, and never crashes."""
+"""Seeded fuzzing. What is well formed reads as written; what is damaged reads rightly or is refused."""
 
 import csv
 import io
+import json
 import random
-from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
-import numpy as np
 import pytest
 
 from matchwright.errors import InputError
 from matchwright.problems import Problem
-from tests.readers.test_formats import FORMS
+from matchwright.readers import formats
+from tests.readers.test_formats import EXPECTED, FORMS, workbook
 
 PIECES = [
-    *'",;|\t\n\r \0\\#-+:./%$€(){}[]=eTZPé\ufeff', "00", "24", "31", "99999999999999999999", "1e400", "nan",
-    "PM", "UTC", "Mar", "min", "Total", "NULL",
+    *'",;|\t\n \\#-+:./%$€(){}[]=eTZPé', "00", "24", "31", "99999999999999999999", "1e400", "nan", "PM",
+    "UTC", "Mar", "min", "Total", "NULL",
 ]  # fmt: skip
-CELLS = {
-    "value": ["1.234,5", "($3.25)", "12%"],
-    "time": ["2025-03-14T13:05:00+02:00", "3/14/2025 1:05 PM", "23:50", "1741957500"],
-    "duration": ["1h 30m", "0:30:00", "PT30M", "90 min"],
-}
+DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%d %b %Y", "%A, %B %d, %Y"]
+CLOCKS = [" %H:%M:%S", "T%H:%M:%S.%fZ", " %I:%M:%S %p", ", %H:%M:%S +0000"]
+NUMBERS = [
+    "{:.2f}".format, "{:,.2f}".format, "${:,.2f}".format, "{:.6E}".format,
+    lambda number: f"{number:,.2f} €".translate(str.maketrans(",.", ".,")),
+    lambda number: f"({-number:.2f})" if number < 0 else f"{number:.2f}",
+]  # fmt: skip
+DURATIONS = [
+    str, "{} s".format, "PT{}S".format, lambda seconds: str(timedelta(seconds=seconds)),
+    lambda seconds: f"{seconds // 60}m {seconds % 60}s",
+]  # fmt: skip
+HEADER = ["arrival", "time", "resource", "value", "duration"]
 
 
 def mutated(text, chance):
@@ -30,48 +38,101 @@ def mutated(text, chance):
     return text
 
 
-def read_or_refuse(logs, content, problem=None):
-    with suppress(InputError):
-        episodes = logs.read(content, problem)
-        assert np.isfinite(episodes.value).all(), content
-        assert episodes.duration is None or np.all(episodes.duration >= 0), content
+def random_log(chance):
+    """The true rows, and their cells in one random spelling."""
+    when, number, duration = (
+        chance.choice(DATES) + chance.choice(CLOCKS),
+        *map(chance.choice, (NUMBERS, DURATIONS)),
+    )
+    rows, cells, time = [], [], datetime(2025, 3, 14, tzinfo=UTC)
+    for index in range(5):
+        time += timedelta(seconds=chance.randrange(1, 100_000))
+        arrival, resource = (f"x{mutated('id', chance)}{index}" for _ in range(2))
+        value, seconds = chance.randrange(-200_000, 200_000) / 100, chance.randrange(1, 9000)
+        rows.append((arrival, int(time.timestamp()) * 10**6, resource, value, seconds))
+        cells.append([arrival, time.strftime(when), resource, number(value), duration(seconds)])
+    return rows, cells
 
 
-@pytest.mark.parametrize("form", ["titles", "remarks", "footer", "json lines", "json array"])
-def test_a_damaged_text(logs, form):
+def as_text(cells, chance):
+    text = io.StringIO()
+    csv.writer(
+        text,
+        delimiter=chance.choice(",;\t|"),
+        quoting=chance.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+        lineterminator=chance.choice(["\n", "\r\n"]),
+    ).writerows([HEADER, *cells])
+    return text.getvalue().encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"]))
+
+
+WRITERS = {
+    "text": as_text,
+    "json": lambda cells, _: json.dumps([dict(zip(HEADER, row, strict=True)) for row in cells]).encode(),
+    "workbook": lambda cells, _: workbook(Log=[HEADER, *cells]),
+}
+
+
+def read_rows(logs, content):
+    log = logs.read(content, Problem(returning=True))
+    resources = [log.resource_ids[code] for code in log.resource[log.edge_rows()]]
+    return list(zip(log.arrival_names().tolist(), log.time, resources, log.value, log.duration, strict=True))
+
+
+@pytest.mark.parametrize(("writer", "count"), [("text", 30), ("json", 8), ("workbook", 4)])
+def test_a_well_formed_log_is_never_refused_and_reads_as_it_was_written(logs, monkeypatch, writer, count):
+    chance = random.Random(writer)
+    for _ in range(count):
+        monkeypatch.setattr(formats, "_CHARACTERS_A_CHUNK", chance.choice([100, 10_000]))
+        rows, cells = random_log(chance)
+        assert read_rows(logs, WRITERS[writer](cells, chance)) == rows, cells
+
+
+@pytest.mark.parametrize("column", ["time", "value", "duration"])
+def test_a_damaged_cell_is_named_or_changes_no_other(logs, column):
+    chance, index, refused = random.Random(column), HEADER.index(column), 0
+    for _ in range(10):
+        rows, cells = random_log(chance)
+        clean, cells[2][index] = cells[2][index], mutated(cells[2][index], chance)
+        try:
+            found = read_rows(logs, WRITERS["json"](cells, chance))
+        except InputError as error:
+            assert f"row 3, column {column!r}" in str(error), cells
+            refused += 1
+            cells[2][index] = clean
+            assert read_rows(logs, WRITERS["json"](cells, chance)) == rows
+        else:
+            damaged = next(row for row in found if row[0] == rows[2][0])
+            assert set(found) - {damaged} == set(rows) - {rows[2]}, cells
+            assert damaged[:index] + damaged[index + 1 :] == rows[2][:index] + rows[2][index + 1 :]
+    assert refused >= 5
+
+
+def test_damage_in_a_column_that_is_not_read_changes_nothing_or_is_refused_by_its_line(logs):
+    chance, read = random.Random(0), 0
+    for _ in range(30):
+        remarks = [mutated("a remark", chance).replace("\n", "").replace(",", "") for _ in range(4)]
+        lines = zip(FORMS["clean"].splitlines(), ["note", *remarks], strict=True)
+        try:
+            episodes = logs.read("".join(f"{line},{remark}\n" for line, remark in lines))
+        except InputError as error:
+            line = next(line for line, remark in enumerate(remarks, 2) if remark.lstrip().startswith('"'))
+            assert f"line {line}: a quote is not closed" in str(error)
+        else:
+            assert logs.spelled(episodes) == EXPECTED, remarks
+            read += 1
+    assert read >= 25
+
+
+@pytest.mark.parametrize("form", ["gzip", "xz", "zip", "workbook", "ods"])
+def test_damaged_bytes_under_a_checksum_change_nothing_or_are_refused(logs, form):
     chance = random.Random(form)
-    for _ in range(20):
-        read_or_refuse(logs, mutated(FORMS[form], chance).encode())
-
-
-@pytest.mark.parametrize("form", ["gzip", "zip", "utf-16", "workbook", "ods"])
-def test_damaged_bytes(logs, form):
-    chance = random.Random(form)
+    assert logs.spelled(logs.read(FORMS[form])) == EXPECTED
     for _ in range(10):
         content = bytearray(FORMS[form])
-        content[chance.randrange(len(content))] = chance.randrange(256)
-        read_or_refuse(logs, bytes(content))
-
-
-@pytest.mark.parametrize("column", CELLS)
-def test_a_damaged_cell(logs, column):
-    chance = random.Random(column)
-    for _ in range(30):
-        row = {"arrival": 1, "resource": "a", "value": 1, "time": "2025-03-14 09:00", "duration": 1}
-        row[column] = mutated(chance.choice(CELLS[column]), chance)
-        text = io.StringIO()
-        csv.writer(text).writerows([row, row.values()])
-        read_or_refuse(logs, text.getvalue().encode(), Problem(returning=True))
-
-
-@pytest.mark.parametrize("separator", ",;\t")
-def test_what_the_csv_module_writes_is_read_back(logs, separator):
-    chance = random.Random(separator)
-    for _ in range(10):
-        ids = [f"x{mutated('id', chance)}{index}".replace("\r", "") for index in range(4)]
-        text = io.StringIO()
-        writer = csv.writer(
-            text, delimiter=separator, quoting=chance.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
-        )
-        writer.writerows([["arrival", "resource", "value"], *([name, "a", 1] for name in ids)])
-        assert logs.read(text.getvalue().encode()).arrival_names().tolist() == ids
+        content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
+        try:
+            episodes = logs.read(bytes(content))
+        except InputError as error:
+            assert "edges.csv" in str(error)
+        else:
+            assert logs.spelled(episodes) == EXPECTED

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from matchwright.readers import Source, dates, source_files
+from matchwright.readers import Source, source_files
 from matchwright.readers.locate import as_of
 
 HEAD = "arrival,resource,value\n"
@@ -45,18 +45,13 @@ def test_spellings_of_a_time(logs, spelling):
         "%m/%d/%y %H:%M:%S", "%d.%m.%y %H:%M:%S", "%d-%b-%y %I:%M:%S %p", "%H:%M:%S %d/%m/%y",
     ],
 )  # fmt: skip
-def test_a_long_column_is_read_by_its_pattern(logs, monkeypatch, pattern):
+def test_a_long_column_is_read_by_its_pattern(logs, pattern):
     moments = [datetime(2025, 3, 5, 3, 5, 3) + timedelta(seconds=997 * step) for step in range(2_500)]
-    read_singly, read_date = [], dates.read_date
-    monkeypatch.setattr(dates, "read_date", lambda *given: read_singly.append(given) or read_date(*given))
     episodes = logs.read(timed(*(moment.strftime(pattern) for moment in moments)))
     assert episodes.time.tolist() == [microseconds(*moment.timetuple()[:6]) for moment in moments]
-    assert len(read_singly) < 100
 
 
-def test_a_long_column_is_held_to_the_same_rules(logs, monkeypatch):
-    monkeypatch.setattr(dates, "MOST_READ_SINGLY", 0)
-    monkeypatch.setattr(dates, "_SAMPLES", 2)
+def test_all_cells_of_a_column_are_held_to_the_same_rules(logs):
     autumn = timed(
         "2025-10-26 01:00 CEST", "2025-10-26 02:30 CEST", "2025-10-26 02:30 CET", "2025-10-26 03:00 CET"
     )
@@ -68,12 +63,12 @@ def test_a_long_column_is_held_to_the_same_rules(logs, monkeypatch):
 
 
 @pytest.mark.parametrize("spelling", ["32/03/25", "March 2025", "14 March", "2025-02-30", "2025-03-14 25:00"])
-def test_what_dateutil_would_complete_or_reorder_is_refused(logs, spelling):
+def test_an_incomplete_or_impossible_date_is_refused(logs, spelling):
     assert "is no date" in logs.refusal(timed(spelling))
 
 
 @pytest.mark.parametrize("zone", [" CET+1", " (CET)", " (+01:00)", "[Europe/Berlin]"])
-def test_a_zone_that_dateutil_would_lose_or_turn_round_is_refused(logs, zone):
+def test_a_zone_that_could_be_lost_or_turned_round_is_refused(logs, zone):
     assert "is no date" in logs.refusal(timed(f"2025-03-14 14:05{zone}"))
 
 
@@ -82,10 +77,7 @@ def test_the_end_of_a_day_is_the_next_ones_start(logs):
     assert ((episodes.time - microseconds(2025, 3, 13)) // 60_000_000).tolist() == [24, 24 * 60, 47 * 60]
 
 
-@pytest.mark.parametrize("most_read_singly", [0, 10])
-def test_a_year_of_two_digits_is_between_1970_and_2069(logs, monkeypatch, most_read_singly):
-    monkeypatch.setattr(dates, "MOST_READ_SINGLY", most_read_singly)
-    monkeypatch.setattr(dates, "_SAMPLES", 1)
+def test_a_year_of_two_digits_is_between_1970_and_2069(logs):
     episodes = logs.read(timed("14/03/25", "14/03/69", "14/03/70"))
     assert episodes.time.tolist() == [microseconds(year, 3, 14) for year in (1970, 2025, 2069)]
 

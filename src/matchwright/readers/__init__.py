@@ -1,4 +1,14 @@
-"""A user's tables as episodes, and back. Polars is imported only when a table is read or written."""
+"""A user's tables as episodes, and back. Polars is imported only when a table is read or written.
+
+`reading` has the main path. It goes through these modules, each of which imports only from earlier ones:
+
+- `settings`, `notes`: the user's options, and what is reported back
+- `locate`: which files hold each table
+- `headers`, `workbooks`, `formats`: from a file to its header and its rows of data
+- `table`, `cells`, `times`, `loading`, `doubts`: from those to typed columns
+- `arrivals`, `timeline`, `rosters`, `jobs`: what all layouts of log share
+- `edges`, `trips`: the two layouts, which make the episodes
+"""
 
 from __future__ import annotations
 
@@ -14,11 +24,20 @@ if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
     from matchwright.problems import Problem
 
-__all__ = ["Source", "read_episodes", "source_files", "write_tables"]
+__all__ = ["Source", "copy_used_columns", "read_episodes", "source_files", "write_tables"]
 
 
 def read_episodes(source: Source, problem: Problem, base: Path = Path()) -> Episodes:
-    """The episodes of a log, oldest first. What was doubtful in reading it is logged as warnings."""
+    """The episodes of a log, oldest first. What was doubtful in reading it is logged as warnings.
+
+    Args:
+        source: Where the log is, and how to read it.
+        problem: Decides which tables and columns are read.
+        base: The folder from which the source's paths start.
+
+    Raises:
+        InputError: With the place, the value and the fix, if the log is wrong or ambiguous.
+    """
     from matchwright.readers.reading import read_log
 
     episodes, notes = read_log(source, problem, base)
@@ -28,7 +47,12 @@ def read_episodes(source: Source, problem: Problem, base: Path = Path()) -> Epis
 
 
 def source_files(source: Source, base: Path = Path()) -> list[Path]:
-    """Exactly the files that `read_episodes` would read now. None of them is opened."""
+    """Exactly the files that `read_episodes` would read now. None of them is opened.
+
+    Args:
+        source: Where the log is.
+        base: The folder from which the source's paths start.
+    """
     from matchwright.readers.locate import locate, served_folders
     from matchwright.readers.notes import Notes
 
@@ -36,6 +60,26 @@ def source_files(source: Source, base: Path = Path()) -> list[Path]:
     logs += [locate(Source(path=str(folder)), Path(), Notes()) for folder in served_folders(source, base)]
     files = [file for log in logs for table in log.values() for file in table]
     return list(dict.fromkeys(file.path for file in files if not file.frame))
+
+
+def copy_used_columns(source: Source, problem: Problem, base: Path, folder: Path) -> dict[Path, Path]:
+    """Copy the files of a log without their columns, sheets and rows that are never read.
+
+    Put in its original's place, a copy gives the same episodes, and messages name the same lines. Its bytes
+    are reproducible, and the earlier ones stay the same when the original grows.
+
+    Args:
+        source: Where the log is, and how to read it. What was served counts too.
+        problem: Decides which tables and columns are read.
+        base: The folder from which the source's paths start.
+        folder: Where the copies go.
+
+    Returns:
+        Each original's copy. A file that is read whole has none.
+    """
+    from matchwright.readers.writing import write_copies
+
+    return write_copies(source, problem, Path(base), Path(folder))
 
 
 def write_tables(
@@ -47,8 +91,12 @@ def write_tables(
 ) -> None:
     """Write clean tables that read back as these episodes.
 
-    A folder that exists is replaced only if this function wrote it, or if `released` recognises it as one
-    that an earlier release wrote.
+    Args:
+        episodes: What to write.
+        problem: Decides which tables and columns there are.
+        folder: One that exists is replaced only if this function wrote it.
+        format: That of the tables.
+        released: Recognises a folder that an earlier release wrote, which may be replaced too.
     """
     from matchwright.readers.writing import write_folder
 

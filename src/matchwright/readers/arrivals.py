@@ -1,17 +1,27 @@
-"""Finds the arrivals in the arrivals and edges tables, and what is known of each."""
+"""Finds the arrivals in a log's tables, with what is known of each, and chooses those that are kept."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, SECOND, Indices, Offsets
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, Indices, Offsets, owners
 from matchwright.errors import InputError
+from matchwright.readers.locate import now
 from matchwright.readers.notes import Notes
-from matchwright.readers.periods import HOUR, PERIODS, period_start, to_local
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Ids, Table, as_numbers, distinct, first_true, index_in
-from matchwright.readers.times import NO_TIME, Moments, column_times
+from matchwright.readers.times import (
+    DAY,
+    HOUR,
+    NO_TIME,
+    PERIODS,
+    Moments,
+    column_times,
+    period_names,
+    period_start,
+    to_local,
+)
 
 
 @dataclass
@@ -192,7 +202,7 @@ def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[O
 def _first_times(
     found: Arrivals, table: Table, owner: Indices, times: Moments, source: Source, notes: Notes
 ) -> Moments:
-    moments = table.ids["time"].spread(times.values, NO_TIME)
+    moments = _in_order_of_rows(table.ids["time"], times)
     first = np.full(len(found), NO_TIME)
     np.minimum.at(first, owner, moments)
     is_empty = first == NO_TIME
@@ -216,7 +226,7 @@ def _first_times(
                 "otherwise give each arrival an id of its own."
             )
         notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
-    return Moments(first, times.kind)
+    return replace(times, values=first)
 
 
 def _doubt_if_across_files(edges: Table, found: Arrivals, notes: Notes) -> None:
@@ -230,3 +240,155 @@ def _doubt_if_across_files(edges: Table, found: Arrivals, notes: Notes) -> None:
             f"{edges.place(row)}: the arrival {edges.cell(row, 'arrival')} is also in an earlier file, and "
             "the two are read as one. If ids start again in each file, give --cut file.",
         )
+
+
+def _in_order_of_rows(ids: Ids, times: Moments) -> Offsets:
+    """Each row's time. In a log that is in order of time, the rows show when the clocks went back."""
+    moments, later = ids.spread(times.values, NO_TIME), times.second_showings()
+    if np.array_equal(later, times.values):
+        return moments
+    rows = np.flatnonzero(moments != NO_TIME)
+    shown, second = moments[rows], ids.spread(later, NO_TIME)[rows]
+    is_twice = second != shown
+    # The second pass of the hour is the rest of it, after a row that is over half an hour behind another.
+    latest = np.maximum.accumulate(shown)
+    went_back = np.maximum.accumulate(np.where(is_twice & (shown < latest - HOUR // 2), shown, EARLIEST))
+    ordered = np.where(is_twice & (went_back > shown - HOUR), second, shown)
+    if np.all(ordered >= np.maximum.accumulate(ordered) - HOUR // 2):
+        moments[rows] = ordered
+    return moments
+
+
+def drop_repeats(table: Table, source: Source, notes: Notes, rows_are_distinct: bool = False) -> None:
+    """Take out the rows that an earlier file has too, as where two monthly exports overlap.
+
+    Args:
+        table: Edges or arrivals. Only rows with dates can be told to be the same.
+        source: The user's options.
+        notes: Takes the rows that are left out.
+        rows_are_distinct: Whether a row says so much that no two arrivals share all its cells by chance.
+    """
+    is_by_id = rows_are_distinct and "arrival" in table and table.is_filled("arrival").all()
+    if "time" not in table or source.cut == "file" or not (len(table.files) > 1 or is_by_id):
+        return
+    try:
+        times = column_times(table, "time", source, "date")
+    except InputError:
+        return
+    time, file = table.ids["time"].spread(times.values, NO_TIME), owners(table.file_start)
+    spans = pl.DataFrame({"file": file, "time": time}).filter(time != NO_TIME).group_by("file")
+    spans = spans.agg(first=pl.min("time"), last=pl.max("time")).sort("first")
+    if not is_by_id and not (spans["first"] <= spans["last"].cum_max().shift()).any():
+        return
+    ids = {name: ids.codes for name, ids in table.ids.items() if name not in ("day", "file", "time", "end")}
+    cells = pl.DataFrame(ids | table.numbers | {"time": time})
+    if "end" in table:
+        cells = cells.with_columns(end=table.ids["end"].codes)
+    rows = np.flatnonzero(cells.is_duplicated().to_numpy() & (time != NO_TIME))
+    alike = pl.DataFrame({"cells": cells[rows].to_struct(), "file": file[rows]})
+    nth = pl.lit(0) if is_by_id else pl.int_range(pl.len()).over("cells", "file")
+    is_repeat = np.zeros(len(table), bool)
+    is_repeat[rows] = ~alike.select(pl.struct("cells", nth.alias("nth")).is_first_distinct()).to_series()
+    for later in np.unique(file[is_repeat]) if "arrival" not in table else ():
+        # With no ids, two files overlap only if they agree on all the time that they share.
+        own, is_inside = slice(*table.file_start[later : later + 2]), False
+        for first, last in spans.filter(pl.col("file") < later).select("first", "last").rows():
+            is_inside |= (first < time[own]) & (time[own] < last)
+        is_repeat[own] &= np.all(is_repeat[own][is_inside]) and (rows_are_distinct or np.any(is_inside))
+    if is_by_id:
+        _refuse_two_versions(table, time, file, ~is_repeat)
+    if is_repeat.any():
+        table.drop(is_repeat, "it repeats an earlier row", notes)
+
+
+def _refuse_two_versions(table: Table, time: Offsets, file: Offsets, is_kept: np.ndarray) -> None:
+    keys = {name: table.ids[name].codes for name in ("episode", "arrival") if name in table} | {"time": time}
+    rows = pl.DataFrame(keys | {"file": file}).with_row_index("row").filter(is_kept & (time != NO_TIME))
+    rows = rows.filter(pl.struct(*keys).is_duplicated()).with_columns(other=pl.first("row").over(*keys))
+    clashes = rows.filter(pl.col("file") != pl.first("file").over(*keys))
+    for row, other in clashes.select("row", "other").head(1).rows():
+        raise InputError(
+            f"{table.place(row, 'arrival')}: the arrival {table.cell(row, 'arrival')} is also in "
+            f"{table.place(other)}, at the same time but with other cells. Remove one."
+        )
+
+
+def kept_arrivals(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> Offsets:
+    is_kept = arrivals.is_kept & _between_days(arrivals, local, source, notes)
+    if not is_kept.any():
+        raise InputError(
+            f"{arrivals.tables[0].path}: no arrival is left, since {notes.left_out[-1].reason}. "
+            "Mend the rows, or the options that leave them out."
+        )
+    return np.flatnonzero(_in_window(arrivals, is_kept, local, source, notes))
+
+
+def local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
+    """By the time column, or else by the dates of the files."""
+    if arrivals.time is not None and arrivals.time.has_dates:
+        return to_local(arrivals.time.values, source.zone)
+    days = arrivals.ids("day")
+    if days is not None and source.cut != "hour":
+        arrivals.require(days.codes == NONE, "day")
+        return days.spread(days.names.str.to_date().cast(pl.Int64).to_numpy() * DAY)
+    options = {
+        f"--cut {source.cut}": source.cut in PERIODS,
+        "--window": source.window,
+        "--since": source.since,
+        "--until": source.until,
+    }
+    for option, is_given in options.items():
+        if is_given:
+            raise arrivals.tables[0].missing("time", f", since {option} needs it")
+    return None
+
+
+def _between_days(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> np.ndarray:
+    keep = np.ones(len(arrivals), bool)
+    if local is None:
+        return keep
+    days = (local // DAY).astype("datetime64[D]")
+    if source.since:
+        keep &= days >= np.datetime64(source.since)
+        arrivals.leave_out(~keep, f"the day is before --since {source.since}", notes)
+    if source.until:
+        is_late = days > np.datetime64(source.until)
+        arrivals.leave_out(is_late, f"the day is after --until {source.until}", notes)
+        keep &= ~is_late
+    return keep
+
+
+def _in_window(
+    arrivals: Arrivals, keep: np.ndarray, local: Offsets | None, source: Source, notes: Notes
+) -> np.ndarray:
+    """Daily files have been chosen by their names already, but may start or end within a period."""
+    is_daily = arrivals.ids("day") is not None
+    if local is None or not (source.window or is_daily):
+        return keep
+    if not source.keep_unfinished and (source.cut == "week" or not is_daily):
+        every = "week" if source.cut == "week" else "day"
+        moment = to_local(np.array([int(now().timestamp() * SECOND)]), source.zone)
+        current = period_start(moment, every)
+        if current[0] <= local[keep].max() < moment[0] + DAY:
+            arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished", notes)
+            keep &= local < current[0]
+            notes.say(f"The {every} {period_names(current, every)[0]} is unfinished, and left out.")
+        if not keep.any():
+            raise InputError(
+                f"{arrivals.tables[0].path}: the log has no finished {every} yet. "
+                "Wait for one, or give --keep-unfinished."
+            )
+    if source.window:
+        last = period_start(local[keep].max(keepdims=True), "day")
+        first = last - (source.window - 1) * DAY
+        if is_daily:
+            first = period_start(local.min(keepdims=True), "day")
+        if source.cut == "week" and (monday := period_start(first + 6 * DAY, "week")) <= last:
+            first = monday
+        arrivals.leave_out(keep & (local < first[0]), "the day is before the window", notes)
+        keep &= local >= first[0]
+        if not is_daily:
+            notes.say(
+                f"The window keeps the days from {' to '.join(period_names(np.append(first, last), 'day'))}."
+            )
+    return keep

@@ -1,18 +1,11 @@
 """Signs, in a log's columns, ids and options, that it is not read as its owner means it."""
 
 import difflib
-import re
 import shlex
 
-import numpy as np
-
-from matchwright.data.arrays import Floats
-from matchwright.errors import InputError
-from matchwright.problems import Problem, Trait
-from matchwright.readers.durations import unit_of
-from matchwright.readers.headers import DURATIONS, Wanted, plain
+from matchwright.readers.cells import EMPTY_WORDS
+from matchwright.readers.headers import DURATIONS, END_HEADER, Wanted, plain, says_when_jobs_end, unit_of
 from matchwright.readers.notes import Notes
-from matchwright.readers.numbers import EMPTY_WORDS
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Table, first_true, united
 
@@ -27,47 +20,30 @@ _OTHER_WORDS = {
     "shift_start": ("start", "start time", "from", "available from"),
     "shift_end": ("end", "end time", "until", "available until"),
 }
-_DURATION_HEADER = re.compile(
-    r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
-)
-_END_HEADER = re.compile(
-    r"(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
-    r"|busy until"
-)
-
-_ID_HEADER = re.compile(r"(.* )?(id|no|nr|number|index|row)\.?")
-_RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40,000 times
 
 
-def doubt_tables(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
-    _doubt_unused_columns(tables, {name: Wanted(name, source, problem) for name in tables}, source, notes)
-    if problem.has(Trait.DURATIONS) or problem.has(Trait.PLACES):
-        _doubt_unused_ends(tables, source, notes)
-    else:
-        _doubt_unused_jobs(tables, source, notes)
-    _doubt_idle_options(tables, problem, source, notes)
+def doubt_tables(tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes) -> None:
+    """Add to `notes` what is doubtful in the loaded `tables`, given the columns that were `wanted`."""
+    has_jobs = any("duration" in columns.own for columns in wanted.values())
+    _doubt_unused_columns(tables, wanted, source, notes)
+    (_doubt_unused_ends if has_jobs else _doubt_unused_jobs)(tables, source, notes)
+    _doubt_idle_options(tables, has_jobs, source, notes)
     for table in tables.values():
         _doubt_similar_ids(table, "resources" in tables, notes)
         _doubt_empty_words(table, notes)
 
 
-def _doubt_idle_options(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> None:
+def _doubt_idle_options(tables: dict[str, Table], has_jobs: bool, source: Source, notes: Notes) -> None:
     def has(*columns: str) -> bool:
         return any(column in table for table in tables.values() for column in columns)
 
     has_sheets = any(note.format.startswith("workbook") for note in notes.tables)
-    is_dispatch = problem.has(Trait.PLACES)
-    has_jobs = is_dispatch or problem.has(Trait.DURATIONS)
     idle = {
         "--sheet has no effect: the log is no workbook.": source.sheet and not has_sheets,
         "--duration-unit has no effect: no duration is read.": source.duration_unit and not has(*DURATIONS),
         "--date-format has no effect: no time is read.": source.date_format and not has("time", "episode"),
         "--drop-bad-rows has no effect: no time or duration is read.": source.drop_bad_rows
         and not (has_jobs or has("time")),
-        "--capacity has no effect in dispatch, where a vehicle does one job at a time.": is_dispatch
-        and (source.capacity is not None or source.capacity_per_arrival),
-        "--wide and --no-edge have no effect in dispatch, which has no edges.": is_dispatch
-        and (source.wide or source.no_edge),
         "--no-header names a table that the log does not have.": set(source.no_header) - set(tables),
     }
     for message, applies in idle.items():
@@ -130,7 +106,7 @@ def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -
         ):
             continue
         for header in _not_ignored(table.unused, source):
-            if _END_HEADER.fullmatch(plain(header)):
+            if END_HEADER.fullmatch(plain(header)):
                 notes.doubt(
                     "unused-end",
                     f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
@@ -144,9 +120,7 @@ def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -
         features = [header for name, header in table.headers.items() if "." in name]
         for header in _not_ignored(table.unused + features, source):
             key = plain(header)
-            is_job = table.name != "resources" and (
-                _DURATION_HEADER.fullmatch(key) or _END_HEADER.fullmatch(key)
-            )
+            is_job = table.name != "resources" and says_when_jobs_end(header)
             if is_job or key in ("shift start", "shift end"):
                 notes.doubt(
                     "unused-duration",
@@ -172,35 +146,3 @@ def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
                 f"{table.path}: {first!r} and {second!r} are read as two {column}s. "
                 "If they are one, spell them alike.",
             )
-
-
-def check_matrix(edges: Table, notes: Notes) -> None:
-    """Rows and columns that are about the matrix would pass for arrivals and resources."""
-    if "arrival" in edges:
-        arrivals = edges.ids["arrival"]
-        is_capacity = arrivals.names.str.to_lowercase().is_in(["capacity", "budget"]).to_numpy()
-        row = first_true(arrivals.spread(is_capacity, False))
-        if row is not None:
-            raise InputError(
-                f"{edges.place(row)}: the row {arrivals.text(row)!r} is no arrival. "
-                "Move it to a resources table, with the columns resource and capacity."
-            )
-    ids = edges.ids["resource"]
-    first = edges.numbers["value"][ids.codes == 0]
-    if "arrival" not in edges and _could_be_ids(ids.names[0], first):
-        notes.doubt(
-            "counting-column",
-            f"{edges.path}: the column {ids.names[0]!r} looks like ids, and is read as a resource. "
-            f"If it numbers the arrivals, give --column arrival={ids.names[0]!r}.",
-        )
-
-
-def _could_be_ids(header: str, numbers: Floats) -> bool:
-    if np.any(numbers % 1):
-        return False
-    steps = np.diff(numbers)
-    return bool(
-        _ID_HEADER.fullmatch(plain(header))
-        or (len(numbers) > 2 and np.all(steps == 1))
-        or (len(numbers) > _RISING_BY_CHANCE and (np.all(steps > 0) or np.all(steps < 0)))
-    )

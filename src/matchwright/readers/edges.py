@@ -1,19 +1,216 @@
-"""Gives each arrival its edges, in the order of the roster."""
+"""From a log of edges to episodes: matching, adwords and coverage, with or without resources that return."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from matchwright.data.arrays import NONE, Floats, Indices, Offsets, offsets, owners, spans
+from matchwright.data.arrays import NONE, Episodes, Floats, Indices, Offsets, offsets, owners, spans
+from matchwright.data.interests import Interests, make_interests
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
-from matchwright.readers.arrivals import Arrivals
+from matchwright.readers.arrivals import Arrivals, drop_repeats, find_arrivals
+from matchwright.readers.cells import EMPTY_WORDS
+from matchwright.readers.headers import plain
+from matchwright.readers.jobs import Demand, duration_fields, find_durations, refuse_outlasting
 from matchwright.readers.notes import Notes
-from matchwright.readers.numbers import EMPTY_WORDS
-from matchwright.readers.rosters import Rosters, check_size, unknown_resource
-from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, first_true, inverted
-from matchwright.readers.timeline import Scope, Timeline
+from matchwright.readers.rosters import (
+    Rosters,
+    capacities,
+    check_size,
+    choices,
+    edge_extras,
+    groups,
+    implied_rosters,
+    listed_rosters,
+    shared_fields,
+    shift_fields,
+    topic_lists,
+    unknown_resource,
+)
+from matchwright.readers.settings import COLUMNS, Source
+from matchwright.readers.table import Ids, Table, encode, first_true, inverted, lookup
+from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
+
+_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", "duration", "end", "actual_duration")
+_ONLY_WITH = {
+    Trait.DURATIONS: ("duration", "end", "actual_duration"),
+    Trait.SHIFTS: ("shift_start", "shift_end"),
+}
+_ID_HEADER = re.compile(r"(.* )?(id|no|nr|number|index|row)\.?")
+_RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40,000 times
+
+
+def edge_columns(problem: Problem, source: Source) -> dict[str, tuple[str, ...]]:
+    """The tables of an edge log, each with the columns that this problem reads."""
+    if source.fleet is not None:
+        raise InputError(f"--fleet: {problem} has no vehicles. Give --problem dispatch, or leave it out.")
+    unread = {name for trait, names in _ONLY_WITH.items() if not problem.has(trait) for name in names}
+    unread |= {"origin", "destination", "place"}
+    tables = {
+        "edges": _BESIDE_A_MATRIX if source.wide else COLUMNS["edges"],
+        "resources": COLUMNS["resources"],
+        "arrivals": tuple(name for name in COLUMNS["arrivals"] if name != "value"),
+    }
+    columns = {table: tuple(name for name in names if name not in unread) for table, names in tables.items()}
+    others = ("interests", "episodes") if problem.has(Trait.TOPICS) else ("episodes",)
+    return columns | {table: COLUMNS[table] for table in others}
+
+
+@dataclass(frozen=True)
+class Log:
+    edges: Table
+    resources: Table | None
+    arrivals: Table | None
+    interests: Table | None  # only in coverage
+    episodes: Table | None
+    is_typed: bool  # whether edges belong to types, not to single arrivals
+
+
+def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Episodes:
+    """The episodes of an edge log. The arguments are those of `Reader.episodes`."""
+    for name in tables.keys() & {"edges", "arrivals"}:
+        drop_repeats(tables[name], source, notes)
+    log = edge_log(tables, problem, source, notes)
+    needs_clock = problem.has(Trait.NEEDS_CLOCK)
+    is_edge = edge_rows(log.edges, problem, source, notes)
+    arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, needs_clock, source, notes)
+    durations = None
+    if problem.has(Trait.DURATIONS):
+        durations = find_durations(log.edges, is_edge, arrivals, source, notes)
+    timeline = build_timeline(arrivals, log.episodes, source, notes)
+    episode = owners(timeline.arrival_start).astype(np.int32)
+
+    if log.is_typed:
+        scope = timeline.scope(log.edges, source)
+    else:
+        episode_of_arrival = np.append(episode, np.int32(NONE))[inverted(timeline.order, len(arrivals))]
+        scope = Scope(episode_of_arrival[arrivals.owners[-1]], np.arange(len(timeline), dtype=np.int32))
+    if log.resources is None:
+        rosters = implied_rosters(log.edges, scope, source, notes)
+    else:
+        listed = timeline.scope(log.resources, source)
+        rosters = listed_rosters(log.resources, listed, (log.edges, scope), source, notes)
+    is_edge &= scope.of_row != NONE
+    resource = resource_codes(log.edges, is_edge, rosters)
+
+    if log.is_typed:
+        rows, arrival = rows_by_type(log.edges, is_edge, scope, arrivals, timeline, source, notes)
+    else:
+        rows, arrival = rows_by_arrival(is_edge, arrivals, timeline)
+    position = rosters.positions(episode[arrival], resource[rows])
+    edge = first_true(position == NONE)
+    if edge is not None:
+        if not log.is_typed:
+            row, name = int(rows[edge]), timeline.names[int(episode[arrival[edge]])]
+            raise InputError(
+                f"{log.edges.place(row, 'resource')}: the resource {log.edges.cell(row, 'resource')} is not "
+                f"in the episode {name!r} of {rosters.sources[0][0].path}. Add it there, or remove the edge."
+            )
+        # A type's edges hold for whichever of their resources an episode has.
+        rows, arrival, position = (column[position != NONE] for column in (rows, arrival, position))
+    edges = sort_edges(log.edges, rows, arrival, position, len(episode), notes)
+    del rows, arrival, position
+    value, use = values_and_uses(log.edges, edges.rows, problem, notes)
+
+    clock = clock_fields(log.episodes, arrivals, timeline, needs_clock, source, notes)
+    mechanics: dict[str, Any] = {}
+    if durations is not None:
+        mechanics |= duration_fields(
+            durations, log.edges, edges.rows, timeline.order[owners(edges.start)], arrivals
+        )
+    if problem.has(Trait.SHIFTS) and arrivals.time is not None:
+        mechanics |= shift_fields(rosters, arrivals.time, clock, source, notes)
+    episodes = Episodes(
+        **shared_fields(arrivals, timeline, rosters, source),
+        **clock,
+        **mechanics,
+        **_types(log, arrivals, timeline, rosters, source, notes),
+        capacity=_capacity(rosters, timeline, use, problem, source, notes),
+        edge_start=edges.start,
+        edge_resource=edges.position,
+        value=value,
+        use=use,
+        group=_group(rosters, problem),
+        chosen=choices(arrivals, timeline, rosters, resource),
+        edge_extras=edge_extras(log.edges, edges.rows, source),
+    )
+    if durations is not None:
+        refuse_outlasting(episodes, _demand(episodes), log.edges, source)
+    return episodes
+
+
+def _demand(episodes: Episodes) -> Demand:
+    seconds = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+    assert seconds is not None
+    arrival, rows = owners(episodes.edge_start), episodes.edge_rows()
+    resource, share = episodes.resource[rows].astype(np.int64), 1 / np.diff(episodes.edge_start)[arrival]
+    return Demand(arrival, resource, episodes.capacity[rows], share, episodes.use, seconds)
+
+
+def edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Log:
+    edges = tables["edges"]
+    is_typed = "arrival" not in edges and "type" in edges and not (source.wide and "arrivals" not in tables)
+    if "value" not in edges and problem.has(Trait.EDGE_VALUES):
+        raise edges.missing("value", ". Only --problem coverage needs none")
+    if "arrival" not in edges and not is_typed and not source.wide:
+        raise edges.missing(
+            "arrival", ", or with --column type=NAME if arrivals of one type share their edges"
+        )
+    if is_typed and "arrivals" not in tables:
+        raise InputError(
+            f"{edges.path}: the edges are by type, but no table says which types arrived. "
+            "Give one with --arrivals, or name the arrivals' column with --column arrival=NAME."
+        )
+    if problem.has(Trait.TOPICS) and "interests" not in tables:
+        raise InputError(
+            f"{edges.path}: coverage needs an interests table, with the columns type, topic and value. "
+            "Put interests.csv in the folder, or give --interests."
+        )
+    if source.wide:
+        check_matrix(edges, notes)
+    return Log(
+        edges,
+        tables.get("resources"),
+        tables.get("arrivals"),
+        tables.get("interests"),
+        tables.get("episodes"),
+        is_typed,
+    )
+
+
+def check_matrix(edges: Table, notes: Notes) -> None:
+    """Rows and columns that are about the matrix would pass for arrivals and resources."""
+    if "arrival" in edges:
+        arrivals = edges.ids["arrival"]
+        is_capacity = arrivals.names.str.to_lowercase().is_in(["capacity", "budget"]).to_numpy()
+        row = first_true(arrivals.spread(is_capacity, False))
+        if row is not None:
+            raise InputError(
+                f"{edges.place(row)}: the row {arrivals.text(row)!r} is no arrival. "
+                "Move it to a resources table, with the columns resource and capacity."
+            )
+    ids = edges.ids["resource"]
+    first = edges.numbers["value"][ids.codes == 0]
+    if "arrival" not in edges and _could_be_ids(ids.names[0], first):
+        notes.doubt(
+            "counting-column",
+            f"{edges.path}: the column {ids.names[0]!r} looks like ids, and is read as a resource. "
+            f"If it numbers the arrivals, give --column arrival={ids.names[0]!r}.",
+        )
+
+
+def _could_be_ids(header: str, numbers: Floats) -> bool:
+    if np.any(numbers % 1):
+        return False
+    steps = np.diff(numbers)
+    return bool(
+        _ID_HEADER.fullmatch(plain(header))
+        or (len(numbers) > 2 and np.all(steps == 1))
+        or (len(numbers) > _RISING_BY_CHANCE and (np.all(steps > 0) or np.all(steps < 0)))
+    )
 
 
 @dataclass(frozen=True)
@@ -170,3 +367,110 @@ def values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Not
             "matches. Make every use 1, or leave the column out with --ignore."
         )
     return value, use
+
+
+def _capacity(
+    rosters: Rosters, timeline: Timeline, use: Floats, problem: Problem, source: Source, notes: Notes
+) -> Floats:
+    capacity = capacities(rosters, source, notes)
+    if source.capacity_per_arrival:
+        capacity = capacity * np.diff(timeline.arrival_start)[rosters.episode]
+        notes.say("Capacities are multiplied by their episode's arrivals.")
+        if not problem.has(Trait.USE_IS_VALUE) and np.all(use == 1):
+            notes.say("Every use is 1, so capacities are rounded down.")
+            capacity = np.floor(capacity * (1 + 1e-12))  # 0.29 x 100 is just under 29
+    if problem.has(Trait.KEEPS_BEST) and (index := first_true(is_broken := capacity % 1 != 0)) is not None:
+        trouble = f"{capacity[index]:.15g}, but free disposal counts matches. Give a whole number."
+        rosters.refuse(is_broken, "capacity", f"has the capacity {trouble}")
+        raise InputError(f"--capacity: it is {trouble}")
+    return capacity
+
+
+def _group(rosters: Rosters, problem: Problem) -> Indices | None:
+    group = groups(rosters)
+    if problem.has(Trait.GROUPS) and group is None:
+        raise rosters.sources[0][0].missing("group", ", since pooled scoring needs the resources' groups")
+    return group
+
+
+def _types(
+    log: Log, arrivals: Arrivals, timeline: Timeline, rosters: Rosters, source: Source, notes: Notes
+) -> dict[str, Any]:
+    types = arrivals.ids("type")
+    if log.interests is not None:
+        if types is None:
+            raise arrivals.tables[0].missing("type", ", since coverage needs each arrival's type")
+        arrivals.require(types.codes == NONE, "type")
+        return coverage_fields(
+            log.interests, Ids(types.codes[timeline.order], types.names), rosters, source, notes
+        )
+    if types is None:
+        return {}
+    return {"type_ids": tuple(types.names), "arrival_type": types.codes[timeline.order]}
+
+
+def coverage_fields(
+    table: Table, types: Ids, rosters: Rosters, source: Source, notes: Notes
+) -> dict[str, Any]:
+    """The fields of `Episodes` for coverage. `types` has each arrival's type, and none is empty."""
+    typed = topic_lists(rosters)
+    if typed is None:
+        raise rosters.sources[0][0].missing("topics", ", since coverage needs each resource's topics")
+    has_value = table.is_filled("value")
+    for column in ("type", "topic"):
+        table.require(column, has_value)
+    row = first_true(table.numbers["value"] < 0)
+    if row is not None:
+        raise InputError(
+            f"{table.place(row, 'value')}: the interest {table.cell(row, 'value')} is negative. "
+            "Give 0 or more."
+        )
+
+    liked = table.ids["topic"].names
+    lists = typed.names.str.split("|").to_frame("topic").with_row_index("list").explode("topic")
+    lists = lists.with_columns(pl.col("topic").str.strip_chars()).filter(pl.col("topic") != "")
+    unliked = lists["topic"].filter(lookup(lists["topic"], liked) == NONE).unique(maintain_order=True)
+    if len(unliked):
+        case = f"{rosters.sources[0][0].path}: the topic {unliked[0]!r} is not in {table.path}."
+        if len(unliked) == lists["topic"].n_unique():
+            raise InputError(f"{case} Nor is any other. Spell them alike, and separate topics with |.")
+        notes.doubt(
+            "unknown-topic", f"{case} It earns nothing. Are topics spelled alike, and separated by |?"
+        )
+    topic_ids = pl.concat([liked.alias("topic"), unliked])
+
+    known = table.ids["type"].names
+    strangers = types.names.filter(lookup(types.names, known) == NONE)
+    type_ids = encode(pl.concat([known.alias("type"), strangers.alias("type")])).names
+    arrival_type = types.among(type_ids)
+    index = first_true(arrival_type >= len(known))
+    if index is not None:
+        case = f"{table.path}: arrivals of the type {types.text(index)!r} have no interests."
+        if np.all(arrival_type >= len(known)):
+            raise InputError(f"{case} Nor have any others. Spell the types alike in all tables.")
+        notes.doubt("no-interests", f"{case} They earn nothing.")
+
+    size = len(topic_ids)
+    check_size(len(rosters.resource) // 8 * size, "pairs with a topic", table, source)
+    flags = np.zeros((len(typed.names) + 1, size), bool)  # the last row is for resources with no topics
+    flags[lists["list"].to_numpy(), lookup(lists["topic"], topic_ids)] = True
+    table.leave_out(~has_value, "it has no value, and is no interest", notes)
+    return {
+        "topic_ids": tuple(topic_ids),
+        "topics": flags[typed.codes],
+        "type_ids": tuple(type_ids),
+        "arrival_type": arrival_type,
+        "interests": _interests(table, len(type_ids), size),
+    }
+
+
+def _interests(table: Table, types: int, topics: int) -> Interests:
+    has_value = table.is_filled("value")
+    type_of_row, topic_of_row = table.ids["type"].codes, table.ids["topic"].codes
+    cells, cell_of_filled = np.unique(
+        type_of_row[has_value].astype(np.int64) * topics + topic_of_row[has_value], return_inverse=True
+    )
+    cell_of_row = np.full(len(table), NONE, np.int32)
+    cell_of_row[has_value] = cell_of_filled
+    values = table.gather("value", cell_of_row, len(cells), "type and topic")
+    return make_interests((types, topics), cells // topics, cells % topics, values)

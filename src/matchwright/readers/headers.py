@@ -1,44 +1,86 @@
-"""Which of a file's columns are ours, and which row is its header."""
+"""What of a file is the table: which row is its header, which columns are ours, and which rows are data."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
+import polars as pl
+
+from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
-from matchwright.problems import Problem, Trait
-from matchwright.readers.settings import COLUMNS, Source
+from matchwright.readers.cells import UNITS
+from matchwright.readers.settings import Source
+
+LINE = "line"
+"""A chunk's column with each row's place in the file. The others are named by their index, as text."""
+
+BLANKS = ID_PADDING + "\x1a"
+"""A row of only these is empty. The last is how old Windows programs end a file."""
+
+COMMENT = r"^\s*(?:(?:#+|//)(?:\s+[^\s0-9]|\s*$)|```)"
+"""How the first cell of a comment or a code fence starts. "#12" and "# 12" are ids."""
 
 HEAD_ROWS = 200
 """How far down a header is looked for."""
 
 Row = Sequence[str]
-
-UNITS = {
-    **dict.fromkeys(("ms", "millis", "milliseconds"), 0.001),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
-}
-"""The seconds in each unit of a duration."""
-
 DURATIONS = ("duration", "actual_duration")
 NUMBERS = ("value", "use", "capacity", "forecast", "cost", *DURATIONS)
 """The columns that hold numbers, as features do. The others are read as text."""
 
-_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", "duration", "end", "actual_duration")
+TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|totaal|totale)", re.I)
 _ID_COLUMNS = ("episode", "arrival", "resource", "type", "group", "topic", "origin", "destination", "place")
-_IN_DISPATCH = {
-    "arrivals": ("episode", "arrival", "time", "origin", "destination", "value", "duration", "end", "chosen"),
-    "resources": ("episode", "resource", "place", "shift_start", "shift_end"),
-}
-_ONLY_WITH = {
-    Trait.DURATIONS: ("duration", "end", "actual_duration"),
-    Trait.SHIFTS: ("shift_start", "shift_end"),
-    Trait.PLACES: ("origin", "destination", "place"),
-}
+_DURATION_HEADER = re.compile(
+    r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
+)
+END_HEADER = re.compile(
+    r"(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
+    r"|busy until"
+)
+_LONGEST_FOOTER = 20
+_RULER = r"^[-=+:]*(?:-{3}|={3})[-=+:]*$"
+_KEYS = ("episode", "arrival", "type", "resource", "topic", "origin", "destination")
+_TOTAL_LABEL = rf"(?i)^\s*(?:{TOTAL.pattern})\s*(?:$|:| - | for | of |\()"
+_Say = Callable[[str, Sequence[int]], None]
+"""Hears why the rows on these lines are left out."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What a file of any format is opened as.
+
+    Attributes:
+        names: The header.
+        chunks: Reads the columns with these indices, some rows at a time, along with `LINE`.
+        format: The format, in words.
+        separator: None where cells have types of their own.
+        sheet: In a workbook, the sheet.
+        titles: The rows above the header that hold something.
+    """
+
+    names: list[str]
+    chunks: Callable[[list[int]], Iterator[pl.DataFrame]]
+    format: str
+    separator: str | None = None
+    sheet: str | None = None
+    titles: Sequence[int] = ()
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.separator is None else "line"
+
+
+def grid_of(frame: pl.DataFrame, names: list[str], first: int, format: str, sheet: str | None = None) -> Grid:
+    """A table that is already in memory, whose first row has the number `first`."""
+    frame.columns = [str(index) for index in range(frame.width)]
+    frame = frame.with_row_index(LINE, first)
+
+    def chunks(columns: list[int]) -> Iterator[pl.DataFrame]:
+        yield frame.select(LINE, *map(str, columns))
+
+    return Grid(names, chunks, format, sheet=sheet)
 
 
 def plain(name: str) -> str:
@@ -49,20 +91,23 @@ def plain(name: str) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns that one table may have, under the user's names."""
+    """The columns that one table may have, under the user's names.
+
+    Attributes:
+        table: Our name for the table.
+        own: The columns that the problem reads. Any other is the user's, whatever its name.
+        is_main: Whether this is the table that a log's path names, and whose sheet --sheet does.
+        source: The user's options.
+    """
 
     table: str
+    own: tuple[str, ...]
+    is_main: bool
     source: Source
-    problem: Problem
 
     @property
     def is_wide(self) -> bool:
         return self.source.wide and self.table == "edges"
-
-    @property
-    def is_main(self) -> bool:
-        """Whether this is the table that a log's path names, and whose sheet --sheet does."""
-        return self.table == ("arrivals" if self.problem.has(Trait.PLACES) else "edges")
 
     @property
     def has_header(self) -> bool:
@@ -82,21 +127,6 @@ class Wanted:
             if owner == self.table or (self.table == "edges" and (owner == "arrivals" or not self.is_wide)):
                 names[feature] = column
         return names
-
-    @cached_property
-    def own(self) -> tuple[str, ...]:
-        """The columns that this problem reads. Any other is the user's, whatever its name."""
-        if self.table not in ("edges", "resources", "arrivals"):
-            return COLUMNS[self.table]
-        if self.problem.has(Trait.PLACES):
-            return _IN_DISPATCH[self.table]
-        unread = {
-            name for trait, names in _ONLY_WITH.items() if not self.problem.has(trait) for name in names
-        }
-        if self.table == "arrivals":
-            unread.add("value")
-        names = _BESIDE_A_MATRIX if self.is_wide else COLUMNS[self.table]
-        return tuple(name for name in names if name not in unread)
 
     def candidates(self, header: Row) -> dict[str, list[int]]:
         """For each column of ours that the header has, the places that it could be in."""
@@ -178,3 +208,158 @@ def _loosely(name: str) -> str:
 def numbered(width: int) -> list[str]:
     """The names of the columns of a table with no header."""
     return [str(index + 1) for index in range(width)]
+
+
+def unit_of(header: str, place: str, source: Source) -> str | None:
+    """The unit of a column's plain numbers, from --duration-unit or from a header such as "Ride (min)"."""
+    last_word = re.findall(r"[a-z]+", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)))[-1:]
+    own = next((word for word in last_word if word in UNITS), None)
+    stated = source.duration_unit
+    if own and stated and UNITS[own] != UNITS[stated]:
+        raise InputError(
+            f"{place}: the header {header!r} gives another unit than --duration-unit {stated}. "
+            "Leave out the option, or rename the column."
+        )
+    return stated or own
+
+
+def data_rows(
+    grid: Grid, wanted: Wanted, columns: dict[str, int], resources: list[int], say: _Say
+) -> Iterator[pl.DataFrame]:
+    """Chunks of the rows that are data: no empty rows, comments, units, repeated headers or footers.
+
+    Args:
+        grid: The file.
+        wanted: What the table may have.
+        columns: The index of each column to read, by our name.
+        resources: In a matrix, the indices of the resources' columns.
+        say: Hears of the rows that are left out.
+    """
+    keys = [str(columns[name]) for name in _KEYS if name in columns]
+    numbers = [str(index) for name, index in columns.items() if name in NUMBERS] + list(map(str, resources))
+    # Where rows have no ids, a row of empty cells is an arrival with no edges.
+    keeps_empty = wanted.is_wide and not columns
+    labelled = cache(lambda: _lines_with_totals(grid))
+    held = None
+    for chunk in grid.chunks(sorted({0, *columns.values(), *resources})):
+        if any(dtype != pl.String for dtype in chunk.drop(LINE).dtypes):
+            is_empty = pl.all_horizontal(pl.exclude(LINE).is_null()) & pl.lit(not keeps_empty)
+            yield _without(chunk, {"it is empty": is_empty}, say)
+            continue
+        chunk = _without(chunk, _clutter(chunk, grid, wanted, numbers, keeps_empty), say)
+        if not wanted.is_wide and numbers and any(chunk[key].null_count() for key in keys):
+            is_total, has_no_ids = _is_total(keys, numbers), pl.all_horizontal(pl.col(keys).is_null())
+            if chunk.select(has_no_ids.any()).item():
+                is_total |= has_no_ids & pl.col(LINE).is_in(labelled())
+            chunk = _without(chunk, {"it holds totals": is_total}, say)
+        if held is None:
+            chunk = _without_units(chunk, keys, say)
+        elif chunk.height <= _LONGEST_FOOTER:
+            chunk = pl.concat([held, chunk])
+        else:
+            yield held
+        held = chunk
+    if held is not None:
+        yield held.head(_end_of_data(held, keys, wanted.is_wide, say))
+
+
+def _lines_with_totals(grid: Grid) -> list[int]:
+    """A report puts the label in any column, also in one that is not otherwise read."""
+    has_label = pl.any_horizontal(pl.col(pl.String).str.contains(_TOTAL_LABEL))
+    return [
+        line for chunk in grid.chunks([*range(len(grid.names))]) for line in chunk.filter(has_label)[LINE]
+    ]
+
+
+def _without(chunk: pl.DataFrame, reasons: dict[str, pl.Expr], say: _Say) -> pl.DataFrame:
+    for reason, test in reasons.items():
+        flags = chunk.with_columns(flags=test.fill_null(False))["flags"]
+        if flags.any():
+            say(reason, chunk[LINE].filter(flags).to_list())
+            chunk = chunk.filter(~flags)
+    return chunk
+
+
+def _is_total(keys: list[str], numbers: list[str]) -> pl.Expr:
+    """A report's totals and subtotals have a label and a number, but not all the ids of a row of data."""
+    return (
+        pl.any_horizontal(pl.col(name).str.contains(_TOTAL_LABEL) for name in dict.fromkeys(["0", *keys]))
+        & pl.any_horizontal(pl.col(keys).is_null())
+        & pl.any_horizontal(pl.col(numbers).str.contains(r"\d"))
+    )
+
+
+def _clutter(
+    chunk: pl.DataFrame, grid: Grid, wanted: Wanted, numbers: list[str], keeps_empty: bool
+) -> dict[str, pl.Expr]:
+    # One pass over the first column clears nearly every chunk.
+    first = chunk["0"]
+    if not (
+        first.null_count()
+        or (first == grid.names[0]).any()
+        or first.str.contains(r"^[\s#/`\ufeff\x00\x1a]|^$|^[-=+:]{3}").any()
+    ):
+        return {}
+    names = chunk.drop(LINE).columns
+    cells = {name: pl.col(name).fill_null("").str.strip_chars(BLANKS) for name in names}
+    is_empty = pl.all_horizontal(cell == "" for cell in cells.values())
+    if keeps_empty:
+        is_empty &= pl.col("0").fill_null("") != ""  # a line of spaces
+    clutter = {"it is empty": is_empty}
+    if len(grid.names) > 1:
+        # A full row with a number where one belongs is data, though its first cell is "# A1".
+        is_wordy = pl.all_horizontal(~cells[name].str.contains(r"\d") for name in numbers or names[-1:])
+        has_gap = pl.any_horizontal(cell == "" for cell in cells.values())
+        clutter["it is a comment"] = cells["0"].str.contains(COMMENT) & (has_gap | is_wordy)
+        if not keeps_empty:
+            clutter["it is a ruler"] = pl.concat_str(cells.values()).str.contains(_RULER)
+    if wanted.has_header and not all(grid.names[int(name)].isdecimal() for name in names):
+        repeats = (cell == grid.names[int(name)] for name, cell in cells.items())
+        clutter["it repeats the header"] = pl.all_horizontal(repeats)
+    return clutter
+
+
+def _filled(row: dict[str, str | None]) -> dict[str, str]:
+    """A row's cells that hold something, from left to right."""
+    return {name: text for name in sorted(row, key=int) if (text := (row[name] or "").strip())}
+
+
+def _without_units(chunk: pl.DataFrame, keys: list[str], say: _Say) -> pl.DataFrame:
+    """Right below the header, a row with no ids and no digits gives units."""
+    if not keys or chunk.height < 2:
+        return chunk
+    filled = _filled(chunk.drop(LINE).row(0, named=True))
+    text = " ".join(filled.values())
+    if any(key in filled for key in keys) or re.search(r"[0-9]", text):
+        return chunk
+    say("it gives units", [chunk[0, LINE]])
+    return chunk.slice(1)
+
+
+def _end_of_data(chunk: pl.DataFrame, keys: list[str], is_wide: bool, say: _Say) -> int:
+    """Below the data may be empty rows, a row of totals, and notes that an empty row sets apart."""
+    tail = chunk.tail(_LONGEST_FOOTER)
+    lines = tail[LINE].to_list()
+    rows = [_filled(row) for row in tail.drop(LINE).rows(named=True)]
+    end = len(rows)
+    for index in range(len(rows) - 1, 0, -1):
+        filled = rows[index]
+        label = next(iter(filled.values()), "")
+        is_alone = set(filled) == {"0"} and chunk.width > 2
+        is_total = TOTAL.fullmatch(plain(label)) and (is_wide or any(key not in filled for key in keys))
+        is_apart = lines[index] > lines[index - 1] + 1 or not rows[index - 1] or label.startswith("(")
+        is_note = is_alone and is_apart and label.count(" ") > rows[0].get("0", "").count(" ")
+        if is_total or is_note or (not filled and end == index + 1):
+            end = index
+        elif filled and not is_alone:
+            break
+    say(
+        "it is a total or a note below the table",
+        [lines[index] for index in range(end, len(rows)) if rows[index]],
+    )
+    return chunk.height - len(rows) + end
+
+
+def says_when_jobs_end(header: str) -> bool:
+    """Whether a header is that of a duration or of an end."""
+    return bool(_DURATION_HEADER.fullmatch(plain(header)) or END_HEADER.fullmatch(plain(header)))

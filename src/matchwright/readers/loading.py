@@ -1,8 +1,11 @@
-"""Reads the files of one table into a `Table`."""
+"""Reads the files of one table into a `Table`. A matrix is unfolded into a row for each edge."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,18 +13,24 @@ import polars as pl
 from matchwright.data.arrays import NONE, Floats, offsets
 from matchwright.data.limits import LONGEST_ID, MOST_COLUMNS
 from matchwright.errors import InputError, suggest
-from matchwright.readers.durations import DurationColumn, unit_of
-from matchwright.readers.formats import open_grid
-from matchwright.readers.formats.frames import open_frame
-from matchwright.readers.grid import LINE, Grid, too_many_columns, too_many_rows, with_constants
-from matchwright.readers.headers import DURATIONS, NUMBERS, Wanted, plain
-from matchwright.readers.id_column import IdColumn
+from matchwright.readers.cells import CURRENCY, EMPTY_WORDS, DurationColumn, IdColumn, Marks, NumberColumn
+from matchwright.readers.formats import open_frame, open_grid, too_many_columns, too_many_rows
+from matchwright.readers.headers import (
+    DURATIONS,
+    LINE,
+    NUMBERS,
+    TOTAL,
+    Grid,
+    Wanted,
+    data_rows,
+    plain,
+    says_when_jobs_end,
+    unit_of,
+)
 from matchwright.readers.locate import TableFile, is_daily
-from matchwright.readers.matrix import CELL, COLUMN_BITS, matrix_columns, unfold
 from matchwright.readers.notes import MOST_NAMED, Notes, TableNote
-from matchwright.readers.numbers import Marks, NumberColumn
+from matchwright.readers.settings import Source
 from matchwright.readers.table import Ids, Table, encode, first_true, missing_column
-from matchwright.readers.tidying import data_rows
 
 _MATRIX_ADVICE = " If the column is no resource, give --column arrival=NAME or --ignore NAME."
 _REQUIRED = {
@@ -30,14 +39,38 @@ _REQUIRED = {
     "interests": ("type", "topic", "value"),
     "travel": ("origin", "destination", "duration"),
 }
+_CELL, _COLUMN_BITS = "cell", 24
+"""An unfolded chunk's column with each value's line in its high bits, and its column in these low ones."""
+
+_DATE_WORD = re.compile(r"(date|day|datum|tag|fecha|data|jour)$|^(date|fecha|data)")
+_TIME_WORD = re.compile(r"(time of day|time|uhrzeit|zeit|tijd|hora|heure|ora)$|^(time|hora|heure|ora)")
+_MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$"
+_IS_DATE, _IS_TIME_OF_DAY = r"^[^:]*(\d[-./ ]\w+[-./ ]+\d|\d{4})[^:]*$", r"^\d\d?:\d\d[^/]*$"
+_START_HEADER = re.compile(
+    r"(.* )?(starts?|begins?|beginn|check ?in|pick ?up|from|von|anreise|scheduled|appointment|stay)"
+    r"( ?(at|on|for|date|day|time|datetime))?|arriv(al|e) ?(date|day)"
+)
 
 
 @dataclass
-class _File:
-    """One file's lines and numbers. Its ids go straight into the table's columns."""
+class FileRead:
+    """What was read of one file. Its ids go straight into the table's columns.
 
+    Attributes:
+        path: The file.
+        place: Its name in messages, with the sheet.
+        grid: Its cells, without the columns that its folders give.
+        used: The indices of the columns of `grid` that are read.
+        headers: The user's name for each of our columns.
+        unused: The headers of the other columns.
+        lines: The line of each row that is data, a chunk at a time.
+        numbers: Its columns of numbers, until the table takes them.
+    """
+
+    path: Path
     place: str
     grid: Grid
+    used: set[int]
     headers: dict[str, str]
     unused: list[str]
     lines: list[np.ndarray] = field(default_factory=list)
@@ -48,8 +81,18 @@ class _File:
         return sum(map(len, self.lines))
 
 
-def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Notes) -> Table:
-    read: list[_File] = []
+def load_table(
+    files: list[TableFile], wanted: Wanted, marks: Marks, notes: Notes
+) -> tuple[Table, list[FileRead]]:
+    """The table, and what was read of each file.
+
+    Args:
+        files: Its files, in order.
+        wanted: The columns to look for.
+        marks: What the log's files show of the decimal mark, which this adds to.
+        notes: Takes what was understood and left out.
+    """
+    read: list[FileRead] = []
     ids: dict[str, IdColumn] = {}
     kept, room = [], wanted.source.max_rows
     for file in files:
@@ -60,7 +103,9 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Note
         read.append(_read_file(file, wanted, ids, room, marks, notes))
         kept.append(file)
         room -= read[-1].rows
-        differing = set(read[-1].headers) ^ set(read[0].headers)
+        differing = {
+            name for name in {*read[-1].headers} ^ {*read[0].headers} if not name.endswith(")") or "." in name
+        }
         if differing:
             name = min(differing)
             has, lacks = (read[0], read[-1]) if name in read[0].headers else (read[-1], read[0])
@@ -85,50 +130,51 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks, notes: Note
         parts = [file.numbers.pop(name) for file in read]
         table.numbers[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
     for name in list(ids):
-        table.ids[name] = ids.pop(name).finish()
-        _check_lengths(table, name)
+        column = ids.pop(name).finish()
+        if not name.startswith("start: "):
+            table.ids[name] = column
+            _check_lengths(table, name)
+        elif len(column.codes) == len(table):
+            table.starts[name.removeprefix("start: ")] = column
     _add_file_names(table, kept, counts, wanted)
     paths = [str(file.path) for file in kept]
     rows = sum(np.count_nonzero(np.diff(part, prepend=0)) for file in read for part in file.lines)
     notes.tables.append(
         TableNote(table.name, paths, first.grid.format, int(rows), first.headers, first.unused)
     )
-    return table
+    return table, read
 
 
 def _read_file(
     origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks, notes: Notes
-) -> _File:
-    path = origin.path
-    grid = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, room, notes)
-    place = f"{path}, sheet {grid.sheet!r}" if grid.sheet else str(path)
-    if len(grid.names) > MOST_COLUMNS:
-        raise too_many_columns(place, len(grid.names))
-    grid = _with_partitions(grid, origin, wanted)
+) -> FileRead:
+    path, source = origin.path, wanted.source
+    own = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, room, notes)
+    place = f"{path}, sheet {own.sheet!r}" if own.sheet else str(path)
+    if len(own.names) > MOST_COLUMNS:
+        raise too_many_columns(place, len(own.names))
+    grid = _with_partitions(own, origin, wanted)
     columns = wanted.columns(grid.names, place)
-    resources = matrix_columns(grid, wanted, columns, place, notes) if wanted.is_wide else {}
+    halves = _other_halves(grid, columns, source, place)
+    columns |= halves
+    resources = _matrix_columns(grid, wanted, columns, place, notes) if wanted.is_wide else {}
     _check_required(grid, wanted, columns, place)
     taken = {*columns.values(), *resources}
-    file = _File(
-        place,
-        grid,
-        {name: grid.names[index] for name, index in columns.items()},
-        [name for index, name in enumerate(grid.names) if name and index not in taken],
-    )
+    unused = {index: name for index, name in enumerate(grid.names) if name and index not in taken}
+    headers = {name: grid.names[index] for name, index in columns.items()}
+    used = {index for index in taken if index < len(own.names)}
+    file = FileRead(path, place, own, used, headers, list(unused.values()))
     _note_unnamed_columns(file, taken, wanted.is_wide, notes)
-    cells = {name: str(index) for name, index in columns.items()}
+
+    starts = _start_columns(unused, wanted)
+    cells = {name: str(index) for name, index in (columns | starts).items() if name not in halves}
     if resources:
         cells |= {"resource": "resource", "value": "value"}
-    numbers = {
-        name: _number_column(file, name, wanted, marks, notes)
-        for name in cells
-        if name in NUMBERS or "." in name
-    }
-    ids |= {
-        name: IdColumn(name, wanted.source.empty, grid.format.startswith(("Parquet", "workbook")))
-        for name in cells
-        if name not in numbers and name not in ids
-    }
+    numbers = [name for name in cells if name in NUMBERS or name in source.features]
+    is_verbatim = grid.format.startswith(("Parquet", "workbook"))
+    for name in cells:
+        if name not in numbers and name not in ids:
+            ids[name] = IdColumn(name, source.empty, is_verbatim)
     if resources:
         ids["resource"].announce(list(resources.values()))
 
@@ -138,29 +184,108 @@ def _read_file(
         )
 
     left_out("it is above the header", grid.titles)
-    for chunk in data_rows(grid, wanted, columns, list(resources), left_out):
-        _check_flat(chunk, grid, {*columns.values(), *resources} - {columns.get("topics", NONE)}, place)
+    kept = []  # The decimal mark may show only in a column's last cell.
+    for chunk in data_rows(grid, wanted, columns | starts, list(resources), left_out):
+        _check_flat(chunk, grid, taken - {columns.get("topics", NONE)}, place)
+        chunk = _joined(chunk, columns, halves)
         if resources:
-            chunk = unfold(chunk, resources, wanted.source.no_edge)
+            chunk = _unfold(chunk, resources, source.no_edge)
         file.lines.append(chunk[LINE].to_numpy())
         if file.rows > room:
-            raise too_many_rows(place, wanted.table, wanted.source.max_rows)
+            raise too_many_rows(place, wanted.table, source.max_rows)
         for name, column in cells.items():
-            if name in numbers:
-                numbers[name].add(chunk[column], chunk[CELL if column == "value" else LINE])
-            else:
+            if name not in numbers and not (name in starts and chunk[column].dtype.is_nested()):
                 ids[name].add(chunk[column])
-    proven = {mark for column in numbers.values() if (mark := column.proven_mark)}
-    if grid.separator is None:
-        proven.discard(".")  # a typed number has a point, whatever the mark of the text beside it
-    if "," in proven and not wanted.source.decimal:
-        marks.comma_in = marks.comma_in or place
-        notes.say(f"The {wanted.table} table has decimal commas.")
-    file.numbers = {name: column.finish(proven, grid.separator) for name, column in numbers.items()}
+        kept.append(chunk.select({LINE, _CELL, *(cells[name] for name in numbers)} & {*chunk.columns}))
+    if kept:
+        frame = pl.concat(kept, how="diagonal_relaxed")
+        _read_numbers(file, frame, {name: cells[name] for name in numbers}, wanted, marks, notes)
     return file
 
 
-def _note_unused_columns(files: list[_File], notes: Notes) -> None:
+def _read_numbers(
+    file: FileRead, frame: pl.DataFrame, cells: dict[str, str], wanted: Wanted, marks: Marks, notes: Notes
+) -> None:
+    numbers = {name: _number_column(file, name, wanted, marks, notes) for name in cells}
+    for name, column in numbers.items():
+        column.read(frame[cells[name]], frame[_CELL if cells[name] == "value" else LINE])
+    proven = {mark for column in numbers.values() if (mark := column.proven_mark)}
+    if file.grid.separator is None:
+        proven.discard(".")  # a typed number has a point, whatever the mark of the text beside it
+    if "," in proven and not wanted.source.decimal:
+        marks.comma_in = marks.comma_in or file.place
+        notes.say(f"The {wanted.table} table has decimal commas.")
+    file.numbers = {name: column.finish(proven, file.grid.separator) for name, column in numbers.items()}
+
+
+def _other_halves(grid: Grid, columns: dict[str, int], source: Source, place: str) -> dict[str, int]:
+    """Where a time stands in two columns, such as Date and Time: the one that `columns` lacks."""
+    keys = [plain(name) for name in grid.names]
+    halves: dict[str, int] = {}
+    for name in (name for name in ("end", "start", "time") if name in columns):
+        ours, taken = columns[name], {*columns.values(), *halves.values()}
+        free = [index for index, key in enumerate(keys) if index not in taken]
+        free = [index for index in free if keys[index] not in map(plain, source.ignore)]
+        for half, word, other_word, shapes in (
+            ("date", _DATE_WORD, _TIME_WORD, (_IS_TIME_OF_DAY, _IS_DATE)),
+            ("time of day", _TIME_WORD, _DATE_WORD, (_IS_DATE, _IS_TIME_OF_DAY)),
+        ):
+            stem = other_word.sub("", keys[ours]).strip()
+            stems = {index: word.sub("", keys[index]).strip() for index in free if word.search(keys[index])}
+            others = [index for index in stems if stems[index] == stem]
+            if name == "time" and not others:
+                others = [
+                    index
+                    for index in stems
+                    if not (stem and stems[index]) and not says_when_jobs_end(grid.names[index])
+                ]
+            if not others:
+                continue
+            head = next(grid.chunks(sorted({0, ours, *others})), pl.DataFrame()).head(100)
+            others = [
+                index for index in others if all(map(partial(_looks_like, head), (ours, index), shapes))
+            ]
+            if len(others) > 1:
+                raise InputError(
+                    f"{place}: both {grid.names[others[0]]!r} and {grid.names[others[1]]!r} could give the "
+                    f"{half} of {grid.names[ours]!r}. Leave one out with --ignore."
+                )
+            halves |= {f"{name} ({half})": index for index in others}
+    return halves
+
+
+def _looks_like(head: pl.DataFrame, index: int, shape: str) -> bool:
+    if head.is_empty() or head[str(index)].dtype in (pl.Duration, pl.Binary):
+        return False
+    cells = head[str(index)].drop_nulls()
+    return not cells.dtype.is_nested() and 2 * _half(cells).str.contains(shape).sum() > len(cells)
+
+
+def _half(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.strip_chars().str.replace(_MIDNIGHT, "")
+
+
+def _joined(chunk: pl.DataFrame, columns: dict[str, int], halves: dict[str, int]) -> pl.DataFrame:
+    for half, index in halves.items():
+        ours = str(columns[half.partition(" ")[0]])
+        date, time = (str(index), ours) if half.endswith("(date)") else (ours, str(index))
+        chunk = chunk.with_columns((_half(chunk[date]) + " " + _half(chunk[time])).alias(ours))
+    return chunk
+
+
+def _start_columns(unused: dict[int, str], wanted: Wanted) -> dict[str, int]:
+    """They are looked at only to see whether jobs were booked ahead."""
+    if "duration" not in wanted.own or "time" not in wanted.own:
+        return {}
+    ignored = set(map(plain, wanted.source.ignore))
+    return {
+        f"start: {name}": index
+        for index, name in unused.items()
+        if plain(name) not in ignored and _START_HEADER.fullmatch(plain(name))
+    }
+
+
+def _note_unused_columns(files: list[FileRead], notes: Notes) -> None:
     """Each is named in the first file that has it."""
     places: dict[str, str] = {}
     for file in files:
@@ -169,7 +294,7 @@ def _note_unused_columns(files: list[_File], notes: Notes) -> None:
     notes.leave_out("column", "it is not used", list(places.values()))
 
 
-def _note_unnamed_columns(file: _File, taken: set[int], is_matrix: bool, notes: Notes) -> None:
+def _note_unnamed_columns(file: FileRead, taken: set[int], is_matrix: bool, notes: Notes) -> None:
     """Judged by the first chunk, since most such columns are only a trailing separator."""
     unnamed = [index for index, name in enumerate(file.grid.names) if not name and index not in taken]
     if not unnamed:
@@ -192,7 +317,14 @@ def _with_partitions(grid: Grid, origin: TableFile, wanted: Wanted) -> Grid:
     """A folder such as episode=1 gives a column, where it is one of ours that the file lacks."""
     names = [name for name in origin.partitions if plain(name) not in map(plain, grid.names)]
     ours = [names[places[0]] for places in wanted.candidates(names).values()]
-    return with_constants(grid, {name: origin.partitions[name] for name in ours}) if ours else grid
+    constants = {index: origin.partitions[name] for index, name in enumerate(ours, len(grid.names))}
+
+    def chunks(columns: list[int]) -> Iterator[pl.DataFrame]:
+        added = {str(index): pl.lit(constants[index], pl.String) for index in columns if index in constants}
+        for chunk in grid.chunks([index for index in columns if index not in constants]):
+            yield chunk.with_columns(**added)
+
+    return replace(grid, names=[*grid.names, *ours], chunks=chunks) if ours else grid
 
 
 def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: str) -> None:
@@ -238,14 +370,14 @@ def _check_flat(chunk: pl.DataFrame, grid: Grid, indices: set[int], place: str) 
 
 
 def _number_column(
-    file: _File, name: str, wanted: Wanted, marks: Marks, notes: Notes
+    file: FileRead, name: str, wanted: Wanted, marks: Marks, notes: Notes
 ) -> NumberColumn | DurationColumn:
     is_value = name == "value" and wanted.table == "edges"
 
     def place(spot: int) -> str:
         if name in file.headers:
             return f"{file.place}, {file.grid.unit} {spot}, column {file.headers[name]!r}"
-        line, index = divmod(spot, 1 << COLUMN_BITS)
+        line, index = divmod(spot, 1 << _COLUMN_BITS)
         return f"{file.place}, {file.grid.unit} {line}, column {file.grid.names[index]!r}"
 
     numbers = NumberColumn(
@@ -289,3 +421,87 @@ def _add_file_names(table: Table, files: list[TableFile], counts: list[int], wan
     for column, texts in labels.items():
         ids = encode(pl.Series(texts))
         table.ids[column] = Ids(np.repeat(ids.codes, counts), ids.names)
+
+
+def _matrix_columns(
+    grid: Grid, wanted: Wanted, columns: dict[str, int], place: str, notes: Notes
+) -> dict[int, str]:
+    """The resource of each column. An unnamed first column, as pandas writes it, goes into `columns`."""
+    if plain(grid.names[0]) in ("", "unnamed: 0") and "arrival" not in columns:
+        columns["arrival"] = 0
+    ignored = set(map(plain, wanted.source.ignore))
+    resources = {
+        index: name
+        for index, name in enumerate(grid.names)
+        if name and index not in columns.values() and plain(name) not in ignored
+    }
+    if {"resource", "value"} <= set(map(plain, resources.values())):
+        raise InputError(
+            f"{place}: with the columns resource and value, this is no matrix. Leave out --wide."
+        )
+    seen = set()
+    for index, name in resources.items():
+        if name in seen or (not columns and re.fullmatch(r"-?\d+[.,]\d+", name)):
+            raise InputError(
+                f"{place}: column {index + 1} has the header {name!r}, which is "
+                f"{'taken' if name in seen else 'a number with decimals'}. Give each resource a name of its "
+                "own; if the first row is data, give --no-header edges."
+            )
+        seen.add(name)
+    for name in wanted.source.ignore:
+        if plain(name) not in map(plain, grid.names) and get_close_matches(name, resources.values()):
+            notes.doubt(
+                "unknown-column",
+                f"{place}: there is no column {name!r} to ignore. {suggest(name, resources.values())}",
+            )
+    for index in _columns_of_words(grid, resources, wanted.source.no_edge):
+        notes.doubt(
+            "text-column",
+            f"{place}: the column {resources.pop(index)!r} holds no numbers, and is left out. "
+            "If it names the arrivals, give --column arrival=NAME; if not, --ignore NAME.",
+        )
+    if len(resources) > 1 and TOTAL.fullmatch(plain(resources[max(resources)])):
+        notes.doubt(
+            "total-column",
+            f"{place}: the last column, {resources.pop(max(resources))!r}, is taken for a sum and left out. "
+            "If it is a resource, move it to the left.",
+        )
+    if not resources:
+        raise InputError(f"{place}: no column is left for a resource. Leave out --wide, or give --separator.")
+    return resources
+
+
+def _columns_of_words(grid: Grid, resources: dict[int, str], no_edge: tuple[str, ...]) -> list[int]:
+    """Names and remarks: columns that have words and never a number. Most are cleared by the first chunk."""
+    marks = [*EMPTY_WORDS, *(word.lower() for word in no_edge)]
+    wordy: set[int] | None = None
+    for chunk in grid.chunks(sorted({0, *resources})):
+        texts = [
+            index for index in (resources if wordy is None else wordy) if chunk[str(index)].dtype == pl.String
+        ]
+        cells = {index: chunk[str(index)].str.strip_chars().str.to_lowercase() for index in texts}
+        wordy = {
+            index
+            for index, words in cells.items()
+            if not words.str.contains(rf"(?i)^\W*{CURRENCY}?\W*(\d|nan$|inf(inity)?$)|^#\w+[!?]").any()
+            and (wordy is not None or (~words.is_in(marks)).sum() > max(1, len(words) // 2))
+        }
+        if not wordy:
+            break
+    return sorted(wordy or ())
+
+
+def _unfold(chunk: pl.DataFrame, resources: dict[int, str], no_edge: tuple[str, ...]) -> pl.DataFrame:
+    """A row for each filled cell, with `resource` and `value`; and one with neither for a row without any."""
+    names = [str(index) for index in resources]
+    cells = chunk.select(names)
+    is_exact = all(dtype.is_integer() or dtype in (pl.Float64, pl.Null) for dtype in cells.dtypes)
+    cells = cells.cast(pl.Float64 if is_exact else pl.String).with_columns(chunk[LINE])
+    long = cells.unpivot(index=LINE, variable_name="index").drop_nulls("value")
+    if no_edge and not is_exact:
+        long = long.filter(~pl.col("value").is_in(no_edge))
+    long = long.with_columns(
+        pl.col("index").replace_strict(names, list(resources.values())).alias("resource"),
+        (pl.col(LINE).cast(pl.Int64) * (1 << _COLUMN_BITS) + pl.col("index").cast(pl.Int64)).alias(_CELL),
+    )
+    return chunk.drop(names).join(long, on=LINE, how="left", maintain_order="left_right")

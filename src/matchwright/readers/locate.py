@@ -1,4 +1,4 @@
-"""Which files hold each table: named files, folders, globs and the rolling window over daily files."""
+"""Which files hold each table: named files, folders, parts, globs and the rolling window over daily files."""
 
 import glob
 import os
@@ -9,18 +9,33 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from matchwright.errors import InputError, suggest
-from matchwright.readers import folders
-from matchwright.readers.folders import ENDINGS, LITTER, Skip, Skipped
+from matchwright.files import STAMP
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import COLUMNS, Frame, Source
 
+ENDINGS = re.compile(
+    r"(\.(csv|tsv|tab|psv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|xls|ods|gz|bz2|xz|zip))+$", re.I
+)
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_OWN_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?=\D|$|\d\d(?:\d\d){0,2}(?!\d))")
-
-
 _MOMENT: ContextVar[datetime | None] = ContextVar("moment", default=None)
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Why a file or folder is not read, and whether it may be part of the log all the same."""
+
+    reason: str
+    is_doubtful: bool
+
+
+Skipped = dict[Path, Skip]
+LITTER = Skip("it is hidden or temporary", is_doubtful=False)
 
 
 @dataclass(frozen=True)
@@ -66,7 +81,7 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
             found[table] = []
             for match in _matches(named, base, skipped):
                 if match.path.is_dir():
-                    found[table] += [_inside(match, path) for path in folders.parts(match.path, skipped)]
+                    found[table] += [_inside(match, path) for path in parts(match.path, skipped)]
                 else:
                     found[table].append(match)
     if source.edges is None and is_glob(source.path, base) and "edges" in found:
@@ -78,7 +93,7 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
     read = {file.path for files in found.values() for file in files}
     for path, skip in skipped.items():
         if path not in read:  # A flag may name what its folder would skip.
-            folders.leave_out(path, skip, notes)
+            leave_out(path, skip, notes)
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
 
 
@@ -98,7 +113,7 @@ def served_folders(source: Source, base: Path) -> list[Path]:
         return []
     text = os.path.expanduser(source.served)  # noqa: PTH111 - Path would raise at an unknown user
     pattern = text if is_glob(text, base) else glob.escape(text)
-    names = sorted(glob.glob(pattern, root_dir=base), key=folders.natural)  # noqa: PTH207 - may be absolute
+    names = sorted(glob.glob(pattern, root_dir=base), key=natural)  # noqa: PTH207 - may be absolute
     for name in names:
         if not (base / name).is_dir():
             raise InputError(
@@ -122,7 +137,7 @@ def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableF
         if not match.path.is_dir():
             found.setdefault("edges", {})[match.path] = match
             continue
-        tables = folders.tables_in(match.path, skipped, takes_lone_file=not has_files)
+        tables = tables_in(match.path, skipped, takes_lone_file=not has_files)
         if not tables and len(matches) > 1:
             skipped[match.path] = Skip("it holds no edges table", is_doubtful=True)
         for table, paths in tables.items():
@@ -135,10 +150,8 @@ def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableF
 def _inside(folder: TableFile, path: Path) -> TableFile:
     """Partitions such as date=2025-03-01 tell their files apart, as a glob's folders do."""
     inner = Path(folder.label) / path.relative_to(folder.path)
-    partitions = folders.partition_cells(inner)
-    label = (
-        inner.parent.as_posix() if folders.partition_cells(path.relative_to(folder.path)) else folder.label
-    )
+    partitions = partition_cells(inner)
+    label = inner.parent.as_posix() if partition_cells(path.relative_to(folder.path)) else folder.label
     return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
 
 
@@ -163,22 +176,22 @@ def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
         if day is None and (nested := re.search(r"\d{4}/\d\d/\d\d", path.as_posix())):
             day = _date_in(nested[0])
         files.append(
-            TableFile(base / path, label, day, partitions=folders.partition_cells(Path(*path.parts[fixed:])))
+            TableFile(base / path, label, day, partitions=partition_cells(Path(*path.parts[fixed:])))
         )
-    return sorted(files, key=lambda file: (file.day or date.min, folders.natural(file.label), file.path))
+    return sorted(files, key=lambda file: (file.day or date.min, natural(file.label), file.path))
 
 
 def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) -> list[Path]:
     """What a glob matches, without litter, and without odd files beside those that end as tables do."""
     for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
-        folders.refuse_own_log(base / folder)
+        refuse_own_log(base / folder)
     has_endings = any(ENDINGS.search(path.name) for path in paths)
     above = {parent for path in paths for parent in path.parents}
     kept = []
     for path in paths:
         if path in above:
             continue  # The glob reaches into this folder, as ** does.
-        if any(map(folders.is_litter, path.parts[fixed:])):
+        if any(map(is_litter, path.parts[fixed:])):
             skipped[base / path] = LITTER
         elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
             skipped[base / path] = Skip("it does not end as a table does", is_doubtful=True)
@@ -237,3 +250,106 @@ def main_files(found: dict[str, list[TableFile]]) -> list[TableFile]:
 
 def is_daily(files: list[TableFile]) -> bool:
     return all(file.day is not None for file in files)
+
+
+def tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str, list[Path]]:
+    """A folder with no table under its own name may itself be the main table, or hold just its file."""
+    refuse_own_log(folder)
+    entries = _entries(folder, skipped)
+    found = {}
+    for table in COLUMNS:
+        named = [
+            entry
+            for entry in entries
+            if ENDINGS.sub("", entry.name).casefold() == table
+            and (entry.is_dir() or ENDINGS.search(entry.name))
+        ]
+        if len(named) > 1:
+            raise InputError(
+                f"{folder}: both {named[0].name} and {named[1].name} could be the {table} table. Remove one."
+            )
+        if named:
+            found[table] = parts(named[0], skipped) if named[0].is_dir() else named
+            entries.remove(named[0])
+    if not found and is_in_parts(folder):
+        return {"edges": parts(folder, skipped, entries)}
+    files = [entry for entry in entries if entry.is_file() and ENDINGS.search(entry.name)]
+    if takes_lone_file and len(files) == 1 and not found.keys() & {"edges", "arrivals"}:
+        found["edges"] = files
+        entries.remove(files[0])
+    for entry in entries:
+        skipped[entry] = Skip("it has no table's name", entry.name.casefold().startswith(tuple(found)))
+    return found
+
+
+def is_in_parts(folder: Path) -> bool:
+    """As Spark, Hive, Dask and Arrow write one table."""
+    names = [folder.name, *(entry.name for entry in folder.iterdir())]
+    return folder.suffix == ".parquet" or any(re.match(r"[^=]+=|part[-.]\d", name) for name in names)
+
+
+def parts(folder: Path, skipped: Skipped, entries: list[Path] | None = None) -> list[Path]:
+    """The files of a table that is a folder, with those in partitions such as episode=1."""
+    found = _parts_below(folder, _entries(folder, skipped) if entries is None else entries, skipped)
+    if not found:
+        raise InputError(f"{folder}: this folder holds no table files. Name the table's file instead.")
+    return sorted(found, key=lambda path: natural(path.as_posix()))
+
+
+def _parts_below(folder: Path, entries: list[Path], skipped: Skipped) -> list[Path]:
+    refuse_own_log(folder)
+    found = []
+    for entry in entries:
+        is_loop = folder.resolve().is_relative_to(entry.resolve())
+        if entry.is_dir() and _PARTITION.fullmatch(entry.name) and not is_loop:
+            found += _parts_below(entry, _entries(entry, skipped), skipped)
+        elif entry.is_file() and ENDINGS.search(entry.name):
+            found.append(entry)
+        else:
+            skipped[entry] = Skip("it is no table file or partition", is_doubtful=True)
+    return found
+
+
+def partition_cells(inner: Path) -> dict[str, str | None]:
+    """What the folders above a file say of its rows."""
+    pairs = filter(None, map(_PARTITION.fullmatch, inner.parent.parts))
+    return {
+        unquote(pair[1]): None if pair[2] == "__HIVE_DEFAULT_PARTITION__" else unquote(pair[2])
+        for pair in pairs
+    }
+
+
+def refuse_own_log(folder: Path) -> None:
+    """Such a folder still holds rows that were deleted or replaced, and only its log says which."""
+    for pattern, name in _OWN_LOGS.items():
+        if any(folder.glob(pattern)):
+            raise InputError(
+                f"{folder}: this is a {name} table, whose files cannot be read without its log. Read it with "
+                f"{name}'s library, and pass the frame or write it as Parquet."
+            )
+
+
+def _entries(folder: Path, skipped: Skipped) -> list[Path]:
+    entries = [entry for entry in sorted(folder.iterdir()) if entry.name != STAMP]
+    skipped.update({entry: LITTER for entry in entries if is_litter(entry.name)})
+    return [entry for entry in entries if not is_litter(entry.name)]
+
+
+def is_litter(name: str) -> bool:
+    """Hidden files, Spark's markers and drafts, and Excel's lock files."""
+    return name.startswith((".", "_", "~$"))
+
+
+def leave_out(path: Path, skip: Skip, notes: Notes) -> None:
+    notes.leave_out("folder" if path.is_dir() else "file", skip.reason, [str(path)])
+    if skip.is_doubtful:
+        notes.doubt(
+            "unread-file",
+            f"{path} is left out, since {skip.reason}. If it is part of the log, give it an ending such as "
+            ".csv, and name it in a glob.",
+        )
+
+
+def natural(name: str) -> list[str]:
+    """A key by which part 9 comes before part 10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

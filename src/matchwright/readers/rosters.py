@@ -1,20 +1,37 @@
-"""Each episode's resources, with their capacities, groups and topics."""
+"""Each episode's resources, with their capacities, groups and shifts, and which of them were chosen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Floats, Indices, Offsets, offsets, owners, spans
+from matchwright.data.arrays import (
+    EARLIEST,
+    LATEST,
+    NONE,
+    Extras,
+    Floats,
+    Indices,
+    Offsets,
+    offsets,
+    owners,
+    spans,
+)
 from matchwright.errors import InputError, suggest
-from matchwright.readers.headers import plain
+from matchwright.readers.arrivals import Arrivals
+from matchwright.readers.cells import EMPTY_WORDS
+from matchwright.readers.headers import TOTAL, plain
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, distinct, first_true, inverted, sorted_order
-from matchwright.readers.tidying import TOTAL
-from matchwright.readers.timeline import Scope
+from matchwright.readers.table import Ids, Table, distinct, first_true, inverted, lookup, sorted_order
+from matchwright.readers.timeline import Scope, Timeline
+from matchwright.readers.times import NO_TIME, Moments, last_showing, next_showing, times_beside
 
+_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
+_SHIFT_COLUMNS = ("shift_start", "shift_end")
 _LARGEST_DENSE_INDEX = 20_000_000
 
 
@@ -205,3 +222,218 @@ def topic_lists(rosters: Rosters) -> Ids | None:
     holder = rosters.holder("topics")
     codes = rosters.attribute("topics", carries=holder is not None and holder[0].name == "edges")
     return None if holder is None or codes is None else Ids(codes, holder[0].ids["topics"].names)
+
+
+def shift_fields(
+    rosters: Rosters, like: Moments, clock: dict[str, Any], source: Source, notes: Notes
+) -> dict[str, Any]:
+    """The fields of `Episodes` for shifts. `like` are the arrivals' times. An empty cell sets no limit."""
+    given = {
+        name: times
+        for name in _SHIFT_COLUMNS
+        if (times := _shift_times(rosters, name, like, source)) is not None
+    }
+    if not given:
+        return {}
+    kinds = {times.kind for times in given.values()}
+    if "time of day" in kinds and len(kinds) > 1:
+        raise InputError(
+            f"{rosters.sources[0][0].path}: one of shift_start and shift_end has dates, and the other has "
+            "none. Write both alike."
+        )
+    start, end = (
+        given[name].values if name in given else np.full(len(rosters.resource), NO_TIME)
+        for name in _SHIFT_COLUMNS
+    )
+    has_start, has_end = start != NO_TIME, end != NO_TIME
+    if "time of day" in kinds:
+        start, end = _daily(rosters, np.where(has_start, start, 0), np.where(has_end, end, 0), clock)
+        notes.say("Shifts are times of day, and hold on every day.")
+    fields = {
+        "shift_start": np.where(has_start, start, EARLIEST),
+        "shift_end": np.where(has_end, end, LATEST),
+    }
+    is_backwards = fields["shift_end"] < fields["shift_start"]
+    if is_backwards.any():
+        cell = _shift_cell(rosters, "shift_end", is_backwards)
+        rosters.refuse(
+            is_backwards, "shift_end", f"ends its shift at {cell}, before it starts. Mend one end."
+        )
+    return {name: fields[name] for name in given}
+
+
+def _shift_times(rosters: Rosters, column: str, like: Moments, source: Source) -> Moments | None:
+    """[R] times, or NO_TIME."""
+    holder, codes = rosters.holder(column), rosters.attribute(column, carries=False)
+    if holder is None or codes is None or np.all(codes == NONE):
+        return None
+    table = holder[0]
+    times = times_beside(like, table, column, source)
+    of_code = np.full(len(table.ids[column].names) + 1, NO_TIME)
+    of_code[table.ids[column].codes] = times.values
+    return Moments(of_code[codes], times.kind)
+
+
+def _daily(rosters: Rosters, start: Offsets, end: Offsets, clock: dict[str, Any]) -> tuple[Offsets, Offsets]:
+    """Of a shift that recurs each day, the one turn that meets each episode."""
+    zone, opens, closes = clock["time_zone"], clock["start"][rosters.episode], clock["end"][rosters.episode]
+    earlier = last_showing(start, opens, zone)
+    is_running = next_showing(end, earlier + 1, zone) > opens
+    first = np.where(is_running, earlier, next_showing(start, opens, zone))
+    last = next_showing(end, first + 1, zone)
+    again = next_showing(start, last, zone) < closes
+    if again.any():
+        rosters.refuse(
+            again,
+            "shift_start" if rosters.holder("shift_start") else "shift_end",
+            "has a daily shift that comes twice in one episode, as a night shift does in a calendar day. "
+            "List each turn as a resource of its own, or give episodes that hold one turn each.",
+        )
+    return first, last
+
+
+def _shift_cell(rosters: Rosters, column: str, flags: np.ndarray) -> str:
+    holder, codes = rosters.holder(column), rosters.attribute(column, carries=False)
+    assert holder is not None and codes is not None
+    return repr(holder[0].ids[column].names[int(codes[flags.argmax()])])
+
+
+def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
+    """What was really chosen: a column of resource ids, or one that marks the chosen edges."""
+    holder = arrivals.holder("chosen")
+    if holder is None:
+        return None
+    table, owner = holder
+    ids = table.ids["chosen"]
+    words = ids.names.str.to_lowercase()
+    known = lookup(ids.names, rosters.names)
+    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), rosters.names), known)
+    if _marks_edges(table, owner, len(arrivals), known, resource):
+        rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
+        codes = np.full(len(arrivals), NONE, np.int32)
+        codes[owner[rows]] = resource[rows]
+        index = first_true(codes[owner[rows]] != resource[rows])
+        if index is not None:
+            raise InputError(
+                f"{table.place(int(rows[index]), 'chosen')}: this arrival has another chosen edge too. "
+                "Mark at most one, or leave the column out with --ignore."
+            )
+    else:
+        is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
+        row = first_true(ids.spread((known == NONE) & ~is_skip, False))
+        if row is not None:
+            raise unknown_resource(table.place(row, "chosen"), ids.text(row), rosters)
+        codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
+    codes = codes[timeline.order]
+    episode = owners(timeline.arrival_start)
+    chosen = rosters.positions(episode, codes)
+    index = first_true((codes != NONE) & (chosen == NONE))
+    if index is not None:
+        raise InputError(
+            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource "
+            f"{rosters.names[int(codes[index])]!r} is not in the episode "
+            f"{timeline.names[int(episode[index])]!r}. Add it to that episode's resources, or mend the id."
+        )
+    return chosen
+
+
+def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resource: Indices) -> bool:
+    """Where resources are numbered, a 1 may be a mark or an id. Most logs allow only one of the two."""
+    ids = table.ids["chosen"]
+    words = ids.names.str.to_lowercase()
+    if "resource" not in table.headers or not words.is_in((*_YES, *_NO)).all():
+        return False
+    is_filled, is_yes = ids.codes != NONE, ids.spread(words.is_in(_YES).to_numpy(), False)
+    one = np.full(count, NONE, np.int32)
+    one[owner[is_filled]] = ids.codes[is_filled]
+    if np.any(known == NONE) or np.any(one[owner[is_filled]] != ids.codes[is_filled]):
+        return True  # An id is a resource's, and the same in all of an arrival's rows.
+    has_gaps = np.any(is_filled & ~is_yes) and np.any(~is_filled & (resource != NONE))
+    if not is_yes.any() or np.bincount(owner[is_yes]).max() > 1 or has_gaps:
+        return False  # A mark is on one row of an arrival, and where 0 is the other mark, no row is bare.
+
+    named = np.append(known, NONE)[one]
+    is_among_edges = np.bincount(owner[resource == named[owner]], minlength=count) > 0
+    is_first = pl.Series(owner).is_first_distinct().to_numpy()
+    if np.any(is_yes & ~is_first) or np.any((named != NONE) & ~is_among_edges):
+        return True  # An id stands in its arrival's first row, and names one of its edges.
+    row = first_true(is_yes & (resource != named[owner]))
+    if row is not None:
+        raise InputError(
+            f"{table.place(row, 'chosen')}: {table.cell(row, 'chosen')} could mark this edge, or name the "
+            "resource with that id. Mark edges with x, or write the id in all of an arrival's rows."
+        )
+    return False
+
+
+def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, source: Source) -> dict[str, Any]:
+    number, firsts = distinct(rosters.resource)
+    return {
+        "episode_ids": tuple(timeline.names),
+        "forecast": np.diff(timeline.arrival_start),
+        "resource_start": rosters.start,
+        "arrival_start": timeline.arrival_start,
+        "resource_ids": tuple(rosters.names.gather(rosters.resource[firsts])),
+        "resource": number,
+        "arrival_ids": _arrival_ids(arrivals, timeline),
+        "resource_extras": _extras(source, "resources", lambda name: _resource_feature(rosters, name)),
+        "arrival_extras": _extras(
+            source, "arrivals", lambda name: _arrival_feature(arrivals, timeline, name)
+        ),
+    }
+
+
+def edge_extras(edges: Table, rows: np.ndarray, source: Source) -> Extras:
+    return _extras(source, "edges", lambda name: _edge_feature(edges, rows, name))
+
+
+def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
+    """None where they are 0, 1, ... in every episode, which needs no memory."""
+    ids = arrivals.ids("arrival")
+    if ids is None:
+        return None
+    arrivals.require(ids.codes == NONE, "arrival")
+    codes = ids.codes[timeline.order]
+    steps = np.arange(len(codes)) - np.repeat(timeline.arrival_start[:-1], np.diff(timeline.arrival_start))
+    counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
+    if np.array_equal(counted[codes], steps):
+        return None
+    return np.array(ids.names.to_list(), np.dtypes.StringDType())[codes]
+
+
+def _extras(source: Source, owner: str, read: Callable[[str], np.ndarray]) -> Extras:
+    features = [feature for feature in source.features if feature.startswith(f"{owner}.")]
+    if not features:
+        return Extras()
+    names = tuple(feature.partition(".")[2] for feature in features)
+    return Extras(names, np.column_stack([read(feature).astype(np.float32) for feature in features]))
+
+
+def _resource_feature(rosters: Rosters, feature: str) -> np.ndarray:
+    values = rosters.attribute(feature)
+    assert values is not None  # load_tables found the column
+    rosters.refuse(np.isnan(values), feature, "lacks this feature. Fill it in for every resource.")
+    return values
+
+
+def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np.ndarray:
+    holder = arrivals.holder(feature)
+    if holder is None:
+        raise InputError(
+            f"{arrivals.tables[0].path}: the feature {feature} is not in this table, which lists the "
+            "arrivals. Add it here, or name it as a feature of the edges."
+        )
+    table, owner = holder
+    values = table.gather(feature, owner, len(arrivals), "arrival")
+    arrivals.require(np.isnan(values) & (inverted(timeline.order, len(arrivals)) != NONE), feature)
+    return values[timeline.order]
+
+
+def _edge_feature(edges: Table, rows: np.ndarray, feature: str) -> np.ndarray:
+    values = edges.numbers[feature][rows]
+    edge = first_true(np.isnan(values))
+    if edge is not None:
+        raise InputError(
+            f"{edges.place(int(rows[edge]), feature)}: the feature is empty. Fill it in for every edge."
+        )
+    return values

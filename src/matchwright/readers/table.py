@@ -1,13 +1,11 @@
 """A table in memory: ids as codes, numbers as floats, and each row's place for messages."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Floats, Indices, Offsets
+from matchwright.data.arrays import NONE, Floats, Indices, Offsets, offsets
 from matchwright.errors import InputError
 from matchwright.readers.notes import MOST_NAMED, Notes
 
@@ -118,16 +116,29 @@ def sorted_order(names: pl.Series) -> np.ndarray:
 
 @dataclass
 class Table:
-    """Columns go by our names. Besides, `day` is the date in a daily file's name, and `file` that name."""
+    """The data rows of all files of one table.
+
+    Attributes:
+        name: Our name for it, such as edges.
+        files: Each ends in its word for a row, as in "log.csv, line".
+        file_start: Each file's first row, and then the number of rows.
+        lines: Each row's place in its file.
+        headers: The user's name for each of our columns.
+        unused: The headers of the other columns.
+        ids: Text by our names. Besides, `day` is the date in a daily file's name, and `file` that name.
+        numbers: Numbers by our names, with NaN for an empty cell.
+        starts: By header, the unused columns that may say when jobs start.
+    """
 
     name: str
-    files: list[str]  # each ends in its word for a row, as in "log.csv, line"
+    files: list[str]
     file_start: Offsets
     lines: np.ndarray
-    headers: dict[str, str]  # the user's name for each column
+    headers: dict[str, str]
     unused: list[str]
     ids: dict[str, Ids] = field(default_factory=dict)
     numbers: dict[str, Floats] = field(default_factory=dict)
+    starts: dict[str, Ids] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -176,6 +187,14 @@ class Table:
     def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
         rows = np.flatnonzero(flags)
         notes.leave_out("row", reason, [self.place(int(row)) for row in rows[:MOST_NAMED]], len(rows))
+
+    def drop(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+        """Take these rows out, as if the files had never had them."""
+        self.leave_out(flags, reason, notes)
+        self.file_start, self.lines = offsets(~flags)[self.file_start], self.lines[~flags]
+        self.ids = {name: Ids(ids.codes[~flags], ids.names) for name, ids in self.ids.items()}
+        self.starts = {name: Ids(ids.codes[~flags], ids.names) for name, ids in self.starts.items()}
+        self.numbers = {name: numbers[~flags] for name, numbers in self.numbers.items()}
 
     def missing(self, column: str, otherwise: str = "") -> InputError:
         have = [*self.headers.values(), *self.unused]

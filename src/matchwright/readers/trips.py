@@ -1,28 +1,72 @@
-"""From the tables of dispatch, or a plain trip log, to episodes."""
+"""From a log of trips to the episodes of dispatch, with its places and the travel between them."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Episodes, Floats, Indices
-from matchwright.errors import InputError
-from matchwright.readers import fields
-from matchwright.readers.arrivals import Arrivals, find_requests
-from matchwright.readers.choices import choices
-from matchwright.readers.clock import clock_fields
-from matchwright.readers.durations import bad_durations, duration_column, job_seconds
+from matchwright.data.arrays import NONE, Episodes, Floats, Indices, owners
+from matchwright.data.limits import MOST_PLACES
+from matchwright.errors import InputError, suggest
+from matchwright.problems import Problem
+from matchwright.readers.arrivals import Arrivals, drop_repeats, find_requests
+from matchwright.readers.jobs import (
+    LONGEST_DURATION,
+    Demand,
+    bad_durations,
+    duration_column,
+    job_seconds,
+    refuse_outlasting,
+)
 from matchwright.readers.notes import Notes
-from matchwright.readers.places import ENDS, Places, places_of_travel, places_of_trips
-from matchwright.readers.rosters import Rosters, check_size, listed_rosters
-from matchwright.readers.settings import Source
-from matchwright.readers.shifts import shift_fields
-from matchwright.readers.table import Table, first_true, lookup
-from matchwright.readers.timeline import Scope, Timeline, build_timeline
+from matchwright.readers.rosters import (
+    Rosters,
+    check_size,
+    choices,
+    listed_rosters,
+    shared_fields,
+    shift_fields,
+)
+from matchwright.readers.settings import COLUMNS, Source
+from matchwright.readers.table import Table, first_true, lookup, sorted_order, united
+from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
+
+ENDS = ("origin", "destination")
+_TABLES = {
+    "resources": ("episode", "resource", "place", "shift_start", "shift_end"),
+    "arrivals": ("episode", "arrival", "time", *ENDS, "value", "duration", "end", "chosen"),
+    "episodes": COLUMNS["episodes"],
+    "travel": COLUMNS["travel"],
+}
 
 
-def read_trips(tables: dict[str, Table], source: Source, notes: Notes) -> Episodes:
-    """What no table gives is named in `estimated` and left None, since it must come from training days."""
+@dataclass(frozen=True)
+class Places:
+    names: pl.Series
+    path: str  # of the table that names them
+    duration: Floats | None = None  # [P, P]; None with no travel table
+    cost: Floats | None = None
+
+    def hint(self, table: Table, column: str, is_unknown: np.ndarray) -> str:
+        """The nearest name to the first unknown one."""
+        row = first_true(is_unknown)
+        return "" if row is None else suggest(table.ids[column].text(row), self.names)
+
+
+def trip_columns(problem: Problem, source: Source) -> dict[str, tuple[str, ...]]:
+    """The tables of a trip log, each with its columns."""
+    return _TABLES
+
+
+def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Episodes:
+    """The episodes of a trip log. The arguments are those of `Reader.episodes`.
+
+    What no table gives is named in `estimated` and left None, since it must come from training days.
+    """
     trips = tables["arrivals"]
     _check_tables(tables, source)
+    _doubt_options(source, notes)
+    drop_repeats(trips, source, notes, rows_are_distinct=True)
     arrivals = find_requests(trips, source, notes)
     assert arrivals.time is not None
     places = places_of_travel(tables["travel"], notes) if "travel" in tables else None
@@ -36,8 +80,8 @@ def read_trips(tables: dict[str, Table], source: Source, notes: Notes) -> Episod
     place = _starting_places(rosters, places)
     clock = clock_fields(tables.get("episodes"), arrivals, timeline, True, source, notes)
     lacking = {"travel": places.duration, "place": place}
-    return Episodes(
-        **fields.shared_fields(arrivals, timeline, rosters, source),
+    episodes = Episodes(
+        **shared_fields(arrivals, timeline, rosters, source),
         **clock,
         **shift_fields(rosters, arrivals.time, clock, source, notes),
         capacity=np.ones(len(rosters.resource)),
@@ -56,6 +100,19 @@ def read_trips(tables: dict[str, Table], source: Source, notes: Notes) -> Episod
         travel_cost=places.cost,
         estimated=tuple(name for name, given in lacking.items() if given is None),
     )
+    fleet, each = episodes.resource_counts[owners(episodes.arrival_start)] * 1.0, np.ones(len(rows))
+    demand = Demand(np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, seconds[rows])
+    refuse_outlasting(episodes, demand, trips, source)
+    return episodes
+
+
+def _doubt_options(source: Source, notes: Notes) -> None:
+    if source.capacity is not None or source.capacity_per_arrival:
+        notes.doubt(
+            "unused-option", "--capacity has no effect in dispatch, where a vehicle does one job at a time."
+        )
+    if source.wide or source.no_edge:
+        notes.doubt("unused-option", "--wide and --no-edge have no effect in dispatch, which has no edges.")
 
 
 def _check_tables(tables: dict[str, Table], source: Source) -> None:
@@ -142,3 +199,53 @@ def _starting_places(rosters: Rosters, places: Places) -> Indices | None:
             f"Mend it, or list it in a travel table. {places.hint(table, 'place', is_unknown)}"
         )
     return lookup(table.ids["place"].names, places.names)[codes]
+
+
+def places_of_trips(trips: Table, rows: np.ndarray) -> Places:
+    """Where these rows start and end, in an order that does not depend on that of the rows."""
+    names = united(*(trips.ids[end].names.gather(np.unique(trips.ids[end].codes[rows])) for end in ENDS))
+    _check_count(names, trips)
+    return Places(names.gather(sorted_order(names)), trips.path)
+
+
+def places_of_travel(travel: Table, notes: Notes) -> Places:
+    """An unlisted pair cannot be driven, and staying in a place takes nothing unless it is listed."""
+    for end in ENDS:
+        travel.require(end)
+    names = united(*(travel.ids[end].names for end in ENDS))
+    _check_count(names, travel)
+    for column in ("duration", "cost"):
+        if column in travel and (row := first_true(travel.numbers[column] < 0)) is not None:
+            raise InputError(
+                f"{travel.place(row, column)}: the {column} {travel.cell(row, column)} is negative. "
+                "Give 0 or more."
+            )
+    seconds = travel.numbers["duration"]
+    has_route = seconds <= LONGEST_DURATION
+    if not has_route.any():
+        raise InputError(
+            f"{travel.place(0, 'duration')}: there is no route, here or in any other row. "
+            "Give each pair that can be driven its duration."
+        )
+    travel.leave_out(~has_route, "the duration is empty, so the pair cannot be driven", notes)
+
+    count = len(names)
+    origin, destination = (travel.ids[end].among(names) for end in ENDS)
+    pair = np.where(has_route, origin * count + destination, NONE)
+    duration = travel.gather("duration", pair, count**2, "pair of places").reshape(count, count)
+    np.fill_diagonal(duration, np.nan_to_num(duration.diagonal()))
+    duration[np.isnan(duration)] = np.inf
+    cost = np.zeros((count, count))
+    if "cost" in travel:
+        cost = np.nan_to_num(travel.gather("cost", pair, count**2, "pair of places")).reshape(count, count)
+    else:
+        notes.say("The travel table has no cost column: driving empty costs only time.")
+    return Places(names, travel.path, duration, cost)
+
+
+def _check_count(names: pl.Series, table: Table) -> None:
+    if len(names) > MOST_PLACES:
+        raise InputError(
+            f"{table.path}: there are {len(names):,} places, past the limit of {MOST_PLACES:,}. "
+            "Group addresses or coordinates into zones."
+        )

@@ -1,7 +1,9 @@
-"""Tables out: the one writer of CSV, Parquet and workbooks, and episodes as clean tables."""
+"""Tables out: the one writer of CSV, Parquet and workbooks, episodes as clean tables, and copies of a log."""
 
-import datetime
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +15,19 @@ from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
+from matchwright.readers.headers import LINE, numbered
+from matchwright.readers.loading import FileRead
+from matchwright.readers.locate import served_folders
+from matchwright.readers.notes import Notes
+from matchwright.readers.reading import export_source, load_tables
+from matchwright.readers.settings import Source
 from matchwright.readers.table import escape_formulas
 
 _FORMATS = ("parquet", "csv")
 _ROWS_PER_SHEET = 1_048_575
 _LONGEST_CELL = 32_767
-
-
-def write_folder(
-    episodes: Episodes, problem: Problem, folder: Path, format: str, released: Callable[[Path], bool] | None
-) -> None:
-    if format not in _FORMATS:
-        raise InputError(f"format: {format!r} is not one that is written. {suggest(format, _FORMATS)}")
-    with stamped_folder(folder, released=released) as draft:
-        for name, frame in _frames(episodes, problem).items():
-            write_table(frame, draft / f"{name}.{format}")
+_ROWS_PER_GROUP = 1 << 16
+_STILL_DOUBTED = ("null-id", "similar-ids", "unused-option", "counting-column")  # when the copies are read
 
 
 def write_table(table: pl.DataFrame | Sequence[pl.LazyFrame], file: Path) -> None:
@@ -61,19 +61,15 @@ def _as_text(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
-    """Text is written as text cells, never as a formula, a number or a link."""
-    from xlsxwriter import Workbook
-
-    with Workbook(draft, {"constant_memory": True}) as workbook:
-        workbook.set_properties({"created": datetime.datetime(2000, 1, 1)})  # Reproducible bytes.
+    with _new_workbook(draft) as workbook:
         # With the text format, a cell stays text even after the user has edited it.
         text = workbook.add_format({"num_format": "@"})
         for start in range(0, max(1, len(table)), _ROWS_PER_SHEET):
             sheet = workbook.add_worksheet()
             sheet.freeze_panes(1, 0)
-            for column, name in enumerate(table.columns):
-                sheet.write_string(0, column, name)
-            for row, cells in enumerate(table.slice(start, _ROWS_PER_SHEET).iter_rows(), start=1):
+            for row, cells in enumerate(
+                chain([table.columns], table.slice(start, _ROWS_PER_SHEET).iter_rows())
+            ):
                 for column, cell in enumerate(cells):
                     if not isinstance(cell, str):
                         sheet.write(row, column, cell)
@@ -81,11 +77,35 @@ def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
                         raise InputError(
                             f"{file.name}: the id {cell[:20]!r}... is too long for a cell. Write CSV instead."
                         )
-                    elif cell.startswith("<r>") and cell.endswith("</r>"):
-                        # XlsxWriter would take this for its own markup; in pieces it is escaped.
-                        sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], text)
                     else:
-                        sheet.write_string(row, column, cell, text)
+                        _write_text(sheet, row, column, cell, text)
+
+
+def _new_workbook(file: Path) -> Any:
+    from xlsxwriter import Workbook
+
+    workbook = Workbook(file, {"constant_memory": True})
+    workbook.set_properties({"created": datetime(2000, 1, 1)})  # Reproducible bytes.
+    return workbook
+
+
+def _write_text(sheet: Any, row: int, column: int, cell: str, *style: Any) -> None:
+    """As a text cell, never as a formula, a number or a link."""
+    if cell.startswith("<r>") and cell.endswith("</r>"):
+        # XlsxWriter would take this for its own markup; in pieces it is escaped.
+        sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], *style)
+    else:
+        sheet.write_string(row, column, cell, *style)
+
+
+def write_folder(
+    episodes: Episodes, problem: Problem, folder: Path, format: str, released: Callable[[Path], bool] | None
+) -> None:
+    if format not in _FORMATS:
+        raise InputError(f"format: {format!r} is not one that is written. {suggest(format, _FORMATS)}")
+    with stamped_folder(folder, released=released) as draft:
+        for name, frame in _frames(episodes, problem).items():
+            write_table(frame, draft / f"{name}.{format}")
 
 
 def _named(names: tuple[str, ...] | pl.Series, codes: np.ndarray) -> pl.Series:
@@ -101,9 +121,13 @@ def _times(moments: Offsets) -> pl.Series:
 
 
 def _with_extras(columns: dict[str, object], extras: Extras) -> pl.DataFrame:
-    return pl.DataFrame(dict(zip(extras.names, extras.values.T, strict=False)) | columns).select(
-        *columns, pl.exclude(*columns)
-    )
+    """A table has no empty feature, so one that a live caller left open is the mean of the others."""
+    features = {
+        name: pl.Series(cells, nan_to_null=True).fill_null(strategy="mean").fill_null(0)
+        for name, cells in zip(extras.names, extras.values.T, strict=False)
+        if name not in columns
+    }
+    return pl.DataFrame(columns | features)
 
 
 def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
@@ -119,7 +143,7 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         "episode": _named(episodes.episode_ids, episode_of_row),
         "resource": resource_ids,
     }
-    if not problem.has(Trait.PLACES):
+    if problem.has(Trait.LISTED_EDGES):
         resources["capacity"] = episodes.capacity
     arrivals: dict[str, object] = {"episode": episode_ids, "arrival": arrival_ids}
     edges: dict[str, object] = {
@@ -212,3 +236,106 @@ def _travel(episodes: Episodes) -> pl.DataFrame | None:
     if episodes.travel_cost is not None:
         columns["cost"] = episodes.travel_cost[origin, destination]
     return pl.DataFrame(columns)
+
+
+# Copies of a log without what is never read
+
+
+def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> dict[Path, Path]:
+    """Does the work of `copy_used_columns`."""
+    notes = Notes()
+    files = load_tables(source, problem, base, notes)[1]
+    for doubt in notes.doubts:
+        if doubt.sign not in _STILL_DOUBTED:
+            logging.getLogger(__name__).warning("warning: %s", doubt.message)
+    options = dict.fromkeys((file.path for file in files), source)
+    for export in served_folders(source, base):
+        of_export = load_tables(export_source(export, source), problem, Path(), Notes())[1]
+        files, options = files + of_export, options | {file.path: Source() for file in of_export}
+    by_path: dict[Path, dict[str | None, list[FileRead]]] = {}
+    for file in files:
+        by_path.setdefault(file.path, {}).setdefault(file.grid.sheet, []).append(file)
+    folder.mkdir(parents=True, exist_ok=True)
+    copies = {}
+    for path, sheets in by_path.items():
+        extracts = [_Extract(tables, options[path]) for tables in sheets.values()]
+        grid = extracts[0].grid
+        if grid.format == "frame" or (grid.sheet is None and len(extracts[0].used) == len(grid.names)):
+            continue
+        copies[path] = folder / f"{len(copies)}-{path.name}"
+        if grid.sheet is not None:
+            _copy_sheets(extracts, copies[path])
+        elif grid.format == "Parquet":
+            cells = pl.concat(extracts[0].chunks()).drop(LINE).rechunk()
+            cells.columns = extracts[0].names
+            cells.write_parquet(copies[path], row_group_size=_ROWS_PER_GROUP)
+        else:
+            _copy_lines(extracts[0], options[path], copies[path])
+    return copies
+
+
+class _Extract:
+    """The rows and columns that any table reads of one file or sheet."""
+
+    def __init__(self, tables: list[FileRead], source: Source) -> None:
+        self.grid = tables[0].grid
+        self.used = sorted({index for table in tables for index in table.used})
+        self.has_header = self.grid.names != numbered(len(self.grid.names)) or not source.no_header
+        # With no header a column goes by its position, so those before it need a stand-in.
+        self._columns = self.used if self.has_header else list(range(self.used[-1] + 1))
+        self.names = [self.grid.names[index] for index in self._columns]
+        self._lines = np.unique(np.concatenate([part for table in tables for part in table.lines] or [[]]))
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        cells = [
+            str(index) if index in self.used else pl.lit("unread").alias(str(index))
+            for index in self._columns
+        ]
+        for chunk in self.grid.chunks(sorted({0, *self.used})):
+            is_data = np.isin(chunk[LINE].to_numpy(), self._lines)
+            yield chunk.select(LINE, *cells).filter(is_data)
+
+
+def _copy_lines(extract: _Extract, source: Source, target: Path) -> None:
+    """Text or JSON Lines, with each row on the line that it had, so that messages name the same lines."""
+    separator = extract.grid.separator
+
+    def text(cells: pl.DataFrame) -> pl.Series:
+        if separator is None:
+            return cells.to_struct().struct.rename_fields(extract.names).struct.json_encode()
+        cell = pl.all().str.replace_all("\\", "\\\\", literal=True) if source.backslash_escapes else pl.all()
+        is_bare = ~cell.str.contains(rf'["\n\t\x{ord(separator):02x}]|^\s*$')
+        quoted = (
+            pl.when(is_bare).then(cell).otherwise('"' + cell.str.replace_all('"', '""') + '"').name.keep()
+        )
+        empty = '""' if separator == " " or cells.width == 1 else ""
+        return cells.select(quoted).select(pl.concat_str(pl.all().fill_null(empty), separator=separator))[
+            :, 0
+        ]
+
+    with target.open("w", encoding=source.encoding or "utf-8", newline="") as stream:
+        line = 1  # the one that is written next
+        if separator is not None and extract.has_header:
+            names = escape_formulas(pl.Series(extract.names))
+            header = text(pl.DataFrame([names.to_list()], orient="row")).item() + "\n"
+            line += header.count("\n")
+            stream.write(header)
+        for chunk in filter(len, extract.chunks()):
+            rows = text(chunk.drop(LINE)) + "\n"
+            starts = chunk[LINE].cast(pl.Int64)
+            ends = starts + rows.str.count_matches("\n")
+            gaps = (starts - ends.shift(fill_value=line)).clip(lower_bound=0)
+            frame = pl.DataFrame({"row": rows, "length": rows.str.len_chars() + gaps})
+            stream.write(frame.select(pl.col("row").str.pad_start(pl.col("length"), "\n").str.join()).item())
+            line = ends[-1]
+
+
+def _copy_sheets(extracts: list[_Extract], target: Path) -> None:
+    with _new_workbook(target) as workbook:
+        for extract in extracts:
+            sheet = workbook.add_worksheet((extract.grid.sheet or "")[:31])
+            rows = chain.from_iterable(chunk.iter_rows() for chunk in extract.chunks())
+            for line, *cells in chain([(1, *extract.names)] if extract.has_header else [], rows):
+                for column, cell in enumerate(cells):
+                    if cell:
+                        _write_text(sheet, line - 1, column, cell)
