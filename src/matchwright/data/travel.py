@@ -93,7 +93,8 @@ def _with_places(episodes: Episodes, place_ids: Sequence[str]) -> Episodes:
 def _travel_times(origin: Indices, destination: Indices, duration: Floats, count: int) -> Floats:
     """A pair takes the median of its trips. An unseen one takes a path, over well seen pairs if it can."""
     pair, seconds = _driven(origin, destination, duration, count)
-    medians, trips = (table.reshape(count, count) for table in _medians(pair, seconds, count * count))
+    medians, trips = _medians(pair, seconds, count * count)
+    medians, trips = medians.reshape(count, count), trips.reshape(count, count)
     is_real = ~_nowhere(pair, seconds, count)
     between_real = np.where(is_real[:, None] & is_real, medians, np.inf)
     paths = _shortest(np.where(trips >= _WELL_SEEN, between_real, np.inf))

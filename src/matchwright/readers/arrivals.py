@@ -276,8 +276,8 @@ def drop_repeats(table: Table, source: Source, notes: Notes, rows_are_distinct: 
     except InputError:
         return
     time, file = table.ids["time"].spread(times.values, NO_TIME), owners(table.file_start)
-    spans = pl.DataFrame({"file": file, "time": time}).filter(time != NO_TIME).group_by("file")
-    spans = spans.agg(first=pl.min("time"), last=pl.max("time")).sort("first")
+    timed = pl.DataFrame({"file": file, "time": time}).filter(time != NO_TIME)
+    spans = timed.group_by("file").agg(first=pl.min("time"), last=pl.max("time")).sort("first")
     if not is_by_id and not (spans["first"] <= spans["last"].cum_max().shift()).any():
         return
     ids = {name: ids.codes for name, ids in table.ids.items() if name not in ("day", "file", "time", "end")}

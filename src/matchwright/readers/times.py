@@ -286,8 +286,8 @@ def _from_words(names: pl.Series, source: Source, refuse: Refuse, needs_clock: b
     first, *others = (_at_clocks(dates, clocks, source.zone) for dates in _dates(days, names, source, refuse))
     if not others or np.array_equal(first.values, others[0].values):
         return first
-    orders = (np.argsort(moments.values, stable=True) for moments in (first, others[0]))
-    if needs_clock or not np.array_equal(*orders):
+    order, other_order = (np.argsort(moments.values, stable=True) for moments in (first, others[0]))
+    if needs_clock or not np.array_equal(order, other_order):
         refuse(
             first.values != others[0].values,
             "could have the day or the month first. Give --date-format day-first or month-first.",

@@ -100,7 +100,7 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         travel_cost=places.cost,
         estimated=tuple(name for name, given in lacking.items() if given is None),
     )
-    fleet, each = episodes.resource_counts[owners(episodes.arrival_start)] * 1.0, np.ones(len(rows))
+    fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
     demand = Demand(np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, seconds[rows])
     refuse_outlasting(episodes, demand, trips, source)
     return episodes

@@ -256,7 +256,7 @@ def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> 
     for file in files:
         by_path.setdefault(file.path, {}).setdefault(file.grid.sheet, []).append(file)
     folder.mkdir(parents=True, exist_ok=True)
-    copies = {}
+    copies: dict[Path, Path] = {}
     for path, sheets in by_path.items():
         extracts = [_Extract(tables, options[path]) for tables in sheets.values()]
         grid = extracts[0].grid
@@ -284,7 +284,9 @@ class _Extract:
         # With no header a column goes by its position, so those before it need a stand-in.
         self._columns = self.used if self.has_header else list(range(self.used[-1] + 1))
         self.names = [self.grid.names[index] for index in self._columns]
-        self._lines = np.unique(np.concatenate([part for table in tables for part in table.lines] or [[]]))
+        self._lines = np.unique(
+            np.concatenate([np.zeros(0, int), *(part for table in tables for part in table.lines)])
+        )
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         cells = [
