@@ -48,7 +48,7 @@ from matchwright.readers.table import unescape_formulas
 from matchwright.readers.workbooks import is_workbook, open_workbook
 
 _BYTES_A_BLOCK = 1 << 20
-_CHARACTERS_A_CHUNK = 1 << 23
+_CHARACTERS_A_CHUNK = 1 << 22
 _CELLS_A_CHUNK = 4_000_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _START = 4096
@@ -388,6 +388,8 @@ class _Rows:
             infer_schema=False,
             truncate_ragged_lines=True,
         )
+        if '"' not in block and " " not in block:
+            return cells
         untidy = [column.name for column in cells if ((column == "") | column.str.starts_with(" ")).any()]
         text = pl.col(untidy).str.strip_chars_start(" ")
         return cells.with_columns(pl.when(text != "").then(text)) if untidy else cells

@@ -394,10 +394,13 @@ def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
         return None
     arrivals.require(ids.codes == NONE, "arrival")
     codes = ids.codes[timeline.order]
-    steps = np.arange(len(codes)) - np.repeat(timeline.arrival_start[:-1], np.diff(timeline.arrival_start))
-    counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
-    if np.array_equal(counted[codes], steps):
-        return None
+    if ids.text(int(timeline.order[0])) == "0":
+        steps = np.arange(len(codes)) - np.repeat(
+            timeline.arrival_start[:-1], np.diff(timeline.arrival_start)
+        )
+        counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
+        if np.array_equal(counted[codes], steps):
+            return None
     return np.array(ids.names.to_list(), np.dtypes.StringDType())[codes]
 
 
