@@ -9,9 +9,8 @@ from matchwright.pipeline.matching.checks import check_run
 from matchwright.pipeline.matching.examples import describe_examples, example_changes
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.generate import make_splits
-from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
 from matchwright.pipeline.params_file import changed_text, load_params, parse_params
-from tests.support.projects import DEFAULT_TEXT
+from tests.support.projects import DEFAULT_TEXT, take_snapshot
 from tests.support.scratch import hashes
 
 OUTSIDE = {
@@ -166,7 +165,7 @@ def test_every_example_passes_the_checks(tmp_path, request, name):
     params = parse_params(
         changed_text(changed_text(DEFAULT_TEXT, example_changes(name, data, tmp_path)), few)
     )
-    take_snapshot(tmp_path, params.data, live_files(tmp_path, params.data))
+    take_snapshot(tmp_path, params)
     check_run(run := Run(tmp_path, params), new_data=True)
     arrivals = {"large": 100_000, "display-ads": 10_000, "er": 30}.get(name, 60)
     counts = make_splits(run).test.arrival_counts

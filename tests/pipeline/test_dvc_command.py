@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from matchwright.pipeline.dvc_command import run_dvc
+from tests.release.test_second_projects import adopt
 
 
 @pytest.fixture
@@ -54,3 +55,16 @@ def test_a_file_that_was_damaged_on_the_remote_does_not_pass_for_pulled(root, ca
     assert run_dvc(root, ["pull"]) != 0
     assert not (root / "log").exists()
     assert "damaged" in capsys.readouterr().err
+
+
+def test_a_push_sends_no_column_that_is_never_read_even_from_an_earlier_snapshot(root):
+    shop = adopt("shop", root / "elsewhere")
+    header, *rows = (shop / "log.csv").read_text().splitlines()
+    log = "\n".join([f"{header},email", *(f"{row},SECRET" for row in rows)])
+    for path in (shop / "log.csv", shop / "snapshot/path/log.csv"):
+        path.write_text(log)
+    run_dvc(shop, ["add", "snapshot"])
+    run_dvc(shop, ["remote", "add", "--default", "folder", str(root / "remote")])
+    assert run_dvc(shop, ["push", "snapshot.dvc"]) == 0
+    pushed = b"".join(path.read_bytes() for path in (root / "remote/files/md5").glob("*/*"))
+    assert (rows[-1].encode() in pushed, b"SECRET" in pushed) == (True, False)

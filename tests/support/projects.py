@@ -6,7 +6,7 @@ import pickle
 from matchwright.pipeline.matching.checks import check_run
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
+from matchwright.pipeline.matching.steps.snapshot import DataSource
 from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, render_params
 from matchwright.tuning.workers import Workers, receive
 from tests.support.scratch import TINY
@@ -31,10 +31,15 @@ def params_with(*assignments):
     return parse_params(changed_text(DEFAULT_TEXT, dict(map(parse_assignment, assignments))))
 
 
+def take_snapshot(root, params):
+    source = DataSource(params)
+    source.copy(root, source.files(root))
+
+
 def tiny_run(root, *assignments, workers=None):
     params = params_with(*(f"{key}={value}" for key, value in TINY.items()), *assignments)
     (root / "params.yaml").write_text(render_params(params))
-    take_snapshot(root, params.data, live_files(root, params.data))
+    take_snapshot(root, params)
     run = Run(root, params)
     run._started_workers = workers or InlineWorkers()
     return run

@@ -16,6 +16,7 @@ from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.pipeline.locks import ProjectBusyError, project_lock
+from matchwright.pipeline.migrations import has_whole_log
 from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, read_text
 from matchwright.pipeline.progress import say
 from matchwright.telemetry import turn_off_telemetry
@@ -46,6 +47,8 @@ def run_dvc(folder: Path, arguments: list[str]) -> int:
                 refresh_inputs(pipeline, _params_of_experiment(root, arguments))
         elif verb == "status":
             _refresh_for_status(pipeline)
+        elif verb == "push" and has_whole_log(root):
+            _refresh_for_push(pipeline)
         errors = stack.enter_context(_logged_errors())
         status = _dvc(arguments)
         if verb in ("pull", "fetch") and _check_cache(pipeline):
@@ -119,6 +122,16 @@ def _refresh_for_status(pipeline: Pipeline) -> None:
         say("The data that params.yaml names is gone, so this is the status of its last snapshot.")
     except InputError as error:
         say(f"warning: {error}")
+
+
+def _refresh_for_push(pipeline: Pipeline) -> None:
+    try:
+        refresh_inputs(pipeline, parse_params(read_text(pipeline.root)))
+    except SourceGoneError:
+        raise InputError(
+            "snapshot/ has every column of the log, and the log is gone. To push only the columns that are "
+            "read, put the log back from snapshot/ where params.yaml names it."
+        ) from None
 
 
 def _params_of_experiment(root: Path, arguments: list[str]) -> Any:

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from matchwright.layout import Layout
+from matchwright.pipeline.snapshots import read_manifest
 from matchwright.pipeline.tracking.client import find_run
 from matchwright.pipeline.tracking.store import Store
 
@@ -32,6 +34,12 @@ RELEASED_COPIES = {
     "stages/tune.py": {"1806b7ed6555b963", "f2d1aaadb6f28539"},
 }
 """The hashes of what 7125e88 and 8918009 copied into a project. Later releases record their own there."""
+
+
+def has_whole_log(root: Path) -> bool:
+    """Whether the snapshot in `root` is of a release that copied a log with all its columns."""
+    manifest = read_manifest(Layout(root).snapshot)
+    return "today" in manifest and "columns" not in manifest and bool(manifest["paths"])
 
 
 def was_made_by(store: Store, client: MlflowClient, version: ModelVersion) -> bool:

@@ -15,6 +15,7 @@ from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
+from matchwright.readers import source_files
 from matchwright.readers.headers import LINE, numbered
 from matchwright.readers.loading import FileRead
 from matchwright.readers.locate import served_folders
@@ -271,6 +272,10 @@ def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> 
             cells.write_parquet(copies[path], row_group_size=_ROWS_PER_GROUP)
         else:
             _copy_lines(extracts[0], options[path], copies[path])
+    for path in source_files(source, base):
+        if path not in by_path:  # a table that the problem does not have
+            copies[path] = folder / f"{len(copies)}-{path.name}"
+            copies[path].touch()
     return copies
 
 

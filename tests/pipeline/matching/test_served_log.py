@@ -1,11 +1,11 @@
 """A project's log together with what its server decided, by the one setting data.tables.served."""
 
-from matchwright.pipeline.matching.steps.snapshot import live_files, reading_snapshot, take_snapshot
+from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import read_episodes
 from tests.serving.conftest import Site
-from tests.support.projects import params_with
+from tests.support.projects import params_with, take_snapshot
 from tests.support.scratch import hashes
 
 LOG = "arrival,time,resource,value\n1,2025-03-01 09:00,ann,1\n"
@@ -23,9 +23,9 @@ def serve_day(site, day, value, closes=True):
 
 
 def values_of_a_run(root):
-    data = params_with("data.tables={path: log.csv, cut: day, served: served.db}").data
-    take_snapshot(root, data, live_files(root, data))
-    with reading_snapshot(root, data) as copied:
+    params = params_with("data.tables={path: log.csv, cut: day, served: served.db}")
+    take_snapshot(root, params)
+    with reading_snapshot(root, params) as copied:
         return read_episodes(copied.tables, Problem(), root).value.tolist()
 
 

@@ -44,7 +44,7 @@ def _coming_episodes(run: Run) -> Episodes:
     """A few of a generator's. A log is read whole, once, and so is all that decides who the rivals are."""
     if run.params.data.is_log or run.params.select.policy not in ("best", NETWORK):
         return make_splits(run).train
-    with reading_snapshot(run.root, run.params.data) as data:
+    with reading_snapshot(run.root, run.params) as data:
         count = pilot_count(data.generator)
         return generators.generate(data.generator, run.problem, count, run.params.seed, "pilot", run.root)
 

@@ -7,7 +7,7 @@ from typing import Any
 from matchwright.data import generators
 from matchwright.pipeline.copies import templates
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.steps.snapshot import live_files
+from matchwright.pipeline.matching.steps.snapshot import DataSource
 from matchwright.pipeline.params_file import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.plugins import is_import_path
@@ -34,7 +34,7 @@ def _check_data(root: Path, params: Params) -> list[str]:
     data, problem = params.data, params.problem.build()
     if data.tables.names_server_file:  # Reading it would write into a project that does not exist yet.
         data = data.model_copy(update={"tables": data.tables.model_copy(update={"served": None})})
-    live_files(root, data)
+    DataSource(params.model_copy(update={"data": data})).files(root)
     if data.is_log:
         return _notes_of_log(root, params)
     if not is_import_path(data.generator.name):  # A plug-in may have yet to be written.

@@ -1,14 +1,13 @@
 """Matching as a task of the workflow. The engine is imported late, so that an idle run ends at once."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matchwright.layout import Layout
-from matchwright.pipeline.matching.params import DataParams, Params
+from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps import snapshot
+from matchwright.pipeline.matching.steps.snapshot import DataSource
 from matchwright.pipeline.matching.warm_up import warm_up
 from matchwright.pipeline.progress import print_places
 from matchwright.pipeline.task import StageCode, Task, Training
@@ -26,30 +25,6 @@ _CODE = {
 }
 
 
-@dataclass(frozen=True)
-class _Source:
-    """A log, or the files of a generator."""
-
-    data: DataParams
-
-    @property
-    def id(self) -> str:
-        return snapshot.source_id(self.data)
-
-    @property
-    def names_files(self) -> bool:
-        return self.data.is_log or self.data.generator.path is not None
-
-    def files(self, root: Path) -> list[Path]:
-        return snapshot.live_files(root, self.data)
-
-    def is_copied(self, root: Path) -> bool:
-        return snapshot.is_snapshot_of(root, self.data)
-
-    def copy(self, root: Path, files: list[Path], project: Path | None = None) -> None:
-        snapshot.take_snapshot(root, self.data, files, project)
-
-
 class MatchingTask:
     params, run, code = Params, Run, _CODE
     worker_stages = ("generate", "tune")
@@ -64,8 +39,8 @@ class MatchingTask:
     def outputs(self, root: Path) -> list[Path]:
         return Layout(root).outputs
 
-    def source(self, params: Params) -> _Source:
-        return _Source(params.data)
+    def source(self, params: Params) -> DataSource:
+        return DataSource(params)
 
     def check(self, run: Run, stale: Collection[str]) -> None:
         from matchwright.pipeline.matching.checks import check_run

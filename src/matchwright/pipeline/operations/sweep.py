@@ -75,8 +75,10 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
             shown = " ".join(f"{key}={_text(value)}" for key, value in setting.items())
             print(f"Run {number} of {len(settings)}: {shown}", file=sys.stderr)
             write_bytes(copy.params, text.encode())
-            if params.data != snapshot_of:  # or a growing log would differ from run to run
-                _snapshot(root, task_of(root).source(params), copy)
+            source = task_of(root).source(params)
+            # Copied no more often than it must be, or a growing log would differ from run to run.
+            if params.data != snapshot_of or not source.is_copied(copy.root):
+                _snapshot(root, source, copy)
                 snapshot_of = params.data
             run_copy(copy.root, environment | {RUN_NAME: shown})
             group = json.dumps({key: value for key, value in setting.items() if key != "seed"})
@@ -103,13 +105,15 @@ def _copy_project(root: Path) -> Layout:
 
 def _snapshot(root: Path, source: Source, copy: Layout) -> None:
     try:
-        source.copy(root, source.files(root), copy.root)
+        files = source.files(root)
     except InputError:
         if not source.is_copied(root):
             raise
         print("The data that params.yaml names cannot be read, so its snapshot is used.", file=sys.stderr)
         remove(copy.snapshot, within=copy.root)
         shutil.copytree(Layout(root).snapshot, copy.snapshot)
+    else:
+        source.copy(root, files, copy.root)
 
 
 def sweep_table(rows: Sequence[SweepRow]) -> Table:

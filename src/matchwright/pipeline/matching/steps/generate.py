@@ -19,7 +19,7 @@ from matchwright.readers import read_episodes
 def make_splits(run: Run) -> Splits:
     """Read the snapshot of the log and split it, or else generate episodes. A run does so only once."""
     if "splits" not in run.memo:
-        with reading_snapshot(run.root, run.params.data) as data:
+        with reading_snapshot(run.root, run.params) as data:
             if data.is_log:
                 episodes = read_episodes(data.tables, run.problem, run.root)
                 made = split_episodes(episodes, data.split, run.params.seed)
