@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matchwright.pipeline.own_trainer.evaluation import evaluate_model
     from matchwright.pipeline.own_trainer.model import TunedModel, load_model
-    from matchwright.pipeline.own_trainer.preparation import prepare_data
     from matchwright.pipeline.own_trainer.report import write_report
+    from matchwright.pipeline.own_trainer.source import prepare_data
 
 __all__ = ["TunedModel", "evaluate_model", "load_model", "prepare_data", "write_report"]
 
@@ -18,7 +18,7 @@ _MODULES = {
     "TunedModel": "model",
     "evaluate_model": "evaluation",
     "load_model": "model",
-    "prepare_data": "preparation",
+    "prepare_data": "source",
     "write_report": "report",
 }
 

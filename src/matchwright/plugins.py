@@ -78,8 +78,25 @@ def pinned(name: str, folder: Path) -> str:
     version = folder.resolve().parent.parent
     if not is_import_path(name) or name != unpinned(name) or not (version / "MLmodel").is_file():
         return name
-    code = version / "code"
-    return f"{name}@{_open(code)}" if _holds(code, name.partition(":")[0]) else name
+    module = name.partition(":")[0]
+    places = import_folders(version / "code", module)
+    return f"{name}@{_open(*places)}" if any(_holds(place, module) for place in places) else name
+
+
+def import_folders(root: Path, module: str) -> list[Path]:
+    """Where a user's `module` and its imports are found.
+
+    That is `root`, its src/ if the module lies there, and the folder that holds its package or script.
+    """
+    parts = module.split(".")
+    for base in (root, root / "src"):
+        place = base.joinpath(*parts)
+        if place.with_name(f"{place.name}.py").is_file() or (place / "__init__.py").is_file():
+            holder = place.parent
+            while holder != base and (holder / "__init__.py").is_file():
+                holder = holder.parent
+            return list(dict.fromkeys([root, base, holder]))
+    return [root]
 
 
 def unpinned(name: str) -> str:
@@ -98,12 +115,12 @@ def _holds(code: Path, module: str) -> bool:
     return (code / f"{top}.py").is_file() or (code / top).is_dir()
 
 
-def _open(code: Path) -> str:
+def _open(code: Path, *inner: Path) -> str:
     """Make a folder of stored code importable as a package, and return its key."""
     key = code_checksum(code)
     spec = ModuleSpec(_PACKAGE_PREFIX + key, None, is_package=True)
     package = sys.modules.setdefault(spec.name, module_from_spec(spec))
-    package.__path__ = [str(code)]  # an earlier folder with the same code may be gone
+    package.__path__ = [str(place) for place in (code, *inner)]  # an earlier copy of the code may be gone
     if _StoredFinder not in sys.meta_path:
         sys.meta_path.insert(0, _StoredFinder)
     return key
@@ -123,12 +140,12 @@ class _StoredLoader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         package = self.name.partition(".")[0]
-        code = Path(sys.modules[package].__path__[0])
+        code, *inner = map(Path, sys.modules[package].__path__)
 
         def import_stored(
             name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
         ) -> ModuleType:
-            if level or not _holds(code, name):
+            if level or not any(_holds(place, name) for place in (code, *inner)):
                 return __import__(name, globals, locals, fromlist, level)
             found = __import__(f"{package}.{name}", globals, locals, fromlist)
             return found if fromlist else sys.modules[f"{package}.{name.partition('.')[0]}"]

@@ -46,7 +46,7 @@ def command(
         typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Set a key of params.yaml."),
     ] = None,
     trainer: Annotated[
-        str | None, _function_flag("FILE.py:FUNCTION", "Your torch training, a function of a Trial.")
+        str | None, _function_flag("MODULE:FUNCTION", "A function of a Trial, in package.module or FILE.py.")
     ] = None,
     prepare: Annotated[str | None, _function_flag("FUNCTION", "f(source, target) fills trial.data.")] = None,
     evaluate: Annotated[

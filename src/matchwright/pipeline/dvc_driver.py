@@ -96,6 +96,8 @@ class Pipeline:
         before = self._inputs(name)
         yield
         edited = [path for path, state in self._inputs(name).items() if state != before[path]]
+        # The stage itself adds to fingerprints.json which files it read.
+        edited = [path for path in edited if path != Layout(self.root).fingerprints.name]
         if edited:
             raise _edited(", ".join(edited), name)
         self._commit(name)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from matchwright.files import remove
 from matchwright.layout import Layout
-from matchwright.pipeline.fingerprints import digest, plug_in_sources
+from matchwright.pipeline.fingerprints import digest, files_for_workers
 from matchwright.pipeline.progress import Timings, say
 from matchwright.pipeline.task import task_with
 from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
@@ -147,7 +147,7 @@ class Run(Generic[_Params]):
             return LocalWorkers(worker_environments(count, wanted.gpus, threads), self.root, stdout=2)
         from matchwright.pipeline.cluster import Cluster, Setup
 
-        files = {} if wanted.dask == "local" else plug_in_sources(self.root, params.plain())
+        files = {} if wanted.dask == "local" else files_for_workers(self.root, params)
         project = digest({"root": bytes(self.root), "name": params.tracking.name.encode()})
         return Cluster(wanted.dask, count, project, Setup(wanted.gpus, threads, files))
 

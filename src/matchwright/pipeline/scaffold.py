@@ -1,11 +1,12 @@
 """Makes a new project: the pipeline's files, params.yaml, and git and DVC set up."""
 
+import glob
 import os
 import re
 import shutil
 import subprocess
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import remove
 from matchwright.layout import COPIES, Layout
-from matchwright.pipeline.copies import record_of, template_folder, templates
+from matchwright.pipeline.copies import record_of, templates
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.params_file import changed_text, parse_params, render_params
@@ -26,15 +27,6 @@ _IGNORED = {
 }
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _DVC_RECORDS = ("dvc.yaml", "dvc.lock", "snapshot.dvc", "history.dvc", ".dvc/config")
-
-
-def template_files(*patterns: str, under: Path | None = None) -> dict[str, bytes]:
-    folder = under or template_folder()
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes()
-        for pattern in patterns
-        for path in folder.glob(pattern)
-    }
 
 
 def params_text(folder: Path, defaults: Any, changes: Mapping[str, Any]) -> str:
@@ -64,11 +56,16 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
 
 
 def write_project(
-    folder: Path, files: Mapping[str, bytes], text: str, also_commit: Iterable[str] = ()
+    folder: Path,
+    files: Mapping[str, bytes],
+    text: str,
+    also_commit: Iterable[str] = (),
+    private: Collection[str] = (),
 ) -> list[str]:
     """Write `files` and `text` as params.yaml, and set up git and DVC. Returns notes for the user.
 
     The folder may exist and hold other files. If anything is refused, it is left as it was.
+    A new repository's first commit holds `also_commit` too. Git is told to ignore the files in `private`.
     """
     root, params = folder.resolve(), parse_params(text)
     check_place(folder, files, params)
@@ -76,7 +73,10 @@ def write_project(
     files[COPIES] = record_of(templates(params))
     files[Layout(Path()).project_id.as_posix()] = f"{uuid.uuid4().hex}\n".encode()
     outputs = [*task_with(type(params).model_fields).outputs(root), Layout(root).history]
-    results = list(dict.fromkeys(f"/{output.relative_to(root).parts[0]}/" for output in outputs))
+    # A folder of the user's, such as a package called models, stays in git.
+    paths = [output.relative_to(root) for output in outputs]
+    taken = {Path(name).parts[0] for name in files} | {path.name for path in root.glob("*")}
+    results = list(dict.fromkeys(f"/{one if one.parts[0] in taken else one.parts[0]}/" for one in paths))
     generated = ["fingerprints.json", "snapshot.dvc", "history.dvc"]
     touched = [
         *files,
@@ -95,7 +95,7 @@ def write_project(
             (root / name).write_bytes(content)
         for name, lines in _IGNORED.items():
             _add_lines(root / name, lines)
-        _add_lines(root / ".gitignore", results)
+        _add_lines(root / ".gitignore", [*results, *(f"/{glob.escape(name)}" for name in private)])
         has_git = shutil.which("git") is not None
         is_new_repository = has_git and _needs_own_repository(root)
         if is_new_repository:
@@ -107,7 +107,7 @@ def write_project(
         return ["git is not installed, so `dvc exp run` and `dvc metrics diff` will not work."]
     if not is_new_repository:
         return ["The project is part of the git repository around it. Nothing was committed there."]
-    return _commit(root, [*files, *_IGNORED, *generated, *also_commit])
+    return _commit(root, [*files.keys() - private, *_IGNORED, *generated, *also_commit])
 
 
 @contextmanager

@@ -1,13 +1,18 @@
 """`init --trainer`, and what edits make stale. These trainers need no torch."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from matchwright.cli import main
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import fingerprint
 from matchwright.pipeline.inputs import refresh_inputs
+from matchwright.pipeline.own_trainer.packaging import model_files, requirements
 from matchwright.pipeline.own_trainer.task import TASK
 from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.tracking.provenance import ignored_by_git, project_files
 from tests.support.scratch import hashes
 
 GOOD = "def train(trial):\n    trial.report_evaluation(trial.stop, {'loss': 1.0}, b'weights')\n"
@@ -18,9 +23,9 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def init(*arguments):
+def init(*arguments, place="project"):
     with pytest.raises(SystemExit) as ending:
-        main(["init", "project", "-S", "tune.objective=loss", *arguments])
+        main(["init", place, "-S", "tune.objective=loss", *arguments])
     return ending.value.code
 
 
@@ -89,3 +94,88 @@ def test_bad_flags_leave_no_project(tmp_path, capsys, arguments, message):
     assert init(*arguments) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "project").exists()
+
+
+READER = """
+import importlib, os
+from pathlib import Path
+
+SETTINGS = Path("configs/default.yaml").read_text()
+VOCABULARY = "words.json"  # as if compiled code opened it
+
+
+def tune(trial):
+    importlib.import_module("extra")
+    Path(".env").read_text(), Path("private.txt").read_text()
+    Path("cache.txt").write_text("made"), Path("cache.txt").read_text()
+    trial.report_evaluation(trial.stop, {"loss": 1.0}, b"weights")
+
+
+def predict(checkpoint, config, inputs):
+    return [Path("labels.txt").read_text()] * len(inputs)
+"""
+FILES = ["configs/default.yaml", "configs/other.yaml", "labels.txt", "words.json", "private.txt", ".env"]
+
+
+def repository(folder, package):
+    files = dict.fromkeys([*FILES, "extra.py", "unused.py", "models/network.py", f"{package}/helper.py"], "")
+    is_script = package == "scripts"
+    files |= {f"{package}/train.py": ("import helper" if is_script else "from . import helper") + READER}
+    files |= {".gitignore": "private.txt\n", "requirements.txt": "Jinja2>=3  # pages\nnot-installed\n"}
+    files |= {f"{package}/helper.py": "import tqdm"} | ({} if is_script else {f"{package}/__init__.py": ""})
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    return [name for name in files if name.startswith(package)]
+
+
+@pytest.mark.parametrize(
+    ("package", "typed", "name", "place"),
+    [
+        ("churn", "churn/train.py:tune", "churn.train:tune", "."),
+        ("src/churn", "churn.train:tune", "churn.train:tune", "."),
+        ("scripts", "scripts/train.py:tune", "scripts.train:tune", "."),
+        ("src/churn", "src/churn/train.py:tune", "churn.train:tune", "../copy"),
+    ],
+)
+def test_a_repository_is_adopted_with_what_it_reads_and_nothing_else(
+    tmp_path, monkeypatch, package, typed, name, place
+):
+    code = repository(tmp_path / "repository", package)
+    monkeypatch.chdir(tmp_path / "repository")
+    assert init("--trainer", typed, "--predict", "predict", place=place) == 0
+    root = Path(place).resolve()
+    params = load_params(root)
+    assert params.trainer.function == name
+
+    shared = {*code, "extra.py", "configs/default.yaml", "labels.txt"}
+    assert {path.relative_to(root).as_posix() for path in model_files(root)} == shared
+    uploaded = set(project_files(root)) - ignored_by_git(root, project_files(root))
+    assert {one for one in [*FILES, "unused.py"] if root / one in uploaded} == shared & {*FILES}
+    assert not ignored_by_git(root, [root / "models/network.py"]) or place != "."
+    wanted = {"tqdm", "Jinja2"} if place == "." else {"tqdm"}
+    assert {pin.partition("==")[0] for pin in requirements(root)} == wanted
+
+    for file in [*FILES, *code, "extra.py", "unused.py", "cache.txt"]:
+        before = fingerprint(root, params, "tune")
+        with (root / file).open("a") as edited:
+            edited.write("\n# edited")
+        counts = file not in ("configs/other.yaml", "unused.py", "cache.txt")
+        assert (fingerprint(root, params, "tune") != before) == counts, file
+
+
+@pytest.mark.parametrize(
+    ("body", "example", "message"),
+    [
+        ("open('absent.yaml')", "null", "fit.py: predict failed at line 4: FileNotFoundError"),
+        ("inputs[3]", "[1, 2]", "fit.py: predict failed at line 4: IndexError"),
+        ("inputs[3]", "null", None),
+        ("__import__('numpy').asarray(inputs, 'float32') @ 1", "null", None),
+    ],
+)
+def test_predict_is_tried_as_far_as_its_inputs_are_known(tmp_path, capsys, body, example, message):
+    (tmp_path / "fit.py").write_text(f"{GOOD}def predict(checkpoint, config, inputs):\n    return {body}\n")
+    status = init("--trainer", "fit.py:train", "--predict", "predict", "-S", f"trainer.example={example}")
+    assert status == (2 if message else 0)
+    assert (message or "") in capsys.readouterr().err

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from matchwright.pipeline.fingerprints import own_sources
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.operations.protocol import Contest, Findings, SweepRow
-from matchwright.pipeline.tracking.provenance import digest
+from matchwright.pipeline.tracking.provenance import copy_model_code, digest
 
 if TYPE_CHECKING:
     from matchwright.evaluation.summary import Summary
@@ -41,6 +41,15 @@ class MatchingOperations:
         from matchwright.pipeline.matching.versions import write_version
 
         write_version(root, folder)
+
+    def copy_code(self, root: Path, target: Path) -> list[str]:
+        return copy_model_code(root, target)
+
+    def requirements(self, root: Path) -> list[str]:
+        return []
+
+    def check_packaged(self, root: Path, folder: Path) -> None:
+        """The backtest has played the policy."""
 
     def code_hash(self, root: Path, folder: Path) -> str | None:
         from matchwright.policies.store import read_policy

@@ -61,6 +61,15 @@ class TaskOperations(Protocol):
     def package(self, root: Path, folder: Path) -> None:
         """Write the model to the new `folder`, with all that a later contest must know of it."""
 
+    def copy_code(self, root: Path, target: Path) -> list[str]:
+        """Copy what the model needs of the project to the new folder `target`. Returns its top entries."""
+
+    def requirements(self, root: Path) -> list[str]:
+        """What the model needs installed, besides Matchwright."""
+
+    def check_packaged(self, root: Path, folder: Path) -> None:
+        """Raise InputError if the model in `folder`, saved for MLflow, could not be served."""
+
     def code_hash(self, root: Path, folder: Path) -> str | None:
         """Of the project's own code that the model in `folder` runs, if there is any."""
 

@@ -94,10 +94,11 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
         saved,
         python_model=code,
         artifacts={registry.task.artifact: str(package)},
-        code_paths=provenance.copy_model_code(root, scratch / "code") or None,
-        pip_requirements=[WHEEL],
+        code_paths=task.copy_code(root, scratch / "code") or None,
+        pip_requirements=[WHEEL, *task.requirements(root)],
         mlflow_model=description,
     )
+    task.check_packaged(root, saved / "artifacts" / task.artifact)
     write_wheel(saved / WHEEL)
     for cache in list(saved.rglob("__pycache__")):
         remove(cache, within=saved)

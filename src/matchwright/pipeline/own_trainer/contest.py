@@ -75,6 +75,8 @@ def finalist_scores(folder: Path, objective: str) -> list[float]:
         folder: A tuned model, with its journal.
         objective: The metric that is wanted. A tuning for another has no finalists.
     """
+    if not (folder / JOURNAL).exists():
+        return []
     journal = read_journal(folder / JOURNAL)
     trials = [trial for trial in journal.trials if trial.usable and journal.header.objective == objective]
     scores: set[float] = set()

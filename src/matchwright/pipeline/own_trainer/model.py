@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import threading
+from collections.abc import Mapping
+from contextlib import chdir
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from matchwright.errors import InputError
 from matchwright.files import write_json
 from matchwright.formats import check_version
 from matchwright.layout import CHECKPOINT
-from matchwright.pipeline.own_trainer.functions import load_function
+from matchwright.pipeline.own_trainer.functions import failure_of, load_function
+from matchwright.plugins import pinned
+from matchwright.tuning.store import Checkpoints
 
 if TYPE_CHECKING:
     from matchwright.tuning import TuneResult
@@ -19,29 +25,105 @@ if TYPE_CHECKING:
 VERSION = 1
 FILE = "model.json"
 _FORMAT = "matchwright-tuned-model"
+_IN_ONE_FOLDER_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True)
 class TunedModel:
-    checkpoint: bytes = field(repr=False)
+    """The winner of a tuning.
+
+    Attributes:
+        folder: Where it is stored.
+        config: Its settings in the last generation.
+        trial: The name of its last trial.
+        objective: The metric that it was tuned for.
+        direction: "max" or "min".
+        metrics: What it last reported.
+        predict_function: The user's, as `module:name`.
+    """
+
+    folder: Path
     config: dict[str, Any]
     trial: str
     objective: str
     direction: str
-    metrics: dict[str, float | None]  # what the winner last reported
+    metrics: dict[str, float | None]
     predict_function: str | None
+    _files: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)
+
+    @functools.cached_property
+    def checkpoint(self) -> bytes:
+        """It is read on first use."""
+        return self._files[CHECKPOINT]
+
+    @property
+    def code(self) -> Path | None:
+        """In a registered version: the folder of the code and the files that were stored with it."""
+        version = self.folder.parent.parent
+        return version / "code" if (version / "MLmodel").is_file() and (version / "code").is_dir() else None
 
     def predict(self, inputs: Any) -> Any:
+        """What the user's predict function makes of `inputs`. A registered version runs its own copy."""
         if self.predict_function is None:
             raise InputError(
                 "This model has no predict function. Load its `checkpoint` and `config` into your network, "
                 "or set trainer.predict in params.yaml and run again."
             )
-        return load_function(self.predict_function)(self.checkpoint, self.config, inputs)
+        name, folder = self._stored_function
+        if folder is None:
+            return load_function(name)(self.checkpoint, self.config, inputs)
+        with _IN_ONE_FOLDER_AT_A_TIME, chdir(folder):
+            return load_function(name)(self.checkpoint, self.config, inputs)
+
+    @functools.cached_property
+    def _stored_function(self) -> tuple[str, Path | None]:
+        """Its name, and the folder that it must work in to open its files as it did in the project."""
+        files = filter(Path.is_file, self.code.rglob("*")) if self.code else ()
+        has_files = any(path.suffix not in (".py", ".pyc") for path in files)
+        return pinned(str(self.predict_function), self.folder), self.code if has_files else None
+
+
+class _Touched(BaseException):
+    """No `Exception`, so that the user's code lets it pass."""
+
+
+class _NoInputs:
+    """Stands in for a model's inputs, and ends the call as soon as anything looks at it."""
+
+    was_touched = False
+
+    def _touch(self, *_: object) -> NoReturn:
+        _NoInputs.was_touched = True
+        raise _Touched
+
+    __getattribute__ = __len__ = __iter__ = __getitem__ = __float__ = __fspath__ = __str__ = __repr__ = _touch
+
+
+def try_predicting(model: TunedModel, example: object) -> None:
+    """Raise `InputError` if `model` fails on `example`. With None, if it fails before using its inputs."""
+    _NoInputs.was_touched = False
+    try:
+        model.predict(_NoInputs() if example is None else example)
+    except _Touched:
+        pass
+    except (Exception, SystemExit) as error:
+        # Compiled code may turn the stand-in down by its type alone.
+        rejected = isinstance(error, TypeError | AssertionError) or type(error) is ValueError
+        if example is not None or not (rejected or _NoInputs.was_touched):
+            if isinstance(error, InputError):
+                raise
+            raise failure_of(str(model.predict_function), error) from None
 
 
 def save_model(result: TuneResult, predict: str | None, code: str, folder: Path) -> None:
-    """`code` is a hash of the user's, which makes edited code a new version even if it trains the same."""
+    """Write model.json.
+
+    Args:
+        result: The tuning.
+        predict: The user's function, if there is one.
+        code: A hash of their code and files, so that an edit is a new version even if it trains the same.
+        folder: Where to write it.
+    """
     best, header = result.best, result.journal.header
     content = {
         "format": _FORMAT,
@@ -58,7 +140,7 @@ def save_model(result: TuneResult, predict: str | None, code: str, folder: Path)
 
 
 def load_model(folder: Path | str) -> TunedModel:
-    """From a project's models/tuned, or from the artifact of a registered version."""
+    """Open `folder`: a project's models/tuned, or the artifact of a registered version."""
     path = Path(folder, FILE)
     try:
         content = json.loads(path.read_bytes())
@@ -66,7 +148,8 @@ def load_model(folder: Path | str) -> TunedModel:
         described = [
             content[key] for key in ("config", "trial", "objective", "direction", "metrics", "predict")
         ]
-        return TunedModel(Path(folder, CHECKPOINT).read_bytes(), *described)
+        files = Checkpoints({CHECKPOINT: Path(folder, CHECKPOINT)})
+        return TunedModel(Path(folder).resolve(), *described, _files=files)  # type: ignore[misc]
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError) as error:

@@ -1,9 +1,11 @@
 """The keys of params.yaml in a project around a user's own trainer."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from matchwright.errors import InputError
 from matchwright.pipeline.params import Section, WorkerParams, section
 from matchwright.pipeline.tracking.settings import TrackingSettings
 from matchwright.plugins import is_import_path
@@ -26,6 +28,30 @@ class TrainerParams(Section):
     predict: _Function | None = Field(
         None, description="module:name of f(checkpoint, config, inputs), which the registered model calls."
     )
+    example: Any = Field(None, description="Inputs that predict must answer before a model is published.")
+    files: list[str] = Field(
+        default_factory=list, description="More files to publish with the model, such as vocab/*.txt."
+    )
+
+    def listed(self, root: Path) -> list[Path]:
+        """The files that `files` names in the project `root`."""
+        found = []
+        for pattern in self.files:
+            inside = (
+                Path(pattern).parts and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
+            )
+            matches = [
+                one for path in (root.glob(pattern) if inside else ()) for one in (path, *path.rglob("*"))
+            ]
+            if not (
+                files := [path for path in matches if path.is_file() and "__pycache__" not in path.parts]
+            ):
+                raise InputError(
+                    f"params.yaml: trainer.files: {pattern!r} matches no file in {root}. "
+                    "Give a path from the project's folder."
+                )
+            found += files
+        return found
 
 
 class DataParams(Section):

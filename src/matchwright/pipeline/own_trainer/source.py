@@ -1,10 +1,11 @@
-"""The user's data, and its copy in snapshot/."""
+"""The user's data: its copy in snapshot/, and the prepare stage, which makes the folder that trials read."""
 
 import filecmp
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,10 @@ from matchwright.errors import InputError
 from matchwright.files import atomic_folder, write_json
 from matchwright.formats import check_version
 from matchwright.layout import Layout
+from matchwright.pipeline.own_trainer.functions import call_apart, call_function
+from matchwright.pipeline.own_trainer.params import Params
+from matchwright.pipeline.own_trainer.reads import StageReads, logging_reads
+from matchwright.pipeline.run import Run
 
 VERSION = 1
 PREPARED = "prepared"
@@ -21,12 +26,54 @@ _MANIFEST, _FILES = "snapshot.json", "files"
 _NO_DATA = (".git", ".dvc", "__pycache__")
 
 
+def prepare_data(run: Run[Params]) -> None:
+    """Fill the prepared/ of `run` by `data.prepare`, or else with a copy of the data."""
+    if not DataSource(run.params.data.path).is_copied(run.root):
+        raise InputError(
+            f"{run.layout.snapshot} is not a copy of the data that params.yaml names. "
+            "Use `matchwright run` or `matchwright dvc repro`, which bring it up to date."
+        )
+    reads = StageReads(run, "prepare")
+    reads.log.touch()
+    with atomic_folder(run.root / PREPARED) as draft:
+        fill(draft, copied_files(run.root), run.params.data.prepare, run.root, reads.log)
+    reads.note()
+
+
+def fill(target: Path, source: Path, prepare: str | None, folder: Path, log: Path) -> None:
+    """Make what trials read.
+
+    Args:
+        target: An empty folder.
+        source: The copy of the data, which does not exist if there is none.
+        prepare: The user's function, if there is one.
+        folder: The folder of their code.
+        log: Takes what that code reads there.
+    """
+    if prepare:
+        with tempfile.TemporaryDirectory() as empty:
+            given = source if source.exists() else Path(empty)
+            call_apart(folder, prepare, _prepare, folder, log, prepare, given, target)
+    elif source.exists():
+        shutil.copytree(source, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    if not any(path.is_file() for path in target.rglob("*")):
+        (target / ".empty").touch()  # DVC cannot restore an empty folder.
+
+
+def _prepare(folder: Path, log: Path, function: str, source: Path, target: Path) -> None:
+    with logging_reads(folder, log):
+        call_function(function, source, target)
+
+
 def copied_files(root: Path) -> Path:
+    """Where the project `root` keeps its copy of the data."""
     return Layout(root).snapshot / _FILES
 
 
 @dataclass(frozen=True)
 class DataSource:
+    """The `Source` of a trainer's project. `path` is data.path of params.yaml."""
+
     path: str | None
 
     @property
@@ -88,6 +135,7 @@ class DataSource:
 
 
 def copy_files(files: dict[Path, Path], folder: Path) -> None:
+    """Copy `files`, each by its new name, into `folder`."""
     for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / name)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from matchwright.layout import CHECKPOINT, Layout
-from matchwright.pipeline.own_trainer.functions import check_functions
+from matchwright.pipeline.own_trainer.evaluation import FILE, Results
+from matchwright.pipeline.own_trainer.functions import call_apart, check_functions, file_of
 from matchwright.pipeline.own_trainer.model import load_model
 from matchwright.pipeline.own_trainer.params import Params
-from matchwright.pipeline.own_trainer.results import FILE, Results
+from matchwright.pipeline.own_trainer.reads import watch
 from matchwright.pipeline.own_trainer.source import PREPARED, DataSource
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.progress import print_places
@@ -17,7 +18,7 @@ from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import StageCode, Task, Training
 
 _CODE = {
-    "prepare": StageCode(("matchwright.pipeline.own_trainer.preparation",), ("data",)),
+    "prepare": StageCode(("matchwright.pipeline.own_trainer.source",), ("data",)),
     "tune": StageCode(
         ("matchwright.pipeline.own_trainer.training", "matchwright.pipeline.tuning"),
         ("trainer", "train", "tune"),
@@ -27,10 +28,17 @@ _CODE = {
 
 
 def _import_the_trainer(root: Path) -> None:
-    check_functions([load_params(root).trainer.function])
+    _check_watched(root, [load_params(root).trainer.function])
+
+
+def _check_watched(root: Path, names: list[str]) -> None:
+    watch(root)
+    check_functions(names)
 
 
 class TrainerTask:
+    """Meets the protocol `Task`, which describes each member."""
+
     params, run, code = Params, Run, _CODE
     worker_stages = ("prepare", "tune")
     warm_up = staticmethod(_import_the_trainer)
@@ -53,7 +61,14 @@ class TrainerTask:
 
         check_tuning(run, run.params.tune.for_tuner(), run.params.plain()["train"])
         if "tune" in stale:
-            run.workers.call(check_functions, run.params.functions)
+            trainer = run.params.trainer.function
+            # What the trials' workers import counts for tune, so other files are tried elsewhere.
+            others = [name for name in run.params.functions if file_of(name) != file_of(trainer)]
+            if others:
+                call_apart(run.root, others[0], check_functions, others)
+            run.workers.call(
+                _check_watched, run.root, [one for one in run.params.functions if one not in others]
+            )
 
     def training(self, run: Run[Params]) -> Training:
         from matchwright.pipeline.own_trainer.training import own_training

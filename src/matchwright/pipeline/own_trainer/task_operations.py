@@ -8,8 +8,9 @@ from typing import Any
 
 from matchwright.layout import Layout
 from matchwright.pipeline.operations.protocol import Contest, Findings
+from matchwright.pipeline.own_trainer import packaging
+from matchwright.pipeline.own_trainer.evaluation import Results
 from matchwright.pipeline.own_trainer.params import Params
-from matchwright.pipeline.own_trainer.results import Results
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class TrainerOperations:
         from matchwright.pipeline.own_trainer.contest import write_version
 
         write_version(root, folder)
+
+    def copy_code(self, root: Path, target: Path) -> list[str]:
+        return packaging.copy_code(root, target)
+
+    def requirements(self, root: Path) -> list[str]:
+        return packaging.requirements(root)
+
+    def check_packaged(self, root: Path, folder: Path) -> None:
+        packaging.check_predicts(root, folder)
 
     def code_hash(self, root: Path, folder: Path) -> None:
         """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""

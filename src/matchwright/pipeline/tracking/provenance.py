@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from matchwright import __version__
 from matchwright.layout import COPIES
-from matchwright.pipeline.fingerprints import own_sources, sources_beside
+from matchwright.pipeline.fingerprints import own_sources, read_files, sources_beside
 from matchwright.pipeline.operations.dvc_cache import hash_of
 
 PACKAGES = (
@@ -91,7 +91,7 @@ def git_tags(root: Path) -> dict[str, str]:
 
 
 def project_files(root: Path) -> list[Path]:
-    """The files that a run uses: the pipeline's definition, its scripts and the code that those import."""
+    """The files that a run uses: the pipeline's definition, its scripts, and what those import or read."""
     scripts = [path for path in _scripts(root) if path.is_file()]
     found = {root / name for name in _DEFINITION} | {*root.glob("mlflow/*_model.py"), *scripts}
     modules = ["flows.pipeline"]
@@ -99,7 +99,7 @@ def project_files(root: Path) -> list[Path]:
         found.update(script.parent / name for name in sources_beside(script))
         modules.append(".".join(script.relative_to(root).with_suffix("").parts))
     entry_points = [read_yaml(root / "params.yaml"), *(f"{module}:main" for module in modules)]
-    found.update(root / name for name in own_sources(root, entry_points))
+    found.update(root / name for name in (*own_sources(root, entry_points), *read_files(root)))
     return sorted(filter(Path.is_file, found))
 
 

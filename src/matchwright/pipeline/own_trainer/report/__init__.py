@@ -10,17 +10,22 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from matchwright.files import atomic_folder, write_bytes, write_json
 from matchwright.layout import JOURNAL
-from matchwright.pipeline.own_trainer.evaluation import Evaluation
+from matchwright.pipeline.own_trainer.evaluation import Evaluation, Results
 from matchwright.pipeline.own_trainer.model import TunedModel
 from matchwright.pipeline.own_trainer.params import Params
-from matchwright.pipeline.own_trainer.results import Results
 from matchwright.pipeline.run import Run
 from matchwright.tuning import plot_story, read_journal, story
 from matchwright.tuning.configs import flatten
 
 
 def write_report(run: Run[Params], model: TunedModel, evaluation: Evaluation) -> None:
-    """Write metrics.json, plots/tuning.json and report.html to reports/."""
+    """Write metrics.json, plots/tuning.json and report.html to reports/.
+
+    Args:
+        run: What the stage was given.
+        model: The winner, from `load_model`.
+        evaluation: Its final test, from `evaluate_model`.
+    """
     tuning = story(read_journal(run.layout.tuned / JOURNAL))
     means = {metric: fmean(values) for metric, values in evaluation.items()}
     results = Results(model.objective, model.trial, len(tuning["trials"]), model.metrics, means)

@@ -1,0 +1,116 @@
+"""A repository that is adopted in place. Its code forks, changes folder, prints and reads YAML."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from matchwright.own_trainer import load_model
+from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.fingerprints import write_fingerprints
+from matchwright.pipeline.params_file import load_params
+from tests.support.scratch import flags, matchwright, orphans
+
+pytestmark = pytest.mark.operational
+
+TRAIN = """
+import os
+import torch
+from matchwright.tuning import pack_checkpoint, restore_checkpoint
+from .network import network, read
+
+
+def tune(trial):
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), trial.config["lr"])
+    decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, trial.total)
+    restore_checkpoint(trial.checkpoint, model, optimizer, schedulers=decay)
+    if trial.start:  # which the trial of `init` does not reach
+        read("late")
+    os.chdir("configs")
+    print("training")
+    total = sum(batch.sum() for batch in torch.utils.data.DataLoader(torch.ones(8), 4, num_workers=1))
+    for _ in range(trial.start, trial.stop):
+        optimizer.zero_grad()
+        (-model.weight.sum()).backward()
+        optimizer.step()
+        decay.step()
+    metrics = {"score": model.weight.sum().item(), "total": total}
+    trial.report_evaluation(trial.stop, metrics, pack_checkpoint(model, optimizer, schedulers=decay))
+
+
+def evaluate(checkpoint, config, data):
+    return {"width": read("judge")["width"]}
+
+
+def predict(checkpoint, config, inputs):
+    restore_checkpoint(checkpoint, model := network())
+    return [model.in_features * one for one in inputs]
+"""
+NETWORK = """
+import torch
+from ruamel.yaml import YAML
+
+
+def read(name):
+    with open(f"configs/{name}.yaml") as file:
+        return YAML(typ="safe").load(file)
+
+
+def network():
+    model = torch.nn.Linear(read("default")["width"], 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
+    return model
+"""
+LOADING = """
+import json, sys, mlflow
+mlflow.set_tracking_uri(sys.argv[1])
+saved = mlflow.artifacts.download_artifacts("models:/churn/2", dst_path="saved")
+import shutil; shutil.rmtree(sys.argv[2])
+print(json.dumps(mlflow.pyfunc.load_model(saved).predict([1, 2])))
+"""
+
+
+def stages_run(command):
+    return re.findall(r"^(\w+) \.\.\.$", command.stderr, re.MULTILINE)
+
+
+def stale_stages(root):
+    write_fingerprints(root, load_params(root))
+    return Pipeline(root).stale(["prepare", "tune", "evaluate"])
+
+
+def test_from_init_to_a_model_that_predicts_once_the_repository_is_gone(tmp_path):
+    root = tmp_path / "churn"
+    files = {f"configs/{name}.yaml": "width: 2" for name in ("default", "late", "judge", "unused")}
+    files |= {"src/churn/__init__.py": "", "src/churn/train.py": TRAIN, "src/churn/network.py": NETWORK}
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    functions = ("--trainer", "churn.train:tune", "--predict", "predict", "--evaluate", "evaluate")
+    settings = {"train.lr": 1, "tune.enabled": "false", "tune.epochs": 2, "tune.steps": 2, "workers.count": 1}
+    matchwright(root, "init", *functions, *flags(settings), cwd=root)
+
+    assert stages_run(matchwright(root, "run", "--no-prefect")) == ["prepare", "tune", "evaluate"]
+    assert not orphans(root, patience=30)
+    assert load_model(root / "models/tuned").metrics == {"score": 2 * (1 + 0.75 + 0.5 + 0.25), "total": 8}
+    (root / "configs/unused.yaml").write_text("width: 3")
+    assert stale_stages(root) == []
+    for name, stale in (("judge", ["evaluate"]), ("late", ["tune", "evaluate"])):
+        (root / f"configs/{name}.yaml").write_text("width: 3")
+        assert stale_stages(root) == stale
+
+    # The champion's schedule has run out. Only its weights come along, so they move as far again.
+    assert "Version 2" in matchwright(root, "run", "--no-prefect", "--start-from", "champion").stderr
+    assert load_model(root / "models/tuned").metrics["score"] == 10
+
+    assert not list((root / "mlflow/store").rglob("unused.yaml"))
+
+    loading = [sys.executable, "-P", "-c", LOADING, f"sqlite:///{root}/mlflow/store/mlflow.db", root]
+    assert json.loads(subprocess.check_output(loading, cwd=tmp_path)) == [2, 4]
+    assert not root.exists()
+    assert {"torch", "ruamel.yaml"} <= set(
+        re.findall(r"^(.*)==", (tmp_path / "saved/requirements.txt").read_text(), re.M)
+    )
