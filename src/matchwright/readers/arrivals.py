@@ -156,9 +156,11 @@ def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Ar
 
     has_times = all("time" in table and table.is_filled("time").all() for table in tables)
     if isinstance(source.cut, str) and source.cut in PERIODS and has_times:
-        moments = tables[0].ids["time"].spread(times[tables[0].name].values)
+        moments, codes = times[tables[0].name].values, tables[0].ids["time"].codes
+        firsts = codes[first_rows][owner]
         # The edges of one arrival may be logged a moment apart, on both sides of midnight.
-        if np.any(np.abs(moments - moments[first_rows][owner]) > 60 * SECOND):
+        differs = codes != firsts
+        if np.any(np.abs(moments[codes[differs]] - moments[firsts[differs]]) > 60 * SECOND):
             starts = [period_start(to_local(times[t.name].values, source.zone), source.cut) for t in tables]
             known = np.unique(np.concatenate(starts))
             parts = [
@@ -202,9 +204,12 @@ def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[O
 def _first_times(
     found: Arrivals, table: Table, owner: Indices, times: Moments, source: Source, notes: Notes
 ) -> Moments:
-    moments = _in_order_of_rows(table.ids["time"], times)
+    ids = table.ids["time"]
+    # A row that repeats the arrival and the time of the row above says nothing new.
+    rows = np.flatnonzero(np.append(True, (owner[1:] != owner[:-1]) | (ids.codes[1:] != ids.codes[:-1])))
+    arrival, moments = owner[rows], _in_order_of_rows(Ids(ids.codes[rows], ids.names), times)
     first = np.full(len(found), NO_TIME)
-    np.minimum.at(first, owner, moments)
+    np.minimum.at(first, arrival, moments)
     is_empty = first == NO_TIME
     if source.drop_bad_rows:
         table.leave_out(is_empty[owner], "the time is empty", notes)
@@ -212,15 +217,15 @@ def _first_times(
         first[is_empty] = first.min()
     else:
         found.require(is_empty, "time")
-    later = np.where(moments == NO_TIME, 0, moments - first[owner])
+    later = np.where(moments == NO_TIME, 0, moments - first[arrival])
     if later.any():
-        row = int(later.argmax())
-        other = int(np.argmax((owner == owner[row]) & (moments == first[owner[row]])))
+        row = int(rows[later.argmax()])
+        other = int(rows[np.argmax((arrival == owner[row]) & (moments == first[owner[row]]))])
         clash = (
             f"{table.place(row, 'time')}: {table.cell(row, 'time')} differs from {table.cell(other, 'time')} "
             f"in {table.place(other)}, for the same arrival."
         )
-        if times.has_dates and later[row] >= HOUR:
+        if times.has_dates and later.max() >= HOUR:
             raise InputError(
                 f"{clash} If ids start again every day, give --cut day or an episode column; "
                 "otherwise give each arrival an id of its own."

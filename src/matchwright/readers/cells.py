@@ -15,12 +15,13 @@ import polars as pl
 from matchwright.data.arrays import NONE, SECOND, Floats
 from matchwright.data.limits import ID_PADDING, LARGEST_NUMBER
 from matchwright.errors import InputError
-from matchwright.readers.table import Ids, canonical, encode, first_true, inverted, unescape_formulas
+from matchwright.readers.table import Ids, canonical, encode, first_true, unescape_formulas
 
 EMPTY_WORDS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n", "-", "\u2013", "\u2014")
 CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL|kr\.?|zł|Kč)"
 _FULL_WIDTH = {chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,+-%"}
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity|∞)$"
+_LONGEST_EMPTY = max(len(word.encode()) for word in EMPTY_WORDS)
 _TIMES = ("time", "start", "end", "shift_start", "shift_end")
 # NA is also North America, so it stays a name.
 _NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]
@@ -38,7 +39,7 @@ _SEVERAL_PARTS = r"(?i):|^-?P|\d\s*[dhm][a-z]*[\s,]*\d"
 
 
 class IdColumn:
-    """Ids of any type as text, with one dictionary for all the chunks and files of a column.
+    """Ids of any type as text, with one list of names for all the chunks and files of a column.
 
     Args:
         name: Our name for the column.
@@ -49,43 +50,32 @@ class IdColumn:
     def __init__(self, name: str, empty: tuple[str, ...], is_verbatim: bool) -> None:
         self._name, self._empty = name, ["", *(word.strip() for word in empty)]
         self._is_verbatim = is_verbatim
-        self._dictionary = pl.Categorical(pl.Categories.random())
-        self._parts = [pl.Series([], dtype=self._dictionary)]
-        self._repeats = [np.zeros(0, np.uint32)]  # how many rows each cell of the parts stands for
+        self._chunks: list[Ids] = []  # each with names of its own
 
     def announce(self, names: list[str]) -> None:
         """Names that come first, and exist even if no row has them."""
-        self._parts.append(pl.Series(names).cast(self._dictionary))
-        self._repeats.append(np.zeros(len(names), np.uint32))
+        self._chunks.append(Ids(np.zeros(0, np.int32), pl.Series(names)))
 
     def add(self, cells: pl.Series) -> None:
-        # An arrival's id and time stand in all its rows, and need looking up only once.
-        repeats = np.broadcast_to(np.uint32(1), len(cells))
-        if cells.dtype.is_nested():
+        if not (cells.dtype.is_numeric() or cells.dtype.is_temporal()):
             cells = self._as_text(cells)
         if 2 * len(cells.head(1000).rle()) < min(len(cells), 1000):
-            runs = cells.rle().struct
-            repeats, cells = runs["len"].to_numpy(), runs["value"]
-        if cells.dtype.is_numeric() or cells.dtype.is_temporal():
-            ids = encode(cells)
-            codes = pl.Series(ids.codes)
-            names = self._as_text(ids.names).cast(self._dictionary)
-            self._parts.append(names.gather(codes.set(codes == NONE, None)))
+            # An arrival's id and time stand in all its rows, and need looking up only once.
+            lengths, heads = cells.rle().struct.unnest()
+            ids = encode(heads)
+            ids = Ids(np.repeat(ids.codes, lengths.to_numpy()), ids.names)
         else:
-            self._parts.append(self._as_text(cells).cast(self._dictionary))
-        self._repeats.append(repeats)
+            ids = encode(cells)
+        self._chunks.append(Ids(ids.codes, self._as_text(ids.names)))
 
     def finish(self) -> Ids:
-        """Names are in order of first appearance, whatever codes the dictionary gave them."""
-        cells, repeats = pl.concat(self._parts), np.concatenate(self._repeats)
-        self._parts.clear()
-        physical = cells.to_physical().cast(pl.Int32).fill_null(NONE).to_numpy()
-        first = np.full(physical.max(initial=NONE) + 2, len(cells), np.int32)  # NONE is the last
-        np.minimum.at(first, physical, np.arange(len(cells), dtype=np.int32))
-        order = np.argsort(first[:-1])[: np.count_nonzero(first[:-1] < len(cells))]
-        tidy = self._tidied(cells.gather(first[order]).cast(pl.String))
-        codes = np.append(tidy.codes, np.int32(NONE))[inverted(order, len(first))][physical]
-        return Ids(codes if np.all(repeats == 1) else np.repeat(codes, repeats), tidy.names)
+        """Names are in order of first appearance."""
+        typed = pl.concat([pl.Series(dtype=pl.String), *(chunk.names for chunk in self._chunks)])
+        tidy = self._tidied(typed.rechunk())
+        own = np.split(tidy.codes, np.cumsum([len(chunk.names) for chunk in self._chunks]))
+        codes = [chunk.spread(codes) for chunk, codes in zip(self._chunks, own, strict=False)]
+        self._chunks.clear()
+        return Ids(np.concatenate([np.zeros(0, np.int32), *codes]), tidy.names)
 
     def _as_text(self, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_nested():
@@ -108,15 +98,16 @@ class IdColumn:
         if not self._is_verbatim:
             names = unescape_formulas(names)
         is_empty = names.is_in(self._empty)
-        if self._name in _TIMES:
-            is_empty |= names.str.to_lowercase().is_in((*EMPTY_WORDS, "nat"))
-        elif self._name in ("group", "topics"):
-            is_empty |= names.str.to_lowercase().is_in(_NO_NAMES)
-        keys = canonical(names)
-        if not is_empty.any() and keys.equals(typed):
-            return Ids(np.arange(len(names), dtype=np.int32), names)
-        codes = encode(keys.set(is_empty, None)).codes
-        return Ids(codes, names.filter(pl.Series(codes).is_first_distinct() & ~is_empty))
+        if self._name in (*_TIMES, "group", "topics") and names.str.len_bytes().le(_LONGEST_EMPTY).any():
+            words = (*EMPTY_WORDS, "nat") if self._name in _TIMES else _NO_NAMES
+            is_empty |= names.str.to_lowercase().is_in(words)
+        keys = _blanked(canonical(names), is_empty)
+        is_first = keys.is_first_distinct() & keys.is_not_null()
+        codes = np.where(is_first, np.cumsum(is_first.to_numpy()) - 1, NONE).astype(np.int32)
+        # Most names are met once, so only those that recur are looked up.
+        recurs = keys.is_in(keys.filter(~is_first).unique().implode()).fill_null(False)
+        codes[recurs] = encode(keys.filter(recurs)).spread(codes[recurs & is_first])
+        return Ids(codes, names.filter(is_first))
 
 
 @dataclass

@@ -48,7 +48,7 @@ from matchwright.readers.table import unescape_formulas
 from matchwright.readers.workbooks import is_workbook, open_workbook
 
 _BYTES_A_BLOCK = 1 << 20
-_CHARACTERS_A_CHUNK = 1 << 22
+_CHARACTERS_A_CHUNK = 1 << 23
 _CELLS_A_CHUNK = 4_000_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _START = 4096
@@ -373,7 +373,7 @@ class _Rows:
             every = self._cells(block, [*range(self.width + 1)])
             breaks = every.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
             cells = cells.with_columns(pl.col(LINE) + breaks.cum_sum() - breaks)
-        if (cells["0"].is_null() & cells["1"].is_null()).any():
+        if cells["0"].has_nulls() and cells["1"].has_nulls():
             is_blank = pl.Series([block]).str.split("\n").explode().str.strip_chars(" ") == ""
             cells = cells.filter(~is_blank.gather(cells[LINE] - first))
         return cells, lines
@@ -382,7 +382,7 @@ class _Rows:
         """One more column than the header has catches what is left over."""
         header = self.separator.join(f'"{index}"' for index in range(self.width + 1))
         cells = pl.read_csv(
-            f"{header}\n".encode() + block.encode(),
+            f"{header}\n{block}".encode(),
             columns=columns,
             separator=self.separator,
             infer_schema=False,

@@ -293,7 +293,7 @@ def _clutter(
     chunk: pl.DataFrame, grid: Grid, wanted: Wanted, numbers: list[str], keeps_empty: bool
 ) -> dict[str, pl.Expr]:
     # One pass over the first column clears nearly every chunk.
-    first = chunk["0"]
+    first = chunk["0"].rle().struct["value"]
     if not (
         first.null_count()
         or (first == grid.names[0]).any()

@@ -33,8 +33,16 @@ class Ids:
 
 def encode(cells: pl.Series) -> Ids:
     """Names are in order of first appearance."""
-    names = cells.unique(maintain_order=True).drop_nulls()
-    return Ids(index_in(cells, names), names)
+    if cells.dtype != pl.String:
+        names = cells.unique(maintain_order=True).drop_nulls()
+        return Ids(index_in(cells, names), names)
+    cells = cells.cast(pl.Categorical(pl.Categories.random()))
+    physical = cells.to_physical()
+    codes = (physical.cast(pl.Int32).fill_null(NONE) if physical.has_nulls() else physical).to_numpy()
+    first = np.full(int(codes.max(initial=0)) + 2, len(cells), np.int32)  # NONE is the last
+    np.minimum.at(first, codes, np.arange(len(cells), dtype=np.int32))
+    order = np.argsort(first[:-1], stable=True)[: np.count_nonzero(first[:-1] < len(cells))]
+    return Ids(inverted(order, len(first))[codes], cells.gather(first[order]).cast(pl.String))
 
 
 def canonical(names: pl.Series) -> pl.Series:
@@ -86,7 +94,7 @@ def first_true(flags: np.ndarray) -> int | None:
 def distinct(keys: np.ndarray) -> tuple[Indices, Offsets]:
     """Number the keys in order of first appearance: each row's number, and each number's first row."""
     # A log repeats a key in neighbouring rows, so only the first of each run needs sorting.
-    heads = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+    heads = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
     _, first, inverse = np.unique(keys[heads], return_index=True, return_inverse=True)
     order = np.argsort(first)
     return np.repeat(inverted(order)[inverse], np.diff(heads, append=len(keys))), heads[first[order]]

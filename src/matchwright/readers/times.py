@@ -30,7 +30,12 @@ _FIRST_DATE, _LAST_DATE = (int(np.datetime64(year, "us").astype(np.int64)) for y
 _EXCEL_DAYS_BEFORE_EPOCH = 25_569
 
 # Nearly every large log has one of these, and so needs no splitting into date, time of day and zone.
-_ISO_FORMATS = tuple(f"%Y-%m-%d{mark}%H:%M:%S%.f{offset}" for mark in "T " for offset in ("", "%#z"))
+# Those of a fixed width come first, since Polars reads them six times as fast.
+_ISO_FORMATS = tuple(
+    f"%Y-%m-%d{mark}%H:%M{rest}"
+    for mark in "T "
+    for rest in ("", ":%S", ":%S.%3f", ":%S.%6f", ":%S%.f", ":%S%.f%#z")
+)
 _NAMED_MONTH_FORMATS = ("%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y")
 _YEAR_FIRST_FORMATS = ("%Y %m %d", "%Y %b %d")
 _DAY_FIRST_FORMATS, _MONTH_FIRST_FORMATS = ("%d %m %y", "%d %m %Y"), ("%m %d %y", "%m %d %Y")
