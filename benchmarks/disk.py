@@ -11,11 +11,12 @@ import polars as pl
 
 from benchmarks.one_process import in_one_process
 from benchmarks.support import table
+from matchwright.layout import PIPELINE_FLOW
 from matchwright.pipeline.matching.scaffold import create_project
 from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.registry import open_registry
-from matchwright.pipeline.operations.reproduce import reproduce
-from matchwright.pipeline.operations.update import update
+from matchwright.pipeline.operations.reruns import reproduce
+from matchwright.pipeline.operations.ticks import update
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.delivery import RECORD
@@ -58,9 +59,9 @@ def megabytes(folder: Path) -> float:
 
 def tick(root: Path, *, with_prefect: bool) -> None:
     if with_prefect:
-        update(root, warm_start=False, keep=KEEP)
+        update(root, PIPELINE_FLOW, warm_start=False, keep=KEEP)
     else:
-        run_project(root, prefect=False)
+        run_project(root)
         prune(root, KEEP)
 
 

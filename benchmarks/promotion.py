@@ -67,8 +67,8 @@ def challenge(root: Path, log: str, first: str, rule: str, window: int | None) -
     data = {"data.tables.path": str(OUTSIDE / "logs" / log / "past"), "data.tables.window": window}
     policies = {"rivals.rules": [first, rule], "select.policy": first}
     create_project(root, RULES_ONLY | LOGS[log] | data | policies)
-    run_project(root, prefect=False)
-    run_project(root, assignments=[f"select.policy={rule}"], prefect=False)
+    run_project(root)
+    run_project(root, assignments=[f"select.policy={rule}"])
     with open_registry(root) as registry:
         figures = registry.client.get_run(registry.versions()[2].run_id).data.metrics
         champion = registry.champion()

@@ -7,7 +7,7 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from matchwright.workflow import Run
+from matchwright.workflow import Run, publish_run
 
 
 @task(name="stage", task_run_name="{name}", cache_policy=NO_CACHE)
@@ -20,5 +20,5 @@ def stage(run: Run[Any], name: str, main: Callable[[Any], None] | None = None) -
 
 @task(name="publish", task_run_name="publish", cache_policy=NO_CACHE)
 def publish(run: Run[Any]) -> None:
-    run.publish()
-    create_markdown_artifact(run.summary(), key="verdict")
+    """Register the model, hold the contest with the champion, and show the verdict in Prefect."""
+    create_markdown_artifact(publish_run(run), key="verdict")

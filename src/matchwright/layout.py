@@ -9,6 +9,7 @@ STAGES = ("generate", "rivals", "tune", "select", "evaluate")
 SPLITS = ("train", "validation", "test")
 JOURNAL = "journal.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
+PIPELINE_FLOW, TICK_FLOW = "flows.pipeline:pipeline", "flows.schedule:tick"
 COPIES = ".matchwright-copies.json"  # the hashes of the flows and stages, as they were copied
 NETWORK = "network"
 """The name of models/tuned among the rules."""

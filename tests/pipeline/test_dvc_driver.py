@@ -11,6 +11,7 @@ from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.run import Stages
 from tests.support.projects import DEFAULT_TEXT
 
 STAGES = """
@@ -29,13 +30,8 @@ def root(tmp_path):
 
 
 def run_all(root):
-    run = Run(root, Params(), pipeline := Pipeline(root))
-    pipeline.order()
-    ran = []
-    for name in run.stale_stages():
-        run.execute(name)
-        ran.append(name)
-    return ran
+    stages = Stages(Run(root, Params()), pipeline := Pipeline(root))
+    return [name for name in pipeline.order() if stages.update(name) == f"{name} ran"]
 
 
 def test_a_users_own_stages_run_in_order_and_only_when_stale(root):

@@ -4,7 +4,7 @@ import time
 import pytest
 from pydantic import BaseModel, model_serializer
 
-from matchwright.pipeline.interrupts import interruptible
+from matchwright.pipeline.progress import interruptible
 
 
 class TerminatedWhileFreed:

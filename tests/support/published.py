@@ -106,12 +106,12 @@ def _run_twice(folder):
         exploit(tuning)
         raise KeyboardInterrupt
 
-    run_project(root, prefect=False)
+    run_project(root)
     write_days(root, range(120, 240), RUSH)
     with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
         interruption.setattr(Tuning, "exploit", exploit_and_interrupt)
-        run_project(root, assignments=["select.policy=threshold"], prefect=False)
-    run_project(root, prefect=False)
+        run_project(root, assignments=["select.policy=threshold"])
+    run_project(root)
     return Project(root)
 
 

@@ -18,9 +18,9 @@ def promote(
     reason: Reason = "",
 ) -> None:
     """Make a version the champion, whatever the contest said. MLflow records who overrode what."""
-    from matchwright.pipeline.operations import overrides
+    from matchwright.pipeline.operations import registry
 
-    _print_change(*overrides.promote(project, version, reason))
+    _print_change(*registry.promote(project, version, reason))
 
 
 def rollback(
@@ -31,9 +31,9 @@ def rollback(
     reason: Reason = "",
 ) -> None:
     """Make the previous champion the champion again."""
-    from matchwright.pipeline.operations import overrides
+    from matchwright.pipeline.operations import registry
 
-    _print_change(*overrides.rollback(project, to, reason))
+    _print_change(*registry.rollback(project, to, reason))
 
 
 def _print_change(old: int | None, new: int) -> None:

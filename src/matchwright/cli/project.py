@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from matchwright.errors import InputError
-from matchwright.layout import find_project
+from matchwright.layout import TICK_FLOW, find_project
 
 Project = Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")]
 
@@ -64,7 +64,7 @@ def schedule(
     stop: Annotated[bool, typer.Option("--stop", help="Stop the project's schedule.")] = False,
 ) -> None:
     """Keep a project up to date with a Prefect deployment, until it is stopped."""
-    from matchwright.pipeline.operations.schedules import Schedule, stop_schedule
+    from matchwright.pipeline.operations.schedules import Schedule, serve_schedule, stop_schedule
 
     if [cron is not None, list_all, stop].count(True) != 1:
         raise InputError("schedule: give exactly one of --cron EXPR, --list and --stop.")
@@ -73,11 +73,9 @@ def schedule(
     elif cron is None:
         print(f"Stopped the schedule of {stop_schedule(project.resolve()).project}.")
     else:
-        from matchwright.pipeline.operations.scheduler import serve_schedule
-
         root = str(find_project(project).root)
         schedule = Schedule(root, cron, timezone, warm_start, retries, retry_delay, on_failure, keep=keep)
-        serve_schedule(schedule, now=now)
+        serve_schedule(schedule, TICK_FLOW, now=now)
 
 
 def _print_schedules() -> None:
@@ -102,7 +100,7 @@ def reproduce(
     ] = None,
 ) -> None:
     """Run a past run again, outside the project. The exit status is 0 if the result is identical, else 1."""
-    from matchwright.pipeline.operations import reproduce as reruns
+    from matchwright.pipeline.operations import reruns
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the temporary folder is removed
     result = reruns.reproduce(find_project(project).root, run_id, into)
@@ -123,12 +121,12 @@ def sweep(
     """Run every combination of some params in a copy of the project, and print one table."""
     from rich.console import Console
 
-    from matchwright.pipeline.operations import sweep as sweeps
+    from matchwright.pipeline.operations import reruns
 
-    rows = sweeps.sweep(find_project(project).root, sweeps.parse_axes(values))
+    rows = reruns.sweep(find_project(project).root, reruns.parse_axes(values))
     if as_json:
         print(json.dumps({"rows": [asdict(row) for row in rows]}))
     else:
         console = Console()
         console.width = console.width if console.is_terminal else 250
-        console.print(sweeps.sweep_table(rows))
+        console.print(reruns.sweep_table(rows))

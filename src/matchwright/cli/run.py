@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from matchwright.layout import PIPELINE_FLOW, find_project
+
 _TRY_AGAIN_STATUS = 75  # EX_TEMPFAIL
 _EARLIER = "Earlier runs (copied into history/, where they stay)"
 
@@ -48,13 +50,11 @@ def command(
     ] = None,
 ) -> None:
     """Run the stages that are out of date, then publish the policy and print its backtest."""
-    from matchwright.layout import find_project
     from matchwright.pipeline.history import handing_over
-    from matchwright.pipeline.interrupts import interruptible
     from matchwright.pipeline.locks import ProjectBusyError, project_lock
     from matchwright.pipeline.operations.outcome import PublishError, check_published
     from matchwright.pipeline.params_file import task_of
-    from matchwright.pipeline.progress import say
+    from matchwright.pipeline.progress import interruptible, say
     from matchwright.pipeline.runner import run_project
 
     root = find_project(folder).root
@@ -62,7 +62,10 @@ def command(
     try:
         with interruptible(), project_lock(root), handing_over(root, remember or [], start_from, replay):
             stages = run_project(
-                root, assignments=changes, prefect=not no_prefect, from_snapshot=from_snapshot
+                root,
+                assignments=changes,
+                flow=None if no_prefect else PIPELINE_FLOW,
+                from_snapshot=from_snapshot,
             )
     except ProjectBusyError as error:
         say(f"error: {error}")

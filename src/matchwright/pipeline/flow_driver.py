@@ -1,8 +1,8 @@
-"""Runs a project's flows/pipeline.py against the user's Prefect server, or else against one of its own."""
+"""Runs a project's flow against the user's Prefect server, or else against one of its own."""
 
-import importlib
 import logging
 import os
+import pkgutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ _CLIENT_SETTINGS = {
 
 @contextmanager
 def api_address(root: Path) -> Iterator[str]:
-    """Where flows report to. A server of the project's own is still starting when this yields."""
+    """Where the flows of the project in `root` report to. Its own server may still be starting."""
     settings = {name: os.environ.get(name, value) for name, value in _CLIENT_SETTINGS.items()}
     with environment_variables(settings):
         url = os.environ.get("PREFECT_API_URL")
@@ -59,11 +59,18 @@ def api_address(root: Path) -> Iterator[str]:
 
 
 def unclosed_flows(root: Path) -> list[Path]:
-    """A marker for each run that was killed before Prefect heard of its end. Its name is the run's tag."""
+    """A marker for each run in `root` that was killed before Prefect heard of its end, named by its tag."""
     return list((Layout(root).work / "flows").glob("run-*"))
 
 
-def run_flow(root: Path, url: str) -> None:
+def run_flow(name: str, root: Path, url: str) -> None:
+    """Call a flow, and close its runs in Prefect however it ends.
+
+    Args:
+        name: The flow's import path.
+        root: The project's folder, which is the flow's argument.
+        url: From `api_address`.
+    """
     logging.raiseExceptions = False  # or Prefect prints each log line that it cannot deliver
     logging.getLogger(PREFECT_LOGGER).setLevel(logging.INFO)
     is_own = url != os.environ.get("PREFECT_API_URL")
@@ -71,10 +78,10 @@ def run_flow(root: Path, url: str) -> None:
         from prefect import tags
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        flow = importlib.import_module("flows.pipeline").pipeline
+        flow = pkgutil.resolve_name(name)
         if flow.flow_run_name is None:  # Prefect would make one up.
-            name = f"{root.name} {datetime.now():%Y-%m-%d %H:%M}"
-            flow = flow.with_options(flow_run_name=lambda: name)
+            title = f"{root.name} {datetime.now():%Y-%m-%d %H:%M}"
+            flow = flow.with_options(flow_run_name=lambda: title)
         if is_own:
             wait_for_server(root, url)
         marker = Layout(root).work / "flows" / f"run-{uuid.uuid4().hex[:12]}"

@@ -1,17 +1,21 @@
-"""What a run says on standard error, and how long its phases took."""
+"""A run at the terminal: what it says on standard error, how long its phases took, and Ctrl-C."""
 
 import logging
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 PREFECT_LOGGER = "matchwright.progress"
 
 
 def say(line: str) -> None:
+    """Print `line` on standard error, and log it in Prefect."""
     # A closed terminal is no reason to stop training.
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)
@@ -19,7 +23,7 @@ def say(line: str) -> None:
 
 
 def print_places(places: Mapping[str, Path]) -> None:
-    """Where the results are, each by its shorter path."""
+    """Print `places`, which are results by their labels, each by its shorter path."""
     print()
     for label, path in places.items():
         print(f"{label:8} {min(os.path.relpath(path), str(path), key=len)}")
@@ -47,8 +51,52 @@ class Timings:
 
     @contextmanager
     def of(self, phase: str) -> Iterator[None]:
+        """Add the block's time to `phase`."""
         start = time.monotonic()
         try:
             yield
         finally:
             self.seconds[phase] = round(self.seconds.get(phase, 0) + time.monotonic() - start, 3)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """On Ctrl-C or SIGTERM: let the block tidy up, say how to go on, and exit with the signal's status."""
+    caught: signal.Signals | None = None
+
+    def interrupt(number: int, _frame: object) -> None:
+        nonlocal caught
+        caught = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    def signal_behind(error: BaseException | None) -> signal.Signals | None:
+        # Within a flow, Prefect answers SIGTERM with an exception of its own.
+        if type(error).__name__ == "TerminationSignal":
+            return signal.SIGTERM
+        return (caught or signal.SIGINT) if isinstance(error, KeyboardInterrupt) else None
+
+    def send_again(unraisable: Any) -> None:
+        """Python drops an exception that is raised while a destructor runs, and the run would go on."""
+        number = signal_behind(unraisable.exc_value)
+        if number:
+            threading.Timer(0.05, os.kill, [os.getpid(), number]).start()
+        else:
+            report(unraisable)
+
+    # A shell's background job ignores Ctrl-C, and must go on doing so.
+    heeded = [one for one in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(one) != signal.SIG_IGN]
+    handlers = {one: signal.signal(one, interrupt) for one in heeded}
+    report, sys.unraisablehook = sys.unraisablehook, send_again
+    try:
+        yield
+    except BaseException as error:
+        # Compiled libraries, such as pydantic, turn an interrupt into an error of their own.
+        number = signal_behind(error) or caught
+        if not number:
+            raise
+        say("Stopped. Run again to go on from the last finished trial.")
+        sys.exit(128 + number)
+    finally:
+        for one, handler in handlers.items():
+            signal.signal(one, handler)
+        sys.unraisablehook = report

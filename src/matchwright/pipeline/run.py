@@ -1,13 +1,11 @@
-"""One run of a project: what its stages and its flow are given."""
+"""One run of a project: the context that its stages are given, and the driver that brings them up to date."""
 
 from __future__ import annotations
 
 import importlib
-import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -25,108 +23,55 @@ if TYPE_CHECKING:
 _Params = TypeVar("_Params")
 _Main = Callable[[Any], object]
 
-under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
-"""Lets a flow join the run that `matchwright run` opened around it."""
-
-
-def _as_plain_markdown(text: str) -> str:
-    """A user's names stay text."""
-    return re.sub(r"[\\`*_\[\]<>&#|!~]", r"\\\g<0>", text)
-
 
 class Run(Generic[_Params]):
-    """A stage reads `root`, `params`, `layout` and `workers`. A flow calls `update` for each stage."""
+    """What a stage works with: `root`, `params`, `layout` and `workers`. A flow also calls `update`.
 
-    def __init__(
-        self,
-        root: Path,
-        params: Any,
-        pipeline: Pipeline | None = None,
-        before_tune: Callable[[], None] | None = None,
-    ) -> None:
+    Args:
+        root: The project's folder.
+        params: Its params.yaml, as the task's own class.
+    """
+
+    def __init__(self, root: Path, params: Any) -> None:
         self.root, self.layout, self.timings = root, Layout(root), Timings()
         self.params: _Params = params
         self.task = task_with(type(params).model_fields)
         self.memo: dict[str, Any] = {}  # what one step hands to a later one
-        self.tracking: Tracker | None = None  # what logs the run, unless another process does
-        self.updated: list[str] = []  # the stages that ran or were restored
         self.spent: list[Path] = []  # folders in .work to delete once the present stage is recorded
-        self._pipeline, self._before_tune = pipeline, before_tune
-        self._visited: set[str] = set()
+        self.tracking: Tracker | None = None  # what logs the run, unless another process does
+        self.stages: Stages | None = None  # None under `dvc repro`, which drives the stages itself
         self._started_workers: Workers | None = None
         self._notes: list[str] = []
-        self._published: str | None = None
-
-    @property
-    def pipeline(self) -> Pipeline:
-        if self._pipeline is None:
-            raise RuntimeError("A stage cannot run other stages. Do that in flows/pipeline.py.")
-        return self._pipeline
 
     def update(self, name: str, main: _Main | None = None) -> str:
-        """Execute a stage unless it is fresh or in DVC's cache, and say which it was."""
-        if name not in self.pipeline.stages:
-            return f"{name} is frozen, or is not in dvc.yaml"
-        if self._needs_executing(name):
-            self.execute(name, main)
-            return f"{name} ran"
-        return f"{name} was {'restored' if name in self.updated else 'up to date'}"
+        """Execute a stage unless it is fresh or in DVC's cache, and say which it was.
+
+        Args:
+            name: A stage of dvc.yaml.
+            main: What to call with this run. By default that is `main` of the module stages/NAME.py if the
+                stage's `cmd` runs that module, and otherwise DVC runs the `cmd`.
+        """
+        return self._driver().update(name, main)
 
     def pending(self, before: str | None = None) -> Iterator[str]:
-        """The stages that no step has seen to yet, in DVC's order: all, or those that `before` needs."""
-        for name in self.pipeline.stages if before is None else self.pipeline.upstream(before):
-            if name not in self._visited:
-                yield name
+        """The stages that no step has seen to yet, in DVC's order.
 
-    def stale_stages(self) -> Iterator[str]:
-        """The stages to run, in DVC's order. Execute each before asking for the next."""
-        return filter(self._needs_executing, self.pipeline.stages)
-
-    def execute(self, name: str, main: _Main | None = None) -> None:
-        """Run a stage and record it in dvc.lock.
-
-        By default that calls `main` of the module stages/NAME.py, or else has DVC run the stage's `cmd`.
+        Args:
+            before: Only those that this stage needs.
         """
-        if main is None and self.pipeline.stages[name].command == f"python -m stages.{name}":
-            main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
-        say(f"{name} ...")
-        with self.timings.of(name):
-            if main is None:
-                self.pipeline.run_command(name)
-            else:
-                with (
-                    self.pipeline.recording(name),
-                    self.tracking.stage(name) if self.tracking else nullcontext(),
-                ):
-                    main(self)
-        self.updated.append(name)
-        self.close_stage(name)
+        return self._driver().pending(before)
 
-    def publish(self) -> None:
-        """Register the result in MLflow, and make it the champion if it beats the present one."""
-        from matchwright.pipeline.operations.outcome import publish
-
-        self.stop_workers()
-        with self.timings.of("publish"):
-            verdict = self.tracking and publish(self.tracking)
-            if verdict:
-                self._published = str(verdict)
-                say(f"publish: {verdict}")
-
-    def summary(self) -> str:
-        """The verdict, what publishing did and a link to the MLflow run, as Markdown."""
-        sentences = filter(None, [self.task.verdict(self.root), self._published])
-        paragraphs = [_as_plain_markdown(sentence) for sentence in sentences]
-        link = self.tracking and self.tracking.link
-        if link:
-            paragraphs.append(f"[The run in MLflow]({link})")
-        return "\n\n".join(paragraphs)
+    def _driver(self) -> Stages:
+        if self.stages is None:
+            raise RuntimeError("A stage cannot run other stages. Do that in flows/pipeline.py.")
+        return self.stages
 
     def note(self, text: str) -> None:
-        """Add to the line that ends the present stage."""
+        """Add `text` to the line that ends the present stage."""
         self._notes.append(text)
 
     def close_stage(self, name: str) -> None:
+        """Delete the spent folders of the stage `name`, and print its line."""
         for folder in self.spent:
             remove(folder, within=self.layout.work)
         say("; ".join([f"{name}: {self.timings.seconds[name]:.1f} s", *self._notes]))
@@ -168,26 +113,68 @@ class Run(Generic[_Params]):
             self._started_workers.close()
             self._started_workers = None
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        token = under_way.set(self)
-        try:
-            yield
-        finally:
-            under_way.reset(token)
-            self.stop_workers()
+
+class Stages:
+    """Brings the stages of dvc.yaml up to date in this process, and records them as `dvc repro` would.
+
+    Args:
+        run: What each stage is given.
+        pipeline: The project's stages, after `order` was called.
+        before_tune: May add to history/. It is called only if tune is stale anyway.
+    """
+
+    def __init__(
+        self, run: Run[Any], pipeline: Pipeline, before_tune: Callable[[], None] | None = None
+    ) -> None:
+        self.updated: list[str] = []  # the stages that ran or were restored
+        self._run, self._pipeline, self._before_tune = run, pipeline, before_tune
+        self._visited: set[str] = set()
+
+    def update(self, name: str, main: _Main | None = None) -> str:
+        """See `Run.update`."""
+        if name not in self._pipeline.stages:
+            return f"{name} is frozen, or is not in dvc.yaml"
+        if self._needs_executing(name):
+            self._execute(name, main)
+            return f"{name} ran"
+        return f"{name} was {'restored' if name in self.updated else 'up to date'}"
+
+    def update_all(self) -> None:
+        """Without a flow."""
+        for name in self._pipeline.stages:
+            self.update(name)
+
+    def pending(self, before: str | None = None) -> Iterator[str]:
+        """See `Run.pending`."""
+        for name in self._pipeline.stages if before is None else self._pipeline.upstream(before):
+            if name not in self._visited:
+                yield name
 
     def _needs_executing(self, name: str) -> bool:
         """False for a stage that is fresh, or that this restores from DVC's cache."""
         self._visited.add(name)
-        with self.timings.of("dvc"):
-            if not self.pipeline.stale([name]):
+        with self._run.timings.of("dvc"):
+            if not self._pipeline.stale([name]):
                 return False
             if name == "tune" and self._before_tune:
                 self._before_tune()
-                self.pipeline.track(self.layout.history)
-            if not self.pipeline.restore(name):
+                self._pipeline.track(self._run.layout.history)
+            if not self._pipeline.restore(name):
                 return True
         self.updated.append(name)
         say(f"{name}: taken from DVC's cache")
         return False
+
+    def _execute(self, name: str, main: _Main | None) -> None:
+        run, pipeline = self._run, self._pipeline
+        if main is None and pipeline.stages[name].command == f"python -m stages.{name}":
+            main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
+        say(f"{name} ...")
+        with run.timings.of(name):
+            if main is None:
+                pipeline.run_command(name)
+            else:
+                with pipeline.recording(name), run.tracking.stage(name) if run.tracking else nullcontext():
+                    main(run)
+        self.updated.append(name)
+        run.close_stage(name)

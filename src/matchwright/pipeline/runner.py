@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,52 +19,63 @@ from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
-from matchwright.pipeline.interrupts import interruptible
 from matchwright.pipeline.locks import HELD_BY_PARENT, project_lock
-from matchwright.pipeline.operations.outcome import catch_up, check_published
+from matchwright.pipeline.operations.outcome import catch_up, check_published, publish_run
 from matchwright.pipeline.params_file import load_params, set_params, task_of
 from matchwright.pipeline.prefect_server import PrefectDownError
-from matchwright.pipeline.progress import own_warnings_only, say
-from matchwright.pipeline.run import Run, under_way
+from matchwright.pipeline.progress import interruptible, own_warnings_only, say
+from matchwright.pipeline.run import Run, Stages
 from matchwright.pipeline.tracking.runs import tracked_run
 from matchwright.telemetry import turn_off_telemetry
 from matchwright.tuning.workers import RARE_COLLECTIONS
+
+_under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
+"""Lets a flow join the run that `matchwright run` opened around it."""
 
 
 def run_project(
     root: Path,
     *,
+    flow: str | None = None,
     assignments: Iterable[str] = (),
-    prefect: bool = True,
     from_snapshot: bool = False,
     before_tune: Callable[[], None] | None = None,
 ) -> list[str]:
-    """Bring a project up to date and publish its result. Returns the stages that ran or were restored.
+    """Bring a project up to date and publish its result.
 
-    `before_tune` may add to history/. It is called only if tune is stale anyway.
+    Args:
+        root: The project's folder.
+        flow: The import path of its Prefect flow. With none, the stages run without Prefect.
+        assignments: KEY=VALUE pairs to write to params.yaml first.
+        from_snapshot: Use the last copy of the input, not the input itself.
+        before_tune: May add to history/. It is called only if tune is stale anyway.
+
+    Returns:
+        The stages that ran or were restored.
     """
     layout = find_project(root)
     # The flow may hold steps of the user's that come before publishing, so it is owed until it has ended.
     flow_is_owed = layout.work / "flow-is-owed"
     with _locked(layout.root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
-            run, stale = _plan(pipeline, assignments, from_snapshot, before_tune)
-            must_run_flow = prefect and (flow_is_owed.exists() or unclosed_flows(run.root))
+            run, stale = _plan(pipeline, assignments, from_snapshot)
+            stages = run.stages = Stages(run, pipeline, before_tune)
+            must_run_flow = flow and (flow_is_owed.exists() or unclosed_flows(run.root))
             if not stale and not must_run_flow:
                 news = catch_up(run.root)
                 if news:
                     say(f"publish: {news}")
                 return []
-            url = stack.enter_context(api_address(run.root)) if prefect else None
+            url = stack.enter_context(api_address(run.root)) if flow else None
             stack.enter_context(_started(run, stale))
-        if url:
+        if flow and url:
             write_bytes(flow_is_owed, b"")
-            _run_flow(run, url)
+            _run_flow(run, stages, flow, url)
         else:
-            _run_stale_stages(run)
-            run.publish()
+            stages.update_all()
+            publish_run(run)
         remove(flow_is_owed, within=layout.work)
-    return run.updated
+    return stages.updated
 
 
 @contextmanager
@@ -71,22 +83,31 @@ def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
     """Lock the project, renew its inputs, check them, and log the block as one run in MLflow.
 
     Under `matchwright run` that is done already, so that the servers could start meanwhile.
+
+    Args:
+        root: The project's folder.
     """
     root = find_project(Path(root)).root
-    opened = under_way.get()
+    opened = _under_way.get()
     if opened and opened.root == root:
         yield opened
         return
     with _locked(root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
             run, stale = _plan(pipeline)
+            run.stages = Stages(run, pipeline)
             stack.enter_context(_started(run, stale))
         yield run
     check_published(root)
 
 
 def run_stage(name: str, main: Callable[[Any], object]) -> None:
-    """Be the `cmd` of a stage in dvc.yaml: call `main` in the working folder's project, without Prefect."""
+    """Be the `cmd` of a stage in dvc.yaml: call `main` in the working folder's project, without Prefect.
+
+    Args:
+        name: The stage's name in dvc.yaml.
+        main: Does its work, given the `Run`.
+    """
     _leave_with_parent()
     try:
         root = find_project(Path()).root
@@ -94,7 +115,7 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
         with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
             check_copies(root)
             run = task_of(root).run(root, load_params(root))
-            with run.entered():
+            with _entered(run):
                 if name in run.task.worker_stages:
                     run.task.check(run, [name])
                 with run.timings.of(name), ExitStack() as stack:
@@ -116,22 +137,29 @@ def _locked(root: Path) -> Iterator[Pipeline]:
 
 
 def _plan(
-    pipeline: Pipeline,
-    assignments: Iterable[str] = (),
-    from_snapshot: bool = False,
-    before_tune: Callable[[], None] | None = None,
+    pipeline: Pipeline, assignments: Iterable[str] = (), from_snapshot: bool = False
 ) -> tuple[Run[Any], list[str]]:
     """A run, and the stages that are stale before any of them has run."""
     params = set_params(pipeline.root, assignments)
     with pipeline.open():
         refresh_inputs(pipeline, params, from_snapshot=from_snapshot)
         stale = pipeline.stale(pipeline.order())
-    return task_of(pipeline.root).run(pipeline.root, params, pipeline, before_tune), stale
+    return task_of(pipeline.root).run(pipeline.root, params), stale
+
+
+@contextmanager
+def _entered(run: Run[Any]) -> Iterator[None]:
+    token = _under_way.set(run)
+    try:
+        yield
+    finally:
+        _under_way.reset(token)
+        run.stop_workers()
 
 
 @contextmanager
 def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
-    with run.entered():
+    with _entered(run):
         if set(stale) & set(run.task.worker_stages):
             run.warm_up_workers()
         with run.timings.of("checks"):
@@ -141,22 +169,17 @@ def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
     write_json(run.layout.work / "timings.json", run.timings.seconds)
 
 
-def _run_flow(run: Run[Any], url: str) -> None:
+def _run_flow(run: Run[Any], stages: Stages, flow: str, url: str) -> None:
     try:
-        run_flow(run.root, url)
+        run_flow(flow, run.root, url)
     except PrefectDownError as error:
         say(f"warning: {error}. The stages in dvc.yaml go on without it.")
         run.stop_workers()
-        _run_stale_stages(run)
+        stages.update_all()
         raise PrefectDownError(
             "The stages are done, but the rest of flows/pipeline.py was skipped: publishing, and any steps "
             "that you added. Run again when Prefect is back, or publish without them by adding --no-prefect."
         ) from None
-
-
-def _run_stale_stages(run: Run[Any]) -> None:
-    for name in run.stale_stages():
-        run.execute(name)
 
 
 @contextmanager

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from matchwright.pipeline.run import Run
     from matchwright.tuning import Journal, Trial, TuneResult, TuneSettings
 
 
@@ -69,8 +68,8 @@ class Task(Protocol):
         """The keys of params.yaml. All tasks have seed, data, train, tune, workers and tracking."""
 
     @property
-    def run(self) -> type[Run[Any]]:
-        """The class of what its stages are given."""
+    def run(self) -> Callable[[Path, Any], Any]:
+        """Makes the `Run` that its stages are given, from the project's folder and params."""
 
     @property
     def code(self) -> Mapping[str, StageCode]:

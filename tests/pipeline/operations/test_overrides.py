@@ -5,10 +5,15 @@ import pytest
 
 from matchwright import InputError
 from matchwright.cli import main
-from matchwright.pipeline.operations.overrides import promote, rollback
 from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.publishing import publish_now
-from matchwright.pipeline.operations.registry import champion_folder, open_registry, settings_digest
+from matchwright.pipeline.operations.registry import (
+    champion_folder,
+    open_registry,
+    promote,
+    rollback,
+    settings_digest,
+)
 from matchwright.pipeline.params_file import set_params
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.store import Store
@@ -40,7 +45,7 @@ def test_a_rollback_holds_until_the_user_undoes_it(project, capsys):
 def test_the_settings_that_were_rolled_back_stay_out_on_a_longer_log(project, capsys):
     rollback(project.root)
     write_days(project.root, range(120, 241), RUSH)
-    run_project(project.root, prefect=False)
+    run_project(project.root)
     assert "it has the settings of version 2, which was rolled back" in capsys.readouterr().err
     prune(project.root, 1)
     with open_registry(project.root) as registry:

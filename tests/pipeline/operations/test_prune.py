@@ -37,7 +37,7 @@ def test_pruning_spares_the_version_that_a_rollback_needs_and_then_frees_it(proj
     assert is_cached(second)
     for run in (first, second):  # the first commit names the first log
         assert copy_out(project.root, run.data.tags["dvc.input.snapshot"], tmp_path / run.info.run_id)
-    assert run_project(project.root, prefect=False) == []
+    assert run_project(project.root) == []
 
 
 def test_pruning_spares_the_data_of_runs_that_it_cannot_see(project, tmp_path, monkeypatch, empty_store):

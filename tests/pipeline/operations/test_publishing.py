@@ -8,9 +8,8 @@ import pytest
 from matchwright import InputError
 from matchwright.data.seen import Seen
 from matchwright.data.store import load_episodes
-from matchwright.pipeline.operations.overrides import promote, rollback
 from matchwright.pipeline.operations.publishing import publish_now
-from matchwright.pipeline.operations.registry import champion_folder, open_registry
+from matchwright.pipeline.operations.registry import champion_folder, open_registry, promote, rollback
 from matchwright.pipeline.params_file import set_params
 from matchwright.pipeline.runner import run_project
 from matchwright.policies.rollout import rollout
@@ -70,7 +69,7 @@ def test_a_version_runs_its_own_code_after_the_plug_in_is_edited(project, tmp_pa
     rule = project.root / "edited_rule.py"
     rule.write_text("def choose(request):\n    return None\n")
     own = ["rivals.rules=[greedy, 'edited_rule:choose']", "select.policy=edited_rule:choose"]
-    run_project(project.root, assignments=own, prefect=False)
+    run_project(project.root, assignments=own)
     promote(project.root, 3)
 
     rule.write_text("def choose(request):\n    return request.offers[0].resource\n")
@@ -104,7 +103,7 @@ def test_the_model_carries_the_package_that_it_requires(project, tmp_path):
 def test_a_deleted_registered_model_is_published_again(project):
     with open_registry(project.root) as registry:
         registry.client.delete_registered_model("shop")
-    assert run_project(project.root, prefect=False) == []
+    assert run_project(project.root) == []
     version, folder = champion_folder(project.root)
     assert (version, read_policy(folder).name) == (1, "threshold")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.reproduce import reproduce
+from matchwright.pipeline.operations.reruns import reproduce
 from tests.support.published import WORKING_FILES
 from tests.support.scratch import hashes
 

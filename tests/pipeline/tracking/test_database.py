@@ -37,9 +37,9 @@ def test_a_truncated_database_is_named_and_the_way_on_works(project, capsys):
     assert command("rollback", "-C", project.root) == 2
     assert f"{database} is damaged" in capsys.readouterr().err
     with pytest.raises(InputError, match="move it away"):
-        run_project(project.root, prefect=False)
+        run_project(project.root)
     database.rename(database.with_suffix(".damaged"))
-    run_project(project.root, prefect=False)
+    run_project(project.root)
     assert champion_folder(project.root)[0] == 1
 
 

@@ -156,7 +156,7 @@ def test_a_projects_worker_autologs_to_its_trial_and_sees_its_curve(tmp_path):
     flags = [word for one in settings for word in ("-S", f"tune.{one}")]
     assert command("init", root, "--trainer", "fit.py:train", *flags) == 0
     (root / "fit.py").write_text(TRAINER)
-    run_project(root, assignments=["workers.count=1", "tracking.publish=false"], prefect=False)
+    run_project(root, assignments=["workers.count=1", "tracking.publish=false"])
     runs = runs_in(Store(root).uri)
     assert [run.info.status for run in runs] == ["FINISHED"] * 3
     for run in by_trial(Store(root).uri).values():

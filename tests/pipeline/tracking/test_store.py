@@ -48,8 +48,8 @@ def test_a_registry_that_could_never_take_the_model_is_refused_at_the_start(
 ):
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", registry.format(dead_address))
     with pytest.raises(InputError, match=cause):
-        run_project(project.root, prefect=False)
+        run_project(project.root)
     before = hashes(project.root, "reports")
     with pytest.raises(InputError, match=cause):
-        run_project(project.root, assignments=["evaluate.audit_episodes=3"], prefect=False)
+        run_project(project.root, assignments=["evaluate.audit_episodes=3"])
     assert hashes(project.root, "reports") == before

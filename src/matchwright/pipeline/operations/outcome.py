@@ -1,34 +1,52 @@
 """The end of a run: publishing it, and making up for what an earlier run could not log or publish."""
 
 import os
+import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 from matchwright.files import remove, write_bytes
 from matchwright.pipeline.operations.registry import Publication, open_registry
 from matchwright.pipeline.params_file import load_params
 from matchwright.pipeline.progress import say
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.tracking.database import mend_paths, version_numbers
 from matchwright.pipeline.tracking.record import read_records
 from matchwright.pipeline.tracking.runs import Tracker, is_caught_up, track_present_results
 from matchwright.pipeline.tracking.store import Store, TrackingError, database_file
 
 _OWED = "publishing-is-owed"
+_MARKDOWN_SIGNS = r"[\\`*_\[\]<>&#|!~]"  # escaped, so that a user's names stay text
 
 
 class PublishError(RuntimeError):
     """The results are made, but MLflow did not take them."""
 
 
-def publish(tracker: Tracker) -> Publication | None:
-    """Register the run's model, and make it the champion if it beats the present one.
+def publish_run(run: Run[Any]) -> str:
+    """Register the run's model in MLflow, and make it the champion if it beats the present one.
 
     Args:
-        tracker: Of a run whose stages are done.
+        run: One whose stages are done.
 
     Returns:
-        None if publishing is off, or if MLflow is down. The user has then been warned.
+        The backtest's verdict, what publishing did and a link to the MLflow run, as Markdown.
     """
+    run.stop_workers()
+    with run.timings.of("publish"):
+        publication = run.tracking and _publish(run.tracking)
+    if publication:
+        say(f"publish: {publication}")
+    sentences = filter(None, [run.task.verdict(run.root), publication])
+    paragraphs = [re.sub(_MARKDOWN_SIGNS, r"\\\g<0>", str(sentence)) for sentence in sentences]
+    if run.tracking and run.tracking.link:
+        paragraphs.append(f"[The run in MLflow]({run.tracking.link})")
+    return "\n\n".join(paragraphs)
+
+
+def _publish(tracker: Tracker) -> Publication | None:
+    """None if publishing is off, or if MLflow is down. The user has then been warned."""
     store = tracker.store
     if not load_params(store.root).tracking.publish:
         return None
@@ -73,7 +91,7 @@ def catch_up(root: Path, *, publishing: bool = True) -> Publication | None:
         return None
     tracker = track_present_results(root)
     if publishing:
-        return publish(tracker)
+        return _publish(tracker)
     tracker.finish()
     return None
 

@@ -18,7 +18,7 @@ from matchwright.pipeline.children import environment_variables
 from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.operations.dvc_cache import collect_garbage
 from matchwright.pipeline.operations.registry import MODEL_HASH, REPLACED, Registry, open_registry
-from matchwright.pipeline.operations.sweep import SWEEP_SUFFIX
+from matchwright.pipeline.operations.reruns import SWEEP_SUFFIX
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.database import compact
 from matchwright.pipeline.tracking.delivery import (

@@ -1,16 +1,20 @@
-"""The project's registered model, and its `champion` alias."""
+"""The project's registered model and its `champion` alias, and moving that by hand. See docs/champion.md."""
 
 from __future__ import annotations
 
 import functools
+import getpass
+import socket
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from matchwright.errors import InputError
 from matchwright.files import digests, remove, write_bytes
 from matchwright.layout import Layout, find_project
 from matchwright.pipeline.fingerprints import own_sources
@@ -35,7 +39,14 @@ MODEL_HASH, CHECKSUM, CODE_CHECKSUM = "policy_hash", "checksum", "code_checksum"
 
 @dataclass(frozen=True)
 class Publication:
-    """What publishing did. Versions are the registered model's."""
+    """What publishing did.
+
+    Attributes:
+        version: The number of the run's model.
+        champion: The champion's number afterwards.
+        promoted: Whether the champion changed.
+        text: The same for the user, with the reason.
+    """
 
     version: int
     champion: int | None
@@ -48,6 +59,14 @@ class Publication:
 
 @dataclass(frozen=True)
 class Registry:
+    """The registered model of one project.
+
+    Attributes:
+        store: The project's.
+        client: Connected to its registry.
+        name: The model's, which is `tracking.name`.
+    """
+
     store: Store
     client: MlflowClient
     name: str
@@ -98,6 +117,7 @@ class Registry:
         return version
 
     def champion(self) -> ModelVersion | None:
+        """None if there is none yet."""
         model = self.model()
         return self.version(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
 
@@ -165,16 +185,24 @@ class Registry:
             return settings_digest(Path(self.client.download_artifacts(run_id, "project", scratch)))
 
     def tag(self, version: int, **tags: object) -> None:
+        """Set `tags` on the version of the number `version`."""
         for key, value in tags.items():
             self.client.set_model_version_tag(self.name, str(version), key, str(value))
 
     def crown(self, version: int, replaced: int | None) -> None:
+        """Move the alias.
+
+        Args:
+            version: The new champion's number.
+            replaced: Where a rollback from it is to go. None leaves that as it was.
+        """
         # The alias moves last, so a crash leaves the old champion in place.
         if replaced is not None:
             self.tag(version, **{REPLACED: replaced})
         self.client.set_registered_model_alias(self.name, CHAMPION, str(version))
 
     def cached_folder(self, version: ModelVersion) -> Path:
+        """Where the local copy of `version` is, if there is one."""
         key = digest([self.store.server_key, self.name, version.creation_timestamp])[:12]
         return self.store.folder / "policies" / f"{version.version}-{key}"
 
@@ -237,6 +265,7 @@ def settings_digest(root: Path) -> str:
 
 @contextmanager
 def open_registry(root: Path) -> Iterator[Registry]:
+    """The registry of the project in `root`. In the block, MLflow's errors become a `TrackingError`."""
     store, name = Store(find_project(root).root), load_params(root).tracking.name
     client = connect(store)
     with named_errors(store):
@@ -244,7 +273,7 @@ def open_registry(root: Path) -> Iterator[Registry]:
 
 
 def champion_folder(root: Path) -> tuple[int, Path] | None:
-    """The champion's version and a folder of its files, or None if there is no champion yet."""
+    """The champion of the project in `root`: its number and its model's folder. None if there is none yet."""
     store = Store(root)
     if store.registry_uri == store.local_uri and not store.database.exists():
         return None
@@ -252,3 +281,109 @@ def champion_folder(root: Path) -> tuple[int, Path] | None:
         registry.check_ownership()
         champion = registry.champion()
         return (int(champion.version), registry.model_folder(champion)) if champion else None
+
+
+def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[int | None, int]:
+    """Make a version the champion, and return the old and the new one's numbers.
+
+    Args:
+        root: The project's folder.
+        version: By default the newest. Choosing an older one counts as rolling the champion back.
+        reason: For the version's record in MLflow.
+    """
+    with open_registry(root) as registry:
+        numbers, champion = _version_numbers(registry), registry.champion()
+        present = int(champion.version) if champion else None
+        target = numbers[-1] if version is None else version
+        if target not in numbers:
+            raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
+        if target != present:
+            _record_override(registry, "promote", present, target, reason)
+            if present is not None and target < present:  # or the next run would undo it
+                registry.tag(present, **{ROLLED_BACK: present})
+            registry.crown(target, present)
+        return present, target
+
+
+def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int | None, int]:
+    """Put an earlier champion back, and return the old and the new one's numbers.
+
+    Args:
+        root: The project's folder.
+        to: By default the version that the champion replaced.
+        reason: For the version's record in MLflow.
+    """
+    with open_registry(root) as registry:
+        numbers, champion = _version_numbers(registry), registry.champion()
+        present = int(champion.version) if champion else None
+        if to is not None:
+            target = to
+        elif champion and REPLACED in champion.tags:
+            target = int(champion.tags[REPLACED])
+        else:
+            raise InputError(
+                f"The champion of {registry.name!r} replaced no earlier version. Name one with --to. "
+                + _choices(numbers)
+            )
+        if target not in numbers:
+            raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
+        if target == present:
+            return present, target
+        _record_override(registry, "rollback", present, target, reason)
+        if present is not None and (to is None or target < present):
+            registry.tag(present, **{ROLLED_BACK: present})
+            registry.crown(target, None)  # it keeps its older link, so another rollback goes further back
+        else:
+            registry.crown(target, present)
+        return present, target
+
+
+def _version_numbers(registry: Registry) -> list[int]:
+    registry.check_ownership()
+    numbers = list(registry.versions())
+    if not numbers:
+        raise InputError(f"{registry.name!r} has no published version yet. Run `matchwright run` first.")
+    return numbers
+
+
+def _choices(numbers: list[int]) -> str:
+    return f"The newest versions are {', '.join(map(str, numbers[-10:]))}."
+
+
+def _record_override(registry: Registry, command: str, present: int | None, target: int, reason: str) -> None:
+    client, name = registry.client, registry.name
+    version = registry.version(target)
+    registry.model_folder(version)  # a version whose files are lost or damaged must not become the champion
+    who, when = _user(), datetime.now(UTC).isoformat(timespec="seconds")
+    facts = {
+        "by": who,
+        "at": when,
+        "command": command,
+        "champion": present or "none",
+        "reason": reason[:1000],
+    }
+    registry.tag(target, **{f"override.{key}": value for key, value in facts.items()})
+    instead = f" in place of version {present}" if present else ""
+    line = f"{when}: {who} made it the champion{instead}, with `matchwright {command}`. {reason[:1000]}"
+    description = f"{version.description or ''}\n\n{line}".strip()
+    client.update_model_version(name, str(target), description[-5000:])
+    _readmit(registry, version)
+
+
+def _readmit(registry: Registry, chosen: ModelVersion) -> None:
+    """Let a version compete again, and its settings too, unless a later version of them was rolled back."""
+    number, groups = int(chosen.version), registry.rolled_back()
+    settings = registry.settings_of(chosen) if groups else None
+    for origin, group in groups.items():
+        numbers = [int(version.version) for version in group]
+        if number in numbers or (origin < number and registry.settings_of(group[-1]) == settings):
+            for one in numbers:
+                registry.client.delete_model_version_tag(registry.name, str(one), ROLLED_BACK)
+
+
+def _user() -> str:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = "unknown"
+    return f"{name}@{socket.gethostname()}"

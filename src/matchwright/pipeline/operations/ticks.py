@@ -1,25 +1,31 @@
-"""What flows/schedule.py calls. The work runs in a process of its own, so any crash can be retried."""
+"""One tick of a schedule. Each attempt is a process of its own, so that any crash can be retried."""
 
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import threading
+import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from matchwright.errors import InputError
-from matchwright.pipeline.children import start_child, stop_child
-from matchwright.pipeline.operations.schedules import Schedule, read_schedule
+from matchwright.layout import JOURNAL, PIPELINE_FLOW, Layout
+from matchwright.pipeline import history
+from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
+from matchwright.pipeline.locks import ProjectBusyError, project_lock
+from matchwright.pipeline.operations.prune import prune
+from matchwright.pipeline.operations.registry import champion_folder
+from matchwright.pipeline.operations.schedules import Schedule, read_schedule, report_failure, stopping
+from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.tracking.runs import is_caught_up
+from matchwright.pipeline.tracking.store import Store, TrackingError
 
-OUTCOME = "outcome: "
-_SECONDS_FOR_THE_COMMAND = 300
-
-stopping = threading.Event()
-"""Set once the user stops the schedule. A tick that this cuts short is no failure."""
+_OUTCOME = "outcome: "
+_JOURNALS_KEPT = 10
 
 
 class TickError(RuntimeError):
@@ -52,9 +58,13 @@ class Tick:
         if isinstance(error, Exception):
             report_failure(self._schedule, str(error))
 
-    def update(self) -> str:
-        """Bring the project up to date, and say what happened."""
-        return _attempt(self._schedule)
+    def update(self, flow: str = PIPELINE_FLOW) -> str:
+        """Bring the project up to date, and say what happened.
+
+        Args:
+            flow: The import path of the project's flow.
+        """
+        return _attempt(self._schedule, flow)
 
     @staticmethod
     def is_transient(_task: Any, _run: Any, state: Any) -> bool:
@@ -68,39 +78,20 @@ class Tick:
             report_failure(schedule, str(state.message))
 
 
-def _attempt(schedule: Schedule) -> str:
+def _attempt(schedule: Schedule, flow: str) -> str:
     with schedule.log.open("wb") as log:
-        child = start_child("matchwright.pipeline.operations.update", environment={}, stdout=log, stderr=log)
+        child = start_child(__name__, flow, environment={}, stdout=log, stderr=log)
     try:
         status = child.wait()
     finally:
         stop_child(child, patience=15)
     lines = schedule.log.read_text(errors="replace").splitlines()
-    outcomes = [line.removeprefix(OUTCOME) for line in lines if line.startswith(OUTCOME)]
+    outcomes = [line.removeprefix(_OUTCOME) for line in lines if line.startswith(_OUTCOME)]
     text = outcomes[-1] if outcomes else f"the run ended with status {status}; see {schedule.log}"
     if status:
         raise TickError(text, is_transient=status != 2)
     schedule.note_tick(text)
     return text
-
-
-def report_failure(schedule: Schedule, text: str) -> None:
-    with suppress(OSError):  # a full disk must not keep the news from the user's command
-        schedule.note_tick(text, failed=True)
-    if not schedule.on_failure:
-        return
-    # The message may quote the user's data, so it travels in the environment and never in the command.
-    facts = {"PROJECT": schedule.project, "ERROR": text.replace("\0", "")[:10_000], "LOG": str(schedule.log)}
-    environment = os.environ | {f"MATCHWRIGHT_{name}": value for name, value in facts.items()}
-    with subprocess.Popen(
-        schedule.on_failure, shell=True, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
-    ) as command:
-        try:
-            command.wait(_SECONDS_FOR_THE_COMMAND)
-        except subprocess.TimeoutExpired:
-            os.killpg(command.pid, signal.SIGKILL)
-    if command.returncode:
-        print(f"warning: the --on-failure command ended with status {command.returncode}.", file=sys.stderr)
 
 
 def _leave_with_parent() -> None:
@@ -129,3 +120,87 @@ def _skip_overdue_ticks() -> None:
     with get_client(sync_client=True) as client:
         for late in client.get_scheduled_flow_runs_for_deployments([run.deployment_id], datetime.now(UTC)):
             client.set_flow_run_state(late.id, Cancelled(name="Skipped", message=f"{run.name} did its work."))
+
+
+def update(root: Path, flow: str | None, *, warm_start: bool, keep: int | None = None) -> str:
+    """One attempt at a tick. Returns what happened, in a few sentences.
+
+    Args:
+        root: The project's folder.
+        flow: As for `run_project`.
+        warm_start: Train from the champion's weights.
+        keep: Prune to this many runs, if any stage ran.
+    """
+    notes = []
+
+    def hand_over() -> None:
+        # Only when tuning must run anyway: changing its inputs at every tick would make it stale for ever.
+        journal = Layout(root).tuned / JOURNAL
+        if journal.exists():
+            history.remember(root, journal, keep=_JOURNALS_KEPT)
+        if warm_start:
+            notes.append(_start_from_champion(root))
+
+    store = Store(root)
+    with project_lock(root):
+        earlier = store.receipts().get("published")
+        stages = run_project(root, flow=flow, before_tune=hand_over)
+        if not is_caught_up(root):
+            raise TickError(
+                f"MLflow at {store.shown_uri} did not take the results, so none is published yet."
+            )
+    receipts = store.receipts()
+    if receipts.get("published") != earlier:
+        notes.append(receipts["verdict"])
+    if keep and stages:
+        notes.append(_prune(root, keep))
+    return " ".join([f"Ran {', '.join(stages)}." if stages else "Nothing new.", *notes])
+
+
+def _prune(root: Path, keep: int) -> str:
+    try:
+        return f"Pruned {'; '.join(prune(root, keep))}."
+    except ProjectBusyError:  # a sweep may be using the cache
+        return "The project was busy, so pruning is left to a later tick."
+
+
+def _start_from_champion(root: Path) -> str:
+    try:
+        champion = champion_folder(root)
+    except TrackingError:
+        return "MLflow was down, so the start of training is as before."
+    try:
+        if champion is None:
+            raise InputError("there is no champion yet")
+        history.start_from(root, champion[1])
+        task = task_of(root)
+        task.training(task.run(root, load_params(root)))  # which refuses a start that does not fit
+    except InputError as error:
+        history.start_from(root, None)
+        return f"Started afresh ({str(error).removeprefix('--start-from: ').rstrip('.')})."
+    return f"Started from version {champion[0]}."
+
+
+def _main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    schedule = read_schedule(Path.cwd())
+    assert schedule
+    try:
+        text = update(schedule.root, sys.argv[1], warm_start=schedule.warm_start, keep=schedule.keep)
+        status = 0
+    except (ProjectBusyError, TickError, OSError) as error:
+        status, text = 1, str(error)
+    except InputError as error:
+        status, text = 2, str(error)
+    except KeyboardInterrupt:
+        status, text = 1, "The run was interrupted."
+    except Exception as error:
+        traceback.print_exc()
+        status, text = 1, f"{error!r}; see {schedule.log}"
+    print(f"\n{_OUTCOME}{' '.join(text.splitlines())}", flush=True)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(_main())
