@@ -98,7 +98,10 @@ def read_extra(checkpoint: bytes) -> dict[str, Any]:
     """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
     from safetensors.numpy import load
 
-    return _unpack(checkpoint, load, only="extra")["extra"] or {}
+    def load_extra(content: bytes) -> Any:
+        return load(only_tensors(content, ("extra",), {}))
+
+    return _unpack(checkpoint, load_extra, only="extra")["extra"] or {}
 
 
 def restore_checkpoint(

@@ -20,9 +20,8 @@ from matchwright.tuning.errors import StopTrial, TuningError, suggest
 from matchwright.tuning.randomness import seeded
 from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult, read_checkpoint
 from matchwright.tuning.stopping import stopping_rule
-from matchwright.tuning.trial import Metrics, Trainer, as_numbers
+from matchwright.tuning.trial import POINTS_IN_A_CURVE, Metrics, Trainer, as_numbers
 
-_POINTS_IN_A_CURVE = 20
 # As torch reports it on the CPU and on a GPU, and as cuBLAS, cuDNN and their kin do.
 _OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|_ALLOC(ATION)?_FAILED")
 
@@ -40,7 +39,7 @@ class _RunningTrial:
         self._record, self._settings, self._hearers = record, record.settings, hearers
         self._interval = record.settings.report_interval
         if self._interval is None:
-            self._interval = math.ceil((plan.stop - plan.start) / _POINTS_IN_A_CURVE)
+            self._interval = math.ceil((plan.stop - plan.start) / POINTS_IN_A_CURVE)
         self._defaults: Config = {}
         self._rule = stopping_rule(record.settings.early_stopping)
         self._began = time.monotonic()

@@ -9,6 +9,8 @@ from matchwright.tuning.configs import Config, merged
 from matchwright.tuning.errors import StopTrial, TuningError
 
 Metrics = Mapping[str, SupportsFloat]
+POINTS_IN_A_CURVE = 20
+"""For each trial, unless `report_interval` is set."""
 
 
 def as_numbers(metrics: Metrics) -> dict[str, float]:
