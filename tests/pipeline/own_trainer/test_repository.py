@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from benchmarks.checkpoints import MEMBERS, tune_in_a_project
 from matchwright.own_trainer import load_model
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import write_fingerprints
@@ -114,3 +115,14 @@ def test_from_init_to_a_model_that_predicts_once_the_repository_is_gone(tmp_path
     assert {"torch", "ruamel.yaml"} <= set(
         re.findall(r"^(.*)==", (tmp_path / "saved/requirements.txt").read_text(), re.M)
     )
+
+
+def test_under_prefect_the_driver_does_not_grow_and_the_disk_is_bounded(tmp_path):
+    trainer = (
+        "def train(trial):\n"
+        "    score = trial.stop * trial.config['lr']\n"
+        "    trial.report_evaluation(trial.stop, {'score': score}, bytes(30_000_000))\n"
+    )
+    use = tune_in_a_project(tmp_path, trainer, generations=3)
+    assert len(use.driver) >= 3 and use.driver[-1] - use.driver[-2] < 30  # less than one checkpoint
+    assert MEMBERS // 2 <= use.checkpoints <= 2 * MEMBERS
