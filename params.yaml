@@ -99,10 +99,10 @@ train:                              # The first member's config; tune.space vari
     sharpness: 40.0                 # How closely the price network's draws follow its scores
 tune:                               # Population based training
   enabled: true                     # False trains the base config alone, for `epochs` epochs
-  population: 8                     # Members trained side by side
-  sizes: null                       # Members in the first generations, such as [12, 6]; null starts wide in dispatch
+  population: 8                     # The budget: the steps of this many whole trainings
   generations: 8                    # Rounds of training, scoring and copying
   steps: null                       # Training episodes of a member in a generation; null is 1 to 4 seconds' worth
+  max_seconds: null                 # Wall time that the tuning is planned to fit in; null is no limit
   epochs: 8                         # With tuning off: epochs to train, with a checkpoint after each
   objective: ratio                  # What to tune for on validation: ratio or worst_ratio
   direction: max                    # More is better
@@ -118,49 +118,23 @@ tune:                               # Population based training
       sharpness: {low: 8.0, high: 200.0, log: true} # How closely the price network's draws follow its scores
   constraints: []                   # Conditions such as 'a.b * c <= 4', or module:name of f(config) -> bool
   frozen: []                        # More dotted keys that never mutate, like the network's
+  scouting: true                    # Begin with many short trials; false keeps `population` members throughout
+  memory: true                      # Start the cost model from the tunings that we ship
   keep: 3                           # Best checkpoints kept of the last generation, and of the run
   keep_base: true                   # Never replace the base config, so that the gain over it is measured
   max_failures: 3                   # This many failed trials abort the run
   retries: 2                        # Reruns of a trial after a lost worker or a time-out
   timeout: null                     # Seconds that a trial may take; null is no limit
-  scouts:                           # A wide, short search first
-    count: 0                        # Short trials before the first generation; 0 is none
-    length: 0.25                    # A scout's steps, as a share of `steps`
-    keep: 4                         # Best scouts whose configs start the first generation
   plateau:                          # When tuning has stopped paying
     patience: 3                     # Generations with no gain before one last is run; 0 runs them all
     min_gain: 0.002                 # What counts as a gain, as a share of the best score
-  exploit:                          # Who copies whom
-    share: 0.25                     # The worst share copies a member of the best share
-    noise: 1.0                      # A copy needs a gap above this many paired standard errors
-    burn_in: 0                      # The first generations, in which only broken members are replaced
   explore:                          # How a copy is mutated
-    factors: [0.8, 1.2]             # A value in a range is multiplied by one of these
-    redraw: 0.25                    # Chance that a value is drawn afresh instead
-    function: null                  # module:name of f(config, rng) -> config, run last
-  sampling:                         # How candidates arise
-    pool: 50                        # Valid candidates to collect before the model chooses
-    batch: 256                      # Candidates drawn at a time
-    barren_batches: 5               # Barren batches in a row that halve the pool's target
-    measured_share: 0.2             # Share of the pool for the best tried configs
-    population: 256                 # Candidates in each round of evolution under the model
-    rounds: 4                       # Rounds of evolution under the model
-    mutated_share: 0.85             # Share of each round that is mutated
-    round_retries: 2                # Further tries of a round that finds nothing new
-    plain_share: 0.2                # Chance that a child is a plain mutation
-  cost_model:                       # What ranks them
-    enabled: true                   # Let XGBoost choose among candidates; false gives plain PBT
-    trees: 60                       # Trees in each fit
-    depth: 2                        # Depth of each tree
-    min_rows: 8                     # Trials, history included, needed for the first fit
-    max_rows: 512                   # Most trials taken from history, the last journals first
-    min_trust: 0.05                 # The model steers while its rank correlation stays above this
-    significance: 1.65              # Standard errors by which it must also beat chance
-    history_weight: 2               # Generations that all history counts as in that trust
+    function: null                  # module:name of f(config, rng) -> config, run on each mutated config
+  cost_model:                       # What picks configs
+    enabled: true                   # Let XGBoost pick new configs; false picks at random
   early_stopping:                   # When a trial ends before its last step
     rule: median                    # median, null, or module:name of f(scores, rivals) -> whether to stop
     patience: 3                     # Evaluations with no new best before the median rule acts
-  memory: true                      # Start the cost model from shipped tunings of similar tasks
   replay: false                     # Train once on the schedule that `run --replay` stored
 guard:                              # A floor on every episode's value: rho x the expert's - slack
   rho: 0.0                          # Share of the expert's value promised in every episode; 0 is off

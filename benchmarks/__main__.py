@@ -12,7 +12,10 @@ from matchwright.files import write_bytes
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 _BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_MODULES = {"logs": "real_logs"}  # every other part has a module of its own name
+_MODULES = {
+    "logs": "real_logs",
+    "tuner_policies": "tuner.policies",
+}  # every other part has a module of its own name
 
 
 def hardware() -> str:

@@ -63,7 +63,9 @@ def train_once(
 
 def kept_results(name: str) -> Path:
     """A folder from which a long benchmark resumes, for as long as the code is the same."""
-    code = {path.name: path.read_bytes() for path in Path(__file__).parent.glob("*.py")}
+    code = {
+        f"{path.parent.name}/{path.name}": path.read_bytes() for path in Path(__file__).parent.rglob("*.py")
+    }
     return Path(".work/benchmarks", name, digest(code | {"library": library_hash().encode()}))
 
 

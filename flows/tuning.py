@@ -1,4 +1,4 @@
-"""The tune stage: population based training, with a subflow for each generation."""
+"""The tune stage: population based training, with a subflow for each wave of scouts and each generation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,7 @@ def step(name: str, function: Callable[..., Any]) -> Any:
 
 sample_candidates = step("sample candidates", Tuning.sample_candidates)
 filter_with_cost_model = step("filter with cost model", Tuning.filter_with_cost_model)
+train_scouts = step("train scouts", Tuning.train)
 exploit = step("exploit", Tuning.exploit)
 
 
@@ -23,12 +24,12 @@ exploit = step("exploit", Tuning.exploit)
 def generation(tuning: Tuning, number: int) -> None:
     pool = sample_candidates(tuning)  # new configs for each vacancy in the population
     trials = filter_with_cost_model(tuning, pool)  # those that XGBoost expects most of
-    results = tuning.train_as_tasks(trials)  # a task for each member, on the workers
-    exploit(tuning, wait_for=results)  # the weakest give way to copies of the strongest
+    # On the workers: one task for a whole wave of short scouts, or one for each member.
+    results = train_scouts(tuning, trials) if tuning.is_scouting else tuning.train_as_tasks(trials)
+    exploit(tuning, wait_for=results)  # the weakest are dropped, or give way to copies of the strongest
     create_table_artifact(tuning.table(), key=f"generation-{number}")
 
 
 def tune(run: Run[Any]) -> None:
     with Tuning(run) as tuning:
-        while not tuning.finished:
-            generation(tuning, tuning.generation)
+        tuning.run(generation)

@@ -10,11 +10,7 @@ from matchwright.workflow import Run, Tuning, run_stage
 
 def main(run: Run[Any]) -> None:
     with Tuning(run) as tuning:
-        while not tuning.finished:
-            pool = tuning.sample_candidates()
-            trials = tuning.filter_with_cost_model(pool)
-            tuning.train(trials)
-            tuning.exploit()
+        tuning.run()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from ruamel.yaml import YAML
 from matchwright.errors import InputError
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.params_file import load_params, parse_params, set_params
+from matchwright.tuning.configs import without
+from matchwright.tuning.migrations import REMOVED_SETTINGS
 from tests.support.projects import DEFAULT_TEXT
 
 CHECKOUT = Path(__file__).parents[2]
@@ -38,6 +40,8 @@ def test_every_section_that_affects_results_is_some_stages_dependency():
 def test_a_file_of_version_1_opens_whole():
     stored, loaded = YAML(typ="safe").load(FIXTURE / "params.yaml"), load_params(FIXTURE).plain()
 
+    stored["tune"] = without(stored["tune"], REMOVED_SETTINGS)
+
     def agrees(old, new):
         return all(agrees(old[key], new[key]) for key in old) if isinstance(old, dict) else old == new
 
@@ -50,7 +54,20 @@ def test_setting_changes_one_line_and_keeps_the_comments(root):
     assert set_params(root, ["tune.population=16"]).tune.population == 16
     after = (root / "params.yaml").read_text().splitlines()
     assert [new.split() for old, new in zip(before, after, strict=True) if old != new] == [
-        ["population:", "16", "#", "Members", "trained", "side", "by", "side"]
+        [
+            "population:",
+            "16",
+            "#",
+            "The",
+            "budget:",
+            "the",
+            "steps",
+            "of",
+            "this",
+            "many",
+            "whole",
+            "trainings",
+        ]
     ]
 
 

@@ -51,6 +51,7 @@ def test_it_runs_after_upgrade_and_keeps_its_versions(name, versions, tmp_path):
     assert "edited" not in matchwright(root, "upgrade").stdout
     command = matchwright(root, "run", "--no-prefect", "-S", "workers.count=1")
     assert not re.search("warning|traceback", command.stderr, re.IGNORECASE)
+    assert ("going on after 3 finished trials" in command.stderr) == (name == "shop")
     with open_registry(root) as registry:
         assert list(registry.versions())[:versions] == list(range(1, versions + 1))
         assert int(registry.champion().version) >= versions

@@ -13,6 +13,7 @@ SETTINGS = {
     "tune.population": 3,
     "tune.generations": 2,
     "tune.steps": 1024,
+    "tune.scouting": False,
     "tune.report_interval": 512,
     "evaluate.stress_episodes": 0,
     "evaluate.safety_rhos": [],

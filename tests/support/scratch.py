@@ -24,6 +24,7 @@ TINY = {
     "tune.population": 3,
     "tune.generations": 3,
     "tune.steps": 512,
+    "tune.scouting": "false",
     "evaluate.stress_episodes": 0,
     "evaluate.safety_rhos": "[]",
     "evaluate.audit_episodes": 2,

@@ -23,10 +23,10 @@ def features_of(kind):
 
 @pytest.mark.parametrize("kind", TASKS)
 def test_a_task_recalls_tunings_of_its_own_kind(kind):
-    own = [tuning.journal for tuning in read_memory(FILE) if tuning.features["kind"] == kind]
+    own = [tuning for tuning in read_memory(FILE) if tuning.features["kind"] == kind]
     recalled = remembered(features_of(kind))
     assert len(recalled) >= 5
-    assert all(journal in own for journal in recalled)
+    assert all(tuning in own for tuning in recalled)
 
 
 @pytest.mark.parametrize("kind", ["one-shot", "dispatch"])

@@ -14,18 +14,18 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "journal-v1" / "journal.jsonl
 SMALL = toys.settings(population=3, generations=3, keep=1)
 
 
-def test_three_generations_a_stop_and_three_more_equal_six_unbroken(tmp_path):
-    settings = toys.settings(generations=6)
-    history = [tune(toys.planted, settings, seed=seed).journal for seed in (1, 2)]
-    unbroken = tune(toys.planted, settings, history=history)
-    assert any(trial.picked == "model" and trial.generation > 2 for trial in unbroken.journal.trials)
-    toys.advance(Tuner(settings, folder=tmp_path, history=history), toys.planted, 3)
-    ran = []
-    resumed = tune(
-        lambda t: (ran.append(t.name), toys.planted(t)), settings, folder=tmp_path, history=history
-    )
-    assert (ran[0], len(ran)) == ("g03-m00", 24)
-    assert toys.stored(resumed, tmp_path) == toys.stored(unbroken, tmp_path)
+@pytest.mark.parametrize("keep_base", [False, True])
+def test_a_run_that_is_reopened_after_every_third_trial_equals_the_unbroken_one(tmp_path, keep_base):
+    def trainer(trial):
+        toys.reporting(toys.quality(trial.config) + len(trial.checkpoint or ""))(trial)
+
+    settings, base = toys.scouting(population=4, generations=4, steps=16, keep_base=keep_base), toys.POOR
+    unbroken = tune(trainer, settings, base)
+    assert any(trial.picked == "model" for trial in unbroken.journal.trials)
+    while records := (tuner := Tuner(settings, base, folder=tmp_path / "live")).ask():
+        for record in records[::-1][:3]:
+            tuner.tell(run_trial(trainer, record))
+    assert toys.stored(tuner.result(), tmp_path) == toys.stored(unbroken, tmp_path)
 
 
 def test_the_order_of_results_and_a_late_duplicate_change_nothing(tmp_path):
@@ -65,13 +65,17 @@ def test_a_kill_or_a_full_disk_at_any_write_resumes_to_the_same_bytes(tmp_path, 
             assert len(read_journal(folder).trials) == 9
 
 
-def test_disk_use_is_bounded(tmp_path):
-    tuner, held = Tuner(toys.settings(population=4, generations=12, keep=2), folder=tmp_path), []
-    while tuner.ask():
-        toys.advance(tuner, toys.planted)
+@pytest.mark.parametrize("trainer", [toys.planted, toys.noise])
+def test_the_disk_holds_at_most_twice_the_population(tmp_path, trainer):
+    held = []
+
+    def counting(trial):
+        trainer(trial)
         held.append(len(list((tmp_path / "checkpoints").iterdir())))
-    assert max(held) <= 2 * 4 + 2
-    assert {path.stem for path in (tmp_path / "checkpoints").iterdir()} == set(tuner.result().finalists)
+
+    result = tune(counting, toys.scouting(population=4, cost_model={"enabled": False}), folder=tmp_path)
+    assert len(held) > 40 and max(held) <= 2 * 4
+    assert {path.stem for path in (tmp_path / "checkpoints").iterdir()} == set(result.finalists)
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"identity": "new data"}, {"start": b"1.0"}])
@@ -88,8 +92,8 @@ def test_a_damaged_checkpoint_and_a_second_writer_are_noticed(tmp_path):
     toys.advance(first, toys.planted)
     with pytest.raises(TuningError, match="another tuner"):
         second.ask()
-    (tmp_path / "checkpoints" / "g00-m01.checkpoint").write_bytes(b"0")
-    with pytest.raises(TuningError, match=r"g00-m01\.checkpoint: the checkpoint is missing or damaged"):
+    (tmp_path / "checkpoints" / f"{first.journal.best().name}.checkpoint").write_bytes(b"0")
+    with pytest.raises(TuningError, match=r"g00-m0\d\.checkpoint: the checkpoint is missing or damaged"):
         Tuner(SMALL, folder=tmp_path)
     assert Tuner(SMALL, folder=tmp_path, restart=True).journal.trials == []
 
@@ -126,13 +130,13 @@ def test_version_one_opens_whole(tmp_path):
     assert [trial.name for trial in journal.schedule()] == ["g00-m03", "g01-m03"]
     assert journal.best().score == 13
     journal.save(tmp_path / "again.jsonl")
-    assert (tmp_path / "again.jsonl").read_bytes() == FIXTURE.read_bytes()
+    assert read_journal(tmp_path / "again.jsonl") == journal
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version":1', b'"version":3', "version 3.*Upgrade"),
+        (b'"version":1', b'"version":4', "version 4.*Upgrade"),
         (b"matchwright-journal", b"other", "not a tuning journal"),
         (b'"ending":"infeasible"', b'"ending":"odd"', "line 4: .*ending"),
         (b'{"generation":{', b"{{", "line 2: .*not JSON"),
@@ -157,3 +161,16 @@ def test_the_story_is_plain_data_and_can_be_drawn():
     ]
     for figure in figures.values():
         figure.savefig(io.BytesIO(), format="png", dpi=30)
+
+
+def test_version_three_opens_whole(tmp_path):
+    fixture = FIXTURE.parents[1] / "journal-v3" / "journal.jsonl"
+    journal = read_journal(fixture)
+    assert [(one.number, one.stop) for one in journal.generations][-4:] == [(0, 1), (1, 8), (2, 16), (3, 24)]
+    assert (journal.header.inherited, journal.header.settings["population"]) == (
+        len(journal.generations) - 1,
+        3,
+    )
+    assert replay(toys.planted, journal).entry.score == journal.best().score
+    journal.save(tmp_path / "again.jsonl")
+    assert (tmp_path / "again.jsonl").read_bytes() == fixture.read_bytes()

@@ -39,18 +39,17 @@ def parents_after(trainers, **changes):
 
 def test_nan_ranks_last_and_is_replaced():
     parents, journal = parents_after([toys.reporting(score) for score in (20, float("nan"), 10)])
-    assert parents == [0, 0, 2]
+    assert parents == [0, 2, 0]
     assert list(journal.ranks().values()) == [1.0, 0.0, 0.5]
     assert (journal.trials[1].ending, journal.trials[1].reason) == ("infeasible", "score was nan at step 10")
 
 
-def test_the_bottom_quarter_copy_the_top_quarter_in_either_direction_after_burn_in():
+def test_the_worse_half_copy_the_top_quarter_in_either_direction():
     trainers = [toys.reporting(score) for score in range(8)]
     parents = parents_after(trainers)[0]
-    assert set(parents[:2]) <= {6, 7} and parents[2:] == [2, 3, 4, 5, 6, 7]
+    assert parents[:4] == [7, 6, 5, 4] and set(parents[4:]) <= {6, 7}
     parents = parents_after(trainers, direction="min")[0]
-    assert set(parents[6:]) <= {0, 1} and parents[:6] == [0, 1, 2, 3, 4, 5]
-    assert parents_after(trainers, exploit={"burn_in": 1})[0] == list(range(8))
+    assert parents[:4] == [0, 1, 2, 3] and set(parents[4:]) <= {0, 1}
 
 
 def test_a_copy_needs_a_paired_gap_larger_than_its_noise():

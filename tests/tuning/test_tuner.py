@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 
@@ -6,22 +7,21 @@ from matchwright.tuning import NullTrial, Tuner, TuningError, replay, run_trial,
 from tests.tuning import toys
 
 
-def test_the_separate_steps_give_what_ask_and_tell_give(tmp_path):
-    history = [tune(toys.planted, toys.settings(), seed=seed).journal for seed in (1, 2)]
-    tuner, donors = Tuner(toys.settings(), history=history), {}
+def test_the_separate_steps_give_what_tune_gives_and_exploit_decides_the_copies(tmp_path):
+    tuner, donors, copies = Tuner(toys.scouting(population=4)), {}, 0
     while not tuner.finished:
         candidates = tuner.sample_candidates()
         trials = tuner.filter_candidates(candidates)
         assert tuner.filter_candidates(candidates) == trials
         children = [trial.plan for trial in trials if trial.plan.parent and trial.plan.picked != "kept"]
         assert [child.parent for child in children] == list(donors.values())
+        assert not {trial.plan.parent for trial in trials} & donors.keys()
         for trial in trials:
             tuner.tell(run_trial(toys.planted, trial))
-        donors = tuner.exploit()
-        assert len(donors) == (0 if tuner.finished else 2)
-    assert any(trial.picked == "model" for trial in tuner.journal.trials)
-    asked = tune(toys.planted, toys.settings(), history=history)
-    assert toys.stored(tuner.result(), tmp_path) == toys.stored(asked, tmp_path)
+        copies += len(donors := tuner.exploit())
+    assert copies > 4
+    whole = tune(toys.planted, toys.scouting(population=4))
+    assert toys.stored(tuner.result(), tmp_path) == toys.stored(whole, tmp_path)
 
 
 def test_steps_out_of_order_are_refused():
@@ -89,3 +89,57 @@ def test_a_metric_that_is_no_number_is_named_at_once(value):
     for run in (lambda: tune(trainer, toys.settings()), lambda: NullTrial(steps=1).run(trainer)):
         with pytest.raises(TuningError, match=re.escape(f"metrics: 'note' is {value!r}")):
             run()
+
+
+def test_a_finished_run_goes_on_with_more_generations(tmp_path):
+    first = tune(toys.planted, toys.scouting(population=4), folder=tmp_path)
+    before, more = list(first.journal.trials), toys.scouting(population=4, generations=10)
+    second = tune(toys.planted, more, folder=tmp_path)
+    added = second.journal.trials[len(before) :]
+    assert second.journal.trials[: len(before)] == before
+    assert {(trial.start, trial.stop) for trial in added} == {(64, 72), (72, 80)}
+    assert {trial.parent for trial in added if trial.start == 64} <= set(first.population)
+    assert sum(trial.stop - trial.start for trial in second.journal.trials) <= more.budget
+    assert toys.stored(tune(None, more, folder=tmp_path), tmp_path) == toys.stored(second, tmp_path)
+    assert replay(toys.planted, second.journal).checkpoint == second.checkpoint
+
+
+@pytest.mark.parametrize(("generations", "last_step"), [(2, 40), (3, 30)])
+def test_a_finished_run_goes_on_in_a_changed_space(tmp_path, generations, last_step):
+    before = len(tune(toys.planted, toys.settings(generations=2), folder=tmp_path).journal.trials)
+    space = toys.SPACE | {"mix": {"low": 2.0, "high": 3.0}, "new": [1, 2]}
+    result = tune(toys.planted, toys.settings(generations=generations, space=space), folder=tmp_path)
+    added = result.journal.trials[before:]
+    assert all(one.parent and one.config["mix"] >= 2 and one.config["new"] in (1, 2) for one in added)
+    assert (result.schedule[0].generation, result.best.stop) == (0, last_step)
+
+
+def test_only_a_finished_run_with_the_same_origin_goes_on(tmp_path):
+    toys.advance(Tuner(toys.settings(), {"note": 1}, folder=tmp_path), toys.planted)
+    with pytest.raises(TuningError, match="Only a finished run goes on"):
+        Tuner(toys.settings(generations=5), {"note": 1}, folder=tmp_path)
+    tune(toys.planted, toys.settings(), {"note": 1}, folder=tmp_path)
+    for changes, note in (
+        ({"generations": 5}, 2),
+        ({"generations": 5, "steps": 11}, 1),
+        ({"generations": 3}, 1),
+    ):
+        with pytest.raises(TuningError, match="holds a run with other settings"):
+            Tuner(toys.settings(**changes), {"note": note}, folder=tmp_path)
+
+
+@pytest.mark.parametrize("seconds", [100, 300, 100_000])
+def test_a_run_fits_its_wall_time(monkeypatch, seconds):
+    clock, totals = [0.0], []
+
+    def a_second_a_step(trial):
+        clock[0] += trial.stop - trial.start
+        totals.append(trial.total)
+        toys.planted(trial)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    result = tune(a_second_a_step, toys.scouting(max_seconds=seconds, cost_model={"enabled": False}))
+    assert 0.8 * min(seconds, 512) < clock[0] <= min(seconds, 512)
+    # With time for two whole trainings it narrows its search. With less it ends early, and says so.
+    assert (result.best.stop == 64) == (seconds > 100) == ("max_seconds" not in str(result))
+    assert totals[-1] == result.best.stop

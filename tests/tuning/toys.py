@@ -7,10 +7,18 @@ import numpy as np
 from matchwright.tuning import TuneSettings, run_trial
 
 SPACE = {"optimizer": {"lr": {"low": 1e-5, "high": 1.0, "log": True}}, "mix": {"low": 0.0, "high": 1.0}}
+POOR = {"optimizer": {"lr": 1e-5}, "mix": 0.0}
 
 
 def settings(**changes):
-    return TuneSettings(**{"space": SPACE, "steps": 10, "generations": 4} | changes)
+    """An even population, with no prior."""
+    plain = {"space": SPACE, "steps": 10, "generations": 4, "scouting": False, "memory": False}
+    return TuneSettings(**plain | changes)
+
+
+def scouting(**changes):
+    """The default shape. A scout trains for 4 steps of 64."""
+    return settings(**{"steps": 8, "generations": 8, "scouting": True} | changes)
 
 
 def quality(config, best=-2):

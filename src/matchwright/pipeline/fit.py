@@ -223,7 +223,7 @@ def _schedule(replay: str | PathLike[str] | None) -> list[dict[str, Any]]:
     source = Path(replay)
     file = next((one for one in (source / JOURNAL, Layout(source).tuned / JOURNAL) if one.exists()), source)
     try:
-        configs = [TrainingConfig.model_validate(trial.config) for trial in read_journal(file).schedule()]
+        configs = list(map(TrainingConfig.model_validate, read_journal(file).configs_by_generation()))
     except (TuningError, ValueError) as error:
         raise InputError(f"replay: {error}") from None
     return [config.model_dump(mode="json") for config in configs]

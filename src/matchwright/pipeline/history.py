@@ -1,16 +1,23 @@
 """What earlier runs hand to tune. It is copied into history/, which DVC tracks as an input of that stage."""
 
 import hashlib
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, remove, write_bytes
 from matchwright.layout import CHECKPOINT, JOURNAL, Layout
 from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
 from matchwright.pipeline.params_file import task_of
+
+POPULATION = "population"  # in models/tuned and history/: what a finished tuning needs to go on
+ORIGIN = "origin.txt"
+_AFRESH = "start-afresh"
 
 
 def journals(root: Path) -> list[Path]:
@@ -65,6 +72,58 @@ def start_from(root: Path, source: Path | None) -> None:
             shutil.copyfile(source, draft / CHECKPOINT)
 
 
+def origin_of(root: Path, params: Any, whole: bool = False) -> str:
+    """A hash of the data, code and `params` that a tuning's sequel shares with it.
+
+    With `whole`, it also covers those in which the two may differ.
+    """
+    task, plain = task_of(root), params.plain()
+    sections = {key: plain[key] for key in ("seed", *task.code["tune"].sections)}
+    code = fingerprint(root, params, "tune") | {"library": ""}  # only the user's
+    if not whole:
+        fixed = ("enabled", "steps", "objective", "direction", "keep", "keep_base", "replay")
+        sections |= {"train": None, "tune": [plain["tune"][key] for key in fixed]}
+    inputs = file_digests(root, [*task.training_data(root), start_folder(root)])
+    return digest({"settings": json.dumps([sections, code]).encode(), **inputs})
+
+
+def inherited_population(root: Path, params: Any) -> Path | None:
+    """The folder of the finished tuning that these `params` go on from, if there is one."""
+    folder = Layout(root).history / POPULATION
+    is_ours = (folder / ORIGIN).exists() and (folder / ORIGIN).read_text() == origin_of(
+        root, params, whole=True
+    )
+    return folder if is_ours else None
+
+
+def hand_over_population(root: Path, params: Any) -> bool:
+    """Have tune go on from models/tuned, if `params` only add generations or change the space.
+
+    Returns:
+        Whether history/ has changed.
+    """
+    from matchwright.tuning import read_journal
+    from matchwright.tuning.tuner import can_go_on
+
+    layout, plain = Layout(root), params.plain()
+    source, target = layout.tuned / POPULATION, layout.history / POPULATION
+    if inherited_population(root, params):
+        return False
+    is_wanted = (source / ORIGIN).exists() and not (params.tune.replay or (layout.work / _AFRESH).exists())
+    journal = read_journal(layout.tuned / JOURNAL) if is_wanted else None
+    is_sequel = journal and can_go_on(journal, plain["tune"], plain["train"])
+    if not (journal and is_sequel and (source / ORIGIN).read_text() == origin_of(root, params)):
+        is_left_over = target.exists()
+        remove(target, within=root)
+        return is_left_over
+    with atomic_folder(target) as draft:
+        shutil.copytree(source, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copyfile(layout.tuned / JOURNAL, draft / JOURNAL)
+        shutil.copyfile(layout.tuned / CHECKPOINT, draft / f"{journal.schedule()[-1].name}.checkpoint")
+        (draft / ORIGIN).write_text(origin_of(root, params, whole=True))
+    return True
+
+
 @contextmanager
 def handing_over(
     root: Path, remembered: list[Path], start: str | None, replayed: Path | None
@@ -85,6 +144,9 @@ def handing_over(
             remember(root, source)
         if start:
             start_from(root, _start_source(root, start))
+        if start == "none":
+            remove(layout.history / POPULATION, within=root)
+            write_bytes(layout.work / _AFRESH, b"")
         if replayed:
             replay(root, replayed)
         yield
@@ -96,6 +158,7 @@ def handing_over(
         raise
     finally:
         remove(before, within=layout.work)
+        remove(layout.work / _AFRESH, within=layout.work)
 
 
 def restore_history(root: Path) -> None:

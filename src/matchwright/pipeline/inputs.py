@@ -10,8 +10,8 @@ from matchwright.layout import Layout
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import write_fingerprints
 from matchwright.pipeline.history import restore_history
+from matchwright.pipeline.migrations import keep_released_tuning
 from matchwright.pipeline.progress import say
-from matchwright.pipeline.released_tuning import keep_released_tuning
 from matchwright.pipeline.task import Source, task_with
 
 

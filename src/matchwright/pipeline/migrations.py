@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from matchwright.layout import Layout
+from matchwright.files import write_bytes
+from matchwright.layout import JOURNAL, Layout
+from matchwright.pipeline.fingerprints import digest, file_digests, plug_in_sources
 from matchwright.pipeline.snapshots import read_manifest
+from matchwright.pipeline.task import task_with
 from matchwright.pipeline.tracking.client import find_run
+from matchwright.pipeline.tracking.provenance import read_yaml
 from matchwright.pipeline.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -76,3 +81,41 @@ def _has_project_at(root: Path, commit: str) -> bool:
         return subprocess.run(command, cwd=root, capture_output=True).returncode == 0
     except FileNotFoundError:
         return False
+
+
+def keep_released_tuning(layout: Layout, params: Any) -> None:
+    """Name the unfinished tuning of an earlier release for its inputs alone, and not for its code.
+
+    Call this while fingerprints.json and data/ are as that release left them.
+    """
+    if not any(layout.tunings.glob("[0-9a-f]" * 16)) or not layout.fingerprints.exists():
+        return
+    task, written, plain = task_with(type(params).model_fields), read_yaml(layout.params), params.plain()
+    settings = [_as_written(written.get(key), plain[key]) for key in ("seed", *task.code["tune"].sections)]
+    code = read_yaml(layout.fingerprints).get("tune")
+    inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
+    for named in (settings, dict(zip(("seed", *task.code["tune"].sections), settings, strict=True))):
+        folder = layout.tunings / digest({"settings": json.dumps([named, code]).encode(), **inputs})
+        if not (folder / JOURNAL).exists() or (kept := released_tuning(layout, params)).exists():
+            continue
+        first, _, rest = (folder / JOURNAL).read_bytes().partition(b"\n")
+        if (header := json.loads(first))["version"] <= 2:
+            header["run"]["fingerprint"] = kept.name  # the identity under which the tuner takes it up
+            write_bytes(folder / JOURNAL, json.dumps(header).encode() + b"\n" + rest)
+            folder.rename(kept)
+
+
+def released_tuning(layout: Layout, params: Any) -> Path:
+    """Where that tuning is, if it was made from the present `params`, data, plug-ins and history."""
+    task, written = task_with(type(params).model_fields), read_yaml(layout.params)
+    settings = [written.get(key) for key in ("seed", *task.code["tune"].sections)]
+    inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
+    parts = plug_in_sources(layout.root, settings) | inputs
+    return layout.tunings / f"released-{digest({'settings': repr(settings).encode(), **parts})}"
+
+
+def _as_written(written: Any, present: Any) -> Any:
+    """The present values of the keys that the file has: without those added since, and with those removed."""
+    if not (isinstance(written, dict) and isinstance(present, dict)):
+        return present
+    return {key: _as_written(value, present.get(key, value)) for key, value in written.items()}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from matchwright.files import remove
 from matchwright.layout import Layout
 from matchwright.pipeline.fingerprints import digest, files_for_workers
+from matchwright.pipeline.history import hand_over_population
 from matchwright.pipeline.progress import Timings, say
 from matchwright.pipeline.task import task_with
 from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
@@ -156,9 +157,11 @@ class Stages:
         with self._run.timings.of("dvc"):
             if not self._pipeline.stale([name]):
                 return False
-            if name == "tune" and self._before_tune:
-                self._before_tune()
-                self._pipeline.track(self._run.layout.history)
+            if name == "tune":
+                if self._before_tune:
+                    self._before_tune()
+                if hand_over_population(self._run.root, self._run.params) or self._before_tune:
+                    self._pipeline.track(self._run.layout.history)
             if not self._pipeline.restore(name):
                 return True
         self.updated.append(name)

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from matchwright.tuning import Journal, Trial, TuneResult, TuneSettings
+    from matchwright.tuning import Trial, TuneResult, TuneSettings
+    from matchwright.tuning.memory import PastTuning
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Training:
     schedule: Sequence[dict[str, Any]] = ()  # under tune.replay, the config of each generation
     start: bytes | Path | None = None  # a checkpoint for the first generation to go on from
     valid: Callable[[dict[str, Any]], Any] | None = None  # raises for a config that cannot train
-    memory: Sequence[Journal] = ()  # tunings of other tasks, which go before those in history/
+    memory: Sequence[PastTuning] = ()  # tunings of other tasks, which go before those in history/
     file: str | None = None  # the user's own, which messages then name
 
 

@@ -14,11 +14,13 @@ from matchwright.layout import CHECKPOINT, JOURNAL
 from matchwright.pipeline import history
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
 from matchwright.pipeline.members import as_task
+from matchwright.pipeline.migrations import released_tuning
 from matchwright.pipeline.progress import say
-from matchwright.pipeline.released_tuning import as_released, released_tuning
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.tuning import (
+    GenerationEntry,
+    Journal,
     Listener,
     TrialRecord,
     TrialResult,
@@ -29,38 +31,53 @@ from matchwright.tuning import (
     TuningError,
     check_settings,
     read_journal,
+    tune,
 )
-from matchwright.tuning.candidates import Candidates
-from matchwright.tuning.pool import Train, TrialPool, open_pool
+from matchwright.tuning.planner import Candidates
+from matchwright.tuning.pool import Train, TrialPool
 from matchwright.tuning.stories import summary
 
 
 class Tuning:
-    """The steps of a generation, to call in turn until `finished`. The block's end writes models/tuned."""
+    """The tune stage, as a `with` block whose end writes models/tuned.
+
+    Args:
+        run: The project's.
+    """
 
     # Prefect stores the attributes of a subflow's arguments, if they have a __dict__.
     __slots__ = ("_folder", "_pool", "_run", "_stack", "_training", "_tuner")
 
     def __init__(self, run: Run[Any]) -> None:
-        self._run, self._stack = run, ExitStack()
-        training, self._folder = run.task.training(run), released_tuning(run.layout)
-        if self._folder.exists():
-            training = as_released(training, run.layout)
-        else:
-            self._folder = run.layout.tunings / _identity(run)
-        self._training = training
+        self._run, self._stack, training = run, ExitStack(), run.task.training(run)
+        self._training, self._folder = training, run.layout.tunings / _identity(run)
+        population = history.inherited_population(run.root, run.params)
         if training.schedule:
             say("  replaying the schedule in history/replay")
-        if training.start:
+        if population:
+            say("  going on from the finished tuning. To start afresh, run with --start-from none")
+        elif training.start:
             say("  starting from the weights in history/start")
-        with _plain_errors(self._training.file):
-            journals = history.journals(run.root)
-            listeners = [run.tracking.listener(self._folder)] if run.tracking else []
-            self._tuner = _tuner(
-                training, run.params.seed, journals, folder=self._folder, listeners=listeners, restart=True
+        with _plain_errors(training.file):
+            if (
+                any(run.layout.tunings.glob("released-*"))
+                and (older := released_tuning(run.layout, run.params)).exists()
+            ):
+                # A default length of trial may have changed since.
+                steps = {"steps": read_journal(older).header.steps}
+                training, self._folder = (
+                    replace(training, settings=training.settings.model_copy(update=steps)),
+                    older,
+                )
+            self._tuner = Tuner(
+                **_arguments(training, run.params.seed, history.journals(run.root)),
+                folder=self._folder,
+                identity=self._folder.name,
+                restart=True,
+                listeners=[_Scores(), *([run.tracking.listener(self._folder)] if run.tracking else [])],
+                sequel_of=_finished_tuning(population) if population else None,
             )
-        done = len(self._tuner.journal.trials)
-        if done:
+        if done := len(self._tuner.journal.trials):
             say(f"  going on after {done} finished trials")
 
     def __enter__(self) -> Self:
@@ -74,18 +91,31 @@ class Tuning:
             self._export()
         self._stack.__exit__(*failure)
 
+    def run(self, generation: Callable[["Tuning", int], object] | None = None) -> None:
+        """Tune to the end.
+
+        Args:
+            generation: Is given this and the generation's place, and takes the four steps below as tasks.
+        """
+        with _plain_errors(self._training.file):
+            self._tuner.run(
+                self._results, (lambda: generation(self, self.generation)) if generation else None
+            )
+
     @property
     def finished(self) -> bool:
+        """Whether the last generation has closed."""
         return self._tuner.finished
 
     @property
     def generation(self) -> int:
-        """The generation that is under way or comes next, from 1."""
+        """The place of the wave or generation that is under way or comes next, from 1."""
         return self._tuner.generation + 1
 
-    def sample(self) -> list[TrialRecord]:
-        """The open trials of this generation, with candidates sampled and filtered for its vacancies."""
-        return self.filter_with_cost_model(self.sample_candidates())
+    @property
+    def is_scouting(self) -> bool:
+        """Whether that is a wave of scouts."""
+        return self._tuner.is_scouting
 
     def sample_candidates(self) -> Candidates:
         """Draw or mutate a pool of configs for each vacancy in the population."""
@@ -93,22 +123,23 @@ class Tuning:
             return self._tuner.sample_candidates()
 
     def filter_with_cost_model(self, candidates: Candidates) -> list[TrialRecord]:
-        """Fill each vacancy with the pool's best by the cost model, or at random until that is trusted."""
+        """Fill each vacancy with the one of its `candidates` that the cost model expects most of."""
         with self._run.timings.of("sampling"), _plain_errors(self._training.file):
-            trials = self._tuner.filter_candidates(candidates)
-        return _on_schedule(self._training, trials)
+            return self._tuner.filter_candidates(candidates)
 
     def train(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
-        """Train and score the trials on the workers. One whose worker is lost runs again."""
-        return self._train(trials, None)
+        """Train and score the `trials` on the workers. One whose worker is lost runs again."""
+        with _plain_errors(self._training.file):
+            return self._tuner.train(trials, self._results)
 
     def train_as_tasks(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
-        """Like `train`, in a flow: each member is a Prefect task."""
-        return self._train(trials, as_task)
+        """Like `train`, in a flow: each of the `trials` is a Prefect task."""
+        with _plain_errors(self._training.file):
+            return self._tuner.train(trials, lambda records: self._results(records, as_task))
 
     def exploit(self) -> dict[str, str]:
-        """End the generation. Returns the donor of each member that a copy will replace."""
-        with _plain_errors(self._training.file):
+        """End the generation: decide who goes on. Returns the donor of each member that a copy replaces."""
+        with self._run.timings.of("sampling"), _plain_errors(self._training.file):
             return self._tuner.exploit()
 
     def table(self) -> list[dict[str, Any]]:
@@ -116,51 +147,49 @@ class Tuning:
         rows = self._tuner.journal.table(len(self._tuner.journal.generations) - 1)
         return [{column: _rounded(value) for column, value in row.items()} for row in rows]
 
-    def _train(
-        self, trials: Sequence[TrialRecord], wrap: Callable[[Train], Train] | None
-    ) -> list[TrialResult]:
-        results = []
+    def _results(
+        self, trials: Sequence[TrialRecord], wrap: Callable[[Train], Train] | None = None
+    ) -> Iterator[TrialResult]:
         with self._run.timings.of("members"):
-            while trials:
-                for result in self._pool.run(trials, self._tuner.load_cost_model, wrap):
-                    self._tell(result)
-                    results.append(result)
-                closed = {trial.name for trial in self._tuner.journal.trials}
-                trials = [trial for trial in trials if trial.name not in closed]
-        return results
-
-    def _tell(self, result: TrialResult) -> None:
-        kind, _, mistake = result.entry.reason.partition(": ")
-        if kind == InputError.__name__:  # Only a worker can tell that it lacks a GPU, say.
-            raise InputError(mistake if self._training.file else f"params.yaml: train.{mistake}")
-        with _plain_errors(self._training.file):
-            self._tuner.tell(result)
-        if self._tuner.journal.is_closed(result.entry.generation):
-            self._say_scores(result.entry.generation)
-
-    def _say_scores(self, generation: int) -> None:
-        header, members = self._tuner.journal.header, self._tuner.journal.members(generation)
-        scores = [member.score for member in members if member.score is not None]
-        best = max if header.direction == "max" else min
-        line = f"{header.objective} {best(scores):.4f}" if scores else "no member has a score"
-        if len(scores) > 1:
-            line = f"best {line}, median {statistics.median(scores):.4f}"
-        if len(set(map(header.size, range(header.generations)))) > 1:
-            line += f", {len(members)} member{'' if len(members) == 1 else 's'}"
-        unit = "generation" if header.population > 1 else "epoch"
-        say(f"  {unit} {generation + 1}/{header.generations}: {line}")
+            for result in self._pool.run(trials, self._tuner.load_cost_model, wrap):
+                kind, _, mistake = result.entry.reason.partition(": ")
+                if kind == InputError.__name__:  # Only a worker can tell that it lacks a GPU, say.
+                    raise InputError(mistake if self._training.file else f"params.yaml: train.{mistake}")
+                yield result
 
     def _export(self) -> None:
+        run = self._run
         with _plain_errors(self._training.file):
             result = self._tuner.result()
-        with atomic_folder(self._run.layout.tuned) as draft:
+        with atomic_folder(run.layout.tuned) as draft:
             self._training.export(result, draft)
             result.finalists.link(result.best.name, draft / CHECKPOINT)
             result.journal.save(draft / JOURNAL)
-        self._run.spent.append(self._folder)
-        said = summary(result.journal)["text"]
-        if said:
+            (others := draft / history.POPULATION).mkdir()
+            (others / history.ORIGIN).write_text(history.origin_of(run.root, run.params))
+            for name in result.population.keys() - {result.best.name}:
+                result.population.link(name, others / f"{name}.checkpoint")
+        run.spent.append(self._folder)
+        if said := summary(result.journal)["text"]:
             say(f"  {said}")
+
+
+class _Scores(Listener):
+    """Says how each generation went."""
+
+    def on_generation(self, generation: GenerationEntry, journal: Journal) -> None:
+        header, members = journal.header, journal.best_first(journal.members(generation.generation))
+        scores = [member.score for member in members if member.score is not None]
+        line = f"{header.objective} {scores[0]:.4f}" if scores else "no member has a score"
+        if len(scores) > 1:
+            line = f"best {line}, median {statistics.median(scores):.4f}"
+        if not generation.number:
+            say(f"  {len(members)} scouts to step {generation.stop:,}: {line}")
+            return
+        if len({entry.size for entry in journal.generations}) > 1:
+            line += f", {len(members)} member{'' if len(members) == 1 else 's'}"
+        unit = "generation" if header.population > 1 else "epoch"
+        say(f"  {unit} {generation.number}/{header.generations}: {line}")
 
 
 def run_tuning(
@@ -175,38 +204,17 @@ def run_tuning(
         workers: How many processes train.
     """
     with _plain_errors(training.file):
-        tuner = _tuner(training, seed, [], listeners=listeners)
-        with open_pool(training.trainer, workers) as pool:
-            while trials := tuner.ask():
-                for result in pool.run(_on_schedule(training, trials), meanwhile=tuner.load_cost_model):
-                    tuner.tell(result)
-        return tuner.result()
+        return tune(training.trainer, **_arguments(training, seed, []), listeners=listeners, workers=workers)
 
 
-def _tuner(training: Training, seed: int, journals: Sequence[Path], **more: Any) -> Tuner:
-    settings = training.settings
-    if training.schedule:
-        settings = settings.model_copy(update={"enabled": False, "epochs": len(training.schedule)})
-    known: list[Any] = [*training.memory, *journals]
-    return Tuner(
-        settings,
-        training.config,
-        seed=seed,
-        history=known,
-        start=training.start,
-        valid=training.valid,
-        **more,
-    )
+def _arguments(training: Training, seed: int, journals: Sequence[Path]) -> dict[str, Any]:
+    """All that decides a tuning, as `tune` and `Tuner` both take it."""
+    same = {key: getattr(training, key) for key in ("settings", "config", "start", "valid", "schedule")}
+    return same | {"seed": seed, "history": [*training.memory, *journals]}
 
 
-def _on_schedule(training: Training, trials: list[TrialRecord]) -> list[TrialRecord]:
-    schedule = training.schedule
-    if not schedule:
-        return trials
-    return [
-        replace(trial, plan=trial.plan.model_copy(update={"config": schedule[trial.plan.generation]}))
-        for trial in trials
-    ]
+def _finished_tuning(folder: Path) -> tuple[Journal, dict[str, Path]]:
+    return read_journal(folder), {path.stem: path for path in folder.glob("*.checkpoint")}
 
 
 def check_tuning(run: Run[Any], settings: TuneSettings, config: Mapping[str, Any]) -> None:
@@ -233,7 +241,7 @@ def replayed_schedule(run: Run[Any]) -> list[dict[str, Any]]:
     if not run.params.tune.replay:
         return []
     with _plain_errors():
-        return [trial.config for trial in read_journal(history.replay_journal(run.root)).schedule()]
+        return read_journal(history.replay_journal(run.root)).configs_by_generation()
 
 
 def _rounded(value: Any) -> Any:

@@ -2,16 +2,15 @@
 
 from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
 from matchwright.tuning.errors import StopTrial, TrialsFailedError, TuningError
-from matchwright.tuning.journal import Journal, read_journal
-from matchwright.tuning.loops import replay, tune
+from matchwright.tuning.journal import GenerationEntry, Journal, read_journal
 from matchwright.tuning.plots import plot_story
-from matchwright.tuning.records import GenerationEntry, TrialEntry, TrialRecord, TrialResult
-from matchwright.tuning.results import TuneResult
+from matchwright.tuning.records import TrialEntry, TrialRecord, TrialResult
 from matchwright.tuning.running import run_trial
+from matchwright.tuning.runs import replay, tune
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.stories import story
 from matchwright.tuning.trial import NullTrial, Trial
-from matchwright.tuning.tuner import Listener, Tuner, check_settings
+from matchwright.tuning.tuner import Listener, Tuner, TuneResult, check_settings
 
 __all__ = [
     "GenerationEntry",

@@ -16,6 +16,10 @@ from matchwright.tuning.errors import TuningError
 Config = dict[str, Any]
 
 
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Config:
     """The same values under dotted keys."""
     flat: Config = {}
@@ -54,6 +58,18 @@ def with_values(config: Config, dotted: Mapping[str, Any]) -> Config:
 
     result = copied(config, "")
     return merged(result, nest(unplaced)) if unplaced else result
+
+
+def without(config: Config, dotted: Collection[str], prefix: str = "") -> Config:
+    """`config` less these keys, and less the sections that held nothing else."""
+    rest = {}
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            if inner := without(value, dotted, f"{prefix}{key}."):
+                rest[key] = inner
+        elif f"{prefix}{key}" not in dotted:
+            rest[key] = value
+    return rest
 
 
 def merged(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:

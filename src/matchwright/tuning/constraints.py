@@ -37,7 +37,8 @@ class _KeyLookups(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _expression(text: str, keys: Collection[str], place: str) -> Validator:
+def expression(text: str, keys: Collection[str], place: str, if_absent: bool) -> Validator:
+    """The condition `text` on the dotted `keys`. It is `if_absent` for a config that lacks one of them."""
     try:
         tree = ast.parse(text.strip(), mode="eval")
     except SyntaxError:
@@ -48,20 +49,28 @@ def _expression(text: str, keys: Collection[str], place: str) -> Validator:
     def holds(config: Config) -> object:
         try:
             return eval(code, {"__builtins__": _FUNCTIONS, "values": flatten(config)})
+        except KeyError:
+            return if_absent
         except ArithmeticError:
             return False
+        except TypeError as error:
+            raise TuningError(
+                f"{place}: {text!r} raised {error!r} on {config}. Make it true or false."
+            ) from None
 
     return holds
 
 
 class Constraints:
+    """The settings' `given` constraints on the dotted `keys`, and the caller's own check, `valid`."""
+
     def __init__(self, given: Sequence[Function], keys: Collection[str], valid: Validator | None) -> None:
         self._valid = valid
         self._conditions: list[tuple[str, Validator]] = []
         for index, condition in enumerate(given):
             place = f"constraints[{index}]"
             if isinstance(condition, str) and not is_import_path(condition):
-                self._conditions.append((condition, _expression(condition, keys, place)))
+                self._conditions.append((condition, expression(condition, keys, place, if_absent=True)))
             else:
                 name = condition if isinstance(condition, str) else function_name(condition)
                 self._conditions.append((name, find_function(condition, place)))
@@ -72,6 +81,8 @@ class Constraints:
             try:
                 if not holds(config):
                     return f"breaks {name}"
+            except TuningError:
+                raise
             except Exception as error:
                 raise TuningError(
                     f"constraints[{index}]: {name!r} raised {error!r} on {config}. Make it true or false."

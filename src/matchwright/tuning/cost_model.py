@@ -1,71 +1,175 @@
-"""Predicts how a config will rank in its generation, and whether it will be infeasible."""
+"""The cost model, which predicts how a config will rank. It is the sum of two XGBoost models.
+
+The prior learns from earlier tunings what wins in the end. The run's own model learns from its scouts, and so
+knows this task, but only its first steps. The prior loses its weight when the scouts contradict it.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from matchwright.tuning.boosting import Trees
-from matchwright.tuning.experience import Rows
-from matchwright.tuning.leaves import Array
-from matchwright.tuning.settings import CostModelSettings
-from matchwright.tuning.space import Space
+from matchwright.tuning.configs import Config, is_number
+from matchwright.tuning.journal import ranks_of
+from matchwright.tuning.memory import PastTuning
+from matchwright.tuning.space import Array, Space, is_rising
 
-_LOOK_AHEAD = (0, 0.25, 0.5)  # shares of the rest of the run
+# A key has the first role whose pattern is found among the words of its last part.
+_ROLES = {
+    "": r"(lr|rate) (decay|share|factor|gamma)|(min|final|end) (lr|learning)|beta 2|b 2|steps|epochs",
+    "dropout": r"dropout|drop|pdrop",
+    "rate": r"lr|learning rate|learn rate|step size|stepsize|eta|^rate$",
+    "momentum": r"momentum|mom|beta 1|b 1",
+    "decay": r"decay|wd|wdecay|l 2|reg|regulari[sz]ation",
+    "batch": r"batch|batchsize|minibatch|bs|bsz|envs",
+    "clip": r"clip|clipping|grad norm|max norm",
+    "noise": r"noise|jitter",
+    "entropy": r"entropy|ent",
+    "smoothing": r"smoothing",
+    "epsilon": r"eps|adam epsilon",
+    "width": r"width|hidden|nhid|units|channels|filters|features|dim|d model|layer size|rank|factors",
+}
+_KIN_WEIGHT = 8  # of a row from the same kind of task, against one from any other
+_MOST_KIN_ROWS = 1024
+_FEWEST_ROWS = 6
+_DECOYS = 4  # columns of noise; a key matters only by what it explains beyond them
 
 
-def expected_ranks(merits: Array) -> Array:
-    """The share of the others that each member is expected to beat."""
-    wins = 0.5 + 0.5 * np.tanh((merits[:, None] - merits) / 2)
-    return (wins.sum(axis=1) - 0.5) / (len(merits) - 1) if len(merits) > 1 else np.full(len(merits), 0.5)
+def role_of(path: str) -> str:
+    """What the dotted key `path` probably does, by its name. It is empty if the name says nothing."""
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", path.rpartition(".")[2])).lower()
+    return next((role for role, pattern in _ROLES.items() if re.search(rf"\b({pattern})\b", words)), "")
+
+
+def load_xgboost() -> ModuleType:
+    """Its import takes longer than all the fits of a run, so it waits until one is needed."""
+    import xgboost
+
+    return xgboost
+
+
+def _fit(features: Array, labels: Array, rounds: int, weights: Array | None = None, **params: Any) -> Any:
+    xgboost = load_xgboost()
+    table = xgboost.DMatrix(features, labels, weight=weights, nthread=1)
+    shared = {"nthread": 1, "max_depth": 3, "max_bin": 32, "base_score": float(labels.mean())}
+    return xgboost.train(shared | params, table, rounds)
+
+
+def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
+    """Spearman's, of two sequences. It is 0 where either is constant."""
+    ranks = np.array([ranks_of(first), ranks_of(second)])
+    return float(np.corrcoef(ranks)[0, 1]) if ranks.size and np.ptp(ranks, axis=1).all() else 0.0
 
 
 class CostModel:
-    """Fitted on pairs within a generation, since a good config among good ones has a middling rank.
+    """Gives each candidate a merit. More is better.
 
-    Each tree sees its own resample of the rows, so each seed gives another plausible model. One bootstrap
-    for a whole fit loses a third of the rows and over half of the pairs, and picks worse configs.
+    Args:
+        space: Of this run.
+        past: Earlier tunings, oldest first.
     """
 
-    def __init__(self, rows: Rows, space: Space, settings: CostModelSettings, seed: int = 0) -> None:
-        self._space = space
-        table = self._table(rows.codes, rows.progress, rows.start_rank)
-        shared = {"max_depth": settings.depth, "max_bin": 32, "seed": seed}
-        ranking = {
-            "objective": "rank:pairwise",
-            "eta": 0.3,
-            "subsample": 0.7,
-            "colsample_bynode": 0.6,
-            "lambdarank_pair_method": "topk",
-            "lambdarank_num_pair_per_sample": 64,
-            "lambdarank_normalization": 0,
-            "lambdarank_score_normalization": 0,
-            "min_child_weight": 4,
-            "lambda": 10,
-            "monotone_constraints": (0,) * (table.shape[1] - 1) + (1,),
-        }
-        self._ranker = Trees(table, rows.rank, shared | ranking, settings.trees, rows.group)
-        self._screen = None
-        if rows.infeasible.any():
-            screening = {"objective": "binary:logistic", "base_score": 0.1, "min_child_weight": 0.2}
-            self._screen = Trees(table[:, :-1], rows.infeasible, shared | screening, settings.trees // 3 + 1)
+    def __init__(self, space: Space, past: Sequence[PastTuning]) -> None:
+        self._space, self._past = space, past
+        self._roles = {path: role_of(path) for path in space.leaves}
+        self._prior: Any = None
+        self._own: Any = None
+        self._is_prepared = False
+        self.trust: float | None = None  # the prior's weight, if there is a prior
 
-    def _table(self, codes: Array, progress: Array | float, start_rank: Array | float) -> Array:
-        context = [np.broadcast_to(column, len(codes)) for column in (progress, start_rank)]
-        return np.column_stack([self._space.features(codes), *context])
+    def learn(self, configs: Sequence[Config], merits: Sequence[float], refit: bool) -> None:
+        """Weigh the prior against this run's scouts. With `refit`, fit its own model to them too."""
+        if not self._is_prepared:
+            self._prior, self._is_prepared = self._fit_prior(), True
+        codes = self._space.encode(configs, nearest=True)
+        if self._prior is not None:
+            agreement = rank_correlation(self._prior_merits(codes).tolist(), merits) if configs else 0.0
+            # The chance that the correlation is 0.15 rather than -0.15. A good prior need not agree by more.
+            self.trust = 0.5 + 0.5 * math.tanh(1.2 + 0.15 * len(configs) * agreement)
+        self._own = self._fit_own(self._positions(codes), merits) if refit else None
 
-    def merits(self, codes: Array, progress: Array | float, start_rank: Array | float) -> Array:
-        """A difference of two merits is the log-odds that the first ranks higher."""
-        return self._ranker.margins(self._table(codes, progress, start_rank))
+    @property
+    def can_pick(self) -> bool:
+        return self._own is not None or (self.trust or 0) > 0.5
 
-    def lasting_merits(self, codes: Array, progress: float, start_rank: float) -> Array:
-        """Merits now and later: a member keeps its config, and some good ones start slowly."""
-        stages = [progress + ahead * (1 - progress) for ahead in _LOOK_AHEAD]
-        table = self._table(np.tile(codes, (len(stages), 1)), np.repeat(stages, len(codes)), start_rank)
-        return self._ranker.margins(table).reshape(len(stages), -1).mean(axis=0)
+    def merits(self, codes: Array) -> Array:
+        """For each row of `codes`."""
+        merits = np.zeros(len(codes))
+        if self.trust is not None:
+            merits += self.trust * self._prior_merits(codes)
+        if self._own is not None:
+            merits += self._own.inplace_predict(self._positions(codes))
+        return merits
 
-    def infeasible(self, codes: Array, progress: float) -> Array:
-        if self._screen is None:
-            return np.zeros(len(codes), bool)
-        return self._screen.margins(self._table(codes, progress, 0)[:, :-1]) > 0
+    def importance(self, configs: Sequence[Config], merits: Sequence[float]) -> dict[str, float]:
+        """Each key's share of what explains the `merits` of these `configs`, the largest first."""
+        codes = self._space.encode(configs, nearest=True)
+        columns = [leaf.positions(codes[:, at]) for at, leaf in enumerate(self._space.leaves.values())]
+        columns += list(np.random.default_rng(0).random((_DECOYS, len(codes))))
+        if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
+            return {}
+        features = np.column_stack(columns)
+        model = _fit(features, np.array(ranks_of(merits)), 30, eta=0.3, max_depth=2)
+        effects = model.predict(load_xgboost().DMatrix(features, nthread=1), pred_contribs=True)[:, :-1]
+        starts = np.cumsum([0, *(column[0].size for column in columns[:-1])])
+        spreads = np.add.reduceat(effects.astype(float), starts, axis=1).var(axis=0)
+        beyond_chance = (spreads[:-_DECOYS] - spreads[-_DECOYS:].max()).clip(0) / (spreads.sum() or 1)
+        shares = zip(self._space.leaves, beyond_chance.round(2).tolist(), strict=True)
+        return {key: share for key, share in sorted(shares, key=lambda pair: -pair[1]) if share >= 0.05}
 
-    def config_ranks(self, codes: Array, progress: Array | float, start_rank: Array) -> Array:
-        """The ranks expected of one generation's configs if all of them started level."""
-        return expected_ranks(self.merits(codes, progress, float(start_rank.max())))
+    @staticmethod
+    def _fit_own(features: Array, merits: Sequence[float]) -> Any:
+        if len(merits) < _FEWEST_ROWS or len(set(merits)) < 2 or not features.size:
+            return None
+        # Cubed, since only the order at the top matters.
+        labels = np.array(ranks_of(merits)) ** 3
+        return _fit(features, labels, 25, eta=0.2, min_child_weight=2, colsample_bynode=0.7)
+
+    def _positions(self, codes: Array) -> Array:
+        columns = [leaf.positions(codes[:, at]) for at, leaf in enumerate(self._space.leaves.values())]
+        return np.column_stack([np.empty((len(codes), 0)), *columns])
+
+    def _prior_merits(self, codes: Array) -> Array:
+        features = np.column_stack([self._positions(codes), np.ones(len(codes))])
+        return np.asarray(self._prior.inplace_predict(features), float)
+
+    def _fit_prior(self) -> Any:
+        """Its inputs are each key's position in its range, and whether the row is of kin.
+
+        The values themselves carry over badly: a good rate for SGD is a hundred times one for Adam.
+        """
+        tables, labels, kin_rows = [], [], 0
+        for tuning in reversed(self._past):
+            if len(tuning.ranks) < 2 or (tuning.is_kin and kin_rows >= _MOST_KIN_ROWS):
+                continue
+            table = self._in_our_keys(tuning)
+            if not np.isnan(table).all():
+                tables.append(np.column_stack([table, np.full(len(table), float(tuning.is_kin))]))
+                labels += tuning.ranks
+                kin_rows += len(table) * tuning.is_kin
+        if len(labels) < _FEWEST_ROWS:
+            return None
+        features = np.vstack(tables)
+        weights = np.where(features[:, -1], _KIN_WEIGHT, 1.0)
+        smooth = {"eta": 0.12, "min_child_weight": 4 * _KIN_WEIGHT, "colsample_bynode": 0.5, "max_bin": 16}
+        return _fit(features, np.square(labels), 50, weights, **smooth)
+
+    def _in_our_keys(self, tuning: PastTuning) -> Array:
+        """Each of our keys takes the positions of the key with its name or, failing that, with its role."""
+        configs, columns = tuning.configs, []
+        their_keys = sorted({key for config in configs for key in config}, key=lambda key: (-len(key), key))
+        by_role = {role_of(key): key for key in their_keys} | {"": ""}
+        for path, leaf in self._space.leaves.items():
+            if tuning.is_kin and path in their_keys:
+                codes = [leaf.encode(one[path], nearest=True) if path in one else math.nan for one in configs]
+                columns.append(leaf.positions(np.array(codes, float)))
+                continue
+            columns.append(leaf.positions(np.full(len(configs), math.nan)))
+            if is_rising(leaf):
+                # Their range is not known, but their values spread over it.
+                values = [config.get(by_role.get(self._roles[path], "")) for config in configs]
+                columns[-1][list(map(is_number, values))] = ranks_of(filter(is_number, values))
+        return np.column_stack(columns)

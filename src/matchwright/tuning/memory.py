@@ -1,70 +1,116 @@
-"""A memory for the cost model: past tunings of many tasks, of which a run recalls those most like its own."""
+"""Earlier tunings, as the cost model learns from them: configs, and how each ranked in the end.
 
+The shipped prior, the shipped tunings of the product's own tasks and a user's journals all take this form.
+"""
+
+import functools
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from matchwright.files import write_bytes
-from matchwright.tuning.configs import flatten, nest
+from matchwright.tuning import migrations
+from matchwright.tuning.configs import Config, flatten
 from matchwright.tuning.errors import TuningError, check_format
-from matchwright.tuning.journal import Header, Journal, encode
-from matchwright.tuning.records import GenerationEntry, TrialEntry
+from matchwright.tuning.journal import Journal, encode, ranks_of
 
-FORMAT, VERSION = "matchwright-memory", 1
+FORMAT, VERSION = "matchwright-memory", 2
+PRIOR_FILE = Path(__file__).with_name("prior.jsonl")
 Features = Mapping[str, str | float]
 """Of a task. Texts must be equal for two tasks to be alike at all, and numbers give their distance."""
-
-_HEADER_KEYS = {"objective", "direction", "seed", "population", "generations", "steps", "keys"}
-_TRIAL_KEYS = ("name", "generation", "slot", "parent", "picked", "start", "stop", "ending", "score")
 
 
 @dataclass(frozen=True)
 class PastTuning:
-    task: str  # what it was, for a reader
-    features: Features
-    journal: Journal
+    """What one tuning found.
+
+    Attributes:
+        configs: The tuned values of each config that it tried, by dotted key.
+        ranks: Of each, from 0 (worst) to 1 (best).
+        task: What it tuned, for a reader.
+        features: By which `recall` finds it.
+        is_kin: Its keys mean what this run's keys of the same names mean. Otherwise only their roles count.
+    """
+
+    configs: list[Config]
+    ranks: list[float]
+    task: str = ""
+    features: Features = field(default_factory=dict)
+    is_kin: bool = True
+
+    @staticmethod
+    def of_trials(trials: Iterable[tuple[Config, int, float | None]]) -> "PastTuning":
+        """From each trial's values, last step and signed score. A config ranks by how far it was kept."""
+        furthest: dict[str, tuple[float, float]] = {}
+        for values, step, score in trials:
+            key, reached = (
+                json.dumps(values, sort_keys=True),
+                (0, -math.inf) if score is None else (step, score),
+            )
+            furthest[key] = max(reached, furthest.get(key, reached))
+        return PastTuning(list(map(json.loads, furthest)), ranks_of(furthest.values()))
+
+    @staticmethod
+    def of_journal(journal: Journal) -> "PastTuning":
+        """Failed trials are left out, since their configs are not to blame."""
+        keys = set(journal.header.keys)
+        return PastTuning.of_trials(
+            (
+                {key: value for key, value in flatten(trial.config).items() if key in keys},
+                trial.stop,
+                journal.merit(trial) if trial.usable else None,
+            )
+            for trial in journal.trials
+            if trial.ending != "failed"
+        )
 
 
 def write_memory(path: Path, tunings: Iterable[PastTuning]) -> None:
-    """A line for each tuning, with no more of its journal than the cost model reads."""
+    """Write a line for each of the `tunings`, whose configs must all have the same keys, to `path`."""
     lines = [encode({"format": FORMAT, "version": VERSION})]
     for tuning in tunings:
-        header, trials = tuning.journal.header, []
-        for trial in tuning.journal.trials:
-            values = flatten(trial.config)
-            row = [getattr(trial, key) for key in _TRIAL_KEYS] + [values[key] for key in header.keys]
-            trials.append([float(f"{cell:.7g}") if isinstance(cell, float) else cell for cell in row])
-        run = header.model_dump(include=_HEADER_KEYS | {"sizes", "scout_steps"}, exclude_defaults=True)
-        lines.append(encode({"task": tuning.task, "features": tuning.features, "run": run, "trials": trials}))
+        keys = list(tuning.configs[0])
+        rows = [
+            [
+                float(f"{cell:.4g}") if isinstance(cell, float) else cell
+                for cell in (rank, *map(one.get, keys))
+            ]
+            for rank, one in zip(tuning.ranks, tuning.configs, strict=True)
+        ]
+        lines.append(encode({"task": tuning.task, "features": tuning.features, "keys": keys, "rows": rows}))
     write_bytes(path, b"".join(lines))
 
 
 def read_memory(path: Path) -> list[PastTuning]:
+    """The tunings in the file at `path`."""
     try:
         first, *lines = map(json.loads, path.read_bytes().splitlines())
         if first["format"] != FORMAT:
             raise KeyError("format")
         check_format(path, first["version"], VERSION)
-        return [PastTuning(line["task"], line["features"], _journal(line)) for line in lines]
+        tunings = []
+        for line in lines:
+            if first["version"] == 1:
+                tuning = PastTuning.of_trials(migrations.memory_trials(line))
+            else:
+                configs = [dict(zip(line["keys"], row[1:], strict=True)) for row in line["rows"]]
+                tuning = PastTuning(configs, [row[0] for row in line["rows"]])
+            tunings.append(replace(tuning, task=line["task"], features=line["features"]))
     except TuningError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise TuningError(
             f"{path}: this is no memory of tunings, or it is damaged ({error!r}). Restore it from a copy."
         ) from error
+    return tunings
 
 
-def _journal(line: dict[str, Any]) -> Journal:
-    header, trials = Header.model_validate(line["run"]), []
-    for row in line["trials"]:
-        known = dict(zip(_TRIAL_KEYS, row, strict=False))
-        config = nest(dict(zip(header.keys, row[len(_TRIAL_KEYS) :], strict=True)))
-        trials.append(TrialEntry(**known, config=config, step=known["stop"], seed=0, evaluation_seed=0))
-    generations = sorted({trial.generation for trial in trials})
-    return Journal(header, [GenerationEntry(generation=number) for number in generations], trials)
+@functools.cache
+def shipped_prior() -> list[PastTuning]:
+    """Random configs of small torch trainings. `python -m benchmarks.tuner.prior` rebuilds the file."""
+    return [replace(tuning, is_kin=False) for tuning in read_memory(PRIOR_FILE)]
 
 
 def _distance(ours: Features, theirs: Features) -> float:
@@ -80,8 +126,8 @@ def _distance(ours: Features, theirs: Features) -> float:
     return math.hypot(*gaps)
 
 
-def recall(memory: Iterable[PastTuning], features: Features, count: int) -> list[Journal]:
-    """The journals of the nearest tasks, to go before a run's own history. The nearest comes last."""
+def recall(memory: Iterable[PastTuning], features: Features, count: int) -> list[PastTuning]:
+    """The `count` tunings in `memory` whose tasks are nearest to `features`. The nearest comes last."""
     alike = [tuning for tuning in memory if _distance(features, tuning.features) < math.inf]
     alike.sort(key=lambda tuning: _distance(features, tuning.features))
-    return [tuning.journal for tuning in reversed(alike[:count])]
+    return alike[:count][::-1]

@@ -1,206 +1,213 @@
-"""Plans the next generation. The plan depends only on the journal so far, so a resumed run repeats it."""
+"""Plans the next generation in three steps: exploit, sample candidates, and filter them by the cost model."""
 
-import copy
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from matchwright.tuning.candidates import Batch, Candidates
-from matchwright.tuning.configs import Config, find_function
+from matchwright.tuning.configs import Config, merged
 from matchwright.tuning.constraints import Constraints, Validator
-from matchwright.tuning.cost_model import CostModel, expected_ranks
+from matchwright.tuning.cost_model import CostModel
 from matchwright.tuning.errors import TuningError
-from matchwright.tuning.experience import FRESH_RANK, Rows, history_rows, rows_of, standings
-from matchwright.tuning.exploit import Origin, choose_parents
-from matchwright.tuning.journal import Journal
-from matchwright.tuning.plateau import stop_reason
-from matchwright.tuning.records import GenerationEntry, Picked, TrialPlan
-from matchwright.tuning.sampling import Guide, Sampler, Vacancy, draw_batch
+from matchwright.tuning.exploit import Lineup, Origin, Shape
+from matchwright.tuning.journal import GenerationEntry, Journal, ranks_of
+from matchwright.tuning.memory import PastTuning
+from matchwright.tuning.records import Picked, TrialEntry, TrialPlan
+from matchwright.tuning.sampling import Sampler, Vacancy
 from matchwright.tuning.settings import TuneSettings
-from matchwright.tuning.space import Space
+from matchwright.tuning.space import Array
 from matchwright.tuning.stopping import stopping_rule
-from matchwright.tuning.trust import Evidence, evidence_in, held_out_evidence, judge
 
-# Separate streams make a run in which the model never steers exactly plain PBT.
-_TRAINING, _EVALUATION, _EXPLOIT, _EXPLORE, _MODEL = range(5)
+_TRAINING, _EVALUATION, _EXPLOIT, _SAMPLE, _FILTER = range(5)
+_FIRST_POOL, _SCOUT_POOL, _COPY_POOL = 16, 64, 8  # the less the model knows, the less it is left to choose
+_CONTROL = 7  # one scout in so many is not the model's pick, which shows what its picks are worth
 
 
 def _stream(seed: int, generation: int, slot: int, purpose: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(generation, slot, purpose)))
 
 
-def trial_seeds(seed: int, generation: int, slot: int) -> dict[str, int]:
+def trial_seeds(seed: int, generation: int, slot: int, stop: int) -> dict[str, int]:
+    """A trial's two seeds. All trials that `stop` at one step are scored alike."""
     return {
         "seed": int(_stream(seed, generation, slot, _TRAINING).integers(2**31)),
-        "evaluation_seed": int(_stream(seed, generation, 0, _EVALUATION).integers(2**31)),
+        "evaluation_seed": int(_stream(seed, stop, 0, _EVALUATION).integers(2**31)),
     }
 
 
+class Candidates:
+    """One generation's candidates. It is no dataclass, since Prefect would search one for futures."""
+
+    def __init__(self, generation: int, lineup: Lineup | None) -> None:
+        self.generation, self.lineup = generation, lineup
+        self.settled: dict[int, tuple[Config, Picked]] = {}  # the slots that need no new config
+        self.pools: dict[int, tuple[Vacancy, Array]] = {}  # the others, with their candidates' codes
+
+    @property
+    def count(self) -> int:
+        return sum(len(codes) for _, codes in self.pools.values())
+
+    def __repr__(self) -> str:
+        return f"{self.count} candidates for {len(self.pools)} vacancies"
+
+
 class Planner:
+    """Makes each generation's plans from the journal so far. The arguments are `Tuner`'s."""
+
     def __init__(
         self,
         settings: TuneSettings,
         base: Config,
-        history: Sequence[Journal] = (),
+        past: Sequence[PastTuning] = (),
         valid: Validator | None = None,
         warm: bool = False,
+        schedule: Sequence[Config] = (),
     ) -> None:
-        self._settings, self._base, self._warm = settings, base, warm
-        self.space = Space(settings, base)
+        self._settings, self._warm, self._schedule = settings, warm, schedule
+        self._sampler = Sampler(settings, base, valid)
+        self.space = self._sampler.space
+        self._base = self.space.in_effect(base) if self.space.base_is_member else base
         if settings.keep_base and not self.space.base_is_member:
             raise TuningError("keep_base: the config has none of the space's keys. Give their base values.")
-        self._constraints = Constraints(settings.constraints, self.space.known_keys, valid)
         stopping_rule(settings.early_stopping)
-        if settings.explore.function:
-            find_function(settings.explore.function, "explore.function")
-        if not settings.enabled and (fault := Constraints((), (), valid).fault(base)):
+        if not settings.enabled and (fault := Constraints((), (), valid).fault(self._base)):
             raise TuningError(f"config: {fault}. Correct it.")
-        self.modelled = settings.enabled and settings.cost_model.enabled
-        self.history = history_rows(
-            history if self.modelled else (), self.space, settings.cost_model.max_rows
-        )
+        self.shape = Shape(settings, self.space.count)
+        self.is_modelled = settings.enabled and settings.cost_model.enabled and bool(self.space.leaves)
+        self._model = CostModel(self.space, past)
 
-    @functools.cached_property
-    def _history_evidence(self) -> list[Evidence]:
-        return held_out_evidence(self.history, self.space, self._settings.cost_model) if self.history else []
+    def exploit(self, journal: Journal, affordable: float) -> Lineup:
+        """Who goes on, and who gives way to a copy. There is time for `affordable` steps."""
 
-    def exploit(self, journal: Journal) -> list[Origin]:
-        """Whose checkpoint each member of the next generation goes on from."""
-        header, generation = journal.header, len(journal.generations)
-        if generation <= header.scout_generations:
-            return [Origin()] * header.size(generation)
-        protected = journal.base_trial() if self._settings.keep_base else None
-        rng = _stream(header.seed, generation, 0, _EXPLOIT)
-        return choose_parents(journal, self._settings.exploit, rng, protected)
+        def prospects(trials: Sequence[TrialEntry]) -> Sequence[float]:
+            if not self.is_modelled:
+                return [0.0] * len(trials)
+            self._model.learn(*_scouted(journal), refit=False)
+            merits = self._model.merits(self.space.encode([one.config for one in trials], nearest=True))
+            return [(self._model.trust or 0) * rank for rank in ranks_of(merits.tolist())]
 
-    def sample(self, journal: Journal) -> Candidates:
-        """A batch of candidates for each slot that needs a new config."""
-        origins = self.exploit(journal)
-        parents = [origin.parent for origin in origins]
-        candidates = Candidates(len(journal.generations), parents)
-        candidates.rows, candidates.trust, candidates.steering = self._knowledge(journal)
-        self._settle(candidates, journal, origins)
-        for slot, parent in enumerate(parents):
-            if slot in candidates.settled:
+        rng = _stream(journal.header.seed, len(journal.generations), 0, _EXPLOIT)
+        return self.shape.lineup(journal, affordable, prospects, rng)
+
+    def sample(self, journal: Journal, lineup: Lineup) -> Candidates:
+        """A pool of candidates for each slot of `lineup` that needs a new config."""
+        candidates = Candidates(len(journal.generations), lineup)
+        rng = _stream(journal.header.seed, candidates.generation, 0, _SAMPLE)
+        scouts = journal.best_first(one for one in journal.scouts() if one.usable)
+        for slot, origin in enumerate(lineup.origins):
+            if settled := self._settled(journal, origin, slot):
+                candidates.settled[slot] = settled
                 continue
-            inherited = parent.config if parent else self._base
-            vacancy = Vacancy(inherited, mutate=bool(parent), has_weights=bool(parent) or self._warm)
-            rng = _stream(journal.header.seed, candidates.generation, slot, _MODEL)
-            if candidates.steering and rng.random() >= self._settings.sampling.plain_share:
-                model_seed = int(rng.integers(2**31))
+            if origin.parent:
+                inherited = self.space.in_effect(merged(self._base, origin.parent.config))
+                vacancy, count = Vacancy(inherited, mutate=True, has_weights=True), _COPY_POOL
+            elif scouts and slot % 2:
+                model = scouts[int(rng.integers(max(1, len(scouts) // 8)))]
+                vacancy, count = Vacancy(model.config, mutate=True, has_weights=self._warm), _SCOUT_POOL
             else:
-                model_seed, rng = None, _stream(journal.header.seed, candidates.generation, slot, _EXPLORE)
-            codes = draw_batch(self.space, vacancy, self._settings.sampling.batch, rng)
-            candidates.batches[slot] = Batch(vacancy, codes, rng, model_seed)
+                vacancy = Vacancy(self._base, mutate=False, has_weights=self._warm)
+                count = _SCOUT_POOL if scouts else _FIRST_POOL
+            candidates.pools[slot] = (vacancy, self._sampler.pool(vacancy, count, rng))
         return candidates
 
-    def choose(self, journal: Journal, candidates: Candidates) -> tuple[GenerationEntry, list[TrialPlan]]:
-        """The filter: one config for each slot, with the rank that the cost model predicts for it."""
-        header, generation, parents = journal.header, candidates.generation, candidates.parents
-        ranks = standings(journal)
-        start_ranks = np.array([ranks[parent.name] if parent else FRESH_RANK for parent in parents])
-        starts = [parent.stop if parent else 0 for parent in parents]
-        progress = starts[0] / header.total_steps
-        steps = header.scout_steps if generation < header.scout_generations else header.steps
+    def filter(
+        self, journal: Journal, candidates: Candidates, lineup: Lineup
+    ) -> tuple[GenerationEntry, list[TrialPlan]]:
+        """One config for each slot: the valid candidate that the cost model likes best."""
+        header, generation, sampler = journal.header, candidates.generation, self._sampler
+        is_fresh = lineup.origins[0].parent is None
+        if self.is_modelled and candidates.pools:
+            # What scouts show is true of a training's start, so only the prior picks for a copy.
+            self._model.learn(*_scouted(journal), refit=is_fresh)
+        steering = self.is_modelled and bool(candidates.pools) and self._model.can_pick
 
-        sampler = Sampler(self._settings, self.space, self._constraints)
-        sampler.rejected.update(candidates.rejected)
-        picks = {slot: (sampler.take(config), how) for slot, (config, how) in candidates.settled.items()}
-        for slot, batch in candidates.batches.items():
-            vacancy = batch.vacancy
-            plainly: Picked = "mutation" if vacancy.mutate else "draw"
-            rng = copy.deepcopy(batch.rng)  # so that a second try of this step gives the same
-            if candidates.rows is None or batch.model_seed is None:
-                picks[slot] = (sampler.plain_pick(vacancy, rng, batch.codes), plainly)
-                continue
-            guide = self._guide(candidates.rows, progress, start_ranks[slot], batch.model_seed)
-            config = sampler.guided_pick(vacancy, rng, guide, batch.codes)
-            if config is not None:
-                picks[slot] = (config, "model")
-            else:
-                rng = _stream(header.seed, generation, slot, _EXPLORE)
-                picks[slot] = (sampler.plain_pick(vacancy, rng), plainly)
+        picks, rng = dict(candidates.settled), _stream(header.seed, generation, 0, _FILTER)
+        sampler.begin(
+            [config for config, _ in picks.values()] + [one.config for one in journal.scouts() if is_fresh]
+        )
+        if not generation and self.space.base_is_member and not picks:
+            sampler.reject(sampler.constraints.fault(self._base) or "")
+        merits = self._merits(candidates) if steering else {}
+        for slot, (vacancy, codes) in candidates.pools.items():
+            picked: Picked = "mutation" if vacancy.mutate else "draw"
+            if steering and not (is_fresh and slot % _CONTROL == _CONTROL // 2):
+                picked, codes = "model", codes[np.argsort(-merits[slot], kind="stable")]
+            picks[slot] = (sampler.first_valid(vacancy, codes, rng), picked)
 
-        configs = [picks[slot][0] for slot in range(len(parents))]
-        predictions = self._predictions(candidates.rows, configs, progress, start_ranks)
+        configs = [picks[slot][0] for slot in range(len(lineup.origins))]
+        predicted: list[float] = []
+        if steering and is_fresh:
+            predicted = ranks_of(self._model.merits(self.space.encode(configs, nearest=True)).tolist())
         plans = [
             TrialPlan(
                 name=f"g{generation:02}-m{slot:02}",
                 generation=generation,
                 slot=slot,
-                parent=parent.name if parent else None,
+                parent=origin.parent.name if origin.parent else None,
                 config=configs[slot],
-                start=starts[slot],
-                stop=starts[slot] + steps,
+                start=origin.parent.stop if origin.parent else 0,
+                stop=lineup.stop,
                 picked=picks[slot][1],
-                predicted_rank=predictions[slot][0],
-                predicted_config_rank=predictions[slot][1],
-                **trial_seeds(header.seed, generation, slot),
+                predicted_rank=round(predicted[slot], 4) if predicted else None,
+                **trial_seeds(header.seed, generation, slot, lineup.stop),
             )
-            for slot, parent in enumerate(parents)
+            for slot, origin in enumerate(lineup.origins)
         ]
+        ends_scouting = (
+            self.is_modelled and lineup.number and generation and not journal.generations[-1].number
+        )
         entry = GenerationEntry(
             generation=generation,
-            candidates=sampler.candidates,
+            number=lineup.number,
+            size=len(plans),
+            stop=lineup.stop,
+            total=lineup.stop if lineup.stop_reason else header.generations * header.steps,
+            candidates=candidates.count,
             rejected=dict(sorted(sampler.rejected.items())),
-            steering=candidates.steering,
-            trust=None if candidates.trust is None else round(candidates.trust, 4),
-            stop_reason=stop_reason(journal, self._settings.plateau),
+            steering=steering,
+            trust=round(self._model.trust, 4) if candidates.pools and self._model.trust is not None else None,
+            persistence=lineup.persistence,
+            importance=self._model.importance(*_scouted(journal)) if ends_scouting else {},
+            stop_reason=lineup.stop_reason,
         )
         return entry, plans
 
-    def _settle(self, candidates: Candidates, journal: Journal, origins: list[Origin]) -> None:
-        """Fill the slots that need no new config."""
+    def _settled(self, journal: Journal, origin: Origin, slot: int) -> tuple[Config, Picked] | None:
+        """The config of a slot that needs no new one."""
+        parent, fault = origin.parent, self._sampler.constraints.fault
         if not self._settings.enabled:
-            candidates.settled[0] = (self._base, "kept" if origins[0].parent else "base")
-        elif candidates.generation > journal.header.scout_generations:
-            for slot, origin in enumerate(origins):
-                if origin.kept and origin.parent:
-                    candidates.settled[slot] = (origin.parent.config, "kept")
-        elif candidates.generation:
-            candidates.settled = dict(enumerate(self._best_scouts(journal)[: len(origins)]))
-        elif self.space.base_is_member:
-            if fault := self._constraints.fault(self._base):
-                candidates.rejected.append(fault)
-            else:
-                candidates.settled[0] = (self._base, "base")
+            config = self._schedule[len(journal.generations)] if self._schedule else self._base
+            return config, "kept" if parent else "base"
+        if parent is None:
+            is_base = (
+                not (journal.generations or slot) and self.space.base_is_member and not fault(self._base)
+            )
+            return (self._base, "base") if is_base else None
+        if not origin.kept:
+            return None
+        if parent.generation >= journal.header.inherited:
+            return parent.config, "kept"
+        # The run has gone on, perhaps with another space, which a member then has to mutate into.
+        config = self.space.in_effect(merged(self._base, parent.config))
+        fits = parent is self.shape.protected(journal) or (
+            config == parent.config and self.space.holds(config)
+        )
+        return (config, "kept") if fits and not fault(config) else None
 
-    def _best_scouts(self, journal: Journal) -> list[tuple[Config, Picked]]:
-        """Their configs start afresh, so that every member of the first generation has the same steps."""
-        scouts = journal._leaders()
-        best = scouts[: self._settings.scouts.keep]
-        if self._settings.keep_base:
-            others = [scout for scout in best if scout.picked != "base"]
-            best = [scout for scout in scouts if scout.picked == "base"] + others
-        return [(scout.config, "base" if scout.picked == "base" else "kept") for scout in best]
-
-    def _knowledge(self, journal: Journal) -> tuple[Rows | None, float | None, bool]:
-        """The rows to fit on, if there are enough, the model's trust, and whether it steers."""
-        if not self.modelled:
-            return None, None, False
-        own = rows_of(journal, self.space)
-        rows = self.history.then(own) if self.history else own
-        if len(rows) < self._settings.cost_model.min_rows:
-            return None, None, False
-        return rows, *judge(self._history_evidence, evidence_in(own), self._settings.cost_model)
-
-    def _guide(self, rows: Rows, progress: float, start_rank: float, seed: int) -> Guide:
-        model = CostModel(rows, self.space, self._settings.cost_model, seed)
-        best_first = np.lexsort((-rows.run, abs(rows.progress - progress), -rows.rank))
-        return Guide(
-            merits=lambda codes: model.lasting_merits(codes, progress, start_rank),
-            infeasible=lambda codes: model.infeasible(codes, progress),
-            measured=rows.codes[best_first],
+    def _merits(self, candidates: Candidates) -> dict[int, Array]:
+        """Of each pool's candidates, in one call of the model."""
+        tables = []
+        for vacancy, codes in candidates.pools.values():
+            tables.append(
+                np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
+            )
+        ends = np.cumsum([len(table) for table in tables])
+        return dict(
+            zip(candidates.pools, np.split(self._model.merits(np.vstack(tables)), ends[:-1]), strict=True)
         )
 
-    def _predictions(
-        self, rows: Rows | None, configs: list[Config], progress: float, start_ranks: np.ndarray
-    ) -> list[tuple[float | None, float | None]]:
-        if rows is None:
-            return [(None, None)] * len(configs)
-        model = CostModel(rows, self.space, self._settings.cost_model)
-        codes = self.space.encode(configs, nearest=True)
-        ranks = expected_ranks(model.merits(codes, progress, start_ranks))
-        level = model.config_ranks(codes, progress, start_ranks)
-        return list(zip(ranks.round(4).tolist(), level.round(4).tolist(), strict=True))
+
+def _scouted(journal: Journal) -> tuple[list[Config], list[float]]:
+    """The configs and merits of the first trials: the scouts, or else the first generation."""
+    first = journal.peers(0) if journal.generations else []
+    judged = [trial for trial in first if trial.ending != "failed"]
+    return [trial.config for trial in judged], list(map(journal.merit, judged))

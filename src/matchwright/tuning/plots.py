@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from matchwright.tuning.leaves import is_number
+from matchwright.tuning.configs import is_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +39,7 @@ def _lineage(figure: Figure, story: Story) -> None:
                 [parent["score"], trial["score"]],
                 color=_WINNER if trial["winning"] else _OTHERS,
                 linewidth=2.2 if trial["winning"] else 0.8,
-                linestyle="-" if parent["slot"] == trial["slot"] else "--",
+                linestyle="-" if trial["picked"] == "kept" else "--",
                 zorder=2 if trial["winning"] else 1,
             )
     _scatter_by_pick(axes, list(scored.values()), "stop", "score")

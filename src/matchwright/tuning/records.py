@@ -34,7 +34,6 @@ class TrialPlan(_Line):
     evaluation_seed: int
     picked: Picked
     predicted_rank: float | None = None
-    predicted_config_rank: float | None = None  # had all members started level; trust rests on it
 
 
 class TrialEntry(TrialPlan):
@@ -60,21 +59,6 @@ class TrialEntry(TrialPlan):
     def usable(self) -> bool:
         """Whether it left a score and a checkpoint to go on from."""
         return self.ending in ("completed", "stopped") and self.score is not None
-
-
-class GenerationEntry(_Line):
-    """How a generation's new configs were found."""
-
-    generation: int
-    candidates: int = 0  # valid ones looked at
-    rejected: dict[str, int] = {}  # by reason
-    steering: bool = False
-    trust: float | None = None
-    stop_reason: str = ""  # why it is the last, though more were allowed
-
-    def stored(self) -> dict[str, Any]:
-        """A run that goes on to its end writes nothing that version 1 of the journal lacks."""
-        return self.model_dump(exclude=None if self.stop_reason else {"stop_reason"})
 
 
 Observer = Callable[[TrialPlan], AbstractContextManager[Callable[[str, Point], None]]]

@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from matchwright.files import check_no_links, file_digest, write_bytes
+from matchwright.files import check_no_links, file_digest
 from matchwright.tuning.errors import TuningError
-from matchwright.tuning.journal import JOURNAL_NAME, Header, Journal, header_line, read_journal
 from matchwright.tuning.records import Checkpoint, TrialEntry, TrialResult
 
 _SMALL = 2**20  # bytes
@@ -142,50 +141,3 @@ def link_or_copy(source: Path | str, target: Path | str) -> None:
         os.link(Path(source).resolve(), target)
     except OSError:
         shutil.copyfile(source, target)
-
-
-class JournalFile:
-    """The append-only journal in a run's folder."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._journal = folder, folder / JOURNAL_NAME
-        self._size = 0
-
-    def open(self, header: Header, restart: bool) -> Journal:
-        """The run in the folder if it has this header, or else a new one."""
-        if self._journal.exists():
-            try:
-                journal = read_journal(self._journal)
-                if not journal.header.is_same_run(header):
-                    raise TuningError(
-                        f"{self._folder}: it holds a run with other settings, config, seed or history. "
-                        "Name another folder, or pass restart=True to discard that run."
-                    )
-                self._size = self._journal.read_bytes().rfind(b"\n") + 1
-                return journal
-            except TuningError:
-                if not restart:
-                    raise
-        return self.begin(header)
-
-    def begin(self, header: Header) -> Journal:
-        write_bytes(self._journal, line := header_line(header))
-        self._size = len(line)
-        return Journal(header)
-
-    def append(self, line: bytes) -> None:
-        with self._journal.open("rb+", buffering=0) as file:
-            file.seek(self._size - 1)
-            if (tail := file.read())[:1] != b"\n" or b"\n" in tail[1:]:
-                raise TuningError(f"{self._folder}: another tuner is writing here. Give each its own folder.")
-            try:
-                # What follows the last whole line is a write that was cut short.
-                file.truncate(file.seek(self._size))
-                written = 0
-                while written < len(line):
-                    written += file.write(line[written:])
-                os.fsync(file.fileno())
-            except OSError:
-                file.truncate(self._size)
-                raise
-        self._size += len(line)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.tuning import TuneSettings, story, tune
+from tests.tuning import toys
 
 
 def trainer(trial):
@@ -21,7 +23,9 @@ def trainer(trial):
 def told(**settings):
     space = {"lr": {"low": 0.5, "high": 0.9}}
     return story(
-        tune(trainer, TuneSettings(population=4, steps=1, space=space, **settings), {"lr": 0.6}).journal
+        tune(
+            trainer, TuneSettings(population=4, steps=1, scouting=False, space=space, **settings), {"lr": 0.6}
+        ).journal
     )
 
 
@@ -51,8 +55,14 @@ def test_the_report_counts_the_models_picks_and_says_why_tuning_stopped(rollouts
     assert early["Why it stopped"].startswith("After 3 of 9 generations: ")
 
 
-def test_the_report_says_when_the_population_shrank(rollouts):
+def test_the_report_says_what_mattered_and_what_the_model_added(rollouts):
     summary = summarise(rollouts, EvaluateSettings(), ["threshold"])
-    assert describe_tuning(told(generations=2), summary)["Trials"] == "8 trials in 2 generations."
-    shrunk = describe_tuning(told(generations=3, sizes=[6, 4, 2]), summary)["Trials"]
-    assert shrunk == "12 trials in 3 generations (6 networks in the first, 2 in the last)."
+    assert describe_tuning(told(generations=2), summary)["Trials"] == "8 trials: 2 generations."
+    space = toys.SPACE | {"idle": {"low": 0.0, "high": 1.0}}
+    answers = describe_tuning(story(tune(toys.planted, toys.scouting(space=space)).journal), summary)
+    assert (
+        answers["Trials"]
+        == "99 trials: 57 short scouts, then 8 generations (16 networks in the first, 2 in the last)."
+    )
+    assert answers["What mattered"].startswith("optimizer.lr (")
+    assert int(re.search(r"its picks won (\d+)%", answers["Picked by the model"])[1]) > 60

@@ -234,14 +234,14 @@ def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root):
 
 def test_remembered_journals_reach_the_cost_model(root, finished):
     def first_predictions():
-        run_stages(tiny_run(root, "tune={generations: 1, memory: false}"), "tune")
+        run_stages(tiny_run(root, "tune={generations: 1, population: 6, memory: false}"), "tune")
         return {one.predicted_rank for one in journal(root).members(0)}
 
     assert first_predictions() == {None}
     assert history.remember(root, finished)
     assert not history.remember(root, finished / "models/tuned")
-    assert first_predictions() != {None}
     assert history.remember(root, root, keep=1)
+    assert first_predictions() != {None}
     assert [path.name[:5] for path in history.journals(root)] == ["00002"]
 
 

@@ -9,6 +9,7 @@ from matchwright.tuning import Listener, TuneSettings, tune
 
 SETTINGS = TuneSettings(
     population=4,
+    scouting=False,
     generations=3,
     steps=2,
     objective="merit",

@@ -120,7 +120,7 @@ def _tuning(axes: Axes, study: Study) -> bool:
     trials = [trial for trial in (study.tuning or {}).get("trials", []) if trial["score"] is not None]
     if not study.tuning or not trials:
         return False
-    places = {trial["name"]: (trial["generation"] + 1, trial["score"]) for trial in trials}
+    places = {trial["name"]: (trial["stop"], trial["score"]) for trial in trials}
     # One line with gaps draws every parent-child link at once.
     links = [
         place
@@ -131,8 +131,8 @@ def _tuning(axes: Axes, study: Study) -> bool:
     winners = sorted(places[trial["name"]] for trial in trials if trial["winning"])
     if winners:
         axes.plot(*zip(*winners, strict=True), "o-", color=OWN, label="the winner's ancestors")
-    axes.set(xlabel="Generation", ylabel=f"Validation {study.tuning['objective']}")
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.set(xlabel="Episodes trained", ylabel=f"Validation {study.tuning['objective']}")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return True
 
 

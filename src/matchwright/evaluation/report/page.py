@@ -220,8 +220,9 @@ def plot_data(study: Study) -> dict[str, Rows]:
             optimum=behaviour.optimum.matches.tolist(),
         ),
         "tuning": [
-            {"generation": row["generation"] + 1, "best": row["best"], "median": row["median"]}
+            {"generation": row["number"], "best": row["best"], "median": row["median"]}
             for row in (study.tuning["generations"] if study.tuning else [])
+            if row["number"]
         ],
         "gradients": [asdict(layer) for layer in gradient_flow(study.tuning)] if study.tuning else [],
     }

@@ -1,6 +1,5 @@
 """What the report takes from the story of a tuning run."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -9,6 +8,7 @@ from typing import Any
 from matchwright.evaluation.report.study import Story
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.wording import amount, counted
+from matchwright.tuning.exploit import PERSISTENT
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ def describe_tuning(story: Story, summary: Summary) -> dict[str, str]:
     """A short label and its answer, for each thing that a reader asks of tuning."""
     answers = {
         "Trials": _trials(story),
+        "What mattered": _what_mattered(story),
         "Picked by the model": _picks(story),
-        "Its predictions": _predictions(story),
+        "Early scores": _early_scores(story),
         "Gain over the base": _gain_on_test(summary) or _gain_on_validation(story),
         "Why it stopped": _why_it_stopped(story),
     }
@@ -50,13 +51,24 @@ def describe_tuning(story: Story, summary: Summary) -> dict[str, str]:
 
 
 def _trials(story: Story) -> str:
-    trials = story["trials"]
-    text = f"{counted(len(trials), 'trial')} in {counted(len(story['generations']), 'generation')}"
-    sizes = list(Counter(trial["generation"] for trial in trials).values())
+    trials, sizes = story["trials"], [one["size"] for one in story["generations"] if one["number"]]
+    scouts = f"{counted(story['scouts'], 'short scout')}, then " if story["scouts"] else ""
+    text = f"{counted(len(trials), 'trial')}: {scouts}{counted(len(sizes), 'generation')}"
     if sizes and sizes[0] != sizes[-1]:
         text += f" ({counted(sizes[0], 'network')} in the first, {sizes[-1]:,} in the last)"
     lost = sum(trial["ending"] in ("infeasible", "failed") for trial in trials)
-    return f"{text}, of which {lost:,} diverged or failed." if lost else f"{text}."
+    return f"{text}. Of the trials, {lost:,} diverged or failed." if lost else f"{text}."
+
+
+def _what_mattered(story: Story) -> str:
+    if not story["importance"]:
+        return (
+            "No setting told the scouts apart by more than chance."
+            if story["scouts"] and story["picked_by_model"]
+            else ""
+        )
+    shares = ", ".join(f"{key} ({share:.0%})" for key, share in story["importance"].items())
+    return f"{shares}. These are shares of what told the scouts apart, early in training."
 
 
 def _picks(story: Story) -> str:
@@ -64,17 +76,20 @@ def _picks(story: Story) -> str:
         return ""
     picked, new = story["picked_by_model"], story["new_configs"]
     text = f"The cost model picked {picked:,} of {counted(new, 'new config')}."
-    if picked < new:
-        text += " The others were drawn or mutated at random: it picks only while its predictions prove good."
+    if story["wins_over_random"] is not None:
+        text += (
+            f" Against scouts picked at random, its picks won {story['wins_over_random']:.0%} of "
+            "the pairs. Chance is 50%."
+        )
     return text
 
 
-def _predictions(story: Story) -> str:
-    if story["rank_correlation"] is None:
-        return "It made too few to judge." if story["new_configs"] else ""
+def _early_scores(story: Story) -> str:
+    if story["persistence"] is None:
+        return ""
     return (
-        f"The ranks that it predicted had a correlation of {story['rank_correlation']:.2f} with the real "
-        "ones. 1 is perfect, and 0 is chance."
+        f"The first scouts' order had a correlation of {story['persistence']:.2f} with their order after "
+        f"twice the training. Below {PERSISTENT}, tuning sends no more scouts, and drops networks later."
     )
 
 
@@ -101,7 +116,7 @@ def _gain_on_validation(story: Story) -> str:
     if not base or not story["new_configs"]:
         return ""
     text = (
-        f"{base['gain']:+.4f} in {story['objective']} in generation {base['generation'] + 1}. That is on the "
+        f"{base['gain']:+.4f} in {story['objective']} after {base['step']:,} episodes. That is on the "
         "validation episodes which picked the best member, so it flatters tuning."
     )
     if not base["to_the_end"]:

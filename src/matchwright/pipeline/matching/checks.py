@@ -27,7 +27,7 @@ def check_run(run: Run, *, new_data: bool) -> None:
             check_guard(run.problem)
     _check_policies(run, None)
     _check_space(run)
-    check_tuning(run, run.params.tune.for_tuner(run.problem), run.params.train.model_dump(mode="json"))
+    check_tuning(run, run.params.tune.for_tuner(), run.params.train.model_dump(mode="json"))
     replayed_configs(run)
     train = _coming_episodes(run) if new_data else stored_episodes(run, "train")
     _check_policies(run, train)

@@ -4,7 +4,7 @@ Stages depend on whole sections, so a new key goes into a section that exists, w
 project's params.yaml and dvc.yaml then work unchanged.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -14,11 +14,10 @@ from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.pipeline.params import Section, WorkerParams, section
 from matchwright.pipeline.tracking.settings import TrackingSettings
 from matchwright.policies.settings import GuardSettings, RivalSettings
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 from matchwright.readers.settings import Source
 from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingConfig
-from matchwright.tuning.patient import with_patient_start
-from matchwright.tuning.settings import ExploitSettings, PlateauSettings, TuneSettings
+from matchwright.tuning.settings import PlateauSettings, TuneSettings
 
 
 class ProblemParams(Section):
@@ -55,10 +54,6 @@ class PlateauParams(PlateauSettings):
 
 
 class TuneParams(TuneSettings):
-    sizes: tuple[Annotated[int, Field(ge=1)], ...] | None = Field(  # type: ignore[assignment]
-        default=None,
-        description="Members in the first generations, such as [12, 6]; null starts wide in dispatch.",
-    )
     steps: int | None = Field(  # type: ignore[assignment]
         default=None,
         ge=1,
@@ -84,21 +79,15 @@ class TuneParams(TuneSettings):
     plateau: PlateauParams = Field(
         default_factory=PlateauParams, description=TuneSettings.model_fields["plateau"].description
     )
-    memory: bool = Field(
-        default=True, description="Start the cost model from shipped tunings of similar tasks."
-    )
     replay: bool = Field(default=False, description="Train once on the schedule that `run --replay` stored.")
 
-    def for_tuner(self, problem: Problem, default_steps: int = 1) -> TuneSettings:
+    def for_tuner(self, default_steps: int = 1) -> TuneSettings:
         keys = {key: getattr(self, key) for key in TuneSettings.model_fields}
         keys["steps"] = self.steps or default_steps
         if self.report_interval is None:
             keys["report_interval"] = max(1, keys["steps"] // 10)
         keys["frozen"] = tuple(dict.fromkeys((*FROZEN_KEYS, *self.frozen)))
-        keys["sizes"] = self.sizes or ()
-        settings = TuneSettings(**keys)
-        is_left_to_us = self.sizes is None and not self.scouts.count and self.exploit == ExploitSettings()
-        return with_patient_start(settings) if is_left_to_us and problem.has(Trait.PLACES) else settings
+        return TuneSettings(**keys)
 
 
 class GuardParams(GuardSettings):

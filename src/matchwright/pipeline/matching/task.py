@@ -48,7 +48,7 @@ class MatchingTask:
         check_run(run, new_data="generate" in stale)
         tune = run.params.tune
         if "tune" in stale and tune.enabled and tune.cost_model.enabled and tune.memory:
-            from matchwright.tuning.boosting import load_xgboost
+            from matchwright.tuning.cost_model import load_xgboost
 
             load_xgboost()  # while the workers start, since the memory picks the very first configs
 

@@ -214,6 +214,7 @@ def _figures(journal: Journal, generation: int) -> list[Point]:
         "members": len(members),
         "rejected": sum(entry.rejected.values()),
         **{f"rejected_by/{reason}": count for reason, count in entry.rejected.items()},
+        **{f"importance/{key}": share for key, share in entry.importance.items()},
     }
     return [
         (f"tuning/{key}", one, generation) for key, one in figures.items() if isinstance(one, int | float)

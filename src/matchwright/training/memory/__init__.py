@@ -1,4 +1,4 @@
-"""The cost model's shipped memory: tunings of generated tasks. benchmarks/tuner_memory.py rebuilds it."""
+"""The cost model's shipped memory: tunings of generated tasks. benchmarks.tuner.memory rebuilds it."""
 
 import math
 from pathlib import Path
@@ -8,8 +8,7 @@ import numpy as np
 from matchwright.data.arrays import Episodes
 from matchwright.problems import Problem, Trait
 from matchwright.training.settings import TrainingConfig
-from matchwright.tuning.journal import Journal
-from matchwright.tuning.memory import Features, read_memory, recall
+from matchwright.tuning.memory import Features, PastTuning, read_memory, recall
 
 FILE = Path(__file__).with_name("tunings.jsonl")
 _RECALLED = 7  # tunings
@@ -35,6 +34,6 @@ def task_features(train: Episodes, problem: Problem, config: TrainingConfig, sec
     return {**texts, **{key: round(value, 2) for key, value in numbers.items()}}
 
 
-def remembered(features: Features) -> list[Journal]:
-    """The journals of the most similar tasks. There are none for a network or baseline that it never met."""
+def remembered(features: Features) -> list[PastTuning]:
+    """The tunings of the most similar tasks. There are none for a network or baseline that it never met."""
     return recall(read_memory(FILE), features, _RECALLED)

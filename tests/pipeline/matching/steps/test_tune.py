@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from matchwright.layout import JOURNAL
+from matchwright.pipeline.history import hand_over_population
 from matchwright.pipeline.matching.steps.stored import BASE_NETWORK
 from matchwright.pipeline.matching.steps.tune import policy_training
 from matchwright.tuning import read_journal, story
@@ -22,10 +25,28 @@ def test_a_first_run_is_steered_keeps_its_base_and_says_why_it_stopped(tmp_path,
     assert "Stopped after 5 of 8 generations: 3 generations did not improve" in "".join(capsys.readouterr())
 
 
-def test_a_population_that_shrinks_says_its_size(tmp_path, capsys):
-    run_stages(generated(tmp_path, "tune.sizes=[3,2]", "tune.generations=2"), "tune")
-    lines = [line for line in "".join(capsys.readouterr()).splitlines() if "/2: best ratio" in line]
-    assert [line.rpartition(", ")[2] for line in lines] == ["3 members", "2 members"]
+def test_scouts_and_a_population_that_shrinks_say_their_size(tmp_path, capsys):
+    changes = ["scouting=true", "population=4", "generations=2", "steps=64", "plateau.min_gain=1"]
+    run_stages(generated(tmp_path, *(f"tune.{change}" for change in changes)), "tune")
+    said = "".join(capsys.readouterr())
+    assert re.findall(r"(\d+) scouts to step 8: best ratio", said) == ["6"]
+    assert re.findall(r"/2: best ratio .*, (\d) members", said) == ["4", "2"]
+
+
+def test_a_finished_tuning_goes_on_when_only_its_generations_or_its_space_change(tmp_path):
+    def tuned(*changes):
+        run = generated(tmp_path, "tune.steps=64", *changes)
+        hand_over_population(run.root, run.params)
+        return read_journal(run_stages(run, "tune").layout.tuned / JOURNAL)
+
+    first, longer = tuned("tune.generations=1"), tuned("tune.generations=2")
+    assert longer.trials[:3] == first.trials and longer.header.inherited == 1
+    assert longer.best().stop == longer.base_trial().stop == 128
+    narrower = tuned("tune.generations=2", "tune.space.learner.rollouts=[2]")
+    assert narrower.trials[:6] == longer.trials and narrower.best().stop == 256
+    assert {one.config["learner"]["rollouts"] for one in narrower.trials[6:]} == {2, 8}  # 8 is the base's
+    assert tuned("tune.generations=5", "data.generator.train=100").header.inherited == 0
+    assert not (tmp_path / "history" / "population").exists()
 
 
 def test_untuned_training_has_no_base_to_be_compared_with(tmp_path):

@@ -47,7 +47,7 @@ def network_training(
         steps = int(float(f"{trainer.steps_for(a_trial):.2g}"))
     else:
         steps = trainer.steps_for(seconds / (tune.generations if tune.enabled else tune.epochs))
-    settings = tune.for_tuner(problem, steps)
+    settings = tune.for_tuner(steps)
     member_seconds = settings.generations * settings.steps / trainer.steps_for(1.0)
     features = task_features(train, problem, config, member_seconds)
     return Training(

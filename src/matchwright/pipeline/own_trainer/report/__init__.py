@@ -30,8 +30,9 @@ def write_report(run: Run[Params], model: TunedModel, evaluation: Evaluation) ->
     means = {metric: fmean(values) for metric, values in evaluation.items()}
     results = Results(model.objective, model.trial, len(tuning["trials"]), model.metrics, means)
     curve = [
-        {"generation": one["generation"] + 1, "best": one["best"], "median": one["median"]}
+        {"generation": one["number"], "best": one["best"], "median": one["median"]}
         for one in tuning["generations"]
+        if one["number"]
     ]
     with atomic_folder(run.layout.reports) as draft:
         results.write(draft)

@@ -1,20 +1,21 @@
 """Whole runs in one call: tuning, and the replay of a schedule."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from matchwright.tuning.configs import Config
 from matchwright.tuning.constraints import Validator
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.journal import Journal, read_journal
 from matchwright.tuning.planner import trial_seeds
 from matchwright.tuning.pool import open_pool
 from matchwright.tuning.records import Checkpoint, TrialPlan, TrialRecord, TrialResult
-from matchwright.tuning.results import TuneResult
 from matchwright.tuning.running import run_trial
 from matchwright.tuning.settings import EarlyStoppingSettings, TuneSettings
 from matchwright.tuning.trial import Trainer
-from matchwright.tuning.tuner import History, Listener, Tuner
+from matchwright.tuning.tuner import History, Listener, Tuner, TuneResult
 
 
 def tune(
@@ -30,18 +31,31 @@ def tune(
     listeners: Iterable[Listener] = (),
     identity: str = "",
     restart: bool = False,
+    schedule: Sequence[Config] = (),
     workers: Any = 1,
     gpus: float | None = None,
     threads: int | None = None,
 ) -> TuneResult:
-    """Tune `trainer`. The other arguments are `Tuner`'s.
+    """Tune a training, from its first trial to its last.
 
     Args:
+        trainer: A function of a `Trial`, which trains and reports.
+        settings: How to tune.
+        config: The base config, as nested plain data. If it has the space's keys, it is the first one tried.
+        seed: Every random draw derives from it.
+        folder: Holds the live journal and the checkpoints. With the same arguments again, the run resumes.
+            With more generations or another space, a finished run goes on.
+        history: Journals of earlier runs, as paths or `Journal`s, oldest first.
+        start: A checkpoint whose weights the first trials start from.
+        valid: Rejects a config by returning False or raising `ValueError`.
+        listeners: Are told of each trial and generation.
+        identity: Tells this run from another with the same settings, such as a hash of its data and code.
+        restart: Discard what `folder` holds if it is another run or damaged, instead of raising an error.
+        schedule: Tune nothing, and train one member under these configs, one for each generation.
         workers: A number of processes, or a Dask client.
         gpus: For each trial: a whole number of GPUs, or a share of one. None spreads the workers over all.
         threads: For each trial. None is as many as torch has in this process.
     """
-    listeners = list(listeners)
     with open_pool(trainer, workers, gpus, threads) as pool:
         tuner = Tuner(
             settings,
@@ -55,16 +69,9 @@ def tune(
             identity=identity,
             restart=restart,
             trainer=trainer,
+            schedule=schedule,
         )
-        try:
-            while records := tuner.filter_candidates(tuner.sample_candidates()):
-                for result in pool.run(records, meanwhile=tuner.load_cost_model):
-                    tuner.tell(result)
-        except BaseException as error:
-            for listener in listeners:
-                listener.on_error(error)
-            raise
-    return tuner.result()
+        return tuner.run(partial(pool.run, meanwhile=tuner.load_cost_model))
 
 
 def replay(
@@ -75,9 +82,14 @@ def replay(
     seed: int | None = None,
     start: Checkpoint | None = None,
 ) -> TrialResult:
-    """Train one fresh model on the schedule of trial `name` (by default the best); return its last stage.
+    """Train one fresh model on a schedule that a tuning found, and return its last stage.
 
-    With no `seed` it takes the run's own seeds, so a deterministic trainer repeats the checkpoint.
+    Args:
+        trainer: As for `tune`.
+        journal: Of that tuning.
+        name: The trial whose schedule it is; by default the best.
+        seed: With None it takes the run's own seeds, so a deterministic trainer repeats the checkpoint.
+        start: A checkpoint whose weights it starts from.
     """
     journal = journal if isinstance(journal, Journal) else read_journal(journal)
     if not (schedule := journal.schedule(name)):
@@ -93,8 +105,8 @@ def replay(
         if stage.ending == "stopped":
             plan["stop"] = stage.step
         if seed is not None:
-            plan |= trial_seeds(seed, stage.generation, stage.slot)
-        total = journal.total_steps(stage)
+            plan |= trial_seeds(seed, stage.generation, stage.slot, stage.stop)
+        total = journal.generations[stage.generation].total
         record = TrialRecord(TrialPlan(**plan), checkpoint, total, settings, tuples=tuple(header.tuples))
         result = run_trial(trainer, record)
         if result.mistake:

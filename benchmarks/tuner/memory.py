@@ -1,6 +1,6 @@
 """Rebuilds the cost model's shipped memory from generated tasks.
 
-    python -m benchmarks.tuner_memory [KIND]...
+    python -m benchmarks.tuner.memory [KIND]...
 
 It takes about 7 minutes of one core. Each tuning is written as it ends, and other kinds' are kept.
 """
@@ -9,9 +9,10 @@ import argparse
 import sys
 import time
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import Any
 
-from benchmarks.tuner_tasks import generated, trainer_of
+from benchmarks.tuner.policies import splits_of, trainer_of
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.problems import Problem
 from matchwright.training.memory import FILE, task_features
@@ -73,7 +74,7 @@ def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
             if number >= tasks or name in done:
                 continue
             if trainer is None:
-                train, _, held_out = generated(problem, generator, f"memory-{number}")
+                train, _, held_out = splits_of(problem, generator, f"memory-{number}")
                 trainer = trainer_of(problem, train, held_out)
             settings = TuneSettings(
                 population=members,
@@ -81,10 +82,12 @@ def tunings(kind: str, done: Container[str]) -> Iterator[PastTuning]:
                 steps=trainer.steps_for(seconds),
                 objective="ratio",
                 space=DEFAULT_SPACE,
+                scouting=False,
                 cost_model=CostModelSettings(enabled=False),
             )
             journal = tune(trainer, settings, seed=10_000 + 10 * number + length).journal
-            yield PastTuning(name, task_features(train, problem, config, seconds), journal)
+            features = task_features(train, problem, config, seconds)
+            yield replace(PastTuning.of_journal(journal), task=name, features=features)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""The tuner against Optuna, on families of small torch trainings, and on the product's own policies."""

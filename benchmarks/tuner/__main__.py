@@ -1,0 +1,160 @@
+"""The tuner against Optuna, at equal training steps, on families that its prior never saw.
+
+    python -m benchmarks.tuner
+
+It takes about 35 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.support import kept_results, table
+from benchmarks.tuner import rivals
+from benchmarks.tuner.families import GENERATIONS, HELD_OUT, TAUGHT, Family, Values, use_one_core
+from benchmarks.tuner.intervals import interval
+from matchwright.tuning import TuneSettings, tune
+from matchwright.tuning.configs import flatten
+from matchwright.tuning.memory import shipped_prior
+
+RANDOM, OPTUNA, OURS = "Random search", "Optuna", "Ours"
+HALF, NO_MODEL = "Ours, on half the steps", "Ours, with random picks"
+NO_NAMES, WRONG = "Ours, with meaningless names", "Ours, with its prior upside down"
+PRUNER = "halving by 3"  # the best on the taught families: python -m benchmarks.tuner.prior --pruners
+Losses = dict[tuple[str, int], dict[tuple[str, int], float]]  # by family and seed, then by arm and budget
+
+
+def _leaves(space: Values, prefix: str = "") -> Values:
+    if not isinstance(space, dict) or space.keys() & {"low", "choice"}:
+        return {prefix[:-1]: space}
+    return {path: leaf for key in space for path, leaf in _leaves(space[key], f"{prefix}{key}.").items()}
+
+
+def _ours(family: Family, seed: int, arm: str, budget: int) -> float:
+    # A taught family, on which the method was developed, is tuned without its own part of the prior.
+    prior = [past for past in shipped_prior() if past.task != type(family).__name__]
+    if arm == WRONG:
+        prior = [replace(past, ranks=[1 - rank for rank in past.ranks]) for past in prior]
+    leaves = _leaves(family.space)
+    names = {path: f"x{number}" if arm == NO_NAMES else path for number, path in enumerate(leaves)}
+
+    def named(config: Values) -> Values:
+        return {path: flatten(config)[name] for path, name in names.items()}
+
+    def trainer(trial: Any) -> None:
+        trial.config = named(trial.config)
+        family(trial)
+
+    settings = TuneSettings.model_validate(
+        {
+            "population": budget // 2 if arm == HALF else budget,
+            "generations": GENERATIONS,
+            "steps": family.steps,
+            "objective": "loss",
+            "direction": "min",
+            "space": {names[path]: leaf for path, leaf in leaves.items()},
+            "frozen": [names[path] for path in family.FROZEN],
+            "cost_model": {"enabled": arm != NO_MODEL},
+            "memory": False,
+        }
+    )
+    result = tune(trainer, settings, seed=seed, history=prior)
+    if (spent := sum(trial.stop - trial.start for trial in result.journal.trials)) > settings.budget:
+        raise RuntimeError(f"{arm} took {spent} steps of {settings.budget}.")
+    return family.test_loss(named(result.best.config), result.checkpoint)
+
+
+def _run(family: Family, seed: int, arm: str, budgets: Sequence[int]) -> list[float]:
+    """The test loss of the arm's own choice, for each budget."""
+    if arm not in (RANDOM, OPTUNA):
+        return [_ours(family, seed, arm, budget) for budget in budgets]
+    found = rivals.at_random(family, seed) if arm == RANDOM else rivals.tpe(family, seed, PRUNER)
+    return [family.test_loss(one.config, one.checkpoint) for one in rivals.winners(found, budgets)]
+
+
+def _regrets(losses: Losses) -> Losses:
+    """0 is the best of any arm in the case, and 1 is the family's mean for random search with 8 trainings."""
+    gaps = {
+        case: {key: loss - min(arms.values()) for key, loss in arms.items()} for case, arms in losses.items()
+    }
+    scales = defaultdict(list)
+    for (family, _), arms in gaps.items():
+        scales[family].append(arms[RANDOM, 8])
+    return {
+        case: {key: gap / np.mean(scales[case[0]]) for key, gap in arms.items()}
+        for case, arms in gaps.items()
+    }
+
+
+def _tables(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> str:
+    regrets = _regrets(losses)
+
+    def column(arm: str, budget: int, family: str = "") -> np.ndarray:
+        return np.array([case[arm, budget] for key, case in regrets.items() if family in ("", key[0])])
+
+    def cells(arm: str, budget: int) -> list[str]:
+        ours, theirs = column(arm, budget), column(OPTUNA, budget)
+        return [f"{ours.mean():.2f}", interval(ours - theirs, 2) if arm != OPTUNA else ""]
+
+    header = [text for budget in budgets for text in (f"Steps of {budget} trainings", "Less Optuna's")]
+    rows = [[arm, *itertools.chain(*(cells(arm, budget) for budget in budgets))] for arm in arms]
+    parts = [table([f"Regret, {len(regrets)} paired cases", *header], rows)]
+    for budget in budgets:
+        ours = column(OURS, budget)
+        share = ours.mean() / column(OPTUNA, budget).mean()
+        parts.append(f"With {budget} trainings, ours has {share:.2f} of Optuna's regret.")
+        if NO_MODEL in arms:
+            parts[-1] += f" Its model takes off {interval(column(NO_MODEL, budget) - ours, 2)}."
+    shown = list(itertools.product(budgets, (OPTUNA, OURS)))
+    by_family = [
+        [family, *(f"{column(arm, budget, family).mean():.2f}" for budget, arm in shown)]
+        for family in dict.fromkeys(family for family, _ in regrets)
+    ]
+    return "\n\n".join([*parts, table(["Family", *(f"{arm}, {budget}" for budget, arm in shown)], by_family)])
+
+
+def main() -> None:
+    arms = [OPTUNA, OURS, NO_MODEL, HALF, NO_NAMES, WRONG]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seeds", type=int, default=4, help="For each family.")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[8, 24], help="In whole trainings.")
+    parser.add_argument("--arms", nargs="+", choices=arms[2:], default=arms[2:], metavar="ARM")
+    parser.add_argument("--length", type=float, default=1, help="Multiplies the steps of a training.")
+    parser.add_argument("--taught", action="store_true", help="Run the taught families, for development.")
+    parser.add_argument("--work", type=Path, default=kept_results("tuner"))
+    arguments = parser.parse_args()
+    use_one_core()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    file, arms = arguments.work / f"length-{arguments.length:g}.jsonl", [OPTUNA, OURS, *arguments.arms]
+    lines = file.read_text().splitlines() if file.exists() else []
+    done = {tuple(key): loss for *key, loss in map(json.loads, lines)}
+    losses: Losses = defaultdict(dict)
+    for seed, kind in itertools.product(
+        range(1, arguments.seeds + 1), TAUGHT[:-1] if arguments.taught else HELD_OUT
+    ):
+        case, began = (kind.__name__, seed), time.process_time()
+        for arm in [RANDOM, *arms]:
+            budgets = [8] if arm == RANDOM else arguments.budgets
+            if missing := [budget for budget in budgets if (*case, arm, budget) not in done]:
+                for budget, loss in zip(
+                    missing, _run(kind(seed, arguments.length), seed, arm, missing), strict=True
+                ):
+                    done[*case, arm, budget] = loss
+                    with file.open("a") as results:
+                        print(json.dumps([*case, arm, budget, loss]), file=results)
+            losses[case] |= {(arm, budget): done[*case, arm, budget] for budget in budgets}
+        print(f"{case}: {time.process_time() - began:.0f} s", file=sys.stderr, flush=True)
+    print(_tables(losses, arms, arguments.budgets))
+
+
+if __name__ == "__main__":
+    main()
