@@ -12,7 +12,7 @@ from matchwright.environments.audit import AuditError
 from matchwright.errors import InputError
 from matchwright.evaluation.backtest import audit_sample, summarise
 from matchwright.evaluation.report.study import measure_behaviour
-from matchwright.evaluation.rollouts import roll_out_all
+from matchwright.evaluation.rollouts import Player, outcomes_of, roll_out_all
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
@@ -75,6 +75,21 @@ def test_the_audit_catches_a_wrong_engine(by_hand, forgery):
     forged = replace(by_hand, outcomes={"greedy": replace(by_hand.outcomes["greedy"], **forgery)})
     with pytest.raises(AuditError):
         summarise(forged, EvaluateSettings(), ["greedy"])
+
+
+def test_workers_that_share_a_policys_episodes_decide_as_one_would(random_episodes):
+    episodes, calls = random_episodes(1001, arrivals=4), []
+    players = {name: Player((fit_rule(name, Problem(), None),)) for name in ("ranking", "secretary")}
+
+    def mapper(function, arguments):
+        calls.extend(arguments)
+        return [function(*one) for one in calls]
+
+    shared, alone = outcomes_of(players, episodes, 7, mapper), outcomes_of(players, episodes, 7)
+    assert len(calls) == 4
+    for name in players:
+        assert np.array_equal(shared[name].choice, alone[name].choice)
+        assert np.array_equal(shared[name].value, alone[name].value)
 
 
 def test_the_audit_of_a_long_episode_is_bounded(random_episodes):

@@ -118,7 +118,7 @@ def run(backtest: Backtest, mapper: Mapper = in_turn) -> Findings:
 
     Args:
         backtest: What to test.
-        mapper: Makes a call for each policy.
+        mapper: Makes the calls, here or on workers.
     """
     episodes, problem, seed = backtest.episodes, backtest.problem, backtest.seed
     players = {name: player_for(policy, episodes) for name, policy in backtest.policies.items()}

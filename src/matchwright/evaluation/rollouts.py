@@ -26,6 +26,8 @@ CHOSEN = "chosen"
 
 YARDSTICK = "best-online"
 
+_MOST_PARTS, _FEWEST_IN_A_PART = 4, 500
+
 _NEVER_PLAN = (
     "greedy",
     "nearest",
@@ -80,11 +82,7 @@ class Player:
 
     def rollout(self, episodes: Episodes, seed: int) -> Outcome:
         """Decide every arrival of `episodes`. A rule that draws lots draws them from `seed`."""
-        outcomes = [rollout(policy, part, seed) for policy, part in self.turns(episodes)]
-        if len(outcomes) == 1:
-            return outcomes[0]
-        names = [column.name for column in fields(Outcome)]
-        return Outcome(**{name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names})
+        return _joined([rollout(policy, part, seed) for policy, part in self.turns(episodes)])
 
     def _with_counts(self, episodes: Episodes) -> Episodes:
         counts = np.array([self.expects[name] for name in episodes.episode_ids], np.float64)
@@ -163,14 +161,35 @@ def roll_out_all(
         problem: Their rules.
         policies: By name.
         seed: For rules that draw lots.
-        mapper: Makes a call for each policy.
+        mapper: Makes the calls.
     """
     players = {name: player_for(policy, episodes) for name, policy in policies.items()}
-    played = mapper(Player.rollout, [(player, episodes, seed) for player in players.values()])
-    outcomes = dict(zip(players, played, strict=True))
+    outcomes = outcomes_of(players, episodes, seed, mapper)
     if episodes.chosen is not None:
         outcomes.setdefault(CHOSEN, replay(episodes, problem, episodes.chosen))
     return Rollouts(episodes, optima, problem, players, outcomes, seed)
+
+
+def outcomes_of(
+    players: Mapping[str, Player], episodes: Episodes, seed: int, mapper: Mapper = in_turn
+) -> dict[str, Outcome]:
+    """Each player's rollout, by name.
+
+    One rule can take longer than all the others together, so workers get many episodes in parts.
+    """
+    count = 1 if mapper is in_turn else min(len(episodes) // _FEWEST_IN_A_PART, _MOST_PARTS)
+    parts = [episodes]
+    if count > 1:
+        parts = [episodes.take(part) for part in np.array_split(np.arange(len(episodes)), count)]
+    found = iter(mapper(Player.rollout, [(one, part, seed) for one in players.values() for part in parts]))
+    return {name: _joined([next(found) for _ in parts]) for name in players}
+
+
+def _joined(outcomes: list[Outcome]) -> Outcome:
+    if len(outcomes) == 1:
+        return outcomes[0]
+    names = [column.name for column in fields(Outcome)]
+    return Outcome(**{name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names})
 
 
 def player_for(policy: Policy | Player, episodes: Episodes) -> Player:

@@ -26,7 +26,7 @@ from matchwright.data.store import load_episodes
 from matchwright.data.travel import with_estimates
 from matchwright.errors import InputError
 from matchwright.evaluation.progress import Mapper, in_turn
-from matchwright.evaluation.rollouts import YARDSTICK, Player, forecast_of
+from matchwright.evaluation.rollouts import YARDSTICK, Player, forecast_of, outcomes_of
 from matchwright.evaluation.statistics import paired_test, ratios
 from matchwright.evaluation.stress import find_collapse
 from matchwright.evaluation.summary import BEST_TO_DATE, WalkRecord
@@ -155,12 +155,13 @@ def choose(
         validation: What they are judged on.
         optimum: Of each validation episode.
         criteria: How to choose.
-        mapper: Makes a call for each candidate.
+        mapper: Makes the calls.
     """
     guard = criteria.make_guard(train)
     policies = {name: guarded(candidates[name], guard) for name in criteria.eligible(candidates)}
-    earned = mapper(values_of, [(policy, validation, criteria.seed) for policy in policies.values()])
-    record = {name: ratios(value, optimum) for name, value in zip(policies, earned, strict=True)}
+    players = {name: Player((policy,)) for name, policy in policies.items()}
+    outcomes = outcomes_of(players, validation, criteria.seed, mapper)
+    record = {name: ratios(outcome.value, optimum) for name, outcome in outcomes.items()}
     name, passed_over = _pick(record, policies, validation, criteria.seed, mapper)
     forecast = forecast_of(validation)
     return Selection(name, policies[name], _means(record), forecast=forecast, passed_over=passed_over)

@@ -40,8 +40,10 @@ from matchwright.tuning import Journal, Listener, TrialEntry, TuningError, read_
 
 BEST = "best"
 _SECTIONS = ("data.split", "rivals", "train", "tune", "guard")
-_LONG_LOG = {"data.split.walk": True, "data.split.test": 0.2, "data.split.blocks": 1}
+_LONG_LOG: dict[str, Any] = {"data.split.walk": True, "data.split.test": 0.2, "data.split.blocks": 1}
 """No backtest follows, so the last episodes are learned from too, where a project would keep them."""
+_SECONDS_A_BLOCK = 5
+"""Each block of a walk fits every candidate again, so a small budget gets fewer."""
 _TRAINING_STEPS = 20  # of the progress bar
 
 
@@ -230,13 +232,21 @@ def _schedule(replay: str | PathLike[str] | None) -> list[dict[str, Any]]:
 
 
 def _split(episodes: Episodes, job: _Job) -> Splits:
+    """As a project would, but for the two defaults that `fit` has of its own."""
     params = job.params
-    splits, split = split_episodes(episodes, params.data.split, params.seed), params.data.split
+    split, seed = params.data.split, params.seed
+    splits = split_episodes(episodes, split, seed)
+    defaults: dict[str, Any] = {}
+    affordable = max(1, int(job.seconds / _SECONDS_A_BLOCK))
     is_left_to_us = split.walk is None and split.test is None and not split.shuffle
-    if splits.blocks or len(episodes) < FEWEST_TO_WALK or not is_left_to_us:
+    if not splits.blocks and len(episodes) >= FEWEST_TO_WALK and is_left_to_us:
+        defaults = _LONG_LOG
+    elif affordable < splits.blocks and params.tune.steps is None:
+        defaults = {"data.split.blocks": affordable}
+    if not defaults:
         return splits
-    job.settings = _LONG_LOG | job.settings
-    return split_episodes(episodes, job.params.data.split, params.seed)
+    job.settings = defaults | job.settings
+    return split_episodes(episodes, job.params.data.split, seed)
 
 
 def _fit_rule_on_all(name: str, episodes: Episodes, params: Params) -> Policy:

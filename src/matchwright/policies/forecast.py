@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import NormalDist
+from weakref import WeakKeyDictionary
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -64,6 +65,16 @@ def fit_forecast(train: Episodes | None) -> Forecast | None:
     """
     if train is None or not (train.has_clock or UNTOLD in train.forecast):
         return None
+    if train not in _FITTED:
+        _FITTED[train] = _fit(train)
+    return _FITTED[train]
+
+
+_FITTED: WeakKeyDictionary[Episodes, Forecast] = WeakKeyDictionary()
+"""Every rule carries the same forecast, which takes longer to fit than most rules do."""
+
+
+def _fit(train: Episodes) -> Forecast:
     sample = spread_sample(train, 2_000_000, 1000)
     counts = sample.arrival_counts.astype(np.float64)
     usual = max(float(counts.mean()), 1.0)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -124,6 +125,16 @@ def test_a_rule_fitted_on_real_days_beats_greedy_on_later_ones(outside_data):
     assert greedy["value"] == pytest.approx(3810.83, abs=0.01) and paced["ratio"] > 0.97
 
 
+def test_a_small_budget_walks_in_one_block_and_shows_its_progress(capsys):
+    data, flags = frames.log("returning")
+    rules = {"rivals.rules": ["greedy"], "tune.epochs": 1}
+    policy = matchwright.fit(data, seconds=0.1, set_param=rules, **flags)
+    assert len(policy._selection.blocks) == policy.settings["data.split.blocks"] == 1
+    shown = re.findall(r"(\d+)%[^\r]*(Fitting rules|Training|Walking)", capsys.readouterr().err)
+    assert {step for _, step in shown} == {"Fitting rules", "Training", "Walking"}
+    assert int(shown[0][0]) < 20 < 60 < int(shown[-1][0])
+
+
 def test_a_single_episode_is_enough_to_choose():
     data = frames.edges(days=4).drop("time")
     policy = matchwright.fit(data, resources=frames.roster(8, 8, 8), **QUICK)
@@ -159,7 +170,11 @@ TUNED = {"tune.enabled": True, "tune.population": 2, "tune.generations": 2, "riv
     ("name", "keywords"),
     [
         ("price", {"set_param": TUNED | {"data.split.blocks": 1}}),
-        ("price", {"set_param": {"tune.epochs": 1, "data.split.walk": False}, "rho": 0.5, "seed": 3}),
+        pytest.param(
+            "price",
+            {"set_param": {"tune.epochs": 1, "data.split.walk": False}, "rho": 0.5, "seed": 3},
+            marks=pytest.mark.operational,
+        ),
         pytest.param("best", {"set_param": {"tune.epochs": 1}}, marks=pytest.mark.operational),
         pytest.param("paced-prices", {}, marks=pytest.mark.operational),
     ],
@@ -171,6 +186,7 @@ def test_fit_and_a_project_give_the_same_bytes(command, tmp_path, name, keywords
     assert stored(project_like(policy, tmp_path, *quick.items()).policy) == stored(Path("fitted"))
 
 
+@pytest.mark.operational
 def test_a_schedule_is_replayed_as_in_a_project(command, tmp_path):
     quick = {"tune.steps": 64, "data.split.walk": False, "rivals.rules": ["greedy"]}
     flags = {"cut": "day", "progress": False}
@@ -185,6 +201,7 @@ def test_a_schedule_is_replayed_as_in_a_project(command, tmp_path):
     )
 
 
+@pytest.mark.operational
 def test_a_project_answers_what_if_and_keeps_its_days_out_of_a_verdict(command, tmp_path):
     layout = project_like(
         matchwright.fit("log", "threshold", cut="day"), tmp_path, ("tune.steps", 8), ("tune.epochs", 1)

@@ -168,6 +168,28 @@ def test_the_interval_for_more_demand_covers_what_logs_of_that_demand_earn(probl
         assert 0 < row["low"] < truth < row["high"]
 
 
+@pytest.mark.operational
+@pytest.mark.parametrize("factor", [1.2, 2])
+@pytest.mark.parametrize(
+    ("name", "table", "flags"),
+    [
+        ("taxi-returns", "edges", {"cut": "day", "returning": True}),
+        ("manhattan-11", "arrivals", {"problem": "dispatch", "max_wait": 300}),
+    ],
+)
+def test_a_real_log_that_was_thinned_gets_its_value_back(outside_data, tmp_path, name, table, flags, factor):
+    log = outside_data / "logs" / name / "past"
+    for file in log.iterdir():
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    rows = pl.read_parquet(log / f"{table}.parquet")
+    arrival = rows.select(pl.struct(pl.col("^(episode|arrival)$")).rank("dense")).to_series().to_numpy()
+    is_kept = np.random.default_rng(0).random(len(rows) + 1)[arrival] < 1 / factor
+    rows.filter(is_kept).write_parquet(tmp_path / f"{table}.parquet")
+    found = matchwright.what_if(tmp_path, scale_demand=factor, **flags).to_dict()
+    truth = matchwright.what_if(log, **flags).to_dict()["unchanged"] - found["unchanged"]
+    assert found["low"] < truth < found["high"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
