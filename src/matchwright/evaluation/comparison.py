@@ -29,7 +29,7 @@ from matchwright.evaluation.lineup import (
     read_lineup,
 )
 from matchwright.evaluation.progress import solve_with_progress
-from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, Table, draw_intervals
+from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
@@ -134,7 +134,7 @@ class Comparison(Shown):
         summary, verdict = self.summary, reach_verdict(self.summary)
         marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
         charts = {"Share of the optimum": self._draw_ratios, "Value of each episode": self._draw_values}
-        table = Table(*score_table(summary), marked=marked)
+        table = TextTable(*score_table(summary), marked=marked)
         return Brief(describe_scope(summary), verdict.headline, verdict.points, [table], charts, verdict.tone)
 
     def _draw_ratios(self, axes: "Axes") -> bool:

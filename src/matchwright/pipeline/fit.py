@@ -18,7 +18,7 @@ from matchwright.data.travel import with_estimates
 from matchwright.errors import InputError, suggest
 from matchwright.evaluation.lineup import RuleOptions, Ties, check_guard_flags, check_guard_suits
 from matchwright.evaluation.progress import Progress, solve_in_parts
-from matchwright.evaluation.report.brief import Brief, Shown, Table
+from matchwright.evaluation.report.brief import Brief, Shown, TextTable
 from matchwright.evaluation.selection import SHARE_OF_TUNING, Selection, choose, walk_forward
 from matchwright.evaluation.wording import counted
 from matchwright.files import atomic_folder, holds_format
@@ -83,7 +83,7 @@ class FittedPolicy(Shown, LivePolicy):
             ranked = sorted(selection.ratios, key=lambda name: -selection.ratios[name])
             rows = [[name, f"{selection.ratios[name]:.4f}"] for name in ranked]
             headings = ["candidate", "held-out ratio to the optimum or bound"]
-            tables.append(Table(headings, rows, marked=[ranked.index(selection.name)]))
+            tables.append(TextTable(headings, rows, marked=[ranked.index(selection.name)]))
         points["Next"] = "Compare it on later episodes, to see what it earns on days that it has not seen."
         headline = f"The {'rule' if policy.is_rule else 'network'} {policy.name} is fitted."
         return Brief(self._scope, headline, points, tables)

@@ -11,10 +11,9 @@ import matchwright
 from matchwright import InputError
 from matchwright.evaluation.selection import read_selection
 from matchwright.pipeline import history
-from matchwright.pipeline.matching.steps.snapshot import live_files, take_snapshot
 from matchwright.pipeline.params_file import changed_text, parse_params, render_params
 from tests.support import frames
-from tests.support.projects import DEFAULT_TEXT, run_stages, tiny_run
+from tests.support.projects import DEFAULT_TEXT, run_stages, take_snapshot, tiny_run
 
 QUICK = {"seconds": 0.1, "progress": False, "set_param": {"tune.epochs": 2, "data.split.blocks": 2}}
 FIVE_LINES = """
@@ -151,7 +150,7 @@ def project_like(policy, root, *more):
     settings = {"data.tables.path": "log", "data.tables.cut": "day"} | policy.settings
     run = tiny_run(root)
     params = parse_params(changed_text(DEFAULT_TEXT, settings | dict(more)))
-    take_snapshot(root, params.data, live_files(root, params.data))
+    take_snapshot(root, params)
     (root / "params.yaml").write_text(render_params(params))
     run.params = params
     return run_stages(run, "generate", "rivals", "tune", "select").layout

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matchwright.evaluation.monitoring.alarms import Alarm, Day, Judgement
-from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, Brief, Shown, Table
+from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, Brief, Shown, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
@@ -157,7 +157,7 @@ class ServedReport(Shown):
             notes.append(f"The table has the newest {_MOST_ROWS} days, and --json has all.")
         return notes
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         days = self.judgement.days[-_MOST_ROWS:]
         rows = []
         for day in days:
@@ -168,7 +168,7 @@ class ServedReport(Shown):
             kinds = ", ".join(dict.fromkeys(alarm.kind for alarm in day.alarms))
             rows.append([day.day, *money, f"{day.ratio:.3f}", *drifts, kinds if day.judged else "not judged"])
         headings = ["day", "value", "greedy", "hindsight", "ratio", "arrivals", "level", "alarms"]
-        return Table(headings, rows, marked=[row for row, day in enumerate(days) if day.alarms])
+        return TextTable(headings, rows, marked=[row for row, day in enumerate(days) if day.alarms])
 
     def _draw_values(self, axes: "Axes") -> bool:
         days = self.judgement.days

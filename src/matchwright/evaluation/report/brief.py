@@ -48,7 +48,9 @@ _STYLE = {
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
+    """Cells that are ready to show. A row may be shorter than the headings."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     marked: Collection[int] = ()  # rows to stand out
@@ -61,11 +63,12 @@ class Brief:
     scope: str
     headline: str
     points: Mapping[str, str]  # a short label and its answer
-    tables: Sequence[Table] = ()
+    tables: Sequence[TextTable] = ()
     charts: Mapping[str, Callable[["Axes"], bool]] = field(default_factory=dict)  # by title
     tone: str = "doubt"  # a class of the style sheet
 
     def for_terminal(self) -> RenderableType:
+        """What Rich prints."""
         points = rich.table.Table.grid(padding=(0, 2))
         points.add_column(style="dim", no_wrap=True)
         points.add_column(overflow="fold")
@@ -75,6 +78,7 @@ class Brief:
         return Group(_text(self.scope, "dim"), *tables, _text(self.headline, "bold"), points)
 
     def for_notebook(self) -> str:
+        """HTML for a notebook's cell."""
         return self._render("brief_cell.html")
 
     def page(self, title: str) -> str:
@@ -117,7 +121,7 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _for_terminal(table: Table) -> rich.table.Table:
+def _for_terminal(table: TextTable) -> rich.table.Table:
     shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, heading in enumerate(table.headings):
         shown.add_column(_text(heading), justify="right" if column else "left", overflow="fold")

@@ -271,6 +271,7 @@ ACTIVITY_CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
 
 
 def draw_pictures(study: Study) -> dict[str, bytes]:
+    """Every plot that the study has something for, as SVG files by name."""
     charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
     pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
     return {name: picture for name, picture in pictures.items() if picture}

@@ -13,7 +13,7 @@ import polars as pl
 from matchwright.data.arrays import Episodes, Floats, Offsets
 from matchwright.data.days import day_numbers
 from matchwright.data.splits import in_order
-from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, Table, draw_intervals
+from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
 from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, paired_test
 from matchwright.evaluation.verdict import withheld
 from matchwright.evaluation.what_if.changes import Change, Question
@@ -150,7 +150,7 @@ class Single(Answer):
         headline = f"With {self._change}, {basis.policy} earns {basis.gain(test)}{share}."
         rows = [["unchanged", basis.money(before)], ["changed", *basis.cells(self._changed)]]
         points = {"How sure": self._how_sure(), "Refitted": basis.fitting}
-        table = Table(["", *_HEADINGS], rows, marked=[1])
+        table = TextTable(["", *_HEADINGS], rows, marked=[1])
         return Brief(self._scope(), headline, points, [table], {"The difference in each episode": self._draw})
 
     def _how_sure(self) -> str:
@@ -196,7 +196,7 @@ class Sweep(Answer):
         gain = basis.gain(basis.test(values[best]))
         headline = f"{basis.policy} does best with {changes[best]}, where it earns {gain}."
         rows = [[f"{setting:,.10g}", *basis.cells(changed)] for setting, changed in self._values.items()]
-        table = Table([self._question.swept, *_HEADINGS], rows, marked=[best])
+        table = TextTable([self._question.swept, *_HEADINGS], rows, marked=[best])
         return Brief(self._scope(), headline, self._unchanged(), [table], {"The curve": self._draw})
 
     def _draw(self, axes: "Axes") -> bool:
@@ -229,7 +229,9 @@ class Ranking(Answer):
         points = self._unchanged()
         if len(self._values) > len(shown):
             points["Not shown"] = f"{len(self._values) - len(shown):,} more, which --json and table() have."
-        table = Table([self._key, *_HEADINGS], [[name, *basis.cells(values)] for name, values in shown], [0])
+        table = TextTable(
+            [self._key, *_HEADINGS], [[name, *basis.cells(values)] for name, values in shown], [0]
+        )
         return Brief(self._scope(), headline, points, [table], {f"{self._unit} each {self._key}": self._draw})
 
     def _draw(self, axes: "Axes") -> bool:
