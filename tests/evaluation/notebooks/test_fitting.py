@@ -127,7 +127,7 @@ def test_a_rule_fitted_on_real_days_beats_greedy_on_later_ones(outside_data):
 def test_a_small_budget_walks_in_one_block_and_shows_its_progress(capsys):
     data, flags = frames.log("returning")
     rules = {"rivals.rules": ["greedy"], "tune.epochs": 1}
-    policy = matchwright.fit(data, seconds=0.1, set_param=rules, **flags)
+    policy = matchwright.fit(data.with_columns(duration=600), seconds=0.1, set_param=rules, **flags)
     assert len(policy._selection.blocks) == policy.settings["data.split.blocks"] == 1
     shown = re.findall(r"(\d+)%[^\r]*(Fitting rules|Training|Walking)", capsys.readouterr().err)
     assert {step for _, step in shown} == {"Fitting rules", "Training", "Walking"}
