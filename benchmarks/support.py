@@ -16,6 +16,7 @@ from matchwright.pipeline.fingerprints import digest, library_hash
 from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Problem
+from matchwright.readers import LOGS
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import PolicyTrainer
 from matchwright.tuning.trial import NullTrial
@@ -34,9 +35,9 @@ class Task:
     def drawn(
         problem: Problem, settings: GeneratorSettings, train: int, validation: int, seed: int = 0
     ) -> "Task":
-        held_out = generate(settings, problem, validation, seed, "validation")
+        held_out = generate(settings, problem, validation, seed, "validation", logs=LOGS)
         optimum = solve_optima(held_out, problem).value
-        return Task(problem, generate(settings, problem, train, seed, "train"), held_out, optimum)
+        return Task(problem, generate(settings, problem, train, seed, "train", logs=LOGS), held_out, optimum)
 
     def trainer(self, config: Mapping[str, Any], seed: int = 0, guard: Guard | None = None) -> PolicyTrainer:
         settings = TrainingConfig.model_validate(config)

@@ -8,6 +8,7 @@ from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.environments.audit import audit
 from matchwright.policies.play import replay
 from matchwright.problems import Problem
+from matchwright.readers import LOGS
 from tests.support import outside
 
 
@@ -74,7 +75,9 @@ def statistics(episodes, problem):
 )
 def test_generators_draw_like_the_published_sets(outside_data, name, settings):
     published, problem = outside.read_set(outside_data, name)
-    ours = generate(GeneratorSettings(**settings), problem, len(published), 0, "test", outside_data)
+    ours = generate(
+        GeneratorSettings(**settings), problem, len(published), 0, "test", outside_data, logs=LOGS
+    )
     assert ours.roster(0) == published.roster(0)
     first, second = statistics(ours, problem), statistics(published, problem)
     error = np.sqrt((first.var(axis=0) + second.var(axis=0)) / len(published))

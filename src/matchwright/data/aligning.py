@@ -18,7 +18,12 @@ _KEPT_ONLY_IF_BOTH_HAVE = ("chosen", "time", "start", "end", "place")
 
 
 def aligned(first: Episodes, second: Episodes) -> tuple[Episodes, Episodes]:
-    """Where both know a type's interests or a route, the first decides. What it estimates stays estimated."""
+    """Where both know a type's interests or a route, the first decides. What it estimates stays estimated.
+
+    Args:
+        first: The log that decides.
+        second: The other log.
+    """
     ids = {name: tuple(dict.fromkeys(getattr(first, name) + getattr(second, name))) for name in _CODES}
     shared: dict[str, Any] = {"time_zone": first.time_zone, "estimated": first.estimated, "interests": None}
     if first.interests is not None:

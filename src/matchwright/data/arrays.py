@@ -33,12 +33,21 @@ EARLIEST, LATEST = -(2**62), 2**62
 
 
 def offsets(counts: ArrayLike) -> Offsets:
-    """Where each of some consecutive runs starts, and where the last ends."""
+    """Where each of some consecutive runs starts, and where the last ends.
+
+    Args:
+        counts: The length of each run.
+    """
     return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
 
 
 def spans(starts: Offsets, which: ArrayLike) -> tuple[Offsets, Offsets]:
-    """The rows of the runs `which`, one run after another, and the offsets of those runs."""
+    """The rows of the runs `which`, one run after another, and the offsets of those runs.
+
+    Args:
+        starts: The offsets of all runs.
+        which: The runs to take, in order.
+    """
     runs = np.asarray(which, dtype=np.int64)
     counts = starts[runs + 1] - starts[runs]
     new_starts = offsets(counts)
@@ -46,7 +55,11 @@ def spans(starts: Offsets, which: ArrayLike) -> tuple[Offsets, Offsets]:
 
 
 def owners(starts: Offsets) -> Offsets:
-    """For each row, the run it belongs to."""
+    """For each row, the run it belongs to.
+
+    Args:
+        starts: The offsets of the runs.
+    """
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
@@ -243,9 +256,12 @@ class Episodes:
 
 
 def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:
-    """Episodes from `values[episode, arrival, resource]`, where NaN is no edge. Resources are named 0, 1, ...
+    """Episodes from `values[episode, arrival, resource]`, with resources named 0, 1, ...
 
-    `capacity` broadcasts to [episode, resource], and `uses` to the shape of `values`.
+    Args:
+        values: NaN is no edge.
+        capacity: Broadcasts to [episode, resource].
+        uses: Broadcasts to the shape of `values`.
     """
     dense = np.asarray(values, dtype=np.float64)
     count, arrivals, resources = dense.shape
@@ -267,9 +283,16 @@ def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike 
 
 @dataclass(frozen=True)
 class Splits:
-    """Nothing trains on `validation`, and nothing trains or selects on `test`."""
+    """A log's episodes, shared out.
+
+    Attributes:
+        train: What policies are fitted on.
+        validation: What they are selected on. Nothing trains on it.
+        test: What they are backtested on. Nothing trains or selects on it.
+        blocks: Above 0, the test is walked forward in this many blocks, and the export is refitted.
+    """
 
     train: Episodes
     validation: Episodes
     test: Episodes
-    blocks: int = 0  # above 0, the test is walked forward in this many blocks, and the export is refitted
+    blocks: int = 0

@@ -15,6 +15,9 @@ def day_numbers(episodes: Episodes) -> Offsets:
     """[E] 0, 1, ... in order of first appearance. Episodes that begin on one date share a number.
 
     Episodes with no dates, and those that run at the same time, are no parts of a day: each has its own.
+
+    Args:
+        episodes: In any order.
     """
     spans = _spans(episodes)
     if spans is None:
@@ -26,7 +29,12 @@ def day_numbers(episodes: Episodes) -> Offsets:
 
 
 def day_means(values: Floats, days: Offsets) -> Floats:
-    """The mean of each day's values, for the days that have any."""
+    """The mean of each day's values, for the days that have any.
+
+    Args:
+        values: One for each episode.
+        days: Each episode's number, from `day_numbers`.
+    """
     counts = np.bincount(days)
     return np.bincount(days, values)[counts > 0] / counts[counts > 0]
 

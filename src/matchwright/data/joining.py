@@ -10,7 +10,11 @@ from matchwright.data.arrays import Episodes, Extras, offsets
 
 
 def join_episodes(parts: Sequence[Episodes]) -> Episodes:
-    """One part after another. They must share their ids, columns and shared tables, as splits do."""
+    """One part after another. They must share their ids, columns and shared tables, as splits do.
+
+    Args:
+        parts: In the order that the result has. `aligned` makes two logs fit.
+    """
     first = parts[0]
     if any(part.resource_ids != first.resource_ids for part in parts):
         raise ValueError("These episodes are not splits of one log: their resource ids differ.")

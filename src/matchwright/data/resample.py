@@ -28,6 +28,13 @@ def resampled(train: Episodes, episodes: int, edges: int, seed: int, window: int
 
     Episodes longer than `window` arrivals are replaced by thinned copies with capacities to match.
     Where policies are not told the count, a new episode's count strays from its source's as real ones do.
+
+    Args:
+        train: The training split.
+        episodes: How many episodes to aim at.
+        edges: How many edges to stop at.
+        seed: Decides the draw.
+        window: The most arrivals of an episode, or None for no limit.
     """
     lengths = train.arrival_counts
     kept_lengths = lengths if window is None else np.minimum(lengths, max(window, _shortest_window(train)))
@@ -55,6 +62,11 @@ def with_uncertain_lengths(train: Episodes, noise: float, seed: int) -> Episodes
     """The same forecasts and capacities, with the lengths times a log-normal factor of spread `noise`.
 
     Blurring the forecast instead would teach a network to ignore it, and to count to the true length.
+
+    Args:
+        train: The training split.
+        noise: The standard deviation of the factor's logarithm.
+        seed: Decides the draw.
     """
     random = np.random.default_rng([seed, 3])
     lengths, is_original = _strayed(train.arrival_counts, noise, random), np.zeros(len(train), bool)
@@ -65,7 +77,15 @@ def with_uncertain_lengths(train: Episodes, noise: float, seed: int) -> Episodes
 
 
 def with_other_levels(pool: Episodes, problem: Problem, share: float, highest: float, seed: int) -> Episodes:
-    """This share of the episodes gets another volume, and as many get values from 0.3 to `highest` times."""
+    """This share of the episodes gets another volume, and as many get values from 0.3 to `highest` times.
+
+    Args:
+        pool: Training episodes.
+        problem: Decides whether uses change with the values.
+        share: Of the episodes, for each of the two changes.
+        highest: The largest factor on values.
+        seed: Decides the draw.
+    """
     random, count = np.random.default_rng([seed, 4]), int(share * len(pool))
     if count == 0:
         return pool

@@ -1,21 +1,20 @@
 """Training, validation and test splits, in order of time so that the test is the future."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from matchwright.data.arrays import UNTOLD, Episodes, Floats, Offsets, Splits, offsets
+from matchwright.data.days import day_numbers
+from matchwright.data.travel import with_estimates
 from matchwright.errors import InputError
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
-
-    from matchwright.data.arrays import Episodes, Offsets, Splits
 
 Forecast = Literal["learned", "exact", "mean"] | int
 
+_PART_NAMES = ("train", "validation", "test")
 _TEST_SHARE, _WALKED_SHARE = 0.2, 0.65
 FEWEST_TO_WALK, _MOST_TO_WALK = 3, 99
 """From 100 days on, the last fifth is test enough, and a refit would add little."""
@@ -70,6 +69,11 @@ class SplitSettings(BaseModel):
 
 
 def parse_forecast(typed: object) -> Forecast:
+    """A forecast from its spelling.
+
+    Args:
+        typed: learned, exact, mean or a whole number, as a flag or params.yaml gives it.
+    """
     for name in ("learned", "exact", "mean"):
         if typed == name:
             return name
@@ -79,11 +83,13 @@ def parse_forecast(typed: object) -> Forecast:
 
 
 def with_forecast(episodes: Episodes, forecast: Forecast, train: Episodes | None = None) -> Episodes:
-    """The same episodes, in which a policy is told to expect `forecast` arrivals, or nothing if learned."""
-    import numpy as np
+    """The same episodes, in which a policy is told to expect `forecast` arrivals, or nothing if learned.
 
-    from matchwright.data.arrays import UNTOLD
-
+    Args:
+        episodes: Those to play.
+        forecast: learned, exact, mean or a number of arrivals.
+        train: Gives the mean.
+    """
     if forecast == "exact":
         return episodes
     if forecast == "learned":
@@ -96,12 +102,13 @@ def with_forecast(episodes: Episodes, forecast: Forecast, train: Episodes | None
 
 
 def split_episodes(episodes: Episodes, settings: SplitSettings, seed: int = 0) -> Splits:
-    """Whole episodes for each split; of only one or two, the first is cut into consecutive parts."""
-    import numpy as np
+    """Whole episodes for each split; of only one or two, the first is cut into consecutive parts.
 
-    from matchwright.data.arrays import Splits
-    from matchwright.data.days import day_numbers
-
+    Args:
+        episodes: A whole log.
+        settings: How much to hold out, and whether to walk forward.
+        seed: Decides a shuffle, and the rounding of the parts' capacities.
+    """
     random = np.random.default_rng(seed)
     order = random.permutation(len(episodes)) if settings.shuffle else np.array(in_order(episodes))
     if len(episodes) < FEWEST_TO_WALK:
@@ -119,8 +126,6 @@ def split_episodes(episodes: Episodes, settings: SplitSettings, seed: int = 0) -
 
 def _estimated_from_training(splits: Splits) -> Splits:
     """Travel times and starting places that no table gave must not come from the episodes held out."""
-    from matchwright.data.travel import with_estimates
-
     train = splits.train
     return replace(
         splits,
@@ -153,11 +158,8 @@ def _walk_ends(day_starts: Offsets, episodes: int, settings: SplitSettings) -> l
     return [validation_start, test_start]
 
 
-def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: Generator) -> Splits:
+def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: np.random.Generator) -> Splits:
     """A part of an episode teaches nothing about the length of a whole one, so counts are told."""
-    from matchwright.data.arrays import Splits
-    from matchwright.data.parts import cut_into_parts
-
     test = settings.test or _TEST_SHARE
     if settings.walk:
         raise InputError(
@@ -211,3 +213,93 @@ def _nothing_left(settings: SplitSettings, test: float, total: int, unit: str) -
         f"split: validation {settings.validation} and test {test} leave none of the {total} {unit} to train "
         "on. Hold out less, or give a longer log."
     )
+
+
+# Consecutive parts of one episode, each with its share of the capacities
+
+
+def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Generator) -> list[Episodes]:
+    """One part per split. Only the first part's edges bear on how capacities are rounded.
+
+    Args:
+        episode: A single episode.
+        sizes: The arrivals of each part, for at most three.
+        random: Rounds the capacities.
+    """
+    starts = offsets(sizes)
+    seen = slice(0, episode.edge_start[sizes[0]])
+    largest_use = np.zeros(len(episode.capacity))
+    np.maximum.at(largest_use, episode.edge_resource[seen], episode.use[seen])
+    largest_use[largest_use == 0] = largest_use.max(initial=0) or 1.0
+    is_counted = bool(np.all(episode.use[seen] == 1))
+
+    parts = []
+    for name, start, size in zip(_PART_NAMES, starts, sizes, strict=False):
+        share = size / starts[-1]
+        part = episode.rearrange(
+            np.zeros(1, np.int64),
+            np.arange(start, start + size),
+            offsets([size]),
+            [f"{episode.episode_ids[0]}/{name}"],
+        )
+        part = replace(
+            part,
+            forecast=scaled_forecast(episode.forecast, share),
+            arrival_ids=episode.arrival_names()[start : start + size],
+            stated_forecast=None,
+        )
+        if episode.duration is None and episode.origin is None:
+            capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
+            parts.append(replace(part, capacity=capacity, start=None, end=None))
+        else:
+            parts.append(_on_its_own_clock(part, episode, start, start + size))
+    return parts
+
+
+def _on_its_own_clock(part: Episodes, whole: Episodes, first: int, stop: int) -> Episodes:
+    """Resources that come back are not shared out: each part has them all, for its stretch of time."""
+    if whole.time is None or whole.start is None:
+        return part
+    start = whole.time[first : first + 1] if first else whole.start
+    end = whole.time[stop : stop + 1] + 1 if stop < len(whole.time) else whole.end
+    return replace(part, start=start, end=end)
+
+
+def scaled_forecast(forecast: Offsets, factor: float) -> Offsets:
+    """What a policy is told of episodes that are `factor` times as long.
+
+    Args:
+        forecast: [E] what it is told of the whole ones.
+        factor: On their lengths.
+    """
+    return np.where(forecast == UNTOLD, UNTOLD, np.maximum(1, np.rint(forecast * factor))).astype(np.int64)
+
+
+def scaled_capacity(
+    capacity: Floats, share: float, largest_use: Floats, is_counted: bool, random: np.random.Generator
+) -> Floats:
+    """A fifth of one slot serves nobody, so a fifth of such resources get a whole slot instead.
+
+    Args:
+        capacity: [R] for the whole episode.
+        share: The part's share of the arrivals.
+        largest_use: [R] the most that one match takes.
+        is_counted: Whether every use is 1.
+        random: Chooses who gets a slot.
+    """
+    if is_counted:
+        return _round_keeping_total(np.floor(capacity) * share, random)
+    scaled = capacity * share
+    lump = np.minimum(largest_use, capacity)
+    small = scaled < lump
+    scaled[small] = _round_keeping_total(scaled[small] / lump[small], random) * lump[small]
+    return scaled
+
+
+def _round_keeping_total(amounts: Floats, random: np.random.Generator) -> Floats:
+    """Round each amount up or down, so that the total is the old one rounded up."""
+    rounded = np.floor(amounts + 1e-9)
+    rest = np.maximum(amounts - rounded, 0)
+    order = random.permutation(len(amounts))
+    rounded[order] += np.diff(np.ceil(np.cumsum(rest[order]) - 1e-6), prepend=0)
+    return rounded

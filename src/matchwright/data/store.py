@@ -27,7 +27,12 @@ _COLUMNS_OF_1 = {
 
 
 def save_episodes(episodes: Episodes, folder: Path) -> None:
-    """Version 1 wherever it holds everything. Its readers would drop a clock or a mechanic in silence."""
+    """Version 1 wherever it holds everything. Its readers would drop a clock or a mechanic in silence.
+
+    Args:
+        episodes: What to store.
+        folder: Replaced whole.
+    """
     arrays = episodes.columns(*get_args(Axis))
     arrival_ids = arrays.pop("arrival_ids", None)
     version = 1 if arrays.keys() <= _COLUMNS_OF_1 and UNTOLD not in episodes.forecast else VERSION
@@ -46,6 +51,11 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
 
 
 def load_episodes(folder: Path) -> Episodes:
+    """Stored episodes of any version.
+
+    Args:
+        folder: One that `save_episodes` wrote.
+    """
     fields: dict[str, Any] = from_arrays(read_arrays(folder, "episodes", VERSION))
     texts = json.loads(fields.pop("texts").tobytes())
     fields.setdefault("use", fields["value"])
@@ -58,7 +68,14 @@ def load_episodes(folder: Path) -> Episodes:
 
 
 def write_arrays(folder: Path, kind: str, version: int, arrays: Mapping[str, np.ndarray]) -> None:
-    """Replace `folder` with `KIND.json` and `KIND.safetensors`, each array as small as loses nothing."""
+    """Replace `folder` with `KIND.json` and `KIND.safetensors`, each array as small as loses nothing.
+
+    Args:
+        folder: One that exists must hold this kind.
+        kind: What the arrays are, such as episodes or optima.
+        version: Of that kind's format.
+        arrays: By name.
+    """
     content = safetensors.numpy.save({name: _shrink(array) for name, array in arrays.items()})
     header = {
         "format": f"matchwright-{kind}",
@@ -72,6 +89,13 @@ def write_arrays(folder: Path, kind: str, version: int, arrays: Mapping[str, np.
 
 
 def read_arrays(folder: Path, kind: str, version: int) -> dict[str, np.ndarray]:
+    """The arrays by name, with their own types and shapes. Damage is an InputError.
+
+    Args:
+        folder: One that `write_arrays` wrote.
+        kind: What the arrays are.
+        version: The newest that the caller can read.
+    """
     header_file, array_file = Path(folder) / f"{kind}.json", Path(folder) / f"{kind}.safetensors"
     remedy = "Restore it with `matchwright dvc checkout`, or make it again with `matchwright run`."
     try:

@@ -23,6 +23,10 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
     """The episodes, with what `episodes.estimated` lists worked out from the trips of `train` alone.
 
     Places pair by id, and those that only `train` knows are added. It may be called again with other days.
+
+    Args:
+        episodes: Those to play.
+        train: The days that a policy may know.
     """
     if not episodes.estimated:
         return episodes
@@ -40,7 +44,11 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
 
 
 def describe_estimates(episodes: Episodes) -> list[str]:
-    """A sentence for each thing that `with_estimates` works out, counted on these episodes' trips."""
+    """A sentence for each thing that `with_estimates` works out, counted on these episodes' trips.
+
+    Args:
+        episodes: A whole log, after `with_estimates`.
+    """
     assert episodes.origin is not None and episodes.destination is not None
     sentences = []
     if "travel" in episodes.estimated:
@@ -72,7 +80,12 @@ def describe_estimates(episodes: Episodes) -> list[str]:
 
 
 def place_indices(ids: Sequence[str], among: Sequence[str]) -> Indices:
-    """Where each id stands in `among`, or their number for one that is not there."""
+    """Where each id stands in `among`, or their number for one that is not there.
+
+    Args:
+        ids: The places to look up.
+        among: The places to look in.
+    """
     index = {name: position for position, name in enumerate(among)}
     return np.array([index.get(name, len(among)) for name in ids], np.int32)
 

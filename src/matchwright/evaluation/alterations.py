@@ -20,7 +20,7 @@ from matchwright.data.arrays import (
     spans,
 )
 from matchwright.data.measures import edge_worths
-from matchwright.data.parts import scaled_capacity, scaled_forecast
+from matchwright.data.splits import scaled_capacity, scaled_forecast
 from matchwright.data.wall_clock import DAY, wall_spans
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule

@@ -10,7 +10,7 @@ from matchwright.evaluation.diagnosis import Sizes, Spread, doubtful_signs, meas
 from matchwright.evaluation.headroom import Headroom, find_headroom
 from matchwright.evaluation.wording import amount, counted, percent, printable
 from matchwright.inputs import Inputs
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 from matchwright.readers.notes import LeftOut, Notes
 from matchwright.readers.reading import read_log
 
@@ -25,7 +25,16 @@ _PLACES_SHOWN = 5
 
 
 def check(data: object = None, *, no_headroom: bool = False, **flags: Any) -> "LogCheck":
-    """How `data`, a path or a frame, is understood. Keywords are the flags of `matchwright check`."""
+    """How a log is understood, what looks doubtful in it, and how much a policy could gain.
+
+    Args:
+        data: A path, a glob, or a pandas, Polars or Arrow frame.
+        no_headroom: Only read the log: play no rules, and solve no optimum.
+        **flags: Those of `matchwright check`, with _ for -, as in `cut="day"`.
+
+    Raises:
+        InputError: With the place, the value and the fix, if the log is refused.
+    """
     inputs = Inputs.from_keywords(**flags)
     problem = inputs.problem()
     episodes, notes = read_log(inputs.source(data), problem)
@@ -39,7 +48,14 @@ def check(data: object = None, *, no_headroom: bool = False, **flags: Any) -> "L
 
 @dataclass(frozen=True, repr=False)
 class LogCheck:
-    """What `check` found. It prints as the command's summary, and shows as tables in a notebook."""
+    """What `check` found. It prints as the command's summary, and shows as tables in a notebook.
+
+    Attributes:
+        problem: What the log was read for.
+        notes: What was understood, left out and doubted.
+        sizes: Its episodes, resources, arrivals and values.
+        headroom: The gap between the best rule and the optimum, or None if it was not measured.
+    """
 
     problem: Problem
     notes: Notes
@@ -67,7 +83,7 @@ class LogCheck:
         sections = {
             "Understood": [("problem", str(self.problem)), *_understood(self.notes)],
             "Left out": [_left_out(entry) for entry in self.notes.left_out],
-            "Sizes": list(_sizes(self.sizes, self.problem)),
+            "Sizes": list(_sizes(self.sizes)),
             "Doubtful signs": doubts or [("", "None found.")],
             "Headroom": list(_headroom(self.headroom)) if self.headroom else [],
         }
@@ -138,7 +154,7 @@ def _understood(notes: Notes) -> _Rows:
         yield "" if index else "reading", fact
 
 
-def _sizes(sizes: Sizes, problem: Problem) -> _Rows:
+def _sizes(sizes: Sizes) -> _Rows:
     def spread(numbers: Spread) -> str:
         least, median, most = (f"{number:,.8g}" for number in (numbers.least, numbers.median, numbers.most))
         return least if least == most else f"{least} to {most} (median {median})"
@@ -152,7 +168,7 @@ def _sizes(sizes: Sizes, problem: Problem) -> _Rows:
     yield "episodes", f"{sizes.episodes:,}{span}"
     yield "resources", f"{sizes.resources:,}; {roster}"
     yield "arrivals", f"{sizes.arrivals:,}; {spread(sizes.arrivals_per_episode)} an episode"
-    if problem.has(Trait.PLACES):
+    if sizes.places:
         yield "places", f"{sizes.places:,}"
     else:
         yield "edges", f"{sizes.edges:,}; {spread(sizes.edges_per_arrival)} an arrival"

@@ -6,8 +6,7 @@ import numpy as np
 
 from matchwright.data.arrays import Episodes
 from matchwright.data.measures import edge_counts, spread_sample
-from matchwright.data.parts import cut_into_parts
-from matchwright.data.splits import in_order, with_forecast
+from matchwright.data.splits import cut_into_parts, in_order, with_forecast
 from matchwright.data.travel import with_estimates
 from matchwright.evaluation import statistics
 from matchwright.problems import Problem

@@ -16,6 +16,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from matchwright.data.generators.settings import LogReader
 from matchwright.readers.settings import Source
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
     from matchwright.problems import Problem
 
-__all__ = ["Source", "copy_used_columns", "read_episodes", "source_files", "write_tables"]
+__all__ = ["LOGS", "Source", "copy_used_columns", "read_episodes", "source_files", "write_tables"]
 
 
 def read_episodes(source: Source, problem: Problem, base: Path = Path()) -> Episodes:
@@ -101,3 +102,10 @@ def write_tables(
     from matchwright.readers.writing import write_folder
 
     write_folder(episodes, problem, Path(folder), format, released)
+
+
+LOGS = LogReader(
+    files=lambda path: source_files(Source(path=str(path))),
+    episodes=lambda path, problem: read_episodes(Source(path=str(path)), problem),
+)
+"""For the generators, which stand below the readers."""

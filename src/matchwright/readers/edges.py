@@ -73,9 +73,9 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
     """The episodes of an edge log. The arguments are those of `Reader.episodes`."""
     for name in tables.keys() & {"edges", "arrivals"}:
         drop_repeats(tables[name], source, notes)
-    log = edge_log(tables, problem, source, notes)
+    log = _edge_log(tables, problem, source, notes)
     needs_clock = problem.has(Trait.NEEDS_CLOCK)
-    is_edge = edge_rows(log.edges, problem, source, notes)
+    is_edge = _edge_rows(log.edges, problem, source, notes)
     arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, needs_clock, source, notes)
     durations = None
     if problem.has(Trait.DURATIONS):
@@ -94,12 +94,12 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
         listed = timeline.scope(log.resources, source)
         rosters = listed_rosters(log.resources, listed, (log.edges, scope), source, notes)
     is_edge &= scope.of_row != NONE
-    resource = resource_codes(log.edges, is_edge, rosters)
+    resource = _resource_codes(log.edges, is_edge, rosters)
 
     if log.is_typed:
-        rows, arrival = rows_by_type(log.edges, is_edge, scope, arrivals, timeline, source, notes)
+        rows, arrival = _rows_by_type(log.edges, is_edge, scope, arrivals, timeline, source, notes)
     else:
-        rows, arrival = rows_by_arrival(is_edge, arrivals, timeline)
+        rows, arrival = _rows_by_arrival(is_edge, arrivals, timeline)
     position = rosters.positions(episode[arrival], resource[rows])
     edge = first_true(position == NONE)
     if edge is not None:
@@ -111,9 +111,9 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
             )
         # A type's edges hold for whichever of their resources an episode has.
         rows, arrival, position = (column[position != NONE] for column in (rows, arrival, position))
-    edges = sort_edges(log.edges, rows, arrival, position, len(episode), notes)
+    edges = _sort_edges(log.edges, rows, arrival, position, len(episode), notes)
     del rows, arrival, position
-    value, use = values_and_uses(log.edges, edges.rows, problem, notes)
+    value, use = _values_and_uses(log.edges, edges.rows, problem, notes)
 
     clock = clock_fields(log.episodes, arrivals, timeline, needs_clock, source, notes)
     mechanics: dict[str, Any] = {}
@@ -150,7 +150,7 @@ def _demand(episodes: Episodes) -> Demand:
     return Demand(arrival, resource, episodes.capacity[rows], share, episodes.use, seconds)
 
 
-def edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Log:
+def _edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Log:
     edges = tables["edges"]
     is_typed = "arrival" not in edges and "type" in edges and not (source.wide and "arrivals" not in tables)
     if "value" not in edges and problem.has(Trait.EDGE_VALUES):
@@ -170,7 +170,7 @@ def edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: 
             "Put interests.csv in the folder, or give --interests."
         )
     if source.wide:
-        check_matrix(edges, notes)
+        _check_matrix(edges, notes)
     return Log(
         edges,
         tables.get("resources"),
@@ -181,7 +181,7 @@ def edge_log(tables: dict[str, Table], problem: Problem, source: Source, notes: 
     )
 
 
-def check_matrix(edges: Table, notes: Notes) -> None:
+def _check_matrix(edges: Table, notes: Notes) -> None:
     """Rows and columns that are about the matrix would pass for arrivals and resources."""
     if "arrival" in edges:
         arrivals = edges.ids["arrival"]
@@ -220,7 +220,7 @@ class Edges:
     rows: np.ndarray  # in the edges table
 
 
-def edge_rows(table: Table, problem: Problem, source: Source, notes: Notes) -> np.ndarray:
+def _edge_rows(table: Table, problem: Problem, source: Source, notes: Notes) -> np.ndarray:
     """Which rows are edges. The others only say that an arrival came, or what a capacity is."""
     ids = table.ids["resource"]
     if "value" not in table:
@@ -244,7 +244,7 @@ def edge_rows(table: Table, problem: Problem, source: Source, notes: Notes) -> n
     return has_value
 
 
-def resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indices:
+def _resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indices:
     ids = table.ids["resource"]
     codes = ids.among(rosters.names)
     row = first_true(is_edge & (codes == NONE))
@@ -253,7 +253,7 @@ def resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indic
     return codes
 
 
-def rows_by_type(
+def _rows_by_type(
     table: Table,
     is_edge: np.ndarray,
     scope: Scope,
@@ -291,7 +291,7 @@ def rows_by_type(
     return rows[picked], owners(start).astype(np.int32)
 
 
-def rows_by_arrival(
+def _rows_by_arrival(
     is_edge: np.ndarray, arrivals: Arrivals, timeline: Timeline
 ) -> tuple[np.ndarray, Indices]:
     arrival = inverted(timeline.order, len(arrivals))[arrivals.owners[-1]]
@@ -299,7 +299,7 @@ def rows_by_arrival(
     return rows, arrival[rows]
 
 
-def sort_edges(
+def _sort_edges(
     table: Table, rows: np.ndarray, arrival: Indices, position: Indices, count: int, notes: Notes
 ) -> Edges:
     """Of edges that join the same pair, the one with the best value is kept."""
@@ -340,7 +340,7 @@ def _best_of_duplicates(
     return np.delete(order, dropped)
 
 
-def values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Notes) -> tuple[Floats, Floats]:
+def _values_and_uses(table: Table, rows: np.ndarray, problem: Problem, notes: Notes) -> tuple[Floats, Floats]:
     value = table.numbers["value"][rows] if problem.has(Trait.EDGE_VALUES) else np.zeros(len(rows))
     default = np.maximum(value, 0) if problem.has(Trait.USE_IS_VALUE) else np.ones(len(rows))
     if "use" not in table:
@@ -401,7 +401,7 @@ def _types(
         if types is None:
             raise arrivals.tables[0].missing("type", ", since coverage needs each arrival's type")
         arrivals.require(types.codes == NONE, "type")
-        return coverage_fields(
+        return _coverage_fields(
             log.interests, Ids(types.codes[timeline.order], types.names), rosters, source, notes
         )
     if types is None:
@@ -409,7 +409,7 @@ def _types(
     return {"type_ids": tuple(types.names), "arrival_type": types.codes[timeline.order]}
 
 
-def coverage_fields(
+def _coverage_fields(
     table: Table, types: Ids, rosters: Rosters, source: Source, notes: Notes
 ) -> dict[str, Any]:
     """The fields of `Episodes` for coverage. `types` has each arrival's type, and none is empty."""

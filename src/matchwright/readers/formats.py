@@ -66,24 +66,24 @@ def open_grid(path: Path, wanted: Wanted, room: int, notes: Notes) -> Grid:
         return open_workbook(path, wanted, notes)
     start = next(blocks(path), b"")[:_START]
     if start.startswith(b"PAR1"):
-        return open_parquet(path, wanted, room)
+        return _open_parquet(path, wanted, room)
     if path.suffix.lower() in (".parquet", ".pq") and b"\n" not in start:
         raise InputError(f"{path}: this is not a Parquet file. Export it again.")
 
     if _is_json(path, start):
-        found = survey(path, most_lines=math.inf, most_size=LARGEST_JSON)
+        found = _survey(path, most_lines=math.inf, most_size=LARGEST_JSON)
         if found.size > LARGEST_JSON:
             raise InputError(
                 f"{path}: the JSON is past the limit of {LARGEST_JSON:,} bytes. Write CSV or Parquet."
             )
-        return open_json(path, find_encoding(path, found.sample, wanted.source.encoding, notes), wanted)
+        return _open_json(path, _find_encoding(path, found.sample, wanted.source.encoding, notes), wanted)
 
     most_lines = room + 2 * HEAD_ROWS  # with room for titles and footers
-    found = survey(path, most_lines, most_size=math.inf)
+    found = _survey(path, most_lines, most_size=math.inf)
     if found.lines > most_lines:
         raise too_many_rows(path, wanted.table, wanted.source.max_rows)
-    return open_delimited(
-        path, find_encoding(path, found.sample, wanted.source.encoding, notes), wanted, notes
+    return _open_delimited(
+        path, _find_encoding(path, found.sample, wanted.source.encoding, notes), wanted, notes
     )
 
 
@@ -178,7 +178,7 @@ class Survey:
     sample: bytes  # the first block that is not plain ASCII
 
 
-def survey(path: Path, most_lines: float, most_size: float) -> Survey:
+def _survey(path: Path, most_lines: float, most_size: float) -> Survey:
     """Stops as soon as a limit is passed."""
     size, lines, sample = 0, 0, b""
     if path.stat().st_size > most_size:
@@ -193,7 +193,7 @@ def survey(path: Path, most_lines: float, most_size: float) -> Survey:
     return Survey(size, lines, sample)
 
 
-def find_encoding(path: Path, sample: bytes, stated: str | None, notes: Notes) -> str:
+def _find_encoding(path: Path, sample: bytes, stated: str | None, notes: Notes) -> str:
     """A stated encoding is obeyed. One that may garble accents gets a doubt, stated or not."""
     if not sample:
         return stated or "utf-8"
@@ -230,7 +230,7 @@ def _not_text(path: Path, encoding: str) -> InputError:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+def _open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Every line ends in a line feed, whatever the file has, and the first has no byte order mark."""
     with _open_bytes(path) as stream:
         try:
@@ -245,7 +245,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 # CSV and its relatives
 
 
-def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> Grid:
+def _open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
     head = _head(path, encoding)
     if not "".join(head).strip():
@@ -274,7 +274,7 @@ def open_delimited(path: Path, encoding: str, wanted: Wanted, notes: Notes) -> G
 
 def _whole_lines(path: Path, encoding: str, size: int, skip: int = 0) -> Iterator[str]:
     """The text after its first `skip` lines, in blocks of about `size` characters."""
-    with open_text(path, encoding) as text:
+    with _open_text(path, encoding) as text:
         for _ in range(skip):
             text.readline()
         while block := text.read(min(size, LONGEST_LINE)):
@@ -471,9 +471,9 @@ class _Number(str):
     __slots__ = ()
 
 
-def open_json(path: Path, encoding: str, wanted: Wanted) -> Grid:
+def _open_json(path: Path, encoding: str, wanted: Wanted) -> Grid:
     """The objects are decoded twice, for their keys and for their cells, so that few are held at once."""
-    with open_text(path, encoding) as stream:
+    with _open_text(path, encoding) as stream:
         text = stream.read()
     keys: dict[str, None] = {}
     spellings: dict[str, list[str]] = {}
@@ -581,7 +581,7 @@ def _as_text(cell: object) -> str | None:
 # Parquet and frames
 
 
-def open_parquet(path: Path, wanted: Wanted, room: int) -> Grid:
+def _open_parquet(path: Path, wanted: Wanted, room: int) -> Grid:
     def damaged(error: BaseException) -> InputError:
         return InputError(
             f"{path}: the Parquet file is damaged ({str(error).splitlines()[0]}). Export it again."

@@ -53,7 +53,11 @@ def now() -> datetime:
 
 @contextmanager
 def as_of(moment: datetime) -> Iterator[None]:
-    """Read logs as at this moment, which decides what is unfinished."""
+    """Read logs as at this moment, which decides what is unfinished.
+
+    Args:
+        moment: With its time zone.
+    """
     token = _MOMENT.set(moment)
     try:
         yield
@@ -62,11 +66,23 @@ def as_of(moment: datetime) -> Iterator[None]:
 
 
 def is_glob(text: str | None, base: Path) -> bool:
+    """Whether a path is a pattern, and no file has that very name.
+
+    Args:
+        text: The path as the user gave it.
+        base: The folder from which it starts.
+    """
     return text is not None and bool(re.search(r"[*?[]", text)) and not (base / text).exists()
 
 
 def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
-    """The files of each table that the log has, in order of date and then of name."""
+    """The files of each table that the log has, in order of date and then of name.
+
+    Args:
+        source: Where the log is, and its window.
+        base: The folder from which its paths start.
+        notes: Takes the files that are left out.
+    """
     found: dict[str, list[TableFile]] = {}
     skipped: Skipped = {}
     if "path" in source.frames:
@@ -81,7 +97,7 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
             found[table] = []
             for match in _matches(named, base, skipped):
                 if match.path.is_dir():
-                    found[table] += [_inside(match, path) for path in parts(match.path, skipped)]
+                    found[table] += [_inside(match, path) for path in _parts(match.path, skipped)]
                 else:
                     found[table].append(match)
     if source.edges is None and is_glob(source.path, base) and "edges" in found:
@@ -93,7 +109,7 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
     read = {file.path for files in found.values() for file in files}
     for path, skip in skipped.items():
         if path not in read:  # A flag may name what its folder would skip.
-            leave_out(path, skip, notes)
+            _leave_out(path, skip, notes)
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
 
 
@@ -113,7 +129,7 @@ def served_folders(source: Source, base: Path) -> list[Path]:
         return []
     text = os.path.expanduser(source.served)  # noqa: PTH111 - Path would raise at an unknown user
     pattern = text if is_glob(text, base) else glob.escape(text)
-    names = sorted(glob.glob(pattern, root_dir=base), key=natural)  # noqa: PTH207 - may be absolute
+    names = sorted(glob.glob(pattern, root_dir=base), key=_natural)  # noqa: PTH207 - may be absolute
     for name in names:
         if not (base / name).is_dir():
             raise InputError(
@@ -124,7 +140,11 @@ def served_folders(source: Source, base: Path) -> list[Path]:
 
 
 def own_tables(path: str) -> set[str]:
-    """The tables that a folder, or a glob of folders, holds."""
+    """The tables that a folder, or a glob of folders, holds.
+
+    Args:
+        path: The folder or the glob.
+    """
     return set(_tables_at(path, Path(), {}))
 
 
@@ -137,7 +157,7 @@ def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableF
         if not match.path.is_dir():
             found.setdefault("edges", {})[match.path] = match
             continue
-        tables = tables_in(match.path, skipped, takes_lone_file=not has_files)
+        tables = _tables_in(match.path, skipped, takes_lone_file=not has_files)
         if not tables and len(matches) > 1:
             skipped[match.path] = Skip("it holds no edges table", is_doubtful=True)
         for table, paths in tables.items():
@@ -150,8 +170,8 @@ def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableF
 def _inside(folder: TableFile, path: Path) -> TableFile:
     """Partitions such as date=2025-03-01 tell their files apart, as a glob's folders do."""
     inner = Path(folder.label) / path.relative_to(folder.path)
-    partitions = partition_cells(inner)
-    label = inner.parent.as_posix() if partition_cells(path.relative_to(folder.path)) else folder.label
+    partitions = _partition_cells(inner)
+    label = inner.parent.as_posix() if _partition_cells(path.relative_to(folder.path)) else folder.label
     return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
 
 
@@ -176,22 +196,22 @@ def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
         if day is None and (nested := re.search(r"\d{4}/\d\d/\d\d", path.as_posix())):
             day = _date_in(nested[0])
         files.append(
-            TableFile(base / path, label, day, partitions=partition_cells(Path(*path.parts[fixed:])))
+            TableFile(base / path, label, day, partitions=_partition_cells(Path(*path.parts[fixed:])))
         )
-    return sorted(files, key=lambda file: (file.day or date.min, natural(file.label), file.path))
+    return sorted(files, key=lambda file: (file.day or date.min, _natural(file.label), file.path))
 
 
 def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) -> list[Path]:
     """What a glob matches, without litter, and without odd files beside those that end as tables do."""
     for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
-        refuse_own_log(base / folder)
+        _refuse_own_log(base / folder)
     has_endings = any(ENDINGS.search(path.name) for path in paths)
     above = {parent for path in paths for parent in path.parents}
     kept = []
     for path in paths:
         if path in above:
             continue  # The glob reaches into this folder, as ** does.
-        if any(map(is_litter, path.parts[fixed:])):
+        if any(map(_is_litter, path.parts[fixed:])):
             skipped[base / path] = LITTER
         elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
             skipped[base / path] = Skip("it does not end as a table does", is_doubtful=True)
@@ -244,17 +264,26 @@ def _within_window(
 
 
 def main_files(found: dict[str, list[TableFile]]) -> list[TableFile]:
-    """Those of the edges, or in dispatch of the arrivals."""
+    """Those of the edges, or in dispatch of the arrivals.
+
+    Args:
+        found: What `locate` gave.
+    """
     return found.get("edges") or found["arrivals"]
 
 
 def is_daily(files: list[TableFile]) -> bool:
+    """Whether every file has a date in its name.
+
+    Args:
+        files: Those of one table.
+    """
     return all(file.day is not None for file in files)
 
 
-def tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str, list[Path]]:
+def _tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str, list[Path]]:
     """A folder with no table under its own name may itself be the main table, or hold just its file."""
-    refuse_own_log(folder)
+    _refuse_own_log(folder)
     entries = _entries(folder, skipped)
     found = {}
     for table in COLUMNS:
@@ -269,10 +298,10 @@ def tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str
                 f"{folder}: both {named[0].name} and {named[1].name} could be the {table} table. Remove one."
             )
         if named:
-            found[table] = parts(named[0], skipped) if named[0].is_dir() else named
+            found[table] = _parts(named[0], skipped) if named[0].is_dir() else named
             entries.remove(named[0])
-    if not found and is_in_parts(folder):
-        return {"edges": parts(folder, skipped, entries)}
+    if not found and _is_in_parts(folder):
+        return {"edges": _parts(folder, skipped, entries)}
     files = [entry for entry in entries if entry.is_file() and ENDINGS.search(entry.name)]
     if takes_lone_file and len(files) == 1 and not found.keys() & {"edges", "arrivals"}:
         found["edges"] = files
@@ -282,22 +311,22 @@ def tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str
     return found
 
 
-def is_in_parts(folder: Path) -> bool:
+def _is_in_parts(folder: Path) -> bool:
     """As Spark, Hive, Dask and Arrow write one table."""
     names = [folder.name, *(entry.name for entry in folder.iterdir())]
     return folder.suffix == ".parquet" or any(re.match(r"[^=]+=|part[-.]\d", name) for name in names)
 
 
-def parts(folder: Path, skipped: Skipped, entries: list[Path] | None = None) -> list[Path]:
+def _parts(folder: Path, skipped: Skipped, entries: list[Path] | None = None) -> list[Path]:
     """The files of a table that is a folder, with those in partitions such as episode=1."""
     found = _parts_below(folder, _entries(folder, skipped) if entries is None else entries, skipped)
     if not found:
         raise InputError(f"{folder}: this folder holds no table files. Name the table's file instead.")
-    return sorted(found, key=lambda path: natural(path.as_posix()))
+    return sorted(found, key=lambda path: _natural(path.as_posix()))
 
 
 def _parts_below(folder: Path, entries: list[Path], skipped: Skipped) -> list[Path]:
-    refuse_own_log(folder)
+    _refuse_own_log(folder)
     found = []
     for entry in entries:
         is_loop = folder.resolve().is_relative_to(entry.resolve())
@@ -310,7 +339,7 @@ def _parts_below(folder: Path, entries: list[Path], skipped: Skipped) -> list[Pa
     return found
 
 
-def partition_cells(inner: Path) -> dict[str, str | None]:
+def _partition_cells(inner: Path) -> dict[str, str | None]:
     """What the folders above a file say of its rows."""
     pairs = filter(None, map(_PARTITION.fullmatch, inner.parent.parts))
     return {
@@ -319,7 +348,7 @@ def partition_cells(inner: Path) -> dict[str, str | None]:
     }
 
 
-def refuse_own_log(folder: Path) -> None:
+def _refuse_own_log(folder: Path) -> None:
     """Such a folder still holds rows that were deleted or replaced, and only its log says which."""
     for pattern, name in _OWN_LOGS.items():
         if any(folder.glob(pattern)):
@@ -331,16 +360,16 @@ def refuse_own_log(folder: Path) -> None:
 
 def _entries(folder: Path, skipped: Skipped) -> list[Path]:
     entries = [entry for entry in sorted(folder.iterdir()) if entry.name != STAMP]
-    skipped.update({entry: LITTER for entry in entries if is_litter(entry.name)})
-    return [entry for entry in entries if not is_litter(entry.name)]
+    skipped.update({entry: LITTER for entry in entries if _is_litter(entry.name)})
+    return [entry for entry in entries if not _is_litter(entry.name)]
 
 
-def is_litter(name: str) -> bool:
+def _is_litter(name: str) -> bool:
     """Hidden files, Spark's markers and drafts, and Excel's lock files."""
     return name.startswith((".", "_", "~$"))
 
 
-def leave_out(path: Path, skip: Skip, notes: Notes) -> None:
+def _leave_out(path: Path, skip: Skip, notes: Notes) -> None:
     notes.leave_out("folder" if path.is_dir() else "file", skip.reason, [str(path)])
     if skip.is_doubtful:
         notes.doubt(
@@ -350,6 +379,6 @@ def leave_out(path: Path, skip: Skip, notes: Notes) -> None:
         )
 
 
-def natural(name: str) -> list[str]:
+def _natural(name: str) -> list[str]:
     """A key by which part 9 comes before part 10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -80,7 +80,7 @@ def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Epi
             "No closed episode is found where --served (data.tables.served) points, so the log is read "
             "alone. If some were served, check that path.",
         )
-    return add_served(log, exports, source, notes) if exports else log, notes
+    return _add_served(log, exports, source, notes) if exports else log, notes
 
 
 def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:
@@ -100,7 +100,7 @@ def export_source(folder: Path, source: Source) -> Source:
 
 def _read_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> Episodes:
     tables = load_tables(source, problem, base, notes)[0]
-    source = with_stated_zone(source, tables.get("episodes"))
+    source = _with_stated_zone(source, tables.get("episodes"))
     return READERS[problem.environment.reader].episodes(tables, problem, source, notes)
 
 
@@ -126,7 +126,7 @@ def load_tables(
     for names in _SAME_IDS:
         _unfloat([(table, name) for table in tables.values() for name in names if name in table.ids])
     for table in tables.values():
-        refuse_bookings(table, with_stated_zone(source, tables.get("episodes")), notes)
+        refuse_bookings(table, _with_stated_zone(source, tables.get("episodes")), notes)
     doubt_tables(tables, wanted, source, notes)
     return tables, read
 
@@ -175,7 +175,7 @@ def _unfloat(columns: list[tuple[Table, str]]) -> None:
             table.ids[name] = Ids(table.ids[name].spread(merged.codes), merged.names)
 
 
-def with_stated_zone(source: Source, episodes: Table | None) -> Source:
+def _with_stated_zone(source: Source, episodes: Table | None) -> Source:
     """The episodes table may give the zone where --time-zone does not, as a served log's does."""
     if episodes is None or "time_zone" not in episodes or source.time_zone is not None:
         return source
@@ -214,7 +214,7 @@ def _check_named_columns(tables: list[Table], source: Source) -> None:
 # What was served, with no arrival counted twice
 
 
-def add_served(
+def _add_served(
     log: Episodes, exports: Sequence[tuple[Path, Episodes]], source: Source, notes: Notes
 ) -> Episodes:
     """`exports` are folders with their episodes, oldest first. An episode is added whole or not at all."""

@@ -108,7 +108,7 @@ def build_timeline(arrivals: Arrivals, episodes: Table | None, source: Source, n
     if episodes is not None and own is None and periods is None and source.cut is None:
         own = _by_start_and_end(episodes, arrivals, source, notes)
 
-    order, arrival_start = in_order(arrivals, keep, own, periods, source, notes)
+    order, arrival_start = _in_order(arrivals, keep, own, periods, source, notes)
     pieces = None
     if isinstance(source.cut, int):
         counts = -(-np.diff(arrival_start) // source.cut)
@@ -190,7 +190,7 @@ def _describe(arrivals: Arrivals, has_own: bool, has_periods: bool, source: Sour
 # The order of the episodes, and of the arrivals within each
 
 
-def in_order(
+def _in_order(
     arrivals: Arrivals, keep: Offsets, own: Ids | None, periods: Ids | None, source: Source, notes: Notes
 ) -> tuple[Offsets, Offsets]:
     """The arrivals `keep` as they came, and where each episode starts among them.

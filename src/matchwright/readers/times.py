@@ -64,7 +64,7 @@ def to_local(moments: Offsets, zone: str) -> Offsets:
     return aware.dt.replace_time_zone(None).cast(pl.Int64).to_numpy()
 
 
-def to_utc(local: Offsets, zone: str, repeated: Literal["earliest", "latest"] = "earliest") -> Offsets:
+def _to_utc(local: Offsets, zone: str, repeated: Literal["earliest", "latest"] = "earliest") -> Offsets:
     """`repeated` settles a time that the clocks show twice. One that they skip has the offset before."""
     if zone == "UTC":
         return local
@@ -88,7 +88,7 @@ def period_start(local: Offsets, every: str) -> Offsets:
 def period_around(moments: Offsets, every: str, zone: str) -> tuple[Offsets, Offsets]:
     """The start and end of each moment's period. When clocks change, a day has 23 or 25 hours."""
     start = period_start(to_local(moments, zone), every)
-    return to_utc(start, zone), to_utc(start + PERIODS[every], zone)
+    return _to_utc(start, zone), _to_utc(start + PERIODS[every], zone)
 
 
 def period_names(starts: Offsets, every: str) -> pl.Series:
@@ -99,14 +99,14 @@ def period_names(starts: Offsets, every: str) -> pl.Series:
 def next_showing(time_of_day: Offsets, since: Offsets, zone: str) -> Offsets:
     """The first moment from `since` on at which the clocks show this time of day."""
     today = period_start(to_local(since, zone), "day") + time_of_day % DAY
-    first, second = to_utc(today, zone), to_utc(today, zone, "latest")
-    return np.select([first >= since, second >= since], [first, second], to_utc(today + DAY, zone))
+    first, second = _to_utc(today, zone), _to_utc(today, zone, "latest")
+    return np.select([first >= since, second >= since], [first, second], _to_utc(today + DAY, zone))
 
 
 def last_showing(time_of_day: Offsets, until: Offsets, zone: str) -> Offsets:
     """The last moment up to `until` at which the clocks showed this time of day."""
     local = to_local(until, zone)
-    return to_utc(local - (local - time_of_day) % DAY, zone)
+    return _to_utc(local - (local - time_of_day) % DAY, zone)
 
 
 def show_time(moment: int, zone: str) -> str:
@@ -138,7 +138,7 @@ class Moments:
             return self.values
         is_given = self.values != NO_TIME
         local = to_local(np.where(is_given, self.values, 0), self.local_to)
-        return np.where(is_given, to_utc(local, self.local_to, "latest"), NO_TIME)
+        return np.where(is_given, _to_utc(local, self.local_to, "latest"), NO_TIME)
 
 
 def column_times(
@@ -208,7 +208,7 @@ def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) 
         return Moments(ranks, "order")
     refuse(moments.is_null().to_numpy(), f"is out of range for {style}. Mend the cell or --date-format.")
     zone = source.zone if style == "excel" else "UTC"
-    return Moments(to_utc(moments.to_numpy(), zone), "date", zone)
+    return Moments(_to_utc(moments.to_numpy(), zone), "date", zone)
 
 
 def _with_points(names: pl.Series, mark: str | None, refuse: Refuse) -> pl.Series:
@@ -272,7 +272,7 @@ def _strptime(names: pl.Series, pattern: str) -> pl.Series:
 
 def _as_moments(parsed: pl.Series, zone: str) -> Moments:
     zone = "UTC" if getattr(parsed.dtype, "time_zone", None) else zone
-    return Moments(to_utc(parsed.cast(pl.Int64).to_numpy(), zone), "date", zone)
+    return Moments(_to_utc(parsed.cast(pl.Int64).to_numpy(), zone), "date", zone)
 
 
 def _from_words(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:
@@ -401,5 +401,5 @@ def _dates(days: pl.Series, names: pl.Series, source: Source, refuse: Refuse) ->
 
 def _at_clocks(midnights: pl.Series, clocks: pl.DataFrame, zone: str) -> Moments:
     local, east = (midnights + clocks["clock"]).to_numpy(), clocks["east"]
-    moments = np.where(east.is_null().to_numpy(), to_utc(local, zone), local - east.fill_null(0).to_numpy())
+    moments = np.where(east.is_null().to_numpy(), _to_utc(local, zone), local - east.fill_null(0).to_numpy())
     return Moments(moments, "date", zone if east.is_null().all() else "UTC")

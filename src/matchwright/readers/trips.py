@@ -69,11 +69,11 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
     drop_repeats(trips, source, notes, rows_are_distinct=True)
     arrivals = find_requests(trips, source, notes)
     assert arrivals.time is not None
-    places = places_of_travel(tables["travel"], notes) if "travel" in tables else None
+    places = _places_of_travel(tables["travel"], notes) if "travel" in tables else None
     seconds = _screen_trips(trips, arrivals, places, source, notes)
     timeline = build_timeline(arrivals, tables.get("episodes"), source, notes)
     rows = timeline.order
-    places = places or places_of_trips(trips, rows)
+    places = places or _places_of_trips(trips, rows)
     origin, destination = (trips.ids[end].among(places.names)[rows] for end in ENDS)
 
     rosters = _vehicles(tables, timeline, source, notes)
@@ -201,14 +201,14 @@ def _starting_places(rosters: Rosters, places: Places) -> Indices | None:
     return lookup(table.ids["place"].names, places.names)[codes]
 
 
-def places_of_trips(trips: Table, rows: np.ndarray) -> Places:
+def _places_of_trips(trips: Table, rows: np.ndarray) -> Places:
     """Where these rows start and end, in an order that does not depend on that of the rows."""
     names = united(*(trips.ids[end].names.gather(np.unique(trips.ids[end].codes[rows])) for end in ENDS))
     _check_count(names, trips)
     return Places(names.gather(sorted_order(names)), trips.path)
 
 
-def places_of_travel(travel: Table, notes: Notes) -> Places:
+def _places_of_travel(travel: Table, notes: Notes) -> Places:
     """An unlisted pair cannot be driven, and staying in a place takes nothing unless it is listed."""
     for end in ENDS:
         travel.require(end)

@@ -47,7 +47,7 @@ def is_workbook(path: Path) -> bool:
 def _workbook(path: Path) -> Any:
     import fastexcel
 
-    check_workbook(path)
+    _check_workbook(path)
     try:
         return fastexcel.read_excel(path.read_bytes())
     except fastexcel.FastExcelError as error:
@@ -73,7 +73,7 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
         sheets = named or [name for name in names if plain(name) not in COLUMNS] or names
     signs = {name: Notes() for name in sheets}
     for name in sheets:
-        check_sheet(path, name, signs[name])
+        _check_sheet(path, name, signs[name])
     cells = {name: _sheet_cells(book, name, path, wanted.source.decimal) for name in sheets}
     found = {name: wanted.find_header(_first_rows(frame)) for name, frame in cells.items() if frame.height}
     if not found:
@@ -146,7 +146,7 @@ def _without_points(cells: pl.Series, is_number: pl.Series) -> pl.Series:
     return cells.clone().scatter(rows, spelled) if spelled else cells
 
 
-def check_workbook(path: Path) -> None:
+def _check_workbook(path: Path) -> None:
     """Before it is opened. The old xls format is no archive, and cannot pass these limits."""
     if not zipfile.is_zipfile(path):
         return
@@ -161,7 +161,7 @@ def check_workbook(path: Path) -> None:
             _OpenDocument(path).scan(archive.open("content.xml"))
 
 
-def check_sheet(path: Path, sheet: str, notes: Notes) -> None:
+def _check_sheet(path: Path, sheet: str, notes: Notes) -> None:
     """Before a sheet of an xlsx file is loaded."""
     if not zipfile.is_zipfile(path):
         return

@@ -6,8 +6,8 @@ import pytest
 from matchwright import InputError
 from matchwright.data.arrays import SECOND, UNTOLD, owners
 from matchwright.data.generators import check_generator, generate, generate_splits
+from matchwright.data.generators.draw import split_sizes
 from matchwright.data.generators.settings import GeneratorSettings
-from matchwright.data.generators.sizes import split_sizes
 from matchwright.problems import Problem
 
 RETURNING, DISPATCH = Problem(returning=True), Problem("dispatch", max_wait=300)

@@ -164,7 +164,9 @@ def test_default_budgets_are_scarce_and_the_same_in_every_stream():
 def test_default_split_sizes(problem, settings, sizes):
     settings = GeneratorSettings(**settings)
     assert (
-        list(draw.split_sizes(settings, problem, draw._pilot(settings, problem, 0, draw.Path())).values())
+        list(
+            draw.split_sizes(settings, problem, draw._pilot(settings, problem, 0, draw.Path(), None)).values()
+        )
         == sizes
     )
 

@@ -8,6 +8,7 @@ from matchwright.data.generators import generate, generator_files
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.errors import InputError
 from matchwright.problems import Problem
+from matchwright.readers import LOGS
 
 GMISSION = "1.0;1.0,8.0\n1.0;2.0,4.0\n5.0;2.0,2.0\n5.0;3.0,1.0\n9.0;4.0,6.0\n"
 FILMS = {1: ["Action", "Comedy"], 2: ["Comedy"], 3: ["Western"], 4: []}
@@ -15,7 +16,9 @@ RATINGS = [(7, 1, 5), (7, 2, 2), (8, 3, 4), (8, 2, 1), (9, 1, 3), (9, 4, 3)]
 
 
 def draw(folder, problem="matching", count=300, **settings):
-    return generate(GeneratorSettings(path=".", **settings), Problem(problem), count, 0, "train", folder)
+    return generate(
+        GeneratorSettings(path=".", **settings), Problem(problem), count, 0, "train", folder, logs=LOGS
+    )
 
 
 def arrival_edges(episodes):
@@ -117,4 +120,4 @@ def test_types_draws_arrivals_and_scales_capacities(typed_tables, frequencies, s
     assert set(edges) == {((0, 2.0), (1, 1.0)), ((0, 5.0),)}
     assert edges.count(((0, 5.0),)) / len(edges) == pytest.approx(share, abs=0.03)
     assert episodes.roster(5) == ["bo", "ann"] and episodes.capacity[:4].tolist() == [6, 2, 6, 2]
-    assert len(generator_files(GeneratorSettings(name="types", path="."), typed_tables)) == 3
+    assert len(generator_files(GeneratorSettings(name="types", path="."), typed_tables, logs=LOGS)) == 3

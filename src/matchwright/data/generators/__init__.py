@@ -9,9 +9,10 @@ if TYPE_CHECKING:
         generate,
         generate_splits,
         generator_files,
+        pilot_count,
     )
 
-__all__ = ["check_generator", "generate", "generate_splits", "generator_files"]
+__all__ = ["check_generator", "generate", "generate_splits", "generator_files", "pilot_count"]
 
 
 def __getattr__(name: str) -> Any:

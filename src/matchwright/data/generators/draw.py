@@ -1,4 +1,4 @@
-"""Run a generator, then add what all of them share: capacities, uses, groups and splits."""
+"""Runs a generator, then adds what all of them share: capacities, uses, groups, and the sizes of splits."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from matchwright.data.arrays import Episodes, Floats, Splits
+from matchwright.data.generators.observed import needed
 from matchwright.data.generators.own import own, own_files
 from matchwright.data.generators.parts import Request, random_stream
 from matchwright.data.generators.registry import GENERATORS, NEEDED_DATA, find_generator, parse_options
-from matchwright.data.generators.settings import GeneratorSettings
-from matchwright.data.generators.sizes import check_size, pilot_count, split_sizes
+from matchwright.data.generators.settings import GeneratorSettings, LogReader
 from matchwright.errors import InputError
 from matchwright.plugins import is_import_path
 from matchwright.problems import Problem, Trait
@@ -18,16 +18,61 @@ from matchwright.problems import Problem, Trait
 # Default budgets add up to this share of what the arrivals' best bids would spend.
 BUDGET_SHARE = 0.75
 
+MOST_RESOURCES = 100_000
+MOST_ARRIVALS = 10_000_000
+MOST_EDGES = 50_000_000  # in an episode, on average
+MOST_EPISODES = 10_000_000  # in a split
+MOST_DAYS = 50_000  # in a split, so that every date is one that data frames can hold
+
+TRAINING_EPISODES = 40_000
+TRAINING_EDGES = 8_000_000
+HELD_OUT_EPISODES = 2_000
+HELD_OUT_EDGES = 2_000_000
+# Where an optimum takes a linear programme (milliseconds), and where it takes a search (tenths of a second).
+HELD_OUT_RELAXATIONS = 500
+HELD_OUT_SEARCHES = 100
+FEWEST_EPISODES = 2
+
+# With a clock. A row is an edge, or in dispatch a request.
+TRAINING_DAYS, TRAINING_ROWS = 1_000, 2_000_000
+HELD_OUT_DAYS, HELD_OUT_ROWS = 100, 200_000
+FEWEST_DAYS = 7  # A paired test can decide nothing on fewer than six.
+
+_SEARCHED_BIDS = 90
+_BYTES_PER_ROW = 20
+_PILOT_EPISODES, _PILOT_ARRIVALS, _PILOT_EDGES = 50, 3_000, 10_000_000
+_SPLITS = ("train", "validation", "test")
+
 
 def generate(
-    settings: GeneratorSettings, problem: Problem, count: int, seed: int, stream: str, base: Path = Path()
+    settings: GeneratorSettings,
+    problem: Problem,
+    count: int,
+    seed: int,
+    stream: str,
+    base: Path = Path(),
+    logs: LogReader | None = None,
 ) -> Episodes:
-    """`count` episodes. Streams are independent of each other, but share a fixed roster."""
+    """Draw random episodes.
+
+    Args:
+        settings: Which generator, and with what sizes and options.
+        problem: What the episodes are for.
+        count: How many to draw.
+        seed: With `stream`, it decides the draw.
+        stream: The split's name. Streams are independent of each other, but share a fixed roster.
+        base: The folder from which `settings.path` starts.
+        logs: Reads a user's tables. Only the `types` generator needs it.
+    """
     if count < 1:
         raise InputError(f"generator: cannot draw {count} episodes. Ask for at least 1.")
-    _check_combination(settings, problem, base)
+    generator_files(settings, base, logs)
+    _check_combination(settings, problem)
     check_size(settings, problem)
-    request = _request(settings, problem, count, seed, stream, base)
+    rng, path = random_stream(seed, "stream", stream), _data_path(settings, base)
+    request = Request(
+        count, settings.resources, settings.arrivals, problem, rng, seed, stream, base, path, logs
+    )
     episodes, has_capacity = _draw(settings, request)
     if settings.use is not None:
         episodes = replace(episodes, use=request.rng.uniform(*settings.use, len(episodes.use)))
@@ -47,17 +92,43 @@ def generate(
     return episodes
 
 
-def generate_splits(settings: GeneratorSettings, problem: Problem, seed: int, base: Path = Path()) -> Splits:
-    counts = split_sizes(settings, problem, _pilot(settings, problem, seed, base))
-    drawn = {name: generate(settings, problem, count, seed, name, base) for name, count in counts.items()}
+def generate_splits(
+    settings: GeneratorSettings,
+    problem: Problem,
+    seed: int,
+    base: Path = Path(),
+    logs: LogReader | None = None,
+) -> Splits:
+    """Draw training, validation and test episodes, as many as the settings say or as are affordable.
+
+    Args:
+        settings: Which generator, and with what sizes and options.
+        problem: What the episodes are for.
+        seed: Decides all three draws.
+        base: The folder from which `settings.path` starts.
+        logs: Reads a user's tables. Only the `types` generator needs it.
+    """
+    counts = split_sizes(settings, problem, _pilot(settings, problem, seed, base, logs))
+    drawn = {
+        name: generate(settings, problem, count, seed, name, base, logs) for name, count in counts.items()
+    }
     return Splits(drawn["train"], drawn["validation"], drawn["test"])
 
 
-def generator_files(settings: GeneratorSettings, base: Path = Path()) -> list[Path]:
-    """The files that the episodes depend on."""
+def generator_files(
+    settings: GeneratorSettings, base: Path = Path(), logs: LogReader | None = None
+) -> list[Path]:
+    """The files that the episodes depend on.
+
+    Args:
+        settings: Which generator, and with what sizes and options.
+        base: The folder from which `settings.path` starts.
+        logs: Reads a user's tables. Only the `types` generator needs it.
+    """
     if is_import_path(settings.name):
         return own_files(settings.name, base) + _files_under(settings, base)
-    files = find_generator(settings.name).files
+    generator = find_generator(settings.name)
+    files = needed(logs).files if generator.reads_log else generator.files
     if files is None:
         if settings.path is not None:
             raise InputError(
@@ -70,9 +141,18 @@ def generator_files(settings: GeneratorSettings, base: Path = Path()) -> list[Pa
     return files(_data_path(settings, base))
 
 
-def check_generator(settings: GeneratorSettings, problem: Problem, base: Path = Path()) -> None:
-    """Raise InputError for whatever would stop `generate_splits`, at the cost of a few episodes."""
-    split_sizes(settings, problem, _pilot(settings, problem, 0, base))
+def check_generator(
+    settings: GeneratorSettings, problem: Problem, base: Path = Path(), logs: LogReader | None = None
+) -> None:
+    """Raise InputError for whatever would stop `generate_splits`, at the cost of a few episodes.
+
+    Args:
+        settings: Which generator, and with what sizes and options.
+        problem: What the episodes are for.
+        base: The folder from which `settings.path` starts.
+        logs: Reads a user's tables. Only the `types` generator needs it.
+    """
+    split_sizes(settings, problem, _pilot(settings, problem, 0, base, logs))
 
 
 def _data_path(settings: GeneratorSettings, base: Path) -> Path:
@@ -88,8 +168,7 @@ def _files_under(settings: GeneratorSettings, base: Path) -> list[Path]:
     return [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
 
 
-def _check_combination(settings: GeneratorSettings, problem: Problem, base: Path) -> None:
-    generator_files(settings, base)
+def _check_combination(settings: GeneratorSettings, problem: Problem) -> None:
     name = settings.name
     # A user's function may return topics, which its reader checks.
     gives = (Trait.TOPICS,) if is_import_path(name) else GENERATORS[name].gives
@@ -108,17 +187,10 @@ def _check_combination(settings: GeneratorSettings, problem: Problem, base: Path
             raise InputError(
                 f"generator.name: {name} has {NEEDED_DATA[trait]}, which {problem} would ignore. Set {fix}."
             )
-    if problem.has(Trait.PLACES):
+    if not problem.has(Trait.LISTED_EDGES):
         for key in ("capacity", "use", "group_size"):
             if getattr(settings, key) is not None:
                 raise InputError(f"generator.{key}: a vehicle in dispatch has none. Leave it null.")
-
-
-def _request(
-    settings: GeneratorSettings, problem: Problem, count: int, seed: int, stream: str, base: Path
-) -> Request:
-    rng, path = random_stream(seed, "stream", stream), _data_path(settings, base)
-    return Request(count, settings.resources, settings.arrivals, problem, rng, seed, stream, base, path)
 
 
 def _draw(settings: GeneratorSettings, request: Request) -> tuple[Episodes, bool]:
@@ -130,8 +202,10 @@ def _draw(settings: GeneratorSettings, request: Request) -> tuple[Episodes, bool
     return generator.draw(request, parse_options(settings.name, settings.options)), generator.sets_capacity
 
 
-def _pilot(settings: GeneratorSettings, problem: Problem, seed: int, base: Path) -> Episodes:
-    return generate(settings, problem, pilot_count(settings), seed, "pilot", base)
+def _pilot(
+    settings: GeneratorSettings, problem: Problem, seed: int, base: Path, logs: LogReader | None
+) -> Episodes:
+    return generate(settings, problem, pilot_count(settings), seed, "pilot", base, logs)
 
 
 def _capacities(settings: GeneratorSettings, request: Request, episodes: Episodes) -> Floats:
@@ -159,3 +233,88 @@ def _budget(settings: GeneratorSettings, request: Request) -> float:
         best = np.maximum.reduceat(pilot.use, pilot.edge_start[:-1][np.diff(pilot.edge_start) > 0])
         spend, largest = best.sum() / count, float(np.median(best)) if len(best) else 1.0
     return float(f"{max(BUDGET_SHARE * spend / request.resources, largest):.3g}")
+
+
+def check_size(settings: GeneratorSettings, problem: Problem) -> None:
+    """Refuse sizes past the limits before anything is drawn."""
+    longest_split = MOST_DAYS if problem.has(Trait.NEEDS_CLOCK) else MOST_EPISODES
+    limits = {"resources": MOST_RESOURCES, "arrivals": MOST_ARRIVALS} | dict.fromkeys(_SPLITS, longest_split)
+    for key, limit in limits.items():
+        size = getattr(settings, key)
+        if size is not None and size > limit:
+            raise InputError(f"generator.{key}: {size:,} is past the limit of {limit:,}. Ask for fewer.")
+    edges = _expected_edges(settings)
+    if edges > MOST_EDGES:
+        raise InputError(
+            f"generator.arrivals: {settings.arrivals:,} arrivals for {settings.resources:,} resources make "
+            f"about {edges:,.0f} edges an episode, past the limit of {MOST_EDGES:,}. "
+            "Ask for fewer of either, or for a sparser graph in generator.options."
+        )
+    stated = {name: getattr(settings, name) or 0 for name in _SPLITS}
+    _check_memory(stated, max(edges, settings.arrivals))
+
+
+def pilot_count(settings: GeneratorSettings) -> int:
+    """How many episodes to draw to see what they are like."""
+    affordable = max(1, int(_PILOT_EDGES / max(_expected_edges(settings), 1)))
+    return min(_PILOT_EPISODES, -(-_PILOT_ARRIVALS // settings.arrivals), affordable)
+
+
+def split_sizes(settings: GeneratorSettings, problem: Problem, pilot: Episodes) -> dict[str, int]:
+    rows = max(len(pilot.value), pilot.arrival_start[-1], len(pilot.capacity)) / len(pilot)
+    fewest = FEWEST_DAYS if pilot.has_clock else FEWEST_EPISODES
+    if pilot.has_clock:
+        rows *= settings.arrivals / pilot.arrival_counts.mean()  # The pilot's days may be quiet or busy ones.
+
+    def affordable(most_episodes: int, most_rows: int) -> int:
+        # Two significant figures, which people can quote.
+        return int(max(fewest, min(most_episodes, float(f"{most_rows / rows:.2g}"))))
+
+    if pilot.has_clock:
+        train, held_out = affordable(TRAINING_DAYS, TRAINING_ROWS), affordable(HELD_OUT_DAYS, HELD_OUT_ROWS)
+    else:
+        train = affordable(TRAINING_EPISODES, TRAINING_EDGES)
+        held_out = affordable(_most_held_out(pilot, problem), HELD_OUT_EDGES)
+    counts = {
+        "train": settings.train or train,
+        "validation": settings.validation or held_out,
+        "test": settings.test or held_out,
+    }
+    _check_memory(counts, rows)
+    return counts
+
+
+def _expected_edges(settings: GeneratorSettings) -> float:
+    """In an episode; 0 where only the user's files or code can tell."""
+    generator = GENERATORS.get(settings.name)
+    if generator is None:
+        return 0
+    options = parse_options(settings.name, settings.options)
+    return settings.arrivals * min(generator.degree(settings.resources, options), settings.resources)
+
+
+def _most_held_out(pilot: Episodes, problem: Problem) -> int:
+    """How many optima of small episodes like these are affordable."""
+    some_use = np.zeros(len(pilot.capacity))
+    some_use[pilot.edge_rows()] = pilot.use
+    if np.array_equal(some_use[pilot.edge_rows()], pilot.use):
+        return HELD_OUT_RELAXATIONS if problem.has(Trait.TOPICS) else HELD_OUT_EPISODES
+    is_whole_bids = (
+        problem.has(Trait.USE_IS_VALUE)
+        and not problem.has(Trait.PARTIAL_USE)
+        and np.array_equal(pilot.use, pilot.value)
+    )
+    is_searched = not is_whole_bids or len(pilot.value) <= _SEARCHED_BIDS * len(pilot)
+    return HELD_OUT_SEARCHES if is_searched else HELD_OUT_RELAXATIONS
+
+
+def _check_memory(counts: dict[str, int], rows: float) -> None:
+    import psutil
+
+    needed, memory = sum(counts.values()) * rows * _BYTES_PER_ROW, psutil.virtual_memory().total
+    if needed > memory:
+        name = max(counts, key=counts.__getitem__)
+        raise InputError(
+            f"generator.{name}: {counts[name]:,} episodes of this size need about {needed / 1e9:,.0f} GB, "
+            f"and this machine has {memory / 1e9:,.0f}. Ask for fewer, or leave it null."
+        )

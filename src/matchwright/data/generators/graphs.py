@@ -1,14 +1,17 @@
-"""Random graphs with random values: Erdos-Renyi (er) and preferential attachment (ba)."""
+"""Random graphs: plain ones, workers and tasks on a square, and the hard graphs of adwords."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from matchwright.data.arrays import Episodes, Floats, Indices, Offsets, offsets, spans
-from matchwright.data.generators.parts import Options, Request
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
+from matchwright.data.generators.parts import Options, Request, Roster
 from matchwright.errors import InputError
+from matchwright.problems import Trait
 
 _GAPS_AT_A_TIME = 1 << 16
 _VALUE_OPTIONS = {
@@ -114,3 +117,97 @@ def _values(request: Request, options: ValueOptions, edge_start: Offsets, positi
     else:
         mean = rng.uniform(options.low, options.high, request.count * request.resources)[row]
     return np.abs(mean + noise)
+
+
+# Workers and tasks scattered over a square, as in the gMission data
+
+SIDE = 5.0
+SUCCESS_RATE = (0.2, 1.0)
+PAY = (2.5, 19.0)
+# Tasks out of everyone's reach are drawn again, which would take too long below this share of the square.
+_LEAST_REACH = 0.02
+
+
+class GeometricOptions(Options):
+    roster: Roster = "fixed"
+    radius: float = Field(default=1.0, gt=0)
+
+
+def mean_degree(resources: int, options: GeometricOptions) -> float:
+    return resources * math.pi * min(options.radius / SIDE, 1.0) ** 2
+
+
+def geometric(request: Request, options: GeometricOptions) -> Episodes:
+    least_radius = SIDE * math.sqrt(_LEAST_REACH / (math.pi * request.resources))
+    if options.radius < least_radius:
+        raise InputError(
+            f"generator.options.radius: at {options.radius}, {request.resources} workers reach few tasks. "
+            f"Use at least {math.ceil(least_radius * 1000) / 1000}."
+        )
+    rng = request.rng
+    if options.roster == "fresh":
+        traits = rng.random((3, request.count, request.resources))
+    else:
+        traits = request.shared("workers").random((3, 1, request.resources))
+        if options.roster == "shuffled":
+            traits = traits[:, 0, request.shuffles()]
+    # Positions are in units of the side, and resources come first, which makes the inner loops long.
+    worker_x, worker_y = np.ascontiguousarray(traits[:2].transpose(0, 2, 1), dtype=np.float32)
+    rate = np.broadcast_to(np.interp(traits[2], (0, 1), SUCCESS_RATE), (request.count, request.resources))
+    reach = min(options.radius / SIDE, 2.0) ** 2
+
+    def draw_tasks(episode: Offsets) -> Flags:
+        x, y = rng.random((2, len(episode)), dtype=np.float32)
+        if options.roster == "fixed":
+            return (worker_x - x) ** 2 + (worker_y - y) ** 2 <= reach
+        return (worker_x.take(episode, axis=1) - x) ** 2 + (worker_y.take(episode, axis=1) - y) ** 2 <= reach
+
+    def block(arrivals: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+        episode = arrivals // request.arrivals
+        near = draw_tasks(episode)
+        is_edge = np.ascontiguousarray(near.T)
+        lonely = np.flatnonzero(~near.any(axis=0))
+        while len(lonely):
+            near = draw_tasks(episode[lonely])
+            is_edge[lonely] = near.T
+            lonely = lonely[~near.any(axis=0)]
+        pay = rng.uniform(*PAY, len(arrivals))
+        return is_edge, lambda arrival, position: rate[episode[arrival], position] * pay[arrival]
+
+    return request.episodes(request.edges_in_blocks(block))
+
+
+# The hard graphs have one bid an episode, and budgets that the optimum just fills
+
+BID = (0.1, 0.4)
+_DECIMALS = 6
+
+
+def triangular(request: Request, options: Options) -> Episodes:
+    return _shuffled(request, lambda block, rank: block <= rank)
+
+
+def thick_z(request: Request, options: Options) -> Episodes:
+    half = request.resources // 2
+    return _shuffled(request, lambda block, rank: (block == rank) | ((block < half) & (rank >= half)))
+
+
+def _shuffled(request: Request, sees: Callable[[Offsets, Offsets], Flags]) -> Episodes:
+    """Arrivals come in one block per resource; `sees(block, rank)` says which resources a block reaches."""
+    block_size, spare = divmod(request.arrivals, request.resources)
+    if spare:
+        raise InputError(
+            f"generator.arrivals: {request.arrivals} is not a multiple of the {request.resources} resources, "
+            f"as this graph needs. Use {(block_size + 1) * request.resources}."
+        )
+    bid = request.rng.uniform(*BID, request.count).round(_DECIMALS)
+    rank = request.shuffles()
+
+    def block(arrivals: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+        episode, step = np.divmod(arrivals, request.arrivals)
+        bids = bid[episode]
+        return sees(step[:, None] // block_size, rank.take(episode, axis=0)), lambda arrival, _: bids[arrival]
+
+    use = bid if request.problem.has(Trait.USE_IS_VALUE) else np.ones(request.count)
+    capacity = np.repeat((use * block_size).round(_DECIMALS), request.resources)
+    return replace(request.episodes(request.edges_in_blocks(block)), capacity=capacity)

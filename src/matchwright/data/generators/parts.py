@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
+from matchwright.data.generators.settings import LogReader
 from matchwright.problems import Problem, Trait
 
 Roster = Literal["fixed", "shuffled", "fresh"]
@@ -42,6 +43,7 @@ class Request:
     stream: str  # the split's name
     base: Path
     path: Path
+    logs: LogReader | None = None
 
     def shared(self, purpose: str) -> np.random.Generator:
         return random_stream(self.seed, "shared", purpose)

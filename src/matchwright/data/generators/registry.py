@@ -8,16 +8,33 @@ from typing import Any
 from pydantic import ValidationError
 
 from matchwright.data.arrays import Episodes
-from matchwright.data.generators.city import CityOptions, city
-from matchwright.data.generators.couriers import CourierOptions, couriers
-from matchwright.data.generators.geometric import GeometricOptions, geometric, mean_degree
-from matchwright.data.generators.gmission import GmissionOptions, gmission, gmission_files
-from matchwright.data.generators.graphs import BaOptions, ErOptions, ba, er
-from matchwright.data.generators.hard import thick_z, triangular
-from matchwright.data.generators.movielens import MovielensOptions, movielens, movielens_files
-from matchwright.data.generators.observed import TypesOptions, types, types_files
+from matchwright.data.generators.days import CityOptions, CourierOptions, city, couriers
+from matchwright.data.generators.graphs import (
+    BaOptions,
+    ErOptions,
+    GeometricOptions,
+    ba,
+    er,
+    geometric,
+    mean_degree,
+    thick_z,
+    triangular,
+)
+from matchwright.data.generators.observed import (
+    GmissionOptions,
+    TypesOptions,
+    gmission,
+    gmission_files,
+    types,
+)
 from matchwright.data.generators.parts import Options, Request
-from matchwright.data.generators.topics import TopicsOptions, topics
+from matchwright.data.generators.topics import (
+    MovielensOptions,
+    TopicsOptions,
+    movielens,
+    movielens_files,
+    topics,
+)
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Trait
 
@@ -30,6 +47,7 @@ class Generator:
     draw: Callable[[Request, Any], Episodes]
     options: type[Options]
     files: Callable[[Path], list[Path]] | None = None
+    reads_log: bool = False  # whether its files are a user's tables
     sets_capacity: bool = False
     gives: tuple[Trait, ...] = ()  # of NEEDED_DATA
     # About how many edges an arrival has, given the number of resources and the options.
@@ -61,7 +79,7 @@ GENERATORS = {
     "city": Generator(city, CityOptions, sets_capacity=True, gives=(Trait.PLACES,)),
     "gmission": Generator(gmission, GmissionOptions, gmission_files),
     "movielens": Generator(movielens, MovielensOptions, movielens_files, gives=(Trait.TOPICS,), degree=_half),
-    "types": Generator(types, TypesOptions, types_files, sets_capacity=True, gives=(Trait.TOPICS,)),
+    "types": Generator(types, TypesOptions, reads_log=True, sets_capacity=True, gives=(Trait.TOPICS,)),
 }
 
 

@@ -1,13 +1,33 @@
 """Which episodes to generate."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+if TYPE_CHECKING:
+    from matchwright.data.arrays import Episodes
+    from matchwright.problems import Problem
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+class LogReader(NamedTuple):
+    """How the `types` generator gets at a user's tables. The readers stand above this package, and give one.
+
+    Attributes:
+        files: The files of the log at a path.
+        episodes: Its episodes, for a problem.
+    """
+
+    files: Callable[[Path], list[Path]]
+    episodes: Callable[[Path, "Problem"], "Episodes"]
+
+
 class GeneratorSettings(BaseModel):
+    """`data.generator` of params.yaml. Each field has its description."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str = Field(

@@ -1,6 +1,9 @@
-"""Resources with topics, shown to types of arrival with interests in them."""
+"""Coverage: resources with topics and types with interests, made up or from the MovieLens ratings."""
 
+import io
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -9,6 +12,10 @@ from matchwright.data.arrays import Episodes, Flags, Floats, Offsets
 from matchwright.data.generators.parts import Options, Request, Roster
 from matchwright.errors import InputError
 from matchwright.problems import Trait
+
+if TYPE_CHECKING:
+    import polars as pl
+
 
 _MOST_TOPICS = 3
 _FRESH_POOL = 10
@@ -69,3 +76,128 @@ def topics(request: Request, options: TopicsOptions) -> Episodes:
     return catalogue.episodes(
         request, request.rosters(options.roster, np.arange(request.resources), candidates)
     )
+
+
+# Films are resources, genres topics, and users types
+
+_LAYOUTS = (("movies.csv", "ratings.csv"), ("movies.dat", "ratings.dat"), ("u.item", "u.data"))
+_BEST_RATING = 5.0
+_NO_GENRE = ("", "(no genres listed)", "unknown")
+# The order of the flags that end each line of u.item.
+_GENRES_100K = (
+    "unknown|Action|Adventure|Animation|Children's|Comedy|Crime|Documentary|Drama|Fantasy|Film-Noir|Horror|"
+    "Musical|Mystery|Romance|Sci-Fi|Thriller|War|Western"
+)
+
+
+class MovielensOptions(Options):
+    roster: Roster = "fixed"
+    users: int = Field(default=200, ge=1)
+    films: int = Field(default=100, ge=1)
+
+
+def movielens_files(path: Path) -> list[Path]:
+    for layout in _LAYOUTS:
+        if all((path / name).is_file() for name in layout):
+            return [path / name for name in layout]
+    raise InputError(
+        f"generator.path: {path} holds none of {', '.join(' with '.join(names) for names in _LAYOUTS)}. "
+        "Unpack a download from https://grouplens.org/datasets/movielens/ and name its folder."
+    )
+
+
+def movielens(request: Request, options: MovielensOptions) -> Episodes:
+    catalogue = _catalogue(request, options)
+    rosters = request.rosters(options.roster, np.arange(request.resources), len(catalogue.topics))
+    return catalogue.episodes(request, rosters)
+
+
+def _catalogue(request: Request, options: MovielensOptions) -> Catalogue:
+    """The users with the most ratings, and a random pool of films."""
+    import polars as pl
+
+    films_file, ratings_file = movielens_files(request.path)
+    genres = _read_genres(films_file)
+    if len(genres) < request.resources:
+        raise InputError(
+            f"generator.resources: {request.resources} is more than the {len(genres)} films with a genre in "
+            f"{films_file}. Use fewer."
+        )
+    topic_ids = sorted(set().union(*genres.values()))
+    films = np.array(sorted(genres))
+    topics = np.array([[topic in genres[film] for topic in topic_ids] for film in films.tolist()])
+
+    ratings = _read_ratings(ratings_file).filter(pl.col("film").is_in(films.tolist()))
+    if ratings.is_empty():
+        raise InputError(
+            f"{ratings_file}: it rates no film of {films_file.name}. Take both from one download."
+        )
+    busiest = ratings.group_by("user").len().sort("len", "user", descending=[True, False]).head(options.users)
+    users = np.sort(busiest["user"].to_numpy())
+    ratings = ratings.filter(pl.col("user").is_in(users.tolist()))
+    user = np.searchsorted(users, ratings["user"].to_numpy())
+    film = np.searchsorted(films, ratings["film"].to_numpy())
+    stars = ratings["rating"].to_numpy()
+    totals = np.array([np.bincount(user, stars * has[film], len(users)) for has in topics.T]).T
+    counts = np.array([np.bincount(user, has[film], len(users)) for has in topics.T]).T
+    unseen = np.ones((len(users), len(films)), bool)
+    unseen[user, film] = False
+
+    pool = request.shared("films").permutation(len(films))[: max(options.films, request.resources)]
+    interests = np.ascontiguousarray(totals / np.maximum(counts, 1) / _BEST_RATING)
+    return Catalogue(tuple(topic_ids), tuple(map(str, users)), topics[pool], interests, unseen[:, pool])
+
+
+def _read_genres(file: Path) -> dict[int, set[str]]:
+    separator = {".csv": ",", ".dat": "::", ".item": "|"}[file.suffix]
+    flag_names = _GENRES_100K.split("|")
+    genres = {}
+    # Only titles, which are not read, hold anything but ASCII; their encoding differs between releases.
+    for number, line in enumerate(file.read_text("latin-1").split("\n"), 1):
+        if not line.strip() or (number == 1 and "movieId" in line):
+            continue
+        fields = line.strip().split(separator)
+        if not fields[0].isdecimal() or len(fields) < (1 + len(flag_names) if separator == "|" else 3):
+            raise InputError(f"{file}, line {number}: {line[:60]!r} is not a film. Download the file again.")
+        if separator == "|":
+            flags = fields[-len(flag_names) :]
+            names = {name for name, flag in zip(flag_names, flags, strict=True) if flag == "1"}
+        else:
+            names = set(fields[-1].strip('"').split("|"))
+        names = names.difference(_NO_GENRE)
+        if names:
+            genres[int(fields[0])] = names
+    return genres
+
+
+def _read_ratings(file: Path) -> "pl.DataFrame":
+    import polars as pl
+
+    content = file.read_bytes()
+    if file.suffix != ".csv":
+        content = content.replace(b"::" if file.suffix == ".dat" else b"\t", b",")
+    has_header = file.suffix == ".csv"
+    schema = {"user": pl.Int64, "film": pl.Int64, "rating": pl.Float64, "time": pl.Int64}
+    try:
+        ratings = pl.read_csv(
+            io.BytesIO(content.rstrip()),
+            has_header=False,
+            skip_rows=int(has_header),
+            schema=schema,
+            ignore_errors=True,
+        ).drop("time")
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{file}: its lines are not user, film, rating and time ({str(error).splitlines()[0]}). "
+            "Download the file again."
+        ) from error
+    is_bad = pl.any_horizontal(pl.all().is_null()) | ~pl.col("rating").is_between(0, _BEST_RATING)
+    bad = ratings.select(is_bad.arg_true()).to_series()
+    if len(bad):
+        number = bad[0] + has_header + 1
+        line = file.read_bytes().split(b"\n", number)[number - 1].decode("latin-1")
+        raise InputError(
+            f"{file}, line {number}: {line[:60]!r} is not a user, a film and a rating from 0 to 5. "
+            "Correct the line, or download the file again."
+        )
+    return ratings

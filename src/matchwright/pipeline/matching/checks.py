@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from matchwright.data import generators
 from matchwright.data.arrays import Episodes
-from matchwright.data.generators.sizes import pilot_count
 from matchwright.errors import InputError, suggest
 from matchwright.layout import NETWORK
 from matchwright.pipeline.matching.run import Run
@@ -17,6 +16,7 @@ from matchwright.pipeline.matching.steps.tune import replayed_configs
 from matchwright.pipeline.tuning import check_tuning
 from matchwright.policies.guard import check_guard
 from matchwright.policies.rules import check_rule
+from matchwright.readers import LOGS
 from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUNABLE_KEYS, check_training
 
 
@@ -45,8 +45,10 @@ def _coming_episodes(run: Run) -> Episodes:
     if run.params.data.is_log or run.params.select.policy not in ("best", NETWORK):
         return make_splits(run).train
     with reading_snapshot(run.root, run.params) as data:
-        count = pilot_count(data.generator)
-        return generators.generate(data.generator, run.problem, count, run.params.seed, "pilot", run.root)
+        count = generators.pilot_count(data.generator)
+        return generators.generate(
+            data.generator, run.problem, count, run.params.seed, "pilot", run.root, logs=LOGS
+        )
 
 
 def _check_policies(run: Run, train: Episodes | None) -> None:

@@ -12,6 +12,7 @@ from matchwright.pipeline.params_file import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import check_guard
+from matchwright.readers import LOGS
 from matchwright.readers.notes import LeftOut
 
 _REASONS_SHOWN = 3
@@ -38,7 +39,7 @@ def _check_data(root: Path, params: Params) -> list[str]:
     if data.is_log:
         return _notes_of_log(root, params)
     if not is_import_path(data.generator.name):  # A plug-in may have yet to be written.
-        generators.check_generator(data.generator, problem, root)
+        generators.check_generator(data.generator, problem, root, logs=LOGS)
     return []
 
 

@@ -13,7 +13,7 @@ from matchwright.layout import SPLITS
 from matchwright.pipeline.matching.run import Run
 from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
 from matchwright.pipeline.matching.steps.stored import WALK_FILE, describe_walk
-from matchwright.readers import read_episodes
+from matchwright.readers import LOGS, read_episodes
 
 
 def make_splits(run: Run) -> Splits:
@@ -24,7 +24,9 @@ def make_splits(run: Run) -> Splits:
                 episodes = read_episodes(data.tables, run.problem, run.root)
                 made = split_episodes(episodes, data.split, run.params.seed)
             else:
-                made = generators.generate_splits(data.generator, run.problem, run.params.seed, run.root)
+                made = generators.generate_splits(
+                    data.generator, run.problem, run.params.seed, run.root, logs=LOGS
+                )
         run.memo["splits"] = made
     splits: Splits = run.memo["splits"]
     return splits

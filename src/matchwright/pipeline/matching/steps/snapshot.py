@@ -22,7 +22,7 @@ from matchwright.layout import Layout
 from matchwright.pipeline.fingerprints import library_hash
 from matchwright.pipeline.matching.params import DataParams, Params
 from matchwright.pipeline.snapshots import opened_snapshot, read_manifest, write_snapshot
-from matchwright.readers import Source, copy_used_columns, source_files, write_tables
+from matchwright.readers import LOGS, Source, copy_used_columns, source_files, write_tables
 from matchwright.readers.locate import as_of, is_daily, is_glob, locate, main_files, now
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import FILE_KEYS
@@ -58,7 +58,7 @@ class DataSource:
         if data.is_log:
             files = source_files(_export_served(data.tables, root), root)
         else:
-            files = generators.generator_files(data.generator, root) if data.generator.path else []
+            files = generators.generator_files(data.generator, root, logs=LOGS) if data.generator.path else []
         for file in files:
             replaced = next((out for out in Layout(root).outputs if out in file.resolve().parents), None)
             if replaced:
