@@ -39,11 +39,13 @@ def atomic_file(target: Path) -> Iterator[Path]:
 
 
 def write_bytes(target: Path, content: bytes) -> None:
+    """Replace the file `target` with `content`, atomically."""
     with atomic_file(target) as draft:
         draft.write_bytes(content)
 
 
 def write_json(target: Path, content: object) -> None:
+    """Replace the file `target` with `content` as JSON, atomically."""
     write_bytes(target, (json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
 
 
@@ -51,7 +53,9 @@ def write_json(target: Path, content: object) -> None:
 def atomic_folder(target: Path, proof: Proof | None = None) -> Iterator[Path]:
     """Yield an empty folder to fill, which replaces `target` if the block succeeds.
 
-    A folder that the user named needs a `proof`. Only a project's own places do without.
+    Args:
+        target: The folder to make or replace.
+        proof: Needed for a folder that the user named. Only a project's own places do without.
     """
     check_folder(target, proof)
     target = _absolute(target)  # "." has no name to put a draft beside
@@ -76,7 +80,9 @@ def atomic_folder(target: Path, proof: Proof | None = None) -> Iterator[Path]:
 def stamped_folder(target: Path, released: Proof | None = None) -> Iterator[Path]:
     """`atomic_folder` for files that a user could have made too, such as tables.
 
-    `released` recognises a folder that was written before folders were stamped.
+    Args:
+        target: The folder to make or replace.
+        released: Recognises a folder that was written before folders were stamped.
     """
 
     def proof(folder: Path) -> bool:
@@ -101,9 +107,11 @@ def holds_format(header: str, *others: str) -> Proof:
 
 
 def remove(path: Path, *, within: Path) -> None:
-    """Delete a file or folder, if it is there, from `within`: a folder that is set aside for Matchwright.
+    """Delete a file or folder, if it is there.
 
-    If `path` is a link, the link goes and what it points to stays.
+    Args:
+        path: What to delete. If it is a link, the link goes and what it points to stays.
+        within: A folder that is set aside for Matchwright. Nothing outside it is deleted.
     """
     path, within = _absolute(path), _absolute(within)
     if within not in path.parents:
@@ -126,7 +134,7 @@ def clear_drafts(folder: Path) -> None:
 
 
 def check_no_links(folder: Path, *, within: Path) -> None:
-    """Refuse a folder that is reached through a link below `within`, since it may be anyone's."""
+    """Refuse a `folder` that is reached through a link below `within`, since it may be anyone's."""
     for step in (folder, *folder.parents):
         if within in step.parents and step.is_symlink():
             raise InputError(
@@ -135,7 +143,7 @@ def check_no_links(folder: Path, *, within: Path) -> None:
 
 
 def check_file(target: Path) -> None:
-    """Refuse what `atomic_file` would refuse. Call it before long work."""
+    """Refuse a `target` that `atomic_file` would refuse. Call it before long work."""
     # With cache.type symlink, DVC's files are links into its cache. Such a link is replaced, not followed.
     if target.is_symlink() and not _DVC_CACHE_OBJECT.search(str(target.readlink())):
         raise InputError(f"{target}: this is a link, and nothing is replaced through one. Name a file.")
@@ -144,7 +152,7 @@ def check_file(target: Path) -> None:
 
 
 def check_folder(target: Path, proof: Proof | None = None) -> None:
-    """Refuse what `atomic_folder` would refuse. Call it before long work."""
+    """Refuse what `atomic_folder` would refuse for `target` and `proof`. Call it before long work."""
     if target.is_symlink():
         raise InputError(
             f"{target}: it is a link, and nothing is replaced through one. Name the folder itself."
@@ -171,6 +179,7 @@ def digests(folder: Path) -> dict[str, str]:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of the file at `path`."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

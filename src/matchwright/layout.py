@@ -17,6 +17,12 @@ NETWORK = "network"
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths in one project.
+
+    Attributes:
+        root: The project's folder.
+    """
+
     root: Path
 
     @property
@@ -47,7 +53,7 @@ class Layout:
         return self.root / "history"
 
     def split(self, name: str) -> Path:
-        """Holds the folders `episodes` and, but for train, `optima`."""
+        """The split `name`, which holds the folders `episodes` and, but for train, `optima`."""
         return self.root / "data" / name
 
     @property
@@ -86,6 +92,7 @@ class Layout:
 
 
 def find_project(folder: Path) -> Layout:
+    """The project in `folder`. An `InputError` says if there is none."""
     root = folder.resolve()
     for name in ("params.yaml", "dvc.yaml"):
         if not (root / name).is_file():

@@ -4,6 +4,8 @@ import shutil
 import pytest
 
 from matchwright.pipeline.dvc_command import run_dvc
+from matchwright.pipeline.matching.scaffold import create_project
+from matchwright.pipeline.params_file import load_params
 from tests.release.test_second_projects import adopt
 
 
@@ -68,3 +70,16 @@ def test_a_push_sends_no_column_that_is_never_read_even_from_an_earlier_snapshot
     assert run_dvc(shop, ["push", "snapshot.dvc"]) == 0
     pushed = b"".join(path.read_bytes() for path in (root / "remote/files/md5").glob("*/*"))
     assert (rows[-1].encode() in pushed, b"SECRET" in pushed) == (True, False)
+
+
+@pytest.mark.operational
+def test_an_experiment_sets_keys_that_the_file_does_not_show(root, monkeypatch):
+    for name in ("GIT_AUTHOR", "GIT_COMMITTER"):
+        monkeypatch.setenv(f"{name}_NAME", "test")
+        monkeypatch.setenv(f"{name}_EMAIL", "test@localhost")
+    create_project(project := root / "project")
+    (project / "dvc.yaml").write_text("stages:\n  show: {cmd: 'true', params: [guard, train]}\n")
+    flags = ["-S", "guard.slack=2", "--set-param=train.learner.batch=64", "-S", "seed=1"]
+    assert run_dvc(project, ["exp", "run", *flags]) == 0
+    params = load_params(project)
+    assert (params.guard.slack, params.train.learner.batch, params.seed) == (2, 64, 1)

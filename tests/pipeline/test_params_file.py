@@ -5,7 +5,8 @@ from ruamel.yaml import YAML
 
 from matchwright.errors import InputError
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.params_file import load_params, parse_params, set_params
+from matchwright.pipeline.params_file import changed_text, load_params, new_text, parse_params, set_params
+from matchwright.pipeline.tracking.provenance import flatten
 from matchwright.tuning.configs import without
 from matchwright.tuning.migrations import REMOVED_SETTINGS
 from tests.support.projects import DEFAULT_TEXT
@@ -20,11 +21,34 @@ def root(tmp_path):
     return tmp_path
 
 
-def test_the_checkout_lists_the_defaults():
-    assert (CHECKOUT / "params.yaml").read_text() == DEFAULT_TEXT, (
-        "write render_params(Params()) to params.yaml"
-    )
-    assert parse_params(DEFAULT_TEXT) == Params()
+def test_the_checkout_has_the_file_of_a_new_project():
+    text = new_text(Params(), {})
+    assert (CHECKOUT / "params.yaml").read_text() == text, "write new_text(Params(), {}) to params.yaml"
+    assert parse_params(text) == parse_params(DEFAULT_TEXT) == Params()
+
+
+@pytest.mark.parametrize(
+    ("changes", "shown", "hidden"),
+    [
+        ({}, "arrivals:", "window:"),
+        ({"data.tables": {"path": "log.csv", "wide": True, "sheet": None}}, "wide: true", "sheet:"),
+        ({"problem": {"kind": "dispatch", "max_wait": 300}, "data.tables.path": "log"}, "fleet:", "rho:"),
+    ],
+)
+def test_a_new_file_is_short_suits_the_project_and_loses_no_setting(changes, shown, hidden):
+    text = new_text(Params(), changes)
+    content = YAML(typ="safe").load(text)
+    assert parse_params(text) == parse_params(changed_text(DEFAULT_TEXT, changes))
+    assert (shown in text, hidden in text, set(content)) == (True, False, set(Params.model_fields))
+    assert len([key for key in flatten(content) if not key.startswith("tune.space")]) <= 30
+    more = changed_text(text, {"guard.slack": 1, "train.learner.batch": 64, "data.split.blocks": 2})
+    assert [parse_params(more).guard.slack, parse_params(more).train.learner.batch] == [1, 64]
+    assert "# Value by which an episode may fall short" in more
+
+
+def test_a_search_space_that_the_file_leaves_out_is_changed_from_its_default():
+    space = parse_params(changed_text("seed: 0\n", {"tune.space.optimizer.max_norm": [1, 2]})).tune.space
+    assert (set(space), len(space["optimizer"])) == (set(Params().tune.space), 2)
 
 
 def test_every_key_has_a_comment():

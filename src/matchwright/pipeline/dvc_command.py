@@ -1,6 +1,7 @@
 """Runs DVC's own command line in a project, with this interpreter and with current inputs."""
 
 import logging
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -17,7 +18,13 @@ from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.pipeline.locks import ProjectBusyError, project_lock
 from matchwright.pipeline.migrations import has_whole_log
-from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, read_text
+from matchwright.pipeline.params_file import (
+    changed_text,
+    is_left_out,
+    parse_assignment,
+    parse_params,
+    read_text,
+)
 from matchwright.pipeline.progress import say
 from matchwright.telemetry import turn_off_telemetry
 
@@ -27,6 +34,12 @@ _TRANSFERS = ("push", "pull", "fetch")
 
 
 def run_dvc(folder: Path, arguments: list[str]) -> int:
+    """Run a DVC command, and return its exit status.
+
+    Args:
+        folder: The project's.
+        arguments: What follows `dvc`.
+    """
     turn_off_telemetry()
     words = [word for word in arguments if word[:1] != "-"]
     if not words or {"-h", "--help"} & set(arguments):
@@ -49,6 +62,8 @@ def run_dvc(folder: Path, arguments: list[str]) -> int:
             _refresh_for_status(pipeline)
         elif verb == "push" and has_whole_log(root):
             _refresh_for_push(pipeline)
+        if runs and verb != "repro":
+            arguments = _adding_keys(arguments, read_text(root))
         errors = stack.enter_context(_logged_errors())
         status = _dvc(arguments)
         if verb in ("pull", "fetch") and _check_cache(pipeline):
@@ -134,10 +149,28 @@ def _refresh_for_push(pipeline: Pipeline) -> None:
         ) from None
 
 
+def _assignments(arguments: list[str]) -> Iterator[tuple[int, int]]:
+    """For each -S of `dvc exp run`: the index of its argument, and where the key starts in that."""
+    for index, (before, word) in enumerate(pairwise(arguments), 1):
+        flag = "" if before in ("-S", "--set-param") else "(?:-S|--set-param=)"
+        if found := re.match(rf"{flag}(?:params\.yaml:)?(?=.)", word):
+            yield index, found.end()
+
+
+def _adding_keys(arguments: list[str], text: str) -> list[str]:
+    """DVC sets only the keys that params.yaml shows, unless they begin with ++."""
+    changed = list(arguments)
+    for index, start in _assignments(arguments):
+        flag, assignment = arguments[index][:start], arguments[index][start:]
+        if is_left_out(text, assignment.partition("=")[0]):
+            changed[index] = f"{flag}++{assignment}"
+    return changed
+
+
 def _params_of_experiment(root: Path, arguments: list[str]) -> Any:
     """`dvc exp run -S` may name other data or plug-ins, and changes params.yaml only later."""
     text = read_text(root)
-    typed = [value for flag, value in pairwise(arguments) if flag in ("-S", "--set-param")]
+    typed = [arguments[index][start:] for index, start in _assignments(arguments)]
     # The rest is Hydra's grammar (sweeps, +key, ~key, other files), which is DVC's to read.
     plain = [one for one in typed if one[:1].isalpha() and ":" not in one.partition("=")[0]]
     if "--queue" in arguments or "--temp" in arguments:

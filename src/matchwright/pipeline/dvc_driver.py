@@ -2,7 +2,7 @@
 
 DVC can only run a stage as a command, and a flow runs it in its own process. So planning, the run cache and
 the check of cached files use calls that DVC does not publish. They are all in this file; pyproject.toml
-bounds DVC's version, and tests/workflow/test_dvc_driver.py pins what each must do.
+bounds DVC's version, and tests/pipeline/test_dvc_driver.py pins what each must do.
 """
 
 import copy
@@ -10,36 +10,41 @@ import functools
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_file, remove
+from matchwright.files import atomic_file, remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.backups import Backups
-from matchwright.pipeline.cached_files import CachedFiles, hashes_in
 from matchwright.pipeline.children import environment_variables, own_python_first
+from matchwright.pipeline.dvc_cache import CachedFiles, hashes_in
 from matchwright.pipeline.locks import HELD_BY_PARENT, ProjectBusyError
 from matchwright.telemetry import turn_off_telemetry
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A stage of dvc.yaml."""
+
     command: str | list[str]
     params: list[dict[str, Any]]  # its part of params.yaml when the run began
     upstream: set[str]
 
 
 class Pipeline:
-    """The stages of a project's dvc.yaml. Hold the project's lock while using it."""
+    """The stages of a project's dvc.yaml. Hold the project's lock while using it.
+
+    Args:
+        root: The project's folder.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.stages: dict[str, Stage] = {}  # filled by `order`
         self._open_repo: Any = None
-        self._backups = Backups(root)
+        self._backups = _Backups(root)
         self._backups.recover()
 
     def order(self) -> list[str]:
@@ -55,15 +60,16 @@ class Pipeline:
         return list(self.stages)
 
     def upstream(self, name: str) -> list[str]:
-        """The stages whose outputs it needs, at any remove."""
+        """The stages whose outputs the stage `name` needs, at any remove."""
         return [other for other in self.stages if name in self.stages and other in self.stages[name].upstream]
 
     def stale(self, names: list[str]) -> list[str]:
+        """Those of the stages `names` whose inputs or outputs differ from dvc.lock."""
         with self.open() as repo:
             return [name for name in names if repo.stage.get_target(name).changed()]
 
     def restore(self, name: str) -> bool:
-        """Take a stage's outputs from DVC's cache, if it ever ran on the same inputs and they are intact."""
+        """Take the outputs of stage `name` from DVC's cache, if it has them intact for the same inputs."""
         from dvc.stage.cache import RunCacheNotFoundError, _can_hash
         from dvc_data.hashfile.hash_info import HashInfo
 
@@ -103,7 +109,7 @@ class Pipeline:
         self._commit(name)
 
     def run_command(self, name: str) -> None:
-        """Have DVC run a stage's `cmd`, and record it."""
+        """Have DVC run the `cmd` of stage `name`, and record it."""
         from dvc.exceptions import ReproductionError
 
         variables = own_python_first() | {HELD_BY_PARENT: str(self.root)}
@@ -139,7 +145,7 @@ class Pipeline:
         return list(map(str, spoilt))
 
     def track(self, *folders: Path) -> None:
-        """`dvc add` those that changed."""
+        """`dvc add` those of `folders` that changed."""
         with self.open() as repo:
             for folder in folders:
                 record = f"{folder.name}.dvc"
@@ -148,7 +154,7 @@ class Pipeline:
                         repo.add(str(folder), relink=False)
 
     def check_out(self, folder: Path) -> bool:
-        """Make a tracked folder what its .dvc file says, if DVC's cache has that."""
+        """Make the tracked `folder` what its .dvc file says, if DVC's cache has that."""
         with self.open() as repo:
             if not (self.root / f"{folder.name}.dvc").exists():
                 return False
@@ -269,3 +275,49 @@ def _forget_dead_locks(root: Path) -> None:
         pass
     except ValueError:
         remove(busy, within=busy.parent)
+
+
+class _Backups:
+    """Of the files that DVC rewrites in place, since a kill or a full disk could leave half of one.
+
+    Names are of files in the project's own folder. An empty backup stands for no file.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._folder = root, Layout(root).work / "backups"
+
+    def recover(self) -> None:
+        """Put back what a killed command was writing."""
+        for backup in self._folder.glob("[!.]*"):
+            self._put_back(backup.name)
+
+    @contextmanager
+    def guarding(self, name: str) -> Iterator[None]:
+        """Undo the block's change to the file, unless the block succeeds."""
+        self._take(name)
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self._put_back(name)
+            raise
+        remove(self._folder / name, within=self._folder)
+
+    @contextmanager
+    def undoing(self, name: str) -> Iterator[None]:
+        """Undo the block's change to the file in any case."""
+        with self.guarding(name):
+            yield
+            self._put_back(name)
+
+    def _take(self, name: str) -> None:
+        file = self._root / name
+        write_bytes(self._folder / name, file.read_bytes() if file.exists() else b"")
+
+    def _put_back(self, name: str) -> None:
+        backup, file = self._folder / name, self._root / name
+        if backup.stat().st_size:
+            backup.replace(file)
+        else:
+            remove(file, within=self._root)
+            remove(backup, within=self._folder)

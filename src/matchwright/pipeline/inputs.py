@@ -16,6 +16,13 @@ from matchwright.pipeline.task import Source, task_with
 
 
 def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = False) -> None:
+    """Renew snapshot/, history/ and fingerprints.json, and have DVC track them.
+
+    Args:
+        pipeline: The project's stages.
+        params: Its params.
+        from_snapshot: Keep the last copy of the input.
+    """
     layout, task = Layout(pipeline.root), task_with(type(params).model_fields)
     for output in task.outputs(layout.root):
         check_no_links(output, within=layout.root)
@@ -31,7 +38,7 @@ def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = Fal
 
 @contextmanager
 def undone_if_refused(pipeline: Pipeline) -> Iterator[None]:
-    """After bad input the params and the snapshot are as they were, and so still match the results."""
+    """After bad input, the params and snapshot of `pipeline` are as they were, and so match the results."""
     layout = Layout(pipeline.root)
     files = (layout.params, layout.fingerprints, layout.root / "snapshot.dvc")
     before = {path: path.read_bytes() for path in files if path.exists()}

@@ -25,6 +25,10 @@ def project_lock(root: Path, name: str = "project") -> Iterator[None]:
 
     A command holds "project". Whoever runs a stage also holds "stage", since plain `dvc repro` knows
     nothing of the first, and its stages can outlive it.
+
+    Args:
+        root: The project's folder.
+        name: Which lock.
     """
     work = Layout(root.resolve()).work
     work.mkdir(exist_ok=True)

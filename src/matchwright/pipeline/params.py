@@ -8,13 +8,17 @@ VERSION = 1
 
 
 class Section(BaseModel):
+    """Keys of params.yaml. An unknown one is refused."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def plain(self) -> dict[str, Any]:
+        """As JSON holds it."""
         return self.model_dump(mode="json")
 
 
 def section(kind: type[BaseModel], description: str) -> Any:
+    """A field for the section of class `kind`, with its `description`. Left out, it has its defaults."""
     return Field(default_factory=kind, description=description)
 
 

@@ -23,20 +23,31 @@ from matchwright.pipeline.task import Task, task_with
 _Model = type[BaseModel]
 MOST_BYTES, MOST_DEPTH, MOST_VALUES = 200_000, 32, 100_000
 _SPACE = ("tune", "space")
+_COMMON = (
+    "version", "seed", "tune.enabled", "tune.population", "tune.generations", "tune.steps", "tune.space",
+    "workers.count", "workers.dask", "tracking.name", "tracking.publish",
+)  # fmt: skip
+_HEADING = "# The usual settings. Any other keeps its default until you add it, or set it with -S.\n"
 _LEAF_KEYS = {"low", "high", "choice", "sample"}
 
 
 def load_params(root: Path) -> Any:
-    """An instance of the task's `params`."""
+    """The params.yaml of the project in `root`, as the task's own class."""
     return parse_params(read_text(root))
 
 
 def task_of(root: Path) -> Task:
+    """The task of the project in `root`."""
     return task_with(type(load_params(root)).model_fields)
 
 
 def set_params(root: Path, assignments: Iterable[str]) -> Any:
-    """Apply KEY=VALUE pairs, keeping the comments. If the result is not valid, the file stays as it was."""
+    """Change params.yaml, keeping its comments, and return the params. Bad ones change nothing.
+
+    Args:
+        root: The project's folder.
+        assignments: KEY=VALUE pairs, as -S takes them.
+    """
     before = read_text(root)
     after = changed_text(before, dict(map(parse_assignment, assignments)))
     params = parse_params(after)
@@ -46,6 +57,7 @@ def set_params(root: Path, assignments: Iterable[str]) -> Any:
 
 
 def read_text(root: Path) -> str:
+    """The params.yaml of the project in `root`."""
     size = Layout(root).params.stat().st_size
     if size > MOST_BYTES:
         raise InputError(
@@ -59,6 +71,7 @@ def read_text(root: Path) -> str:
 
 @functools.lru_cache(maxsize=4)
 def parse_params(text: str) -> Any:
+    """The params that the YAML `text` holds. An `InputError` names every mistake."""
     content = _load(YAML(typ="safe", pure=True), text)
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
@@ -76,6 +89,7 @@ def parse_params(text: str) -> Any:
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """The dotted key and the value of `assignment`, which is KEY=VALUE."""
     key, equals, text = assignment.partition("=")
     if key.count(".") >= MOST_DEPTH:
         raise InputError(f"-S {key[:40]}...: keys are nested more than {MOST_DEPTH} deep. Use fewer levels.")
@@ -92,6 +106,12 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 
 def changed_text(text: str, changes: Mapping[str, Any]) -> str:
+    """A params.yaml after some changes, with its comments kept.
+
+    Args:
+        text: The file as it is.
+        changes: Values by dotted key. A dict sets several keys of a section.
+    """
     if not changes:
         return text
     yaml = _round_trip()
@@ -103,8 +123,47 @@ def changed_text(text: str, changes: Mapping[str, Any]) -> str:
 
 
 def render_params(params: BaseModel) -> str:
-    """A params.yaml that lists every key, with its comment."""
+    """A params.yaml that lists every key of `params`, with its description."""
     return _dump(_round_trip(), _section(type(params), params.model_dump(mode="json"), ()))
+
+
+def new_text(defaults: BaseModel, changes: Mapping[str, Any]) -> str:
+    """A new project's params.yaml: the usual keys, and any that `changes` moves from its default.
+
+    Args:
+        defaults: The task's params.
+        changes: Values by dotted key.
+    """
+    model, whole = type(defaults), changed_text(render_params(defaults), changes)
+    shown = {*_COMMON, *task_with(model.model_fields).common_keys(parse_params(whole))}
+
+    def kept(content: dict[str, Any], default: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+        found = {}
+        for key, value in content.items():
+            if ".".join((*path, key)) in shown:
+                found[key] = value
+            elif _keys(_field(model, (*path, key))):
+                inner = kept(value, default[key], (*path, key))
+                if inner or not path:  # dvc.yaml names every top-level section
+                    found[key] = inner
+            elif key not in default or value != default[key]:
+                found[key] = value
+        return found
+
+    content = kept(_load(YAML(typ="safe", pure=True), whole), defaults.model_dump(mode="json"), ())
+    return _HEADING + _dump(_round_trip(), _section(model, content, ()))
+
+
+def is_left_out(text: str, key: str) -> bool:
+    """Whether the dotted `key` is a setting that the params.yaml `text` does not show."""
+    content, path = _load(YAML(typ="safe", pure=True), text), tuple(key.split("."))
+    if _field(task_with(content).params, path) is None:
+        return False
+    for part in path:
+        if not isinstance(content, dict) or part not in content:
+            return True
+        content = content[part]
+    return False
 
 
 class _Representer(RoundTripRepresenter):
@@ -227,14 +286,23 @@ def _inline(value: Any) -> Any:
     return inline
 
 
+def _default_space(model: _Model) -> Any:
+    field = _field(model, _SPACE)
+    return field and field.get_default(call_default_factory=True)
+
+
 def _assign(model: _Model, section: CommentedMap, path: tuple[str, ...], value: Any) -> None:
     if isinstance(value, dict) and _keys(_field(model, path)):
         for key, item in value.items():
             _assign(model, section, (*path, key), item)
         return
     for depth, key in enumerate(path[:-1], 1):
+        if key not in section and path[:depth] == _SPACE:  # which is then changed, not begun anew
+            _put(model, section, _SPACE, _default_space(model))
         if section.get(key) is None:
             section[key] = CommentedMap()
+        if section[key] == {} and _keys(_field(model, path[:depth])):
+            section[key].fa.set_block_style()  # so that its keys can have comments
         if not isinstance(section[key], dict):
             raise InputError(
                 f"-S {'.'.join(path)}: {'.'.join(path[:depth])} is a value and has no keys. Set it whole."

@@ -17,7 +17,7 @@ from matchwright.layout import COPIES, Layout
 from matchwright.pipeline.copies import record_of, templates
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
-from matchwright.pipeline.params_file import changed_text, parse_params, render_params
+from matchwright.pipeline.params_file import new_text, parse_params
 from matchwright.pipeline.task import task_with
 
 _IGNORED = {
@@ -30,13 +30,25 @@ _DVC_RECORDS = ("dvc.yaml", "dvc.lock", "snapshot.dvc", "history.dvc", ".dvc/con
 
 
 def params_text(folder: Path, defaults: Any, changes: Mapping[str, Any]) -> str:
-    """A new project's params.yaml. `changes` maps dotted keys to values."""
+    """A new project's params.yaml.
+
+    Args:
+        folder: The project's, whose name it takes.
+        defaults: The task's params.
+        changes: Values by dotted key.
+    """
     name = re.sub(r"[^\w .-]", "-", folder.resolve().name).lstrip(" .-")[:200] or "matchwright"
-    return changed_text(render_params(defaults), {"tracking.name": name, **changes})
+    return new_text(defaults, {"tracking.name": name, **changes})
 
 
 def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
-    """Refuse a folder in which a project would replace something."""
+    """Refuse a folder in which a project would replace something.
+
+    Args:
+        folder: Where the project is to be.
+        files: What would be written there, by path.
+        params: The project's.
+    """
     root, layout = folder.resolve(), Layout(folder.resolve())
     if root.exists() and not root.is_dir():
         raise InputError(f"{folder} is a file. Name a new folder for the project.")
@@ -62,10 +74,14 @@ def write_project(
     also_commit: Iterable[str] = (),
     private: Collection[str] = (),
 ) -> list[str]:
-    """Write `files` and `text` as params.yaml, and set up git and DVC. Returns notes for the user.
+    """Write a project, set up git and DVC, and return notes for the user.
 
-    The folder may exist and hold other files. If anything is refused, it is left as it was.
-    A new repository's first commit holds `also_commit` too. Git is told to ignore the files in `private`.
+    Args:
+        folder: It may exist and hold other files. If anything is refused, it is left as it was.
+        files: The contents of all but params.yaml, by path.
+        text: Its params.yaml.
+        also_commit: Files that are there already, for a new repository's first commit.
+        private: Files that git is told to ignore.
     """
     root, params = folder.resolve(), parse_params(text)
     check_place(folder, files, params)

@@ -23,7 +23,7 @@ PIECE_BYTES = 2**20
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """Empty if there is no snapshot, or its manifest is damaged."""
+    """Of the snapshot in `folder`. Empty if there is none, or its manifest is damaged."""
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         version = int(manifest["version"])
@@ -34,7 +34,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping[str, Any]) -> None:
-    """Copy each file to its relative path, unless the snapshot is that already. `description` is kept too."""
+    """Make a snapshot, unless it is there already.
+
+    Args:
+        folder: The snapshot's.
+        files: What to copy, by its path in the snapshot.
+        description: Kept in the manifest.
+    """
     before = read_manifest(folder)
     if before and description.items() <= before.items() and _holds(folder, before, files):
         return
@@ -52,7 +58,12 @@ def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping
 
 @contextmanager
 def opened_snapshot(folder: Path, scratch: Path) -> Iterator[Path]:
-    """Check the snapshot, and yield a folder with its files whole: itself, or else `scratch` for a while."""
+    """Check a snapshot, and yield a folder with its files whole.
+
+    Args:
+        folder: The snapshot's. It is yielded itself if no file is in pieces.
+        scratch: Where to join the pieces, for the time of the block.
+    """
     manifest, stored = read_manifest(folder), _stored_digests(folder)
     wrong = sorted(name for name, _ in stored.items() ^ manifest.get("sha256", stored).items())
     if wrong:

@@ -9,8 +9,7 @@ import pytest
 from matchwright.data.arrays import from_matrices
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.pipeline.matching import contest as contest_module
-from matchwright.pipeline.matching.contest import Challenger, Champion, Record, hold_contest
-from matchwright.pipeline.matching.versions import _read_champion
+from matchwright.pipeline.matching.contest import Challenger, Champion, Record, _read_champion, hold_contest
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule

@@ -16,8 +16,8 @@ from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import score_table
 from matchwright.layout import STAGES
 from matchwright.pipeline import history
+from matchwright.pipeline.matching.contest import held_out, learned_from
 from matchwright.pipeline.matching.examples import example_changes
-from matchwright.pipeline.matching.steps.evidence import held_out, learned_from
 from matchwright.pipeline.matching.steps.tune import policy_training
 from matchwright.policies.play import play
 from matchwright.policies.sets import read_policies

@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from matchwright.pipeline.matching.steps.evidence import held_out
+from matchwright.pipeline.matching.contest import challenge, held_out, write_version
 from matchwright.pipeline.matching.steps.select import store_selection, walk_forward
-from matchwright.pipeline.matching.versions import challenge, write_version
 from matchwright.policies.sets import read_policies
 from tests.support.projects import run_stages, tiny_run
 

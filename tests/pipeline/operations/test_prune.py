@@ -3,7 +3,7 @@ import shutil
 import httpx
 import pytest
 
-from matchwright.pipeline.operations.dvc_cache import copy_out
+from matchwright.pipeline.dvc_cache import copy_out
 from matchwright.pipeline.operations.prune import _ask, prune
 from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.params_file import set_params

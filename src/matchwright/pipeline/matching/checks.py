@@ -21,7 +21,12 @@ from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUN
 
 
 def check_run(run: Run, *, new_data: bool) -> None:
-    """The cheap checks come first."""
+    """Raise `InputError` for params that cannot work. The cheap checks come first.
+
+    Args:
+        run: The run that is about to start.
+        new_data: Whether generate is stale, so that data/ is no guide.
+    """
     if run.params.guard.rho:
         with _at("guard.rho"):
             check_guard(run.problem)

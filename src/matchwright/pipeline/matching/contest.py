@@ -1,7 +1,8 @@
-"""Whether a new policy should replace the champion. See docs/champion.md."""
+"""A policy as a version in the registry, and whether it should replace the champion. See docs/champion.md."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,22 +14,31 @@ import numpy as np
 from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, owners
 from matchwright.data.days import day_means, day_numbers
 from matchwright.data.seen import Seen, episode_keys
+from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
+from matchwright.evaluation.selection import read_record, values_of
+from matchwright.layout import SPLITS, Layout
+from matchwright.pipeline import history
 from matchwright.pipeline.operations.evidence import CONVINCING, evidence
-from matchwright.pipeline.operations.protocol import Contest
-from matchwright.pipeline.tracking.provenance import digest
+from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.task import Contest
+from matchwright.pipeline.tracking.provenance import digest, training_recipe
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned
 from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import needs_fit
+from matchwright.policies.store import read_policy, read_published
 
+_HELD_OUT_FILE = "held-out.json"
 _RECORD_FILE = "record.json"
 _RECORD_VERSION = 2  # added `levels`
 
 
 @dataclass(frozen=True)
 class Challenger:
+    """The run's policy, with its backtest."""
+
     policy: Policy
     test: Episodes
     values: Floats  # on `test`, out of sample
@@ -37,6 +47,8 @@ class Challenger:
 
 @dataclass(frozen=True)
 class Champion:
+    """The policy in charge, with what was stored beside it."""
+
     policy: Policy
     seen: Seen = field(default_factory=Seen)
     # What it earned out of sample in its own backtest, before it was refitted, by episode key.
@@ -55,18 +67,106 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Record:
+        """The record in `folder`, or an empty one."""
         if not (folder / _RECORD_FILE).exists():
             return cls()
         return cls(counted=Seen.read(folder), **read_versioned(folder / _RECORD_FILE, _RECORD_VERSION))
 
     def save(self, folder: Path) -> None:
+        """Write it into `folder`."""
         self.counted.save(folder)
         content = {"gains": self.gains, "last_test": self.last_test, "last_values": self.last_values}
         write_versioned(folder / _RECORD_FILE, content | {"levels": self.levels}, _RECORD_VERSION)
 
 
+def write_version(root: Path, folder: Path) -> None:
+    """Write the exported policy with what it learned from, and with its own backtest.
+
+    Args:
+        root: The project's folder.
+        folder: A new folder.
+    """
+    params = load_params(root)
+    shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))  # the blocks' fits
+    # Weights that began as an earlier champion's have learned from its episodes too.
+    inherited = Seen.read(history.start_folder(root))
+    seen = inherited
+    if params.data.is_log:  # a generator's splits are independent streams
+        for episodes in learned_from(root):
+            seen |= Seen.of(episodes)
+        test, values = held_out(root, params.seed)
+        rows = zip(episode_keys(test), values.tolist(), inherited.touches(test), strict=True)
+        honest = {key: value for key, value, was_learned in rows if not was_learned}
+        write_versioned(folder / _HELD_OUT_FILE, {"recipe": training_recipe(params), "values": honest})
+    seen.save(folder)
+
+
+def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest:
+    """Set the exported policy against the champion.
+
+    Args:
+        root: The project's folder.
+        champion_folder: The local copy of the champion's version.
+        record_folder: Holds the challenger's record so far, if any, and gets the new one.
+    """
+    params = load_params(root)
+    try:
+        champion = _read_champion(champion_folder, training_recipe(params))
+    except InputError as error:
+        return Contest(False, f"the champion cannot be loaded ({error})", True)
+    test, values = held_out(root, params.seed)
+    inherited = Seen.read(history.start_folder(root))
+    challenger = Challenger(read_policy(Layout(root).policy), test, values, inherited)
+    record = Record.read(record_folder)
+    contest = hold_contest(challenger, champion, record, params.seed)
+    record.save(record_folder)
+    return contest
+
+
+def _read_champion(folder: Path, recipe: str) -> Champion:
+    values = {}
+    if (folder / _HELD_OUT_FILE).exists():
+        backtest = read_versioned(folder / _HELD_OUT_FILE)
+        # With the same params both backtests are of one procedure, and their differences only noise.
+        if backtest["recipe"] != recipe:
+            values = backtest["values"]
+    return Champion(read_published(folder), Seen.read(folder), values)
+
+
+def held_out(root: Path, seed: int) -> tuple[Episodes, Floats]:
+    """The test episodes, and what was earned in each by a policy that had not seen it.
+
+    After a walk forward that is the policy chosen for its block, since the export has seen them all.
+
+    Args:
+        root: The project's folder.
+        seed: The project's.
+    """
+    layout = Layout(root)
+    test = load_episodes(layout.split("test") / "episodes")
+    blocks = read_record(layout.policy).get("blocks")
+    if not blocks:
+        return test, values_of(read_policy(layout.policy), test, seed)
+    values = {name: value for block in blocks for name, value in block["values"].items()}
+    return test, np.array([values[name] for name in test.episode_ids])
+
+
+def learned_from(root: Path) -> list[Episodes]:
+    """The splits in `root` that the exported policy was fitted or selected on."""
+    layout = Layout(root)
+    names = SPLITS if read_record(layout.policy).get("blocks") else ("train", "validation")
+    return [load_episodes(layout.split(name) / "episodes") for name in names]
+
+
 def hold_contest(challenger: Challenger, champion: Champion, record: Record, seed: int) -> Contest:
-    """Add the days that are new to `record`, and judge the whole of it."""
+    """Add the days that are new to `record`, and judge the whole of it.
+
+    Args:
+        challenger: The new policy.
+        champion: The present one.
+        record: The challenger's gains so far.
+        seed: For the champion's random choices.
+    """
     new, old = challenger.policy, champion.policy
     if new.problem != old.problem:
         return Contest(False, f"it is for {new.problem}, and the champion for {old.problem}", True)

@@ -109,6 +109,7 @@ _EXAMPLES = {
 
 
 def describe_examples() -> str:
+    """A line for each."""
     return "\n".join(
         f"{name:14} {example.about}{'; needs --data' if example.data else ''}"
         for name, example in _EXAMPLES.items()
@@ -116,7 +117,7 @@ def describe_examples() -> str:
 
 
 def problem_changes(problem: Problem) -> dict[str, Any]:
-    """A generator that suits the problem."""
+    """The changes that choose a generator which suits `problem`."""
     name = problem.kind
     if problem.returning:
         name = "returning"
@@ -126,7 +127,13 @@ def problem_changes(problem: Problem) -> dict[str, Any]:
 
 
 def example_changes(typed: str, data: str | None, root: Path) -> dict[str, Any]:
-    """`typed` may end in a size, as in gmission-10x30. `data` is absolute, or starts at `root`."""
+    """An example's values for params.yaml, by dotted key.
+
+    Args:
+        typed: Its name, which may end in a size, as in gmission-10x30.
+        data: What --data gave. It is absolute, or starts at `root`.
+        root: The project's folder.
+    """
     size = re.fullmatch(r"(.+)-(\d+)x(\d+)", typed)
     name = size[1] if size else typed
     if name not in _EXAMPLES:

@@ -19,7 +19,12 @@ _REASONS_SHOWN = 3
 
 
 def create_project(folder: Path, changes: Mapping[str, Any] | None = None) -> list[str]:
-    """`changes` maps dotted keys of params.yaml to values. Returns notes for the user."""
+    """Make a matching project, and return notes for the user.
+
+    Args:
+        folder: Where.
+        changes: Values for params.yaml, by dotted key.
+    """
     text = params_text(folder, Params(), changes or {})
     params = parse_params(text)
     files = templates(params)

@@ -19,8 +19,7 @@ from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.history import restore_history
 from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.operations.outcome import catch_up
-from matchwright.pipeline.operations.protocol import operations_of
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params_file import load_params, task_of
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
 from matchwright.pipeline.tracking.client import connect, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
@@ -79,7 +78,9 @@ def _port(tool: str, wanted: int | None) -> int:
 def _rebuild_runs(root: Path) -> None:
     """Log what was pulled into a clone. Results that no longer match the params would be mislabelled."""
     with suppress(InputError):  # bad params, or a run under way, are no reason to hide the pages
-        if not (root / operations_of(root).model_output).exists() or is_caught_up(root, publishing=False):
+        if not (root / task_of(root).operations.model_output).exists() or is_caught_up(
+            root, publishing=False
+        ):
             return
         with project_lock(root), project_lock(root, "stage"):
             pipeline = Pipeline(root)

@@ -1,8 +1,12 @@
-"""Publishing, as the logger process does it: log the model, register it, and hold the contest."""
+"""Publishing: log a run's model to MLflow, register it, and hold the contest with the champion."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import tempfile
+import zipfile
+from importlib.metadata import distribution
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -11,9 +15,9 @@ from mlflow.entities import LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import Model
 
+import matchwright
 from matchwright.errors import InputError
 from matchwright.files import remove
-from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.operations.registry import (
     MODEL_HASH,
     PROJECT,
@@ -22,18 +26,27 @@ from matchwright.pipeline.operations.registry import (
     Registry,
     checksums,
 )
-from matchwright.pipeline.operations.wheel import WHEEL, write_wheel
 from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import experiment_id, log, search
 from matchwright.pipeline.tracking.delivery import RESULTS, experiment_name
 from matchwright.pipeline.tracking.store import Store
 
 _CONTEST = "matchwright.contest"  # a tag of the runs that added to one challenger's record
+WHEEL = f"wheels/matchwright-{matchwright.__version__}-py3-none-any.whl"
+"""A published model carries the installed Matchwright here, since no index has the package."""
+
+_TAGS = "Wheel-Version: 1.0\nGenerator: matchwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def publish_now(store: Store, client: MlflowClient) -> Publication:
-    """Safe to repeat: a model is registered once, whatever number of runs exported it."""
+    """Register the project's model, and hold the contest. Safe to repeat, since a model is registered once.
+
+    Args:
+        store: The project's, whose finished run MLflow has.
+        client: Connected to it.
+    """
     root = store.root
     registry = Registry(store, client, load_params(root).tracking.name)
     project = registry.claim()
@@ -99,7 +112,7 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
         mlflow_model=description,
     )
     task.check_packaged(root, saved / "artifacts" / task.artifact)
-    write_wheel(saved / WHEEL)
+    _write_wheel(saved / WHEEL)
     for cache in list(saved.rglob("__pycache__")):
         remove(cache, within=saved)
     return saved
@@ -160,3 +173,24 @@ def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | N
             client.log_artifacts(run.info.run_id, str(record), artifact)
             log(client, run, tags={_CONTEST: key})
     return contest
+
+
+def _write_wheel(target: Path) -> None:
+    package, info = Path(matchwright.__file__).parent, f"matchwright-{matchwright.__version__}.dist-info"
+    files = {
+        path.relative_to(package.parent).as_posix(): path.read_bytes()
+        for path in sorted(package.rglob("*"))
+        if path.is_file() and "__pycache__" not in path.relative_to(package).parts
+    }
+    files[f"{info}/METADATA"] = (distribution("matchwright").read_text("METADATA") or "").encode()
+    files[f"{info}/WHEEL"] = _TAGS.encode()
+    record = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

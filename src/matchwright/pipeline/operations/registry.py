@@ -19,8 +19,8 @@ from matchwright.files import digests, remove, write_bytes
 from matchwright.layout import Layout, find_project
 from matchwright.pipeline.fingerprints import own_sources
 from matchwright.pipeline.migrations import was_made_by
-from matchwright.pipeline.operations.protocol import TaskOperations, operations_of
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.task import TaskOperations
 from matchwright.pipeline.tracking.client import connect, find_run, named_errors, search
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import Store, TrackingError, without_password
@@ -73,7 +73,7 @@ class Registry:
 
     @functools.cached_property
     def task(self) -> TaskOperations:
-        return operations_of(self.store.root)
+        return task_of(self.store.root).operations
 
     def model(self) -> RegisteredModel | None:
         """None only if MLflow says that there is none. An empty search may be a proxy's empty answer."""

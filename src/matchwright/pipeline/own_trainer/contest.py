@@ -10,11 +10,11 @@ from matchwright.errors import InputError
 from matchwright.files import write_json
 from matchwright.formats import check_version
 from matchwright.layout import JOURNAL, Layout
-from matchwright.pipeline.operations.protocol import Contest
 from matchwright.pipeline.own_trainer.evaluation import Evaluator
 from matchwright.pipeline.own_trainer.model import TunedModel, load_model
 from matchwright.pipeline.own_trainer.source import PREPARED
 from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import locked_hashes
 from matchwright.plugins import pinned
 from matchwright.tuning import read_journal

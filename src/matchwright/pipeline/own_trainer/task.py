@@ -53,6 +53,9 @@ class TrainerTask:
         layout = Layout(root)
         return [layout.snapshot, root / PREPARED, layout.tuned, layout.reports]
 
+    def common_keys(self, params: Any) -> tuple[str, ...]:
+        return ("trainer", "data", "train", "tune.objective", "tune.direction", "evaluate", "workers.gpus")
+
     def source(self, params: Params) -> DataSource:
         return DataSource(params.data.path)
 

@@ -7,10 +7,10 @@ from statistics import fmean, stdev
 from typing import Any
 
 from matchwright.layout import Layout
-from matchwright.pipeline.operations.protocol import Contest, Findings
 from matchwright.pipeline.own_trainer import packaging
 from matchwright.pipeline.own_trainer.evaluation import Results
 from matchwright.pipeline.own_trainer.params import Params
+from matchwright.pipeline.task import Contest, Findings
 
 
 @dataclass(frozen=True)

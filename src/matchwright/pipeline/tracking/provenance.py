@@ -16,8 +16,8 @@ from ruamel.yaml import YAML
 
 from matchwright import __version__
 from matchwright.layout import COPIES
+from matchwright.pipeline.dvc_cache import hash_of
 from matchwright.pipeline.fingerprints import own_sources, read_files, sources_beside
-from matchwright.pipeline.operations.dvc_cache import hash_of
 
 PACKAGES = (
     "numpy", "scipy", "numba", "torch", "xgboost", "xgboost-cpu", "highspy", "polars",

@@ -1,7 +1,7 @@
 """The adapter for DVC's cache, which holds what a past run read even when no file names it any more.
 
 DVC's commands take no bare hashes, and none hashes a folder without storing it, so this file uses its
-Python objects. tests/workflow/operations/test_dvc_cache.py holds each use against the installed DVC.
+Python objects. tests/pipeline/test_dvc_cache.py holds each use against the installed DVC.
 """
 
 import hashlib
@@ -11,13 +11,15 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
+from matchwright.pipeline.progress import say
 from matchwright.telemetry import turn_off_telemetry
 
 
@@ -37,7 +39,13 @@ def _repo(root: Path) -> Iterator[Any]:
 
 
 def start_dvc(folder: Path, cache: Path | None = None, *, in_git: bool = False) -> None:
-    """Make a scratch folder a DVC project."""
+    """Make a scratch folder a DVC project.
+
+    Args:
+        folder: The scratch folder.
+        cache: Another project's cache, to share.
+        in_git: Whether the folder is a git repository.
+    """
     settings = f"[core]\n    no_scm = {not in_git}\n    analytics = false\n    check_update = false\n"
     if cache:
         settings += f"[cache]\n    dir = '''{cache}'''\n"
@@ -46,12 +54,13 @@ def start_dvc(folder: Path, cache: Path | None = None, *, in_git: bool = False) 
 
 
 def cache_folder(root: Path) -> Path:
+    """Where the DVC cache of the project in `root` is."""
     with _repo(root) as repo:
         return Path(repo.cache.local_cache_dir)
 
 
 def hash_of(root: Path, path: str) -> str:
-    """The hash that DVC would lock. It takes no lock itself, so a running stage may ask."""
+    """The hash that DVC would lock for `path` in the project `root`. It takes no lock, so a stage may ask."""
     from dvc_data.hashfile.build import build
     from dvc_data.hashfile.db import HashFileDB
     from dvc_objects.fs import localfs
@@ -61,6 +70,7 @@ def hash_of(root: Path, path: str) -> str:
 
 
 def inside(folder: Path, relative: str) -> Path:
+    """The path `relative` in `folder`. One that leads out of it is refused."""
     path = (folder / relative).resolve()
     if not path.is_relative_to(folder.resolve()):
         raise InputError(f"The run names the path {relative!r}, which is outside its project.")
@@ -68,7 +78,13 @@ def inside(folder: Path, relative: str) -> Path:
 
 
 def copy_out(root: Path, md5: str, target: Path) -> bool:
-    """Write a file or folder from the cache, or else from the default remote. False if neither has it."""
+    """Write a file or folder from the cache, or else from the default remote. False if neither has it.
+
+    Args:
+        root: The project's folder.
+        md5: DVC's hash of the file or folder.
+        target: Where to write it.
+    """
     with _repo(root) as repo:
         if not _fetch(repo, md5, target):
             return False
@@ -113,6 +129,11 @@ def collect_garbage(root: Path, kept: Iterable[str], *, dry_run: bool) -> int | 
     """`dvc gc` all that neither `kept`, the workspace, a commit nor an experiment needs. Returns the bytes.
 
     None for a cache outside the project, which other projects may share.
+
+    Args:
+        root: The project's folder.
+        kept: Hashes of files and folders that must stay.
+        dry_run: Only count.
     """
     with _repo(root) as repo, tempfile.TemporaryDirectory() as references:
         caches = [Path(cache.path) for _, cache in repo.cache.by_scheme() if cache]
@@ -153,3 +174,58 @@ def _removals() -> Iterator[set[Path]]:
     finally:
         logger.removeHandler(handler)
     paths.update(Path(record.getMessage().removeprefix("Removing ")) for record in handler.buffer)
+
+
+@dataclass(frozen=True)
+class CachedFiles:
+    """Checks the files in DVC's cache against their hashes. DVC trusts a read-only file, whatever it holds.
+
+    This needs only the cache's documented layout: a file is named for its MD5, and a folder is a JSON list of
+    its files, with a name that ends in .dir.
+    """
+
+    folder: Path  # such as .dvc/cache/files/md5
+
+    def changed_since(self, nanoseconds: int) -> list[str]:
+        """The hashes of the files that came or changed since the time `nanoseconds`."""
+        files = self.folder.glob("??/" + "?" * 30 + "*")
+        return [path.parent.name + path.name for path in files if path.stat().st_ctime_ns >= nanoseconds]
+
+    def contents(self, md5: str) -> set[str]:
+        """`md5` and, for a folder, the hashes of its files."""
+        if md5.endswith(".dir"):
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                return {md5, *(file["md5"] for file in json.loads(self._path(md5).read_bytes()))}
+        return {md5}
+
+    def check_output(self, md5: str) -> None:
+        """Discard what is damaged of the file or folder `md5`."""
+        if not self.discard_damaged([md5]):
+            self.discard_damaged(self.contents(md5) - {md5})
+
+    def discard_damaged(self, hashes: Iterable[str]) -> dict[str, str]:
+        """Check the files named by `hashes`. Returns the hash that each discarded one really had."""
+        damaged = {}
+        for expected in hashes:
+            path = self._path(expected)
+            if not path.is_file():
+                continue
+            actual = _md5(path)
+            if actual != expected.removesuffix(".dir"):
+                say(f"warning: {path} in DVC's cache was damaged, and is discarded.")
+                remove(path, within=self.folder)
+                damaged[expected] = actual
+        return damaged
+
+    def _path(self, md5: str) -> Path:
+        return self.folder / md5[:2] / md5[2:]
+
+
+def hashes_in(output: Path) -> set[str]:
+    """The MD5 of the file `output`, or of each file under it."""
+    return {_md5(path) for path in (output, *output.rglob("*")) if path.is_file()}
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.dvc_cache import (
+from matchwright.pipeline.dvc_cache import (
     cache_folder,
     collect_garbage,
     copy_out,
