@@ -31,7 +31,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.serving.schemas import LONGEST_LIST
+from matchwright.serving.requests import LONGEST_LIST
 from matchwright.training.dispatch.training_set import DispatchTemplate
 from matchwright.training.interface import Template
 from matchwright.training.matching.training_set import PolicyTemplate

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import matchwright
-from matchwright.serving import player
+from matchwright.policies.dispatch import live as dispatch
+from matchwright.policies.matching import live as matching
 
 HEAVY = ("torch", "prefect", "dvc", "mlflow", "xgboost")
 
@@ -26,6 +27,7 @@ def play(case):
 
 
 if __name__ == "__main__":
-    player._MOVES_BEFORE_FIXING_TYPES = 5  # so that short episodes go both ways
+    # So that short episodes go both ways.
+    matching.STEPS_BEFORE_FIXING_TYPES = dispatch.STEPS_BEFORE_FIXING_TYPES = 5
     cases = json.loads(Path(sys.argv[1]).read_text())
     print(json.dumps({name: play(case) for name, case in cases.items()}))

@@ -103,7 +103,7 @@ def test_durations_shifts_and_places_may_be_series(live, town_policy):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda episode: job(episode, 60, -1), "duration, in seconds: -1"),
+        (lambda episode: job(episode, 60, -1), "duration: -1 will not do. Give a number of seconds"),
         (lambda episode: job(episode, 60, None), "'ann' is missing"),
         (lambda episode: episode.end_job("skipped", 70), "no arrival 'skipped' was matched"),
         (lambda episode: episode.end_job(step=1, time=70), "gave no job"),
@@ -165,8 +165,8 @@ def test_a_vehicle_ends_early_or_late_moves_and_joins(live, town_policy):
     [
         (lambda episode: trip(episode, 9, "a", "bb"), "knows no place 'bb'"),
         (lambda episode: trip(episode, 9, "a", "c"), "no route from 'a' to 'c'"),
-        (lambda episode: trip(episode, 9, "a", "b", duration=-5), "duration, in seconds: -5"),
-        (lambda episode: episode.decide({"cab": 1}, time=9), "edges: dispatch has none"),
+        (lambda episode: trip(episode, 9, "a", "b", duration=-5), "duration: -5 will not do"),
+        (lambda episode: episode.decide({"cab": 1}, time=9), "'edges' is not a field of a trip"),
         (lambda episode: episode.move("cab", "z"), "knows no place 'z'"),
         (lambda episode: episode.add("van"), "place of 'van': it is missing"),
         (lambda episode: episode.top_up("cab", 1), "one job at a time"),

@@ -4,7 +4,7 @@ import pytest
 
 from matchwright import InputError
 from matchwright.policies.rules import fit_rule
-from matchwright.serving.schemas import LONGEST_LIST
+from matchwright.serving.requests import LONGEST_LIST
 from tests.serving.cases import DISPATCH, PROBLEMS, RETURNING, calls, draw, draw_jobs, draw_trips, with_guard
 
 START, LIST = {"id": "day", "capacities": {"ann": 2}}, "/episodes/day/decide-list"

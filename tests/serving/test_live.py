@@ -2,6 +2,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
+from enum import Enum
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,12 @@ def test_ids_come_back_as_typed(live):
     assert [episode.decide(each).resource for each in edges] == ["007", 7, 7, "Zoë"]
 
 
+def test_an_enum_stands_for_its_value(live):
+    ann = Enum("Worker", {"ANN": "ann"}, type=str).ANN
+    episode = live().start({ann: 2})
+    assert [episode.decide({name: 1}).resource for name in (ann, "ann")] == ["ann", "ann"]
+
+
 def test_money_adds_up(live):
     episode = live(kind="adwords").start({"ann": 0.3, "bo": 1})
     assert [episode.decide({"ann": 0.1}).use for _ in range(4)] == [0.1, 0.1, 0.1, 0]
@@ -130,10 +137,14 @@ def test_groups_and_interests_can_be_given(live):
         ({"edges": {"ann": "0.5"}}, "'0.5' will not do"),
         ({"edges": {"ann": True}}, "True will not do"),
         ({"edges": {"anne": 1.0}}, "'anne' is not a resource of this episode. Did you mean 'ann'"),
-        ({"edges": {"1": 1.0, 1: 2.0}}, "both as a number and as text"),
+        ({"edges": {"1": 1.0, 1: 2.0}}, "1 is there twice, in two spellings"),
         ({"edges": {True: 1.0}}, "True is not an id"),
         ({"edges": ["ann"]}, "not a mapping"),
         ({"edges": None}, "give {}"),
+        ({"edges": {}, "use": 2}, "'use' is not a field of an arrival with edges. Did you mean 'uses'"),
+        ({"edges": {}, "uses": "all"}, "uses: 'all' will not do"),
+        ({"edges": {}, "features": {"age": 1, " age": 2}}, "features: an id is there twice"),
+        ({"edges": {}, "edge_features": {"ann": 3}}, r"edge_features\['ann'\]: 3 is not a mapping"),
         ({"edges": {"ann": 1}, "uses": {"ann": -1}}, r"uses\['ann'\]: -1"),
         ({"edges": {"ann": 1}, "uses": {"cy": 1}}, "uses: 'cy' is not a resource"),
         ({"edges": {"ann": 1}, "id": "x" * 1001}, "1 to 1,000 characters"),
@@ -153,7 +164,7 @@ def test_a_refused_arrival_changes_nothing(live, arguments, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"capacities": {"ann": -1}}, "capacity of 'ann'.*: -1"),
+        ({"capacities": {"ann": -1}}, r"capacities\['ann'\]: -1 will not do. Give a finite number from 0 to"),
         ({"capacities": {"ann": math.inf}}, "inf will not do"),
         ({"capacities": {"ann": 1.5}}, "free disposal: 1.5 is not a whole number"),
         ({"capacities": {"": 1}}, "'' is not an id"),

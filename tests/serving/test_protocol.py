@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from matchwright.serving.protocol import MOST_HEADER_BYTES
+from matchwright.serving.server import MOST_HEADER_BYTES
 from tests.support.server import Client, running_server
 
 pytestmark = pytest.mark.operational

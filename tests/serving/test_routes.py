@@ -11,7 +11,7 @@ from matchwright.policies.play import play
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
-from matchwright.serving import service, stored_episode
+from matchwright.serving import service
 from matchwright.serving.active_policy import following
 from tests.serving.cases import PROBLEMS, calls, draw, on_a_clock, random_networks, with_guard
 
@@ -76,7 +76,7 @@ def test_refused_requests_say_why_and_change_nothing(site):
         (RESOURCES, '{"resource": "bo", "capacity": 1, "paused": true}', "can only rise"),
         (RESOURCES, '{"resource": "cy", "paused": true}', "'cy' is not a resource"),
         ("/episodes", '{"id": "a/b", "capacities": {}}', "without '/'"),
-        ("/episodes", '{"capacities": {"ann": null}}', "capacity of 'ann'"),
+        ("/episodes", '{"capacities": {"ann": null}}', r"capacities\['ann'\]: None"),
     ]:
         reply = served.post(path, content=body)
         assert reply.status_code == 422, body
@@ -156,7 +156,7 @@ def test_the_openapi_page_needs_no_other_site_and_its_examples_work(site):
 
 @pytest.mark.parametrize("kind", PROBLEMS)
 def test_decisions_across_crashes_equal_the_backtests(site, monkeypatch, kind):
-    monkeypatch.setattr(stored_episode, "SNAPSHOT_EVERY", 4)
+    monkeypatch.setattr(service, "SNAPSHOT_EVERY", 4)
     train, test = draw(kind, 5, 0, features=True), draw(kind, 1, 1, features=True)
     if kind in ("weighted", "adwords"):
         train, test = on_a_clock(train), on_a_clock(test)
@@ -184,7 +184,7 @@ def test_an_answer_stands_even_if_the_policy_would_now_differ(site, monkeypatch)
 
 def test_an_episode_that_left_memory_goes_on_and_plays_nothing_again(site, monkeypatch):
     monkeypatch.setattr(service, "_MOST_IN_MEMORY", 1)
-    monkeypatch.setattr(stored_episode.StoredEpisode, "_redo", lambda *_: pytest.fail("played again"))
+    monkeypatch.setattr(service.StoredEpisode, "_redo", lambda *_: pytest.fail("played again"))
     served = site()
     for name in "ab":
         served.post("/episodes", START | {"id": name})

@@ -16,7 +16,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes, write_tables
-from matchwright.serving import syncing
+from matchwright.serving import database
 from matchwright.serving.export import read_served
 from tests.serving.cases import DISPATCH, RETURNING, calls, chosen_names, draw_jobs, draw_trips, real_ends
 from tests.support.server import Client, running_server
@@ -108,21 +108,20 @@ def test_on_macos_a_sync_reaches_past_the_drives_cache(site, monkeypatch):
     assert served.database._run("PRAGMA fullfsync").fetchone() == (1,)
     served.post("/episodes", {"capacities": {}})
     macos = SimpleNamespace(F_FULLFSYNC=51, fcntl=lambda _, command: commands.append(command))
-    monkeypatch.setattr(syncing, "fcntl", macos)
-    with syncing.syncing(served.database, each_commit=False):
+    monkeypatch.setattr(database, "fcntl", macos)
+    with served.database.syncing_in_the_background():
         pass
     assert set(commands) == {51}
 
 
 def test_commits_are_synced_one_by_one_or_else_in_the_background(site, tmp_path, monkeypatch):
     served, synced = site(), queue.Queue()
-    monkeypatch.setattr(syncing, "_SECONDS", 0.01)
+    monkeypatch.setattr(database, "_SECONDS_BETWEEN_SYNCS", 0.01)
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.put(os.fstat(descriptor).st_ino))
-    with syncing.syncing(served.database, each_commit=True):
-        assert served.database._run("PRAGMA synchronous").fetchone() == (2,)  # FULL
+    assert served.database._run("PRAGMA synchronous").fetchone() == (2,)  # FULL
     served.post("/episodes", {"capacities": {}})
     log_file = (tmp_path / "served.db-wal").stat().st_ino
-    with syncing.syncing(served.database, each_commit=False):
+    with served.database.syncing_in_the_background():
         assert log_file in iter(lambda: synced.get(timeout=30), None)
 
 

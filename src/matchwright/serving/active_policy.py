@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_published
-from matchwright.problems import Trait
-from matchwright.serving.episode import LiveEpisode
-from matchwright.serving.saved_episode import SavedEpisode
-from matchwright.serving.spec_reader import SpecReader, feature_names
+from matchwright.serving.adapter import Adapter
+from matchwright.serving.live import LivePolicy, adapter_for
 
 FindChampion = Callable[[], tuple[int, Path] | None]
 
@@ -24,46 +21,44 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ServedPolicy:
+    """A policy that has been warmed up."""
+
     policy: Policy
     fingerprint: str
-    version: int | None
-    reader: SpecReader
+    version: int | None  # in the registry, if it is the champion
+    adapter: Adapter
 
     def __str__(self) -> str:
         guard = f" under a guard of rho {self.policy.guard.rho:g}" if self.policy.guard else ""
         version = "" if self.version is None else f"version {self.version}, "
-        return f"{version}{self.policy.name}{guard} for {self.policy.problem}"
+        name = self.policy.name if self.policy.is_rule else f"network ({self.policy.name})"
+        return f"{version}{name}{guard} for {self.policy.problem}"
 
 
 def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
-    """Import and compile what the policy needs now, rather than during the first request."""
+    """Import and compile what the policy needs now, rather than during the first request.
+
+    Args:
+        policy: The one to serve.
+        version: Its number in the registry, if it has one.
+    """
     for part in [policy] if policy.guard is None else [policy, policy.guard.expert]:
         if is_import_path(part.name):
             import_object(part.name, "policy")
-    served = ServedPolicy(policy, fingerprint(policy), version, SpecReader(policy))
-    if policy.problem.has(Trait.PLACES):
-        start: dict[str, Any] = {"capacities": None}
-        arrival: dict[str, Any] = dict.fromkeys(("origin", "destination"), served.reader.places.ids[0])
-        arrival |= {"value": 1.0, "duration": 1.0}
-    else:
-        roster = policy.settings.get("roster") or ["any"]
-        start = {
-            "capacities": dict(
-                zip(roster, policy.settings.get("capacities") or [1] * len(roster), strict=True)
-            ),
-            "topics": dict.fromkeys(roster, ()),
-            "interests": {"any": {}},
-            "features": dict.fromkeys(roster, dict.fromkeys(feature_names(policy, "resource"))),
-        }
-        arrival = {"edges": {}, "type": "any", "features": dict.fromkeys(feature_names(policy, "arrival"))}
+    served = ServedPolicy(policy, fingerprint(policy), version, adapter_for(policy))
+    start, arrival = served.adapter.example()
     with suppress(InputError):  # the policy may be choosy about this made-up episode
-        spec = served.reader.start(arrivals=1, start=0, **start)
-        LiveEpisode(served.reader, SavedEpisode(served.fingerprint, spec)).decide(time=0, **arrival)
+        LivePolicy(policy, served.fingerprint).start(arrivals=1, start=0, **start).decide(time=0, **arrival)
     return served
 
 
 class ActivePolicy:
-    """`served` is replaced whole, so a request on another thread never sees half of a change."""
+    """Holds the policy that new episodes get.
+
+    Args:
+        served: It is replaced whole, so a request on another thread never sees half of a change.
+        folder: Where the registry keeps it.
+    """
 
     def __init__(self, served: ServedPolicy, folder: Path | None = None) -> None:
         self.served, self.folder = served, folder
@@ -72,6 +67,12 @@ class ActivePolicy:
 
 @contextmanager
 def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePolicy]:
+    """Serve the champion, and let a thread look for a new one.
+
+    Args:
+        find_champion: Gives its version and its folder, or None.
+        seconds: Between looks.
+    """
     champion = find_champion()
     if champion is None:
         raise InputError(

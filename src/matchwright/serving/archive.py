@@ -8,7 +8,7 @@ record, writes the tables afresh from it, and then replaces the folder in one st
 import glob
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -24,14 +24,16 @@ from matchwright.serving.clock import now
 from matchwright.serving.database import Database, EpisodeRow, open_database, open_record
 from matchwright.serving.export import (
     described,
+    joined,
     one_problem,
     rows_to_export,
     served_episodes,
     without_gaps,
 )
-from matchwright.serving.migrations import was_exported_from, with_earlier_tables
+from matchwright.serving.migrations import outline_unstamped_export, read_earlier_export, table_files
 
 RECORD = "record.db"
+_EARLIER = "earlier-tables"  # of an export that had no record, as they were
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def add_to_archive(
     with open_database(state, to_serve=False) as database, FileLock(_beside(folder, ".{}.lock")):
         _recover(folder)
         rows, notes = rows_to_export(database, with_open, last, may_be_none=(folder / RECORD).exists())
-        with stamped_folder(folder, released=partial(was_exported_from, database)) as draft:
+        with stamped_folder(folder, released=partial(_was_exported_from, database)) as draft:
             if (folder / RECORD).exists():
                 shutil.copyfile(folder / RECORD, draft / RECORD)
             with open_record(draft / RECORD, shown_as=folder / RECORD) as record:
@@ -76,8 +78,7 @@ def add_to_archive(
                 record.commit()
                 oldest_first = sorted(record.episodes(), key=lambda row: (row.started, row.number))
                 served = served_episodes(record, oldest_first)
-            has_record = (folder / RECORD).exists()
-            episodes = with_earlier_tables(served.episodes, served.problem, folder, draft, has_record)
+            episodes = _with_earlier_tables(served.episodes, served.problem, folder, draft)
             episodes, gaps = without_gaps(episodes)
             _write_tables_into(draft, episodes, served.problem, format)
         _sync(folder)
@@ -130,6 +131,43 @@ def _check_same_problem(database: Database, rows: list[EpisodeRow], record: Data
                 f"{record.path.parent}: it holds {described(held)}, and these episodes are "
                 f"{described(problem)}. Tables hold one problem, so name a new folder."
             )
+
+
+def _was_exported_from(database: Database, folder: Path) -> bool:
+    """Whether a folder with no stamp holds just an export's tables, whose rows are all in this file."""
+    outline = outline_unstamped_export(folder)
+    for name, first_time, arrivals, edges in outline:
+        row = database.episode(name)
+        decisions = [] if row is None else list(database.decisions(row))[:arrivals]
+        if len(decisions) < arrivals or decisions[0].time != first_time:
+            return False
+        if edges != sum(len(decision.arrival.get("positions", ())) for decision in decisions):
+            return False
+    return bool(outline)
+
+
+def _with_earlier_tables(recorded: Episodes, problem: Problem, folder: Path, draft: Path) -> Episodes:
+    """The episodes that only an earlier release's tables hold, then the recorded ones. Those tables stay."""
+    tables = folder / _EARLIER if (folder / RECORD).exists() else folder
+    if not table_files(tables):
+        return recorded
+    earlier, known = read_earlier_export(tables, problem), set(_keys(recorded))
+    earlier = earlier.take([index for index, key in enumerate(_keys(earlier)) if key not in known])
+    if not len(earlier):
+        return recorded
+    (draft / _EARLIER).mkdir()
+    for file in (*table_files(tables), *tables.glob(STAMP)):
+        shutil.copyfile(file, draft / _EARLIER / file.name)
+    taken = set(recorded.episode_ids)
+    names = tuple(f"earlier/{name}" if name in taken else name for name in earlier.episode_ids)
+    return joined(replace(earlier, episode_ids=names), recorded)
+
+
+def _keys(episodes: Episodes) -> list[tuple[str, int]]:
+    """Each episode's id on its server, and the time of its first arrival."""
+    assert episodes.time is not None
+    names = [name.partition("/")[0] for name in episodes.episode_ids]
+    return list(zip(names, episodes.time[episodes.arrival_start[:-1]].tolist(), strict=True))
 
 
 def _write_tables_into(

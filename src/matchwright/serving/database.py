@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import fcntl
+import logging
+import os
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from filelock import FileLock, Timeout
 
-from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.formats import check_version
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
-from matchwright.serving.arrival import Arrival, Trip
 from matchwright.serving.clock import now
-from matchwright.serving.jobs import JobEnd, JobReport, Move
-from matchwright.serving.saved_episode import SavedEpisode, decode, encode
+from matchwright.serving.migrations import upgrade_database
+from matchwright.serving.state import JobEnd, Move, Report, SavedEpisode
 
 APPLICATION, VERSION = int.from_bytes(b"mwsv"), 2
 
+# A new file starts as version 1 and is upgraded, so every file has the same tables.
 _VERSION_1 = f"""
 BEGIN;
 CREATE TABLE policies (fingerprint TEXT PRIMARY KEY, description BLOB NOT NULL, arrays BLOB NOT NULL);
@@ -54,40 +57,44 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 
-_REPORTS = """
-TABLE reports (
-    episode INTEGER NOT NULL,
-    number INTEGER NOT NULL,    -- from 1 in each episode
-    step INTEGER NOT NULL,      -- how many decisions came before
-    report TEXT NOT NULL,       -- JSON: a job's end, or a vehicle's move
-    PRIMARY KEY (episode, number)
-)
-"""
 _TABLES_OF_AN_EPISODE = ("decisions", "reports", "snapshots")
 _LAST_REPORT = "(SELECT coalesce(max(number), 0) FROM reports WHERE episode = :episode)"
+_SECONDS_BETWEEN_SYNCS = 1.0
+
+_log = logging.getLogger(__name__)
 
 
 class EpisodeRow(NamedTuple):
-    number: int
+    """An episode's heading. Times are microseconds since 1970 in UTC."""
+
+    number: int  # in this file
     id: str
-    policy: str
-    version: int | None
-    request: str
+    policy: str  # its fingerprint
+    version: int | None  # of its policy in the registry
+    request: str  # a digest of its start
     started: int
     closed: int | None
 
 
 class DecisionRow(NamedTuple):
+    """One arrival, and what became of it."""
+
     id: str | None
-    time: int
-    arrival: Arrival | Trip
-    choice: int
-    reply: str
+    time: int  # the arrival's, or else when it was decided
+    arrival: dict[str, Any]  # the fields of its adapter's record
+    choice: int  # a position, or SKIP
+    reply: str  # the decision as JSON
 
 
 @contextmanager
 def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
-    """One process serves from a file. Others may read it meanwhile, and see it as it was when they opened."""
+    """Open a server's file.
+
+    Args:
+        path: The file.
+        to_serve: Make it if it is not there, and be the one process that serves from it. Others may read it
+            meanwhile, and see it as it was when they opened it.
+    """
     if path.is_dir() or not (to_serve or path.exists()):
         raise InputError(f"{path}: this is no file that `matchwright serve` wrote. Name one with --state.")
     with ExitStack() as stack:
@@ -114,11 +121,17 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
 
 @contextmanager
 def open_record(path: Path, *, shown_as: Path) -> Iterator[Database]:
-    """An export's own copy of episodes, which is made if it is not there. No other process may use it."""
+    """Open an export's own copy of episodes, or make it. No other process may use it.
+
+    Args:
+        path: The file.
+        shown_as: What messages call it.
+    """
     try:
         with closing(sqlite3.connect(path.resolve())) as connection:
-            if _checked_version(connection, shown_as, may_create=True) == 1:
-                _upgrade_to_version_2(connection)
+            upgrade_database(
+                connection, _checked_version(connection, shown_as, may_create=True), may_write=True
+            )
             yield Database(connection, shown_as)
     except sqlite3.Error as error:
         raise InputError(f"{shown_as}: it cannot be written ({error}). Nothing was changed.") from error
@@ -144,29 +157,18 @@ def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")  # a commit outlives a power cut too
         connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
-        if version == 1:
-            _upgrade_to_version_2(connection)
-    else:
-        if version == 1:  # its server may be of the release that wrote it, so the file stays as it is
-            connection.execute(f"CREATE TEMP {_REPORTS}")
+    upgrade_database(connection, version, may_write=to_serve)
+    if not to_serve:
         connection.execute("BEGIN")
-
-
-def _upgrade_to_version_2(connection: sqlite3.Connection) -> None:
-    with connection:
-        connection.execute("BEGIN")
-        connection.execute(f"CREATE {_REPORTS}")
-        connection.execute("ALTER TABLE snapshots ADD COLUMN last_report INTEGER NOT NULL DEFAULT 0")
-        # Ids now lose their padding, and an arrival that is sent again must still be known.
-        connection.execute(
-            "UPDATE OR IGNORE decisions SET id = trim(id, :padding) WHERE id != trim(id, :padding)",
-            {"padding": ID_PADDING.replace("\0", "")},
-        )
-        connection.execute("PRAGMA user_version = 2")
 
 
 class Database:
-    """Writes join one transaction, which lasts until `commit` or `rollback`."""
+    """Writes join one transaction, which lasts until `commit` or `rollback`.
+
+    Args:
+        connection: To a file of the present version.
+        path: What messages call the file.
+    """
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self.path, self._connection, self._run = path, connection, connection.execute
@@ -174,6 +176,7 @@ class Database:
 
     @property
     def has_changes(self) -> bool:
+        """Whether there is something to commit."""
         return self._connection.in_transaction
 
     @contextmanager
@@ -188,9 +191,23 @@ class Database:
         finally:
             self.rollback()
 
-    def defer_syncs(self) -> None:
-        """From now on a power cut may lose the latest commits, though it cannot damage the file."""
+    @contextmanager
+    def syncing_in_the_background(self) -> Iterator[None]:
+        """A sync can take longer than all the rest of a request, so let a thread do one a second.
+
+        A commit still outlives kill -9. A power cut may lose the latest ones, but cannot damage the file.
+        """
         self._run("PRAGMA synchronous = NORMAL")
+        stop = threading.Event()
+        # SQLite keeps no lock on its write-ahead log, so closing that file releases none.
+        log_file = Path(f"{self.path.resolve()}-wal")
+        thread = threading.Thread(target=_keep_syncing, args=(log_file, stop), name="sync", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
 
     def touch(self) -> None:
         """A write that changes nothing."""
@@ -199,7 +216,7 @@ class Database:
         self._run(f"PRAGMA user_version = {VERSION}")
 
     def keep_policy(self, fingerprint: str, policy: Policy) -> None:
-        """An episode needs its policy to the end, and the folder may be replaced before then."""
+        """Keep `policy` under its `fingerprint`, since its folder may be replaced before an episode ends."""
         if not self._run("SELECT 1 FROM policies WHERE fingerprint = ?", (fingerprint,)).fetchone():
             with tempfile.TemporaryDirectory() as scratch:
                 save_policy(policy, folder := Path(scratch, "policy"))
@@ -207,6 +224,7 @@ class Database:
             self._run("INSERT INTO policies VALUES (?, ?, ?)", (fingerprint, *files))
 
     def policy(self, fingerprint: str) -> Policy:
+        """The one that was kept under `fingerprint`."""
         files = self._run("SELECT description, arrays FROM policies WHERE fingerprint = ?", (fingerprint,))
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in zip((DESCRIPTION_FILE, ARRAYS_FILE), files.fetchone(), strict=True):
@@ -217,21 +235,29 @@ class Database:
                 raise InputError(str(error).replace(scratch, str(self.path))) from error
 
     def add_episode(self, episode: EpisodeRow) -> EpisodeRow:
-        """With the number that it gets."""
+        """Store `episode`, and return it with the number that it gets."""
         added = self._run("INSERT INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)", episode[1:])
         return episode._replace(number=added.lastrowid or 0)
 
     def close_episode(self, episode: EpisodeRow) -> EpisodeRow:
+        """Close `episode` now, and return it as it then is."""
         closed = episode._replace(closed=now())
         self._run("UPDATE episodes SET closed = ? WHERE number = ?", (closed.closed, closed.number))
         return closed
 
     def episode(self, id: str) -> EpisodeRow | None:
+        """The one with this `id`, if any."""
         row = self._run("SELECT * FROM episodes WHERE id = ?", (id,)).fetchone()
         return EpisodeRow(*row) if row else None
 
     def episodes(self, is_open: bool | None = None, limit: int = -1, offset: int = 0) -> list[EpisodeRow]:
-        """Newest first."""
+        """The episodes, newest first.
+
+        Args:
+            is_open: Only the open ones, or only the closed ones.
+            limit: At most this many; -1 is all.
+            offset: Skip this many first.
+        """
         rows = self._run(
             "SELECT * FROM episodes WHERE :open IS NULL OR :open = (closed IS NULL) "
             "ORDER BY number DESC LIMIT :limit OFFSET :offset",
@@ -240,42 +266,62 @@ class Database:
         return [EpisodeRow(*row) for row in rows]
 
     def keep_snapshot(self, episode: EpisodeRow, state: SavedEpisode) -> None:
-        fields = {"episode": episode.number, "state": encode(state)}
+        """Make `state` the one from which `episode` is played again."""
+        fields = {"episode": episode.number, "state": state.encode()}
         self._run(f"INSERT OR REPLACE INTO snapshots VALUES (:episode, :state, {_LAST_REPORT})", fields)
 
     def snapshot(self, episode: EpisodeRow) -> SavedEpisode:
+        """The last state of `episode` that was kept."""
         (content,) = self._run("SELECT state FROM snapshots WHERE episode = ?", (episode.number,)).fetchone()
-        return decode(content, f"{self.path}, episode {episode.id!r}")
+        return SavedEpisode.decode(content, f"{self.path}, episode {episode.id!r}")
 
     def add_decisions(self, episode: EpisodeRow, first_step: int, decisions: list[DecisionRow]) -> None:
+        """Store consecutive decisions.
+
+        Args:
+            episode: Theirs.
+            first_step: How many came before.
+            decisions: In order.
+        """
         rows = [
-            (episode.number, step, id, moment, orjson.dumps(arrival._asdict()).decode(), choice, reply)
+            (episode.number, step, id, moment, orjson.dumps(arrival).decode(), choice, reply)
             for step, (id, moment, arrival, choice, reply) in enumerate(decisions, first_step)
         ]
         self._connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def reply(self, episode: EpisodeRow, id: str) -> str | None:
+        """The decision, as JSON, of the arrival of `episode` that had this `id`."""
         found = self._run("SELECT reply FROM decisions WHERE episode = ? AND id = ?", (episode.number, id))
         return row[0] if (row := found.fetchone()) else None
 
     def decisions(self, episode: EpisodeRow, first_step: int = 0) -> Iterator[DecisionRow]:
+        """Those of `episode` in order, from `first_step` on."""
         rows = self._run(
             "SELECT id, time, arrival, choice, reply FROM decisions WHERE episode = ? AND step >= ? "
             "ORDER BY step",
             (episode.number, first_step),
         )
         for id, moment, arrival, choice, reply in rows:
-            fields = orjson.loads(arrival)
-            yield DecisionRow(id, moment, (Trip if "origin" in fields else Arrival)(**fields), choice, reply)
+            yield DecisionRow(id, moment, orjson.loads(arrival), choice, reply)
 
-    def add_report(self, episode: EpisodeRow, step: int, report: JobReport) -> None:
+    def add_report(self, episode: EpisodeRow, step: int, report: Report) -> None:
+        """Store a report.
+
+        Args:
+            episode: The one that it is about.
+            step: How many decisions came before.
+            report: A job's end, or a move.
+        """
         fields = {"episode": episode.number, "step": step, "report": orjson.dumps(report._asdict()).decode()}
         self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report)", fields)
 
-    def reports(
-        self, episode: EpisodeRow, *, since_snapshot: bool = False
-    ) -> Iterator[tuple[int, JobReport]]:
-        """Each with the number of decisions that came before it."""
+    def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> Iterator[tuple[int, Report]]:
+        """Reports in order, each with the number of decisions that came before it.
+
+        Args:
+            episode: The one that they are about.
+            since_snapshot: Only those that its snapshot does not include.
+        """
         after = "(SELECT last_report FROM snapshots WHERE episode = :episode)" if since_snapshot else "0"
         rows = self._run(
             f"SELECT step, report FROM reports WHERE episode = :episode AND number > {after} ORDER BY number",
@@ -286,9 +332,13 @@ class Database:
             yield step, (Move if "vehicle" in fields else JobEnd)(**fields)
 
     def copy_episode(self, source: Database, episode: EpisodeRow) -> None:
-        """Hold all that `source` has of an episode, with its policy, and lose nothing that is held already.
+        """Hold all that another file has of an episode, and lose nothing that is held already.
 
         A server may use an id again once its episode is trimmed. The second `monday` is then `monday/2`.
+
+        Args:
+            source: The other file.
+            episode: Its row there.
         """
         for name in chain([episode.id], (f"{episode.id}/{turn}" for turn in count(2))):
             held = self.episode(name)
@@ -324,7 +374,7 @@ class Database:
         }
 
     def delete(self, episodes: list[EpisodeRow]) -> int:
-        """Delete and count those of these episodes that are still as the rows say."""
+        """Delete and count those of `episodes` that are still as their rows say."""
         self.rollback()  # a reader's view may be out of date
         deleted = 0
         for episode in episodes:
@@ -346,3 +396,23 @@ class Database:
         """Give free pages back to the disk. That would hold up a server, which reuses them anyway."""
         with suppress(Timeout), _server_lock(self.path, 0):
             self._run("VACUUM")
+
+
+def _keep_syncing(log_file: Path, stop: threading.Event) -> None:
+    is_last = False
+    while not is_last:
+        is_last = stop.wait(_SECONDS_BETWEEN_SYNCS)
+        try:
+            with log_file.open("rb+") as file:
+                _sync(file.fileno())
+        except FileNotFoundError:  # nothing has been written yet
+            continue
+        except OSError as error:
+            _log.error("error: %s cannot be synced: %s", log_file, error)
+
+
+def _sync(descriptor: int) -> None:
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)

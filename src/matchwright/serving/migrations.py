@@ -1,20 +1,30 @@
-"""Exports of earlier releases, which hold tables and no record."""
+"""What earlier releases stored: saved episodes, the server's file, and exports that have no record."""
 
-import shutil
-from dataclasses import replace
+from __future__ import annotations
+
+import sqlite3
 from pathlib import Path
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from matchwright.data.arrays import Episodes
+from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
-from matchwright.files import STAMP
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
-from matchwright.serving.database import Database
-from matchwright.serving.export import joined
 
-_EARLIER = "earlier-tables"
+if TYPE_CHECKING:
+    import polars as pl
+
+_REPORTS = """
+TABLE reports (
+    episode INTEGER NOT NULL,
+    number INTEGER NOT NULL,    -- from 1 in each episode
+    step INTEGER NOT NULL,      -- how many decisions came before
+    report TEXT NOT NULL,       -- JSON: a job's end, or a vehicle's move
+    PRIMARY KEY (episode, number)
+)
+"""
+
 _TABLES = {"edges", "resources", "arrivals"}
 _NOT_FEATURES = {
     "edges": {"episode", "arrival", "resource", "value", "use", "duration", "actual_duration"},
@@ -33,61 +43,83 @@ _NOT_FEATURES = {
 }
 
 
-def with_earlier_tables(
-    recorded: Episodes, problem: Problem, folder: Path, draft: Path, has_record: bool
-) -> Episodes:
-    """The episodes that only an earlier release's tables hold, and then the recorded ones.
+def upgrade_saved_episode(description: dict[str, Any]) -> None:
+    """Bring the JSON `description` of a saved episode up to the present version, in place."""
+    if description["version"] == 1:
+        description.setdefault("time", None)
+        for resource in description["setting"]["resources"]:
+            resource.setdefault("name", str(resource["id"]))  # its policies took each id as it was typed
+
+
+def upgrade_database(connection: sqlite3.Connection, version: int, *, may_write: bool) -> None:
+    """Bring a server's file up to the present version.
 
     Args:
-        recorded: The episodes of the new record.
-        problem: Theirs.
-        folder: The export that is being added to.
-        draft: What will replace it. It gets a copy of those tables, unless the record has all their episodes.
-        has_record: Whether this release wrote the folder.
+        connection: To the file, with no transaction open.
+        version: The file's.
+        may_write: A reader leaves the file as it is, since a server of that release may be using it.
     """
-    tables = folder / _EARLIER if has_record else folder
-    files = [file for file in tables.glob("*") if file.suffix in (".csv", ".parquet")]
-    if not files:
-        return recorded
+    if version > 1:
+        return
+    if not may_write:
+        connection.execute(f"CREATE TEMP {_REPORTS}")
+        return
+    with connection:
+        connection.execute("BEGIN")
+        connection.execute(f"CREATE {_REPORTS}")
+        connection.execute("ALTER TABLE snapshots ADD COLUMN last_report INTEGER NOT NULL DEFAULT 0")
+        # Ids now lose their padding, and an arrival that is sent again must still be known.
+        connection.execute(
+            "UPDATE OR IGNORE decisions SET id = trim(id, :padding) WHERE id != trim(id, :padding)",
+            {"padding": ID_PADDING.replace("\0", "")},
+        )
+        connection.execute("PRAGMA user_version = 2")
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The tables in `folder`, which need not exist."""
+    return [file for file in folder.glob("*") if file.suffix in (".csv", ".parquet")]
+
+
+def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
+    """The episodes of an export that has only tables, with all their features.
+
+    Args:
+        folder: The export.
+        problem: What it should hold.
+    """
     features = [
         f"{file.stem}.{name}"
-        for file in files
+        for file in table_files(folder)
         if file.stem in _TABLES
         for name in _read(file).columns
         if name not in _NOT_FEATURES[file.stem]
     ]
     try:
-        earlier = read_episodes(Source(path=str(tables), features=features), problem)
-        if earlier.chosen is None or earlier.time is None:
+        episodes = read_episodes(Source(path=str(folder), features=tuple(features)), problem)
+        if episodes.chosen is None or episodes.time is None:
             raise InputError("They do not say what was chosen.")
     except InputError as error:
         raise InputError(
             f"{folder}: its tables are no export of {problem}. Name a new folder. ({error})"
         ) from None
-    known = set(_keys(recorded))
-    earlier = earlier.take([index for index, key in enumerate(_keys(earlier)) if key not in known])
-    if not len(earlier):
-        return recorded
-    (draft / _EARLIER).mkdir()
-    for file in (*files, *tables.glob(STAMP)):
-        shutil.copyfile(file, draft / _EARLIER / file.name)
-    taken = set(recorded.episode_ids)
-    names = tuple(f"earlier/{name}" if name in taken else name for name in earlier.episode_ids)
-    return joined(replace(earlier, episode_ids=names), recorded)
+    return episodes
 
 
-def _keys(episodes: Episodes) -> list[tuple[str, int]]:
-    """Each episode's id on its server, and the time of its first arrival."""
-    assert episodes.time is not None
-    names = [name.partition("/")[0] for name in episodes.episode_ids]
-    return list(zip(names, episodes.time[episodes.arrival_start[:-1]].tolist(), strict=True))
+def outline_unstamped_export(folder: Path) -> list[tuple[str, int, int, int]]:
+    """What an export of the first release holds, which stamped no folder.
 
+    Args:
+        folder: It may hold anything.
 
-def was_exported_from(database: Database, folder: Path) -> bool:
-    """Whether the folder holds just an export's tables, and its rows are those of episodes in this file."""
+    Returns:
+        Each episode's id, first time, and numbers of arrivals and of edges. Nothing, if this is no export.
+    """
+    import polars as pl
+
     files = [entry for entry in folder.iterdir() if entry.name != ".DS_Store"]
     if len({file.suffix for file in files}) > 1 or {file.stem for file in files} - {"interests"} != _TABLES:
-        return False
+        return []
     try:
         tables = {file.stem: _read(file) for file in files}
         times = tables["arrivals"]["time"]
@@ -95,19 +127,14 @@ def was_exported_from(database: Database, folder: Path) -> bool:
         arrivals = tables["arrivals"].select("episode", "chosen", time=moments.dt.epoch("us"))
         edge_counts = dict(tables["edges"]["episode"].value_counts().iter_rows())
     except (pl.exceptions.PolarsError, OSError):
-        return False
-    episodes = arrivals.group_by("episode").agg(pl.len(), pl.col("time").first()).rows()
-    for name, count, first_time in episodes:
-        row = database.episode(name)
-        decisions = [] if row is None else list(database.decisions(row))[:count]
-        if len(decisions) < count or decisions[0].time != first_time:
-            return False
-        edges = sum(len(getattr(decision.arrival, "positions", ())) for decision in decisions)
-        if edges != edge_counts.pop(name, 0):
-            return False
-    return bool(episodes) and not edge_counts
+        return []
+    episodes = arrivals.group_by("episode").agg(pl.col("time").first(), pl.len()).rows()
+    outline = [(name, time, count, edge_counts.pop(name, 0)) for name, time, count in episodes]
+    return [] if edge_counts else outline
 
 
 def _read(file: Path) -> pl.DataFrame:
+    import polars as pl
+
     with file.open("rb") as content:  # a path would be taken for a glob
         return pl.read_csv(content, infer_schema=False) if file.suffix == ".csv" else pl.read_parquet(content)

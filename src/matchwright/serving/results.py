@@ -31,11 +31,14 @@ class JobDecision(Decision):
 
 
 def decision_from(fields: dict[str, Any]) -> Decision:
+    """The decision whose `fields` were stored."""
     return JobDecision(**fields) if "ends_in" in fields else Decision(**fields)
 
 
 @dataclass(frozen=True)
 class ResourceStatus:
+    """How one resource stands."""
+
     capacity: float  # top-ups included
     left: float
     paused: bool
@@ -52,11 +55,15 @@ class WorkerStatus(ResourceStatus):
 
 @dataclass(frozen=True)
 class VehicleStatus(WorkerStatus):
+    """Of a vehicle in dispatch."""
+
     place: str  # as of the end of its last job
 
 
 @dataclass(frozen=True)
 class GuardStatus:
+    """How the guard's promise stands."""
+
     expert_value: float
     floor: float  # rho x the expert's value - slack
     overridden: int  # how many choices the guard changed

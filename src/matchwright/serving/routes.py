@@ -1,35 +1,138 @@
-"""The HTTP routes. All are coroutines, so that one thread makes every decision."""
+"""The HTTP routes. All are coroutines, so that one thread makes every decision.
 
-from typing import Annotated, Any
+FastAPI documents each body by its model, and `requests.parse` checks it, so that HTTP and Python share their
+messages. Every refusal is `{"detail": message}`, with a status that says whose turn it is.
+"""
+
+import codecs
+import json
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
 
 import orjson
-from fastapi import FastAPI, Query, Response
-from fastapi.responses import RedirectResponse
+from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field, WrapValidator
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from matchwright.errors import InputError
-from matchwright.serving import schemas
-from matchwright.serving.access import STATIC_PATH, AccessMiddleware
-from matchwright.serving.checks import as_text
-from matchwright.serving.commits import Commits
-from matchwright.serving.fast_path import Decide, DecideFastPath
-from matchwright.serving.metrics import ROUTE, Metrics, MetricsMiddleware
-from matchwright.serving.refusals import explain_refusals
-from matchwright.serving.results import Decision, JobDecision
-from matchwright.serving.service import Service
-from matchwright.serving.stored_episode import StoredEpisode
+from matchwright.serving.clock import as_datetime
+from matchwright.serving.database import EpisodeRow
+from matchwright.serving.middleware import (
+    BODY,
+    ROUTE,
+    STATIC_PATH,
+    AccessMiddleware,
+    Metrics,
+    MetricsMiddleware,
+    head_as_get,
+)
+from matchwright.serving.requests import (
+    LONGEST_LIST,
+    Arrival,
+    ArrivalList,
+    ConflictError,
+    CoverageArrival,
+    JobEndBody,
+    MoveBody,
+    ResourceChange,
+    Start,
+    Trip,
+    as_fields,
+    parse,
+    shown,
+)
+from matchwright.serving.results import (
+    Decision,
+    GuardStatus,
+    JobDecision,
+    ResourceStatus,
+    VehicleStatus,
+    WorkerStatus,
+)
+from matchwright.serving.service import Commits, NotStoredError, Service, StoredEpisode, UnknownEpisodeError
 
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": schemas.Refusal, "description": "Refused. Nothing was changed."},
-    503: {"model": schemas.Refusal, "description": "Not stored. Nothing was changed; send it again."},
-}
+_Decide = Callable[[str, dict[str, Any]], Awaitable[Response]]
+_Model = TypeVar("_Model")
+_Unchecked = Annotated[_Model, WrapValidator(lambda body, _check: body), Body()]
+
+_STATUSES = {UnknownEpisodeError: 404, ConflictError: 409, InputError: 422, NotStoredError: 503}
 _JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
 _REPEATED = {"Idempotent-Replayed": "true"}
+_DECIDE_PATH = re.compile("/episodes/([^/]+)/decide")
+
+
+class DecisionList(BaseModel):
+    """One for each arrival, in order."""
+
+    decisions: list[Decision | JobDecision]
+
+
+class EpisodeHeading(BaseModel):
+    """What the list of episodes says of each."""
+
+    id: str
+    fingerprint: Annotated[str, Field(description="Of the episode's policy.")]
+    version: Annotated[int | None, Field(description="Of the episode's policy, if it was the champion.")]
+    started: datetime
+    closed: datetime | None
+
+
+class EpisodeStatus(EpisodeHeading):
+    """An episode so far."""
+
+    policy: str
+    decided: int
+    expected: int
+    matched: int
+    value: float
+    resources: dict[str, ResourceStatus | WorkerStatus | VehicleStatus]
+    guard: GuardStatus | None
+    unseen: Annotated[int | None, Field(description="How many of the resources training never saw.")]
+    start: datetime | None
+    end: datetime | None
+    time: Annotated[datetime | None, Field(description="Of the last arrival.")]
+
+
+class Health(BaseModel):
+    """How the server stands."""
+
+    status: Annotated[str, Field(description="ok, registry-unreadable or state-unwritable.")]
+    policy: Annotated[str, Field(description="The one that new episodes get.")]
+    problem: str
+    guarded: bool
+    fingerprint: str
+    version: int | None
+
+
+class Refusal(BaseModel):
+    """Why a request changed nothing."""
+
+    detail: Annotated[str, Field(description="The place, the value and the fix.")]
+
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Refusal, "description": "Refused. Nothing was changed."},
+    503: {"model": Refusal, "description": "Not stored. Nothing was changed; send it again."},
+}
 
 
 def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
+    """The whole service as an ASGI application.
+
+    Args:
+        service: Its episodes.
+        token: What requests must carry. Without one, only this machine's own are served.
+        most_bytes: Of a request's body.
+    """
     app = FastAPIOffline(
         title="Matchwright",
         version="1",  # of the routes
@@ -39,7 +142,9 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
         generate_unique_id_function=lambda route: route.name,
     )
-    explain_refusals(app)
+    app.router.route_class = _StrictRoute
+    for kind in (*_STATUSES, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
     commits, metrics = Commits(service), Metrics(service.active)
     decide = _add_decision_routes(app, service, commits, metrics)
     _add_episode_routes(app, service, commits)
@@ -49,37 +154,11 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
     return MetricsMiddleware(
-        AccessMiddleware(DecideFastPath(_head_as_get(app), decide), token, most_bytes), metrics
+        AccessMiddleware(_DecideFastPath(head_as_get(app), decide), token, most_bytes), metrics
     )
 
 
-def _head_as_get(app: ASGIApp) -> ASGIApp:
-    """FastAPI answers only the methods that a route lists. Uvicorn leaves the body out of a reply to HEAD."""
-
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "HEAD":
-            return await app(scope, receive, send)
-        await app(as_get := {**scope, "method": "GET"}, receive, send)
-        scope[ROUTE] = as_get.get(ROUTE, "other")
-
-    return answer
-
-
-def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content, option=_JSON_OPTIONS), status, headers, "application/json")
-
-
-def _fit_for_json(id: Any) -> Any:
-    """Few JSON libraries take an integer beyond 64 bits, so it stands as its digits."""
-    return as_text(id, "resource") if isinstance(id, int) and id.bit_length() > 63 else id
-
-
-def _status(episode: StoredEpisode, status: int = 200) -> Response:
-    fields = schemas.heading(episode.row) | {"policy": episode.policy.name} | vars(episode.status())
-    return _json(fields, status)
-
-
-def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metrics: Metrics) -> Decide:
+def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metrics: Metrics) -> _Decide:
     async def decide_one(id: str, arrival: dict[str, Any]) -> Response:
         def act() -> tuple[Decision, bool]:
             episode = service.find(id)
@@ -91,22 +170,23 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
         return _json(decision, headers=None if is_new else _REPEATED)
 
     @app.post("/episodes/{episode}/decide", response_model=Decision | JobDecision, responses=_REFUSALS)
-    async def decide(episode: str, body: schemas.Arrival) -> Response:
+    async def decide(episode: str, body: _Unchecked[Arrival | CoverageArrival | Trip]) -> Response:
         """Match or skip an arrival. The decision is committed before the reply leaves."""
-        return await decide_one(episode, vars(body))
+        return await decide_one(episode, as_fields(body, Arrival))
 
-    @app.post("/episodes/{episode}/decide-list", response_model=schemas.DecisionList, responses=_REFUSALS)
-    async def decide_list(episode: str, body: schemas.ArrivalList) -> Response:
+    @app.post("/episodes/{episode}/decide-list", response_model=DecisionList, responses=_REFUSALS)
+    async def decide_list(episode: str, body: _Unchecked[ArrivalList]) -> Response:
         """Decide arrivals in order, in one transaction. If one is refused, none is decided."""
-        if isinstance(body.arrivals, list) and len(body.arrivals) > schemas.LONGEST_LIST:
+        arrivals = _checked(ArrivalList, body)["arrivals"]
+        if isinstance(arrivals, list) and len(arrivals) > LONGEST_LIST:
             raise InputError(
-                f"arrivals: {len(body.arrivals):,} are more than the limit of {schemas.LONGEST_LIST:,}. "
+                f"arrivals: {len(arrivals):,} are more than the limit of {LONGEST_LIST:,}. "
                 "Send them as several lists."
             )
 
         def act() -> tuple[int, list[Decision]]:
             found = service.find(episode)
-            return found.decided, found.decide_list(body.arrivals)  # type: ignore[arg-type]
+            return found.decided, found.decide_list(arrivals)
 
         before, decisions = await commits.after(act)
         new = {decision.step: decision for decision in decisions if decision.step >= before}
@@ -117,38 +197,40 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
 
 
 def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> None:
-    with_status: dict[str, Any] = {"response_model": schemas.EpisodeStatus, "responses": _REFUSALS}
+    with_status: dict[str, Any] = {"response_model": EpisodeStatus, "responses": _REFUSALS}
 
     @app.post("/episodes", status_code=201, **with_status)
-    async def start(body: schemas.Start) -> Response:
+    async def start(body: _Unchecked[Start]) -> Response:
         """Open an episode with full capacities. The same id and settings again give its status, with 200."""
 
         def act() -> Response:
-            episode, is_new = service.start(vars(body))
+            episode, is_new = service.start(as_fields(body, Start))
             return _status(episode, 201 if is_new else 200)
 
         return await commits.after(act)
 
     @app.post("/episodes/{episode}/resources", **with_status)
-    async def set_resource(episode: str, body: schemas.ResourceChange) -> Response:
+    async def set_resource(episode: str, body: _Unchecked[ResourceChange]) -> Response:
         """Add, top up, pause or resume a resource, or set its shift. Sending it twice is the same as once."""
 
         def act() -> Response:
-            found = service.find(episode)
-            found.set_resource(**vars(body) | {"resource": _fit_for_json(body.resource)})
+            found, fields = service.find(episode), _checked(ResourceChange, body)
+            if isinstance(id := fields["resource"], int) and id.bit_length() > 63:
+                fields["resource"] = str(id)  # few JSON libraries take such an integer
+            found.set_resource(**fields)
             return _status(found)
 
         return await commits.after(act)
 
     @app.post("/episodes/{episode}/end-job", status_code=204, responses=_REFUSALS)
-    async def end_job(episode: str, body: schemas.JobEndBody) -> None:
+    async def end_job(episode: str, body: _Unchecked[JobEndBody]) -> None:
         """Say that a job ended early or late, or that it will."""
-        await commits.after(lambda: service.find(episode).end_job(**vars(body)))
+        await commits.after(lambda: service.find(episode).end_job(**_checked(JobEndBody, body)))
 
     @app.post("/episodes/{episode}/move", status_code=204, responses=_REFUSALS)
-    async def move(episode: str, body: schemas.MoveBody) -> None:
+    async def move(episode: str, body: _Unchecked[MoveBody]) -> None:
         """Say that a vehicle has moved without a job."""
-        await commits.after(lambda: service.find(episode).move(**vars(body)))
+        await commits.after(lambda: service.find(episode).move(**_checked(MoveBody, body)))
 
     @app.post("/episodes/{episode}/close", **with_status)
     async def close(episode: str) -> Response:
@@ -165,20 +247,20 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
         open: bool | None = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
         offset: Annotated[int, Query(ge=0, lt=2**63)] = 0,
-    ) -> list[schemas.EpisodeHeading]:
+    ) -> list[EpisodeHeading]:
         """The episodes, newest first."""
         rows = await commits.after(lambda: service.database.episodes(open, limit, offset))
-        return [schemas.EpisodeHeading(**schemas.heading(row)) for row in rows]
+        return [EpisodeHeading(**_heading(row)) for row in rows]
 
 
 def _add_service_routes(app: FastAPI, service: Service, commits: Commits, metrics: Metrics) -> None:
-    @app.get("/health", responses={503: {"model": schemas.Health, "description": "The last write failed."}})
-    async def health(response: Response) -> schemas.Health:
+    @app.get("/health", responses={503: {"model": Health, "description": "The last write failed."}})
+    async def health(response: Response) -> Health:
         """Whether decisions can be made, and by which policy. It needs no token."""
         served, state = service.active.served, "registry-unreadable" if service.active.trouble else "ok"
         if not await commits.can_write():
             response.status_code, state = 503, "state-unwritable"
-        return schemas.Health(
+        return Health(
             status=state,
             policy=served.policy.name,
             problem=str(served.policy.problem),
@@ -195,3 +277,109 @@ def _add_service_routes(app: FastAPI, service: Service, commits: Commits, metric
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
         return RedirectResponse("docs")
+
+
+class _DecideFastPath:
+    """Answers a decision request before FastAPI, whose routing costs more than the decision.
+
+    It calls the route's own function. All else goes on to `app`, which explains a body that is no object.
+    """
+
+    def __init__(self, app: ASGIApp, decide: _Decide) -> None:
+        self._app, self._decide = app, decide
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = _DECIDE_PATH.fullmatch(scope["path"]) if scope.get("method") == "POST" else None
+        arrival = None
+        if path is not None:
+            with suppress(InputError):
+                arrival = _parse_body(scope[BODY])
+        if path is None or not isinstance(arrival, dict):
+            return await self._app(scope, receive, send)
+        scope[ROUTE] = "decide"
+        try:
+            response = await self._decide(path[1], arrival)
+        except (InputError, NotStoredError) as error:
+            response = _refusal(error)
+        return await response(scope, receive, send)
+
+
+def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(content, option=_JSON_OPTIONS), status, headers, "application/json")
+
+
+def _status(episode: StoredEpisode, status: int = 200) -> Response:
+    fields = _heading(episode.row) | {"policy": episode.policy.name} | vars(episode.status())
+    return _json(fields, status)
+
+
+def _heading(row: EpisodeRow) -> dict[str, Any]:
+    return {
+        "id": row.id,
+        "fingerprint": row.policy,
+        "version": row.version,
+        "started": as_datetime(row.started),
+        "closed": as_datetime(row.closed),
+    }
+
+
+def _checked(model: type[ResourceChange | JobEndBody | MoveBody], body: object) -> dict[str, Any]:
+    return dict(parse(model, as_fields(body, model)))
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    return _refusal(error)
+
+
+def _refusal(error: Exception) -> Response:
+    detail = str(error)
+    if isinstance(error, RequestValidationError):  # of the query, or there is no body
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"][1:])) or "body"
+        detail = f"{where}: {shown(first['input'])} will not do. {first['msg']}."
+        if first["type"] == "missing":
+            detail = f"{where}: it is missing. /docs shows an example."
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+    return JSONResponse({"detail": detail}, status)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"body: the key {shown(key)} is there twice. Give it once.")
+    return members
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _parse_body(body: bytes) -> Any:
+    """JSON parsers let the last of two equal keys win, which would drop an edge in silence."""
+    try:
+        return _DECODER.decode(body.removeprefix(codecs.BOM_UTF8).decode())
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"body: this is not JSON in UTF-8 ({error}). Correct it.") from None
+    except RecursionError:
+        raise InputError("body: it is nested too deeply. No request has more than 5 levels.") from None
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        try:
+            return _parse_body(await self.body())
+        except InputError as error:  # FastAPI lets only its own kind of error through
+            raise HTTPException(422, str(error)) from None
+
+
+class _StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def strictly(request: Request) -> Response:
+            request.scope[ROUTE] = self.name
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return strictly

@@ -2,23 +2,26 @@
 
 import errno
 import gc
+import re
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from matchwright.errors import InputError
-from matchwright.serving.access import is_loopback
 from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.database import open_database
-from matchwright.serving.protocol import LimitedProtocol
+from matchwright.serving.middleware import is_loopback
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
-from matchwright.serving.syncing import syncing
 
+MOST_HEADER_BYTES = 65_536
+
+_UPGRADE = re.compile(rb"\r\nupgrade:", re.IGNORECASE)  # valid JSON never holds this
 _SHORTEST_TOKEN = 16
 
 
@@ -31,20 +34,32 @@ def serve(
     most_bytes: int,
     sync_each_commit: bool,
 ) -> None:
-    """The first line of standard output ends with the address, and comes once requests are accepted."""
+    """Serve until Ctrl-C or SIGTERM.
+
+    The first line of standard output ends with the address, and comes once requests are accepted.
+
+    Args:
+        policies: Opens the policy that new episodes get. It is called once the port is ours.
+        state: The SQLite file.
+        host: The address to listen on. Any but loopback needs a token.
+        port: 0 takes any free one.
+        token: What requests must carry, if anything.
+        most_bytes: Of a request's body.
+        sync_each_commit: Sync to disk before each reply, rather than once a second.
+    """
     _check_token(host, token)
     with (
         suppress(KeyboardInterrupt),
         _bind(host, port) as listener,
         policies() as active,
         open_database(state, to_serve=True) as database,
-        syncing(database, sync_each_commit),
+        nullcontext() if sync_each_commit else database.syncing_in_the_background(),
     ):
         service = Service(database, active)
         config = uvicorn.Config(
             make_app(service, token, most_bytes), log_level="warning", access_log=False, lifespan="off",
             ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=75,
-            timeout_graceful_shutdown=5, http=LimitedProtocol, loop="uvloop",
+            timeout_graceful_shutdown=5, http=_LimitedProtocol, loop="uvloop",
         )  # fmt: skip
         gc.freeze()  # or a full collection would search all that was imported, in the middle of a request
         listener.listen(config.backlog)
@@ -83,3 +98,27 @@ def _bind(host: str, port: int) -> socket.socket:
             message = f"--host: {host!r} cannot be used ({error.strerror}). Give an address of this machine."
         raise InputError(message) from None
     return listener
+
+
+class _LimitedProtocol(HttpToolsProtocol):
+    """Uvicorn's quick HTTP parser, with two things that only its slow one has.
+
+    It keeps unfinished headers in memory before the token or any other limit is checked, so they get a limit.
+    """
+
+    _unfinished_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished_bytes += len(data)
+        # Java's client offers HTTP/2 by this header, and the parser would then drop the body.
+        super().data_received(_UPGRADE.sub(b"\r\nIgnored:", data))
+        if self._unfinished_bytes > MOST_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over {MOST_HEADER_BYTES:,} bytes. Send fewer.")
+
+    def on_headers_complete(self) -> None:
+        self._unfinished_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished_bytes = 0
+        super().on_body(body)

@@ -10,7 +10,7 @@ import pytest
 from matchwright.data.arrays import SKIP, offsets
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
-from matchwright.policies.dispatch.live import LiveFleet
+from matchwright.policies.dispatch.live import LiveFleet, TripArrival
 from matchwright.policies.guard import make_guard
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
@@ -65,13 +65,13 @@ def test_later_requests_and_other_days_change_nothing(policy):
 def test_live_decisions_equal_the_backtests_though_the_fleet_is_restored(policy):
     day, stage = DAYS.take([2]), first_requests(2, 0)
     fleet, choices = LiveFleet(policy, stage, 0), []
-    columns = (day.time, day.origin, day.destination, day.trip_value, day.trip_duration)
+    columns = (day.origin, day.destination, day.trip_value, day.trip_duration, day.time)
     for step, request in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
         if step % 3 == 0:
-            fleet = LiveFleet(policy, stage, 0, fleet.arrays())
-        choices.append(fleet.decide(*request).vehicle)
+            fleet = LiveFleet(policy, stage, 0, fleet.snapshot())
+        choices.append(fleet.decide(TripArrival(*request)).choice)
     backtest = rollout(policy, day)
-    assert (choices, fleet.value) == (backtest.choice.tolist(), backtest.value[0])
+    assert (choices, fleet.progress().value) == (backtest.choice.tolist(), backtest.value[0])
 
 
 def test_a_stored_policy_decides_alike(policy, tmp_path):
@@ -124,6 +124,9 @@ def test_a_rule_of_your_own_dispatches_in_the_backtest_and_live():
     assert outcome.value.tolist() == nearest.value.tolist()
 
     day, fleet = DAYS.take([0]), LiveFleet(own, first_requests(0, 0), 0)
-    columns = (day.time, day.origin, day.destination, day.trip_value, day.trip_duration)
-    live = [fleet.decide(*request).vehicle for request in zip(*map(np.ndarray.tolist, columns), strict=True)]
+    columns = (day.origin, day.destination, day.trip_value, day.trip_duration, day.time)
+    live = [
+        fleet.decide(TripArrival(*request)).choice
+        for request in zip(*map(np.ndarray.tolist, columns), strict=True)
+    ]
     assert live == nearest.choice[: len(live)].tolist()

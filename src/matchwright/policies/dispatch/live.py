@@ -1,105 +1,78 @@
 """One episode of dispatch, played a request at a time by the loop of the backtest."""
 
-from collections.abc import Mapping
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets
+from matchwright.data.arrays import NONE, SECOND, SKIP, Episodes
 from matchwright.data.wall_clock import WEEK
 from matchwright.environments.dispatch.state import NEVER, REQUEST
 from matchwright.environments.dispatch.step import TRIP_DECISION
+from matchwright.environments.matching.snapshot import within
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.dispatch.run import DispatchRun
+from matchwright.policies.live import STEPS_BEFORE_FIXING_TYPES, Job, Progress, Snapshot, Step
 from matchwright.policies.policy import Policy, diverged_error
 
 _LONGEST = 52 * WEEK  # an episode with no end is played as if it ended then
 
 
-class Assignment(NamedTuple):
-    """Vehicles are positions, or SKIP. A request that is lost has its own time as both times."""
+class TripArrival(NamedTuple):
+    """A live request for a trip."""
 
-    vehicle: int
-    gain: float
-    pickup_time: int
-    end_time: int
-    runner_up: int
-    runner_up_gain: float
+    origin: int  # into the policy's places
+    destination: int
+    value: float
+    duration: float  # in seconds
+    time: int
 
 
 class LiveFleet:
-    """It trusts its caller: places and positions exist, and the times of requests never fall.
+    """The `LiveRollout` of a dispatch policy.
 
-    `stage` is one episode with no arrivals, whose places are the policy's, and it sets the shifts.
-    `saved` is `arrays()` of a fleet with the same roster, or with the first vehicles of this one.
+    Args:
+        policy: The one that decides.
+        roster: One episode with no arrivals, whose places are the policy's. It sets the shifts.
+        seed: Of the episode's draws.
+        saved: The snapshot of a fleet with the same roster, or with the first vehicles of this one.
     """
 
-    def __init__(
-        self, policy: Policy, stage: Episodes, seed: int, saved: Mapping[str, np.ndarray] | None = None
-    ) -> None:
-        self._run = run = DispatchRun(policy, _in_policys_city(stage, policy))
+    def __init__(self, policy: Policy, roster: Episodes, seed: int, saved: Snapshot | None = None) -> None:
+        self._run = run = DispatchRun(policy, _in_policys_city(roster, policy))
         run.requests, run.log = np.zeros(1, REQUEST), np.zeros(1, TRIP_DECISION)
         run.fleet.vehicles[:] = run.vehicles
         run.vehicles = run.fleet.vehicles  # so a fresh job only sorts the vehicles into queues again
         self._jobs = run.job = run.make_jobs()
         self._job, self._vehicles = self._jobs[0], run.vehicles
         self._job["seed"] = seed
+        self._calls = 0
         self._choosing = run.dispatcher
         self._booking = run.dispatcher._replace(given=np.zeros(1, np.int32))
+        stated = math.nan if roster.stated_forecast is None else roster.stated_forecast[0]
+        self._expected = (policy.catalogue.forecast or 0) if math.isnan(stated) else int(stated)
         if saved is not None:
-            self._restore(saved)
+            self._restore(within("fleet", saved))
 
     @property
     def step(self) -> int:
         return int(self._job["step"])
 
-    @property
-    def matched(self) -> int:
-        return int(self._job["matches"])
+    def decide(self, arrival: TripArrival, is_backed_up: bool = False) -> Step:
+        return self._advance(arrival, None)
 
-    @property
-    def value(self) -> float:
-        return float(self._job["value"])
+    def repeat(self, arrival: TripArrival, choice: int, overridden: bool) -> Job | None:
+        self._check_bounds(choice, arrival.origin, arrival.destination)
+        return self._advance(arrival, choice).job
 
-    def decide(
-        self,
-        time: int,
-        origin: int,
-        destination: int,
-        value: float,
-        duration: float,
-        choice: int | None = None,
-    ) -> Assignment:
-        """`duration` is in seconds. A `choice` is booked in place of the policy's, if it is legal."""
-        run, job, before = self._run, self._job, self._jobs.tobytes()
-        run.requests[0] = (time, origin, destination, round(min(duration * SECOND, NEVER)), value)
-        job["next"], job["stop"], job["entry"] = 0, 1, 0
-        run.dispatcher = self._choosing if choice is None else self._booking
-        if choice is not None:
-            self._booking.given[0] = choice
-        run.advance(self._jobs)
-        if job["diverged"]:
-            self._jobs[:] = np.frombuffer(before, self._jobs.dtype)
-            job["fresh"] = True
-            raise diverged_error(run.policy)
-
-        gain, _, vehicle, _, _, _, runner_up, _, _, pick_up, ends = run.log.item(0)
-        other_gain = 0.0
-        if runner_up != SKIP:
-            other_gain = value - run.travel.cost.item(self._vehicles[runner_up]["place"], origin)
-        if vehicle == SKIP:
-            pick_up = ends = time
-        return Assignment(vehicle, gain, pick_up, ends, runner_up, other_gain)
-
-    def end_job(self, vehicle: int, step: int, time: int) -> bool:
-        """The job that was given at this step ends at `time`, and a job that waits behind it moves with it.
-
-        Returns False, and changes nothing, unless it is one of the vehicle's last two jobs.
-        """
-        record = self._vehicles[vehicle]
-        if step == NONE or step not in (record["job"], record["earlier_job"]):
+    def end_job(self, step: int, job: Job | None, time: int) -> bool:
+        """Only a vehicle's last two jobs can be changed. One that waits behind this moves with it."""
+        if job is None:
+            return False
+        record = self._vehicles[job.resource]
+        if step not in (record["job"], record["earlier_job"]):
             return False
         if step == record["job"]:
             record["free"], record["earlier_end"] = time, min(record["earlier_end"], time)
@@ -111,48 +84,96 @@ class LiveFleet:
         self._job["fresh"] = True
         return True
 
-    def move(self, vehicle: int, place: int) -> None:
-        """Say where a vehicle is, or will be once it is free."""
-        self._vehicles[vehicle]["place"] = place
+    def move(self, resource: int, place: int) -> None:
+        self._check_bounds(resource, place)
+        self._vehicles[resource]["place"] = place
         self._job["fresh"] = True
 
-    def vehicles(self, time: int = EARLIEST) -> tuple[Offsets, Offsets, Offsets]:
-        """Each vehicle's place, when it is free, and its unfinished jobs at this time or the last request's.
+    def progress(self) -> Progress:
+        vehicles, job = self._vehicles, self._job
+        is_free = np.maximum(vehicles["free"], vehicles["earlier_end"]) <= job["time"]
+        return Progress(
+            expected=max(self._expected, self.step),
+            matched=int(job["matches"]),
+            value=float(job["value"]),
+            left=is_free.astype(float).tolist(),
+            free=vehicles["free"].tolist(),
+            place=vehicles["place"].tolist(),
+        )
 
-        One that has had no job is free from EARLIEST.
-        """
-        vehicles, now = self._vehicles, max(time, self._job["time"])
-        unfinished = (vehicles["free"] > now).astype(np.int64) + (vehicles["earlier_end"] > now)
-        return vehicles["place"].copy(), vehicles["free"].copy(), unfinished
+    def snapshot(self) -> Snapshot:
+        arrays = self._run.snapshot() | self._plan_state()
+        return {f"fleet/{name}": array for name, array in arrays.items()}
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """All the state that the stage does not give."""
-        return self._run.snapshot() | {name: array.copy() for name, array in self._plan_state().items()}
+    def _advance(self, arrival: TripArrival, choice: int | None) -> Step:
+        """A `choice` is booked in place of the policy's, if it is legal."""
+        (origin, destination, value, duration, time), step = arrival, self.step
+        run, job, before = self._run, self._job, self._jobs.tobytes()
+        run.requests[0] = (time, origin, destination, round(min(duration * SECOND, NEVER)), value)
+        job["next"], job["stop"], job["entry"] = 0, 1, 0
+        run.dispatcher = self._choosing if choice is None else self._booking
+        if choice is not None:
+            self._booking.given[0] = choice
+        if self._calls == STEPS_BEFORE_FIXING_TYPES:
+            run.fix_types(self._jobs)
+        self._calls += 1
+        run.advance(self._jobs)
+        if job["diverged"]:
+            self._jobs[:] = np.frombuffer(before, self._jobs.dtype)
+            job["fresh"] = True
+            raise diverged_error(run.policy)
 
-    def _plan_state(self) -> dict[str, np.ndarray]:
+        gain, _, vehicle, _, _, _, runner_up, _, _, pick_up, ends = run.log.item(0)
+        its_gain = None
+        if runner_up != SKIP:
+            its_gain = value - run.travel.cost.item(self._vehicles[runner_up]["place"], origin)
+        if vehicle == SKIP:
+            return Step(SKIP, gain, 0.0, None, runner_up, its_gain, None)
+        given, wait, ends_in = Job(step, vehicle, time, 1.0, duration), pick_up - time, ends - time
+        return Step(
+            vehicle,
+            gain,
+            1.0,
+            None,
+            runner_up,
+            its_gain,
+            None,
+            False,
+            False,
+            given,
+            wait / SECOND,
+            ends_in / SECOND,
+        )
+
+    def _check_bounds(self, vehicle: int, *places: int) -> None:
+        known = len(self._run.episodes.place_ids)
+        if not (SKIP <= vehicle < len(self._vehicles) and all(0 <= place < known for place in places)):
+            raise IndexError("kernels check no bounds, and a stored row can be edited")
+
+    def _plan_state(self) -> Snapshot:
         plan = self._run.scorer.plan
         if not plan.share:
             return {}
         return {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
 
-    def _restore(self, saved: Mapping[str, np.ndarray]) -> None:
+    def _restore(self, saved: Snapshot) -> None:
         self._run.restore(saved)
         for name, array in self._plan_state().items():
             array[:] = saved[name]
 
 
-def _in_policys_city(stage: Episodes, policy: Policy) -> Episodes:
+def _in_policys_city(roster: Episodes, policy: Policy) -> Episodes:
     city = city_of(policy)
     if city is None:
         raise InputError(
             f"policy {policy.name!r} has no travel table, so it cannot dispatch live. "
             "Fit it on a trip log, and load that policy's folder."
         )
-    assert stage.start is not None
-    latest = stage.start + _LONGEST
+    assert roster.start is not None
+    latest = roster.start + _LONGEST
     return replace(
-        stage,
-        end=latest if stage.end is None else np.minimum(stage.end, latest),
+        roster,
+        end=latest if roster.end is None else np.minimum(roster.end, latest),
         place_ids=city.place_ids,
         travel_duration=city.travel_duration,
         travel_cost=city.travel_cost,

@@ -1,8 +1,11 @@
 """A dispatch policy at work: on real episodes, or on bootstrap days to learn from."""
 
 import math
+from typing import Any, cast
 
+import numba
 import numpy as np
+from numba.extending import is_jitted
 
 from matchwright.data.arrays import EARLIEST, SECOND, Episodes, Offsets, offsets, owners
 from matchwright.data.wall_clock import CLOCK, DAY, clocks_of, wall_times
@@ -43,6 +46,7 @@ class DispatchRun(DispatchEnvironment):
         kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
         self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
         self.scorer = pack_scorer(policy, episodes, self.travel)
+        self._kernel = advance
         self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
         self._own_rule = OwnRule(policy.name) if is_import_path(policy.name) else None
         self.buffer = NO_BUFFER
@@ -113,8 +117,22 @@ class DispatchRun(DispatchEnvironment):
             vehicles = self.fleet.vehicles[: job["size"]]
             solve_plan(plan, table, self.travel, vehicles, job, stretches, futures.trips)
 
+    def fix_types(self, jobs: np.ndarray) -> None:
+        """Skip Numba's check of the arguments' types, which takes longer than deciding one request.
+
+        From now on an attribute may be replaced only by one of the same type.
+
+        Args:
+            jobs: As later calls will pass them.
+        """
+        if is_jitted(advance):
+            self._kernel = cast(Any, advance).compile(tuple(map(numba.typeof, self._arguments(jobs))))
+
     def _advance(self, jobs: np.ndarray) -> None:
-        advance(
+        self._kernel(*self._arguments(jobs))
+
+    def _arguments(self, jobs: np.ndarray) -> tuple:
+        return (
             jobs, self.requests, self.vehicles, self.travel, self.fleet, self.dispatcher,
             self.scorer, self.buffer, self.transitions, self.offers, self.log,
         )  # fmt: skip

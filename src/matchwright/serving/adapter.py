@@ -1,0 +1,326 @@
+"""What stands between checked requests and a policy's environment.
+
+An adapter completes a request from what the policy remembers, refuses what the policy cannot play, and opens
+the policy's live rollout. This module has what all environments share: the roster, shifts and the clock.
+`edges.py` and `trips.py` have the rest, one for each schema of an arrival.
+"""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from matchwright.data.arrays import EARLIEST, LATEST, NONE, UNTOLD, Episodes
+from matchwright.data.limits import ID_PADDING
+from matchwright.data.wall_clock import DAY
+from matchwright.errors import InputError
+from matchwright.policies.live import LiveRollout, Progress, Snapshot
+from matchwright.policies.policy import Policy
+from matchwright.policies.rollout_buffer import episode_seed
+from matchwright.problems import Problem, Trait
+from matchwright.serving.clock import as_datetime, as_time
+from matchwright.serving.requests import AnyArrival, Features, ResourceChange, Start, folded, shown
+from matchwright.serving.results import ResourceStatus, WorkerStatus
+from matchwright.serving.state import EpisodeSpec, Resource
+
+MOST_RESOURCES = 100_000
+
+ReadArrival = Callable[[Any, int | None], Any]
+"""From a checked request and its time to the record that the live rollout decides."""
+
+
+class Adapter(ABC):
+    """One policy's way in. It holds no episode, so any number can share it.
+
+    Args:
+        policy: The one that will decide.
+
+    Attributes:
+        schema: The model of an arrival's request.
+        record: The named tuple that a request is read into. The service stores its fields.
+        zone: Of times that name none.
+    """
+
+    schema: type[AnyArrival]
+    record: Callable[..., Any]
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.problem = policy, policy.problem
+        self.zone = "UTC" if policy.forecast is None else policy.forecast.time_zone
+        self._slots = {folded(name): slot for slot, name in enumerate(policy.catalogue.resource_ids)}
+        self._features = feature_names(policy, "resource")
+
+    @abstractmethod
+    def open(self, spec: EpisodeSpec, saved: Snapshot | None) -> tuple[LiveRollout, ReadArrival]:
+        """The policy at work on an episode, and the reader of its arrivals.
+
+        Args:
+            spec: It is fixed for both. To go on under another, open again with a snapshot.
+            saved: A rollout's snapshot, from this roster or one with fewer resources or lower capacities.
+        """
+
+    @abstractmethod
+    def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields of a start and of an arrival that the policy can play, for a warm-up."""
+
+    @abstractmethod
+    def place_index(self, name: str, where: str) -> int:
+        """The index of the place `name` among the policy's. `where` begins the message if there is none."""
+
+    @abstractmethod
+    def _usual_capacities(self, request: Start) -> dict[Any, float]:
+        """Those of an episode whose start gives none."""
+
+    @abstractmethod
+    def _starting_place(self, resource: str, given: str | None) -> str | None: ...
+
+    @abstractmethod
+    def _check_capacity(self, capacity: float, where: str) -> None: ...
+
+    def start(self, request: Start) -> EpisodeSpec:
+        """The episode that `request` describes."""
+        resources, count = self._roster(request), request.arrivals
+        name = request.id or secrets.token_hex(8)
+        seed = episode_seed(0, name) if request.seed is None else episode_seed(request.seed, request.id or "")
+        begins, ends = self._span(request.start, request.end)
+        forecast, stated = (self._forecast(count), None) if begins is None else (UNTOLD, count)
+        if count is None and self.policy.catalogue.forecast is None and self.policy.name == "secretary":
+            raise InputError(
+                "arrivals: this policy knows no usual number of arrivals. Say how many to expect."
+            )
+        interests = {kind: topics or {} for kind, topics in (request.interests or {}).items()}
+        return EpisodeSpec(name, seed, forecast, resources, interests, begins, ends, stated)
+
+    def add(self, spec: EpisodeSpec, new: ResourceChange) -> EpisodeSpec:
+        """`spec` with the resource that `new` describes at the end of its roster."""
+        if spec.find(new.resource, "resource") is not None:
+            raise InputError(f"resource: {shown(new.resource)} is in the episode already. Top it up instead.")
+        _check_size(len(spec.resources) + 1)
+        label = new.group or self._known_group(str(new.resource))
+        # The policy remembers no names of groups, so a member's id may stand for its group.
+        member = None if label is None else spec.find(label, "group")
+        if member is not None and all(entry.group != label for entry in spec.resources):
+            label = spec.resources[member].group or label
+        capacity = 1.0 if new.capacity is None else new.capacity
+        added = self._resource(new.resource, capacity, label, new.topics, new.features, new.place)
+        return replace(spec, resources=(*spec.resources, added))
+
+    def with_capacity(self, resource: Resource, capacity: float) -> Resource:
+        """`resource` with a new total `capacity`, which may not be lower."""
+        self._check_capacity(capacity, f"capacity of {shown(resource.id)}")
+        if capacity < resource.capacity:
+            raise InputError(
+                f"capacity of {shown(resource.id)}: {capacity!r} is below the present {resource.capacity!r}, "
+                "and a capacity can only rise. Pause the resource instead."
+            )
+        return replace(resource, capacity=capacity)
+
+    def with_shift(self, resource: Resource, start: datetime | None, end: datetime | None) -> Resource:
+        """A resource with another shift.
+
+        Args:
+            resource: As it is.
+            start: None keeps the present one.
+            end: None keeps the present one, but a shift that starts once the last is over has no end yet.
+        """
+        if start is None and end is None:
+            return resource
+        where = f"shift of {shown(resource.id)}"
+        if not self.problem.has(Trait.SHIFTS):
+            raise lacking(self.problem, Trait.SHIFTS, where)
+        begins = resource.shift_start if start is None else as_time(start, where, self.zone)
+        if end is not None:
+            ends = as_time(end, where, self.zone, begins)
+        else:
+            ends = resource.shift_end if begins < resource.shift_end else LATEST
+        self._check_order(where, begins, ends)
+        return replace(resource, shift_start=begins, shift_end=ends)
+
+    def count_unseen(self, spec: EpisodeSpec) -> int | None:
+        """How many resources of `spec` training never saw; None if it saw none."""
+        known = set(self.policy.catalogue.resource_ids)
+        return sum(entry.name not in known for entry in spec.resources) if known else None
+
+    def resource_status(self, entry: Resource, position: int, progress: Progress) -> ResourceStatus:
+        """How one resource stands.
+
+        Args:
+            entry: Its row of the roster.
+            position: That row's index.
+            progress: The rollout's figures.
+        """
+        if progress.free is None:
+            return ResourceStatus(entry.capacity, progress.left[position], entry.paused)
+        moments = (entry.shift_start, entry.shift_end, progress.free[position])
+        times = (as_datetime(moment, self.zone) for moment in moments)
+        return WorkerStatus(entry.capacity, progress.left[position], entry.paused, *times)
+
+    def _roster_episode(self, spec: EpisodeSpec) -> Episodes:
+        """The episode in the form that the engine plays, with no arrival."""
+        resources, size = spec.resources, len(spec.resources)
+        episode = Episodes(
+            episode_ids=(spec.id,),
+            forecast=np.array([spec.forecast], np.int64),
+            resource_start=np.array([0, size], np.int64),
+            arrival_start=np.zeros(2, np.int64),
+            resource_ids=tuple(resource.name for resource in resources),
+            resource=np.arange(size, dtype=np.int32),
+            capacity=np.array([resource.capacity for resource in resources], np.float64),
+            edge_start=np.zeros(1, np.int64),
+            edge_resource=np.zeros(0, np.int32),
+            value=np.zeros(0),
+            use=np.zeros(0),
+        )
+        if spec.start is None:
+            return episode
+        shift_ends = [EARLIEST if entry.paused else entry.shift_end for entry in resources]
+        return replace(
+            episode,
+            start=np.array([spec.start], np.int64),
+            # An episode has no end only if its policy reads no clock, and then any will do.
+            end=np.array([spec.start + DAY if spec.end is None else spec.end], np.int64),
+            time_zone=self.zone,
+            stated_forecast=np.array([spec.stated_forecast], np.float64),
+            shift_start=np.array([resource.shift_start for resource in resources], np.int64),
+            shift_end=np.array(shift_ends, np.int64),
+        )
+
+    def _forecast(self, count: int | None) -> int:
+        """What the policy is told to expect of an episode that has no clock."""
+        if count is not None:
+            return count
+        return UNTOLD if self.policy.forecast else self.policy.catalogue.forecast or 0
+
+    def _span(self, start: datetime | None, end: datetime | None) -> tuple[int | None, int | None]:
+        if start is None:
+            if end is not None or self.problem.has(Trait.NEEDS_CLOCK):
+                needs = "an end" if end is not None else self.problem
+                raise InputError(f"start: {needs} needs a clock. Give the time at which the episode starts.")
+            return None, None
+        begins = as_time(start, "start", self.zone)
+        if end is None:
+            forecast = self.policy.forecast
+            return begins, forecast.usual_end(begins) if forecast and forecast.has_clock else None
+        ends = as_time(end, "end", self.zone, begins + 1)
+        self._check_order("end", begins, ends, shortest=1)
+        return begins, ends
+
+    def _check_order(self, where: str, start: int, end: int, shortest: int = 0) -> None:
+        if end - start < shortest:
+            raise InputError(
+                f"{where}: {as_datetime(end, self.zone)} is not after the start, "
+                f"{as_datetime(start, self.zone)}. Give a later end."
+            )
+
+    def _roster(self, request: Start) -> tuple[Resource, ...]:
+        capacities = self._usual_capacities(request) if request.capacities is None else request.capacities
+        _check_size(len(capacities))
+        names = {folded(str(id)): id for id in capacities}
+        if len(names) < len(capacities):
+            raise InputError("capacities: an id is there twice, in spellings that look alike. Give it once.")
+
+        def by_name(field: str) -> dict[str, Any]:
+            given = {folded(str(id)): value for id, value in (getattr(request, field) or {}).items()}
+            if stranger := next((name for name in given if name not in names), None):
+                raise InputError(f"{field}: {shown(stranger)} has no capacity. Add it to the capacities.")
+            return given
+
+        groups, topics, features, places, shifts = map(
+            by_name, ("groups", "topics", "features", "places", "shifts")
+        )
+        resources = []
+        for name, id in names.items():
+            group = self._known_group(name) if request.groups is None else groups.get(name)
+            details = topics.get(name), features.get(name), places.get(name)
+            resource = self._resource(id, capacities[id], group, *details)
+            resources.append(self.with_shift(resource, *shifts.get(name) or (None, None)))
+        return tuple(resources)
+
+    def _resource(
+        self,
+        id: str | int,
+        capacity: float,
+        group: str | None,
+        topics: tuple[str, ...] | None,
+        features: Features | None,
+        place: str | None,
+    ) -> Resource:
+        name = str(id).strip(ID_PADDING)
+        slot = self._slots.get(folded(name))
+        self._check_capacity(capacity, f"capacity of {id!r}")
+        return Resource(
+            id=id,
+            name=name if slot is None else self.policy.catalogue.resource_ids[slot],
+            capacity=capacity,
+            group=group,
+            topics=self._known_topics(name) if topics is None else topics,
+            features=with_needed(features, self._features, f"features of {id!r}"),
+            place=self._starting_place(name, place),
+        )
+
+    def _known_group(self, name: str) -> str | None:
+        catalogue, slot = self.policy.catalogue, self._slots.get(folded(name))
+        if catalogue.group is None or slot is None or catalogue.group[slot] == NONE:
+            return None
+        return catalogue.resource_ids[catalogue.group[slot]]
+
+    def _known_topics(self, name: str) -> tuple[str, ...]:
+        catalogue, slot = self.policy.catalogue, self._slots.get(folded(name))
+        if not self.problem.has(Trait.TOPICS):
+            return ()
+        if catalogue.topics is None or slot is None:
+            raise InputError(f"topics: the policy does not know those of {shown(name)}. Give them as a list.")
+        return tuple(catalogue.topic_ids[topic] for topic in catalogue.topics[slot].nonzero()[0])
+
+
+def feature_names(policy: Policy, table: str) -> tuple[str, ...]:
+    """The extra columns that a policy or its guard's expert reads.
+
+    Args:
+        policy: The policy.
+        table: "resource", "arrival" or "edge".
+    """
+    readers = [policy] if policy.guard is None else [policy, policy.guard.expert]
+    columns = [column for reader in readers for column in reader.settings.get("extras", {}).get(table, [])]
+    return tuple(dict.fromkeys(column["name"] for column in columns))
+
+
+def with_needed(features: Features | None, needed: Sequence[str], where: str) -> Features:
+    """All the features that were given, since the next policy may read those that this one does not.
+
+    Args:
+        features: What the caller gave.
+        needed: The names that must be among them.
+        where: It begins the message.
+    """
+    given = features or {}
+    for name in needed:
+        if name not in given:
+            raise InputError(
+                f"{where}: the policy was trained with the feature {name!r}, which is missing. "
+                "Give its value, or None if that is unknown."
+            )
+    return given
+
+
+def lacking(problem: Problem, trait: Trait, where: str) -> InputError:
+    """The error for a field that the policy's problem has no use for.
+
+    Args:
+        problem: The policy's.
+        trait: What the field needs.
+        where: The field.
+    """
+    return InputError(f"{where}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
+
+
+def _check_size(resources: int) -> None:
+    if resources > MOST_RESOURCES:
+        raise InputError(
+            f"capacities: {resources:,} resources are more than the limit of {MOST_RESOURCES:,}. "
+            "Split them among several episodes."
+        )
