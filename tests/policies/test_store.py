@@ -55,6 +55,18 @@ def test_version_2_policies_still_make_their_decisions(name):
     assert SKIP in expected and len(set(expected)) > 3
 
 
+@pytest.mark.parametrize("name", ["paced-prices", "price", "worth"])
+def test_version_3_policies_still_make_their_decisions(name):
+    """Their day has values at 0.4 times those of training, and in matching half of the arrivals."""
+    fixture = FIXTURE.with_name("policy-v3")
+    policy, expected = read_policy(fixture / name), json.loads((fixture / "decisions.json").read_text())[name]
+    day = load_episodes(fixture / policy.problem.kind)
+    assert rollout(policy, day).choice.tolist() == expected
+    added = ("slack_load", "full_load", "follows_level")
+    earlier = replace(policy, settings={key: one for key, one in policy.settings.items() if key not in added})
+    assert rollout(earlier, day).choice.tolist() != expected
+
+
 def test_a_version_1_policy_opens_whole():
     policy = read_policy(FIXTURE / "guarded-price")
     assert (policy.name, policy.is_rule, policy.problem) == ("price", False, Problem())

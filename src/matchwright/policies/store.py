@@ -94,7 +94,8 @@ def read_published(folder: Path) -> Policy:
 def _version(policy: Policy) -> int:
     """The lowest that holds the policy, so that an older Matchwright serves it alike or not at all."""
     version = 1
-    if "full_load" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted):
+    follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
+    if follows_level or "full_load" in policy.settings:
         version = 3
     elif (
         policy.forecast is not None

@@ -7,10 +7,11 @@ import pytest
 
 from matchwright.data.arrays import EARLIEST, LATEST, SECOND, SKIP
 from matchwright.errors import InputError
+from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.rollout import job_times, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from tests.support.cities import DISPATCH, mornings, with_shifts
+from tests.support.cities import DISPATCH, fitted, mornings, with_shifts
 from tests.support.timed import random_rides, rides
 
 
@@ -85,3 +86,12 @@ def test_the_plan_sees_that_without_a_table():
 def test_a_rule_that_cannot_play_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         fit_rule(name, DISPATCH, None)
+
+
+@pytest.mark.parametrize("level", [0.3, 0.5, 3])
+def test_worths_are_in_the_units_of_the_days_own_values(level):
+    days = mornings(50, "validation")
+    run = DispatchRun(fitted("worth"), replace(days, trip_value=level * days.trip_value))
+    jobs = run.make_jobs()
+    run.advance(jobs)
+    assert jobs["unit"].mean() == pytest.approx(level * run.policy.settings["unit"], rel=0.05)

@@ -6,11 +6,13 @@ from functools import cache
 import numpy as np
 import pytest
 
-from matchwright.data.arrays import from_matrices, offsets, owners
+from matchwright import load_policy
+from matchwright.data.arrays import SECOND, SKIP, from_matrices, offsets, owners
 from matchwright.policies.matching.rules import returning
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
+from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.training.matching.training_set import PolicyTemplate
 from matchwright.training.models import build_model, weights_of
@@ -58,13 +60,17 @@ def test_most_of_the_gain_over_greedy_holds_at_any_level(name, problem, level):
     assert over_greedy(policy, replace(later, value=level * later.value)) - 1 > 0.75 * usual_gain
 
 
+def quiet(episodes, every):
+    """One arrival in `every`, of which no policy is told."""
+    kept = np.arange(0, episodes.arrival_start[-1], every)
+    counts = np.bincount(owners(episodes.arrival_start)[kept])
+    fewer = episodes.rearrange(np.arange(len(episodes)), kept, offsets(counts), episodes.episode_ids)
+    return replace(fewer, forecast=episodes.forecast)
+
+
 @pytest.mark.parametrize(("name", "problem"), SUBJECTS, ids=IDS)
 def test_a_quiet_day_costs_little_against_greedy(name, problem):
-    later = days(problem, 1)
-    kept = np.arange(0, later.arrival_start[-1], 4)
-    counts = np.bincount(owners(later.arrival_start)[kept])
-    quiet = later.rearrange(np.arange(len(later)), kept, offsets(counts), later.episode_ids)
-    assert over_greedy(fitted(name, problem), replace(quiet, forecast=later.forecast)) > 0.98
+    assert over_greedy(fitted(name, problem), quiet(days(problem, 1), 4)) > 0.98
 
 
 @pytest.mark.parametrize("name", ONE_SHOT)
@@ -90,3 +96,20 @@ def test_the_rule_that_a_network_starts_from_is_fitted_once_for_the_same_days(mo
     assert not climbs and np.array_equal(network.fitted["prices"], rule.arrays["prices"])
     fit_rule("returning-prices", RETURNING, replace(train, duration=2 * train.duration))
     assert climbs
+
+
+@pytest.mark.parametrize("name", ["lp-prices", "price"])
+def test_a_restored_live_episode_still_knows_the_level_and_the_load(name, tmp_path):
+    day = quiet(days(Problem(), 1), 2).take([0])
+    day = replace(day, value=0.3 * day.value)
+    save_policy(fitted(name, Problem()), tmp_path / "policy")
+    policy, names = load_policy(tmp_path / "policy"), day.roster(0)
+    episode, choices = policy.start(dict.fromkeys(names, 60), start=day.start[0] / SECOND), []
+    for arrival, edges in enumerate(np.split(np.arange(len(day.value)), day.edge_start[1:-1])):
+        if arrival % 10 == 9:
+            episode.save(tmp_path / "episode")
+            episode = policy.restore(tmp_path / "episode")
+        offered = {names[day.edge_resource[edge]]: day.value[edge] for edge in edges}
+        choices.append(episode.decide(offered, time=day.time[arrival] / SECOND).resource)
+    backtest = rollout(fitted(name, Problem()), day).choice
+    assert choices == [None if choice == SKIP else names[choice] for choice in backtest]

@@ -84,6 +84,7 @@ def with_demand(policy: Policy, train: Episodes) -> Policy:
         job_time=job_time,
         centre=float(np.log1p(train.resource_counts.mean() / busy_places)),
         usual_worth=0.0,
+        follows_level=True,
     )
 
 

@@ -80,6 +80,7 @@ class ValueTable(NamedTuple):
     fading: float  # a gain counts for exp(-fading x the typical jobs until it)
     centre: float  # taken from each logarithm of a count
     usual_worth: float
+    follows_level: bool  # False in policies of format version 2
     cells: np.ndarray  # [P, K + 1] CELL; the last knot is the first again
     slopes: np.ndarray  # [P, SLOPES]
     rate: np.ndarray  # [K + 1] of the whole city
@@ -117,6 +118,9 @@ def watch(table: ValueTable, job: Record, request: Record) -> None:
     level = (job.value_sum / table.unit + 1.0) / (job.step + 2)
     swing = max(_USUAL_SWING, 1.0 + _CHANCE_SWING / math.sqrt(job.step + 1))
     job.unit = table.unit * min(max(1.0, level / swing), level * swing)
+    if table.follows_level and not 1.0 / swing < level < swing:
+        # The line above stays a whole swing short of the level. This reaches it, from two swings away.
+        job.unit = table.unit * level ** min(abs(math.log(level)) / math.log(swing) - 1.0, 1.0)
 
 
 @inlined

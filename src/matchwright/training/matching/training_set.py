@@ -120,7 +120,8 @@ def _extra_scales(sample: Episodes, table: str) -> list[dict[str, object]]:
     return scales
 
 
-_POOL_EPISODES, _POOL_EDGES = 20_000, 3_000_000
+_POOL_EPISODES, _POOL_EDGES = 20_000, (1_000_000, 3_000_000)
+_MOST_COPIES = 60  # of the training data, within those bounds on the edges
 _VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
 
 
@@ -142,7 +143,8 @@ class MatchingTrainingSet:
         self.template = PolicyTemplate(train, problem, guard, seed)
         # Thinning a day of returning resources would change how often they are all busy.
         window = learner.window if problem.has(Trait.CAPACITY_ONLY_FALLS) else None
-        pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, _POOL_EDGES, seed, window)
+        edges = int(np.clip(_MOST_COPIES * len(train.value), *_POOL_EDGES))
+        pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, edges, seed, window)
         highest_level = 3.0 if guard is None else 1.0  # a guard assumes that values stay within its maxima
         self.episodes = with_other_levels(pool, problem, learner.variety, highest_level, seed)
         if learner.forecast_noise:

@@ -116,7 +116,9 @@ def fit(policy: Policy, train: Episodes, _seed: int) -> Policy:
             values,
         )
     fitted = policy.with_settings(roster=train.roster(0), capacities=capacities.tolist())
-    return with_level(replace(fitted, arrays={"table": table * scale}), train)
+    fitted = with_level(replace(fitted, arrays={"table": table * scale}), train)
+    # It is the yardstick, so it asks for more evidence than other rules before it leaves its table.
+    return fitted.with_settings(edge_spread=2 * fitted.settings["edge_spread"])
 
 
 def check_roster(policy: Policy, episodes: Episodes) -> None:

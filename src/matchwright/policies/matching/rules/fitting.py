@@ -16,6 +16,7 @@ from matchwright.policies.scales import scales_of
 
 _EDGES = 400_000
 _EPISODES = 3000
+_MOST_COPIES, _FEWEST_EDGES = 3, 50_000  # more copies of a small log only make its fit slow
 
 _QUIET_VOLUMES = (0.25, 0.5, 0.75)
 _RAMPS = ((0.0, 0.0), (0.0, 0.5), (0.0, 1.0), (0.25, 0.5), (0.25, 1.0), (0.5, 0.75), (0.5, 1.0), (0.75, 1.0))
@@ -28,8 +29,9 @@ def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
     Args:
         train: The training episodes.
         seed: For the random draws.
-        edges: About how many it should have.
+        edges: The most that it should have, roughly.
     """
+    edges = min(edges, max(_MOST_COPIES * len(train.value), _FEWEST_EDGES))
     return resampled(spread_sample(train, edges, _EPISODES), _EPISODES // 10, edges, seed)
 
 

@@ -21,9 +21,9 @@ from matchwright.policies.matching.rules.fitting import (
 from matchwright.policies.policy import Policy
 
 _HOURS = 24
-_COPIES = 2  # the sample is at most this many times the training data, so a small log is quick to fit
 _PRIOR_ARRIVALS = 30.0  # the weight of a resource's whole day in each of its hours, and of all in each one
 _MOST_FITTED_APART = 12  # resources
+_SMALL_LOG = 50_000  # edges. On fewer, a long search earns no more on later days than a short one.
 
 
 def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
@@ -42,7 +42,7 @@ def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
     seconds, use = max(float(sample.duration[is_job].mean()), 1e-6), float(sample.use[is_job].mean()) or 1.0
     worth, load = _worth_of_a_job(sample, is_job, seconds, use), _load(sample, is_job, use)
     policy = policy.with_settings(job_seconds=seconds, job_use=use)
-    trials = Trials(policy, fitting_sample(train, seed, min(_COPIES * len(train.value), 200_000)))
+    trials = Trials(policy, fitting_sample(train, seed, 200_000))
 
     def arrays(shared: Floats, apart: Floats) -> dict[str, Any]:
         price, demand, loss, recent, length, fleet = shared
@@ -55,8 +55,11 @@ def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
     apart = np.zeros((2, len(worth)))
     shared = np.array([-0.2, 0.0, 1.0, 0.5, 1.0, 0.0])
     strides = [-0.3, 0.4, -0.3, 0.5, -0.15, 0.4]
-    shared = climb(lambda point: trials.mean_value(**arrays(point, apart)), shared, strides, 90)
-    if len(worth) <= _MOST_FITTED_APART + 1:
+    is_small = len(train.value) < _SMALL_LOG
+    shared = climb(
+        lambda point: trials.mean_value(**arrays(point, apart)), shared, strides, 40 if is_small else 90
+    )
+    if not is_small and len(worth) <= _MOST_FITTED_APART + 1:
         for slot in range(len(worth) - 1):
 
             def value(own: Floats, slot: int = slot) -> float:
