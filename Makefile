@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test operational lint bench constraints
+.PHONY: run test operational lint docs bench constraints
 
 run: $(INSTALLED)
 	$(BIN)/matchwright run
@@ -10,7 +10,7 @@ run: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not operational"
 
-# The slow end-to-end checks: a released project, kills, Dask, servers.
+# The slow end-to-end checks: a released project, kills, Dask, servers, the wheel with no network.
 operational: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m operational
 
@@ -19,6 +19,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/reference from the code, and builds the manual as a site in site/.
+docs: $(INSTALLED)
+	$(BIN)/python docs/write_reference.py
+	$(BIN)/mkdocs build
 
 # Name some parts to measure only those: make bench PARTS="training serving"
 bench: $(INSTALLED)

@@ -65,7 +65,8 @@ def _root(
     """Learn, tune, backtest, guard and serve online matching policies."""
 
 
-def _build_app(arguments: list[str]) -> typer.Typer:
+def build_app(arguments: list[str]) -> typer.Typer:
+    """The command line, with only the verb that `arguments` begin with, or else with all."""
     app = typer.Typer(cls=_Verbs, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
     wanted = [verb for verb in _VERBS if [verb] == arguments[:1]] or _VERBS
@@ -80,7 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
     if sys.platform == "win32":  # Its workers and servers need process groups and inherited sockets.
         sys.exit("error: Matchwright runs on Linux and macOS. On Windows, install it in WSL (wsl --install).")
     try:
-        _build_app(arguments)(arguments, prog_name="matchwright")
+        build_app(arguments)(arguments, prog_name="matchwright")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
