@@ -38,7 +38,7 @@ def everything_in_version_1():
     )
 
 
-def everything():
+def everything_in_version_2():
     return replace(
         everything_in_version_1(),
         start=np.array([-5, 2**60]),
@@ -62,8 +62,22 @@ def everything():
     )
 
 
+def with_contracts():
+    return replace(
+        everything_in_version_2(),
+        option_ids=("both", "one"),
+        option=np.array([1, 0, 0, 1], np.int32),
+        minimum=np.array([1.0, 0.0, 0.0, 20.5]),
+        penalty=np.array([3.0, 0.0, 0.0, 0.25]),
+    )
+
+
+def everything():
+    return with_contracts()
+
+
 def everything_sparse():
-    return replace(everything(), interests=SPARSE)
+    return replace(everything_in_version_2(), interests=SPARSE)
 
 
 def assert_equal(first, second):
@@ -107,11 +121,16 @@ def test_version_2_opens():
     assert_equal(everything_sparse(), load_episodes(FIXTURES / "episodes-v2"))
 
 
+def test_version_3_opens():
+    assert_equal(with_contracts(), load_episodes(FIXTURES / "episodes-v3"))
+
+
 @pytest.mark.parametrize(
     ("episodes", "version"),
     [
         (everything_in_version_1(), 1),
-        (everything(), 2),
+        (everything_in_version_2(), 2),
+        (everything(), 3),
         (replace(everything_in_version_1(), interests=SPARSE), 2),
     ],
 )
@@ -139,8 +158,8 @@ def test_missing_damaged_and_newer_files_are_refused(kind, save, load, content, 
     arrays.write_bytes(arrays.read_bytes()[:-1] + b"\x07")
     with pytest.raises(InputError, match="does not match its checksum"):
         load(folder)
-    header.write_text(json.dumps({"version": 3}))
-    with pytest.raises(InputError, match=r"version 3 is newer .* Upgrade"):
+    header.write_text(json.dumps({"version": 99}))
+    with pytest.raises(InputError, match=r"version 99 is newer .* Upgrade"):
         load(folder)
     header.write_text("{")
     with pytest.raises(InputError, match="damaged"):

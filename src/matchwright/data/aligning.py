@@ -12,6 +12,7 @@ _CODES = {
     "resource_ids": ("resource",),
     "type_ids": ("arrival_type",),
     "topic_ids": (),
+    "option_ids": ("option",),
     "place_ids": ("place", "origin", "destination"),
 }
 _KEPT_ONLY_IF_BOTH_HAVE = ("chosen", "time", "start", "end", "place")
@@ -60,6 +61,8 @@ def _recoded(log: Episodes, ids: dict[str, tuple[str, ...]]) -> Episodes:
     for name, columns in _CODES.items():
         new_code = np.append(_indices(getattr(log, name), ids[name]), np.int32(NONE))
         changes |= {column: new_code[getattr(log, column)] for column in columns if _has(log, column)}
+        if "option" in columns and log.option is not None and log.chosen is not None:
+            changes["chosen"] = new_code[log.chosen]
     if log.topics is not None:
         changes["topics"] = np.zeros((len(log.topics), len(ids["topic_ids"])), bool)
         changes["topics"][:, _indices(log.topic_ids, ids["topic_ids"])] = log.topics

@@ -87,6 +87,7 @@ class Episodes:
 
     A resource's *position* is its place in its episode's roster. Edges and choices name resources by
     position, and ties go to the lowest. An array of choices is int32 [A], holding positions or SKIP.
+    With bundles a choice is an index into `option_ids` instead.
     Times are microseconds since 1970 in UTC, and durations are seconds.
     Readers and generators validate; this class trusts them.
     """
@@ -130,6 +131,14 @@ class Episodes:
     # into type_ids, or NONE (never in coverage)
     arrival_type: Indices | None = field(default=None, metadata=_ARRIVAL)
     interests: Interests | None = None  # [T, K] at least 0; shared
+
+    # Bundles. An option's rows lie together and repeat its value; positions ascend only within an option.
+    option_ids: tuple[str, ...] = ()
+    option: Indices | None = field(default=None, metadata=_EDGE)  # into option_ids
+
+    # Minimum delivery
+    minimum: Floats | None = field(default=None, metadata=_RESOURCE)  # in units of use; 0 is none
+    penalty: Floats | None = field(default=None, metadata=_RESOURCE)  # for each unit short at the end
 
     # Returns
     duration: Floats | None = field(default=None, metadata=_EDGE)  # finite, at least 0
@@ -206,8 +215,42 @@ class Episodes:
         edge_counts = np.diff(self.edge_start[self.arrival_start])
         return np.repeat(self.resource_start[:-1], edge_counts) + self.edge_resource
 
+    @property
+    def edge_choice(self) -> Indices:
+        """[M] the choice that takes each edge."""
+        return self.edge_resource if self.option is None else self.option
+
+    def option_start(self) -> Offsets:
+        """Offsets of the options into the edges. Without bundles each edge is one."""
+        is_first = np.append(np.diff(self.edge_choice, prepend=NONE) != 0, True)
+        is_first[self.edge_start] = True
+        return np.flatnonzero(is_first)
+
+    def choice_name(self, first_row: int, choice: int) -> str:
+        """The id of a choice's resource or option, in the episode whose roster begins at `first_row`."""
+        if self.option is not None:
+            return self.option_ids[choice]
+        return self.resource_ids[self.resource[first_row + choice]]
+
+    def choice_names(self, choice: Indices) -> np.ndarray:
+        """[A] the id of the resource or the option that each arrival went to, or None."""
+        matched, names = np.flatnonzero(choice != SKIP), np.full(len(choice), None, object)
+        if self.option is not None:
+            names[matched] = np.array(self.option_ids, object)[choice[matched]]
+        else:
+            rows = self.resource_start[owners(self.arrival_start)[matched]] + choice[matched]
+            names[matched] = np.array(self.resource_ids, object)[self.resource[rows]]
+        return names
+
+    def with_minimums_times(self, factor: float | Floats) -> Episodes:
+        """For episodes of another size. `factor` is one number, or one for each roster row."""
+        return self if self.minimum is None else replace(self, minimum=self.minimum * factor)
+
     def with_edges(self, kept: Flags) -> Episodes:
-        """The same episodes with only these edges."""
+        """The same episodes with only these edges. An option that loses a row goes whole."""
+        if self.option is not None:
+            starts = self.option_start()
+            kept = np.repeat(np.diff(offsets(~kept)[starts]) == 0, np.diff(starts))
         edges = np.flatnonzero(kept)
         columns: dict[str, Any] = {name: column[edges] for name, column in self.columns("edge").items()}
         edge_start = offsets(kept)[self.edge_start]

@@ -160,7 +160,7 @@ def _scaled(pool: Episodes, share: Floats, random: np.random.Generator) -> Episo
         rounded = np.floor(capacity + random.random(len(capacity)))
         capacity = np.where(capacity == pool.capacity, capacity, rounded)
     return replace(
-        pool,
+        pool.with_minimums_times(np.repeat(share, pool.resource_counts)),
         capacity=capacity,
         forecast=_told_times(pool.forecast, share),
         stated_forecast=None if pool.stated_forecast is None else pool.stated_forecast * share,

@@ -250,7 +250,7 @@ def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Ge
         )
         if episode.duration is None and episode.origin is None:
             capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
-            parts.append(replace(part, capacity=capacity, start=None, end=None))
+            parts.append(replace(part.with_minimums_times(share), capacity=capacity, start=None, end=None))
         else:
             parts.append(_on_its_own_clock(part, episode, start, start + size))
     return parts

@@ -15,11 +15,13 @@ from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format
 from matchwright.formats import check_version
 
-VERSION = 2
+VERSION = 3
 _OFFSETS = ("resource_start", "arrival_start", "edge_start")
 _EXTRAS = ("resource_extras", "arrival_extras", "edge_extras")
 _NAMES = ("episode_ids", "resource_ids", "topic_ids", "type_ids")
 _NAMES_SINCE_2 = ("place_ids", "estimated")
+_NAMES_SINCE_3 = ("option_ids",)
+_COLUMNS_SINCE_3 = {"option", "minimum", "penalty"}
 _COLUMNS_OF_1 = {
     "forecast", "resource", "capacity", "edge_resource", "value", "use",
     "group", "topics", "arrival_type", "interests", "time", "chosen",
@@ -27,7 +29,7 @@ _COLUMNS_OF_1 = {
 
 
 def save_episodes(episodes: Episodes, folder: Path) -> None:
-    """Version 1 wherever it holds everything. Its readers would drop a clock or a mechanic in silence.
+    """In the oldest version that holds everything. Older readers would drop a column in silence.
 
     Args:
         episodes: What to store.
@@ -35,7 +37,9 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
     """
     arrays = episodes.columns(*get_args(Axis))
     arrival_ids = arrays.pop("arrival_ids", None)
-    version = 1 if arrays.keys() <= _COLUMNS_OF_1 and UNTOLD not in episodes.forecast else VERSION
+    version = 1 if arrays.keys() <= _COLUMNS_OF_1 and UNTOLD not in episodes.forecast else 2
+    if arrays.keys() & _COLUMNS_SINCE_3:
+        version = 3
     # Counts fit in a byte or two, where offsets need eight.
     arrays |= {name: np.diff(getattr(episodes, name)) for name in _OFFSETS}
     arrays |= {name: getattr(episodes, name).values for name in _EXTRAS if getattr(episodes, name).names}
@@ -46,6 +50,8 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
     texts["arrival_ids"] = None if arrival_ids is None else arrival_ids.tolist()
     if version > 1:
         texts |= {name: getattr(episodes, name) for name in (*_NAMES_SINCE_2, "time_zone")}
+    if version > 2:
+        texts |= {name: getattr(episodes, name) for name in _NAMES_SINCE_3}
     arrays["texts"] = np.frombuffer(json.dumps(texts, separators=(",", ":")).encode(), np.uint8)
     write_arrays(folder, "episodes", version, arrays)
 
@@ -60,7 +66,7 @@ def load_episodes(folder: Path) -> Episodes:
     texts = json.loads(fields.pop("texts").tobytes())
     fields.setdefault("use", fields["value"])
     fields |= {name: offsets(fields[name]) for name in _OFFSETS}
-    fields |= {name: tuple(texts.get(name, ())) for name in _NAMES + _NAMES_SINCE_2}
+    fields |= {name: tuple(texts.get(name, ())) for name in _NAMES + _NAMES_SINCE_2 + _NAMES_SINCE_3}
     fields |= {name: Extras(tuple(texts[name]), fields[name]) for name in _EXTRAS if texts[name]}
     if texts["arrival_ids"] is not None:
         fields["arrival_ids"] = np.array(texts["arrival_ids"], dtype=np.dtypes.StringDType())

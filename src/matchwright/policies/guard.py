@@ -15,6 +15,12 @@ _TOLERATED_RISK = 0.02
 """The share of episodes that may go beyond the resources' own maxima, before the overall one is used."""
 
 
+_BUSY = (
+    "One match can leave a resource busy or far away while the expert takes any number of others, so no "
+    "reserve covers it"
+)
+
+
 def check_guard(problem: Problem) -> None:
     """Refuse a problem in which the guard can promise nothing.
 
@@ -22,10 +28,8 @@ def check_guard(problem: Problem) -> None:
         problem: The problem to play.
     """
     if not problem.has(Trait.HAS_RESERVE):
-        raise InputError(
-            f"guard.rho: no promise can be proved for {problem}. One match can leave a resource busy or far "
-            "away while the expert takes any number of others, so no reserve covers it. Set guard.rho to 0."
-        )
+        reason = next((variant.why_no_guard for variant in problem.variants if variant.why_no_guard), _BUSY)
+        raise InputError(f"guard.rho: no promise can be proved for {problem}. {reason}. Set guard.rho to 0.")
 
 
 def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guard:

@@ -46,6 +46,7 @@ MATCHING = EnvironmentSpec(
     learns_slowly=False,
 )
 RETURNING = replace(MATCHING, bound="returns")
+CONTRACTS = replace(MATCHING, bound="contracts")
 DISPATCH = EnvironmentSpec(
     name="dispatch",
     reader="trips",

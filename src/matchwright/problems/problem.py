@@ -7,7 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
-from matchwright.problems import adwords, coverage, free_disposal, part_pay, places, pooled, returns, shifts
+from matchwright.problems import (
+    adwords,
+    contracts,
+    coverage,
+    free_disposal,
+    part_pay,
+    places,
+    pooled,
+    returns,
+    shifts,
+)
 from matchwright.problems.environment import MATCHING, EnvironmentSpec
 from matchwright.problems.variant import PLAIN_TRAITS, Trait, Variant
 
@@ -23,6 +33,8 @@ VARIANTS = (
     returns.VARIANT,
     places.VARIANT,
     shifts.VARIANT,
+    contracts.BUNDLES,
+    contracts.MINIMUMS,
 )
 KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
 
@@ -38,6 +50,8 @@ class Problem:
         pooled: In matching, a group of resources is paid for its best match alone.
         returning: In matching, a match's use comes back when its job ends.
         max_wait: In dispatch, the most seconds from a request to its pick-up.
+        bundles: In plain matching and adwords, an arrival's options may each take several resources.
+        minimums: In those two, a resource pays a penalty for each unit that it falls short of its minimum.
     """
 
     kind: str = "matching"
@@ -46,6 +60,8 @@ class Problem:
     pooled: bool = False
     returning: bool = False
     max_wait: float | None = None
+    bundles: bool = False
+    minimums: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -70,6 +86,11 @@ class Problem:
         chosen_flags = [name for name, is_on in flags.items() if is_on]
         if len(chosen_flags) > 1:
             raise InputError(f"problem: {' and '.join(chosen_flags[:2])} exclude each other. Turn one off.")
+        if self._contracts and not self.takes_contracts:
+            raise InputError(
+                f"problem: {self._contracts} go only with plain matching, and with adwords that pays whole "
+                "bids. Turn them off, or choose one of those."
+            )
         if self.kind == "dispatch" and self.max_wait is None:
             raise InputError(
                 "problem: dispatch needs the longest wait for a pick-up. Give --max-wait SECONDS, "
@@ -82,7 +103,19 @@ class Problem:
         """A worker gets the fields alone: the cached variants hold functions."""
         return asdict(self)
 
+    @property
+    def takes_contracts(self) -> bool:
+        """Whether it can have bundles and minimums."""
+        others = self.free_disposal or self.part_pay or self.pooled or self.returning
+        return self.kind in ("matching", "adwords") and not others
+
+    @property
+    def _contracts(self) -> str:
+        return " and ".join(name for name in ("bundles", "minimums") if getattr(self, name))
+
     def __str__(self) -> str:
+        if self._contracts:
+            return f"{self.kind} with {self._contracts}"
         if self.free_disposal:
             return "matching with free disposal"
         if self.pooled:
@@ -142,8 +175,9 @@ class Problem:
     def as_json(self) -> dict[str, Any]:
         """Mechanics that are off are left out, so that a policy without them keeps its fingerprint."""
         fields = asdict(self)
-        if not self.returning:
-            del fields["returning"]
+        for name in ("returning", "bundles", "minimums"):
+            if not fields[name]:
+                del fields[name]
         if self.max_wait is None:
             del fields["max_wait"]
         return fields

@@ -20,12 +20,16 @@ class Trait(Enum):
     CAPACITY_ONLY_FALLS = "capacity that only falls"
     REORDERABLE = "arrivals that could have come in any order"
     HAS_RESERVE = "a bound on what the expert can still gain"
+    SINGLE_RESOURCES = "matches that take one resource each"
+    ONLY_GAINS = "a problem without penalties"
 
     USE_IS_VALUE = "budgets that pay each match's value"
     PARTIAL_USE = "a last match that takes only what is left"
     KEEPS_BEST = "free disposal"
     GROUPS = "groups that count only their best match"
     TOPICS = "topics to cover"
+    BUNDLES = "options that take several resources"
+    MINIMUMS = "resources with a minimum delivery"
     NEEDS_CLOCK = "a time for each arrival"
     DURATIONS = "resources that come back"
     SHIFTS = "resources that work in shifts"
@@ -40,6 +44,8 @@ PLAIN_TRAITS = frozenset(
         Trait.CAPACITY_ONLY_FALLS,
         Trait.REORDERABLE,
         Trait.HAS_RESERVE,
+        Trait.SINGLE_RESOURCES,
+        Trait.ONLY_GAINS,
     }
 )
 
@@ -59,6 +65,7 @@ class Variant:
     removes: tuple[Trait, ...] = ()
     environment: EnvironmentSpec | None = None  # in place of matching's
     check: Callable[["Episodes"], None] | None = None  # raises InputError if a column is missing
+    why_no_guard: str = ""  # if it removes HAS_RESERVE
 
     # Numba compiles the hooks into the kernel. They read a Stream and a State (environments/matching).
     state: tuple[str, ...] = ()  # numbers to keep on each resource, which start at 0
