@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from matchwright.telemetry import turn_off_telemetry
+from matchwright.pipeline.processes import turn_off_telemetry
 
 turn_off_telemetry()
 # The suite runs a process per core, so more threads would only compete.

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from matchwright.telemetry import turn_off_telemetry
+from matchwright.pipeline.processes import turn_off_telemetry
 
 CHECKOUT = Path(__file__).parents[1]
 

@@ -1,9 +1,9 @@
 """Matchwright learns, backtests and serves online matching policies."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
+from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
     from matchwright.evaluation.checking import check
@@ -21,30 +21,10 @@ __all__ = [
     "__version__", "check", "compare", "fit", "load_policy", "what_if",
 ]  # fmt: skip
 
-# Imported on first use, so that the command line starts without NumPy, Numba or torch.
-_HOMES = {
-    "Decision": "serving.results",
-    "Grads": "training.grads",
-    "LiveEpisode": "serving.live",
-    "LivePolicy": "serving.live",
-    "Offer": "policies.own_rules",
-    "Request": "policies.own_rules",
-    "Status": "serving.results",
-    "check": "evaluation.checking",
-    "compare": "evaluation.comparison",
-    "fit": "pipeline.fit",
-    "load_policy": "serving.live",
-    "what_if": "evaluation.what_if",
-}
-
 
 def __dir__() -> list[str]:
     return list(__all__)
 
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'matchwright' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"matchwright.{_HOMES[name]}"), name)
+    __getattr__ = on_first_use(__name__, __file__)

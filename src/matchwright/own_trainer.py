@@ -3,8 +3,9 @@
 The files that such a project copies call only the names below. Each is imported on first use.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
     from matchwright.pipeline.own_trainer.evaluation import evaluate_model
@@ -14,16 +15,4 @@ if TYPE_CHECKING:
 
 __all__ = ["TunedModel", "evaluate_model", "load_model", "prepare_data", "write_report"]
 
-_MODULES = {
-    "TunedModel": "model",
-    "evaluate_model": "evaluation",
-    "load_model": "model",
-    "prepare_data": "source",
-    "write_report": "report",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"matchwright.pipeline.own_trainer.{_MODULES[name]}"), name)
+__getattr__ = on_first_use(__name__, __file__)

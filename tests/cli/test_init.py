@@ -7,9 +7,9 @@ from matchwright.errors import InputError
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.matching.checks import check_run
 from matchwright.pipeline.matching.examples import describe_examples, example_changes
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.generate import make_splits
-from matchwright.pipeline.params_file import changed_text, load_params, parse_params
+from matchwright.pipeline.matching.generate import make_splits
+from matchwright.pipeline.params import changed_text, load_params, parse_params
+from matchwright.pipeline.run import Run
 from tests.support.projects import DEFAULT_TEXT, take_snapshot
 from tests.support.scratch import hashes
 

@@ -7,7 +7,7 @@ import pytest
 from matchwright import InputError
 from matchwright.pipeline import copies
 from matchwright.pipeline.copies import check_copies, templates, upgrade
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from tests.support.published import command
 from tests.support.scratch import hashes
 

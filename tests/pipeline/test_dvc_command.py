@@ -5,7 +5,7 @@ import pytest
 
 from matchwright.pipeline.dvc_command import run_dvc
 from matchwright.pipeline.matching.scaffold import create_project
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from tests.release.test_second_projects import adopt
 
 

@@ -8,10 +8,9 @@ import pytest
 
 from matchwright.errors import InputError
 from matchwright.pipeline.dvc_driver import Pipeline
-from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.run import Stages
+from matchwright.pipeline.processes import project_lock
+from matchwright.pipeline.run import Run, Stages
 from tests.support.projects import DEFAULT_TEXT
 
 STAGES = """

@@ -21,7 +21,7 @@ from tests.support.projects import params_with
         ("evaluation/report/page.py", {"evaluate"}),
         ("data/arrays.py", set(STAGES)),
         ("pipeline/prefect_server.py", set()),
-        ("cli/run.py", set()),
+        ("cli/project.py", set()),
     ],
 )
 def test_a_library_file_counts_for_the_stages_that_use_it(file, stages):

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from matchwright.cli import main
-from matchwright.cli.input_options import InputOptions
+from matchwright.cli.options import InputOptions
 from matchwright.data.arrays import from_matrices
 from matchwright.evaluation.diagnosis import doubtful_signs
 from matchwright.evaluation.headroom import find_headroom

@@ -5,9 +5,9 @@ import pickle
 
 from matchwright.pipeline.matching.checks import check_run
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.snapshot import DataSource
-from matchwright.pipeline.params_file import changed_text, parse_assignment, parse_params, render_params
+from matchwright.pipeline.matching.snapshot import DataSource
+from matchwright.pipeline.params import changed_text, parse_assignment, parse_params, render_params
+from matchwright.pipeline.run import Run
 from matchwright.tuning.workers import Workers, receive
 from tests.support.scratch import TINY
 

@@ -16,7 +16,7 @@ from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.client import connect
 from matchwright.pipeline.tracking.store import Store
-from matchwright.project import Tuning
+from matchwright.tuning import Tuner
 from tests.support.logs import CALM, RUSH, SETTINGS
 
 WORKING_FILES = ("params.yaml", "dvc.lock", "snapshot", "log", "data", "models", "reports", "history")
@@ -100,7 +100,7 @@ def _run_twice(folder):
     root = folder / "published" / "shop [é] 100% #1?"
     write_days(root, range(120), CALM)
     make_project(root, {"select.policy": "greedy"})
-    exploit = Tuning.exploit
+    exploit = Tuner.exploit
 
     def exploit_and_interrupt(tuning):
         exploit(tuning)
@@ -109,7 +109,7 @@ def _run_twice(folder):
     run_project(root)
     write_days(root, range(120, 240), RUSH)
     with pytest.MonkeyPatch.context() as interruption, pytest.raises(KeyboardInterrupt):
-        interruption.setattr(Tuning, "exploit", exploit_and_interrupt)
+        interruption.setattr(Tuner, "exploit", exploit_and_interrupt)
         run_project(root, assignments=["select.policy=threshold"])
     run_project(root)
     return Project(root)

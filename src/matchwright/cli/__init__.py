@@ -10,25 +10,15 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from matchwright import __version__
 from matchwright.errors import InputError
 
-_VERBS = {
-    "init": "init:command",
-    "check": "check:command",
-    "run": "run:command",
-    "compare": "compare:command",
-    "what-if": "what_if:command",
-    "serve": "serve:command",
-    "served": "served:command",
-    "monitor": "monitor:command",
-    "promote": "champion:promote",
-    "rollback": "champion:rollback",
-    "ui": "ui:command",
-    "schedule": "project:schedule",
-    "reproduce": "project:reproduce",
-    "sweep": "project:sweep",
-    "prune": "prune:command",
-    "upgrade": "project:upgrade",
-    "dvc": "project:dvc",
-}
+_MODULES = {
+    "init": ("init",),
+    "backtest": ("check", "compare", "what-if"),
+    "project": (
+        "run", "promote", "rollback", "ui", "schedule", "reproduce", "sweep", "prune", "upgrade", "dvc"
+    ),
+    "serve": ("serve", "served", "monitor"),
+}  # fmt: skip
+_VERBS = {verb: f"{file}:{verb.replace('-', '_')}" for file, verbs in _MODULES.items() for verb in verbs}
 # Every argument of `dvc` is DVC's, --help included, apart from a leading -C DIR.
 _CONTEXTS = {"dvc": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}}
 

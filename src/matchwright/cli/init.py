@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from matchwright.cli.input_options import DATA_HELP, InputOptions, with_input_options
+from matchwright.cli.options import DATA_HELP, Assignments, InputOptions, with_input_options
 from matchwright.errors import InputError
 
 
@@ -28,7 +28,7 @@ def _function_flag(metavar: str, text: str) -> Any:
 
 
 @with_input_options
-def command(
+def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to make the project in.")],
     inputs: InputOptions,
     data: Annotated[str | None, typer.Option("--data", metavar="DATA", help=DATA_HELP)] = None,
@@ -41,10 +41,7 @@ def command(
             is_eager=True,
         ),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Set a key of params.yaml."),
-    ] = None,
+    assignments: Assignments = None,
     trainer: Annotated[
         str | None, _function_flag("MODULE:FUNCTION", "A function of a Trial, in package.module or FILE.py.")
     ] = None,
@@ -57,7 +54,7 @@ def command(
     ] = None,
 ) -> None:
     """Make a project from your log, from an example, from the built-in generator, or around your trainer."""
-    from matchwright.pipeline.params_file import parse_assignment
+    from matchwright.pipeline.params import parse_assignment
 
     root, changes = folder.resolve(), dict(map(parse_assignment, assignments or []))
     typed = {"trainer": trainer, "prepare": prepare, "evaluate": evaluate, "predict": predict}

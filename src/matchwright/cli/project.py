@@ -1,23 +1,135 @@
-"""The commands that keep a project going: `upgrade`, `dvc`, `schedule`, `reproduce` and `sweep`."""
+"""The verbs that work in a project: `run`, and those that keep it going."""
 
+import gc
 import json
 import signal
+import sys
+import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from matchwright.cli.options import AsJson, Assignments, Project, Text, flag
 from matchwright.errors import InputError
-from matchwright.layout import TICK_FLOW, find_project
+from matchwright.layout import PIPELINE_FLOW, TICK_FLOW, find_project
 
-Project = Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")]
+_TRY_AGAIN_STATUS = 75  # EX_TEMPFAIL
+_Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the version's record in MLflow.")]
+_EARLIER = "Earlier runs (copied into history/, where they stay)"
+
+
+def run(
+    project: Project = Path(),
+    assignments: Assignments = None,
+    from_snapshot: Annotated[
+        bool,
+        typer.Option("--from-snapshot", help="Use the last copy of the raw input, not the input itself."),
+    ] = False,
+    no_prefect: Annotated[
+        bool, typer.Option("--no-prefect", help="Run the stages without the flow and its server.")
+    ] = False,
+    remember: Annotated[
+        list[Path] | None, flag("--remember", _EARLIER, "A project or journal for the cost model.", "PATH")
+    ] = None,
+    start_from: Annotated[
+        Text, flag("--start-from", _EARLIER, "A policy folder or checkpoint, or champion, or none.", "PATH")
+    ] = None,
+    replay: Annotated[
+        Path | None, flag("--replay", _EARLIER, "A project or journal whose schedule to train on.", "PATH")
+    ] = None,
+) -> None:
+    """Run the stages that are out of date, then publish the policy and print its backtest."""
+    from matchwright.pipeline.history import handing_over
+    from matchwright.pipeline.operations.publishing import PublishError, check_published
+    from matchwright.pipeline.params import task_of
+    from matchwright.pipeline.processes import ProjectBusyError, project_lock
+    from matchwright.pipeline.progress import interruptible, say
+    from matchwright.pipeline.runner import run_project
+
+    root = find_project(project).root
+    changes = [*(["tune.replay=true"] if replay else []), *(assignments or [])]
+    try:
+        with interruptible(), project_lock(root), handing_over(root, remember or [], start_from, replay):
+            stages = run_project(
+                root,
+                assignments=changes,
+                flow=None if no_prefect else PIPELINE_FLOW,
+                from_snapshot=from_snapshot,
+            )
+    except ProjectBusyError as error:
+        say(f"error: {error}")
+        sys.exit(_TRY_AGAIN_STATUS)
+    if not stages:
+        say("Everything is up to date.")
+    task_of(root).print_results(root)
+    try:
+        check_published(root)
+    except PublishError as error:
+        say(f"error: {error}")
+        sys.exit(_TRY_AGAIN_STATUS)
+    gc.freeze()  # Spares the interpreter a second of collecting as it exits.
+
+
+def promote(
+    version: Annotated[
+        int | None, typer.Argument(metavar="[VERSION]", help="A registered version; by default the newest.")
+    ] = None,
+    project: Project = Path(),
+    reason: _Reason = "",
+) -> None:
+    """Make a version the champion, whatever the contest said. MLflow records who overrode what."""
+    from matchwright.pipeline.operations import registry
+
+    _print_change(*registry.promote(project, version, reason))
+
+
+def rollback(
+    project: Project = Path(),
+    to: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Make this version the champion, older or newer.")
+    ] = None,
+    reason: _Reason = "",
+) -> None:
+    """Make the previous champion the champion again."""
+    from matchwright.pipeline.operations import registry
+
+    _print_change(*registry.rollback(project, to, reason))
+
+
+def _print_change(old: int | None, new: int) -> None:
+    if old == new:
+        print(f"Version {new} is the champion already.")
+    elif old is None:
+        print(f"Version {new} is the champion now.")
+    else:
+        print(f"Version {new} is the champion in place of version {old}.")
+
+
+def ui(
+    project: Project = Path(),
+    mlflow_port: Annotated[int | None, typer.Option(help="By default 5000, or a free port.")] = None,
+    prefect_port: Annotated[int | None, typer.Option(help="By default 4200, or a free port.")] = None,
+) -> None:
+    """Serve MLflow's and Prefect's pages on loopback, until Ctrl-C."""
+    from matchwright.pipeline.operations.pages import serve_pages
+
+    root = find_project(project).root
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    typer.echo("Starting MLflow and Prefect. Ctrl-C stops them.", err=True)
+    with suppress(KeyboardInterrupt), serve_pages(root, mlflow_port, prefect_port) as addresses:
+        for tool, address in addresses.items():
+            print(f"{tool:8}{address}", flush=True)
+        while True:
+            time.sleep(3600)
 
 
 def upgrade(project: Project = Path()) -> None:
     """Bring a project's flows and stages up to this release. For a file that you edited, show a diff."""
     from matchwright.pipeline import copies
-    from matchwright.pipeline.locks import project_lock
+    from matchwright.pipeline.processes import project_lock
 
     root = find_project(project).root
     with project_lock(root), project_lock(root, "stage"):
@@ -114,9 +226,7 @@ def sweep(
         typer.Argument(metavar="KEY=A,B...", help="Keys of params.yaml, such as seed=0,1,2 guard.rho=0,0.5"),
     ],
     project: Project = Path(),
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON object instead of the table.")
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run every combination of some params in a copy of the project, and print one table."""
     from rich.console import Console
@@ -130,3 +240,19 @@ def sweep(
         console = Console()
         console.width = console.width if console.is_terminal else 250
         console.print(reruns.sweep_table(rows))
+
+
+def prune(
+    keep: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the newest finished runs to keep.")
+    ],
+    project: Project = Path(),
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")
+    ] = False,
+) -> None:
+    """Delete old runs and their cached data. What the champion, a commit or the workspace needs stays."""
+    from matchwright.pipeline.operations import prune as pruning
+
+    lines = pruning.prune(find_project(project).root, keep, dry_run=dry_run)
+    print("Would delete:" if dry_run else "Deleted:", *lines, sep="\n  ")

@@ -1,26 +1,31 @@
-"""`matchwright serve`: decide live arrivals over HTTP."""
+"""The verbs of live service: `serve`, `served` and `monitor`."""
 
+import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from matchwright.cli.input_options import InputOptions, with_input_options
+from matchwright.cli.options import AsJson, Folder, InputOptions, show, with_input_options, working_in
 from matchwright.errors import InputError
 
 if TYPE_CHECKING:
     from matchwright.policies.policy import Policy
     from matchwright.serving.active_policy import ActivePolicy
+    from matchwright.serving.archive import Archive
 
-STATE_FILE = "served.db"
+_STATE_FILE = Path("served.db")
+_State = Annotated[Path, typer.Option(metavar="FILE", help="The server's SQLite file.")]
+_ALARM_STATUS = 3
 
 
 @with_input_options
-def command(
+def serve(
     policy: Annotated[
         str,
         typer.Argument(
@@ -28,12 +33,12 @@ def command(
             help="A policy folder, champion to follow the registry, or a rule such as greedy.",
         ),
     ],
-    project: Annotated[Path, typer.Option("-C", metavar="DIR", help="Work as if started there.")] = Path(),
+    project: Folder = Path(),
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8000,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs MATCHWRIGHT_TOKEN to be set.")
     ] = "127.0.0.1",
-    state: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite file.")] = Path(STATE_FILE),
+    state: _State = _STATE_FILE,
     max_bytes: Annotated[int, typer.Option(min=1, metavar="N", help="Refuse a larger request.")] = 1_000_000,
     fsync: Annotated[
         bool, typer.Option("--fsync", help="Sync to disk before each reply, rather than once a second.")
@@ -50,25 +55,14 @@ def command(
     inputs: InputOptions,
 ) -> None:
     """Serve a policy over HTTP, until Ctrl-C. Its OpenAPI page is /docs."""
-    if not project.is_dir():
-        raise InputError(f"-C: {project} is not a folder. Name the project's.")
-    os.chdir(project)  # a user's own rule or network is imported from here too
     if inputs.given() and fit is None:
         raise InputError("--fit: the flags that say how to read tables need some. Give --fit DATA too.")
 
-    from matchwright.serving.server import serve
+    from matchwright.serving import server
 
     token = os.environ.get("MATCHWRIGHT_TOKEN")
-    serve(lambda: _policies(policy, inputs, fit, poll), state, host, port, token, max_bytes, fsync)
-
-
-def _log_changes() -> None:
-    import logging
-
-    logger = logging.getLogger("matchwright.serving")
-    logger.addHandler(logging.StreamHandler(sys.stderr))
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    with working_in(project):
+        server.serve(lambda: _policies(policy, inputs, fit, poll), state, host, port, token, max_bytes, fsync)
 
 
 @contextmanager
@@ -85,7 +79,10 @@ def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> 
     from matchwright.pipeline.operations.registry import champion_folder
 
     root = find_project(Path()).root
-    _log_changes()
+    changes = logging.getLogger("matchwright.serving")
+    changes.addHandler(logging.StreamHandler(sys.stderr))
+    changes.setLevel(logging.INFO)
+    changes.propagate = False
     with following(lambda: champion_folder(root), poll) as active:
         yield active
 
@@ -123,3 +120,87 @@ def _rule(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
             f"run wrote, models/rivals/{name}."
         )
     return fit_rule(name, problem, None)
+
+
+def served(
+    folder: Annotated[Path, typer.Argument(metavar="OUT", help="The folder of tables to write or add to.")],
+    project: Folder = Path(),
+    state: _State = _STATE_FILE,
+    with_open: Annotated[bool, typer.Option("--open", help="Include episodes that are not closed.")] = False,
+    last: Annotated[
+        int | None, typer.Option(min=1, max=2**31, metavar="N", help="Add only the newest episodes.")
+    ] = None,
+    format: Annotated[Literal["parquet", "csv"], typer.Option(help="Of the tables.")] = "parquet",
+    keep_days: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=36_500, metavar="N", help="Then delete from the state what was closed over N days ago."
+        ),
+    ] = None,
+) -> None:
+    """Write what was served as input tables, with what was chosen. The server may keep running."""
+    from matchwright.evaluation.wording import counted
+    from matchwright.serving.archive import add_to_archive, trim
+
+    folder, state = project / folder, project / state
+    archive = add_to_archive(state, folder, format=format, with_open=with_open, last=last)
+    for note in archive.notes:
+        print(note, file=sys.stderr)
+    if keep_days is not None:
+        print(f"Episodes deleted from {state}: {trim(state, archive, keep_days):,}.", file=sys.stderr)
+    episodes = archive.episodes
+    sizes = f"{counted(len(episodes), 'episode')} with {counted(int(episodes.arrival_start[-1]), 'arrival')}"
+    print(f"Wrote {sizes} to {folder}. Next:")
+    print(f"  {shlex.join(['matchwright', 'check', str(folder), *_flags_to_read(archive)])}")
+
+
+def _flags_to_read(archive: "Archive") -> list[str]:
+    flags = []
+    for key, value in archive.problem.as_json().items():
+        flag = "--problem" if key == "kind" else f"--{key.replace('_', '-')}"
+        if value is True:
+            flags.append(flag)
+        elif value is not False and value != "matching":
+            flags += [flag, str(value).removesuffix(".0")]
+    for table in ("resource", "arrival", "edge"):
+        for name in getattr(archive.episodes, f"{table}_extras").names:
+            flags += ["--feature", f"{table}s.{name}"]
+    return flags
+
+
+@with_input_options
+def monitor(
+    inputs: InputOptions,
+    project: Folder = Path(),
+    state: _State = _STATE_FILE,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATA", help="Earlier days to backtest on, in place of the project's test split."
+        ),
+    ] = None,
+    last: Annotated[
+        int, typer.Option(min=1, max=2**31, metavar="N", help="How many of the newest episodes to read.")
+    ] = 100,
+    alert_on: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the newest days decide the exit status.")
+    ] = 1,
+    max_age: Annotated[
+        float | None,
+        typer.Option(metavar="HOURS", help="Raise an alarm if no episode was closed for so long."),
+    ] = None,
+    as_json: AsJson = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page, with plots.")
+    ] = None,
+) -> None:
+    """Hold what was served against the backtest, greedy and hindsight. An alarm exits with status 3."""
+    from matchwright.evaluation import monitoring
+
+    with working_in(project):
+        found = monitoring.monitor(
+            state, baseline, inputs, last=last, alert_on=alert_on, max_age=max_age, report=report
+        )
+    show(found, as_json, report and project / report)
+    if found.alarm:
+        raise typer.Exit(_ALARM_STATUS)

@@ -15,8 +15,8 @@ import dask
 from distributed import Client, LocalCluster, get_worker
 
 from matchwright.errors import InputError
-from matchwright.pipeline.children import ONE_THREAD, start_child, stop_child, when_parent_leaves
 from matchwright.pipeline.fingerprints import library_hash
+from matchwright.pipeline.processes import ONE_THREAD, start_child, stop_child, when_parent_leaves
 from matchwright.pipeline.progress import say
 from matchwright.tuning.dask_workers import DaskWorkers, Setup, relay
 

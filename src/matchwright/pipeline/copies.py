@@ -18,7 +18,7 @@ from matchwright.errors import InputError
 from matchwright.files import check_no_links, remove, write_bytes
 from matchwright.layout import COPIES
 from matchwright.pipeline.migrations import RELEASED_COPIES
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.task import task_name
 from matchwright.pipeline.tracking.store import read_versioned
 

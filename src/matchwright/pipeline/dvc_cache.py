@@ -19,8 +19,8 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
+from matchwright.pipeline.processes import turn_off_telemetry
 from matchwright.pipeline.progress import say
-from matchwright.telemetry import turn_off_telemetry
 
 
 @contextmanager

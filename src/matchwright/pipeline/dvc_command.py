@@ -12,21 +12,25 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.layout import find_project
-from matchwright.pipeline.children import environment_variables, own_python_first
 from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
-from matchwright.pipeline.locks import ProjectBusyError, project_lock
 from matchwright.pipeline.migrations import has_whole_log
-from matchwright.pipeline.params_file import (
+from matchwright.pipeline.params import (
     changed_text,
     is_left_out,
     parse_assignment,
     parse_params,
     read_text,
 )
+from matchwright.pipeline.processes import (
+    ProjectBusyError,
+    environment_variables,
+    own_python_first,
+    project_lock,
+    turn_off_telemetry,
+)
 from matchwright.pipeline.progress import say
-from matchwright.telemetry import turn_off_telemetry
 
 _RUNS = (["repro"], ["exp", "run"], ["experiments", "run"])
 _CHANGES_RESULTS = ("checkout", "commit", "gc", "pull")

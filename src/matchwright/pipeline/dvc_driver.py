@@ -18,10 +18,14 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import atomic_file, remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.children import environment_variables, own_python_first
 from matchwright.pipeline.dvc_cache import CachedFiles, hashes_in
-from matchwright.pipeline.locks import HELD_BY_PARENT, ProjectBusyError
-from matchwright.telemetry import turn_off_telemetry
+from matchwright.pipeline.processes import (
+    HELD_BY_PARENT,
+    ProjectBusyError,
+    environment_variables,
+    own_python_first,
+    turn_off_telemetry,
+)
 
 
 @dataclass(frozen=True)

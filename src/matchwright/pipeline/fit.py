@@ -25,9 +25,9 @@ from matchwright.files import atomic_folder, holds_format
 from matchwright.inputs import Inputs
 from matchwright.layout import JOURNAL, NETWORK, Layout
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.steps.rivals import fitted_rivals, guard_for, rival_names
-from matchwright.pipeline.matching.steps.select import criteria_for
-from matchwright.pipeline.params_file import changed_text, parse_params, render_params
+from matchwright.pipeline.matching.rivals import fitted_rivals, guard_for, rival_names
+from matchwright.pipeline.matching.select import criteria_for
+from matchwright.pipeline.params import changed_text, parse_params, render_params
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded
 from matchwright.policies.policy import Policy
@@ -289,7 +289,7 @@ class _StepCounter(Listener):
 
 
 def _train_network(splits: Splits, optimum: Floats, job: _Job, bar: Progress) -> tuple[Policy, Journal]:
-    from matchwright.pipeline.matching.steps.tune import network_training
+    from matchwright.pipeline.matching.tune import network_training
     from matchwright.pipeline.tuning import run_tuning
     from matchwright.training.trainer import PolicyTrainer
 

@@ -14,7 +14,6 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.children import environment_variables
 from matchwright.pipeline.prefect_adapter import flush_or_drop
 from matchwright.pipeline.prefect_server import (
     PrefectDownError,
@@ -24,6 +23,7 @@ from matchwright.pipeline.prefect_server import (
     wait_for_server,
     without_secrets,
 )
+from matchwright.pipeline.processes import environment_variables
 from matchwright.pipeline.progress import PREFECT_LOGGER, say
 
 _HEALTH_SECONDS = 5.0

@@ -13,7 +13,7 @@ from matchwright.files import atomic_folder, remove, write_bytes
 from matchwright.layout import CHECKPOINT, JOURNAL, Layout
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
-from matchwright.pipeline.params_file import task_of
+from matchwright.pipeline.params import task_of
 
 POPULATION = "population"  # in models/tuned and history/: what a finished tuning needs to go on
 ORIGIN = "origin.txt"

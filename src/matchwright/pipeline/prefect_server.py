@@ -24,10 +24,9 @@ from filelock import FileLock
 from matchwright.errors import InputError
 from matchwright.files import atomic_file, remove
 from matchwright.layout import Layout
-from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
 from matchwright.pipeline.prefect_adapter import migrate_database, server_app
+from matchwright.pipeline.processes import start_child, stop_child, turn_off_telemetry, when_parent_leaves
 from matchwright.pipeline.progress import say
-from matchwright.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send

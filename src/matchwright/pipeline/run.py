@@ -20,6 +20,7 @@ from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, work
 if TYPE_CHECKING:
     from matchwright.pipeline.dvc_driver import Pipeline
     from matchwright.pipeline.tracking.runs import Tracker
+    from matchwright.problems import Problem
 
 _Params = TypeVar("_Params")
 _Main = Callable[[Any], object]
@@ -43,6 +44,12 @@ class Run(Generic[_Params]):
         self.stages: Stages | None = None  # None under `dvc repro`, which drives the stages itself
         self._started_workers: Workers | None = None
         self._notes: list[str] = []
+
+    @property
+    def problem(self) -> Problem:
+        """In a matching project, the one that the params name."""
+        params: Any = self.params
+        return params.problem.build()
 
     def update(self, name: str, main: _Main | None = None) -> str:
         """Execute a stage unless it is fresh or in DVC's cache, and say which it was.

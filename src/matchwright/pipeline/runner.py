@@ -14,19 +14,17 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
 from matchwright.layout import find_project
-from matchwright.pipeline.children import ONE_THREAD
 from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
-from matchwright.pipeline.locks import HELD_BY_PARENT, project_lock
-from matchwright.pipeline.operations.outcome import catch_up, check_published, publish_run
-from matchwright.pipeline.params_file import load_params, set_params, task_of
+from matchwright.pipeline.operations.publishing import catch_up, check_published, publish_run
+from matchwright.pipeline.params import load_params, set_params
 from matchwright.pipeline.prefect_server import PrefectDownError
+from matchwright.pipeline.processes import HELD_BY_PARENT, ONE_THREAD, project_lock, turn_off_telemetry
 from matchwright.pipeline.progress import interruptible, own_warnings_only, say
 from matchwright.pipeline.run import Run, Stages
 from matchwright.pipeline.tracking.runs import tracked_run
-from matchwright.telemetry import turn_off_telemetry
 from matchwright.tuning.workers import RARE_COLLECTIONS
 
 _under_way: ContextVar[Run[Any] | None] = ContextVar("run", default=None)
@@ -114,7 +112,7 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
         is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
         with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
             check_copies(root)
-            run = task_of(root).run(root, load_params(root))
+            run = Run[Any](root, load_params(root))
             with _entered(run):
                 if name in run.task.worker_stages:
                     run.task.check(run, [name])
@@ -144,7 +142,7 @@ def _plan(
     with pipeline.open():
         refresh_inputs(pipeline, params, from_snapshot=from_snapshot)
         stale = pipeline.stale(pipeline.order())
-    return task_of(pipeline.root).run(pipeline.root, params), stale
+    return Run(pipeline.root, params), stale
 
 
 @contextmanager

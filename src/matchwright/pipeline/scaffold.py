@@ -17,7 +17,7 @@ from matchwright.layout import COPIES, Layout
 from matchwright.pipeline.copies import record_of, templates
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
-from matchwright.pipeline.params_file import new_text, parse_params
+from matchwright.pipeline.params import new_text, parse_params
 from matchwright.pipeline.task import task_with
 
 _IGNORED = {

@@ -97,8 +97,8 @@ class SweepRow(Protocol):
         """What the figures are."""
 
 
-class TaskOperations(Protocol):
-    """What tracking, the registry, schedules and sweeps need from a task."""
+class Task(Protocol):
+    """What a project trains, as the stages, the flow and the commands see it."""
 
     model_output: str
     """The output of the pipeline that is published, such as models/policy."""
@@ -108,6 +108,52 @@ class TaskOperations(Protocol):
 
     model_code: str
     """The project's file that MLflow loads the model with."""
+
+    which_days: Mapping[str, Any]
+    """The keys of `data` that only say which days are read, as Pydantic's `exclude` takes them."""
+
+    @property
+    def params(self) -> type[BaseModel]:
+        """The keys of params.yaml. All tasks have seed, data, train, tune, workers and tracking."""
+
+    @property
+    def code(self) -> Mapping[str, StageCode]:
+        """By key of fingerprints.json."""
+
+    @property
+    def worker_stages(self) -> Collection[str]:
+        """If one is stale, the workers start at once. Under `dvc repro`, each begins with `check`."""
+
+    @property
+    def warm_up(self) -> Callable[[Path], None]:
+        """What each worker does with the project's folder while the servers start."""
+
+    def outputs(self, root: Path) -> list[Path]:
+        """The folders that a run replaces whole."""
+
+    def common_keys(self, params: Any) -> Collection[str]:
+        """The dotted keys, besides those of every task, that a new project's params.yaml shows."""
+
+    def source(self, params: Any) -> Source:
+        """The input that `params` name."""
+
+    def check(self, run: Any, stale: Collection[str]) -> None:
+        """Raise InputError for what cannot work, before any of the `stale` stages starts."""
+
+    def training(self, run: Any) -> Training:
+        """What the tune stage of `run` tunes."""
+
+    def training_data(self, root: Path) -> list[Path]:
+        """The folders that the trainer reads."""
+
+    def copy_start(self, source: Path, target: Path) -> None:
+        """Fill `target`, which is history/start, from the earlier model in the folder `source`."""
+
+    def verdict(self, root: Path) -> str:
+        """The result in a few sentences; empty if there is no report."""
+
+    def print_results(self, root: Path) -> None:
+        """What `run` ends with."""
 
     def data_name(self, params: Any) -> str:
         """A word or two for the run's name."""
@@ -149,61 +195,6 @@ class TaskOperations(Protocol):
             params: The swept keys but for the seed, with their values.
             results: A `sweep_result` for each seed.
         """
-
-
-class Task(Protocol):
-    """What a project trains, as the stages, the flow and the commands see it."""
-
-    @property
-    def params(self) -> type[BaseModel]:
-        """The keys of params.yaml. All tasks have seed, data, train, tune, workers and tracking."""
-
-    @property
-    def run(self) -> Callable[[Path, Any], Any]:
-        """Makes the `Run` that its stages are given, from the project's folder and params."""
-
-    @property
-    def code(self) -> Mapping[str, StageCode]:
-        """By key of fingerprints.json."""
-
-    @property
-    def worker_stages(self) -> Collection[str]:
-        """If one is stale, the workers start at once. Under `dvc repro`, each begins with `check`."""
-
-    @property
-    def operations(self) -> TaskOperations:
-        """How its results are logged, registered and set against the champion."""
-
-    @property
-    def warm_up(self) -> Callable[[Path], None]:
-        """What each worker does with the project's folder while the servers start."""
-
-    def outputs(self, root: Path) -> list[Path]:
-        """The folders that a run replaces whole."""
-
-    def common_keys(self, params: Any) -> Collection[str]:
-        """The dotted keys, besides those of every task, that a new project's params.yaml shows."""
-
-    def source(self, params: Any) -> Source:
-        """The input that `params` name."""
-
-    def check(self, run: Any, stale: Collection[str]) -> None:
-        """Raise InputError for what cannot work, before any of the `stale` stages starts."""
-
-    def training(self, run: Any) -> Training:
-        """What the tune stage of `run` tunes."""
-
-    def training_data(self, root: Path) -> list[Path]:
-        """The folders that the trainer reads."""
-
-    def copy_start(self, source: Path, target: Path) -> None:
-        """Fill `target`, which is history/start, from the earlier model in the folder `source`."""
-
-    def verdict(self, root: Path) -> str:
-        """The result in a few sentences; empty if there is no report."""
-
-    def print_results(self, root: Path) -> None:
-        """What `run` ends with."""
 
 
 def task_name(sections: Container[str]) -> str:

@@ -13,7 +13,6 @@ from matchwright.files import atomic_folder
 from matchwright.layout import CHECKPOINT, JOURNAL
 from matchwright.pipeline import history
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
-from matchwright.pipeline.members import as_task
 from matchwright.pipeline.migrations import released_tuning
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.run import Run
@@ -135,7 +134,7 @@ class Tuning:
     def train_as_tasks(self, trials: Sequence[TrialRecord]) -> list[TrialResult]:
         """Like `train`, in a flow: each of the `trials` is a Prefect task."""
         with _plain_errors(self._training.file):
-            return self._tuner.train(trials, lambda records: self._results(records, as_task))
+            return self._tuner.train(trials, lambda records: self._results(records, _as_task))
 
     def exploit(self) -> dict[str, str]:
         """End the generation: decide who goes on. Returns the donor of each member that a copy replaces."""
@@ -267,3 +266,19 @@ def _plain_errors(file: str | None = None) -> Iterator[None]:
     except TrialsFailedError as error:
         # The traceback that matters is the worker's, which the message holds.
         raise ChildProcessError(f"{place}: {error}") from None
+
+
+def _as_task(train: Train) -> Train:
+    """For `TrialPool.run`: `train` as a task of the flow that is under way.
+
+    The task waits in the driver while a worker trains, so workers need not reach Prefect. Prefect keeps every
+    task's argument and result, which therefore only name their checkpoints.
+    """
+    from prefect import task
+    from prefect.cache_policies import NO_CACHE
+
+    @task(name="train member", task_run_name="{trial.name}", cache_policy=NO_CACHE, persist_result=False)
+    def train_member(trial: TrialRecord) -> TrialResult:
+        return train(trial)
+
+    return train_member  # type: ignore[no-any-return, unused-ignore]

@@ -11,7 +11,7 @@ import matchwright
 from matchwright import InputError
 from matchwright.evaluation.selection import read_selection
 from matchwright.pipeline import history
-from matchwright.pipeline.params_file import changed_text, parse_params, render_params
+from matchwright.pipeline.params import changed_text, parse_params, render_params
 from tests.support import frames
 from tests.support.projects import DEFAULT_TEXT, run_stages, take_snapshot, tiny_run
 

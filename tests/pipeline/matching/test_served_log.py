@@ -1,6 +1,6 @@
 """A project's log together with what its server decided, by the one setting data.tables.served."""
 
-from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
+from matchwright.pipeline.matching.snapshot import reading_snapshot
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import read_episodes

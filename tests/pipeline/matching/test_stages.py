@@ -18,7 +18,7 @@ from matchwright.layout import STAGES
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.contest import held_out, learned_from
 from matchwright.pipeline.matching.examples import example_changes
-from matchwright.pipeline.matching.steps.tune import policy_training
+from matchwright.pipeline.matching.tune import policy_training
 from matchwright.policies.play import play
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy

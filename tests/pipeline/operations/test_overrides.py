@@ -14,7 +14,7 @@ from matchwright.pipeline.operations.registry import (
     rollback,
     settings_digest,
 )
-from matchwright.pipeline.params_file import set_params
+from matchwright.pipeline.params import set_params
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.store import Store
 from matchwright.policies.store import read_policy

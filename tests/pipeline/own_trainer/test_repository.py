@@ -11,7 +11,7 @@ from benchmarks.checkpoints import MEMBERS, tune_in_a_project
 from matchwright.own_trainer import load_model
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import write_fingerprints
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from tests.support.scratch import flags, matchwright, orphans
 
 pytestmark = pytest.mark.operational

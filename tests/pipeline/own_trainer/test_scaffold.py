@@ -11,7 +11,7 @@ from matchwright.pipeline.fingerprints import fingerprint
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.own_trainer.packaging import model_files, requirements
 from matchwright.pipeline.own_trainer.task import TASK
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.tracking.provenance import ignored_by_git, project_files
 from tests.support.scratch import hashes
 

@@ -10,7 +10,7 @@ import pytest
 
 from matchwright import InputError, __version__
 from matchwright.pipeline.operations.registry import open_registry
-from matchwright.pipeline.params_file import set_params
+from matchwright.pipeline.params import set_params
 from matchwright.pipeline.tracking.delivery import Delivery
 from matchwright.pipeline.tracking.provenance import locked_hashes
 from matchwright.pipeline.tracking.record import open_record, read_records

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.outcome import PublishError, check_published
+from matchwright.pipeline.operations.publishing import PublishError, check_published
 from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.record import read_records

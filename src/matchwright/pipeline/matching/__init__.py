@@ -1,1 +1,1 @@
-"""The matching task: a project's params, checks and steps."""
+"""The matching task. Its stages are generate, rivals, tune, select and evaluate, each in its own module."""

@@ -7,12 +7,13 @@ from matchwright.data import generators
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.layout import NETWORK
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.generate import make_splits
-from matchwright.pipeline.matching.steps.rivals import rival_names
-from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
-from matchwright.pipeline.matching.steps.stored import stored_episodes
-from matchwright.pipeline.matching.steps.tune import replayed_configs
+from matchwright.pipeline.matching.generate import make_splits
+from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.rivals import rival_names
+from matchwright.pipeline.matching.snapshot import reading_snapshot
+from matchwright.pipeline.matching.stored import stored_episodes
+from matchwright.pipeline.matching.tune import replayed_configs
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.tuning import check_tuning
 from matchwright.policies.guard import check_guard
 from matchwright.policies.rules import check_rule
@@ -20,7 +21,7 @@ from matchwright.readers import LOGS
 from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUNABLE_KEYS, check_training
 
 
-def check_run(run: Run, *, new_data: bool) -> None:
+def check_run(run: Run[Params], *, new_data: bool) -> None:
     """Raise `InputError` for params that cannot work. The cheap checks come first.
 
     Args:
@@ -45,7 +46,7 @@ def check_run(run: Run, *, new_data: bool) -> None:
         )
 
 
-def _coming_episodes(run: Run) -> Episodes:
+def _coming_episodes(run: Run[Params]) -> Episodes:
     """A few of a generator's. A log is read whole, once, and so is all that decides who the rivals are."""
     if run.params.data.is_log or run.params.select.policy not in ("best", NETWORK):
         return make_splits(run).train
@@ -56,7 +57,7 @@ def _coming_episodes(run: Run) -> Episodes:
         )
 
 
-def _check_policies(run: Run, train: Episodes | None) -> None:
+def _check_policies(run: Run[Params], train: Episodes | None) -> None:
     params = run.params
     if params.rivals.rules != "auto":
         with _at("rivals.rules"):
@@ -77,7 +78,7 @@ def _check_policies(run: Run, train: Episodes | None) -> None:
         )
 
 
-def _check_space(run: Run) -> None:
+def _check_space(run: Run[Params]) -> None:
     tune = run.params.tune
     for key in UNTUNABLE_KEYS:
         section, _, name = key.partition(".")

@@ -20,7 +20,7 @@ from matchwright.evaluation.selection import read_record, values_of
 from matchwright.layout import SPLITS, Layout
 from matchwright.pipeline import history
 from matchwright.pipeline.operations.evidence import CONVINCING, evidence
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import digest, training_recipe
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned

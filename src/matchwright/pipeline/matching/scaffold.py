@@ -7,8 +7,8 @@ from typing import Any
 from matchwright.data import generators
 from matchwright.pipeline.copies import templates
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.steps.snapshot import DataSource
-from matchwright.pipeline.params_file import parse_params
+from matchwright.pipeline.matching.snapshot import DataSource
+from matchwright.pipeline.params import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import check_guard

@@ -14,19 +14,23 @@ import httpx
 
 from matchwright.errors import InputError
 from matchwright.layout import Layout
-from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.history import restore_history
-from matchwright.pipeline.locks import project_lock
-from matchwright.pipeline.operations.outcome import catch_up
-from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.operations.publishing import catch_up
+from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
+from matchwright.pipeline.processes import (
+    project_lock,
+    start_child,
+    stop_child,
+    turn_off_telemetry,
+    when_parent_leaves,
+)
 from matchwright.pipeline.tracking.client import connect, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.delivery import experiment_name
 from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store, is_server, without_password
-from matchwright.telemetry import turn_off_telemetry
 
 _USUAL_PORTS = {"mlflow": 5000, "prefect": 4200}
 _SECONDS_TO_START = 300
@@ -78,9 +82,7 @@ def _port(tool: str, wanted: int | None) -> int:
 def _rebuild_runs(root: Path) -> None:
     """Log what was pulled into a clone. Results that no longer match the params would be mislabelled."""
     with suppress(InputError):  # bad params, or a run under way, are no reason to hide the pages
-        if not (root / task_of(root).operations.model_output).exists() or is_caught_up(
-            root, publishing=False
-        ):
+        if not (root / task_of(root).model_output).exists() or is_caught_up(root, publishing=False):
             return
         with project_lock(root), project_lock(root, "stage"):
             pipeline = Pipeline(root)

@@ -14,11 +14,10 @@ from urllib.request import url2pathname
 
 from matchwright.files import remove
 from matchwright.layout import Layout
-from matchwright.pipeline.children import environment_variables
 from matchwright.pipeline.dvc_cache import collect_garbage
-from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.operations.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.pipeline.operations.reruns import SWEEP_SUFFIX
+from matchwright.pipeline.processes import environment_variables, project_lock
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.database import compact
 from matchwright.pipeline.tracking.delivery import (

@@ -1,23 +1,21 @@
-"""Publishing: log a run's model to MLflow, register it, and hold the contest with the champion."""
+"""The end of a run: register its model, hold the contest, and make up for what an earlier run could not."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
+import os
+import re
 import tempfile
+import warnings
 import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
-
-import mlflow.pyfunc
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput, Run
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.models import Model
+from typing import TYPE_CHECKING, Any
 
 import matchwright
 from matchwright.errors import InputError
-from matchwright.files import remove
+from matchwright.files import remove, write_bytes
 from matchwright.pipeline.operations.registry import (
     MODEL_HASH,
     PROJECT,
@@ -25,19 +23,123 @@ from matchwright.pipeline.operations.registry import (
     Publication,
     Registry,
     checksums,
+    open_registry,
 )
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
+from matchwright.pipeline.progress import say
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import experiment_id, log, search
+from matchwright.pipeline.tracking.database import mend_paths, version_numbers
 from matchwright.pipeline.tracking.delivery import RESULTS, experiment_name
-from matchwright.pipeline.tracking.store import Store
+from matchwright.pipeline.tracking.record import read_records
+from matchwright.pipeline.tracking.runs import Tracker, is_caught_up, track_present_results
+from matchwright.pipeline.tracking.store import Store, TrackingError, database_file
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run as LoggedRun
+    from mlflow.entities.model_registry import ModelVersion
+    from mlflow.models import Model
 
 _CONTEST = "matchwright.contest"  # a tag of the runs that added to one challenger's record
 WHEEL = f"wheels/matchwright-{matchwright.__version__}-py3-none-any.whl"
 """A published model carries the installed Matchwright here, since no index has the package."""
 
 _TAGS = "Wheel-Version: 1.0\nGenerator: matchwright\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_OWED = "publishing-is-owed"
+_MARKDOWN_SIGNS = r"[\\`*_\[\]<>&#|!~]"  # escaped, so that a user's names stay text
+
+
+class PublishError(RuntimeError):
+    """The results are made, but MLflow did not take them."""
+
+
+def publish_run(run: Run[Any]) -> str:
+    """Register the run's model in MLflow, and make it the champion if it beats the present one.
+
+    Args:
+        run: One whose stages are done.
+
+    Returns:
+        The backtest's verdict, what publishing did and a link to the MLflow run, as Markdown.
+    """
+    run.stop_workers()
+    with run.timings.of("publish"):
+        publication = run.tracking and _publish(run.tracking)
+    if publication:
+        say(f"publish: {publication}")
+    sentences = filter(None, [run.task.verdict(run.root), publication])
+    paragraphs = [re.sub(_MARKDOWN_SIGNS, r"\\\g<0>", str(sentence)) for sentence in sentences]
+    if run.tracking and run.tracking.link:
+        paragraphs.append(f"[The run in MLflow]({run.tracking.link})")
+    return "\n\n".join(paragraphs)
+
+
+def _publish(tracker: Tracker) -> Publication | None:
+    """None if publishing is off, or if MLflow is down. The user has then been warned."""
+    store = tracker.store
+    if not load_params(store.root).tracking.publish:
+        return None
+    write_bytes(store.folder / _OWED, b"")
+    if not tracker.finish():
+        return None
+    with warnings.catch_warnings(record=True):  # MLflow advises the authors of models, past any filter.
+        publication = tracker.attempt(lambda client: publish_now(store, client))
+    if publication:
+        remove(store.folder / _OWED, within=store.folder)
+    return publication
+
+
+def check_published(root: Path) -> None:
+    """Raise `PublishError` at the end of a run in `root`, whose warnings have given the cause."""
+    store = Store(root.resolve())
+    is_owed = (store.folder / _OWED).exists() and load_params(root).tracking.publish
+    if is_owed or any(record.status == "FINISHED" for record in read_records(store)):
+        raise PublishError(
+            f"the results are made, but MLflow at {store.shown_uri} did not take them. Run again to publish."
+        )
+
+
+def catch_up(root: Path, *, publishing: bool = True) -> Publication | None:
+    """For a project with no stale stage: log and publish whatever is not yet.
+
+    Args:
+        root: The project's folder.
+        publishing: False only logs.
+    """
+    store, tracking = Store(root.resolve()), load_params(root).tracking
+    publishing = publishing and tracking.publish
+    if publishing:
+        store.check_registry()
+    if store.is_local:
+        mend_paths(store)
+    is_done = is_caught_up(root, publishing=publishing) and "MLFLOW_RUN_ID" not in os.environ
+    if is_done and (not publishing or _is_still_registered(store, tracking.name)):
+        remove(store.folder / _OWED, within=store.folder)
+        return None
+    tracker = track_present_results(root)
+    if publishing:
+        return _publish(tracker)
+    tracker.finish()
+    return None
+
+
+def _is_still_registered(store: Store, name: str) -> bool:
+    """The receipts cannot know that someone deleted the model, or put a backup in the store's place."""
+    file = database_file(store.registry_uri)
+    if file:
+        numbers = version_numbers(file, name)
+    else:
+        try:
+            with open_registry(store.root) as registry:
+                numbers = list(registry.versions())
+        except TrackingError as error:
+            say(f"warning: {error} The present results were published there before.")
+            return True
+    version = store.receipts().get("model_version")
+    return int(version) in numbers if version else bool(numbers)
 
 
 def publish_now(store: Store, client: MlflowClient) -> Publication:
@@ -73,7 +175,10 @@ def publish_now(store: Store, client: MlflowClient) -> Publication:
     return publication
 
 
-def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
+def _register(registry: Registry, run: LoggedRun, tags: dict[str, str]) -> int:
+    from mlflow.entities import LoggedModelOutput
+    from mlflow.models import Model
+
     client, run_id, experiment = registry.client, run.info.run_id, run.info.experiment_id
     if not registry.exists():
         client.create_registered_model(registry.name)
@@ -97,6 +202,8 @@ def _register(registry: Registry, run: Run, tags: dict[str, str]) -> int:
 
 
 def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
+    import mlflow.pyfunc
+
     root, task = registry.store.root, registry.task
     code = root / task.model_code
     if not code.exists():
@@ -118,7 +225,7 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
     return saved
 
 
-def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publication:
+def _judge(registry: Registry, run: LoggedRun, version: int, code: str | None) -> Publication:
     subject = f"Version {version} of {registry.name!r}"
     champion = registry.champion()
     if champion is None:
@@ -143,7 +250,7 @@ def _judge(registry: Registry, run: Run, version: int, code: str | None) -> Publ
     return Publication(version, version if contest.won else present, contest.won, text)
 
 
-def _kept_out(registry: Registry, run: Run, version: int) -> Contest | None:
+def _kept_out(registry: Registry, run: LoggedRun, version: int) -> Contest | None:
     """What was rolled back stays out, and so does whatever the same settings make of later days."""
     groups = registry.rolled_back()
     origin = {int(one.version): key for key, group in groups.items() for one in group}.get(version)
@@ -157,7 +264,7 @@ def _kept_out(registry: Registry, run: Run, version: int) -> Contest | None:
     return Contest(False, f"it has the settings of version {origin}, which was rolled back", True)
 
 
-def _contest(registry: Registry, run: Run, champion: ModelVersion, code: str | None) -> Contest:
+def _contest(registry: Registry, run: LoggedRun, champion: ModelVersion, code: str | None) -> Contest:
     """The challenger is the project's params and plug-ins. Its record passes from run to run."""
     client, root = registry.client, registry.store.root
     recipe = provenance.training_recipe(load_params(root))

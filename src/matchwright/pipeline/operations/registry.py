@@ -19,13 +19,12 @@ from matchwright.files import digests, remove, write_bytes
 from matchwright.layout import Layout, find_project
 from matchwright.pipeline.fingerprints import own_sources
 from matchwright.pipeline.migrations import was_made_by
-from matchwright.pipeline.params_file import load_params, task_of
-from matchwright.pipeline.task import TaskOperations
+from matchwright.pipeline.params import load_params, task_of
+from matchwright.pipeline.task import Task
 from matchwright.pipeline.tracking.client import connect, find_run, named_errors, search
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import Store, TrackingError, without_password
 from matchwright.plugins import code_checksum
-from matchwright.readers.settings import FILE_KEYS
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -72,8 +71,8 @@ class Registry:
     name: str
 
     @functools.cached_property
-    def task(self) -> TaskOperations:
-        return task_of(self.store.root).operations
+    def task(self) -> Task:
+        return task_of(self.store.root)
 
     def model(self) -> RegisteredModel | None:
         """None only if MLflow says that there is none. An empty search may be a proxy's empty answer."""
@@ -257,7 +256,7 @@ def checksums(folder: Path, artifact: str) -> dict[str, str]:
 
 def settings_digest(root: Path) -> str:
     """Stands for how the project in `root` makes a model: its params and own code, but not which days."""
-    which_days = {"path": True, "tables": {*FILE_KEYS, "since", "until"}}
+    which_days = task_of(root).which_days
     unread: dict[str, Any] = {"workers": True, "tracking": True, "evaluate": True, "data": which_days}
     settings = load_params(root).model_dump(mode="json", exclude=unread)
     return digest([settings, own_sources(root, settings)])

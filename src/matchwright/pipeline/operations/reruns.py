@@ -23,12 +23,11 @@ from ruamel.yaml import YAML, YAMLError
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.children import stop_child, when_parent_leaves
 from matchwright.pipeline.copies import check_copies, upgrade
 from matchwright.pipeline.dvc_cache import cache_folder, copy_out, inside, start_dvc
-from matchwright.pipeline.locks import project_lock
 from matchwright.pipeline.operations.registry import CHAMPION, Registry, open_registry
-from matchwright.pipeline.params_file import changed_text, load_params, parse_params, read_text, task_of
+from matchwright.pipeline.params import changed_text, load_params, parse_params, read_text, task_of
+from matchwright.pipeline.processes import project_lock, stop_child, when_parent_leaves
 from matchwright.pipeline.task import Source, SweepRow
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import find_run, prepare_import
@@ -178,7 +177,7 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
     base = read_text(root)
     texts = [changed_text(base, setting) for setting in settings]
     all_params = [parse_params(text) for text in texts]
-    store, task = Store(root), task_of(root).operations
+    store, task = Store(root), task_of(root)
     environment = {
         "MLFLOW_TRACKING_URI": store.uri,
         "MLFLOW_EXPERIMENT_NAME": experiment_name(load_params(root).tracking.name) + SWEEP_SUFFIX,

@@ -25,19 +25,22 @@ from cronsim import CronSim, CronSimError
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.children import environment_variables
 from matchwright.pipeline.copies import check_copies
-from matchwright.pipeline.locks import ProjectBusyError, project_lock
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.prefect_server import (
     client_variables,
     prefect_server,
     server_problem,
     wait_for_server,
 )
+from matchwright.pipeline.processes import (
+    ProjectBusyError,
+    environment_variables,
+    project_lock,
+    turn_off_telemetry,
+)
 from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import read_versioned, without_password, write_versioned
-from matchwright.telemetry import turn_off_telemetry
 
 _VERSION = 2  # added `keep`
 _SECONDS_TO_STOP = 60

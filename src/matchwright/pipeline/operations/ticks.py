@@ -14,12 +14,18 @@ from typing import Any, Self
 from matchwright.errors import InputError
 from matchwright.layout import JOURNAL, PIPELINE_FLOW, Layout
 from matchwright.pipeline import history
-from matchwright.pipeline.children import start_child, stop_child, when_parent_leaves
-from matchwright.pipeline.locks import ProjectBusyError, project_lock
 from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.operations.schedules import Schedule, read_schedule, report_failure, stopping
-from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.params import load_params, task_of
+from matchwright.pipeline.processes import (
+    ProjectBusyError,
+    project_lock,
+    start_child,
+    stop_child,
+    when_parent_leaves,
+)
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store, TrackingError
@@ -173,8 +179,7 @@ def _start_from_champion(root: Path) -> str:
         if champion is None:
             raise InputError("there is no champion yet")
         history.start_from(root, champion[1])
-        task = task_of(root)
-        task.training(task.run(root, load_params(root)))  # which refuses a start that does not fit
+        task_of(root).training(Run(root, load_params(root)))  # which refuses a start that does not fit
     except InputError as error:
         history.start_from(root, None)
         return f"Started afresh ({str(error).removeprefix('--start-from: ').rstrip('.')})."

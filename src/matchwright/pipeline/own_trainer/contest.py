@@ -13,7 +13,7 @@ from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.own_trainer.evaluation import Evaluator
 from matchwright.pipeline.own_trainer.model import TunedModel, load_model
 from matchwright.pipeline.own_trainer.source import PREPARED
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import locked_hashes
 from matchwright.plugins import pinned

@@ -16,7 +16,7 @@ from matchwright.pipeline.fingerprints import own_sources, read_files
 from matchwright.pipeline.own_trainer.functions import call_apart
 from matchwright.pipeline.own_trainer.model import load_model, try_predicting
 from matchwright.pipeline.own_trainer.reads import logged, logging_reads
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.tracking.provenance import ignored_by_git
 
 

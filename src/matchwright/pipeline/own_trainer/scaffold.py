@@ -20,7 +20,7 @@ from matchwright.pipeline.own_trainer.model import TunedModel, try_predicting
 from matchwright.pipeline.own_trainer.params import Params, TrainerParams
 from matchwright.pipeline.own_trainer.reads import LARGEST_TO_SEND, logging_reads, reads_in
 from matchwright.pipeline.own_trainer.source import PREPARED, DataSource, copy_files, fill
-from matchwright.pipeline.params_file import parse_params
+from matchwright.pipeline.params import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.pipeline.tracking.provenance import ignored_by_git
 from matchwright.plugins import import_folders, is_import_path

@@ -1,21 +1,24 @@
 """A user's own trainer as a task of the workflow."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 from matchwright.layout import CHECKPOINT, Layout
+from matchwright.pipeline.own_trainer import packaging
 from matchwright.pipeline.own_trainer.evaluation import FILE, Results
 from matchwright.pipeline.own_trainer.functions import call_apart, check_functions, file_of
 from matchwright.pipeline.own_trainer.model import load_model
 from matchwright.pipeline.own_trainer.params import Params
 from matchwright.pipeline.own_trainer.reads import watch
 from matchwright.pipeline.own_trainer.source import PREPARED, DataSource
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import print_places
 from matchwright.pipeline.run import Run
-from matchwright.pipeline.task import StageCode, Task, Training
+from matchwright.pipeline.task import Contest, Findings, StageCode, Task, Training
 
 _CODE = {
     "prepare": StageCode(("matchwright.pipeline.own_trainer.source",), ("data",)),
@@ -36,18 +39,31 @@ def _check_watched(root: Path, names: list[str]) -> None:
     check_functions(names)
 
 
+@dataclass(frozen=True)
+class Row:
+    params: dict[str, Any]
+    objective: str
+    scores: list[float]  # by seed
+
+    def cells(self) -> dict[str, str]:
+        spread = f" ± {stdev(self.scores):.2g}" if len(self.scores) > 1 else ""
+        return {self.objective: f"{fmean(self.scores):.4g}{spread}"}
+
+    def caption(self) -> str:
+        seeds = len(self.scores)
+        return f"Means and standard deviations over {seeds} seeds." if seeds > 1 else "One seed each."
+
+
 class TrainerTask:
     """Meets the protocol `Task`, which describes each member."""
 
-    params, run, code = Params, Run, _CODE
+    params, code = Params, _CODE
     worker_stages = ("prepare", "tune")
     warm_up = staticmethod(_import_the_trainer)
-
-    @property
-    def operations(self) -> Any:
-        from matchwright.pipeline.own_trainer.task_operations import TrainerOperations
-
-        return TrainerOperations()
+    model_output = "models/tuned"
+    artifact = "model"
+    model_code = "mlflow/trainer_model.py"
+    which_days: Mapping[str, Any] = {"path": True}
 
     def outputs(self, root: Path) -> list[Path]:
         layout = Layout(root)
@@ -101,6 +117,45 @@ class TrainerTask:
                 "Metrics": layout.reports / FILE,
             }
         )
+
+    def data_name(self, params: Params) -> str:
+        return Path(params.data.path).name if params.data.path else params.trainer.function.partition(":")[0]
+
+    def findings(self, reports: Path) -> Findings:
+        results = Results.read(reports)
+        metrics = {f"tuning/{key}": value for key, value in results.tuning.items()}
+        metrics |= {f"evaluation/{key}": value for key, value in results.evaluation.items()}
+        return Findings(
+            metrics | {results.objective: results.score}, {"selected": results.trial}, results.verdict
+        )
+
+    def package(self, root: Path, folder: Path) -> None:
+        from matchwright.pipeline.own_trainer.contest import write_version
+
+        write_version(root, folder)
+
+    def copy_code(self, root: Path, target: Path) -> list[str]:
+        return packaging.copy_code(root, target)
+
+    def requirements(self, root: Path) -> list[str]:
+        return packaging.requirements(root)
+
+    def check_packaged(self, root: Path, folder: Path) -> None:
+        packaging.check_predicts(root, folder)
+
+    def code_hash(self, root: Path, folder: Path) -> None:
+        """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""
+
+    def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
+        from matchwright.pipeline.own_trainer.contest import challenge
+
+        return challenge(root, champion)
+
+    def sweep_result(self, copy: Path) -> Results:
+        return Results.read(Layout(copy).reports)
+
+    def sweep_row(self, params: dict[str, Any], results: Sequence[Results]) -> Row:
+        return Row(params, results[0].objective, [one.score for one in results])
 
 
 TASK: Task = TrainerTask()

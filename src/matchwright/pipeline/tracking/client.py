@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from matchwright.pipeline.processes import turn_off_telemetry
 from matchwright.pipeline.tracking.adapter import refuse_empty_replies
 from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.store import (
@@ -28,7 +29,6 @@ from matchwright.pipeline.tracking.store import (
     without_credentials,
     without_password,
 )
-from matchwright.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

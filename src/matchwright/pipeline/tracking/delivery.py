@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matchwright.layout import JOURNAL
-from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.tracking.client import (
     DESCRIPTION,
     DeletedExperimentError,
@@ -176,7 +176,7 @@ class Delivery:
             client.log_dict(run.info.run_id, record.hashes(), "hashes.json")
             self._send_datasets(record)
             if (files / "reports" / "metrics.json").exists():
-                findings = task_of(self.store.root).operations.findings(files / "reports")
+                findings = task_of(self.store.root).findings(files / "reports")
                 points += [(key, value, 0) for key, value in findings.metrics.items()]
                 tags |= findings.tags | {DESCRIPTION: f"{findings.description}\n\n{tuning}".strip()}
         log(client, run, points, tags=tags)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from matchwright.pipeline.children import environment_variables
+from matchwright.pipeline.processes import environment_variables
 from matchwright.pipeline.tracking.adapter import no_active_experiment, wrap_start_run
 from matchwright.pipeline.tracking.client import DESCRIPTION, PARENT, log, new_client, search
 from matchwright.pipeline.tracking.store import database_file, is_server, without_credentials

@@ -16,7 +16,7 @@ from typing import Any
 
 from matchwright.files import atomic_folder, remove
 from matchwright.layout import JOURNAL
-from matchwright.pipeline.params_file import load_params, task_of
+from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.store import (
     FORMAT,
@@ -171,7 +171,7 @@ def open_record(store: Store, *, resume: bool = True) -> Record:
 
     tags = provenance.git_tags(root) | {f"environment.{name}": text for name, text in environment.items()}
     tags |= {"mlflow.source.name": "matchwright", "mlflow.source.type": "LOCAL"}
-    tags[DATA_NAME] = without_credentials(task_of(root).operations.data_name(params))
+    tags[DATA_NAME] = without_credentials(task_of(root).data_name(params))
     if not adopted_run:  # which `mlflow run` has named
         usual = f"{params.tracking.name} on {tags[DATA_NAME]}, {time.strftime('%Y-%m-%d %H:%M')}"
         tags["mlflow.runName"] = os.environ.get(RUN_NAME, usual)[:250]

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from matchwright.errors import InputError
 from matchwright.files import remove
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import connect, named_errors, patiently

@@ -12,8 +12,9 @@ from matchwright.evaluation.selection import Selection
 from matchwright.evaluation.summary import TuningGain
 from matchwright.layout import JOURNAL
 from matchwright.pipeline import history
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
+from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.stored import BASE_NETWORK, stored_episodes, stored_optima
+from matchwright.pipeline.run import Run
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import read_policy
 from matchwright.tuning import read_journal, story
@@ -26,7 +27,7 @@ _UNKNOWN_START = (
 )
 
 
-def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selection) -> Study:
+def run_backtest(run: Run[Params], candidates: Mapping[str, Policy], selection: Selection) -> Study:
     """Roll out every policy on the test split, audit it, stress it, and pass a verdict on the selected one.
 
     Args:
@@ -63,12 +64,12 @@ def run_backtest(run: Run, candidates: Mapping[str, Policy], selection: Selectio
     return make_study(replace(findings, summary=summary), tuning, run.workers.map)
 
 
-def store_reports(run: Run, study: Study) -> None:
+def store_reports(run: Run[Params], study: Study) -> None:
     """Write the metrics, plots, tables and report to reports/."""
     write_reports(study, run.params.evaluate, run.layout.reports)
 
 
-def _tuning_gain(run: Run, rollouts: Rollouts) -> TuningGain | None:
+def _tuning_gain(run: Run[Params], rollouts: Rollouts) -> TuningGain | None:
     """The tune stage exports the base config's network too, if that trained to the end."""
     tuned, base = run.layout.tuned, run.layout.tuned / BASE_NETWORK
     if not base.exists():

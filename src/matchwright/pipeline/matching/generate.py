@@ -10,13 +10,14 @@ from matchwright.data.store import save_episodes
 from matchwright.evaluation.progress import solve_in_parts
 from matchwright.files import atomic_folder, write_json
 from matchwright.layout import SPLITS
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
-from matchwright.pipeline.matching.steps.stored import WALK_FILE, describe_walk
+from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.snapshot import reading_snapshot
+from matchwright.pipeline.matching.stored import WALK_FILE, describe_walk
+from matchwright.pipeline.run import Run
 from matchwright.readers import LOGS, read_episodes
 
 
-def make_splits(run: Run) -> Splits:
+def make_splits(run: Run[Params]) -> Splits:
     """Read the snapshot of the log and split it, or else generate episodes. A run does so only once."""
     if "splits" not in run.memo:
         with reading_snapshot(run.root, run.params) as data:
@@ -32,12 +33,12 @@ def make_splits(run: Run) -> Splits:
     return splits
 
 
-def solve_hindsight(run: Run, episodes: Episodes) -> Optima:
+def solve_hindsight(run: Run[Params], episodes: Episodes) -> Optima:
     """Each episode's optimum, or a bound on it, solved on the workers."""
     return solve_in_parts(episodes, run.problem, run.workers.map)
 
 
-def store_splits(run: Run, splits: Splits, optima: Mapping[str, Optima] | None = None) -> None:
+def store_splits(run: Run[Params], splits: Splits, optima: Mapping[str, Optima] | None = None) -> None:
     """Write data/. The optima of validation and test are solved here, unless they are given."""
     if optima is None:
         optima = {name: solve_hindsight(run, getattr(splits, name)) for name in ("validation", "test")}

@@ -12,10 +12,10 @@ from matchwright.errors import InputError
 from matchwright.layout import CHECKPOINT
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.rivals import guard_for
-from matchwright.pipeline.matching.steps.stored import BASE_NETWORK, stored_episodes, stored_optima
-from matchwright.pipeline.params_file import load_params
+from matchwright.pipeline.matching.rivals import guard_for
+from matchwright.pipeline.matching.stored import BASE_NETWORK, stored_episodes, stored_optima
+from matchwright.pipeline.params import load_params
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
 from matchwright.policies.store import read_policy, save_policy
@@ -60,7 +60,7 @@ def network_training(
     )
 
 
-def policy_training(run: Run) -> Training:
+def policy_training(run: Run[Params]) -> Training:
     train, validation = stored_episodes(run, "train"), stored_episodes(run, "validation")
     training = network_training(run.params, train, validation, stored_optima(run, "validation").value)
     start = _start_checkpoint(run, cast(PolicyTrainer, training.trainer))
@@ -76,7 +76,7 @@ def _export(trainer: PolicyTrainer, result: TuneResult, folder: Path) -> None:
         save_policy(trainer.export(result.base_checkpoint), folder / BASE_NETWORK)
 
 
-def replayed_configs(run: Run) -> list[dict[str, Any]]:
+def replayed_configs(run: Run[Params]) -> list[dict[str, Any]]:
     try:
         return [TrainingConfig.model_validate(one).model_dump(mode="json") for one in replayed_schedule(run)]
     except ValueError as error:
@@ -101,7 +101,7 @@ def check_start(root: Path) -> None:
     policy_training(Run(root, load_params(root)))
 
 
-def _start_checkpoint(run: Run, trainer: PolicyTrainer) -> bytes | None:
+def _start_checkpoint(run: Run[Params], trainer: PolicyTrainer) -> bytes | None:
     folder = history.start_folder(run.root)
     if not folder.exists():
         return None

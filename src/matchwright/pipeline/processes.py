@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their parent: each leaves when its standard input closes."""
+"""A command's processes: their environment, the project's locks, and children that cannot outlive it."""
 
 import os
 import subprocess
@@ -9,9 +9,37 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from matchwright.errors import InputError
+from matchwright.layout import Layout
+
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
+_PATIENCE_SECONDS = 3.0
+
+HELD_BY_PARENT = "_MATCHWRIGHT_STAGE_OF"
+"""Names the project, for a stage's command that a run started while holding its locks."""
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "DVC_NO_ANALYTICS": "1",
+    "ITERATIVE_DO_NOT_TRACK": "1",
+    "DVC_STUDIO_OFFLINE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+}
+
+
+def turn_off_telemetry() -> None:
+    """Call before importing Prefect, DVC or MLflow, which report usage. The user's own settings win."""
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
 
 
 def start_child(
@@ -67,3 +95,33 @@ def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+class ProjectBusyError(InputError):
+    """Another command is working in the project."""
+
+
+@contextmanager
+def project_lock(root: Path, name: str = "project") -> Iterator[None]:
+    """Hold a lock of the project; the same thread may take it again.
+
+    A command holds "project". Whoever runs a stage also holds "stage", since plain `dvc repro` knows
+    nothing of the first, and its stages can outlive it.
+
+    Args:
+        root: The project's folder.
+        name: Which lock.
+    """
+    work = Layout(root.resolve()).work
+    work.mkdir(exist_ok=True)
+    lock = FileLock(work / f"{name}.lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=_PATIENCE_SECONDS)
+    except Timeout:
+        raise ProjectBusyError(
+            f"{root}: another run is working in this project. Wait for it to end, or stop it."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

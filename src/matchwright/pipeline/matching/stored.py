@@ -8,19 +8,20 @@ from matchwright.data.arrays import Episodes
 from matchwright.data.store import load_episodes
 from matchwright.formats import check_version
 from matchwright.layout import Layout
-from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.run import Run
 
 WALK_FILE, _WALK_VERSION = "walk.json", 1
 BASE_NETWORK = "base"
 """The folder in models/tuned of the network that trained under the base config alone."""
 
 
-def stored_episodes(run: Run, split: str) -> Episodes:
+def stored_episodes(run: Run[Params], split: str) -> Episodes:
     """`split` is train, validation or test."""
     return load_episodes(run.layout.split(split) / "episodes")
 
 
-def stored_optima(run: Run, split: str) -> Optima:
+def stored_optima(run: Run[Params], split: str) -> Optima:
     """`split` is validation or test."""
     return load_optima(run.layout.split(split) / "optima")
 

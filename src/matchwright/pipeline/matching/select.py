@@ -21,9 +21,9 @@ from matchwright.files import atomic_folder
 from matchwright.layout import JOURNAL, NETWORK, SPLITS
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.run import Run
-from matchwright.pipeline.matching.steps.rivals import guard_for
-from matchwright.pipeline.matching.steps.stored import stored_blocks, stored_episodes, stored_optima
+from matchwright.pipeline.matching.rivals import guard_for
+from matchwright.pipeline.matching.stored import stored_blocks, stored_episodes, stored_optima
+from matchwright.pipeline.run import Run
 from matchwright.policies.policy import Policy
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
@@ -31,12 +31,12 @@ from matchwright.training.settings import TrainingConfig
 from matchwright.tuning import Journal, read_journal
 
 
-def stored_candidates(run: Run) -> dict[str, Policy]:
+def stored_candidates(run: Run[Params]) -> dict[str, Policy]:
     """The rivals and the tuned network. The rules come first, so that a tie goes to the simpler policy."""
     return read_policies(run.layout.rivals) | {NETWORK: read_policy(run.layout.tuned)}
 
 
-def walks_forward(run: Run) -> bool:
+def walks_forward(run: Run[Params]) -> bool:
     """Whether generate split the log for a walk."""
     return bool(stored_blocks(run.layout))
 
@@ -56,14 +56,14 @@ def criteria_for(params: Params, tuning: Journal | None = None) -> Criteria:
     return Criteria(params.select.policy, params.seed, partial(guard_for, params), training)
 
 
-def choose_on_validation(run: Run, candidates: Mapping[str, Policy]) -> Selection:
+def choose_on_validation(run: Run[Params], candidates: Mapping[str, Policy]) -> Selection:
     """Choose among the `candidates` once, and leave the test unread."""
     train, validation = stored_episodes(run, "train"), stored_episodes(run, "validation")
     optimum = stored_optima(run, "validation").value
     return choose(candidates, train, validation, optimum, criteria_for(run.params), run.workers.map)
 
 
-def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
+def walk_forward(run: Run[Params], candidates: Mapping[str, Policy]) -> Selection:
     """Refit and choose among the `candidates` before each block of the test, then refit on the whole log."""
     train, validation, test = (stored_episodes(run, name) for name in SPLITS)
     splits = Splits(train, validation, test, stored_blocks(run.layout))
@@ -73,7 +73,7 @@ def walk_forward(run: Run, candidates: Mapping[str, Policy]) -> Selection:
     return walk(candidates, splits, optimum, criteria, run.workers.map)
 
 
-def store_selection(run: Run, selection: Selection) -> None:
+def store_selection(run: Run[Params], selection: Selection) -> None:
     """Write the policy to models/policy, with every candidate's ratio and what it has learned from."""
     seen = Seen.read(history.start_folder(run.root))
     if run.params.data.is_log:  # A generator's splits are independent streams.
@@ -91,6 +91,6 @@ def store_selection(run: Run, selection: Selection) -> None:
         run.note(f"{name} earns as much, but collapses in the stress test {test!r}")
 
 
-def stored_selection(run: Run) -> Selection:
+def stored_selection(run: Run[Params]) -> Selection:
     """What the select stage wrote."""
     return read_selection(run.layout.policy)

@@ -7,7 +7,7 @@ from matchwright.data.arrays import Episodes
 from matchwright.evaluation.progress import Mapper
 from matchwright.files import atomic_folder
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.run import Run
+from matchwright.pipeline.run import Run
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
@@ -34,7 +34,7 @@ def fitted_rivals(params: Params, train: Episodes, mapper: Mapper) -> dict[str, 
     return dict(zip(names, mapper(fit_rule, calls), strict=True))
 
 
-def fit_rules(run: Run, train: Episodes) -> dict[str, Policy]:
+def fit_rules(run: Run[Params], train: Episodes) -> dict[str, Policy]:
     """The rules that params.yaml names, by name, fitted on the workers. Each gets `train` only once."""
     with run.workers.sharing(train) as shared:
 
@@ -57,7 +57,7 @@ def guard_for(params: Params, train: Episodes) -> Guard | None:
     return make_guard(params.guard, expert, train)
 
 
-def store_rivals(run: Run, rules: Mapping[str, Policy]) -> None:
+def store_rivals(run: Run[Params], rules: Mapping[str, Policy]) -> None:
     """Write a policy folder for each rule to models/rivals."""
     with atomic_folder(run.layout.rivals) as draft:
         write_policies(rules, draft)

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from matchwright.errors import InputError
-from matchwright.pipeline.matching.steps import snapshot as snapshot_module
-from matchwright.pipeline.matching.steps.snapshot import reading_snapshot
+from matchwright.pipeline.matching import snapshot as snapshot_module
+from matchwright.pipeline.matching.snapshot import reading_snapshot
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
 from matchwright.readers.locate import as_of

@@ -1,1 +1,0 @@
-"""What each stage does. The files in a project's stages/ call these."""
