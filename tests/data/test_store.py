@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from matchwright.bounds import Optima, load_optima, save_optima
-from matchwright.data.arrays import EARLIEST, LATEST, NONE, SKIP, Episodes, Extras, from_matrices
+from matchwright.data.arrays import EARLIEST, LATEST, NONE, SKIP, Episodes, Extras, MapScale, from_matrices
 from matchwright.data.interests import SparseInterests
 from matchwright.data.store import load_episodes, save_episodes
 from matchwright.errors import InputError
@@ -73,7 +73,14 @@ def with_contracts():
 
 
 def everything():
-    return with_contracts()
+    return replace(
+        with_contracts(),
+        map_scale=MapScale(300.0, 21.5, False),
+        trip_points=np.arange(16.0).reshape(4, 2, 2),
+        logged_duration=np.array([30.0, NO, 5.0, NO]),
+        point=np.arange(8.0).reshape(4, 2),
+        travel_slowness=np.linspace(0.5, 1.5, 24),
+    )
 
 
 def everything_sparse():

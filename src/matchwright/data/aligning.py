@@ -15,7 +15,7 @@ _CODES = {
     "option_ids": ("option",),
     "place_ids": ("place", "origin", "destination"),
 }
-_KEPT_ONLY_IF_BOTH_HAVE = ("chosen", "time", "start", "end", "place")
+_KEPT_ONLY_IF_BOTH_HAVE = ("chosen", "time", "start", "end", "place", "point")
 
 
 def aligned(first: Episodes, second: Episodes) -> tuple[Episodes, Episodes]:

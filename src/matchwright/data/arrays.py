@@ -74,6 +74,15 @@ class Extras:
         return Extras(self.names, self.values[rows]) if self.names else self
 
 
+@dataclass(frozen=True)
+class MapScale:
+    """What sizes the cells of a log with coordinates."""
+
+    wait: float  # the longest, in seconds
+    speed: float | None  # km/h along roads; None until it is fitted
+    is_stated: bool  # the user gave the speed
+
+
 Axis = Literal["episode", "resource", "arrival", "edge", "shared"]
 """What a column has one row for. A shared column is a table that all episodes refer to."""
 
@@ -161,6 +170,15 @@ class Episodes:
     travel_duration: Floats | None = field(default=None, metadata=_SHARED)
     travel_cost: Floats | None = field(default=None, metadata=_SHARED)  # [P, P]
     estimated: tuple[str, ...] = ()  # what no table gave, and must come from training days: "travel", "place"
+
+    # Coordinates. Places, travel and missing durations follow from these and the training days (travel.py).
+    map_scale: MapScale | None = None
+    # [A, 2, 2] the latitude and longitude of the origin, and of the destination
+    trip_points: Floats | None = field(default=None, metadata=_ARRIVAL)
+    logged_duration: Floats | None = field(default=None, metadata=_ARRIVAL)  # NaN where the log has none
+    point: Floats | None = field(default=None, metadata=_RESOURCE)  # [R, 2] where the vehicle starts
+    # [24] the factor on travel_duration in each hour of the day
+    travel_slowness: Floats | None = field(default=None, metadata=_SHARED)
 
     resource_extras: Extras = Extras()  # R rows
     arrival_extras: Extras = Extras()  # A rows

@@ -85,7 +85,7 @@ def episode_keys(episodes: Episodes) -> list[str]:
     for axis, rows in starts.items():
         for column in episodes.columns(axis).values():
             if column.dtype in (np.float64, np.int64):  # the narrower ones are codes, which a log renumbers
-                keys = _mix(keys + _sums(_mix(column.view(np.uint64)), rows))
+                keys = _mix(keys + _sums(_row_hashes(column), rows))
     tables = hashlib.sha256(b"".join(table.tobytes() for table in episodes.columns("shared").values()))
     return [f"{key:016x}{tables.hexdigest()[:8]}" for key in keys.tolist()]
 
@@ -109,7 +109,9 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
     arrivals = _sums(_mix(resources ^ episodes.value.view(np.uint64)), episodes.edge_start)
     if episodes.arrival_type is not None:
         arrivals += _text_hashes((*episodes.type_ids, ""))[episodes.arrival_type]
-    if episodes.trip_value is not None:  # a trip has no edges
+    if episodes.trip_points is not None:  # its places change with the training days
+        arrivals += _row_hashes(episodes.trip_points)
+    elif episodes.trip_value is not None:  # a trip has no edges
         places = _text_hashes(episodes.place_ids)
         arrivals += _mix(places[episodes.origin] ^ episodes.trip_value.view(np.uint64))
         arrivals += places[episodes.destination]
@@ -123,6 +125,10 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
     episode = owners(episodes.arrival_start)
     kept = (episode[:count] == episode[_STRETCH - 1 :]) & (stretches % np.uint64(_KEPT_STRETCHES) == 0)
     return whole, stretches[kept], episode[:count][kept]
+
+
+def _row_hashes(column: np.ndarray) -> Hashes:
+    return _mix(column.view(np.uint64)).sum(axis=tuple(range(1, column.ndim)))  # type: ignore[no-any-return]
 
 
 def _text_hashes(texts: tuple[str, ...]) -> Hashes:

@@ -3,13 +3,14 @@
 import json
 import zlib
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import safetensors.numpy
 
-from matchwright.data.arrays import UNTOLD, Axis, Episodes, Extras, offsets
+from matchwright.data.arrays import UNTOLD, Axis, Episodes, Extras, MapScale, offsets
 from matchwright.data.interests import from_arrays
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format
@@ -21,7 +22,7 @@ _EXTRAS = ("resource_extras", "arrival_extras", "edge_extras")
 _NAMES = ("episode_ids", "resource_ids", "topic_ids", "type_ids")
 _NAMES_SINCE_2 = ("place_ids", "estimated")
 _NAMES_SINCE_3 = ("option_ids",)
-_COLUMNS_SINCE_3 = {"option", "minimum", "penalty"}
+_COLUMNS_SINCE_3 = {"option", "minimum", "penalty", "trip_points"}
 _COLUMNS_OF_1 = {
     "forecast", "resource", "capacity", "edge_resource", "value", "use",
     "group", "topics", "arrival_type", "interests", "time", "chosen",
@@ -52,6 +53,8 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
         texts |= {name: getattr(episodes, name) for name in (*_NAMES_SINCE_2, "time_zone")}
     if version > 2:
         texts |= {name: getattr(episodes, name) for name in _NAMES_SINCE_3}
+    if episodes.map_scale:
+        texts["map_scale"] = asdict(episodes.map_scale)
     arrays["texts"] = np.frombuffer(json.dumps(texts, separators=(",", ":")).encode(), np.uint8)
     write_arrays(folder, "episodes", version, arrays)
 
@@ -70,6 +73,8 @@ def load_episodes(folder: Path) -> Episodes:
     fields |= {name: Extras(tuple(texts[name]), fields[name]) for name in _EXTRAS if texts[name]}
     if texts["arrival_ids"] is not None:
         fields["arrival_ids"] = np.array(texts["arrival_ids"], dtype=np.dtypes.StringDType())
+    if "map_scale" in texts:
+        fields["map_scale"] = MapScale(**texts["map_scale"])
     return Episodes(**fields, time_zone=texts.get("time_zone", "UTC"))
 
 

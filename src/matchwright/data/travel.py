@@ -1,11 +1,20 @@
-"""What a plain trip log does not say: how long it takes to drive empty, and where the vehicles start."""
+"""How vehicles travel, and what a plain trip log does not say of it, nor of where they start."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, owners
+from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
+from matchwright.data.coordinates import DETOUR, HOURS, OFF_THE_MAP, Cells, fit_speed, kilometres
+from matchwright.data.wall_clock import utc_offset
+from matchwright.errors import InputError
+
+_QUARTER_HOUR = 900 * SECOND
+"""Every zone's hours begin on one of these."""
 
 _WELL_SEEN = 3
 """Trips between two places, from which on one misrecorded trip cannot set their median."""
@@ -19,6 +28,94 @@ _SCATTERED, _FEWEST_TO_JUDGE = 1.5, 20
 _FEWEST_TO_CALIBRATE = 20
 
 
+@dataclass(frozen=True, eq=False)
+class Travel:
+    """Driving empty among P places, which are a log's zones or the cells of its coordinates.
+
+    A drive takes its `duration` times the slowness at the moment when it is decided on.
+
+    Attributes:
+        place_ids: With coordinates, H3 cells and then OFF_THE_MAP.
+        duration: [P, P] seconds from the row's place to the column's; inf where there is no route.
+        cost: [P, P] of those drives, at any hour.
+        slowness: [HOURS] the factor on durations in each hour of the day, or None for 1.
+        time_zone: Of those hours.
+        speed: With coordinates, the usual one in km/h. None among zones.
+    """
+
+    place_ids: tuple[str, ...]
+    duration: Floats
+    cost: Floats
+    slowness: Floats | None = None
+    time_zone: str = "UTC"
+    speed: float | None = None
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Travel":
+        """That of these episodes.
+
+        Args:
+            episodes: Of dispatch, with a travel table or after `with_estimates`.
+        """
+        duration, cost, scale = episodes.travel_duration, episodes.travel_cost, episodes.map_scale
+        assert duration is not None
+        cost = np.zeros(duration.shape) if cost is None else cost
+        speed = scale.speed if scale else None
+        return cls(episodes.place_ids, duration, cost, episodes.travel_slowness, episodes.time_zone, speed)
+
+    @cached_property
+    def cells(self) -> Cells | None:
+        """The places as cells, or None if they are zones."""
+        return None if self.speed is None else Cells(self.place_ids[:-1])
+
+    @property
+    def fastest(self) -> float:
+        """The least slowness of the day."""
+        return 1.0 if self.slowness is None else float(self.slowness.min())
+
+    def slowness_at(self, times: ArrayLike) -> Floats:
+        """The factor on the drives that are decided at these times.
+
+        Args:
+            times: One or many, in microseconds.
+        """
+        if self.slowness is None:
+            return np.ones(np.shape(times))
+        return self.slowness[_hours(np.asarray(times), self.time_zone)]
+
+    def trips(self, points: Floats, logged: Floats, times: Offsets) -> tuple[Indices, Indices, Floats]:
+        """The origins, destinations and durations of trips between points.
+
+        A trip that ends off the map lasts until its vehicle is back in the nearest cell.
+
+        Args:
+            points: [N, 2, 2] origins and destinations.
+            logged: [N] seconds, or NaN for the time that the speed gives.
+            times: [N] of the requests.
+        """
+        cells, slowness = self.cells, self.slowness_at(times)
+        assert cells is not None and self.speed is not None
+        (origin, outside), (destination, beyond) = cells.locate(points[:, 0]), cells.locate(points[:, 1])
+        origin[outside > 0] = len(cells.ids)
+        driven = np.rint(cells.seconds(kilometres(points[:, 0], points[:, 1]), self.speed) * slowness)
+        back = np.where(beyond > 0, np.rint(cells.seconds(beyond, self.speed) * slowness), 0.0)
+        return origin, destination, np.where(np.isnan(logged), driven, logged) + back
+
+    def among(self, place_ids: tuple[str, ...]) -> "Travel":
+        """The same zones in another order. No road leads to one that is new.
+
+        Args:
+            place_ids: The zones that the result has.
+        """
+        if place_ids == self.place_ids:
+            return self
+        rows = place_indices(place_ids, self.place_ids)
+        pairs, new = np.ix_(rows, rows), np.flatnonzero(rows == len(self.place_ids))
+        duration = np.pad(self.duration, (0, 1), constant_values=np.inf)[pairs]
+        duration[new, new] = 0.0
+        return Travel(place_ids, duration, np.pad(self.cost, (0, 1))[pairs])
+
+
 def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
     """The episodes, with what `episodes.estimated` lists worked out from the trips of `train` alone.
 
@@ -30,17 +127,108 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
     """
     if not episodes.estimated:
         return episodes
-    episodes = _with_places(episodes, train.place_ids)
-    assert train.origin is not None and train.destination is not None
-    ours = place_indices(train.place_ids, episodes.place_ids)
-    origin, destination, count = ours[train.origin], ours[train.destination], len(episodes.place_ids)
+    assert train.origin is not None and train.destination is not None and train.trip_duration is not None
+    if train.trip_points is not None:
+        travel = _fit_cells(train)
+        assert travel.cells is not None
+        return with_given_travel(episodes, travel, np.sort(travel.cells.locate(train.trip_points[:, 0])[0]))
+    place_ids = tuple(dict.fromkeys(episodes.place_ids + train.place_ids))
+    ours, count = place_indices(train.place_ids, place_ids), len(place_ids)
+    origin, destination = ours[train.origin], ours[train.destination]
     if "travel" in episodes.estimated:
-        assert train.trip_duration is not None
-        durations = _travel_times(origin, destination, train.trip_duration, count)
-        episodes = replace(episodes, travel_duration=durations, travel_cost=np.zeros((count, count)))
-    if "place" in episodes.estimated:
-        episodes = replace(episodes, place=_starting_places(origin, episodes))
-    return episodes
+        duration = _travel_times(origin, destination, train.trip_duration, count)
+        travel = Travel(place_ids, duration, np.zeros((count, count)))
+    else:
+        travel = Travel.of(episodes).among(place_ids)
+    return with_given_travel(episodes, travel, np.sort(origin) if len(origin) else np.zeros(1, np.int32))
+
+
+def with_given_travel(episodes: Episodes, travel: Travel, starts: Indices) -> Episodes:
+    """The episodes, with what `episodes.estimated` lists taken from elsewhere, such as a stored policy.
+
+    Args:
+        episodes: Those to play.
+        travel: Takes the place of a travel table.
+        starts: Places of `travel`. Each fleet stands at even steps along them.
+    """
+    if (episodes.trip_points is None) != (travel.cells is None):
+        ours, theirs = ("zones", "coordinates") if travel.cells else ("coordinates", "zones")
+        raise InputError(
+            f"These trips are between {ours}, but the training days' are between {theirs}. "
+            f"Read both logs with the same columns."
+        )
+    if travel.cells:
+        episodes = _in_cells(episodes, travel)
+    else:
+        place_ids = tuple(dict.fromkeys(episodes.place_ids + travel.place_ids))
+        starts = place_indices(travel.place_ids, place_ids)[starts]
+        travel = (travel if "travel" in episodes.estimated else Travel.of(episodes)).among(place_ids)
+    episodes = replace(
+        episodes, place_ids=travel.place_ids, travel_duration=travel.duration, travel_cost=travel.cost
+    )
+    if "place" not in episodes.estimated:
+        return episodes
+    episode = owners(episodes.resource_start)
+    share = (np.arange(len(episode)) - episodes.resource_start[episode] + 0.5) / episodes.resource_counts[
+        episode
+    ]
+    return replace(episodes, place=starts[(share * len(starts)).astype(np.int64)])
+
+
+def _fit_cells(train: Episodes) -> Travel:
+    scale, points = train.map_scale, train.trip_points
+    assert scale and points is not None and train.time is not None and train.logged_duration is not None
+    speed, slowness = scale.speed, None
+    if not scale.is_stated:
+        fitted = fit_speed(points, train.logged_duration, _hours(train.time, train.time_zone))
+        if fitted is None:
+            raise InputError(
+                "No trip of the training days is over 400 m long and took a plausible time, so they show no "
+                "speed. Check the unit of the durations, or give --speed KM_PER_HOUR."
+            )
+        speed, slowness = fitted
+    assert speed is not None
+    everywhere = np.vstack([points.reshape(-1, 2), *([] if train.point is None else [train.point])])
+    cells = Cells.covering(everywhere, speed * scale.wait / 3600 / DETOUR)
+    duration = cells.durations(speed)
+    return Travel(
+        (*cells.ids, OFF_THE_MAP), duration, np.zeros(duration.shape), slowness, train.time_zone, speed
+    )
+
+
+def _in_cells(episodes: Episodes, travel: Travel) -> Episodes:
+    cells, points = travel.cells, episodes.trip_points
+    assert cells and points is not None and episodes.logged_duration is not None and episodes.time is not None
+    assert episodes.map_scale
+    origin, destination, duration = travel.trips(points, episodes.logged_duration, episodes.time)
+    if len(origin) and np.all(origin == len(cells.ids)):
+        (lat, lon), (their_lat, their_lon) = points[0, 0], cells.region.middle
+        raise InputError(
+            f"These trips start at points such as {lat:g}, {lon:g}, all off the map of the training days, "
+            f"which lies around {their_lat:.2f}, {their_lon:.2f}. Fit on trips of the same city."
+        )
+    slowness = travel.slowness
+    if slowness is not None and episodes.time_zone != travel.time_zone:
+        raise InputError(
+            f"The speeds by hour were fitted in {travel.time_zone}, and these trips are read in "
+            f"{episodes.time_zone}. Give --time-zone {travel.time_zone}."
+        )
+    return replace(
+        episodes,
+        origin=origin,
+        destination=destination,
+        trip_duration=duration,
+        place=None if episodes.point is None else cells.locate(episodes.point)[0],
+        map_scale=replace(episodes.map_scale, speed=travel.speed),
+        travel_slowness=slowness,
+    )
+
+
+def _hours(times: Offsets, time_zone: str) -> Indices:
+    """The hour of the day that the zone's clocks show."""
+    quarters, which = np.unique(times // _QUARTER_HOUR * _QUARTER_HOUR, return_inverse=True)
+    local = [time + utc_offset(time, ZoneInfo(time_zone)) for time in quarters.tolist()]
+    return (np.array(local, np.int64) // (3600 * SECOND) % HOURS).astype(np.int32)[which]
 
 
 def describe_estimates(episodes: Episodes) -> list[str]:
@@ -51,7 +239,9 @@ def describe_estimates(episodes: Episodes) -> list[str]:
     """
     assert episodes.origin is not None and episodes.destination is not None
     sentences = []
-    if "travel" in episodes.estimated:
+    if episodes.map_scale:
+        sentences += _describe_cells(Travel.of(episodes), episodes.map_scale.is_stated)
+    elif "travel" in episodes.estimated:
         assert episodes.travel_duration is not None
         count = len(episodes.place_ids)
         assert episodes.trip_duration is not None
@@ -90,17 +280,21 @@ def place_indices(ids: Sequence[str], among: Sequence[str]) -> Indices:
     return np.array([index.get(name, len(among)) for name in ids], np.int32)
 
 
-def _with_places(episodes: Episodes, place_ids: Sequence[str]) -> Episodes:
-    """Places that are new to the episodes come last, and no road leads to them."""
-    known = set(episodes.place_ids)
-    new = tuple(name for name in place_ids if name not in known)
-    episodes = replace(episodes, place_ids=episodes.place_ids + new)
-    if not new or episodes.travel_duration is None:
-        return episodes
-    durations = np.pad(episodes.travel_duration, (0, len(new)), constant_values=np.inf)
-    np.fill_diagonal(durations[len(known) :, len(known) :], 0.0)
-    costs = None if episodes.travel_cost is None else np.pad(episodes.travel_cost, (0, len(new)))
-    return replace(episodes, travel_duration=durations, travel_cost=costs)
+def _describe_cells(travel: Travel, is_stated: bool) -> list[str]:
+    cells = travel.cells
+    assert cells is not None
+    lat, lon = cells.region.middle
+    speed = f"Vehicles drive at {travel.speed:g} km/h, on roads {DETOUR} times as long as the straight line."
+    if not is_stated:
+        assert travel.slowness is not None and travel.speed is not None
+        slowest, fastest = travel.speed / travel.slowness.max(), travel.speed / travel.fastest
+        speed += f" That is fitted on the trips, and runs from {slowest:.0f} to {fastest:.0f} by the hour."
+    return [
+        f"The points lie around latitude {lat:.2f}, longitude {lon:.2f}. The places are {len(cells.ids):,} "
+        f"H3 cells of resolution {cells.resolution}, {1000 * cells.spacing:,.0f} m apart. A drive within one "
+        f"takes {travel.duration[0, 0]:.0f} seconds.",
+        speed,
+    ]
 
 
 def _travel_times(origin: Indices, destination: Indices, duration: Floats, count: int) -> Floats:
@@ -184,11 +378,3 @@ def _shortest(times: Floats) -> Floats:
     from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
     return shortest_path(csgraph_from_dense(np.where(np.isfinite(times), times, times.T), null_value=np.inf))
-
-
-def _starting_places(origin: Indices, episodes: Episodes) -> Indices:
-    """Each fleet stands at even steps along the trips' origins, sorted by place."""
-    ordered = np.sort(origin) if len(origin) else np.zeros(1, np.int32)
-    episode = owners(episodes.resource_start)
-    position = np.arange(len(episode)) - episodes.resource_start[episode]
-    return ordered[((position + 0.5) / episodes.resource_counts[episode] * len(ordered)).astype(np.int64)]

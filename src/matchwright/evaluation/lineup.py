@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -10,16 +10,16 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Flags, owners
+from matchwright.data.arrays import Episodes, Flags
 from matchwright.data.seen import Seen
 from matchwright.data.splits import Forecast, parse_forecast, with_forecast
-from matchwright.data.travel import place_indices, with_estimates
+from matchwright.data.travel import with_estimates, with_given_travel
 from matchwright.errors import InputError, suggest
 from matchwright.evaluation.rollouts import CHOSEN, lacks_forecast, may_plan, player_for, what_was_estimated
 from matchwright.evaluation.selection import learned_from
 from matchwright.inputs import Inputs
 from matchwright.plugins import is_import_path
-from matchwright.policies.dispatch.city import City, city_of
+from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.guard import check_guard, guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
@@ -290,39 +290,12 @@ def with_travel(
     for name, policy in saved.items():
         city = city_of(policy)
         if city:
-            return _in_city(episodes, city), f"{subject} are those that {name} was trained with."
+            episodes = with_given_travel(episodes, city.travel, city.starting_place)
+            return episodes, f"{subject} are those that {name} was trained with."
     caveat = (
         f"{subject} were estimated from these same trips. Give --fit DATA to take them from earlier ones."
     )
     return with_estimates(episodes, episodes), caveat
-
-
-def _in_city(episodes: Episodes, city: City) -> Episodes:
-    """No road leads to a place that the city does not know."""
-    known = set(episodes.place_ids)
-    place_ids = episodes.place_ids + tuple(name for name in city.place_ids if name not in known)
-    if "travel" in episodes.estimated:
-        source, rows = (city.travel_duration, city.travel_cost), place_indices(place_ids, city.place_ids)
-    else:
-        assert episodes.travel_duration is not None
-        costs = (
-            np.zeros_like(episodes.travel_duration) if episodes.travel_cost is None else episodes.travel_cost
-        )
-        source, rows = (episodes.travel_duration, costs), place_indices(place_ids, episodes.place_ids)
-    pairs = np.ix_(rows, rows)
-    durations = np.pad(source[0], (0, 1), constant_values=np.inf)[pairs]
-    unknown = np.flatnonzero(rows == len(source[0]))
-    durations[unknown, unknown] = 0.0
-    episodes = replace(
-        episodes, place_ids=place_ids, travel_duration=durations, travel_cost=np.pad(source[1], (0, 1))[pairs]
-    )
-    if "place" not in episodes.estimated:
-        return episodes
-    # A fleet of another size stands at even steps along the city's own.
-    episode = owners(episodes.resource_start)
-    position = np.arange(len(episode)) - episodes.resource_start[episode]
-    like = (2 * position + 1) * len(city.starting_place) // (2 * episodes.resource_counts[episode])
-    return replace(episodes, place=place_indices(city.place_ids, place_ids)[city.starting_place[like]])
 
 
 def check_guard_flags(rho: float | None, slack: float | None, expert: str | None) -> None:

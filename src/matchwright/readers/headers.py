@@ -11,7 +11,7 @@ import polars as pl
 from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.readers.cells import UNITS
-from matchwright.readers.settings import Source
+from matchwright.readers.settings import POINT, TRIP_POINTS, Source
 
 LINE = "line"
 """A chunk's column with each row's place in the file. The others are named by their index, as text."""
@@ -27,7 +27,7 @@ HEAD_ROWS = 200
 
 Row = Sequence[str]
 DURATIONS = ("duration", "actual_duration")
-NUMBERS = ("value", "use", "capacity", "forecast", "cost", *DURATIONS)
+NUMBERS = ("value", "use", "capacity", "forecast", "cost", *DURATIONS, *TRIP_POINTS, *POINT)
 """The columns that hold numbers, as features do. The others are read as text."""
 
 TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|totaal|totale)", re.I)
@@ -39,6 +39,12 @@ END_HEADER = re.compile(
     r"(.* )?(end|ends|ended|free|finish|finished|done|completed|returned|drop ?off)( ?(at|time|datetime))?"
     r"|busy until"
 )
+_POINT_WORDS = {
+    "origin": "(origin|o|pick ?up|start|from) ?",
+    "destination": "(destination|dest|d|drop ?off|end|to) ?",
+    "lat": "lat(itude)?",
+    "lon": "(lon|lng|long|longitude)",
+}
 _LONGEST_FOOTER = 20
 _RULER = r"^[-=+:]*(?:-{3}|={3})[-=+:]*$"
 _KEYS = ("episode", "arrival", "type", "resource", "topic", "origin", "destination")
@@ -147,6 +153,13 @@ class Wanted:
             places = exact or [index for index, key in free.items() if re.fullmatch(_loosely(name), key)]
             if places:
                 found[name] = places
+        # Where trips have both zones and points, the zones count unless the user names the points.
+        zones, has_points = {"origin", "destination"}, found.keys() >= {*TRIP_POINTS}
+        prefers_points = has_points and self.mapped.keys() & TRIP_POINTS and not self.mapped.keys() & zones
+        if prefers_points or found.keys() >= zones:
+            found = {
+                name: found[name] for name in found if name not in (zones if prefers_points else TRIP_POINTS)
+            }
         return found
 
     def columns(self, header: Row, place: str) -> dict[str, int]:
@@ -199,6 +212,8 @@ def _loosely(name: str) -> str:
     """A pattern for other plain headers of a column, as in arrival_id, "Value (EUR)" or duration_min."""
     if name in _ID_COLUMNS:
         return rf"{name} ?id"
+    if name in (*TRIP_POINTS, *POINT):
+        return "".join(_POINT_WORDS[word] for word in name.split("_"))
     if name in ("start", "end"):
         return rf"{name} ?time"
     in_brackets = rf"{plain(name)} ?[(\[].*[)\]]"

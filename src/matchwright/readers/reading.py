@@ -23,7 +23,7 @@ from matchwright.readers.jobs import refuse_bookings
 from matchwright.readers.loading import FileRead, load_table, no_such_column
 from matchwright.readers.locate import TableFile, locate, no_main_table, served_folders
 from matchwright.readers.notes import Notes
-from matchwright.readers.settings import Source
+from matchwright.readers.settings import POINT, TRIP_POINTS, Source
 from matchwright.readers.table import Ids, Table, encode, lookup
 from matchwright.readers.times import DAY, PERIODS, period_around, to_local
 from matchwright.readers.trips import read_trips, trip_columns
@@ -31,7 +31,7 @@ from matchwright.readers.workbooks import is_workbook, tables_in_workbook
 
 _FLAG_FOR = {
     **dict.fromkeys(("duration", "end", "actual_duration", "shift_start", "shift_end"), "--returning"),
-    **dict.fromkeys(("origin", "destination", "place"), "--problem dispatch"),
+    **dict.fromkeys(("origin", "destination", "place", *TRIP_POINTS, *POINT), "--problem dispatch"),
 }
 _FLAG_FOR_TABLE = {"interests": " Give --problem coverage?", "travel": " Give --problem dispatch?"}
 _SAME_IDS = (
@@ -95,7 +95,9 @@ def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:
 
 def export_source(folder: Path, source: Source) -> Source:
     """A served folder's tables are clean and its episodes cut, so few of the log's options apply."""
-    return Source(path=str(folder), **source.model_dump(include={"features", "time_zone", "max_rows"}))
+    return Source(
+        path=str(folder), **source.model_dump(include={"features", "time_zone", "max_rows", "speed"})
+    )
 
 
 def _read_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> Episodes:
@@ -222,6 +224,10 @@ def _add_served(
     last_export = {key: folder for folder, served in exports for key in _keys(served)}
     seen, joined = Seen.of(replace(log, time=None)), log
     for folder, served in exports:
+        if (log.trip_points is None) != (served.trip_points is None):
+            raise InputError(
+                f"--served: of the log and {folder}, one has zones and the other coordinates. Leave it out."
+            )
         reasons = {
             "the log has it already": _is_in_log(served, log, seen),
             "a later export has it too": np.array([last_export[key] != folder for key in _keys(served)]),

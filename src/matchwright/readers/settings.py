@@ -16,6 +16,8 @@ TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "
 
 _JOB = ("duration", "end", "actual_duration")
 _SHIFT = ("shift_start", "shift_end")
+TRIP_POINTS = ("origin_lat", "origin_lon", "destination_lat", "destination_lon")
+POINT = ("lat", "lon")
 
 COLUMNS: dict[str, tuple[str, ...]] = {
     # An edges table can stand alone, so it may also describe its arrivals and resources.
@@ -23,8 +25,10 @@ COLUMNS: dict[str, tuple[str, ...]] = {
         "episode", "arrival", "type", "resource", "value", "use", "time",
         "chosen", "capacity", "group", "topics", *_JOB, *_SHIFT,
     ),
-    "resources": ("episode", "resource", "capacity", "group", "topics", "place", *_SHIFT),
-    "arrivals": ("episode", "arrival", "type", "time", "chosen", "origin", "destination", "value", *_JOB),
+    "resources": ("episode", "resource", "capacity", "group", "topics", "place", *POINT, *_SHIFT),
+    "arrivals": (
+        "episode", "arrival", "type", "time", "chosen", "origin", "destination", *TRIP_POINTS, "value", *_JOB,
+    ),
     "interests": ("type", "topic", "value"),
     "episodes": ("episode", "start", "end", "forecast", "time_zone"),
     "travel": ("origin", "destination", "duration", "cost"),
@@ -145,6 +149,12 @@ class Source(BaseModel):
     )
     fleet: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
         default=None, description="The number of vehicles, in dispatch with no resources table."
+    )
+    speed: Annotated[float, Field(ge=1, le=1000)] | None = Field(
+        default=None, description="With coordinates, the km/h along roads; null fits it by hour of the day."
+    )
+    fare: Annotated[float, Field(gt=0, le=LARGEST_NUMBER)] | None = Field(
+        default=None, description="The value of every trip, in dispatch with no value column."
     )
     max_rows: int = Field(
         default=50_000_000,

@@ -1,11 +1,12 @@
 """From a log of trips to the episodes of dispatch, with its places and the travel between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Episodes, Floats, Indices, owners
+from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, owners
+from matchwright.data.coordinates import OFF_THE_MAP, Region
 from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem
@@ -27,14 +28,14 @@ from matchwright.readers.rosters import (
     shared_fields,
     shift_fields,
 )
-from matchwright.readers.settings import COLUMNS, Source
+from matchwright.readers.settings import COLUMNS, POINT, TRIP_POINTS, Source
 from matchwright.readers.table import Table, first_true, lookup, sorted_order, united
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
 
 ENDS = ("origin", "destination")
 _TABLES = {
-    "resources": ("episode", "resource", "place", "shift_start", "shift_end"),
-    "arrivals": ("episode", "arrival", "time", *ENDS, "value", "duration", "end", "chosen"),
+    "resources": ("episode", "resource", "place", *POINT, "shift_start", "shift_end"),
+    "arrivals": ("episode", "arrival", "time", *ENDS, *TRIP_POINTS, "value", "duration", "end", "chosen"),
     "episodes": COLUMNS["episodes"],
     "travel": COLUMNS["travel"],
 }
@@ -64,20 +65,28 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
     What no table gives is named in `estimated` and left None, since it must come from training days.
     """
     trips = tables["arrivals"]
-    _check_tables(tables, source)
-    _doubt_options(source, notes)
+    has_points = any(name in trips for name in TRIP_POINTS)
+    _check_tables(tables, has_points, source)
+    _doubt_options(has_points, source, notes)
     drop_repeats(trips, source, notes, rows_are_distinct=True)
     arrivals = find_requests(trips, source, notes)
     assert arrivals.time is not None
     places = _places_of_travel(tables["travel"], notes) if "travel" in tables else None
+    if source.fare is not None:
+        trips.numbers["value"] = np.full(len(trips), source.fare)
     seconds = _screen_trips(trips, arrivals, places, source, notes)
+    points, region = _screen_points(trips, arrivals, source, notes) if has_points else (None, None)
     timeline = build_timeline(arrivals, tables.get("episodes"), source, notes)
     rows = timeline.order
-    places = places or _places_of_trips(trips, rows)
-    origin, destination = (trips.ids[end].among(places.names)[rows] for end in ENDS)
-
     rosters = _vehicles(tables, timeline, source, notes)
-    place = _starting_places(rosters, places)
+    if region:  # The cells depend on the training days, so until `with_estimates` there is one place.
+        places, point = Places(pl.Series([OFF_THE_MAP]), trips.path), _starting_points(rosters, region)
+        origin = destination = np.zeros(len(rows), np.int32)
+        place = None if point is None else np.zeros(len(point), np.int32)
+    else:
+        places = places or _places_of_trips(trips, rows)
+        origin, destination = (trips.ids[end].among(places.names)[rows] for end in ENDS)
+        place = _starting_places(rosters, places)
     clock = clock_fields(tables.get("episodes"), arrivals, timeline, True, source, notes)
     lacking = {"travel": places.duration, "place": place}
     episodes = Episodes(
@@ -95,18 +104,28 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         origin=origin,
         destination=destination,
         trip_value=trips.numbers["value"][rows],
-        trip_duration=seconds[rows],
+        trip_duration=np.nan_to_num(seconds[rows]),
         travel_duration=places.duration,
         travel_cost=places.cost,
         estimated=tuple(name for name, given in lacking.items() if given is None),
     )
+    if points is not None:
+        assert problem.max_wait is not None
+        scale = MapScale(problem.max_wait, source.speed, source.speed is not None)
+        episodes = replace(
+            episodes, map_scale=scale, trip_points=points[rows], logged_duration=seconds[rows], point=point
+        )
     fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
-    demand = Demand(np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, seconds[rows])
+    demand = Demand(
+        np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, np.nan_to_num(seconds[rows])
+    )
     refuse_outlasting(episodes, demand, trips, source)
     return episodes
 
 
-def _doubt_options(source: Source, notes: Notes) -> None:
+def _doubt_options(has_points: bool, source: Source, notes: Notes) -> None:
+    if source.speed is not None and not has_points:
+        notes.doubt("unused-option", "--speed has no effect: the trips are between zones, not coordinates.")
     if source.capacity is not None or source.capacity_per_arrival:
         notes.doubt(
             "unused-option", "--capacity has no effect in dispatch, where a vehicle does one job at a time."
@@ -115,13 +134,27 @@ def _doubt_options(source: Source, notes: Notes) -> None:
         notes.doubt("unused-option", "--wide and --no-edge have no effect in dispatch, which has no edges.")
 
 
-def _check_tables(tables: dict[str, Table], source: Source) -> None:
+def _check_tables(tables: dict[str, Table], has_points: bool, source: Source) -> None:
     trips = tables["arrivals"]
-    for column in ("time", *ENDS, "value"):
-        if column not in trips:
-            raise trips.missing(column)
-    if "travel" not in tables and duration_column(trips, source) is None:
-        raise trips.missing("duration", ", or its end time with --column end=NAME, or give --travel")
+    others = {"value": ", or give all trips the same with --fare N"}
+    others |= dict.fromkeys(ENDS, f", or coordinates as {', '.join(TRIP_POINTS)}")
+    for column in ("time", *(TRIP_POINTS if has_points else ENDS), "value"):
+        if column not in trips and (column != "value" or source.fare is None):
+            raise trips.missing(column, others.get(column, ""))
+    if "value" in trips and source.fare is not None:
+        raise InputError(
+            f"--fare: {trips.path} gives the values already. Leave out the option, or that column with "
+            f"--ignore {trips.headers['value']!r}."
+        )
+    if has_points and "travel" in tables:
+        raise InputError(
+            f"{tables['travel'].path}: a travel table is between zones, and the trips have coordinates. "
+            "Leave it out, or name the trips' zones with --column origin=NAME --column destination=NAME."
+        )
+    has_times = source.speed is not None if has_points else "travel" in tables
+    if not has_times and duration_column(trips, source) is None:
+        otherwise = "--speed KM_PER_HOUR" if has_points else "--travel"
+        raise trips.missing("duration", f", or its end time with --column end=NAME, or give {otherwise}")
     if "resources" not in tables and source.fleet is None:
         raise InputError(
             f"{trips.path}: dispatch needs vehicles. Give their number with --fleet N, or a resources table "
@@ -142,8 +175,9 @@ def _screen_trips(
     def screen(is_bad: np.ndarray, column: str, trouble: str, fix: str) -> None:
         is_kept[trips.screen(is_bad & is_kept, column, trouble, fix, drops, notes)] = False
 
-    for name in (*ENDS, "value"):
-        screen(~trips.is_filled(name), name, "is empty", "Fill it in")
+    for name in (*ENDS, *TRIP_POINTS, "value"):
+        if name in trips:
+            screen(~trips.is_filled(name), name, "is empty", "Fill it in")
     column = duration_column(trips, source) or "duration"
     seconds = job_seconds(trips, arrivals.owners[0], arrivals, source, notes)
     if seconds is None:
@@ -153,7 +187,8 @@ def _screen_trips(
         screen(seconds == 0, column, "leaves the trip no time", "")
         screen(trips.numbers["value"] <= 0, "value", "is 0 or less", "")
     if places is None or places.duration is None:
-        screen(np.isnan(seconds), column, "is empty", "Fill it in")
+        if "origin" in trips:  # Between points, the speed gives a duration.
+            screen(np.isnan(seconds), column, "is empty", "Fill it in")
         return seconds
 
     origin, destination = (trips.ids[end].among(places.names) for end in ENDS)
@@ -166,6 +201,48 @@ def _screen_trips(
         fix = f"Add a route from {trips.cell(row, 'origin')} there, give the trip a duration"
         screen(np.isinf(seconds), "destination", f"has no route from its origin in {places.path}", fix)
     return seconds
+
+
+def _screen_points(trips: Table, arrivals: Arrivals, source: Source, notes: Notes) -> tuple[Floats, Region]:
+    """[rows, 2, 2] the origins and destinations, and where the origins lie."""
+    points = np.column_stack([trips.numbers[name] for name in TRIP_POINTS]).reshape(-1, 2, 2)
+    region = Region(points[arrivals.is_kept, 0])
+    for index, end in enumerate(ENDS):
+        for fault, is_bad in region.faults(points[:, index]).items():
+            is_bad, count = is_bad & arrivals.is_kept, np.count_nonzero(arrivals.is_kept)
+            row, is_everywhere = first_true(is_bad), 2 * is_bad.sum() > count
+            if row is not None and (is_everywhere or not source.drop_bad_rows):
+                fix = f"Mend it, or leave out such rows with --drop-bad-rows: there are {is_bad.sum():,}."
+                if is_everywhere:
+                    fix = (
+                        f"So it is in {is_bad.sum():,} of {count:,} rows. Name the right columns with "
+                        f"--column {end}_lat=NAME --column {end}_lon=NAME."
+                    )
+                raise InputError(
+                    f"{trips.place(row, f'{end}_lat')}: the {end} {_shown(points[row, index])} {fault}. {fix}"
+                )
+            trips.leave_out(is_bad, f"the {end} {fault}", notes)
+            arrivals.is_kept &= ~is_bad
+    return points, region
+
+
+def _starting_points(rosters: Rosters, region: Region) -> Floats | None:
+    lat, lon = (rosters.attribute(name) for name in POINT)
+    if lat is None and lon is None and not rosters.holder("place"):
+        return None
+    if lat is None or lon is None:
+        raise rosters.sources[0][0].missing(
+            "lat" if lat is None else "lon", ", since the trips have coordinates"
+        )
+    points = np.column_stack((lat, lon))
+    rosters.refuse(np.isnan(points).any(axis=1), "lat", "lacks a coordinate. Fill in where it starts.")
+    for fault, is_bad in region.faults(points).items():
+        rosters.refuse(is_bad, "lat", f"starts at {_shown(points[is_bad.argmax()])}, which {fault}. Mend it.")
+    return points
+
+
+def _shown(point: Floats) -> str:
+    return f"({point[0]:.10g}, {point[1]:.10g})"
 
 
 def _vehicles(tables: dict[str, Table], timeline: Timeline, source: Source, notes: Notes) -> Rosters:
@@ -247,5 +324,5 @@ def _check_count(names: pl.Series, table: Table) -> None:
     if len(names) > MOST_PLACES:
         raise InputError(
             f"{table.path}: there are {len(names):,} places, past the limit of {MOST_PLACES:,}. "
-            "Group addresses or coordinates into zones."
+            f"Group addresses into zones, or give coordinates as {', '.join(TRIP_POINTS)}."
         )

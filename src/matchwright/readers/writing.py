@@ -21,7 +21,7 @@ from matchwright.readers.loading import FileRead
 from matchwright.readers.locate import served_folders
 from matchwright.readers.notes import Notes
 from matchwright.readers.reading import export_source, load_tables
-from matchwright.readers.settings import Source
+from matchwright.readers.settings import POINT, TRIP_POINTS, Source
 from matchwright.readers.table import escape_formulas
 
 _FORMATS = ("parquet", "csv")
@@ -175,9 +175,17 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         moments = getattr(episodes, name)
         if moments is not None:
             resources[name] = _times(moments)
-    if episodes.place is not None and "place" not in episodes.estimated:
+    if episodes.point is not None:
+        resources |= dict(zip(POINT, episodes.point.T, strict=True))
+    elif episodes.place is not None and "place" not in episodes.estimated:
         resources["place"] = _named(episodes.place_ids, episodes.place)
-    if episodes.origin is not None and episodes.destination is not None:
+    if episodes.trip_points is not None:
+        arrivals |= dict(zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True))
+        arrivals |= {
+            "value": episodes.trip_value,
+            "duration": pl.Series(episodes.logged_duration, nan_to_null=True),
+        }
+    elif episodes.origin is not None and episodes.destination is not None:
         arrivals["origin"] = _named(episodes.place_ids, episodes.origin)
         arrivals["destination"] = _named(episodes.place_ids, episodes.destination)
         arrivals |= {"value": episodes.trip_value, "duration": episodes.trip_duration}

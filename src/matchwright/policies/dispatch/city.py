@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes, Floats, Indices, Offsets
+from matchwright.data.travel import Travel
 from matchwright.data.wall_clock import DAY, wall_spans, wall_times
 from matchwright.policies.dispatch.value_function import SLOPES
 from matchwright.policies.policy import Policy
@@ -15,11 +16,21 @@ from matchwright.policies.policy import Policy
 class City:
     """Lets a live episode start with no tables. The fleet is that of the last training episode."""
 
-    place_ids: tuple[str, ...]
-    travel_duration: Floats  # [P, P] seconds; inf where there is no route
-    travel_cost: Floats  # [P, P]
+    travel: Travel
     vehicle_ids: tuple[str, ...]
     starting_place: Indices  # [vehicles] into place_ids
+
+    @property
+    def place_ids(self) -> tuple[str, ...]:
+        return self.travel.place_ids
+
+    @property
+    def travel_duration(self) -> Floats:
+        return self.travel.duration
+
+    @property
+    def travel_cost(self) -> Floats:
+        return self.travel.cost
 
 
 def with_city(policy: Policy, train: Episodes) -> Policy:
@@ -30,13 +41,17 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
         train: The training episodes.
     """
     policy.problem.check(train)
-    assert train.travel_duration is not None and train.place is not None
-    cost = np.zeros_like(train.travel_duration) if train.travel_cost is None else train.travel_cost
+    assert train.place is not None
+    travel = Travel.of(train)
     arrays: dict[str, Any] = {
-        "travel_duration": train.travel_duration,
-        "travel_cost": cost,
+        "travel_duration": travel.duration,
+        "travel_cost": travel.cost,
         "starting_place": train.place[train.resource_start[-2] :],
     }
+    if travel.speed is not None:
+        policy = policy.with_settings(speed=travel.speed, speed_zone=travel.time_zone)
+    if travel.slowness is not None:
+        arrays["travel_slowness"] = travel.slowness
     policy = policy.with_settings(places=list(train.place_ids), vehicles=train.roster(len(train) - 1))
     return replace(policy, fitted={**policy.fitted, **arrays})
 
@@ -49,14 +64,16 @@ def city_of(policy: Policy) -> City | None:
     """
     if "places" not in policy.settings:
         return None
-    arrays = policy.fitted
-    return City(
-        place_ids=tuple(policy.settings["places"]),
-        travel_duration=arrays["travel_duration"],
-        travel_cost=arrays["travel_cost"],
-        vehicle_ids=tuple(policy.settings["vehicles"]),
-        starting_place=arrays["starting_place"],
+    arrays, settings = policy.fitted, policy.settings
+    travel = Travel(
+        tuple(settings["places"]),
+        arrays["travel_duration"],
+        arrays["travel_cost"],
+        arrays.get("travel_slowness"),
+        settings.get("speed_zone", "UTC"),
+        settings.get("speed"),
     )
+    return City(travel, tuple(settings["vehicles"]), arrays["starting_place"])
 
 
 _KNOTS_A_DAY = (24, 48, 72, 96, 144)
