@@ -15,6 +15,11 @@ _PROBLEM_KEYS = tuple(field.name for field in fields(Problem))
 _KEY_OF_FLAG = {"problem": "kind", "column": "columns", "feature": "features"}
 _FLAG_OF_KEY = {key: flag for flag, key in _KEY_OF_FLAG.items()}
 _REPEATED = ("columns", "features", "ignore", "no_header", "no_edge", "empty")
+_NUMBERS = {
+    "max_wait": "wait. Give a number of seconds",
+    "move_every": "interval. Give a number of seconds",
+    "empty_cost": "cost. Give a number",
+}
 _OF_ONE_LOG = ("edges", "arrivals", "episodes", "served", "since", "until")
 
 
@@ -69,8 +74,8 @@ class Inputs:
     def problem(self) -> Problem:
         keys = {key: value for key, value in self._given_keys().items() if key in _PROBLEM_KEYS}
         keys.setdefault("kind", "adwords" if "part_pay" in keys else "matching")
-        if "max_wait" in keys:
-            keys["max_wait"] = _seconds(keys["max_wait"])
+        for key in _NUMBERS.keys() & keys:
+            keys[key] = _number(key, keys[key])
         return Problem(**keys)
 
     def given(self) -> dict[str, Any]:
@@ -97,11 +102,11 @@ class Inputs:
         )
 
 
-def _seconds(wait: Any) -> float:
+def _number(key: str, given: Any) -> float:
     try:
-        return float(wait.total_seconds() if hasattr(wait, "total_seconds") else wait)
+        return float(given.total_seconds() if hasattr(given, "total_seconds") else given)
     except (TypeError, ValueError):
-        raise InputError(f"--max-wait: {wait!r} is no wait. Give a number of seconds.") from None
+        raise InputError(f"--{key.replace('_', '-')}: {given!r} is no {_NUMBERS[key]}.") from None
 
 
 def _name_and_column(pair: str) -> tuple[str, str]:

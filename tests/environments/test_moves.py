@@ -1,113 +1,151 @@
-"""The compiled rules of each problem, against hand-solved episodes, the audit and plain Python."""
+"""The rules of a move: in the engine, in the audit and in the bound."""
 
+import itertools
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
-from matchwright.data.arrays import NONE, SKIP, from_matrices
-from matchwright.environments.audit import audit
+from matchwright.bounds import solve_optima
+from matchwright.data.arrays import EARLIEST, LATEST, SECOND, SKIP
+from matchwright.environments.audit import AuditError, audit
+from matchwright.environments.interface import MOVE
+from matchwright.environments.registry import make_environment
 from matchwright.errors import InputError
 from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
-from tests.policies import plain
-from tests.support.guard_attacks import CASES, arbitrary_choices, hostile_episodes
+from tests.support.timed import random_rides, rides
 
-NAN = np.nan
-ADWORDS, PART_PAY = Problem("adwords"), Problem("adwords", part_pay=True)
-
-
-def bid(problem, bids, budget):
-    bids = np.asarray(bids, float)[None, :, None]
-    return replay(from_matrices(bids, budget, bids), problem, np.zeros(bids.size, np.int32))
+MOVING = Problem("dispatch", max_wait=60, moves=True, move_every=100)
+ROADS = [[0, 150, np.inf], [150, 0, 50], [50, 50, 0]]
 
 
-@pytest.mark.parametrize("problem", [ADWORDS, PART_PAY])
+def day_of(requests, shifts=None):
+    day = rides(requests, [0], ROADS, cost=2 * (1 - np.eye(3)), shifts=shifts)
+    return replace(day, end=day.start + 1000 * SECOND)
+
+
+def moves_of(day, *moves):
+    """From (second, vehicle, destination)."""
+    made = np.zeros(len(moves), MOVE)
+    for move, (second, vehicle, place) in zip(made, moves, strict=True):
+        move["time"], move["resource"], move["destination"] = day.start[0] + second * SECOND, vehicle, place
+    return made
+
+
+def test_a_move_is_paid_at_once_and_counts_as_a_job_that_one_request_may_follow():
+    day = day_of([(100, 1, 1, 10, 0), (110, 1, 1, 7, 5)])
+    moves, both = moves_of(day, (0, 0, 1)), np.array([0, 0], np.int32)
+    assert replay(day, MOVING, both).refused.all()
+    outcome = replay(day, MOVING, both, moves)
+    assert (outcome.choice.tolist(), outcome.value[0]) == ([0, SKIP], 8)
+    assert audit(day, MOVING, outcome.choice, moves) == [8]
+    with pytest.raises(AuditError, match="two unfinished jobs"):
+        audit(day, MOVING, both, moves)
+
+
+def test_a_tick_comes_before_a_request_of_the_same_moment():
+    day = day_of([(100, 0, 0, 10, 5)])
+    moves, choice = moves_of(day, (100, 0, 1)), np.array([0], np.int32)
+    assert replay(day, MOVING, choice, moves).refused.all()
+    with pytest.raises(AuditError, match="would pick up after 300"):
+        audit(day, MOVING, choice, moves)
+
+
 @pytest.mark.parametrize(
-    ("amount", "count", "budget"),
-    [(0.1, 6, 0.6), (0.1, 3, 0.3), (0.07, 100, 7), (1 / 3, 3, 1), (0.01, 10**6, 10**4), (1e-9, 3, 3e-9)],
+    ("moves", "shift", "fault"),
+    [
+        ([(50, 0, 1)], None, "no tick"),
+        ([(1000, 0, 1)], None, "no tick"),
+        ([(0, 0, 1), (100, 0, 2)], None, "not idle"),
+        ([(0, 0, 0)], None, "there already"),
+        ([(0, 0, 2)], None, "no route"),
+        ([(0, 1, 1)], None, "no such vehicle"),
+        ([(0, 0, 3)], None, "no such place"),
+        ([(0, 0, 1)], (10, None), "has not begun"),
+        ([(100, 0, 1)], (0, 100), "has ended"),
+    ],
 )
-def test_bids_that_add_up_to_the_budget_fit_and_one_more_does_not(problem, amount, count, budget):
-    outcome = bid(problem, [amount] * (count + 1), budget)
-    assert np.flatnonzero(outcome.refused).tolist() == [count]
-    assert outcome.value[0] == pytest.approx(budget, rel=1e-10)
+def test_an_illegal_move_is_refused(moves, shift, fault):
+    day = day_of([(900, 0, 0, 1, 1)], shift and [shift])
+    moves = moves_of(day, *moves)
+    with pytest.raises(AuditError, match=fault):
+        audit(day, MOVING, [SKIP], moves)
+    if fault != "no tick":  # live, the caller says when a tick falls
+        assert replay(day, MOVING, np.array([SKIP], np.int32), moves).value == [-2 * (len(moves) - 1)]
 
 
-def test_a_million_mixed_bids_leave_exactly_the_last_cent():
-    cents = np.random.default_rng(0).integers(1, 300, 10**6)
-    outcome = bid(ADWORDS, [*cents / 100, 0.02, 0.01, 0.01], (cents.sum() + 1) / 100)
-    assert np.flatnonzero(outcome.refused).tolist() == [10**6, 10**6 + 2]
+def test_moves_need_the_flag_and_a_price():
+    day = day_of([(900, 1, 0, 5, 1)])
+    free, moves = replace(day, travel_cost=0 * day.travel_cost), moves_of(day, (0, 0, 1))
+    with pytest.raises(AuditError, match="dispatch allows no moves"):
+        audit(day, Problem("dispatch", max_wait=60), [SKIP], moves)
+    with pytest.raises(InputError, match="--empty-cost PER_HOUR"):
+        make_environment(MOVING, free)
+    for episode in (day, free):
+        priced, choice = replace(MOVING, empty_cost=24), np.array([0], np.int32)
+        assert replay(episode, priced, choice, moves).value == audit(episode, priced, choice, moves) == [4]
 
 
-def test_a_cent_too_much_does_not_fit_a_billion():
-    assert bid(ADWORDS, [1e9 + 0.01, 1e9], 1e9).refused.tolist() == [True, False]
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"kind": "matching", "max_wait": None}, "moves is a variant of dispatch"),
+        ({"moves": False}, "Add --moves"),
+        ({"move_every": 0}, "move-every 0 will not do"),
+        ({"move_every": np.nan}, "move-every nan will not do"),
+        ({"empty_cost": -1}, "empty-cost -1 is no cost"),
+    ],
+)
+def test_settings_that_make_no_sense_are_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        replace(MOVING, **keys)
 
 
-def test_part_pay_earns_what_is_left():
-    outcome = bid(PART_PAY, [3, 3, 3], 4)
-    assert outcome.gain.tolist() == outcome.used.tolist() == [3, 1, 0]
-    assert bid(ADWORDS, [3, 3, 1], 4).gain.tolist() == [3, 0, 1]
+def optimum_with_moves(day, problem):
+    """By trying everything. A vehicle is its place, and the ends of its last two jobs."""
+    drive, cost, step = day.travel_duration * SECOND, day.travel_cost, int(problem.move_every * SECOND)
+    events = [(time, -1) for time in range(day.start[0], day.time[-1] + 1, step)]
+    events = sorted([*events, *zip(day.time.tolist(), itertools.count())])
+    begins = [EARLIEST] * 2 if day.shift_start is None else day.shift_start
+    ends = [LATEST] * 2 if day.shift_end is None else day.shift_end
+
+    def options(number, vehicle, time, request):
+        place, earlier, free = vehicle
+        if not begins[number] <= time < ends[number]:
+            return
+        if request < 0 and free <= time:
+            for to in {0, 1, 2} - {place}:
+                if np.isfinite(drive[place, to]):
+                    yield -cost[place, to], (to, 0, time + drive[place, to])
+        if request >= 0 and earlier <= time:
+            pick_up = max(time, free) + drive[place, day.origin[request]]
+            if pick_up - time <= problem.max_wait * SECOND:
+                after = (day.destination[request], free, pick_up + day.trip_duration[request] * SECOND)
+                yield day.trip_value[request] - cost[place, day.origin[request]], after
+
+    @cache
+    def best(index, fleet):
+        if index == len(events):
+            return 0.0
+        each = [[(0.0, one), *options(number, one, *events[index])] for number, one in enumerate(fleet)]
+        return max(
+            first + second + best(index + 1, (one, other))
+            for (first, one), (second, other) in itertools.product(*each)
+            if events[index][1] < 0 or one is fleet[0] or other is fleet[1]
+        )
+
+    return best(0, tuple((place, 0, 0) for place in day.place.tolist()))
 
 
-@pytest.mark.parametrize("problem", [Problem(), ADWORDS, PART_PAY])
-def test_a_use_of_0_fits_an_empty_resource(problem):
-    assert replay(from_matrices([[[2]]], 0, 0), problem, np.zeros(1)).value.tolist() == [2]
-
-
-def test_free_disposal_keeps_the_best_values():
-    episodes = from_matrices([[[3], [-1], [1], [2], [0.5], [5]]], 2)
-    outcome = replay(episodes, Problem(free_disposal=True), np.zeros(6))
-    assert outcome.gain.tolist() == [3, 0, 1, 1, 0, 3]
-    assert not outcome.refused.any()
-
-
-def test_a_pooled_group_earns_its_best_match_and_spends_capacity_on_each():
-    episodes = replace(from_matrices([[[2] * 4, [1] * 4, [5] * 4, [4] * 4, [9] * 4]]), group=[0, 0, 0, NONE])
-    outcome = replay(episodes, Problem(pooled=True), np.array([1, 0, 2, 3, 0]))
-    assert outcome.gain.tolist() == [2, 0, 3, 4, 0]
-    assert outcome.refused.tolist() == [False] * 4 + [True]
-
-
-def test_coverage_pays_each_type_once_for_a_topic():
-    episodes = replace(
-        from_matrices(np.zeros((1, 4, 2)), 5),
-        topics=np.array([[True, True, False], [False, True, True]]),
-        interests=np.array([[1.0, 2, 4], [10, 20, 40]]),
-        arrival_type=np.array([0, 0, 1, 0]),
-    )
-    assert replay(episodes, Problem("coverage"), np.array([0, 1, 1, 0])).gain.tolist() == [3, 4, 60, 0]
-
-
-def test_coverage_without_topics_is_refused():
-    with pytest.raises(InputError, match="coverage needs topics"):
-        replay(from_matrices([[[1]]]), Problem("coverage"), np.zeros(1))
-
-
-def test_a_choice_with_no_edge_or_no_resource_becomes_a_skip():
-    outcome = replay(from_matrices([[[1, NAN]] * 4]), Problem(), np.array([1, 7, -5, SKIP]))
-    assert outcome.choice.tolist() == [SKIP] * 4
-    assert outcome.refused.tolist() == [True, True, True, False]
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_arbitrary_choices_earn_what_the_audit_says(case):
-    problem, episodes = CASES[case][0], hostile_episodes(case, 300, 0, grain=10)
-    outcome = replay(episodes, problem, arbitrary_choices(episodes, problem, 0))
-    assert outcome.value == pytest.approx(audit(episodes, problem, outcome.choice), abs=1e-12)
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_exactly_the_illegal_choices_are_refused(case):
-    problem, episodes = CASES[case][0], hostile_episodes(case, 100, 1)
-    wanted = np.random.default_rng(0).integers(SKIP, 5, episodes.arrival_start[-1])
-    refused, gains = [], []
-    for episode in range(len(episodes)):
-        books = plain.Books(episodes, problem, episode)
-        for edges in plain.arrivals_of(episodes, episode):
-            after = books.after(edges, wanted[len(gains)])
-            refused.append(after is None)
-            gains.append((after or books).value - books.value)
-            books = after or books
-    outcome = replay(episodes, problem, wanted)
-    assert outcome.refused.tolist() == refused
-    assert outcome.gain.tolist() == gains
+def test_the_bound_allows_for_moves():
+    gained, optima, bounds = 0, 0.0, 0.0
+    for seed in range(40):
+        day, still = random_rides(seed)[0], Problem("dispatch", max_wait=seed % 2)
+        problem = replace(still, moves=True, move_every=2 + seed % 3)
+        best, bound = optimum_with_moves(day, problem), solve_optima(day, problem)
+        assert audit(day, problem, bound.choice)[0] <= best <= bound.value[0] + 1e-9
+        gained += best > solve_optima(day, still).value[0]
+        optima, bounds = optima + best, bounds + bound.value[0]
+    assert gained >= 3 and bounds < 1.5 * optima

@@ -14,7 +14,9 @@ from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 
 DISPATCH = Problem("dispatch", max_wait=300.0)
-POLICIES = (*RULE_BOOK.rules, "price")
+MOVING = replace(DISPATCH, moves=True, move_every=240.0)
+POLICIES = (*RULE_BOOK.rivals(DISPATCH, None), "price")
+MOVERS = tuple(name for name in RULE_BOOK.rules if name not in POLICIES)
 VEHICLES = 8
 
 
@@ -36,7 +38,7 @@ def with_shifts(days):
 def fitted(name):
     """The network has random weights."""
     if name != "price":
-        return fit_rule(name, DISPATCH, mornings(20, "train"))
+        return fit_rule(name, MOVING if name in MOVERS else DISPATCH, mornings(20, "train"))
     shapes = {
         "embedding": (6, 8),
         "layers.0.weight": (8, len(FEATURES)),

@@ -8,6 +8,9 @@ which it could be served. That holds for any table of worths, and the search loo
 The table has a few knots in time, with straight lines between them. In the flow, that shares a vehicle
 between the two knots around its time, where rounding down would hand it spare time with every job. Requests
 keep their exact times, so fewer knots loosen the bound and never break it.
+
+With moves, a vehicle may set out for a request from anywhere, before the request comes. It takes the quickest
+path and pays for the cheapest, and need not wait for a tick.
 """
 
 import math
@@ -15,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
+from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
 from matchwright.bounds.optima import Optima
 from matchwright.compiled import inlined, kernel
@@ -29,6 +33,7 @@ from matchwright.data.arrays import (
     Offsets,
     offsets,
 )
+from matchwright.data.travel import Travel
 from matchwright.problems import Problem
 
 # Each stage's temperature, in mean values of a trip, and its share of the last stage's spans between knots.
@@ -42,7 +47,7 @@ _NEGLIGIBLE = 12.0  # temperatures below the best
 
 
 class Trips(NamedTuple):
-    """One episode. Times are whole microseconds from its first request, held as floats."""
+    """One episode. Times are whole microseconds from its first request or tick, held as floats."""
 
     time: Floats
     origin: Indices
@@ -50,6 +55,7 @@ class Trips(NamedTuple):
     value: Floats
     duration: Floats
     max_wait: float
+    sets_out_early: bool  # before the request comes
     travel: Floats  # [origin, place] of driving there empty
     cost: Floats  # [origin, place]
     near_start: Offsets  # for each origin, into `near`
@@ -64,50 +70,78 @@ class Fleet(NamedTuple):
     shift_end: Floats
 
 
-def bound_dispatch(episode: Episodes, problem: Problem) -> Optima:
-    """An upper bound on what a fleet can earn, with legal choices that come near it.
+def bound_dispatch(episodes: Episodes, problem: Problem) -> Optima:
+    """Upper bounds on what a fleet can earn, with legal choices that come near them if there are no moves.
 
     Args:
-        episode: One episode.
-        problem: It gives the longest wait.
+        episodes: The episodes to bound.
+        problem: It gives the longest wait, and says whether vehicles move.
     """
+    roads, cost = Travel.of(episodes), problem.empty_costs(episodes).T.copy()
+    travel = slowest = np.ascontiguousarray(np.round(roads.duration.T * SECOND))
+    if roads.slowness is not None:
+        travel, slowest = (
+            np.floor(travel * factor + 0.5) for factor in (roads.fastest, roads.slowness.max())
+        )
+    direct, paths = (slowest, cost), (travel, cost)
+    if problem.moves:
+        paths = _shortest(travel), _shortest(np.where(np.isfinite(travel), cost, np.inf))
+    return Optima.join(
+        [_bound_one(episodes.take([one]), problem, direct, paths) for one in range(len(episodes))]
+    )
+
+
+def _shortest(lengths: Floats) -> Floats:
+    """Of one drive or more, since even a drive within a place can take time."""
+    paths = np.ascontiguousarray(shortest_path(csgraph_from_dense(lengths, null_value=np.inf), "FW"))
+    np.fill_diagonal(paths, np.inf)
+    np.fill_diagonal(paths, np.minimum(lengths.diagonal(), (paths + paths.T).min(axis=1)))
+    return paths
+
+
+def _bound_one(
+    episode: Episodes, problem: Problem, direct: tuple[Floats, Floats], paths: tuple[Floats, Floats]
+) -> Optima:
     choice = np.full(episode.arrival_start[-1], SKIP, np.int32)
     if not len(choice) or not len(episode.capacity):
         return Optima.of_bound(0.0, 0.0, choice)
-    trips, fleet = _trips(episode, problem), _fleet(episode)
+    assert episode.time is not None and episode.start is not None
+    zero = episode.start[0] if problem.moves else episode.time[0]
+    trips, fleet = _trips(episode, problem, zero, *paths), _fleet(episode, zero)
     bound, worth = _lowest_bound(trips, fleet)
+    trips = trips._replace(travel=direct[0], cost=direct[1])
     earned = _follow_worths(trips, fleet, worth, _span(trips, worth), choice)
     if earned < 0:
         return Optima.of_bound(bound, 0.0, np.full_like(choice, SKIP))
     return Optima.of_bound(bound, earned, choice)
 
 
-def _trips(episode: Episodes, problem: Problem) -> Trips:
+def _trips(episode: Episodes, problem: Problem, zero: int, travel: Floats, cost: Floats) -> Trips:
     assert episode.time is not None and episode.origin is not None and episode.destination is not None
     assert episode.trip_value is not None and episode.trip_duration is not None
-    assert episode.travel_duration is not None and episode.travel_cost is not None
     assert problem.max_wait is not None
-    travel, max_wait = np.round(episode.travel_duration.T * SECOND), float(round(problem.max_wait * SECOND))
-    is_near = travel <= max_wait
+    max_wait = float(round(problem.max_wait * SECOND))
+    is_near = np.isfinite(travel) if problem.moves else travel <= max_wait
     return Trips(
-        time=(episode.time - episode.time[0]).astype(np.float64),
+        time=(episode.time - zero).astype(np.float64),
         origin=episode.origin,
         destination=episode.destination,
         value=episode.trip_value,
         duration=np.round(episode.trip_duration * SECOND),
         max_wait=max_wait,
-        travel=np.ascontiguousarray(travel),
-        cost=episode.travel_cost.T.copy(),
+        sets_out_early=problem.moves,
+        travel=travel,
+        cost=cost,
         near_start=offsets(is_near.sum(axis=1)),
         near=np.nonzero(is_near)[1].copy(),
     )
 
 
-def _fleet(episode: Episodes) -> Fleet:
-    assert episode.time is not None and episode.place is not None
+def _fleet(episode: Episodes, zero: int) -> Fleet:
+    assert episode.place is not None
     start = np.full(len(episode.place), EARLIEST) if episode.shift_start is None else episode.shift_start
     end = np.full(len(episode.place), LATEST) if episode.shift_end is None else episode.shift_end
-    start, end = ((times - episode.time[0]).clip(min=0).astype(np.float64) for times in (start, end))
+    start, end = ((times - zero).clip(min=0).astype(np.float64) for times in (start, end))
     return Fleet(episode.place, start, end)
 
 
@@ -235,7 +269,10 @@ def _surpluses(trips: Trips, worth: Floats, span: float, temperature: float, exc
             length = (travel + trips.duration[request]) / span
             latest = min(now + (trips.max_wait - travel) / span, last)
             # A busy vehicle leaves later. The surplus bends only where it leaves or ends at a knot.
-            departure, leave_knot, end_knot = now, math.floor(now) + 1.0, np.floor(now + length) + 1.0
+            if latest < 0.0:
+                continue
+            departure = min(max(now - travel / span, 0.0), latest) if trips.sets_out_early else now
+            leave_knot, end_knot = math.floor(departure) + 1.0, np.floor(departure + length) + 1.0
             while True:
                 change = _worth_at(worth, destination, departure + length) - _worth_at(
                     worth, place, departure

@@ -52,7 +52,7 @@ def _returns_bounds(episodes: Episodes, problem: Problem, _bound_only: bool, _ef
 def _fleet_bounds(episodes: Episodes, problem: Problem, _bound_only: bool, _effort: float) -> Optima:
     from matchwright.bounds.dispatch import bound_dispatch
 
-    return Optima.join([bound_dispatch(episodes.take([one]), problem) for one in range(len(episodes))])
+    return bound_dispatch(episodes, problem)
 
 
 _METHODS = {"assignment": _assignment_optima, "returns": _returns_bounds, "fleet": _fleet_bounds}

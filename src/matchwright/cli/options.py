@@ -71,6 +71,13 @@ class InputOptions(Inputs):
         "--returning", _PROBLEM, "Matching in which resources come back after each job.")] = False
     max_wait: Annotated[float | None, flag(
         "--max-wait", _PROBLEM, "Dispatch: the longest wait for a pick-up.", "SECONDS")] = None
+    moves: Annotated[bool, flag(
+        "--moves", _PROBLEM, "Dispatch: idle vehicles may be sent to other places.")] = False
+    move_every: Annotated[float | None, flag(
+        "--move-every", _PROBLEM, "The time between moves. The default is 300.", "SECONDS")] = None
+    empty_cost: Annotated[float | None, flag(
+        "--empty-cost", _PROBLEM, "What driving empty costs, in place of the travel table's.", "PER_HOUR",
+    )] = None
 
     edges: Annotated[Text, flag("--edges", _TABLES, "The edges table, if DATA lacks it.", "FILE")] = None
     resources: Annotated[Text, flag("--resources", _TABLES, "The resources table.", "FILE")] = None

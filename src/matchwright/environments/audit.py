@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.data.arrays import NONE, SECOND, SKIP, Episodes, Floats
+from matchwright.data.travel import Travel
 from matchwright.problems import Problem, Trait
 
 # Amounts that were themselves computed, such as a third of a budget, may be off by this share of a capacity.
@@ -22,19 +23,26 @@ class AuditError(ValueError):
     """A choice that the problem does not allow."""
 
 
-def audit(episodes: Episodes, problem: Problem, choice: ArrayLike) -> Floats:
+def audit(episodes: Episodes, problem: Problem, choice: ArrayLike, moves: np.ndarray | None = None) -> Floats:
     """[E] what the choices earn in each episode. Raises AuditError at the first illegal one.
 
     Args:
         episodes: Those that were played.
         problem: The problem that was played.
         choice: A position or SKIP for every arrival.
+        moves: Records with an `episode`, a `time`, a `resource` and a `destination`.
     """
     positions = np.asarray(choice)
     if positions.shape != (episodes.arrival_start[-1],):
         raise AuditError(f"{episodes.arrival_start[-1]} arrivals need as many choices, not {positions.size}.")
+    sent: list[list[tuple[int, int, int]]] = [[] for _ in episodes.episode_ids]
+    if moves is not None and len(moves):
+        if not problem.moves:
+            raise AuditError(f"{problem} allows no moves, and {len(moves)} were made.")
+        for episode, *move in moves[["episode", "time", "resource", "destination"]].tolist():
+            sent[episode].append(tuple(move))
     with localcontext(Context(prec=60)):
-        return np.array([_earned(episodes, problem, episode, positions) for episode in range(len(episodes))])
+        return np.array([_earned(episodes, problem, one, positions, sent[one]) for one in range(len(sent))])
 
 
 def _money(amount: float) -> Decimal:
@@ -51,18 +59,30 @@ def _time_of(episodes: Episodes, arrival: int) -> int:
     return int(episodes.time[arrival])
 
 
-def _earned(episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray) -> float:
+def _earned(
+    episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray, moves: list[tuple[int, int, int]]
+) -> float:
     books = _BOOKS[problem.environment.name](episodes, problem, episode)
+    waiting = sorted(moves, reverse=True)
+
+    def move_until(time: float) -> None:
+        while waiting and waiting[-1][0] <= time:
+            assert isinstance(books, _Fleet)
+            books.move(*waiting.pop())
+
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
     for arrival, position in enumerate(choice[first:end].tolist(), first):
         if position == SKIP:
             continue
+        if waiting:
+            move_until(_time_of(episodes, arrival))
         try:
             _check_resource(episodes, problem, episode, choice, arrival)
             books.match(arrival, position)
         except AuditError as error:
             name = arrival - first if episodes.arrival_ids is None else episodes.arrival_ids[arrival]
             raise AuditError(f"Episode {episodes.episode_ids[episode]}, arrival {name}: {error}") from None
+    move_until(np.inf)
     return float(books.total())
 
 
@@ -166,6 +186,7 @@ class _Fleet:
     def __init__(self, episodes: Episodes, problem: Problem, episode: int) -> None:
         assert episodes.place is not None and problem.max_wait is not None
         self.episodes, self.max_wait = episodes, _microseconds(problem.max_wait)
+        self.problem, self.episode, self.travel = problem, episode, Travel.of(episodes)
         self.roster = episodes.roster(episode)
         self.place = episodes.place[episodes.resource_start[episode] :][: len(self.roster)].tolist()
         self.job_ends: list[list[int]] = [[] for _ in self.roster]
@@ -175,7 +196,7 @@ class _Fleet:
         episodes, name = self.episodes, self.roster[vehicle]
         assert episodes.origin is not None and episodes.destination is not None
         assert episodes.trip_duration is not None and episodes.trip_value is not None
-        assert episodes.travel_duration is not None and episodes.travel_cost is not None
+        assert episodes.travel_duration is not None
         now, route = _time_of(episodes, arrival), (self.place[vehicle], int(episodes.origin[arrival]))
         unfinished = [end for end in self.job_ends[vehicle] if end > now]
         if len(unfinished) >= 2:
@@ -183,7 +204,7 @@ class _Fleet:
         if np.isinf(episodes.travel_duration[route]):
             here, there = (episodes.place_ids[place] for place in route)
             raise AuditError(f"vehicle {name!r} has no route from {here!r} to {there!r}.")
-        pick_up = max([now, *unfinished]) + _microseconds(episodes.travel_duration[route])
+        pick_up = max([now, *unfinished]) + self._drive(route, now)
         if pick_up - now > self.max_wait:
             raise AuditError(
                 f"vehicle {name!r} would pick up after {(pick_up - now) / SECOND} seconds, "
@@ -191,7 +212,41 @@ class _Fleet:
             )
         self.job_ends[vehicle] = [*unfinished, pick_up + _microseconds(episodes.trip_duration[arrival])]
         self.place[vehicle] = int(episodes.destination[arrival])
-        self.earned += _money(episodes.trip_value[arrival]) - _money(episodes.travel_cost[route])
+        self.earned += _money(episodes.trip_value[arrival]) - self._cost(route)
+
+    def move(self, time: int, vehicle: int, place: int) -> None:
+        episodes, episode = self.episodes, self.episode
+        assert episodes.start is not None and episodes.end is not None
+        assert episodes.travel_duration is not None
+        row, since = episodes.resource_start[episode] + vehicle, time - int(episodes.start[episode])
+
+        def require(is_so: object, fault: str) -> None:
+            if not is_so:
+                where = f"Episode {episodes.episode_ids[episode]}, the move of vehicle {vehicle}"
+                raise AuditError(f"{where} after {since / SECOND} seconds: {fault}.")
+
+        require(vehicle in range(len(self.roster)), "there is no such vehicle")
+        require(place in range(len(episodes.place_ids)), "there is no such place")
+        is_tick = since >= 0 and since % _microseconds(self.problem.move_every) == 0
+        require(is_tick and time < episodes.end[episode], "that is no tick")
+        require(episodes.shift_start is None or episodes.shift_start[row] <= time, "its shift has not begun")
+        require(episodes.shift_end is None or time < episodes.shift_end[row], "its shift has ended")
+        require(all(end <= time for end in self.job_ends[vehicle]), "it is not idle")
+        require(place != self.place[vehicle], "it is there already")
+        route = (self.place[vehicle], place)
+        require(np.isfinite(episodes.travel_duration[route]), "there is no route")
+        self.job_ends[vehicle] = [time + self._drive(route, time)]
+        self.place[vehicle] = place
+        self.earned -= self._cost(route)
+
+    def _drive(self, route: tuple[int, int], time: int) -> int:
+        slowness = float(self.travel.slowness_at([time])[0])
+        return int(_microseconds(self.travel.duration[route]) * slowness + 0.5)
+
+    def _cost(self, route: tuple[int, int]) -> Decimal:
+        if self.problem.empty_cost is not None:
+            return _money(self.problem.empty_cost) * _money(self.travel.duration[route]) / 3600
+        return _money(self.travel.cost[route])
 
     def total(self) -> Decimal:
         return self.earned

@@ -5,12 +5,12 @@ kernel inlines, and as the methods below, which call the same functions from Pyt
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
 from matchwright.problems import Problem
 
 CANDIDATE = np.dtype(
@@ -37,28 +37,82 @@ DECISION_FIELDS = [
 DECISION = np.dtype(DECISION_FIELDS, align=True)
 """What happened to one arrival. An environment may add fields after these."""
 
+MOVE = np.dtype(
+    [
+        ("episode", "i8"),  # an index
+        ("time", "i8"),  # of its tick
+        ("resource", "i8"),  # a position on the roster
+        ("origin", "i8"),
+        ("destination", "i8"),
+        ("arrives", "i8"),
+        ("cost", "f8"),
+    ]
+)
+"""An idle resource that was sent to another place. Moves are listed by episode and time."""
+
+NO_MOVES = np.zeros(0, MOVE)
+
+
+def moves_in(moves: np.ndarray, which: Offsets) -> np.ndarray:
+    """The moves of `episodes.take(which)`.
+
+    Args:
+        moves: MOVEs of all the episodes.
+        which: Indices of some.
+    """
+    starts = np.searchsorted(moves["episode"], np.arange(which.max(initial=0) + 2))
+    rows, new_starts = spans(starts, which)
+    taken = moves[rows]
+    taken["episode"] = np.arange(len(which)).repeat(np.diff(new_starts))
+    return taken
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What came of E episodes with A arrivals. All but `value` are the fields of DECISION."""
+    """What came of E episodes with A arrivals. All but `value` and `moves` are the fields of DECISION."""
 
-    value: Floats  # [E]
+    value: Floats  # [E] with the cost of the moves taken off
     choice: Indices  # [A]
     gain: Floats  # [A]
     used: Floats  # [A]
     overridden: Flags  # [A]
     outside: Flags  # [A]
     refused: Flags  # [A]
+    moves: np.ndarray = field(default_factory=NO_MOVES.copy)  # MOVE
 
     @staticmethod
-    def of(value: Floats, decisions: np.ndarray) -> "Outcome":
+    def of(value: Floats, decisions: np.ndarray, moves: np.ndarray = NO_MOVES) -> "Outcome":
         """Gather decision records into columns.
 
         Args:
             value: Each episode's terminal value.
             decisions: A DECISION for each arrival.
+            moves: Those that were made.
         """
-        return Outcome(value, **{name: decisions[name].copy() for name, _ in DECISION_FIELDS})
+        return Outcome(value, moves=moves, **{name: decisions[name].copy() for name, _ in DECISION_FIELDS})
+
+    @staticmethod
+    def join(parts: Sequence["Outcome"]) -> "Outcome":
+        """The outcome of all the parts' episodes.
+
+        Args:
+            parts: One after another.
+        """
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])}
+        firsts = offsets([len(part.value) for part in parts])[:-1]
+        joined["moves"]["episode"] += firsts.repeat([len(part.moves) for part in parts])
+        return Outcome(**joined)
+
+    def take(self, episodes: Episodes, which: Offsets) -> "Outcome":
+        """The outcome of `episodes.take(which)`.
+
+        Args:
+            episodes: Those that this belongs to.
+            which: Their indices.
+        """
+        arrivals, _ = spans(episodes.arrival_start, which)
+        columns = {name: getattr(self, name)[arrivals] for name, _ in DECISION_FIELDS}
+        return Outcome(self.value[which], moves=moves_in(self.moves, which), **columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,18 +182,28 @@ class Environment(ABC):
         """
 
     @abstractmethod
-    def job_times(self, choice: Indices) -> JobTimes | None:
+    def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes | None:
         """When some choices keep resources busy. None where resources never come back.
 
         Args:
             choice: A legal position or SKIP for every arrival.
+            moves: Those that were made between them.
         """
 
-    def replay(self, choice: Indices) -> tuple[Floats, np.ndarray]:
+    def move(self, moves: np.ndarray) -> np.ndarray:
+        """Send idle resources to other places, and return the legal moves with all their fields filled in.
+
+        Args:
+            moves: MOVEs of one tick, of which `time`, `resource` and `destination` are read.
+        """
+        return moves[:0]
+
+    def replay(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> tuple[Floats, np.ndarray]:
         """Each episode's terminal value and each arrival's `decision`, under choices made elsewhere.
 
         Args:
             choice: A position or SKIP for every arrival.
+            moves: Those that were made between them.
         """
         starts = self.episodes.arrival_start.tolist()
         if len(choice) != starts[-1]:
@@ -148,6 +212,16 @@ class Environment(ABC):
         for episode in range(len(self.episodes)):
             first, stop = starts[episode : episode + 2]
             self.reset(episode)
+            for tick in _ticks(moves, episode):
+                assert self.episodes.time is not None
+                until = first + int(np.searchsorted(self.episodes.time[first:stop], tick["time"][0]))
+                decisions[first:until], first = self.apply(first, choice[first:until]), until
+                self.move(tick)
             decisions[first:stop] = self.apply(first, choice[first:stop])
             value[episode] = self.terminal_value()
         return value, decisions
+
+
+def _ticks(moves: np.ndarray, episode: int) -> list[np.ndarray]:
+    own = moves[moves["episode"] == episode] if len(moves) else moves
+    return np.split(own, np.flatnonzero(np.diff(own["time"])) + 1) if len(own) else []

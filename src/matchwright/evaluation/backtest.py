@@ -9,6 +9,7 @@ from matchwright.bounds import Optima
 from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, offsets, owners
 from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
+from matchwright.environments.interface import moves_in
 from matchwright.errors import InputError
 from matchwright.evaluation.diagnosis import (
     GIVE_POSSIBLE_MATCHES,
@@ -277,7 +278,7 @@ def _served(rollouts: Rollouts, name: str) -> float | None:
 
 def _mean_wait(rollouts: Rollouts, name: str) -> float | None:
     choice = rollouts.outcomes[name].choice
-    jobs = job_times(rollouts.episodes, rollouts.problem, choice)
+    jobs = job_times(rollouts.episodes, rollouts.problem, choice, rollouts.outcomes[name].moves)
     if jobs is None or jobs.wait is None or np.all(choice == SKIP):
         return None
     return float(np.nanmean(jobs.wait))
@@ -315,8 +316,13 @@ def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:
     is_whole = counts == episodes.arrival_counts[which]
 
     for name, outcome in rollouts.outcomes.items():
-        audited = audit(sample, rollouts.problem, outcome.choice[arrivals])
-        so_far = np.bincount(owners(starts), outcome.gain[arrivals], len(which))
+        moves = moves_in(outcome.moves, which)
+        if len(moves) and episodes.time is not None:  # of an episode that is cut short, those until then
+            cut = episodes.time[np.minimum(episodes.arrival_start[which] + counts, len(episodes.time) - 1)]
+            moves = moves[is_whole[moves["episode"]] | (moves["time"] <= cut[moves["episode"]])]
+        audited = audit(sample, rollouts.problem, outcome.choice[arrivals], moves)
+        costs = np.bincount(moves["episode"], moves["cost"], len(which))
+        so_far = np.bincount(owners(starts), outcome.gain[arrivals], len(which)) - costs
         reported = np.where(is_whole, outcome.value[which], so_far)
         for index in np.flatnonzero(~np.isclose(audited, reported, rtol=1e-9, atol=0)):
             raise AuditError(

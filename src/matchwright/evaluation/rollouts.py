@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from matchwright.bounds import Optima
-from matchwright.data.arrays import UNTOLD, Episodes, Flags, Floats, Offsets, spans
+from matchwright.data.arrays import UNTOLD, Episodes, Flags, Floats, Offsets
 from matchwright.data.days import day_numbers
 from matchwright.data.measures import edge_counts
 from matchwright.data.splits import Forecast, in_order
@@ -131,17 +131,11 @@ class Rollouts:
         if kept.all():
             return self
         which = np.flatnonzero(kept)
-        arrivals, _ = spans(self.episodes.arrival_start, which)
-
-        def part(outcome: Outcome) -> Outcome:
-            rows = {name: which if name == "value" else arrivals for name in vars(outcome)}
-            return Outcome(**{name: getattr(outcome, name)[rows[name]] for name in rows})
-
         return replace(
             self,
             episodes=self.episodes.take(which),
             optima=self.optima.take(self.episodes, which),
-            outcomes={name: part(outcome) for name, outcome in self.outcomes.items()},
+            outcomes={name: outcome.take(self.episodes, which) for name, outcome in self.outcomes.items()},
         )
 
 
@@ -186,10 +180,7 @@ def outcomes_of(
 
 
 def _joined(outcomes: list[Outcome]) -> Outcome:
-    if len(outcomes) == 1:
-        return outcomes[0]
-    names = [column.name for column in fields(Outcome)]
-    return Outcome(**{name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names})
+    return outcomes[0] if len(outcomes) == 1 else Outcome.join(outcomes)
 
 
 def player_for(policy: Policy | Player, episodes: Episodes) -> Player:

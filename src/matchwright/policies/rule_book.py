@@ -32,6 +32,7 @@ class Rule:
         needs: The traits that the problem must have.
         objection: Says what the rule needs of the episodes and does not have, if anything.
         is_rival: Whether to fit it unasked on these training episodes, given that it could play them.
+        ignores: A trait that it can play with but makes no use of, so that it is then fitted only if named.
     """
 
     description: str
@@ -39,6 +40,7 @@ class Rule:
     needs: tuple[Trait, ...] = (Trait.LISTED_EDGES,)
     objection: Callable[[Problem, Episodes | None], str | None] = lambda problem, episodes: None
     is_rival: Callable[[Episodes], bool] = lambda train: True
+    ignores: Trait | None = None
 
     def lacks(self, problem: Problem, episodes: Episodes | None) -> str | None:
         """What the rule needs and does not have, in words that follow "it needs".
@@ -91,7 +93,9 @@ class RuleBook:
         return [
             name
             for name, rule in self.rules.items()
-            if rule.lacks(problem, train) is None and (train is None or rule.is_rival(train))
+            if rule.lacks(problem, train) is None
+            and rule.ignores not in problem.traits
+            and (train is None or rule.is_rival(train))
         ]
 
     def check(self, name: str, rule: Rule, problem: Problem, episodes: Episodes | None) -> None:

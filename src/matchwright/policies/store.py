@@ -95,7 +95,8 @@ def _version(policy: Policy) -> int:
     """The lowest that holds the policy, so that an older Matchwright serves it alike or not at all."""
     version = 1
     follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
-    if follows_level or "full_load" in policy.settings:
+    is_priced_anew = policy.problem.moves or policy.problem.empty_cost is not None
+    if follows_level or is_priced_anew or "full_load" in policy.settings:
         version = 3
     elif (
         policy.forecast is not None

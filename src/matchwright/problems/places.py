@@ -67,3 +67,4 @@ VARIANT = Variant(
     environment=DISPATCH,
     check=_check,
 )
+MOVES = Variant(is_on=lambda problem: problem.moves, adds=(Trait.MOVES,))

@@ -22,7 +22,7 @@ from matchwright.problems.environment import MATCHING, EnvironmentSpec
 from matchwright.problems.variant import PLAIN_TRAITS, Trait, Variant
 
 if TYPE_CHECKING:
-    from matchwright.data.arrays import Episodes
+    from matchwright.data.arrays import Episodes, Floats
 
 VARIANTS = (
     adwords.VARIANT,
@@ -32,11 +32,13 @@ VARIANTS = (
     coverage.VARIANT,
     returns.VARIANT,
     places.VARIANT,
+    places.MOVES,
     shifts.VARIANT,
     contracts.BUNDLES,
     contracts.MINIMUMS,
 )
 KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
+MOVE_EVERY = 300.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Problem:
         pooled: In matching, a group of resources is paid for its best match alone.
         returning: In matching, a match's use comes back when its job ends.
         max_wait: In dispatch, the most seconds from a request to its pick-up.
+        moves: In dispatch, idle vehicles may be sent to other places at each tick.
+        move_every: With moves, the seconds between ticks.
+        empty_cost: In dispatch, the cost of an hour's empty driving, in place of the travel table's costs.
         bundles: In plain matching and adwords, an arrival's options may each take several resources.
         minimums: In those two, a resource pays a penalty for each unit that it falls short of its minimum.
     """
@@ -60,6 +65,9 @@ class Problem:
     pooled: bool = False
     returning: bool = False
     max_wait: float | None = None
+    moves: bool = False
+    move_every: float = MOVE_EVERY
+    empty_cost: float | None = None
     bundles: bool = False
     minimums: bool = False
 
@@ -72,6 +80,8 @@ class Problem:
             ("pooled scoring", self.pooled, "matching"),
             ("returning", self.returning, "matching"),
             ("max-wait", self.max_wait is not None, "dispatch"),
+            ("moves", self.moves, "dispatch"),
+            ("empty-cost", self.empty_cost is not None, "dispatch"),
         ):
             if chosen and self.kind != kind:
                 raise InputError(
@@ -98,6 +108,12 @@ class Problem:
             )
         if self.max_wait is not None and not 0 <= self.max_wait < math.inf:
             raise InputError(f"problem: max-wait {self.max_wait} is no wait. Give 0 or more seconds.")
+        if not 1 <= self.move_every <= 1e9:
+            raise InputError(f"problem: move-every {self.move_every} will not do. Give 1 or more seconds.")
+        if self.move_every != MOVE_EVERY and not self.moves:
+            raise InputError("problem: move-every is the time between moves. Add --moves, or leave it out.")
+        if self.empty_cost is not None and not 0 <= self.empty_cost < math.inf:
+            raise InputError(f"problem: empty-cost {self.empty_cost} is no cost. Give 0 or more an hour.")
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the fields alone: the cached variants hold functions."""
@@ -122,6 +138,8 @@ class Problem:
             return "pooled matching"
         if self.returning:
             return "matching with returning resources"
+        if self.moves:
+            return "dispatch with moves"
         return "adwords with part-pay" if self.part_pay else self.kind
 
     @cached_property
@@ -171,6 +189,33 @@ class Problem:
         for variant in self.variants:
             if variant.check is not None:
                 variant.check(episodes)
+        self.check_costs(episodes)
+
+    def check_costs(self, episodes: "Episodes") -> None:
+        """Refuse moves that nothing puts a price on.
+
+        Args:
+            episodes: Those to play, whose travel times may still have to be estimated.
+        """
+        is_priced = episodes.travel_cost is not None and episodes.travel_cost.any()
+        if self.moves and self.empty_cost is None and not is_priced:
+            raise InputError(
+                "problem: moves need a price for empty driving, or vehicles would drive all day. Give "
+                "--empty-cost PER_HOUR (problem.empty_cost in params.yaml), or a travel table with a cost."
+            )
+
+    def empty_costs(self, episodes: "Episodes") -> "Floats":
+        """[P, P] what driving empty from one place to another costs.
+
+        Args:
+            episodes: Of dispatch.
+        """
+        assert episodes.travel_duration is not None
+        if self.empty_cost is None and episodes.travel_cost is not None:
+            return episodes.travel_cost
+        seconds = episodes.travel_duration.copy()
+        seconds[seconds == math.inf] = 0.0
+        return seconds * ((self.empty_cost or 0.0) / 3600)
 
     def as_json(self) -> dict[str, Any]:
         """Mechanics that are off are left out, so that a policy without them keeps its fingerprint."""
@@ -180,4 +225,8 @@ class Problem:
                 del fields[name]
         if self.max_wait is None:
             del fields["max_wait"]
+        if not self.moves:
+            del fields["moves"], fields["move_every"]
+        if self.empty_cost is None:
+            del fields["empty_cost"]
         return fields

@@ -34,6 +34,7 @@ class Trait(Enum):
     DURATIONS = "resources that come back"
     SHIFTS = "resources that work in shifts"
     PLACES = "vehicles that move between places"
+    MOVES = "idle vehicles that may be sent elsewhere, with --moves"
 
 
 PLAIN_TRAITS = frozenset(

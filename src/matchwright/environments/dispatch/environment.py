@@ -7,6 +7,7 @@ import numpy as np
 
 from matchwright.compiled import inlined, kernel, plain_array
 from matchwright.data.arrays import EARLIEST, SECOND, SKIP, Episodes, Indices
+from matchwright.data.travel import Travel
 from matchwright.environments.dispatch.state import (
     JOB,
     Fleet,
@@ -18,8 +19,8 @@ from matchwright.environments.dispatch.state import (
     requests_of,
     reset,
 )
-from matchwright.environments.dispatch.step import OFFER, TRIP_DECISION, apply, write_trip
-from matchwright.environments.interface import CANDIDATE, Environment, JobTimes
+from matchwright.environments.dispatch.step import OFFER, TRIP_DECISION, apply, send, write_trip
+from matchwright.environments.interface import CANDIDATE, NO_MOVES, Environment, JobTimes
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.problems.places import is_on_shift
@@ -43,7 +44,9 @@ class DispatchEnvironment(Environment):
     def __init__(self, problem: Problem, episodes: Episodes) -> None:
         super().__init__(problem, episodes)
         assert episodes.travel_duration is not None and problem.max_wait is not None
-        self.travel = make_travel_matrix(episodes.travel_duration, episodes.travel_cost, problem.max_wait)
+        costs, roads = problem.empty_costs(episodes), Travel.of(episodes)
+        self.slowness_at = roads.slowness_at
+        self.travel = make_travel_matrix(roads.duration, costs, problem.max_wait, roads.fastest)
         self.requests = requests_of(episodes)
         self.vehicles = idle_vehicles(episodes)
         self.fleet = make_fleet(len(episodes.place_ids), int(episodes.resource_counts.max(initial=0)))
@@ -76,6 +79,12 @@ class DispatchEnvironment(Environment):
         _apply(self.travel, self.fleet, self.job, self.requests[arrival:], choices, self._scratch, decisions)
         return decisions
 
+    def move(self, moves: np.ndarray) -> np.ndarray:
+        if not (self.problem.moves and len(moves)):
+            return moves[:0]
+        made, self.job["slowness"] = moves.copy(), self.slowness_at(moves["time"][:1])
+        return made[: _move(self.travel, self.fleet, self.job, made)]
+
     def terminal_value(self) -> float:
         return float(self.job["value"][0])
 
@@ -96,8 +105,8 @@ class DispatchEnvironment(Environment):
         # The vehicles join their queues again at the next request.
         self.fleet.stands[:], vehicles["is_queued"], self.job["next_shift"] = 0, False, EARLIEST
 
-    def job_times(self, choice: Indices) -> JobTimes:
-        decisions, time = self.replay(choice)[1], self.requests["time"]
+    def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes:
+        decisions, time = self.replay(choice, moves)[1], self.requests["time"]
         is_served = decisions["choice"] != SKIP
         return JobTimes(
             leaves=np.where(is_served, decisions["leaves"], time),
@@ -125,6 +134,19 @@ def _list(
             one.resource, one.gain, one.wait = position, offer.gain, (offer.pick_up - request.time) / SECOND
             one.use, one.left, one.capacity, one.seen = 1.0, 1.0, 1.0, 0
             count += 1
+    return count
+
+
+@kernel
+def _move(travel: TravelMatrix, fleet: Fleet, jobs: np.ndarray, moves: np.ndarray) -> int:
+    """The legal moves end up first, and are counted."""
+    job, count = jobs[0], 0
+    for index in range(len(moves)):
+        job.time, position, place = moves[index].time, moves[index].resource, moves[index].destination
+        if job.time >= job.next_shift:
+            change_shifts(fleet, job, job.time)
+        if 0 <= position < job.size and 0 <= place < len(travel.drive):
+            count += send(moves[count], travel, fleet, job, position, place)
     return count
 
 

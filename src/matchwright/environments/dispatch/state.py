@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from matchwright.compiled import Record, inlined
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, Episodes, Floats, Offsets, offsets
+from matchwright.data.travel import Travel
 from matchwright.problems.places import is_on_shift
 
 NEVER = 2**59
@@ -23,7 +24,15 @@ APPROACH = np.dtype([("place", "i8"), ("drive", "i8"), ("cost", "f8")], align=Tr
 """An empty drive from `place` to a request's origin."""
 
 REQUEST = np.dtype(
-    [("time", "i8"), ("origin", "i8"), ("destination", "i8"), ("duration", "i8"), ("value", "f8")], align=True
+    [
+        ("time", "i8"),
+        ("origin", "i8"),
+        ("destination", "i8"),
+        ("duration", "i8"),
+        ("value", "f8"),
+        ("slowness", "f8"),  # the factor on drives at its time
+    ],
+    align=True,
 )
 """One arrival."""
 
@@ -35,7 +44,7 @@ class TravelMatrix(NamedTuple):
     drive: np.ndarray  # [P, P]
     cost: np.ndarray  # [P, P]
     approach_start: np.ndarray  # [P + 1] into `approaches`, by origin
-    approaches: np.ndarray  # APPROACH: those within the longest wait, cheapest first, then shortest
+    approaches: np.ndarray  # APPROACH: those that can be in time, cheapest first, then shortest
 
 
 def microseconds(seconds: ArrayLike) -> Offsets:
@@ -47,17 +56,26 @@ def microseconds(seconds: ArrayLike) -> Offsets:
     return np.minimum(np.rint(np.asarray(seconds, np.float64) * SECOND), NEVER).astype(np.int64)
 
 
-def make_travel_matrix(duration: Floats, cost: Floats | None, max_wait: float) -> TravelMatrix:
+@inlined
+def slowed(drive: int, slowness: float) -> int:
+    """How long a drive takes at some time of day."""
+    return drive if slowness == 1.0 or drive >= NEVER else int(drive * slowness + 0.5)
+
+
+def make_travel_matrix(
+    duration: Floats, cost: Floats | None, max_wait: float, fastest: float = 1.0
+) -> TravelMatrix:
     """Index the drives that can reach each place in time.
 
     Args:
         duration: [P, P] seconds, or inf where there is no route.
         cost: [P, P], or None if driving is free.
         max_wait: In seconds.
+        fastest: The least slowness of the day.
     """
     drive, longest = np.ascontiguousarray(microseconds(duration)), min(int(microseconds(max_wait)), NEVER - 1)
     cost = np.zeros(drive.shape) if cost is None else np.array(cost, np.float64, order="C")
-    place, origin = np.nonzero(drive <= longest)
+    place, origin = np.nonzero((drive < NEVER) & (drive * fastest <= longest + 0.5))
     order = np.lexsort((place != origin, drive[place, origin], cost[place, origin], origin))
     place, origin = place[order], origin[order]
     approaches = np.zeros(len(place), APPROACH)
@@ -107,6 +125,7 @@ JOB = np.dtype(
         ("matches", "i8"),
         ("on_shift", "i8"),  # vehicles
         ("next_shift", "i8"),  # when that changes
+        ("slowness", "f8"),  # at the latest tick
         ("value", "f8"),
         ("work", "f8"),  # the time that jobs take, which the policy lets fade
         # The policy's sums
@@ -260,4 +279,5 @@ def requests_of(episodes: Episodes) -> np.ndarray:
     requests["time"], requests["value"] = episodes.time, episodes.trip_value
     requests["origin"], requests["destination"] = episodes.origin, episodes.destination
     requests["duration"] = microseconds(episodes.trip_duration)
+    requests["slowness"] = Travel.of(episodes).slowness_at(requests["time"])
     return requests

@@ -7,14 +7,16 @@ These are parts of kernels. They take the `travel` matrix, the `fleet` and the `
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.data.arrays import SKIP
+from matchwright.data.arrays import NONE, SKIP
 from matchwright.environments.dispatch.state import (
+    NEVER,
     Fleet,
     TravelMatrix,
     free_by,
     join_queue,
     leave_queue,
     settle,
+    slowed,
 )
 from matchwright.environments.interface import DECISION_FIELDS
 from matchwright.problems.places import has_room, is_in_time, pick_up_time
@@ -61,7 +63,8 @@ def write_trip(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Recor
     """Write a vehicle's offer, and return whether it is legal for one that is on shift."""
     vehicle = fleet.vehicles[position]
     offer.vehicle, offer.place, offer.leaves = position, vehicle.place, max(request.time, vehicle.free)
-    offer.pick_up = _pick_up_time(request.time, vehicle.free, travel.drive[vehicle.place, request.origin])
+    drive = slowed(travel.drive[vehicle.place, request.origin], request.slowness)
+    offer.pick_up = _pick_up_time(request.time, vehicle.free, drive)
     offer.ends = offer.pick_up + request.duration
     offer.gain = request.value - travel.cost[vehicle.place, request.origin]
     has_room = _has_room(request.time, vehicle.earlier_end)
@@ -86,7 +89,8 @@ def candidates(
             break
         place = approach.place
         settle(fleet, place, request.time)
-        first, last = 0, free_by(fleet, place, request.time + travel.max_wait - approach.drive) - 1
+        latest = request.time + travel.max_wait - slowed(approach.drive, request.slowness)
+        first, last = 0, free_by(fleet, place, latest) - 1 if latest >= request.time else -1
         while first <= last:
             first += 1
             if write_offer(offers[count], travel, fleet, request, fleet.queues[place, first - 1]):
@@ -101,16 +105,28 @@ def candidates(
 
 
 @inlined
-def _hire(offer: Record, fleet: Fleet, request: Record, job: Record) -> None:
-    vehicle = fleet.vehicles[offer.vehicle]
-    leave_queue(fleet, offer.vehicle)
+def _book(fleet: Fleet, job: Record, position: int, step: int, place: int, ends: int) -> None:
+    """Give a vehicle one more job, now. A move has no `step`."""
+    vehicle = fleet.vehicles[position]
+    leave_queue(fleet, position)
+    job.work += ends - max(job.time, vehicle.free)
     vehicle.earlier_end, vehicle.earlier_job = vehicle.free, vehicle.job
-    vehicle.place, vehicle.free = request.destination, offer.ends
-    vehicle.job, vehicle.hired = job.step, request.time
-    join_queue(fleet, offer.vehicle)
-    job.value += offer.gain
-    job.matches += 1
-    job.work += offer.ends - offer.leaves
+    vehicle.place, vehicle.free, vehicle.job, vehicle.hired = place, ends, step, job.time
+    join_queue(fleet, position)
+
+
+@inlined
+def send(move: Record, travel: TravelMatrix, fleet: Fleet, job: Record, position: int, place: int) -> bool:
+    """At a tick, send a vehicle to a place and write the MOVE, if that is legal."""
+    vehicle = fleet.vehicles[position]
+    drive = slowed(travel.drive[vehicle.place, place], job.slowness)
+    if not vehicle.is_queued or vehicle.free > job.time or vehicle.place == place or drive >= NEVER:
+        return False
+    move.time, move.resource, move.origin, move.destination = job.time, position, vehicle.place, place
+    move.arrives, move.cost = job.time + drive, travel.cost[vehicle.place, place]
+    _book(fleet, job, position, NONE, place, move.arrives)
+    job.value -= move.cost
+    return True
 
 
 @inlined
@@ -127,7 +143,9 @@ def apply(
     decision.choice, decision.refused = SKIP, wanted != SKIP
     decision.gain = decision.used = 0.0
     if 0 <= wanted < job.size and write_offer(offer, travel, fleet, request, wanted):
-        _hire(offer, fleet, request, job)
+        _book(fleet, job, wanted, job.step, request.destination, offer.ends)
+        job.value += offer.gain
+        job.matches += 1
         decision.choice, decision.refused, decision.gain, decision.used = wanted, False, offer.gain, 1.0
         decision.place, decision.leaves = offer.place, offer.leaves
         decision.pick_up, decision.ends = offer.pick_up, offer.ends

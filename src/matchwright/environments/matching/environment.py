@@ -6,7 +6,7 @@ import numpy as np
 
 from matchwright.compiled import kernel, plain_array
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Indices, owners
-from matchwright.environments.interface import CANDIDATE, DECISION, Environment, JobTimes
+from matchwright.environments.interface import CANDIDATE, DECISION, NO_MOVES, Environment, JobTimes
 from matchwright.environments.matching.snapshot import by_field, filled, with_room
 from matchwright.environments.matching.state import States, Stream, make_states, make_stream, reset, state_at
 from matchwright.environments.matching.step import (
@@ -63,7 +63,7 @@ class MatchingEnvironment(Environment):
         states = filled(self.states, self.stream, dict(saved))
         self.states = with_room(states, self.most_arrivals, self.stream.returning)
 
-    def job_times(self, choice: Indices) -> JobTimes | None:
+    def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes | None:
         if not self.stream.returning:
             return None
         time, arrival = self.stream.time, owners(self.stream.edge_start)

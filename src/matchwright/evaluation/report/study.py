@@ -124,7 +124,8 @@ def measure_activity(rollouts: Rollouts, names: list[str]) -> Activity | None:
     workloads = {}
     for name in names:
         outcome = rollouts.outcomes[name]
-        jobs, is_served = job_times(episodes, rollouts.problem, outcome.choice), outcome.choice != SKIP
+        jobs = job_times(episodes, rollouts.problem, outcome.choice, outcome.moves)
+        is_served = outcome.choice != SKIP
         assert jobs is not None
         shares = [
             _busy_share(episodes, one, jobs, outcome.used, at) for one, at in zip(which, times, strict=True)

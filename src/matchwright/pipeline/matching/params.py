@@ -15,6 +15,7 @@ from matchwright.pipeline.params import Section, WorkerParams, section
 from matchwright.pipeline.tracking.settings import TrackingSettings
 from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
+from matchwright.problems.problem import MOVE_EVERY
 from matchwright.readers.settings import Source
 from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingConfig
 from matchwright.tuning.settings import PlateauSettings, TuneSettings
@@ -27,6 +28,11 @@ class ProblemParams(Section):
     pooled: bool = Field(False, description="Matching in which a group counts only its best match.")
     returning: bool = Field(False, description="Matching in which a use comes back after its duration.")
     max_wait: float | None = Field(None, description="In dispatch, the most seconds until a pick-up.")
+    moves: bool = Field(False, description="In dispatch, idle vehicles may be sent to other places.")
+    move_every: float = Field(MOVE_EVERY, description="With moves, the seconds between them.")
+    empty_cost: float | None = Field(
+        None, description="In dispatch, the cost of an hour's empty driving; null is the travel table's."
+    )
 
     def build(self) -> Problem:
         return Problem(**self.model_dump())

@@ -46,7 +46,7 @@ _OF_A_LOG = ("columns", "cut", "time_zone", "window", "served")
 _OF_A_GENERATOR = ("name", "resources", "arrivals", "options")
 _OF_AN_ENVIRONMENT = {
     "matching": ("data.{source}.capacity", "train.policy.network", "guard.rho", "guard.expert"),
-    "dispatch": ("problem.max_wait", "data.{source}.fleet"),
+    "dispatch": ("problem.max_wait", "problem.moves", "data.{source}.fleet"),
 }
 
 

@@ -81,6 +81,38 @@ _JOBS_A_KNOT = 2.0
 _PRIOR_REQUESTS = 10.0
 """A place's rate at one time of day leans on its share of the whole day's, by this many requests."""
 
+_PRIOR_FARES = 3.0
+
+
+def with_rates(policy: Policy, train: Episodes) -> Policy:
+    """The policy with a typical job's time and gain, and the requests in that time by place and time of day.
+
+    Args:
+        policy: One with nothing fitted yet.
+        train: The training episodes.
+    """
+    assert train.trip_value is not None and train.trip_duration is not None
+    job_time = _trimmed_mean(train.trip_duration, default=60.0)
+    knots = min(_KNOTS_A_DAY, key=lambda count: abs(DAY / SECOND / count - _JOBS_A_KNOT * job_time))
+    rate = _rates(train, knots) * job_time * SECOND / (DAY / knots)
+    return replace(policy, fitted={**policy.fitted, "rate": rate}).with_settings(
+        unit=_trimmed_mean(train.trip_value, default=1.0), job_time=job_time
+    )
+
+
+def with_fares(policy: Policy, train: Episodes) -> Policy:
+    """The policy with the mean value of a trip from each place, leaning on the city's where there are few.
+
+    Args:
+        policy: From `with_rates`.
+        train: The training episodes.
+    """
+    assert train.origin is not None and train.trip_value is not None
+    places, unit = len(train.place_ids), policy.settings["unit"]
+    total = np.bincount(train.origin, train.trip_value.clip(0.0, 8 * unit), places) + _PRIOR_FARES * unit
+    fare = total / (np.bincount(train.origin, minlength=places) + _PRIOR_FARES)
+    return replace(policy, fitted={**policy.fitted, "fare": fare})
+
 
 def with_demand(policy: Policy, train: Episodes) -> Policy:
     """The policy with its scales, its demand, and a table in which no vehicle is worth anything.
@@ -89,16 +121,12 @@ def with_demand(policy: Policy, train: Episodes) -> Policy:
         policy: One with nothing fitted yet.
         train: The training episodes.
     """
-    assert train.trip_value is not None and train.trip_duration is not None and train.origin is not None
-    job_time = _trimmed_mean(train.trip_duration, default=60.0)
-    knots = min(_KNOTS_A_DAY, key=lambda count: abs(DAY / SECOND / count - _JOBS_A_KNOT * job_time))
-    places = len(train.place_ids)
-    rate = _rates(train, knots) * job_time * SECOND / (DAY / knots)
+    assert train.origin is not None
+    policy = with_rates(policy, train)
+    places, knots = policy.fitted["rate"].shape
     busy_places = max(np.unique(train.origin).size, 1)
-    arrays = {"rate": rate, "worth": np.zeros((places, knots)), "slopes": np.zeros((places, SLOPES))}
+    arrays = {"worth": np.zeros((places, knots)), "slopes": np.zeros((places, SLOPES))}
     return replace(policy, fitted={**policy.fitted, **arrays}).with_settings(
-        unit=_trimmed_mean(train.trip_value, default=1.0),
-        job_time=job_time,
         centre=float(np.log1p(train.resource_counts.mean() / busy_places)),
         usual_worth=0.0,
         follows_level=True,

@@ -109,7 +109,8 @@ class LiveFleet:
         """A `choice` is booked in place of the policy's, if it is legal."""
         (origin, destination, value, duration, time), step = arrival, self.step
         run, job, before = self._run, self._job, self._jobs.tobytes()
-        run.requests[0] = (time, origin, destination, round(min(duration * SECOND, NEVER)), value)
+        slowness = run.slowness_at([time])[0]
+        run.requests[0] = (time, origin, destination, round(min(duration * SECOND, NEVER)), value, slowness)
         job["next"], job["stop"], job["entry"] = 0, 1, 0
         run.dispatcher = self._choosing if choice is None else self._booking
         if choice is not None:

@@ -11,10 +11,25 @@ import numpy as np
 
 from matchwright.compiled import Record, inlined, kernel
 from matchwright.data.arrays import NONE, SKIP
-from matchwright.environments.dispatch.state import Fleet, TravelMatrix, change_shifts, free_by, reset, settle
+from matchwright.environments.dispatch.state import (
+    Fleet,
+    TravelMatrix,
+    change_shifts,
+    free_by,
+    reset,
+    settle,
+    slowed,
+)
 from matchwright.environments.dispatch.step import apply, candidates, write_offer
 from matchwright.policies.dispatch.planning import Plan, worth_at
-from matchwright.policies.dispatch.value_function import FEATURES, STATE, ValueTable, describe, watch
+from matchwright.policies.dispatch.value_function import (
+    FEATURES,
+    STATE,
+    ValueTable,
+    describe,
+    keep_pace,
+    watch,
+)
 from matchwright.policies.perceptron import Perceptron, evaluate
 from matchwright.policies.rollout_buffer import (
     BEST,
@@ -171,7 +186,8 @@ def best_two(
         if gain <= 0.0 or (second != SKIP and not by_wait and -gain > second_rank[1]):
             break
         settle(fleet, place, request.time)
-        at, stop = 0, free_by(fleet, place, request.time + travel.max_wait - approach.drive)
+        latest = request.time + travel.max_wait - slowed(approach.drive, request.slowness)
+        at, stop = 0, free_by(fleet, place, latest)
         while at < stop:
             position = fleet.queues[place, at]
             at = max(at + 1, fleet.stands[place].idle) if at else 1  # two idle ones stand for all
@@ -211,6 +227,21 @@ def _choose_by_worth(
             transitions, offers[best], scorer.states[2 * best + 1].worth, offers[runner_up], fleet, job
         )
     return offers[best].vehicle, offers[runner_up].vehicle
+
+
+@kernel
+def begin_tick(jobs: np.ndarray, vehicles: np.ndarray, fleet: Fleet, table: ValueTable, time: int) -> None:
+    """Bring one job's shifts, queues and pace up to the time of a tick. The arguments are as in `advance`."""
+    job = jobs[0]
+    if job.fresh:
+        reset(fleet, vehicles, job)
+    if time >= job.next_shift:
+        change_shifts(fleet, job, time)
+    if len(table.rate):
+        keep_pace(table, job, time, 0.0)
+    job.time = time
+    for place in range(len(fleet.stands)):
+        settle(fleet, place, time)
 
 
 @kernel

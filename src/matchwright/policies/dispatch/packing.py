@@ -121,7 +121,7 @@ def _neighbours(travel: TravelMatrix, unit: float) -> Indices:
 
 _MOST_TRIPS = 50_000
 _FEWEST_TRIPS = 200  # from which a span's requests are drawn
-_COLUMNS = REQUEST.names or ()
+_COLUMNS = ("time", "origin", "destination", "duration", "value")
 
 
 def trips_as_arrays(trips: np.ndarray) -> dict[str, np.ndarray]:

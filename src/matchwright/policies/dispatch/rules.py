@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.data.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
-from matchwright.policies.dispatch.city import with_city, with_demand
+from matchwright.policies.dispatch.city import with_city, with_demand, with_fares, with_rates
 from matchwright.policies.dispatch.loop import make_transitions
 from matchwright.policies.dispatch.packing import pack_scorer, trips_as_arrays
 from matchwright.policies.dispatch.run import (
@@ -172,6 +172,8 @@ class _Terms:
 def _fit_rule(rule: Rule, policy: Policy, train: Episodes, seed: int) -> Policy:
     """Every rule remembers the city, so that it can dispatch live."""
     policy = with_city(policy, train)
+    if policy.name == "planned":  # which can also play with no training data
+        return with_fares(with_rates(policy, train), train)
     return policy if rule.fit is None else rule.fit(policy, train, seed)
 
 
@@ -188,16 +190,24 @@ RULE_BOOK = RuleBook(
             "Adds to each gain the change in the vehicle's worth, by place and time of day.",
             _fit_worth,
             _NEEDS,
+            ignores=Trait.MOVES,
         ),
         "supply": Rule(
             "Like worth, but a vehicle is worth less the more others are at or bound for its place.",
             _fit_supply,
             _NEEDS,
+            ignores=Trait.MOVES,
         ),
         "lookahead": Rule(
             "Like supply, but also prices vehicles by their flow through futures sampled from past trips.",
             _fit_lookahead,
             _NEEDS,
+            ignores=Trait.MOVES,
+        ),
+        "planned": Rule(
+            "Like nearest, but at each tick it sends idle vehicles to where the next requests are likeliest.",
+            None,
+            (*_NEEDS, Trait.MOVES),
         ),
     },
     _fit_rule,

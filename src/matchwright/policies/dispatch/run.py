@@ -7,12 +7,12 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from matchwright.data.arrays import EARLIEST, SECOND, Episodes, Offsets, offsets, owners
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, Episodes, Offsets, offsets, owners
 from matchwright.data.wall_clock import CLOCK, DAY, clocks_of, wall_times
 from matchwright.environments.dispatch.environment import DispatchEnvironment
 from matchwright.environments.dispatch.state import requests_of
 from matchwright.environments.dispatch.step import MOST_OFFERS, OFFER, TRIP_DECISION
-from matchwright.environments.interface import Outcome
+from matchwright.environments.interface import MOVE, NO_MOVES, Outcome
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import usual_count
 from matchwright.policies.dispatch.loop import (
@@ -21,15 +21,19 @@ from matchwright.policies.dispatch.loop import (
     NEAREST,
     Dispatcher,
     advance,
+    begin_tick,
     make_transitions,
 )
 from matchwright.policies.dispatch.packing import Futures, pack_scorer, weighs_offers
 from matchwright.policies.dispatch.planning import SPANS_A_JOB, solve_plan
+from matchwright.policies.dispatch.slots import PlannedMover
 from matchwright.policies.own_rules import OwnRule
 from matchwright.policies.policy import Policy, diverged_error
 from matchwright.policies.rollout_buffer import NO_BUFFER, episode_seed
 
 _SPARE_OFFERS = 2  # the skip, and the one that is taken
+_BY_WAIT = ("nearest", "planned")
+_MOVERS = {"planned": PlannedMover}
 
 
 class DispatchRun(DispatchEnvironment):
@@ -43,12 +47,14 @@ class DispatchRun(DispatchEnvironment):
     def __init__(self, policy: Policy, episodes: Episodes) -> None:
         super().__init__(policy.problem, episodes)
         self.policy = policy
-        kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name == "nearest" else GREEDY
+        kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name in _BY_WAIT else GREEDY
         self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
         self.scorer = pack_scorer(policy, episodes, self.travel)
         self._kernel = advance
         self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
         self._own_rule = OwnRule(policy.name) if is_import_path(policy.name) else None
+        mover = _MOVERS.get(policy.name) if policy.problem.moves else None
+        self.mover = mover and mover(policy, self)
         self.buffer = NO_BUFFER
         self.transitions = make_transitions(0)
         self.offers = np.zeros(MOST_OFFERS + _SPARE_OFFERS, OFFER)
@@ -56,20 +62,57 @@ class DispatchRun(DispatchEnvironment):
 
     def make_jobs(self) -> np.ndarray:
         jobs, episodes, settings = super().make_jobs(), self.episodes, self.policy.settings
-        if not weighs_offers(self.policy):
+        if not (weighs_offers(self.policy) or self.mover):
             return jobs
         clocks = clocks_of(episodes)
         for name in CLOCK.names or ():
             jobs[name] = clocks[name]
-        jobs["unit"], jobs["stated_pace"] = settings["unit"], 1.0
-        if episodes.stated_forecast is not None:
+        jobs["unit"], jobs["stated_pace"] = settings.get("unit", 1.0), 1.0
+        if episodes.stated_forecast is not None and weighs_offers(self.policy):
             start, end = clocks["start"] + clocks["offset"], clocks["end"] + clocks["later_offset"]
             usual = usual_count(self.policy.fitted["rate"], settings["job_time"], start, end)
             jobs["stated_pace"] = np.nan_to_num((episodes.stated_forecast + 1) / (usual + 1), nan=1.0)
         return jobs
 
+    def rollout(self, jobs: np.ndarray) -> np.ndarray:
+        """Play whole episodes, with their ticks. The decisions go in `log`, and the MOVEs are returned.
+
+        Args:
+            jobs: Fresh JOBs, which this moves on.
+        """
+        if self.mover is None:
+            self.advance(jobs)
+            return NO_MOVES
+        moves = [NO_MOVES]
+        for index, job in enumerate(jobs):
+            self.job, first, stop = jobs[index : index + 1], int(job["next"]), int(job["stop"])
+            ticks = np.arange(job["start"], job["end"], round(self.problem.move_every * SECOND))
+            before = first + np.searchsorted(self.requests["time"][first:stop], ticks)
+            for time, until in zip(ticks.tolist(), [*before[1:].tolist(), stop], strict=True):
+                moves.append(self.tick(time))
+                moves[-1]["episode"], job["stop"] = index, until
+                self.advance(self.job)
+        return np.frombuffer(
+            b"".join(made.tobytes() for made in moves), MOVE
+        ).copy()  # quicker than concatenate
+
+    def tick(self, time: int, given: np.ndarray | None = None) -> np.ndarray:
+        """Make the moves of the episode in `job`, and return them as MOVEs.
+
+        Args:
+            time: No earlier than the last request or tick.
+            given: MOVEs to make in place of the policy's, where they are legal.
+        """
+        begin_tick(self.job, self.vehicles, self.fleet, self.scorer.table, time)
+        wanted = self.mover.destinations(self.job[0]) if self.mover else np.zeros(0, np.int64)
+        if given is None:
+            [positions] = np.nonzero(wanted != NONE)
+            given = np.zeros(len(positions), MOVE)
+            given["time"], given["resource"], given["destination"] = time, positions, wanted[positions]
+        return self.move(given)
+
     def advance(self, jobs: np.ndarray) -> None:
-        """Decide each job's requests, and write the decisions in `log`.
+        """Decide each job's requests, and write the decisions in `log`. No tick falls between them.
 
         Args:
             jobs: JOBs, which this moves on. They share the fleet, so only the last can be continued.
@@ -149,10 +192,10 @@ def rollout_dispatch(policy: Policy, episodes: Episodes, seed: int = 0) -> Outco
     run = DispatchRun(policy, episodes)
     jobs = run.make_jobs()
     jobs["seed"] = [episode_seed(seed, name) for name in episodes.episode_ids]
-    run.advance(jobs)
+    moves = run.rollout(jobs)
     if jobs["diverged"].any():
         raise diverged_error(policy)
-    return Outcome.of(jobs["value"].copy(), run.log)
+    return Outcome.of(jobs["value"].copy(), run.log, moves)
 
 
 _MOST_REQUESTS = 600_000

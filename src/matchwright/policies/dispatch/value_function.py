@@ -101,19 +101,24 @@ def _knot_at(table: ValueTable, job: Record, time: int) -> tuple[int, float]:
 
 
 @inlined
-def watch(table: ValueTable, job: Record, request: Record) -> None:
-    """Count a request into today's pace and the level of today's values."""
-    kept = math.exp((job.time - request.time) / (_MEMORY * table.job_time))
-    knot, between = _knot_at(table, job, request.time)
+def keep_pace(table: ValueTable, job: Record, time: int, requests: float) -> None:
+    """Bring today's pace and the busy share up to a time, at which so many requests come."""
+    kept = math.exp((job.time - time) / (_MEMORY * table.job_time))
+    knot, between = _knot_at(table, job, time)
     rate = table.rate[knot] + between * (table.rate[knot + 1] - table.rate[knot])
-    job.time = request.time
-    job.recent = job.recent * kept + 1.0
+    job.time = time
+    job.recent = job.recent * kept + requests
     job.usual = job.usual * kept + rate * _MEMORY * (1.0 - kept)
     job.work *= kept
     job.pace = (job.recent + _STEADINESS * job.stated_pace) / (job.usual + _STEADINESS)
     job.log_pace = math.log(job.pace)
     job.busy_share = min(job.work / (_MEMORY * table.job_time * max(job.on_shift, 1)), 2.0)
 
+
+@inlined
+def watch(table: ValueTable, job: Record, request: Record) -> None:
+    """Count a request into today's pace and the level of today's values."""
+    keep_pace(table, job, request.time, 1.0)
     job.value_sum += min(max(request.value, 0.0), _SPIKE * job.unit)
     level = (job.value_sum / table.unit + 1.0) / (job.step + 2)
     swing = max(_USUAL_SWING, 1.0 + _CHANCE_SWING / math.sqrt(job.step + 1))

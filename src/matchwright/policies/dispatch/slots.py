@@ -1,0 +1,206 @@
+"""Moves by rule: idle vehicles fill *slots* at the busiest places, by a minimum-cost flow at each tick.
+
+A place's k-th slot is worth its mean fare, times the chance that the horizon brings at least k requests more
+than the vehicles that are bound there already. Counts are Poisson. The flow is found by successive shortest
+paths (Ahuja, Magnanti and Orlin, 1993), between places, so that a larger fleet adds little work.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from matchwright.compiled import inlined, kernel
+from matchwright.data.arrays import NONE, SECOND, Floats, Offsets
+from matchwright.data.travel import place_indices
+from matchwright.data.wall_clock import DAY
+from matchwright.environments.dispatch.environment import DispatchEnvironment
+from matchwright.policies.policy import Policy
+
+_HUBS, _VEHICLES_A_HUB = 60, 10
+"""The places that have slots: this many, or more for a large fleet."""
+
+_HORIZON = 2.0  # typical jobs
+_RECENT = 4.0  # horizons, over which a rule with no training data counts today's requests
+
+
+class Demand(NamedTuple):
+    """What the horizon should bring, at each of P places."""
+
+    requests: Floats
+    fare: Floats
+    horizon: int  # microseconds
+
+
+class PlannedMover:
+    """The rule `planned`. It expects the training days' demand, or with none that of today's last hours.
+
+    Args:
+        policy: The policy that plays.
+        environment: Where it plays.
+    """
+
+    def __init__(self, policy: Policy, environment: DispatchEnvironment) -> None:
+        self._policy, self._environment = policy, environment
+        if "rate" in policy.fitted:
+            slot = place_indices(environment.episodes.place_ids, policy.settings["places"])
+            rate = np.pad(policy.fitted["rate"], ((0, 1), (0, 0)))[slot].T
+            self._fare = np.append(policy.fitted["fare"], 0.0)[slot]
+            self._step = DAY / len(rate)
+            self._count = rate * self._step / (policy.settings["job_time"] * SECOND)  # around each knot
+            self._count_before = np.cumsum(np.vstack((0 * rate[0], self._count)), axis=0)
+
+    def destinations(self, job: np.void) -> Offsets:
+        """[V] where each vehicle is to go, or NONE.
+
+        Args:
+            job: The episode's JOB, at a tick.
+        """
+        demand = self._usual(job, _HORIZON) if "rate" in self._policy.fitted else self._recent(job)
+        return self._solve(job, demand, 0.0)[0]
+
+    def _solve(self, job: np.void, demand: Demand, time_cost: float) -> tuple[Offsets, Offsets, Floats]:
+        """Also returns the places with slots, and the price of one more vehicle at each."""
+        environment, size = self._environment, int(job["size"])
+        hubs = np.argsort(-demand.requests, kind="stable")[: max(_HUBS, size // _VEHICLES_A_HUB)]
+        travel, vehicles = environment.travel, environment.fleet.vehicles[:size]
+        wanted, price = fill_slots(vehicles, job["time"], travel.drive, travel.cost, hubs, demand, time_cost)
+        return wanted, hubs, price
+
+    def _horizon(self, job: np.void, length: float) -> int:
+        shortest = 2 * self._policy.problem.move_every * SECOND
+        return int(min(max(length * SECOND, shortest), job["end"] - job["time"]))
+
+    def _usual(self, job: np.void, jobs: float) -> Demand:
+        horizon, now = self._horizon(job, jobs * self._policy.settings["job_time"]), int(job["time"])
+        start = (now + int(job["later_offset" if now >= job["change_at"] else "offset"])) % DAY
+        return Demand(self._usual_until(start + horizon) - self._usual_until(start), self._fare, horizon)
+
+    def _usual_until(self, wall_time: int) -> Floats:
+        days, knots = divmod(wall_time / self._step + 0.5, len(self._count))
+        knot, before = int(knots), self._count_before
+        return days * before[-1] + before[knot] + (knots - knot) * self._count[knot]
+
+    def _recent(self, job: np.void) -> Demand:
+        places = len(self._environment.travel.drive)
+        today = self._environment.requests[job["next"] - job["step"] : job["next"]]
+        if not len(today):
+            return Demand(np.zeros(places), np.zeros(places), 0)
+        horizon = self._horizon(job, _HORIZON * today["duration"].mean() / SECOND)
+        since = max(job["start"], job["time"] - int(_RECENT * horizon))
+        counts = np.bincount(today["origin"][today["time"] >= since], minlength=places)
+        expected = counts * (horizon / (job["time"] - since))
+        return Demand(expected, np.full(places, today["value"].mean()), horizon)
+
+
+@inlined
+def _chance(count: int, mean: float) -> float:
+    return math.exp(count * math.log(max(mean, 1e-300)) - mean - math.lgamma(count + 1.0))
+
+
+@kernel(allocates=True)
+def fill_slots(
+    vehicles: np.ndarray, now: int, drive: np.ndarray, cost: Floats,
+    hubs: Offsets, demand: Demand, time_cost: float,
+) -> tuple[Offsets, Floats]:  # fmt: skip
+    """Each vehicle's hub, or NONE if it is to stay, and each hub's price.
+
+    Args:
+        vehicles: As they stand, with their shifts up to date.
+        now: The tick's time.
+        drive: [P, P] microseconds.
+        cost: [P, P]
+        hubs: The places that have slots.
+        demand: What to expect.
+        time_cost: What a microsecond of driving costs besides.
+    """
+    # Sources are the places with idle vehicles. After the hubs comes staying, which is free and worth 0.
+    stay, sources = len(hubs), 0
+    bound, source_of = np.zeros(len(drive), np.int64), np.full(len(drive), NONE)
+    costs = np.zeros((min(len(vehicles), len(drive)), stay + 1))
+    for vehicle in vehicles:
+        place = vehicle.place
+        if vehicle.is_queued and vehicle.free > now:
+            bound[place] += vehicle.free <= now + demand.horizon
+        elif vehicle.is_queued and source_of[place] == NONE:
+            for hub in range(stay):
+                there = hubs[hub]
+                if there != place:
+                    is_open = drive[place, there] < DAY
+                    price_of_time = time_cost * drive[place, there]
+                    costs[sources, hub] = cost[place, there] + price_of_time if is_open else math.inf
+            source_of[place] = sources
+            sources += 1
+
+    filled, slot = np.zeros(stay + 1, np.int64), np.zeros(stay + 1)  # the next slot's number and worth
+    for hub in range(stay):
+        place = hubs[hub]
+        filled[hub], slot[hub] = bound[place], demand.fare[place]
+        for count in range(bound[place] + 1):
+            slot[hub] -= demand.fare[place] * _chance(count, demand.requests[place])
+    price, flow = slot.copy(), np.zeros((stay + 1, sources), np.int64)
+    path = np.zeros((stay + 1, 2), np.int64)
+    for vehicle in vehicles:
+        if vehicle.is_queued and vehicle.free <= now:
+            hub = _add_vehicle(source_of[vehicle.place], costs, flow, price, slot, path)
+            if hub != stay:
+                filled[hub] += 1
+                slot[hub] -= demand.fare[hubs[hub]] * _chance(filled[hub], demand.requests[hubs[hub]])
+
+    wanted = np.full(len(vehicles), NONE)
+    for position in range(len(vehicles) - 1, -1, -1):
+        vehicle = vehicles[position]
+        if vehicle.is_queued and vehicle.free <= now:
+            hub, source = 0, source_of[vehicle.place]
+            while not flow[hub, source]:
+                hub += 1
+            flow[hub, source] -= 1
+            if hub != stay and hubs[hub] != vehicle.place:
+                wanted[position] = hubs[hub]
+    return wanted, price[:stay]
+
+
+@kernel(allocates=True)
+def _add_vehicle(
+    source: int, costs: Floats, flow: np.ndarray, price: Floats, slot: Floats, path: np.ndarray
+) -> int:
+    """Dijkstra's search for the best chain of vehicles that displace each other. Returns where it ends.
+
+    Every vehicle is at a hub where its price less its cost is highest, and no price is below the next slot.
+    `path` is scratch, for the source that enters each hub and the hub that it leaves.
+    """
+    count = len(price)
+    distance, is_done = np.empty(count), np.zeros(count, np.bool_)
+    is_met = np.zeros(flow.shape[1], np.bool_)
+    for hub in range(count):
+        distance[hub], path[hub, 0], path[hub, 1] = costs[source, hub] - price[hub], source, NONE
+    is_met[source], end, shortest = True, NONE, math.inf
+    while True:
+        nearest, least = NONE, math.inf
+        for hub in range(count - 1, -1, -1):  # staying wins a tie
+            if not is_done[hub] and distance[hub] < least:
+                nearest, least = hub, distance[hub]
+        if least >= shortest:
+            break
+        is_done[nearest] = True
+        if least + (price[nearest] - slot[nearest]) < shortest:
+            end, shortest = nearest, least + (price[nearest] - slot[nearest])
+        for other in range(len(is_met) if least < shortest else 0):
+            if flow[nearest, other] and not is_met[other]:
+                is_met[other], base = True, least + price[nearest] - costs[other, nearest]
+                for hub in range(count):
+                    through = base + costs[other, hub] - price[hub]
+                    if through < distance[hub] and not is_done[hub]:
+                        distance[hub], path[hub, 0], path[hub, 1] = through, other, nearest
+
+    for hub in range(count):
+        if is_done[hub]:
+            price[hub] -= shortest - distance[hub]
+    hub = end
+    while hub != NONE:
+        mover, left = path[hub, 0], path[hub, 1]
+        flow[hub, mover] += 1
+        if left != NONE:
+            flow[left, mover] -= 1
+        hub = left
+    return end

@@ -1,0 +1,99 @@
+"""What every policy that moves vehicles promises, and the flow that the rules solve."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import poisson
+
+from matchwright.data.arrays import NONE, SECOND, offsets
+from matchwright.environments.audit import audit
+from matchwright.environments.dispatch.state import VEHICLE
+from matchwright.environments.interface import Outcome
+from matchwright.policies.dispatch.slots import Demand, fill_slots
+from matchwright.policies.rollout import job_times, replay, rollout
+from matchwright.policies.rules import fit_rule, suitable_rules
+from matchwright.policies.store import read_policy, save_policy
+from tests.support.cities import DISPATCH, MOVERS, MOVING, fitted, mornings, with_shifts
+from tests.support.timed import random_rides
+
+DAYS = with_shifts(mornings(4, "test"))
+
+
+@pytest.fixture(params=[*MOVERS, "unfitted"])
+def policy(request):
+    return fit_rule("planned", MOVING, None) if request.param == "unfitted" else fitted(request.param)
+
+
+def test_the_audit_and_a_replay_accept_the_moves_and_find_the_same_values(policy):
+    outcome = rollout(policy, DAYS)
+    assert set(outcome.moves["episode"]) == {0, 1, 2, 3} and not outcome.refused.any()
+    assert outcome.value.sum() == pytest.approx(outcome.gain.sum() - outcome.moves["cost"].sum())
+    assert audit(DAYS, MOVING, outcome.choice, outcome.moves) == pytest.approx(outcome.value)
+    assert replay(DAYS, MOVING, outcome.choice, outcome.moves).value.tolist() == outcome.value.tolist()
+    assert np.nanmax(job_times(DAYS, MOVING, outcome.choice, outcome.moves).wait) <= MOVING.max_wait
+
+
+def test_later_requests_and_other_days_change_no_earlier_move(policy):
+    whole = rollout(policy, DAYS).take(DAYS, np.array([2]))
+    for count in (0, 30, 70):
+        kept = DAYS.arrival_start[2] + np.arange(count)
+        other = DAYS.arrival_start[2] + np.arange(count, count + 20)
+        day = DAYS.rearrange(np.array([2]), np.append(kept, other), offsets([count + 20]), ["a"])
+        day.origin[count:], day.trip_value[count:] = 5, 99.0
+        changed, until = rollout(policy, day), day.time[count]
+        before, after = (one.moves[one.moves["time"] <= until].tolist() for one in (whole, changed))
+        assert before == after and np.array_equal(changed.choice[:count], whole.choice[:count])
+    assert before and changed.moves.tolist() != whole.moves.tolist()
+
+
+def test_a_stored_policy_moves_alike_and_stays_put_where_moves_are_off(policy, tmp_path):
+    save_policy(policy, tmp_path / "policy")
+    stored = read_policy(tmp_path / "policy")
+    assert rollout(stored, DAYS).moves.tolist() == rollout(policy, DAYS).moves.tolist()
+    assert not len(rollout(stored.for_problem(DISPATCH), DAYS).moves)
+
+
+def test_outcomes_keep_their_moves_when_they_are_cut_and_joined():
+    whole = rollout(fitted("planned"), DAYS)
+    parts = [whole.take(DAYS, np.array(which)) for which in ([0], [1, 2], [3])]
+    assert parts[1].moves.tolist() == rollout(fitted("planned"), DAYS.take([1, 2])).moves.tolist()
+    assert Outcome.join(parts).moves.tolist() == whole.moves.tolist()
+
+
+def test_a_policy_made_without_moves_makes_none_and_is_no_default_rival():
+    still, moving = (rollout(fitted("supply").for_problem(one), DAYS) for one in (DISPATCH, MOVING))
+    assert still.choice.tolist() == moving.choice.tolist() and not len(moving.moves)
+    assert {"supply", "planned"} & set(suitable_rules(MOVING, DAYS)) == {"planned"}
+
+
+@pytest.mark.parametrize("name", MOVERS)
+def test_awkward_episodes_are_fitted_and_played_legally(name):
+    for seed in range(6):
+        day, problem = random_rides(seed)
+        day, problem = replace(day, end=day.start + 24 * SECOND), replace(problem, moves=True, move_every=3)
+        outcome = rollout(fit_rule(name, problem, day), day)
+        assert audit(day, problem, outcome.choice, outcome.moves) == pytest.approx(outcome.value)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_slots_are_filled_as_well_as_by_a_linear_assignment(seed):
+    random, places, hubs = np.random.default_rng(seed), 7, np.arange(4)
+    vehicles = np.zeros(14, VEHICLE)
+    vehicles["place"], vehicles["is_queued"] = random.integers(places, size=14), True
+    vehicles["free"] = random.choice([0, 0, 0, 5, 50], 14)
+    cost = random.uniform(0.5, 4, (places, places)) * (1 - np.eye(places))
+    demand = Demand(random.uniform(0, 4, places), random.uniform(5, 15, places), 10)
+    wanted, _ = fill_slots(vehicles, np.int64(0), np.ones(cost.shape, np.int64), cost, hubs, demand, 0.0)
+
+    bound = np.bincount(vehicles["place"][vehicles["free"] == 5], minlength=places)
+    start = vehicles["place"][vehicles["free"] == 0]
+    slots = np.array(
+        [demand.fare[hub] * poisson.sf(bound[hub] + np.arange(14), demand.requests[hub]) for hub in hubs]
+    )
+    gains = slots.ravel() - cost[start][:, hubs.repeat(14)]
+    best = gains.clip(min=0)[linear_sum_assignment(gains.clip(min=0), maximize=True)].sum()
+    end = np.where(wanted == NONE, vehicles["place"], wanted)[vehicles["free"] == 0]
+    earned = sum(slots[hub, : np.sum(end == hub)].sum() for hub in hubs) - cost[start, end].sum()
+    assert earned == pytest.approx(best) and np.all(wanted[vehicles["free"] > 0] == NONE)
