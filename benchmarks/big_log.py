@@ -61,10 +61,10 @@ def read_and_score(folder: Path) -> None:
     episodes = read_episodes(Source(path=str(folder), cut="day"), Problem())
     reading = time.perf_counter() - start
 
-    from matchwright.policies.play import play
+    from matchwright.policies.rollout import rollout
     from matchwright.policies.rules import fit_rule
 
-    value = play(fit_rule("greedy", Problem(), None), episodes).value.sum()
+    value = rollout(fit_rule("greedy", Problem(), None), episodes).value.sum()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     figures = {"edges": len(episodes.value), "value": value, "read": reading, "cpu": time.process_time()}
     print(json.dumps(figures | {"peak": peak}))

@@ -21,8 +21,8 @@ from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.evaluation.selection import read_record
 from matchwright.policies.dispatch.run import DispatchRun
-from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
@@ -61,8 +61,8 @@ def lead(values: Floats, over: Floats) -> str:
 
 def gains_of(project: Path, test: Episodes) -> dict[str, str]:
     rules = read_policies(project / "models/rivals")
-    values = {name: play(rule, test).value for name, rule in rules.items()}
-    network = play(read_policy(project / "models/tuned"), test).value
+    values = {name: rollout(rule, test).value for name, rule in rules.items()}
+    network = rollout(read_policy(project / "models/tuned"), test).value
     best, greedy = max(values, key=lambda name: values[name].mean()), values.pop("greedy")
     return {
         "Test days": str(len(test)),
@@ -117,7 +117,7 @@ def growth(_folder: Path) -> None:
         policies = {name: fit_rule(name, DISPATCH, days) for name in ("greedy", "lookahead")}
         policies["the network"] = train_once(trainer, 1)
         work: dict[str, Callable[[], object]] = {
-            f"Playing a day with {name}": partial(play, policy, days.take([1]))
+            f"Playing a day with {name}": partial(rollout, policy, days.take([1]))
             for name, policy in policies.items()
         }
         work["Training on 8 days"] = partial(train_once, trainer, 8)

@@ -14,7 +14,7 @@ from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
 from matchwright.bounds import solve_optima
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from tests.support.scratch import COMMAND
@@ -56,7 +56,7 @@ def steps(count: int, arrivals: int, edges: int) -> dict[str, Work]:
         "Generate": partial(generate, settings, problem, count, 0, "train"),
         "Solve the optima": partial(solve_optima, task.train, problem),
         "Train": train,
-        "Play the network": partial(play, train(), task.train),
+        "Play the network": partial(rollout, train(), task.train),
     }
 
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from matchwright.data.arrays import Episodes
 from matchwright.policies.guard import make_guard
-from matchwright.policies.play import play
 from matchwright.policies.policy import Guard
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from tests.support.guard_attacks import (
@@ -40,7 +40,7 @@ def attack(episodes: Episodes, guard: Guard, batch: int) -> Duel:
     if batch % 3 == 0:
         return adaptive_attack(episodes, guard, batch)
     if batch % 3 == 1:
-        expert_choice = play(guard.expert, episodes).choice
+        expert_choice = rollout(guard.expert, episodes).choice
     else:
         expert_choice = arbitrary_choices(episodes, problem, batch + 1, harmless=True)
     return replayed_attack(episodes, guard, arbitrary_choices(episodes, problem, batch), expert_choice)

@@ -8,8 +8,8 @@ from benchmarks.support import table, train_once
 from matchwright.bounds import solve_optima
 from matchwright.evaluation.statistics import ratios
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
 
@@ -23,7 +23,7 @@ def main() -> None:
     optimum = solve_optima(test, task.problem).value
 
     def cell(policy: Policy) -> str:
-        values = play(policy, test).value
+        values = rollout(policy, test).value
         return f"{values.mean():.3f} / {ratios(values, optimum).min():.3f}"
 
     expert, unaware, rows = (

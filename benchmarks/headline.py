@@ -17,7 +17,7 @@ from matchwright.bounds import solve_optima
 from matchwright.data.generators import generate
 from matchwright.data.store import load_episodes
 from matchwright.evaluation.statistics import ratios
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
@@ -54,7 +54,7 @@ def gap_to_best_online(project: Path, arrivals: int) -> float:
     best = fit_rule("best-online", problem, generate(settings, problem, _FRESH_EPISODES, 1, "train"))
     optimum = solve_optima(fresh, problem).value
     ours, ceiling = (
-        ratios(play(one, fresh).value, optimum) for one in (read_policy(project / "models/tuned"), best)
+        ratios(rollout(one, fresh).value, optimum) for one in (read_policy(project / "models/tuned"), best)
     )
     return float((ceiling - ours).mean())
 

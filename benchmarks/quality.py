@@ -14,8 +14,8 @@ from matchwright.bounds import solve_optima
 from matchwright.errors import InputError
 from matchwright.evaluation.statistics import estimate, ratios
 from matchwright.files import write_json
-from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 
 SEEDS = range(5)
@@ -41,7 +41,7 @@ def mean_ratios(name: str, seed: int) -> dict[str, float]:
     optimum, found = solve_optima(test, task.problem).value, {}
     for policy in policies:
         try:
-            found[policy.name] = float(ratios(play(policy, test, seed).value, optimum).mean())
+            found[policy.name] = float(ratios(rollout(policy, test, seed).value, optimum).mean())
         except InputError as refusal:
             print(f"{name}: {refusal}", file=sys.stderr)
     write_json(kept, found)

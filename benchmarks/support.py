@@ -13,8 +13,8 @@ from matchwright.data.arrays import Episodes, Floats
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.pipeline.fingerprints import digest, library_hash
-from matchwright.policies.play import play
 from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.rollout import rollout
 from matchwright.problems import Problem
 from matchwright.readers import LOGS
 from matchwright.training.settings import TrainingConfig
@@ -44,7 +44,7 @@ class Task:
         return PolicyTrainer(self.train, self.validation, self.optimum, self.problem, guard, settings, seed)
 
     def ratio(self, policy: Policy) -> float:
-        return float(np.mean(play(policy, self.validation).value / self.optimum))
+        return float(np.mean(rollout(policy, self.validation).value / self.optimum))
 
 
 def gmission(resources: int, arrivals: int, **options: str) -> GeneratorSettings:

@@ -13,7 +13,7 @@ from matchwright.data.arrays import SECOND, SKIP, owners
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.environments.audit import AuditError, audit
-from matchwright.policies.play import replay
+from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
 from matchwright.readers import read_episodes
 from matchwright.readers.settings import Source

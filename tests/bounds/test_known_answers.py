@@ -6,7 +6,7 @@ from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.environments.audit import audit
-from matchwright.policies.play import replay
+from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
 from matchwright.readers import LOGS
 from tests.support import outside

@@ -15,7 +15,7 @@ from matchwright.data.store import load_episodes, save_episodes
 from matchwright.environments.audit import audit
 from matchwright.environments.matching import snapshot
 from matchwright.environments.matching.state import make_states, make_stream
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
@@ -55,7 +55,7 @@ def test_the_optimum_and_every_rule_are_as_with_a_full_table(full):
     np.testing.assert_allclose(optima.value, solve_optima(full, COVERAGE).value)
     np.testing.assert_allclose(audit(sparse(full), COVERAGE, optima.choice), optima.value)
     for name in suitable_rules(COVERAGE, full):
-        ours, theirs = (play(fit_rule(name, COVERAGE, log), log) for log in (sparse(full), full))
+        ours, theirs = (rollout(fit_rule(name, COVERAGE, log), log) for log in (sparse(full), full))
         assert ours.choice.tolist() == theirs.choice.tolist(), name
 
 
@@ -69,7 +69,7 @@ def test_a_guarded_policy_serves_and_restores_as_with_a_full_table(full, tmp_pat
     for arrival in arrivals:
         chosen.append(episode.decide(**arrival).resource)
         episode = served.restore(episode.save())
-    assert chosen == chosen_names(one, play(policy(full), one).choice)
+    assert chosen == chosen_names(one, rollout(policy(full), one).choice)
 
 
 @pytest.mark.parametrize("form", [replace, sparse], ids=["full", "sparse"])
@@ -107,7 +107,7 @@ def from_log_to_serving(folder):
     greedy = fit_rule("greedy", COVERAGE, episodes)
     episode = live(greedy, folder / "policy").start({"3": 5}, interests={"new": {"3": 7}})
     served = [episode.decide(["3"], type=kind).value for kind in ("3", "3", "4", "new")]
-    return solve_optima(episodes, COVERAGE).value[0], play(greedy, episodes).value[0], served
+    return solve_optima(episodes, COVERAGE).value[0], rollout(greedy, episodes).value[0], served
 
 
 def test_20000_types_and_2000_topics_take_less_than_a_byte_for_each_pair(tmp_path):

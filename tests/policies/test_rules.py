@@ -236,7 +236,7 @@ def test_a_users_rule_sees_the_legal_offers_of_positive_gain():
     rollout(fit_rule("tests.policies.own:recording", MATCHING, None), episodes)
     assert [(request.step, request.forecast, request.offers) for request in own.REQUESTS] == [
         (0, 3, (Offer("0", gain=3, use=2, left=3, capacity=3, seen=0),)),
-        (2, 3, (Offer("1", gain=2, use=2, left=5, capacity=5, seen=2),)),
+        (2, 3, (Offer("1", gain=2, use=2, left=5, capacity=5, seen=2, mean_value=0),)),
     ]
 
 

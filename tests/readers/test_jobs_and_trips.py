@@ -8,7 +8,7 @@ import pytest
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from matchwright.evaluation.checking import check
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import write_tables
@@ -40,7 +40,7 @@ def moment(text):
 @pytest.mark.parametrize("options", [{"columns": {"end": "free_at"}}, {"duration_unit": "minutes"}])
 def test_a_busy_resource_takes_no_second_job(logs, options):
     episodes = logs.read(OVERLAP, RETURNING, **options)
-    assert play(fit_rule("greedy", RETURNING, None), episodes).value.tolist() == [20]
+    assert rollout(fit_rule("greedy", RETURNING, None), episodes).value.tolist() == [20]
     assert logs.signs == []
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from matchwright.cli import main
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes, write_tables
@@ -67,7 +67,7 @@ def test_what_was_served_reads_back_with_what_was_chosen(site, export, tmp_path,
         np.testing.assert_allclose(getattr(read, table).values, expected, rtol=1e-5)
     assert "'edges.distance', written as its mean" in notes
     assert read.arrival_names()[:2].tolist() == ["099", "098"]
-    again = play(policy, read)
+    again = rollout(policy, read)
     assert read.chosen.tolist() == again.choice.tolist()
     assert again.value.tolist() == [served.get(f"/episodes/{name}").json()["value"] for name in "01"]
 
@@ -142,8 +142,8 @@ def test_clocks_jobs_and_trips_read_back_and_play_the_same(site, export, tmp_pat
     read = read_episodes(Source(path="tables"), problem, tmp_path)
     for column in ("start", "end", "time", "time_zone", "stated_forecast", "duration", "trip_duration"):
         np.testing.assert_array_equal(getattr(read, column), getattr(sent, column), column)
-    read, backtest = replace(read, forecast=sent.forecast), play(policy, sent)  # neither is told the count
-    assert read.chosen.tolist() == play(policy, read).choice.tolist() == backtest.choice.tolist()
+    read, backtest = replace(read, forecast=sent.forecast), rollout(policy, sent)  # neither is told the count
+    assert read.chosen.tolist() == rollout(policy, read).choice.tolist() == backtest.choice.tolist()
     assert read_served(tmp_path / "served.db").earned.tolist() == backtest.gain.tolist()
 
 

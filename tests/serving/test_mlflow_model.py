@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from tests.serving.cases import (
@@ -51,6 +51,6 @@ def test_whole_episodes_get_the_backtests_decisions(tmp_path, rule):
         inputs.append(start | {"forecast": start.get("arrivals"), "arrivals": arrivals})
 
     answers = mlflow.pyfunc.load_model(tmp_path / "model").predict(inputs)
-    outcome = play(policy, days)
+    outcome = rollout(policy, days)
     assert [name for answer in answers for name in answer["resources"]] == chosen_names(days, outcome.choice)
     assert [answer["value"] for answer in answers] == pytest.approx(outcome.value.tolist())

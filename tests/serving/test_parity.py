@@ -9,7 +9,7 @@ import pytest
 
 import matchwright
 from matchwright.policies.guard import guarded, make_guard
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import save_policy
@@ -87,7 +87,7 @@ def played(tmp_path_factory):
     (folder / "cases.json").write_text(json.dumps(work))
     command = [sys.executable, "-m", "tests.serving.fresh_process", folder / "cases.json"]
     served = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
-    outcomes = {name: play(policy, test, seed=7) for name, policy, test in cases}
+    outcomes = {name: rollout(policy, test, seed=7) for name, policy, test in cases}
     for name, _, test in cases:
         served[name]["backtest"] = chosen_names(test, outcomes[name].choice)
     return [(name, policy, outcomes[name], served[name]) for name, policy, _ in cases]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from matchwright import InputError
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
@@ -169,7 +169,7 @@ def test_decisions_across_crashes_equal_the_backtests(site, monkeypatch, kind):
         if step in (3, 10):
             served = site()  # whose own policy is another
         choices.append(int(served.post("/episodes/0/decide", arrival).json()["resource"] or -1))
-    assert choices == play(policy, test).choice.tolist()
+    assert choices == rollout(policy, test).choice.tolist()
 
 
 def test_an_answer_stands_even_if_the_policy_would_now_differ(site, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from matchwright.cli import main
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
@@ -99,7 +99,7 @@ def test_jobs_and_trips_equal_the_backtests_across_kill_9(tmp_path, problem):
                     client.ask(f"{path}/end-job", {"id": step, "time": ends[step][names[-1]]})
             process.kill()
     day = days.take([1])
-    assert names == chosen_names(day, play(fit_rule(rule, problem, days), day).choice)
+    assert names == chosen_names(day, rollout(fit_rule(rule, problem, days), day).choice)
     assert read_served(folder / "served.db", with_open=True).episodes.arrival_counts.tolist() == [len(names)]
 
 

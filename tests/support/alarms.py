@@ -3,8 +3,8 @@
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import Episodes
 from matchwright.evaluation.monitoring.alarms import Baseline, judge, values_of
-from matchwright.policies.play import play
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import rollout
 from matchwright.serving.database import EpisodeRow
 from matchwright.serving.export import Served
 
@@ -18,5 +18,5 @@ def backtest(policy: Policy, episodes: Episodes) -> Baseline:
 def alarms(policy: Policy, episodes: Episodes, baseline: Baseline) -> list[set[str]]:
     """The kinds of alarm of each day. The backtest's loop stands in for the service, which decides alike."""
     rows = [EpisodeRow(0, name, "", None, "", 0, 0) for name in episodes.episode_ids]
-    served = Served(episodes, policy.problem, play(policy, episodes).gain, rows, {"": policy}, [])
+    served = Served(episodes, policy.problem, rollout(policy, episodes).gain, rows, {"": policy}, [])
     return [{alarm.kind for alarm in day.alarms} for day in judge(served, baseline).days]

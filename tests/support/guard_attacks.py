@@ -8,8 +8,8 @@ from matchwright.data.arrays import NONE, SKIP, Episodes, Flags, Floats, Indices
 from matchwright.data.measures import edge_worths
 from matchwright.policies.matching.chooser import REPLAY
 from matchwright.policies.matching.simulation import Simulation
-from matchwright.policies.play import replay
 from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
 
 CASES = {  # a problem, and what its edges use

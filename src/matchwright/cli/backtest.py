@@ -127,6 +127,9 @@ def what_if(
         "--scale-demand", _CHANGES, "Drop arrivals, or add other days': 1.2 is a fifth more.", "N")] = None,
     rank: Annotated[bool, flag(
         "--rank", _CHANGES, "Rank resources by one more unit, or places by one more vehicle.")] = False,
+    cost: Annotated[float | None, flag(
+        "--cost", _CHANGES, "What one vehicle or unit costs an episode. A sweep then gives the best size.",
+        "VALUE")] = None,
     policies: Annotated[Texts, flag(
         "--policy", _POLICIES, "A rule or a policy folder. The default is the project's, or else greedy.",
         "NAME_OR_FOLDER")] = None,
@@ -158,6 +161,7 @@ def what_if(
             set_fleet=_one("--set-fleet", set_fleet),
             scale_demand=_one("--scale-demand", scale_demand),
             rank=rank,
+            cost=cost,
             fit=fit or None,
             no_refit=no_refit,
             seed=seed,

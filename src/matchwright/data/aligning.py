@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Indices
+from matchwright.data.cancellations import without_clock
 from matchwright.data.interests import overlay
 
 _CODES = {
@@ -71,6 +72,7 @@ def _recoded(log: Episodes, ids: dict[str, tuple[str, ...]]) -> Episodes:
 
 def _with_columns_of(log: Episodes, other: Episodes) -> Episodes:
     """A column that only the other has is filled in with what its absence means."""
+    log = log if other.has_clock else without_clock(log)
     rows, arrivals = len(log.resource), int(log.arrival_start[-1])
     neutral = {
         "arrival_ids": log.arrival_names(),
@@ -78,11 +80,16 @@ def _with_columns_of(log: Episodes, other: Episodes) -> Episodes:
         "group": np.full(rows, NONE, np.int32),
         "shift_start": np.full(rows, EARLIEST),
         "shift_end": np.full(rows, LATEST),
+        "cancelled_after": np.full(arrivals, np.inf),
         "stated_forecast": np.full(len(log), np.nan),
         "actual_duration": log.duration,
     }
     changes: dict[str, Any] = {name: None for name in _KEPT_ONLY_IF_BOTH_HAVE if not _has(other, name)}
     changes |= {name: cells for name, cells in neutral.items() if _has(other, name) and not _has(log, name)}
+    if other.breaks is not None:
+        breaks = np.zeros((rows, 0, 2), np.int64) if log.breaks is None else log.breaks
+        lacking = max(other.breaks.shape[1] - breaks.shape[1], 0)
+        changes["breaks"] = np.pad(breaks, ((0, 0), (0, lacking), (0, 0)), constant_values=LATEST)
     return replace(log, **changes)
 
 

@@ -117,6 +117,9 @@ class Episodes:
     # StringDType; None is 0, 1, ... in each episode
     arrival_ids: np.ndarray | None = field(default=None, metadata=_ARRIVAL)
     chosen: Indices | None = field(default=None, metadata=_ARRIVAL)  # the choices that were really made
+    # Until the arrival was cancelled: seconds, or without a clock later arrivals; inf if it stands.
+    # No policy sees it before then.
+    cancelled_after: Floats | None = field(default=None, metadata=_ARRIVAL)
 
     # The clock runs where `start` is given. Then start <= time < end, and times never fall within an episode.
     time: Offsets | None = field(default=None, metadata=_ARRIVAL)
@@ -157,6 +160,12 @@ class Episodes:
     # Shifts. A column that is None, like a row of EARLIEST or LATEST, sets no limit.
     shift_start: Offsets | None = field(default=None, metadata=_RESOURCE)
     shift_end: Offsets | None = field(default=None, metadata=_RESOURCE)
+    # [R, K, 2] the start and end of each gap between those two, in order, and then LATEST
+    breaks: Offsets | None = field(default=None, metadata=_RESOURCE)
+
+    # [R, K, 3] jobs of the episode before: the seconds from `start` to each one's end and to its expected
+    # end, and its use. Then zeros.
+    carried: Floats | None = field(default=None, metadata=_RESOURCE)
 
     # Dispatch, among P places. There are no edges, and every capacity is 1.
     place_ids: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from matchwright.data.arrays import UNTOLD, Episodes, Floats, Offsets, Splits, offsets
+from matchwright.data.cancellations import without_clock
 from matchwright.data.days import day_numbers
 from matchwright.data.travel import with_estimates
 from matchwright.errors import InputError
@@ -250,7 +251,7 @@ def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Ge
         )
         if episode.duration is None and episode.origin is None:
             capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
-            parts.append(replace(part.with_minimums_times(share), capacity=capacity, start=None, end=None))
+            parts.append(without_clock(replace(part.with_minimums_times(share), capacity=capacity)))
         else:
             parts.append(_on_its_own_clock(part, episode, start, start + size))
     return parts

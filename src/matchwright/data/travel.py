@@ -136,7 +136,7 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
     ours, count = place_indices(train.place_ids, place_ids), len(place_ids)
     origin, destination = ours[train.origin], ours[train.destination]
     if "travel" in episodes.estimated:
-        duration = _travel_times(origin, destination, train.trip_duration, count)
+        duration = _travel_times(origin, destination, _standing(train, train.trip_duration), count)
         travel = Travel(place_ids, duration, np.zeros((count, count)))
     else:
         travel = Travel.of(episodes).among(place_ids)
@@ -180,7 +180,9 @@ def _fit_cells(train: Episodes) -> Travel:
     assert scale and points is not None and train.time is not None and train.logged_duration is not None
     speed, slowness = scale.speed, None
     if not scale.is_stated:
-        fitted = fit_speed(points, train.logged_duration, _hours(train.time, train.time_zone))
+        fitted = fit_speed(
+            points, _standing(train, train.logged_duration), _hours(train.time, train.time_zone)
+        )
         if fitted is None:
             raise InputError(
                 "No trip of the training days is over 400 m long and took a plausible time, so they show no "
@@ -245,7 +247,9 @@ def describe_estimates(episodes: Episodes) -> list[str]:
         assert episodes.travel_duration is not None
         count = len(episodes.place_ids)
         assert episodes.trip_duration is not None
-        pair, seconds = _driven(episodes.origin, episodes.destination, episodes.trip_duration, count)
+        pair, seconds = _driven(
+            episodes.origin, episodes.destination, _standing(episodes, episodes.trip_duration), count
+        )
         seen = len(np.unique(pair))
         routes = np.isfinite(episodes.travel_duration).sum() - count
         sentences.append(
@@ -256,7 +260,9 @@ def describe_estimates(episodes: Episodes) -> list[str]:
             "A travel table replaces all of this."
         )
         if cancelled := np.sum(episodes.origin != episodes.destination) - len(pair):
-            sentences.append(f"Trips too short to have been driven, which set no time: {cancelled:,}.")
+            sentences.append(
+                f"Trips cancelled or too short to have been driven, which set no time: {cancelled:,}."
+            )
         if len(nowhere := np.flatnonzero(_nowhere(pair, seconds, count))):
             names = ", ".join(repr(episodes.place_ids[place]) for place in nowhere[:10])
             sentences.append(f"Paths avoid places that seem to stand for many, as 'unknown' does: {names}.")
@@ -317,9 +323,15 @@ def _travel_times(origin: Indices, destination: Indices, duration: Floats, count
     return times
 
 
+def _standing(episodes: Episodes, seconds: Floats) -> Floats:
+    """NaN for a trip that was cancelled, which teaches no travel time."""
+    cancelled = episodes.cancelled_after
+    return seconds if cancelled is None else np.where(np.isfinite(cancelled), np.nan, seconds)
+
+
 def _driven(origin: Indices, destination: Indices, duration: Floats, count: int) -> tuple[Offsets, Floats]:
     """The pair and the time of each trip to another place that was not cancelled."""
-    is_driven = origin != destination
+    is_driven = (origin != destination) & ~np.isnan(duration)
     if is_driven.any():
         is_driven &= duration >= _CANCELLED * np.median(duration[is_driven])
     return origin[is_driven].astype(np.int64) * count + destination[is_driven], duration[is_driven]
@@ -347,7 +359,10 @@ def _error_on_later_days(episodes: Episodes) -> list[str]:
     assert later.travel_duration is not None and later.trip_duration is not None
     is_seen = np.zeros_like(later.travel_duration, bool)
     is_seen[earlier.origin, earlier.destination] = True
-    estimate, real = later.travel_duration[later.origin, later.destination], later.trip_duration
+    estimate, real = (
+        later.travel_duration[later.origin, later.destination],
+        _standing(later, later.trip_duration),
+    )
     is_scored = (later.origin != later.destination) & np.isfinite(estimate) & (real > 0)
     was_seen = is_seen[later.origin, later.destination]
     sentences = []

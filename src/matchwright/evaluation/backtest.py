@@ -32,8 +32,9 @@ from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.statistics import Estimate, estimate, paired_test, ratios
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, TuningGain
 from matchwright.evaluation.wording import counted
+from matchwright.policies.own_rules import shown_name
 from matchwright.policies.policy import Policy
-from matchwright.policies.rollout import job_times
+from matchwright.policies.rollout import Outcome, job_times
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem, Trait
 
@@ -249,6 +250,7 @@ def _score(rollouts: Rollouts, name: str) -> Score:
     outcome = rollouts.outcomes[name]
     ratio = ratios(outcome.value, rollouts.optima.value)
     worst = int(ratio.argmin())
+    served, wait = measure_service(rollouts.episodes, rollouts.problem, outcome)
     return Score(
         name=name,
         role=rollouts.role(name),
@@ -258,8 +260,8 @@ def _score(rollouts: Rollouts, name: str) -> Score:
         worst_episode=rollouts.episodes.episode_ids[worst],
         refused=int(np.count_nonzero(outcome.refused)),
         guard=_guard_record(rollouts, name),
-        served=_served(rollouts, name),
-        wait=_mean_wait(rollouts, name),
+        served=served,
+        wait=wait,
     )
 
 
@@ -269,19 +271,24 @@ def _estimate(rollouts: Rollouts, values: Floats) -> Estimate:
     return replace(estimate(mean + rollouts.by_day(values - mean)), mean=mean)
 
 
-def _served(rollouts: Rollouts, name: str) -> float | None:
-    choice = rollouts.outcomes[name].choice
-    if not rollouts.problem.has(Trait.NEEDS_CLOCK) or not len(choice):
-        return None
-    return float(np.mean(choice != SKIP))
+def measure_service(
+    episodes: Episodes, problem: Problem, outcome: Outcome, kept: Flags | None = None
+) -> tuple[float | None, float | None]:
+    """The share of arrivals that are served where resources come back, and in dispatch their mean wait.
 
-
-def _mean_wait(rollouts: Rollouts, name: str) -> float | None:
-    choice = rollouts.outcomes[name].choice
-    jobs = job_times(rollouts.episodes, rollouts.problem, choice, rollouts.outcomes[name].moves)
-    if jobs is None or jobs.wait is None or np.all(choice == SKIP):
-        return None
-    return float(np.nanmean(jobs.wait))
+    Args:
+        episodes: Those that were played.
+        problem: Their rules.
+        outcome: What came of them.
+        kept: [E] the episodes to count. The default is all.
+    """
+    choice = outcome.choice
+    counts = np.ones(len(choice), bool) if kept is None else np.repeat(kept, episodes.arrival_counts)
+    if not problem.has(Trait.NEEDS_CLOCK) or not counts.any():
+        return None, None
+    is_served, jobs = counts & (choice != SKIP), job_times(episodes, problem, choice, outcome.moves)
+    waits = jobs.wait[is_served] if jobs and jobs.wait is not None else np.zeros(0)
+    return float(is_served.sum() / counts.sum()), float(waits.mean()) if len(waits) else None
 
 
 def _guard_record(rollouts: Rollouts, name: str) -> GuardRecord | None:
@@ -294,7 +301,7 @@ def _guard_record(rollouts: Rollouts, name: str) -> GuardRecord | None:
     return GuardRecord(
         rho=guard.rho,
         slack=guard.slack,
-        expert=guard.expert.name,
+        expert=shown_name(guard.expert.name),
         overridden=int(np.count_nonzero(outcome.overridden)) / max(1, len(outcome.overridden)),
         outside=int(np.count_nonzero(outcome.outside)),
         breaches=int(np.count_nonzero(outcome.value < promised - 1e-9 * np.abs(promised))),

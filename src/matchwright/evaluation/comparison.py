@@ -37,6 +37,7 @@ from matchwright.evaluation.verdict import closing_table, describe_scope, reach_
 from matchwright.evaluation.wording import shortened
 from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
+from matchwright.policies.own_rules import RuleFunction, rule_name
 from matchwright.policies.settings import GuardSettings
 from matchwright.readers.settings import Source
 from matchwright.readers.writing import write_table
@@ -169,7 +170,7 @@ def compare(
     forecast: str | int = "learned",
     rho: float | None = None,
     slack: float | None = None,
-    expert: str | None = None,
+    expert: str | RuleFunction | None = None,
     unit: str = "",
     audit: int | None = None,
     effort: float = 1.0,
@@ -182,16 +183,17 @@ def compare(
 
     Args:
         data: The log, as a path or a frame.
-        policies: One or several, or a dict that names them. Each is a rule's name, a folder, `chosen`, or
-            what `fit` or `load_policy` returned. The default is the rules that suit.
+        policies: One or several, or a dict that names them. Each is a rule's name, a folder, `chosen`, a
+            function of a `Request`, or what `fit` or `load_policy` returned. The default is the rules
+            that suit.
         fit: An earlier log, to fit rules on.
-        against: The policy to test each one against.
+        against: The policy to test each one against, such as the rule that you run today.
         seed: For rules that draw lots.
         ties: Whether a named rule gives a tie to the first resource, or to a random one.
         forecast: The count of arrivals that policies are given: learned (none), exact, mean or a number.
         rho: Guard each policy to earn this share of the expert's value. 0 removes a saved guard.
         slack: What an episode may fall short of that by.
-        expert: The guard's rule. The default is greedy.
+        expert: The guard's rule, or a function. The default is greedy.
         unit: What values are counted in, such as EUR.
         audit: The most episodes to audit. The default is 20.
         effort: Search so many times as hard for an exact optimum.
@@ -207,6 +209,7 @@ def compare(
     named = name_entries(flags.pop("policy", None) if policies is None else policies)
     inputs, options = Inputs.from_keywords(**flags), RuleOptions.from_flags(seed, ties, forecast)
     _check_flags(audit, effort)
+    expert = rule_name(expert) if callable(expert) else expert
     check_guard_flags(rho, slack, expert)
     guard = GuardSettings(**_given(rho=rho, slack=slack, expert=expert))
     has_fit = fit is not None

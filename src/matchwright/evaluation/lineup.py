@@ -21,6 +21,7 @@ from matchwright.inputs import Inputs
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.guard import check_guard, guarded, make_guard
+from matchwright.policies.own_rules import RuleFunction, rule_name, short_name, shown_name
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.settings import GuardSettings
@@ -37,8 +38,8 @@ class PolicyHolder(Protocol):
     _policy: Policy
 
 
-Entry = str | Path | Policy | PolicyHolder
-"""A rule's name, `chosen`, a policy folder, or a policy."""
+Entry = str | Path | Policy | PolicyHolder | RuleFunction
+"""A rule's name, `chosen`, a policy folder, a policy, or a user's function."""
 
 Ties = Literal["first", "random"]
 
@@ -78,23 +79,22 @@ class RuleOptions:
 
 
 def name_entries(entries: Entry | Iterable[Entry] | Mapping[str, Entry] | None) -> dict[str, Entry]:
-    """Text and paths go by what was typed. A policy goes by its name, numbered if another has that."""
+    """Text and paths go by what was typed. A policy or function goes by its name, numbered if need be."""
     if isinstance(entries, Mapping):
         return {str(name): entry for name, entry in entries.items()}
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         entries = [] if entries is None else [entries]
     entries = list(entries)
-    typed = {str(entry) for entry in map(_unwrapped, entries) if not isinstance(entry, Policy)}
+    typed = {str(entry) for entry in entries if not _own_name(entry)}
     named: dict[str, Entry] = {}
     for entry in entries:
-        policy = _unwrapped(entry)
-        if not isinstance(policy, Policy):
+        if not (own := _own_name(entry)):
             named[str(entry)] = entry
-        elif not any(policy is _unwrapped(other) for other in named.values()):
-            name, number = policy.name, 1
+        elif not any(_unwrapped(entry) is _unwrapped(other) for other in named.values()):
+            name, number = own, 1
             while name in named or name in typed:
                 number += 1
-                name = f"{policy.name} ({number})"
+                name = f"{own} ({number})"
             named[name] = entry
     return named
 
@@ -107,7 +107,16 @@ def name_opponent(against: Entry | None, named: Mapping[str, Entry]) -> dict[str
     for name, entry in named.items():
         if _unwrapped(entry) is policy or name == str(policy):
             return {name: entry}
-    return {f"{policy.name} (against)" if isinstance(policy, Policy) else str(against): against}
+    name = _own_name(against) or str(against)
+    is_taken = isinstance(policy, Policy) or name in (*named, *RULE_NAMES, CHOSEN)
+    return {f"{name} (against)" if _own_name(against) and is_taken else name: against}
+
+
+def _own_name(entry: Entry) -> str:
+    policy = _unwrapped(entry)
+    if isinstance(policy, Policy):
+        return shown_name(policy.name)
+    return short_name(policy) if callable(policy) else ""
 
 
 def _unwrapped(entry: Entry) -> Entry:
@@ -131,8 +140,12 @@ def _look_up(entry: Entry, flag: str, has_fit: bool) -> Contender:
     if isinstance(entry, PolicyHolder):
         folder = getattr(entry, "_folder", None)
         return Contender(entry._policy, learned_from(folder) if folder else getattr(entry, "_seen", None))
+    if callable(entry):
+        return Contender(rule_name(entry))
     if not isinstance(entry, str | Path):
-        raise InputError(f"{flag}: {entry!r:.60} is no policy. Give a rule's name, a folder or a policy.")
+        raise InputError(
+            f"{flag}: {entry!r:.60} is no policy. Give a rule's name, a folder, a policy or a function."
+        )
     if isinstance(entry, str) and entry in (*RULE_NAMES, CHOSEN):
         if entry != CHOSEN and needs_fit(entry) and not has_fit:
             raise InputError(

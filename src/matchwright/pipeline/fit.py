@@ -30,6 +30,7 @@ from matchwright.pipeline.matching.select import criteria_for
 from matchwright.pipeline.params import changed_text, parse_params, render_params
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded
+from matchwright.policies.own_rules import RuleFunction, rule_name, shown_name
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, fit_rule
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, fingerprint, save_policy
@@ -85,7 +86,7 @@ class FittedPolicy(Shown, LivePolicy):
             headings = ["candidate", "held-out ratio to the optimum or bound"]
             tables.append(TextTable(headings, rows, marked=[ranked.index(selection.name)]))
         points["Next"] = "Compare it on later episodes, to see what it earns on days that it has not seen."
-        headline = f"The {'rule' if policy.is_rule else 'network'} {policy.name} is fitted."
+        headline = f"The {'rule' if policy.is_rule else 'network'} {shown_name(policy.name)} is fitted."
         return Brief(self._scope, headline, points, tables)
 
 
@@ -108,14 +109,14 @@ class _Job:
 
 def fit(
     data: Any = None,
-    policy: str = BEST,
+    policy: str | RuleFunction = BEST,
     *,
     seed: int = 0,
     ties: Ties | None = None,
     forecast: str | int | None = None,
     rho: float | None = None,
     slack: float | None = None,
-    expert: str | None = None,
+    expert: str | RuleFunction | None = None,
     seconds: float = 40,
     workers: int = 1,
     set_param: Mapping[str, Any] | None = None,
@@ -127,13 +128,14 @@ def fit(
 
     Args:
         data: The log, as a path or a frame.
-        policy: A rule, a network such as "price", or "best" for whichever earns most on held-out episodes.
+        policy: A rule or a function, a network such as "price", or "best" for whichever earns most on
+            held-out episodes.
         seed: Decides every random draw.
         ties: Whether a rule gives a tie to the first resource, or to a random one.
         forecast: The count of arrivals that the policy is given: learned (none), exact, mean or a number.
         rho: Guard the policy to earn this share of the expert's value.
         slack: What an episode may fall short of that by.
-        expert: The guard's rule. The default is greedy.
+        expert: The guard's rule, or a function. The default is greedy.
         seconds: The nominal time that a network trains for. `tune.steps` in `set_param` overrules it.
         workers: How many processes share a tuning.
         set_param: Keys of params.yaml, as in {"tune.enabled": True}.
@@ -147,6 +149,7 @@ def fit(
     inputs = Inputs.from_keywords(**flags)
     problem, name = inputs.problem(), _policy_name(policy)
     options = RuleOptions.from_flags(seed, ties or "first", "learned" if forecast is None else forecast)
+    expert = rule_name(expert) if callable(expert) else expert
     check_guard_flags(rho, slack, expert)
     _check_budget(seconds, workers)
     keywords = {
@@ -178,7 +181,7 @@ def fit(
         episodes = read_episodes(inputs.source(data), problem)
         bar.advance()
         if is_one_rule:
-            bar.say(f"Fitting {name}")
+            bar.say(f"Fitting {shown_name(name)}")
             selection = Selection(name, _fit_rule_on_all(name, episodes, params), {})
         else:
             splits = _split(episodes, job)
@@ -191,6 +194,8 @@ def fit(
 
 
 def _policy_name(policy: object) -> str:
+    if callable(policy):
+        return rule_name(policy)
     known = (BEST, NETWORK, *NETWORKS, *RULE_NAMES)
     if isinstance(policy, str) and (policy in known or is_import_path(policy)):
         return policy

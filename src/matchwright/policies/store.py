@@ -17,6 +17,7 @@ from matchwright.formats import check_version
 from matchwright.plugins import pinned
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import Forecast
+from matchwright.policies.own_rules import check_importable
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Problem, Trait
 
@@ -34,6 +35,8 @@ def save_policy(policy: Policy, folder: Path) -> None:
         policy: Any.
         folder: New, or holding a policy to replace.
     """
+    check_importable(policy.guard.expert.name if policy.guard else "")
+    check_importable(policy.name)
     description, arrays = _encode(policy)
     with atomic_folder(Path(folder), holds_format(DESCRIPTION_FILE, ARRAYS_FILE)) as draft:
         (draft / ARRAYS_FILE).write_bytes(arrays)
@@ -96,7 +99,7 @@ def _version(policy: Policy) -> int:
     version = 1
     follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
     is_priced_anew = policy.problem.moves or policy.problem.empty_cost is not None
-    if follows_level or is_priced_anew or "full_load" in policy.settings:
+    if follows_level or is_priced_anew or policy.settings.keys() & {"full_load", "speed"}:
         version = 3
     elif (
         policy.forecast is not None

@@ -22,7 +22,7 @@ CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|
 _FULL_WIDTH = {chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,+-%"}
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity|∞)$"
 _LONGEST_EMPTY = max(len(word.encode()) for word in EMPTY_WORDS)
-_TIMES = ("time", "start", "end", "shift_start", "shift_end")
+_TIMES = ("time", "start", "end", "shift_start", "shift_end", "cancelled_at")
 # NA is also North America, so it stays a name.
 _NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]
 UNITS = {

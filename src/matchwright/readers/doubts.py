@@ -17,6 +17,14 @@ _OTHER_WORDS = {
     "use": ("cost", "size", "demand", "consumption", "usage"),
     "forecast": ("expected", "arrivals", "expected arrivals"),
     "place": ("zone", "location", "start", "depot", "home"),
+    "cancelled_at": (
+        "cancelled",
+        "canceled",
+        "canceled at",
+        "cancel time",
+        "cancellation time",
+        "cancelled time",
+    ),
     "shift_start": ("start", "start time", "from", "available from"),
     "shift_end": ("end", "end time", "until", "available until"),
 }

@@ -12,6 +12,7 @@ from matchwright.data.interests import Interests, make_interests
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_arrivals
+from matchwright.readers.cancellations import with_cancellations
 from matchwright.readers.cells import EMPTY_WORDS
 from matchwright.readers.headers import plain
 from matchwright.readers.jobs import Demand, duration_fields, find_durations, refuse_outlasting
@@ -26,15 +27,17 @@ from matchwright.readers.rosters import (
     implied_rosters,
     listed_rosters,
     shared_fields,
-    shift_fields,
     topic_lists,
     unknown_resource,
 )
-from matchwright.readers.settings import COLUMNS, Source
+from matchwright.readers.settings import CANCELLED, COLUMNS, Source
+from matchwright.readers.shifts import shift_fields
 from matchwright.readers.table import Ids, Table, encode, first_true, inverted, lookup
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
 
-_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", "duration", "end", "actual_duration")
+_BESIDE_A_MATRIX = (
+    "episode", "arrival", "type", "time", "chosen", *CANCELLED, "duration", "end", "actual_duration",
+)  # fmt: skip
 _ONLY_WITH = {
     Trait.DURATIONS: ("duration", "end", "actual_duration"),
     Trait.SHIFTS: ("shift_start", "shift_end"),
@@ -137,6 +140,7 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
         chosen=choices(arrivals, timeline, rosters, resource),
         edge_extras=edge_extras(log.edges, edges.rows, source),
     )
+    episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
     if durations is not None:
         refuse_outlasting(episodes, _demand(episodes), log.edges, source)
     return episodes

@@ -27,7 +27,17 @@ HEAD_ROWS = 200
 
 Row = Sequence[str]
 DURATIONS = ("duration", "actual_duration")
-NUMBERS = ("value", "use", "capacity", "forecast", "cost", *DURATIONS, *TRIP_POINTS, *POINT)
+NUMBERS = (
+    "value",
+    "use",
+    "capacity",
+    "forecast",
+    "cost",
+    "cancelled_after",
+    *DURATIONS,
+    *TRIP_POINTS,
+    *POINT,
+)
 """The columns that hold numbers, as features do. The others are read as text."""
 
 TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|totaal|totale)", re.I)

@@ -1,6 +1,7 @@
 """From a log of trips to the episodes of dispatch, with its places and the travel between them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_requests
+from matchwright.readers.cancellations import with_cancellations
 from matchwright.readers.jobs import (
     LONGEST_DURATION,
     Demand,
@@ -26,16 +28,16 @@ from matchwright.readers.rosters import (
     choices,
     listed_rosters,
     shared_fields,
-    shift_fields,
 )
-from matchwright.readers.settings import COLUMNS, POINT, TRIP_POINTS, Source
+from matchwright.readers.settings import CANCELLED, COLUMNS, POINT, TRIP_POINTS, Source
+from matchwright.readers.shifts import shift_fields
 from matchwright.readers.table import Table, first_true, lookup, sorted_order, united
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
 
 ENDS = ("origin", "destination")
 _TABLES = {
     "resources": ("episode", "resource", "place", *POINT, "shift_start", "shift_end"),
-    "arrivals": ("episode", "arrival", "time", *ENDS, *TRIP_POINTS, "value", "duration", "end", "chosen"),
+    "arrivals": tuple(name for name in COLUMNS["arrivals"] if name != "actual_duration"),
     "episodes": COLUMNS["episodes"],
     "travel": COLUMNS["travel"],
 }
@@ -93,6 +95,7 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         **shared_fields(arrivals, timeline, rosters, source),
         **clock,
         **shift_fields(rosters, arrivals.time, clock, source, notes),
+        **_types(trips, rows),
         capacity=np.ones(len(rosters.resource)),
         edge_start=np.zeros(len(rows) + 1, np.int64),
         edge_resource=np.zeros(0, np.int32),
@@ -115,12 +118,20 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         episodes = replace(
             episodes, map_scale=scale, trip_points=points[rows], logged_duration=seconds[rows], point=point
         )
+    episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
     fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
     demand = Demand(
         np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, np.nan_to_num(seconds[rows])
     )
     refuse_outlasting(episodes, demand, trips, source)
     return episodes
+
+
+def _types(trips: Table, rows: np.ndarray) -> dict[str, Any]:
+    """Only a user's own rule reads them."""
+    if "type" not in trips:
+        return {}
+    return {"type_ids": tuple(trips.ids["type"].names), "arrival_type": trips.ids["type"].codes[rows]}
 
 
 def _doubt_options(has_points: bool, source: Source, notes: Notes) -> None:
@@ -183,12 +194,16 @@ def _screen_trips(
     if seconds is None:
         seconds = np.full(len(trips), np.nan)
     is_kept[bad_durations(trips, column, np.where(is_kept, seconds, np.nan), source, notes)] = False
+    stands = ~np.any(
+        [np.zeros(len(trips), bool), *(trips.is_filled(one) for one in CANCELLED if one in trips)], 0
+    )
     if drops:  # These break no rule, but in a trip log they are refunds and trips that never took place.
-        screen(seconds == 0, column, "leaves the trip no time", "")
-        screen(trips.numbers["value"] <= 0, "value", "is 0 or less", "")
+        screen((seconds == 0) & stands, column, "leaves the trip no time", "")
+        screen((trips.numbers["value"] <= 0) & stands, "value", "is 0 or less", "")
     if places is None or places.duration is None:
         if "origin" in trips:  # Between points, the speed gives a duration.
-            screen(np.isnan(seconds), column, "is empty", "Fill it in")
+            screen(np.isnan(seconds) & stands, column, "is empty", "Fill it in")
+            seconds = _as_trips_that_stand(trips, seconds, stands & is_kept)
         return seconds
 
     origin, destination = (trips.ids[end].among(places.names) for end in ENDS)
@@ -201,6 +216,16 @@ def _screen_trips(
         fix = f"Add a route from {trips.cell(row, 'origin')} there, give the trip a duration"
         screen(np.isinf(seconds), "destination", f"has no route from its origin in {places.path}", fix)
     return seconds
+
+
+def _as_trips_that_stand(trips: Table, seconds: Floats, stands: np.ndarray) -> Floats:
+    """A cancelled trip with no duration gets the median of its pair of places, or else of all trips."""
+    if not np.isnan(seconds).any():
+        return seconds
+    frame = pl.DataFrame({end: trips.ids[end].codes for end in ENDS} | {"seconds": seconds, "stands": stands})
+    median = pl.col("seconds").filter("stands").median()
+    usual = frame.select(pl.coalesce(median.over(*ENDS), median, 0.0)).to_series().to_numpy()
+    return np.where(np.isnan(seconds), usual, seconds)
 
 
 def _screen_points(trips: Table, arrivals: Arrivals, source: Source, notes: Notes) -> tuple[Floats, Region]:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Offsets, owners
+from matchwright.data.cancellations import cancellation_times
 from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
@@ -163,6 +164,12 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         arrivals["type"] = _named(episodes.type_ids, episodes.arrival_type)
     if episodes.time is not None:
         arrivals["time"] = _times(episodes.time)
+    if episodes.cancelled_after is not None and episodes.has_clock:
+        cancelled_at, (cancelled, times) = np.full(len(arrival_ids), LATEST), cancellation_times(episodes)
+        cancelled_at[cancelled] = times
+        arrivals["cancelled_at"] = _times(cancelled_at)
+    elif episodes.cancelled_after is not None:
+        arrivals["cancelled_after"] = pl.Series(episodes.cancelled_after).cast(pl.Int64, strict=False)
     if episodes.chosen is not None:
         rows = episodes.resource_start[episode_of_arrival] + episodes.chosen
         arrivals["chosen"] = _named(resource_ids, np.where(episodes.chosen == NONE, NONE, rows))
@@ -195,13 +202,29 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
 
     frames = {
         "edges": _with_extras(edges, episodes.edge_extras) if problem.has(Trait.LISTED_EDGES) else None,
-        "resources": _with_extras(resources, episodes.resource_extras),
+        "resources": _by_shift(_with_extras(resources, episodes.resource_extras), episodes),
         "arrivals": _with_extras(arrivals, episodes.arrival_extras),
         "interests": _interests(episodes),
         "episodes": _episodes(episodes),
         "travel": _travel(episodes),
     }
     return {name: frame for name, frame in frames.items() if frame is not None}
+
+
+def _by_shift(resources: pl.DataFrame, episodes: Episodes) -> pl.DataFrame:
+    """A resource with breaks has a row for each of its shifts."""
+    if episodes.breaks is None:
+        return resources
+    start, end = (
+        np.full(len(resources), empty) if given is None else given
+        for given, empty in ((episodes.shift_start, EARLIEST), (episodes.shift_end, LATEST))
+    )
+    starts = np.column_stack((start, episodes.breaks[:, :, 1]))
+    ends = np.minimum(np.column_stack((episodes.breaks[:, :, 0], end)), end[:, None])
+    rows, nth = np.nonzero((starts < ends) | (np.arange(starts.shape[1]) == 0))
+    return resources[rows].with_columns(
+        shift_start=_times(starts[rows, nth]), shift_end=_times(ends[rows, nth])
+    )
 
 
 def _interests(episodes: Episodes) -> pl.DataFrame | None:

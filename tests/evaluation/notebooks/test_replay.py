@@ -228,3 +228,24 @@ def test_a_policy_that_cannot_read_its_clock_gets_a_warning(caplog):
     assert "time of day" not in caplog.text
     matchwright.what_if(edges, policy, resources=roster)
     assert "these episodes have no clock" in caplog.text
+
+
+def test_a_fleet_sweep_says_how_many_cars_are_needed():
+    trips = pl.DataFrame(
+        {"time": range(4), "origin": "a", "destination": "a", "value": [9, 6, 3, 1], "duration": 900}
+    )
+    travel = pl.DataFrame([{"origin": "a", "destination": "a", "duration": 30}])
+    flags = {"problem": "dispatch", "max_wait": 60, "fleet": 1, "travel": travel, "set_fleet": "1:4:1"}
+    answer = matchwright.what_if(trips, **flags)
+    assert answer.table().select("served", "wait", "one_more").rows() == [
+        (0.25, 30, None), (0.5, 30, 6), (0.75, 30, 3), (1, 30, 1),
+    ]  # fmt: skip
+    assert "does best" not in repr(answer) and "one more vehicle still adds 1.0000" in repr(answer)
+
+    costed = matchwright.what_if(trips, cost=4, **flags)
+    assert (costed.to_dict()["best"], costed.table()["net"].to_list()) == (2, [5, 7, 6, 3])
+    assert "does best with a fleet of 2: 7.000" in repr(costed) and "end of the sweep" not in repr(costed)
+    assert "an end of the sweep" in repr(matchwright.what_if(trips, cost=0.5, **flags))
+    for cost, sweep, message in ((-1, "1:4:1", "is no cost"), (1, 3, "in a sweep")):
+        with pytest.raises(InputError, match=message):
+            matchwright.what_if(trips, cost=cost, **flags | {"set_fleet": sweep})

@@ -19,7 +19,7 @@ from matchwright.pipeline import history
 from matchwright.pipeline.matching.contest import held_out, learned_from
 from matchwright.pipeline.matching.examples import example_changes
 from matchwright.pipeline.matching.tune import policy_training
-from matchwright.policies.play import play
+from matchwright.policies.rollout import rollout
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
@@ -87,9 +87,9 @@ def test_the_export_keeps_the_promise(root, in_training):
     run_stages(run, "tune", "select", "evaluate")
     assert (read_policy(root / "models/tuned").guard is not None) == in_training
     policy, train = read_policy(root / "models/policy"), load_episodes(root / "data/train/episodes")
-    expert = play(read_policy(root / "models/rivals/greedy"), train).value
+    expert = rollout(read_policy(root / "models/rivals/greedy"), train).value
     assert policy.guard.rho == 0.9
-    assert np.all(play(policy, train).value >= 0.9 * expert - 1e-9)
+    assert np.all(rollout(policy, train).value >= 0.9 * expert - 1e-9)
     assert "+guard" in (root / "reports/metrics.json").read_text()
 
 
@@ -153,8 +153,8 @@ def test_every_kind_of_problem_goes_through_the_stages_under_a_guard(tmp_path, e
     run_stages(run, *STAGES[:-1])
     policy, test = read_policy(tmp_path / "models/policy"), load_episodes(tmp_path / "data/test/episodes")
     assert policy.problem == run.problem != Problem()
-    earned = audit(test, run.problem, play(policy, test).choice)
-    assert np.all(earned >= 0.5 * play(policy.guard.expert, test).value - 1e-9)
+    earned = audit(test, run.problem, rollout(policy, test).choice)
+    assert np.all(earned >= 0.5 * rollout(policy.guard.expert, test).value - 1e-9)
     assert np.all(earned <= load_optima(tmp_path / "data/test/optima").value + 1e-9)
 
 

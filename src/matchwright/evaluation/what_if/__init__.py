@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Flags, Floats
+from matchwright.data.arrays import Episodes, Flags
 from matchwright.data.splits import with_forecast
 from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
 from matchwright.evaluation.alterations import lending_cycles
-from matchwright.evaluation.backtest import weigh_evidence
+from matchwright.evaluation.backtest import measure_service, weigh_evidence
 from matchwright.evaluation.lineup import (
     Contender,
     Entry,
@@ -33,7 +33,7 @@ from matchwright.evaluation.lineup import (
 from matchwright.evaluation.progress import Progress
 from matchwright.evaluation.rollouts import CHOSEN, Player, clock_mismatch, forecast_of, player_for
 from matchwright.evaluation.selection import read_selection
-from matchwright.evaluation.what_if.answers import Answer, Basis, Ranking, Single, Sweep
+from matchwright.evaluation.what_if.answers import Answer, Basis, Played, Ranking, Single, Sweep
 from matchwright.evaluation.what_if.changes import (
     Change,
     Question,
@@ -65,6 +65,7 @@ def what_if(
     set_fleet: Any = None,
     scale_demand: Any = None,
     rank: bool = False,
+    cost: float | None = None,
     fit: Any = None,
     no_refit: bool = False,
     seed: int = 0,
@@ -81,8 +82,8 @@ def what_if(
 
     Args:
         data: The log, as a path or a frame. The default is the project's test split.
-        policy: A rule's name, a folder, or what `fit` or `load_policy` returned. The default is the
-            project's exported policy, or with no project greedy.
+        policy: A rule's name, a folder, a function, or what `fit` or `load_policy` returned. The default is
+            the project's exported policy, or with no project greedy.
         project: The folder of a project that has been run.
         set_capacity: Capacities by resource, as in {"Queens": 250}.
         add_capacity: What to add to them, or to take away.
@@ -90,6 +91,8 @@ def what_if(
         set_fleet: In dispatch, the number of vehicles.
         scale_demand: A factor on the number of arrivals.
         rank: Try one more unit of each resource, or one more vehicle at each place.
+        cost: What one vehicle, or one unit of a swept capacity, costs an episode. A sweep then gives the
+            size that earns most after that cost.
         fit: An earlier log, to fit a named rule on: as it was, and with the change.
         no_refit: Fit the rule only on that log as it was.
         seed: For random draws.
@@ -104,6 +107,7 @@ def what_if(
         InputError: A mistake in the log or in a keyword.
     """
     question = read_question(
+        cost,
         scale_capacity=scale_capacity,
         set_capacity=set_capacity,
         add_capacity=add_capacity,
@@ -206,8 +210,8 @@ class _Replay:
             return "No. The rule was played with no fitting."
         return "No. The rule was fitted once, on the earlier days as they were."
 
-    def values(self, alter: _Alteration | None = None) -> Floats:
-        """[E] what the policy earns in the altered episodes."""
+    def play(self, kept: Flags, alter: _Alteration | None = None) -> Played:
+        """What the policy makes of the altered episodes that are `kept`."""
         lineup, options, player = self.lineup, self.lineup.options, self.player
         episodes, train = lineup.episodes, lineup.fit
         if alter is not None:
@@ -217,7 +221,9 @@ class _Replay:
                 train = with_forecast(train, options.forecast, train)
                 player = Player((replace(lineup, episodes=episodes, fit=train).policy(self.given),))
             episodes = with_forecast(episodes, options.forecast, train)
-        return player_for(player, episodes).rollout(episodes, options.seed).value
+        outcome = player_for(player, episodes).rollout(episodes, options.seed)
+        service = measure_service(episodes, lineup.problem, outcome, kept)
+        return Played(outcome.value[kept], *service, float(episodes.resource_counts[kept].mean()))
 
     def changed(self, episodes: Episodes, change: Change) -> Episodes:
         episodes = with_capacities(episodes, change)
@@ -243,7 +249,7 @@ def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress
         policy=replay.name,
         problem=problem,
         episodes=episodes if evidence.tested.all() else episodes.take(np.flatnonzero(evidence.tested)),
-        unchanged=replay.values()[evidence.tested],
+        unchanged=replay.play(evidence.tested),
         refitted=replay.refits,
         fitting=replay.fitting(),
         unit=unit,
@@ -251,9 +257,9 @@ def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress
         no_verdict=evidence.no_verdict,
     )
 
-    def replayed(alterations: Collection[_Alteration]) -> list[Floats]:
+    def replayed(alterations: Collection[_Alteration]) -> list[Played]:
         with Progress(len(alterations), progress and len(alterations) > 1) as bar:
-            return [one[evidence.tested] for one in bar.map(replay.values, [(one,) for one in alterations])]
+            return bar.map(replay.play, [(evidence.tested, one) for one in alterations])
 
     if rank:
         additions = _ADDITIONS[problem.environment.name](episodes)

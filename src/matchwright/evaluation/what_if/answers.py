@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,14 +20,29 @@ from matchwright.evaluation.verdict import withheld
 from matchwright.evaluation.what_if.changes import Change, Question
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_RANKS_SHOWN, _MOST_EPISODES_DRAWN = 25, 60
 _ONE_MORE = {"matching": "One more unit of", "dispatch": "One more vehicle at"}
-_HEADINGS = ("value", "difference", "95% interval")
+
+
+class Played(NamedTuple):
+    """What the policy made of one copy of the episodes."""
+
+    values: Floats  # [E]
+    served: float | None  # the share of arrivals, where resources come back
+    wait: float | None  # the mean of those served, in seconds, in dispatch
+    resources: float  # on an episode's roster, on average
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    def service(self) -> dict[str, float | None]:
+        return {} if self.served is None else {"served": self.served, "wait": self.wait}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +52,7 @@ class Basis:
     policy: str
     problem: Problem
     episodes: Episodes
-    unchanged: Floats  # [E] values
+    unchanged: Played
     refitted: bool
     fitting: str  # the same in words
     unit: str
@@ -47,17 +63,17 @@ class Basis:
     def days(self) -> Offsets:
         return day_numbers(self.episodes)
 
-    def test(self, changed: Floats) -> PairedTest:
+    def test(self, changed: Played) -> PairedTest:
         """The parts of a day count once, and the difference is still that of an episode."""
         scale = (self.days.max() + 1) / len(self.days)
-        return paired_test(*(np.bincount(self.days, values) * scale for values in (changed, self.unchanged)))
+        return paired_test(*(np.bincount(self.days, one.values) * scale for one in (changed, self.unchanged)))
 
-    def figures(self, changed: Floats) -> dict[str, Any]:
-        return {"changed": float(changed.mean())} | asdict(self.test(changed))
+    def figures(self, changed: Played) -> dict[str, Any]:
+        return {"changed": changed.mean} | asdict(self.test(changed)) | changed.service()
 
     def money(self, number: float, *, signed: bool = False) -> str:
         """A difference gets one more digit than a value, as one unit is a small part of it."""
-        usual = float(self.unchanged.mean())
+        usual = self.unchanged.mean
         return amount(number, like=usual / 10 if signed else usual, signed=signed)
 
     def interval(self, test: PairedTest) -> str:
@@ -65,9 +81,20 @@ class Basis:
             return "none"
         return f"{self.money(test.low, signed=True)} to {self.money(test.high, signed=True)}"
 
-    def cells(self, changed: Floats) -> list[str]:
-        test = self.test(changed)
-        return [self.money(changed.mean()), self.money(test.difference, signed=True), self.interval(test)]
+    def cells(self, played: Played) -> dict[str, str]:
+        """By heading. The unchanged episodes have no difference."""
+        cells = {"value": self.money(played.mean)}
+        if played.served is not None:
+            cells["served"] = percent(played.served)
+        if self.problem.has(Trait.PLACES):
+            cells["wait"] = "" if played.wait is None else f"{played.wait:,.0f} s"
+        if played is self.unchanged:
+            return cells
+        test = self.test(played)
+        return cells | {
+            "difference": self.money(test.difference, signed=True),
+            "95% interval": self.interval(test),
+        }
 
     def gain(self, test: PairedTest) -> str:
         if not test.difference:
@@ -76,10 +103,16 @@ class Basis:
         return f"{size} {'more' if test.difference > 0 else 'less'} an episode"
 
 
+def _table(key: str, rows: Mapping[str, Mapping[str, str]], marked: int) -> TextTable:
+    headings = list(dict.fromkeys(heading for cells in rows.values() for heading in cells))
+    cells = [[name, *(row.get(heading, "") for heading in headings)] for name, row in rows.items()]
+    return TextTable([key, *headings], cells, [marked])
+
+
 class Answer(Shown):
     """What `what_if` returns. Differences are changed less unchanged, an episode."""
 
-    def __init__(self, basis: Basis, key: str, values: Mapping[Any, Floats]) -> None:
+    def __init__(self, basis: Basis, key: str, values: Mapping[Any, Played]) -> None:
         self._basis, self._key, self._values = basis, key, values
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,7 +122,7 @@ class Answer(Shown):
             "policy": basis.policy,
             "refitted": basis.refitted,
             "episodes": len(basis.episodes),
-            "unchanged": float(basis.unchanged.mean()),
+            "unchanged": basis.unchanged.mean,
         } | {key: getattr(basis, key) for key in ("caution", "no_verdict") if getattr(basis, key)}
 
     def table(self) -> pl.DataFrame:
@@ -98,10 +131,10 @@ class Answer(Shown):
 
     def results(self) -> pl.DataFrame:
         """A row for each change and episode, with its value unchanged and changed."""
-        columns = {"episode": self._basis.episodes.episode_ids, "unchanged": self._basis.unchanged}
+        columns = {"episode": self._basis.episodes.episode_ids, "unchanged": self._basis.unchanged.values}
         parts = [
-            pl.DataFrame({self._key: key, **columns, "changed": values})
-            for key, values in self._values.items()
+            pl.DataFrame({self._key: key, **columns, "changed": played.values})
+            for key, played in self._values.items()
         ]
         return pl.concat(parts).with_columns(difference=pl.col("changed") - pl.col("unchanged"))
 
@@ -127,7 +160,7 @@ class Answer(Shown):
         return f"{basis.policy} on {counted(len(basis.episodes), 'episode')} of {basis.problem}"
 
     def _unchanged(self) -> dict[str, str]:
-        value = f"{self._basis.money(self._basis.unchanged.mean())} {self._basis.unit}".strip()
+        value = f"{self._basis.money(self._basis.unchanged.mean)} {self._basis.unit}".strip()
         return {
             "Unchanged": f"{self._basis.policy} earns {value} an episode.",
             "Refitted": self._basis.fitting,
@@ -137,7 +170,7 @@ class Answer(Shown):
 class Single(Answer):
     """The answer to one change."""
 
-    def __init__(self, basis: Basis, change: Change, values: Floats) -> None:
+    def __init__(self, basis: Basis, change: Change, values: Played) -> None:
         super().__init__(basis, "change", {str(change): values})
         self._change, self._changed, self._test = change, values, basis.test(values)
 
@@ -145,12 +178,16 @@ class Single(Answer):
         return super().to_dict() | {"change": self._change.to_dict()} | self._basis.figures(self._changed)
 
     def _findings(self) -> Brief:
-        basis, test, before = self._basis, self._test, float(self._basis.unchanged.mean())
+        basis, test, before = self._basis, self._test, self._basis.unchanged.mean
         share = f" ({percent(abs(test.difference) / before)})" if test.difference and before > 0 else ""
         headline = f"With {self._change}, {basis.policy} earns {basis.gain(test)}{share}."
-        rows = [["unchanged", basis.money(before)], ["changed", *basis.cells(self._changed)]]
         points = {"How sure": self._how_sure(), "Refitted": basis.fitting}
-        table = TextTable(["", *_HEADINGS], rows, marked=[1])
+        if added := self._changed.resources - basis.unchanged.resources:
+            each = basis.money(test.difference / added, signed=True)
+            points["Each vehicle"] = f"Between the two sizes, a vehicle adds {each} an episode."
+        table = _table(
+            "", {"unchanged": basis.cells(basis.unchanged), "changed": basis.cells(self._changed)}, 1
+        )
         return Brief(self._scope(), headline, points, [table], {"The difference in each episode": self._draw})
 
     def _how_sure(self) -> str:
@@ -167,10 +204,10 @@ class Single(Answer):
         return f"{sureness.get(test.finding, 'Unlikely to be chance.')} {record}"
 
     def _draw(self, axes: "Axes") -> bool:
-        count = len(self._changed)
+        count = len(self._changed.values)
         order = in_order(self._basis.episodes)[-_MOST_EPISODES_DRAWN:]
         numbers = range(count - len(order) + 1, count + 1)
-        gains = (self._changed - self._basis.unchanged)[order]
+        gains = (self._changed.values - self._basis.unchanged.values)[order]
         axes.vlines(numbers, 0, gains, color=FAINT)
         axes.plot(numbers, gains, "o", color=OWN, label="changed less unchanged")
         axes.axhline(self._test.difference, linestyle="--", color=OTHER, label="mean")
@@ -182,22 +219,71 @@ class Single(Answer):
 class Sweep(Answer):
     """The answer for each setting of a sweep."""
 
-    def __init__(self, basis: Basis, question: Question, values: list[Floats]) -> None:
+    def __init__(self, basis: Basis, question: Question, values: list[Played]) -> None:
         super().__init__(basis, "setting", dict(zip(question.settings, values, strict=True)))
         self._question = question
 
     def to_dict(self) -> dict[str, Any]:
         rows = zip(self._question.changes, self._rows(), strict=True)
-        return super().to_dict() | {"sweep": [{"change": change.to_dict()} | row for change, row in rows]}
+        content = super().to_dict() | {"sweep": [{"change": one.to_dict()} | row for one, row in rows]}
+        cost = self._question.cost
+        return (
+            content
+            if cost is None
+            else content | {"cost": cost, "best": content["sweep"][self._best()]["setting"]}
+        )
+
+    def _rows(self) -> list[dict[str, Any]]:
+        """`one_more` is what each vehicle or unit added since the setting before. `net` is after costs."""
+        rows, question = super()._rows(), self._question
+        if question.each:
+            rows[0]["one_more"] = None
+            for before, row in pairwise(rows):
+                row["one_more"] = (row["changed"] - before["changed"]) / (row["setting"] - before["setting"])
+        if question.cost is None:
+            return rows
+        return [row | {"net": row["changed"] - question.cost * row["setting"]} for row in rows]
+
+    def _best(self) -> int:
+        return int(np.argmax([row.get("net", row["changed"]) for row in self._rows()]))
 
     def _findings(self) -> Brief:
-        basis, changes, values = self._basis, self._question.changes, list(self._values.values())
-        best = int(np.argmax([changed.mean() for changed in values]))
-        gain = basis.gain(basis.test(values[best]))
-        headline = f"{basis.policy} does best with {changes[best]}, where it earns {gain}."
-        rows = [[f"{setting:,.10g}", *basis.cells(changed)] for setting, changed in self._values.items()]
-        table = TextTable([self._question.swept, *_HEADINGS], rows, marked=[best])
-        return Brief(self._scope(), headline, self._unchanged(), [table], {"The curve": self._draw})
+        basis, question, best = self._basis, self._question, self._best()
+        rows, cells = self._rows(), {}
+        for row, (setting, played) in zip(rows, self._values.items(), strict=True):
+            cells[f"{setting:,.10g}"] = shown = basis.cells(played)
+            if question.each:
+                one_more = row["one_more"]
+                shown["one more"] = "" if one_more is None else basis.money(one_more, signed=True)
+            if "net" in row:
+                shown["after cost"] = basis.money(row["net"])
+        headline, advice = self._headline(rows, best)
+        points = ({"What to do": advice} if advice else {}) | self._unchanged()
+        return Brief(
+            self._scope(), headline, points, [_table(question.swept, cells, best)], {"The curve": self._draw}
+        )
+
+    def _headline(self, rows: list[dict[str, Any]], best: int) -> tuple[str, str]:
+        """More nearly always earns more, so without a cost the end of a sweep is no best size."""
+        basis, question, row = self._basis, self._question, rows[best]
+        change, each, is_last = question.changes[best], question.each, best == len(rows) - 1
+        if question.cost is not None:
+            net = f"{basis.money(row['net'])} {basis.unit}".strip()
+            headline = (
+                f"At {question.cost:,.10g} a {each}, {basis.policy} does best with {change}: "
+                f"{net} an episode after that cost."
+            )
+            is_edge = is_last or (best == 0 and row["setting"] > (each == "vehicle"))
+            return (
+                headline,
+                "That is an end of the sweep, so the best size may lie beyond it." if is_edge else "",
+            )
+        if each and is_last and best:
+            gain = f"{basis.money(row['one_more'], signed=True)[1:]} {basis.unit}".strip()
+            headline = f"Up to {change}, one more {each} still adds {gain} an episode for {basis.policy}."
+            return headline, f"Give what a {each} costs an episode with --cost, to get the best size."
+        gain = basis.gain(basis.test(self._values[row["setting"]]))
+        return f"{basis.policy} does best with {change}, where it earns {gain}.", ""
 
     def _draw(self, axes: "Axes") -> bool:
         settings, tests = list(self._values), list(map(self._basis.test, self._values.values()))
@@ -212,8 +298,8 @@ class Sweep(Answer):
 class Ranking(Answer):
     """What one more unit of each resource would earn, or one more vehicle at each place."""
 
-    def __init__(self, basis: Basis, values: dict[str, Floats]) -> None:
-        ranked = dict(sorted(values.items(), key=lambda pair: -pair[1].mean()))
+    def __init__(self, basis: Basis, values: dict[str, Played]) -> None:
+        ranked = dict(sorted(values.items(), key=lambda pair: -pair[1].mean))
         super().__init__(basis, basis.problem.environment.supply_at, ranked)
         self._unit = _ONE_MORE[basis.problem.environment.name]
 
@@ -229,9 +315,7 @@ class Ranking(Answer):
         points = self._unchanged()
         if len(self._values) > len(shown):
             points["Not shown"] = f"{len(self._values) - len(shown):,} more, which --json and table() have."
-        table = TextTable(
-            [self._key, *_HEADINGS], [[name, *basis.cells(values)] for name, values in shown], [0]
-        )
+        table = _table(self._key, {name: basis.cells(played) for name, played in shown}, 0)
         return Brief(self._scope(), headline, points, [table], {f"{self._unit} each {self._key}": self._draw})
 
     def _draw(self, axes: "Axes") -> bool:

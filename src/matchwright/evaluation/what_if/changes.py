@@ -169,14 +169,15 @@ class _Lever:
     least: float
     most: float
     label: str  # of the axis in a sweep; {} is the resource
+    each: str = ""  # what the setting counts, if that can have a cost
     is_whole: bool = False
 
 
 _LEVERS = {
     "scale_capacity": _Lever(0, 1000, "Factor on every capacity"),
-    "set_capacity": _Lever(0, LARGEST_NUMBER, "Capacity of {}"),
-    "add_capacity": _Lever(-LARGEST_NUMBER, LARGEST_NUMBER, "Capacity added to {}"),
-    "set_fleet": _Lever(1, 100_000, "Vehicles", is_whole=True),
+    "set_capacity": _Lever(0, LARGEST_NUMBER, "Capacity of {}", "unit"),
+    "add_capacity": _Lever(-LARGEST_NUMBER, LARGEST_NUMBER, "Capacity added to {}", "unit"),
+    "set_fleet": _Lever(1, 100_000, "Vehicles", "vehicle", is_whole=True),
     "scale_demand": _Lever(0.01, 10, "Factor on the demand"),
 }
 _BY_RESOURCE = ("set_capacity", "add_capacity")
@@ -191,9 +192,11 @@ class Question:
     changes: list[Change]
     swept: str = ""  # what the settings are, in words
     settings: tuple[float, ...] = ()
+    each: str = ""  # what they count: vehicle or unit, if either
+    cost: float | None = None  # of one of those, an episode
 
 
-def read_question(**levers: Any) -> Question:
+def read_question(cost: Any = None, **levers: Any) -> Question:
     """A number may be a list or FROM:TO:STEP instead, in one place, and that setting is swept."""
     typed: dict[_Key, Any] = {}
     for lever, given in levers.items():
@@ -207,11 +210,20 @@ def read_question(**levers: Any) -> Question:
         flags = " and ".join(_flag(lever) for lever, _ in swept[:2])
         raise InputError(f"{flags} both sweep a setting. Give a single number for all but one.")
     fixed = {key: settings[0] for key, settings in numbers.items()}
+    if cost is not None:
+        if isinstance(cost, bool) or not (isinstance(cost, Real) and 0 <= float(cost) < math.inf):
+            raise InputError(f"--cost: {cost!r:.60} is no cost. Give a number of 0 or more.")
+        if not swept or not _LEVERS[swept[0][0]].each:
+            raise InputError(
+                "--cost finds the best size in a sweep. Add --set-fleet FROM:TO:STEP, or sweep one "
+                "resource's capacity."
+            )
     if not swept:
         return Question([_change(fixed)])
     [key] = swept
     changes = [_change(fixed | {key: setting}) for setting in numbers[key]]
-    return Question(changes, _LEVERS[key[0]].label.format(key[1]), tuple(numbers[key]))
+    moved = _LEVERS[key[0]]
+    return Question(changes, moved.label.format(key[1]), tuple(numbers[key]), moved.each, cost)
 
 
 def _flag(lever: str) -> str:

@@ -1,0 +1,102 @@
+"""Logs with cancellations, and resources with several shifts."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from matchwright import InputError
+from matchwright.data.arrays import LATEST, SECOND
+from matchwright.data.travel import with_estimates
+from matchwright.inputs import Inputs
+from matchwright.readers import read_episodes, write_tables
+
+INF = np.inf
+TIMES = [f"2025-03-03 {hour}" for hour in ("08:00", "08:10", "08:20", "08:30")]
+EDGES = pl.DataFrame({"arrival": range(4), "time": TIMES, "resource": "van", "value": 1})
+
+
+def read(data, **flags):
+    inputs = Inputs.from_keywords(**flags)
+    return read_episodes(inputs.source(data), inputs.problem())
+
+
+def written_and_read(episodes, folder, **flags):
+    write_tables(episodes, Inputs.from_keywords(**flags).problem(), folder, "csv")
+    return read(folder, **flags)
+
+
+@pytest.mark.parametrize(
+    ("column", "flags", "after"),
+    [
+        (
+            {"cancelled_at": [TIMES[2], None, TIMES[2], "2025-03-04 08:30"]},
+            {"cut": "day"},
+            [1200, INF, 0, 86400],
+        ),
+        ({"cancelled_at": ["08:25", None, "", "NULL"]}, {"cut": "day"}, [1500, INF, INF, INF]),
+        ({"cancelled_at": [TIMES[2], None, TIMES[2], None]}, {"cut": 10}, [1, INF, 0, INF]),
+        ({"cancelled_after": [2, None, 0, None]}, {"cut": 10}, [2, INF, 0, INF]),
+        ({"cancelled_after": [1, None, 0, None]}, {"cut": "day"}, [600.000001, INF, 0, INF]),
+    ],
+)
+def test_cancellations_are_seconds_with_a_clock_and_counts_without(column, flags, after, tmp_path):
+    episodes = read(EDGES.hstack(pl.DataFrame(column)), **flags)
+    assert episodes.cancelled_after.tolist() == after
+    assert written_and_read(episodes, tmp_path / "copy").cancelled_after.tolist() == after
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"cancelled_at": [None, TIMES[0], None, None]}, "row 2, column 'cancelled_at'.* before its arrival"),
+        ({"cancelled_at": ["yes", None, None, None]}, "column 'cancelled_at': 'yes'"),
+        ({"cancelled_after": [0.5, None, None, None]}, "0.5 is no count"),
+    ],
+)
+def test_a_cancellation_that_cannot_be_is_refused(column, message):
+    with pytest.raises(InputError, match=message):
+        read(EDGES.hstack(pl.DataFrame(column)), cut="day")
+
+
+def test_a_cancelled_ride_teaches_no_travel_time():
+    trips = pl.DataFrame(
+        {"time": TIMES, "origin": "town", "destination": "airport", "value": 50}
+        | {"duration": [1800, 300, 300, None], "cancelled_at": [None, *TIMES[1:]]}
+    )
+    day = read(trips, problem="dispatch", max_wait=60, fleet=1, cut="day")
+    assert day.trip_duration.tolist() == [1800, 300, 300, 1800]
+    assert with_estimates(day, day).travel_duration.max() == 1800
+
+
+def shifts(*rows):
+    roster = pl.DataFrame(rows, ["resource", "shift_start", "shift_end"], orient="row").with_columns(
+        capacity=1
+    )
+    return read(EDGES.with_columns(duration=60), resources=roster, returning=True, cut="day")
+
+
+def hours(day):
+    def of(times):
+        return np.where(np.abs(times) < LATEST, (times - day.start[0]) / (3600 * SECOND), np.nan)
+
+    return of(np.column_stack((day.shift_start, day.breaks.reshape(len(day.breaks), -1), day.shift_end)))
+
+
+def test_a_resource_is_listed_once_for_each_shift(tmp_path):
+    day = shifts(
+        ("van", "13:00", "17:00"), ("owl", "22:00", "06:00"), ("van", "08:00", "12:00"), ("any", None, None)
+    )
+    expected = [[8, 12, 13, 17], [-2, 6, 22, 30], [np.nan] * 4]
+    assert day.roster(0) == ["van", "owl", "any"]
+    np.testing.assert_array_equal(hours(day), expected)
+    np.testing.assert_array_equal(hours(written_and_read(day, tmp_path / "copy", returning=True)), expected)
+
+
+def test_a_rota_gives_each_episode_the_shifts_of_its_own_day():
+    day = shifts(*(("van", f"2025-03-0{date} 08:00", f"2025-03-0{date} 1{date}:00") for date in (2, 3, 4)))
+    assert day.breaks is None and (day.shift_end - day.shift_start).tolist() == [5 * 3600 * SECOND]
+
+
+def test_shifts_that_overlap_are_refused():
+    with pytest.raises(InputError, match="'van' has shifts that overlap at 2025-03-03 11:00"):
+        shifts(("van", "08:00", "12:00"), ("van", "11:00", "17:00"))
