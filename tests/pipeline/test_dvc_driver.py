@@ -10,7 +10,7 @@ from matchwright.errors import InputError
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.processes import project_lock
-from matchwright.pipeline.run import Run, Stages
+from matchwright.pipeline.run import Run
 from tests.support.projects import DEFAULT_TEXT
 
 STAGES = """
@@ -29,8 +29,8 @@ def root(tmp_path):
 
 
 def run_all(root):
-    stages = Stages(Run(root, Params()), pipeline := Pipeline(root))
-    return [name for name in pipeline.order() if stages.update(name) == f"{name} ran"]
+    run = Run(root, Params(), pipeline := Pipeline(root))
+    return [name for name in pipeline.order() if run.update(name) == f"{name} ran"]
 
 
 def test_a_users_own_stages_run_in_order_and_only_when_stale(root):

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.operational
 
 FLOW = """
 from prefect import flow
-from matchwright.pipeline.prefect_adapter import flush_or_drop
+from matchwright.pipeline.flow_driver import flush_or_drop
 
 flow(lambda: None)()
 flush_or_drop(60)
@@ -25,7 +25,7 @@ flush_or_drop(60)
 DROPPING = """
 from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
-from matchwright.pipeline.prefect_adapter import flush_or_drop
+from matchwright.pipeline.flow_driver import flush_or_drop
 
 worker = EventsWorker.instance()
 for number in range(50):

@@ -19,23 +19,45 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
-from matchwright.pipeline.processes import turn_off_telemetry
+from matchwright.pipeline.processes import ProjectBusyError, turn_off_telemetry
 from matchwright.pipeline.progress import say
 
 
 @contextmanager
-def _repo(root: Path) -> Iterator[Any]:
+def open_repo(root: Path) -> Iterator[Any]:
+    """DVC's repository in `root`. In the block, DVC's errors become ours."""
     turn_off_telemetry()
     from dvc.exceptions import DvcException
+    from dvc.lock import LockError
     from dvc.repo import Repo
+    from dvc.scm import SCMError
 
+    if not (root / ".dvc").is_dir():
+        raise InputError(f"{root} has no .dvc folder. Restore it, or run `matchwright dvc init`.")
     logging.getLogger("dvc").setLevel(logging.CRITICAL)
+    # A project that was copied out of its git repository still runs.
     in_git = any((folder / ".git").exists() for folder in (root, *root.parents))
     try:
         with Repo(str(root), config={} if in_git else {"core": {"no_scm": True}}) as repo:
             yield repo
-    except DvcException as error:
-        raise InputError(f"DVC: {error}") from None
+    except LockError as error:
+        raise ProjectBusyError(f"{root}: DVC is working here. Wait for it to end.\n{error}") from None
+    except (DvcException, SCMError) as error:
+        if isinstance(error.__cause__, OSError):
+            raise error.__cause__ from None
+        cause = f": {error.__cause__}" if error.__cause__ else ""
+        raise InputError(f"DVC: {error}{cause}") from None
+
+
+@contextmanager
+def logged_by(logger: logging.Logger) -> Iterator[list[logging.LogRecord]]:
+    """The records of `logger` in the block, for what DVC only logs."""
+    handler = BufferingHandler(capacity=2**62)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
 
 
 def start_dvc(folder: Path, cache: Path | None = None, *, in_git: bool = False) -> None:
@@ -55,7 +77,7 @@ def start_dvc(folder: Path, cache: Path | None = None, *, in_git: bool = False) 
 
 def cache_folder(root: Path) -> Path:
     """Where the DVC cache of the project in `root` is."""
-    with _repo(root) as repo:
+    with open_repo(root) as repo:
         return Path(repo.cache.local_cache_dir)
 
 
@@ -85,7 +107,7 @@ def copy_out(root: Path, md5: str, target: Path) -> bool:
         md5: DVC's hash of the file or folder.
         target: Where to write it.
     """
-    with _repo(root) as repo:
+    with open_repo(root) as repo:
         if not _fetch(repo, md5, target):
             return False
         if not md5.endswith(".dir"):
@@ -135,15 +157,19 @@ def collect_garbage(root: Path, kept: Iterable[str], *, dry_run: bool) -> int | 
         kept: Hashes of files and folders that must stay.
         dry_run: Only count.
     """
-    with _repo(root) as repo, tempfile.TemporaryDirectory() as references:
+    with open_repo(root) as repo, tempfile.TemporaryDirectory() as references:
         caches = [Path(cache.path) for _, cache in repo.cache.by_scheme() if cache]
         if not all(cache.is_absolute() and cache.resolve().is_relative_to(root) for cache in caches):
             return None
         has_commits = not repo.config["core"].get("no_scm") and not repo.scm.no_commits
         _write_references(Path(references), kept, Path(repo.cache.local_cache_dir), in_git=has_commits)
         scope = {"all_commits": has_commits, "all_experiments": has_commits, "repos": [references]}
-        with _removals() as unused:
+        logger = logging.getLogger("dvc_data.hashfile.gc")
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        with logged_by(logger) as removals:
             repo.gc(workspace=True, force=True, dry=True, **scope)
+        unused = {Path(record.getMessage().removeprefix("Removing ")) for record in removals}
         size = sum(path.stat().st_size for path in unused)
         if unused and not dry_run:
             repo.gc(workspace=True, force=True, **scope)
@@ -159,21 +185,6 @@ def _write_references(folder: Path, hashes: Iterable[str], cache: Path, *, in_gi
     write_bytes(folder / ".gitignore", b"!*.dvc\n")
     outputs = [{"md5": md5, "hash": "md5", "path": f"kept-{md5}"} for md5 in sorted(hashes)]
     write_json(folder / "kept.dvc", {"outs": outputs})
-
-
-@contextmanager
-def _removals() -> Iterator[set[Path]]:
-    """The files that a dry `gc` would remove, which it only logs."""
-    paths: set[Path] = set()
-    logger, handler = logging.getLogger("dvc_data.hashfile.gc"), BufferingHandler(capacity=2**62)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    logger.addHandler(handler)
-    try:
-        yield paths
-    finally:
-        logger.removeHandler(handler)
-    paths.update(Path(record.getMessage().removeprefix("Removing ")) for record in handler.buffer)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.layout import find_project
 from matchwright.pipeline.copies import check_copies
+from matchwright.pipeline.dvc_cache import logged_by
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.pipeline.migrations import has_whole_log
 from matchwright.pipeline.params import (
     changed_text,
     is_left_out,
+    load_params,
     parse_assignment,
     parse_params,
     read_text,
@@ -68,13 +70,14 @@ def run_dvc(folder: Path, arguments: list[str]) -> int:
             _refresh_for_push(pipeline)
         if runs and verb != "repro":
             arguments = _adding_keys(arguments, read_text(root))
-        errors = stack.enter_context(_logged_errors())
+        logged = stack.enter_context(logged_by(logging.getLogger("dvc")))
         status = _dvc(arguments)
         if verb in ("pull", "fetch") and _check_cache(pipeline):
             status = status or 1
         if runs and status:
             with suppress(InputError):
                 pipeline.restore_missing_outputs()
+    errors = [record.exc_info[1] for record in logged if record.exc_info and record.levelno >= logging.ERROR]
     if errors and verb in _TRANSFERS:
         say(_advice(verb, errors[-1]))
     return status
@@ -90,24 +93,6 @@ def _check_cache(pipeline: Pipeline) -> list[str]:
     for output in spoilt:
         say(f"{output} was restored from a damaged file, and is removed. `matchwright run` makes it again.")
     return spoilt
-
-
-@contextmanager
-def _logged_errors() -> Iterator[list[BaseException]]:
-    """The exceptions that DVC's command line catches and prints."""
-    errors: list[BaseException] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.exc_info and record.exc_info[1]:
-                errors.append(record.exc_info[1])
-
-    collector = Collector(logging.ERROR)
-    logging.getLogger("dvc").addHandler(collector)
-    try:
-        yield errors
-    finally:
-        logging.getLogger("dvc").removeHandler(collector)
 
 
 def _advice(verb: str, error: BaseException | None) -> str:
@@ -134,7 +119,7 @@ def _dvc(arguments: list[str]) -> int:
 
 
 def _refresh_for_status(pipeline: Pipeline) -> None:
-    params = parse_params(read_text(pipeline.root))
+    params = load_params(pipeline.root)
     try:
         refresh_inputs(pipeline, params)
     except SourceGoneError:
@@ -145,7 +130,7 @@ def _refresh_for_status(pipeline: Pipeline) -> None:
 
 def _refresh_for_push(pipeline: Pipeline) -> None:
     try:
-        refresh_inputs(pipeline, parse_params(read_text(pipeline.root)))
+        refresh_inputs(pipeline, load_params(pipeline.root))
     except SourceGoneError:
         raise InputError(
             "snapshot/ has every column of the log, and the log is gone. To push only the columns that are "

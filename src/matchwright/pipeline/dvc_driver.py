@@ -8,7 +8,6 @@ bounds DVC's version, and tests/pipeline/test_dvc_driver.py pins what each must 
 import copy
 import functools
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
@@ -18,13 +17,11 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import atomic_file, remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.dvc_cache import CachedFiles, hashes_in
+from matchwright.pipeline.dvc_cache import CachedFiles, hashes_in, open_repo
 from matchwright.pipeline.processes import (
     HELD_BY_PARENT,
-    ProjectBusyError,
     environment_variables,
     own_python_first,
-    turn_off_telemetry,
 )
 
 
@@ -48,8 +45,9 @@ class Pipeline:
         self.root = root
         self.stages: dict[str, Stage] = {}  # filled by `order`
         self._open_repo: Any = None
-        self._backups = _Backups(root)
-        self._backups.recover()
+        self._backups = Layout(root).work / "backups"
+        for backup in self._backups.glob("[!.]*"):  # of what a killed command was writing
+            self._put_back(backup.name)
 
     def order(self) -> list[str]:
         """Every stage, in the order of `dvc repro`. This also notes the params that the run starts with."""
@@ -121,7 +119,7 @@ class Pipeline:
         with (
             self.recording(name),
             environment_variables(variables),
-            self._backups.undoing("dvc.lock"),
+            self._guarding("dvc.lock", keep_change=False),
             self.open() as repo,
         ):
             try:
@@ -154,7 +152,7 @@ class Pipeline:
             for folder in folders:
                 record = f"{folder.name}.dvc"
                 if not (self.root / record).exists() or repo.stage.load_one(record).changed():
-                    with self._backups.guarding(record):
+                    with self._guarding(record):
                         repo.add(str(folder), relink=False)
 
     def check_out(self, folder: Path) -> bool:
@@ -191,8 +189,32 @@ class Pipeline:
             return {str(dependency): dependency.get_hash().value for dependency in stage.deps}
 
     def _commit(self, name: str) -> None:
-        with self.open() as repo, self._backups.guarding("dvc.lock"):
+        with self.open() as repo, self._guarding("dvc.lock"):
             repo.commit(name, force=True, relink=False)
+
+    @contextmanager
+    def _guarding(self, name: str, keep_change: bool = True) -> Iterator[None]:
+        """DVC rewrites its files in place, so a kill or a full disk could leave half of one."""
+        file = self.root / name
+        write_bytes(self._backups / name, file.read_bytes() if file.exists() else b"")
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self._put_back(name)
+            raise
+        if not keep_change:
+            self._put_back(name)
+        remove(self._backups / name, within=self._backups)
+
+    def _put_back(self, name: str) -> None:
+        """An empty backup stands for no file."""
+        backup = self._backups / name
+        if backup.stat().st_size:
+            backup.replace(self.root / name)
+        else:
+            remove(self.root / name, within=self.root)
+            remove(backup, within=self._backups)
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -200,37 +222,17 @@ class Pipeline:
         if self._open_repo is not None:
             yield self._open_repo
             return
-        turn_off_telemetry()
-        from dvc.exceptions import DvcException
-        from dvc.lock import LockError
-        from dvc.repo import Repo, lock_repo
-        from dvc.scm import SCMError
+        with chdir(self.root), open_repo(self.root) as repo:  # DVC's paths start at the working folder
+            from dvc.repo import lock_repo
 
-        if not (self.root / ".dvc").is_dir():
-            raise InputError(f"{self.root} has no .dvc folder. Restore it, or run `matchwright dvc init`.")
-        _remember_parsed_yaml()
-        logging.getLogger("dvc").setLevel(logging.CRITICAL)
-        # A project that was copied out of its git repository still runs.
-        in_git = any((folder / ".git").exists() for folder in (self.root, *self.root.parents))
-        config = {} if in_git else {"core": {"no_scm": True}}
-        try:
-            # DVC names stages and paths relative to the working folder.
-            with chdir(self.root), Repo(str(self.root), config=config) as repo, lock_repo(repo):
+            _remember_parsed_yaml()
+            with lock_repo(repo):
                 _forget_dead_locks(self.root)
                 self._open_repo = repo
                 try:
                     yield repo
                 finally:
                     self._open_repo = None
-        except LockError as error:
-            raise ProjectBusyError(
-                f"{self.root}: DVC is working here. Wait for it to end.\n{error}"
-            ) from None
-        except (DvcException, SCMError) as error:
-            if isinstance(error.__cause__, OSError):
-                raise error.__cause__ from None
-            cause = f": {error.__cause__}" if error.__cause__ else ""
-            raise InputError(f"DVC: {error}{cause}") from None
 
 
 @functools.cache
@@ -279,49 +281,3 @@ def _forget_dead_locks(root: Path) -> None:
         pass
     except ValueError:
         remove(busy, within=busy.parent)
-
-
-class _Backups:
-    """Of the files that DVC rewrites in place, since a kill or a full disk could leave half of one.
-
-    Names are of files in the project's own folder. An empty backup stands for no file.
-    """
-
-    def __init__(self, root: Path) -> None:
-        self._root, self._folder = root, Layout(root).work / "backups"
-
-    def recover(self) -> None:
-        """Put back what a killed command was writing."""
-        for backup in self._folder.glob("[!.]*"):
-            self._put_back(backup.name)
-
-    @contextmanager
-    def guarding(self, name: str) -> Iterator[None]:
-        """Undo the block's change to the file, unless the block succeeds."""
-        self._take(name)
-        try:
-            yield
-        except BaseException:
-            with suppress(OSError):
-                self._put_back(name)
-            raise
-        remove(self._folder / name, within=self._folder)
-
-    @contextmanager
-    def undoing(self, name: str) -> Iterator[None]:
-        """Undo the block's change to the file in any case."""
-        with self.guarding(name):
-            yield
-            self._put_back(name)
-
-    def _take(self, name: str) -> None:
-        file = self._root / name
-        write_bytes(self._folder / name, file.read_bytes() if file.exists() else b"")
-
-    def _put_back(self, name: str) -> None:
-        backup, file = self._folder / name, self._root / name
-        if backup.stat().st_size:
-            backup.replace(file)
-        else:
-            remove(file, within=self._root)
-            remove(backup, within=self._folder)

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from matchwright.files import file_digest, write_json
 from matchwright.layout import Layout
-from matchwright.pipeline.task import task_with
+from matchwright.pipeline.task import task_for, task_with
 from matchwright.plugins import import_folders, is_import_path
 
 VERSION = 1
@@ -79,7 +79,7 @@ def fingerprint(root: Path, params: Any, stage: str) -> dict[str, Any]:
 
 def write_fingerprints(root: Path, params: Any) -> None:
     """Bring the fingerprints.json in `root` up to date with the code, and with `params`."""
-    stages = task_with(type(params).model_fields).code
+    stages = task_for(params).code
     content = {"version": VERSION} | {stage: fingerprint(root, params, stage) for stage in stages}
     if _stored(root) != content:
         write_json(Layout(root).fingerprints, content)

@@ -14,7 +14,6 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.prefect_adapter import flush_or_drop
 from matchwright.pipeline.prefect_server import (
     PrefectDownError,
     client_variables,
@@ -119,30 +118,39 @@ def _prefects_fault(error: BaseException, url: str) -> str | None:
     return server_problem(url, _HEALTH_SECONDS)
 
 
-def _open_runs(client: Any, tag: str) -> tuple[list[Any], list[Any]]:
+def _open_runs(client: Any, **which: Any) -> tuple[list[Any], list[Any]]:
     from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 
     is_open = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
-    tagged = {"all_": [tag]}
-    flows = client.read_flow_runs(flow_run_filter=FlowRunFilter(tags=tagged, state=is_open))
+    flows = client.read_flow_runs(flow_run_filter=FlowRunFilter(**which, state=is_open))
     tasks = client.read_task_runs(
-        flow_run_filter=FlowRunFilter(tags=tagged), task_run_filter=TaskRunFilter(state=is_open)
+        flow_run_filter=FlowRunFilter(**which), task_run_filter=TaskRunFilter(state=is_open)
     )
     return flows, tasks
 
 
-def _close_killed_runs(root: Path) -> None:
+def mark_crashed(message: str, **which: Any) -> None:
+    """After a kill, Prefect would show flows and their tasks as running for ever.
+
+    Args:
+        message: Why they ended.
+        **which: The keys of Prefect's `FlowRunFilter`.
+    """
     from prefect import get_client
     from prefect.states import Crashed
 
+    with get_client(sync_client=True) as client:
+        flows, tasks = _open_runs(client, **which)
+        for flow in flows:
+            client.set_flow_run_state(flow.id, Crashed(message=message), force=True)
+        for task in tasks:
+            client.set_task_run_state(task.id, Crashed(message=message), force=True)
+
+
+def _close_killed_runs(root: Path) -> None:
     message = "The command was stopped. The next run goes on from the last finished trial."
     for marker in unclosed_flows(root):
-        with get_client(sync_client=True) as client:
-            flows, tasks = _open_runs(client, marker.name)
-            for flow in flows:
-                client.set_flow_run_state(flow.id, Crashed(message=message), force=True)
-            for task in tasks:
-                client.set_task_run_state(task.id, Crashed(message=message), force=True)
+        mark_crashed(message, tags={"all_": [marker.name]})
         remove(marker, within=marker.parent)
 
 
@@ -152,5 +160,23 @@ def _await_tasks(tag: str) -> None:
 
     deadline = time.monotonic() + _SECONDS_TO_RECORD_TASKS
     with get_client(sync_client=True) as client:
-        while any(_open_runs(client, tag)) and time.monotonic() < deadline:
+        while any(_open_runs(client, tags={"all_": [tag]})) and time.monotonic() < deadline:
             time.sleep(0.1)
+
+
+def flush_or_drop(seconds: float) -> None:
+    """Send the events and logs that wait, and drop those that are left after `seconds`.
+
+    Prefect has a call to flush them but none to drop them. With the server gone, it would retry each at exit.
+    """
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    kinds = (EventsWorker, APILogWorker)
+    queues = [one._queue for one in EventsWorker._instances.values() if isinstance(one, kinds)]
+    for kind in kinds:
+        kind.drain_all(timeout=seconds)
+    for waiting in queues:
+        with waiting.mutex:
+            while waiting.queue and waiting.queue[0] is not None:  # None tells the worker to stop.
+                waiting.queue.popleft()

@@ -12,7 +12,7 @@ from matchwright.pipeline.fingerprints import write_fingerprints
 from matchwright.pipeline.history import restore_history
 from matchwright.pipeline.migrations import keep_released_tuning
 from matchwright.pipeline.progress import say
-from matchwright.pipeline.task import Source, task_with
+from matchwright.pipeline.task import Source, task_for
 
 
 def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = False) -> None:
@@ -23,7 +23,7 @@ def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = Fal
         params: Its params.
         from_snapshot: Keep the last copy of the input.
     """
-    layout, task = Layout(pipeline.root), task_with(type(params).model_fields)
+    layout, task = Layout(pipeline.root), task_for(params)
     for output in task.outputs(layout.root):
         check_no_links(output, within=layout.root)
     for folder in {layout.history, *(output.parent for output in task.outputs(layout.root))}:

@@ -11,7 +11,7 @@ from matchwright.files import write_bytes
 from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.fingerprints import digest, file_digests, plug_in_sources
 from matchwright.pipeline.snapshots import read_manifest
-from matchwright.pipeline.task import task_with
+from matchwright.pipeline.task import task_for
 from matchwright.pipeline.tracking.client import find_run
 from matchwright.pipeline.tracking.provenance import read_yaml
 from matchwright.pipeline.tracking.store import Store
@@ -90,7 +90,7 @@ def keep_released_tuning(layout: Layout, params: Any) -> None:
     """
     if not any(layout.tunings.glob("[0-9a-f]" * 16)) or not layout.fingerprints.exists():
         return
-    task, written, plain = task_with(type(params).model_fields), read_yaml(layout.params), params.plain()
+    task, written, plain = task_for(params), read_yaml(layout.params), params.plain()
     settings = [_as_written(written.get(key), plain[key]) for key in ("seed", *task.code["tune"].sections)]
     code = read_yaml(layout.fingerprints).get("tune")
     inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
@@ -107,7 +107,7 @@ def keep_released_tuning(layout: Layout, params: Any) -> None:
 
 def released_tuning(layout: Layout, params: Any) -> Path:
     """Where that tuning is, if it was made from the present `params`, data, plug-ins and history."""
-    task, written = task_with(type(params).model_fields), read_yaml(layout.params)
+    task, written = task_for(params), read_yaml(layout.params)
     settings = [written.get(key) for key in ("seed", *task.code["tune"].sections)]
     inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
     parts = plug_in_sources(layout.root, settings) | inputs

@@ -17,9 +17,18 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 from matchwright.errors import InputError, suggest
 from matchwright.files import write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.task import Task, task_with
+from matchwright.pipeline.task import Task, task_for, task_with
 
 VERSION = 1
+_Model = type[BaseModel]
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 200_000, 32, 100_000
+_SPACE = ("tune", "space")
+_COMMON = (
+    "version", "seed", "tune.enabled", "tune.population", "tune.generations", "tune.steps", "tune.space",
+    "workers.count", "workers.dask", "tracking.name", "tracking.publish",
+)  # fmt: skip
+_HEADING = "# The usual settings. Any other keeps its default until you add it, or set it with -S.\n"
+_LEAF_KEYS = {"low", "high", "choice", "sample"}
 
 
 class Section(BaseModel):
@@ -64,17 +73,6 @@ class WorkerParams(Section):
         return dask
 
 
-_Model = type[BaseModel]
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 200_000, 32, 100_000
-_SPACE = ("tune", "space")
-_COMMON = (
-    "version", "seed", "tune.enabled", "tune.population", "tune.generations", "tune.steps", "tune.space",
-    "workers.count", "workers.dask", "tracking.name", "tracking.publish",
-)  # fmt: skip
-_HEADING = "# The usual settings. Any other keeps its default until you add it, or set it with -S.\n"
-_LEAF_KEYS = {"low", "high", "choice", "sample"}
-
-
 def load_params(root: Path) -> Any:
     """The params.yaml of the project in `root`, as the task's own class."""
     return parse_params(read_text(root))
@@ -82,7 +80,7 @@ def load_params(root: Path) -> Any:
 
 def task_of(root: Path) -> Task:
     """The task of the project in `root`."""
-    return task_with(type(load_params(root)).model_fields)
+    return task_for(load_params(root))
 
 
 def set_params(root: Path, assignments: Iterable[str]) -> Any:
@@ -116,7 +114,7 @@ def read_text(root: Path) -> str:
 @functools.lru_cache(maxsize=4)
 def parse_params(text: str) -> Any:
     """The params that the YAML `text` holds. An `InputError` names every mistake."""
-    content = _load(YAML(typ="safe", pure=True), text)
+    content = _load(_plain(), text)
     version = content.get("version")
     if isinstance(version, int) and version > VERSION:
         raise InputError(
@@ -140,7 +138,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     if not equals or not all(key.strip().split(".")):
         raise InputError(f"-S {assignment!r} sets nothing. Write KEY=VALUE, as in -S tune.population=16.")
     try:
-        value = _load_within_limits(YAML(typ="safe", pure=True), text, f"-S {key}")
+        value = _load_within_limits(_plain(), text, f"-S {key}")
         json.dumps(value)
     except InputError:
         raise
@@ -179,7 +177,7 @@ def new_text(defaults: BaseModel, changes: Mapping[str, Any]) -> str:
         changes: Values by dotted key.
     """
     model, whole = type(defaults), changed_text(render_params(defaults), changes)
-    shown = {*_COMMON, *task_with(model.model_fields).common_keys(parse_params(whole))}
+    shown = {*_COMMON, *task_for(defaults).common_keys(parse_params(whole))}
 
     def kept(content: dict[str, Any], default: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
         found = {}
@@ -194,13 +192,13 @@ def new_text(defaults: BaseModel, changes: Mapping[str, Any]) -> str:
                 found[key] = value
         return found
 
-    content = kept(_load(YAML(typ="safe", pure=True), whole), defaults.model_dump(mode="json"), ())
+    content = kept(_load(_plain(), whole), defaults.model_dump(mode="json"), ())
     return _HEADING + _dump(_round_trip(), _section(model, content, ()))
 
 
 def is_left_out(text: str, key: str) -> bool:
     """Whether the dotted `key` is a setting that the params.yaml `text` does not show."""
-    content, path = _load(YAML(typ="safe", pure=True), text), tuple(key.split("."))
+    content, path = _load(_plain(), text), tuple(key.split("."))
     if _field(task_with(content).params, path) is None:
         return False
     for part in path:
@@ -215,6 +213,10 @@ class _Representer(RoundTripRepresenter):
 
 
 _Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
+def _plain() -> YAML:
+    return YAML(typ="safe", pure=True)
 
 
 def _round_trip() -> YAML:

@@ -1,10 +1,13 @@
 """The command's own Prefect server: one child process on loopback.
 
 Prefect's built-in ephemeral server is started anew by every worker, survives kill -9 and loses task runs.
+`prefect server start` cannot take an open socket, nor leave when the command that started it dies. So this
+calls the server's own functions, and pyproject.toml bounds Prefect's version.
 """
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import os
 import re
@@ -24,7 +27,6 @@ from filelock import FileLock
 from matchwright.errors import InputError
 from matchwright.files import atomic_file, remove
 from matchwright.layout import Layout
-from matchwright.pipeline.prefect_adapter import migrate_database, server_app
 from matchwright.pipeline.processes import start_child, stop_child, turn_off_telemetry, when_parent_leaves
 from matchwright.pipeline.progress import say
 
@@ -164,6 +166,18 @@ def prepare_database(home: Path) -> None:
         stamp.touch()
 
 
+def migrate_database() -> None:
+    """What `prefect server database upgrade` does, without importing the server a second time."""
+    from prefect.server.database import provide_database_interface
+
+    async def migrate() -> None:
+        interface = provide_database_interface()
+        await interface.create_db()
+        await (await interface.engine()).dispose()
+
+    asyncio.run(migrate())
+
+
 def set_aside_if_damaged(home: Path) -> None:
     """The database in `home` holds only the record of past flows, which is no reason to stop new ones."""
     database = home / DATABASE
@@ -240,9 +254,10 @@ def _serve(descriptor: int, full: bool) -> None:
     os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
     gc.disable()  # Collections take a fifth of the time of these imports, and free nothing.
     import uvicorn
+    from prefect.server.api.server import create_app
 
     prepare_database(Path(os.environ["PREFECT_HOME"]))
-    app = _local_only(server_app(full))
+    app = _local_only(create_app(ephemeral=not full))
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))

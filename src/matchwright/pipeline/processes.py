@@ -1,9 +1,11 @@
 """A command's processes: their environment, the project's locks, and children that cannot outlive it."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,6 +61,7 @@ def start_child(
 
 
 def stop_child(child: "subprocess.Popen[bytes]", patience: float) -> None:
+    """Close the standard input of `child`, and kill it after `patience` seconds."""
     try:
         with suppress(OSError, subprocess.TimeoutExpired):
             assert child.stdin is not None
@@ -69,7 +72,36 @@ def stop_child(child: "subprocess.Popen[bytes]", patience: float) -> None:
         child.wait()
 
 
+def run_child(module: str, *arguments: str, environment: Mapping[str, str | None], **options: Any) -> int:
+    """`start_child`, and wait for its exit status. An interrupt here gives it time to tidy up."""
+    child = start_child(module, *arguments, environment=environment, **options)
+    try:
+        return child.wait()
+    finally:
+        stop_child(child, patience=15)
+
+
+def interrupt_when_parent_leaves() -> None:
+    """In a child of `run_child`: end as after Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
+
+
+def exit_if_orphaned() -> None:
+    """For a process that another tool started, which kill -9 of that tool would leave behind."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def when_parent_leaves(action: Callable[[], object]) -> None:
+    """In a child of `start_child`: call `action` once standard input closes."""
+
     def watch() -> None:
         while os.read(0, 4096):
             pass
@@ -85,6 +117,7 @@ def own_python_first() -> dict[str, str]:
 
 @contextmanager
 def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set `values` in the environment for the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -125,3 +158,10 @@ def project_lock(root: Path, name: str = "project") -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def idle_project(root: Path) -> Iterator[None]:
+    """Hold both locks of the project in `root`, so that neither a command nor a stage works there."""
+    with project_lock(root), project_lock(root, "stage"):
+        yield

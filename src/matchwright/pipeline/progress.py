@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from matchwright.errors import InputError
+
 PREFECT_LOGGER = "matchwright.progress"
 
 
@@ -100,3 +102,13 @@ def interruptible() -> Iterator[None]:
         for one, handler in handlers.items():
             signal.signal(one, handler)
         sys.unraisablehook = report
+
+
+@contextmanager
+def exiting_on_errors() -> Iterator[None]:
+    """Print a user's mistake and exit with 2. A full disk or the like is no bug either, and exits with 1."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

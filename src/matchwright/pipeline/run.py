@@ -1,4 +1,4 @@
-"""One run of a project: the context that its stages are given, and the driver that brings them up to date."""
+"""One run of a project: what its stages are given, and how each is brought up to date."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from matchwright.layout import Layout
 from matchwright.pipeline.fingerprints import digest, files_for_workers
 from matchwright.pipeline.history import hand_over_population
 from matchwright.pipeline.progress import Timings, say
-from matchwright.pipeline.task import task_with
+from matchwright.pipeline.task import task_for
 from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
 
 if TYPE_CHECKING:
@@ -32,16 +32,20 @@ class Run(Generic[_Params]):
     Args:
         root: The project's folder.
         params: Its params.yaml, as the task's own class.
+        pipeline: Its stages. None under `dvc repro`, which drives them itself.
     """
 
-    def __init__(self, root: Path, params: Any) -> None:
+    def __init__(self, root: Path, params: Any, pipeline: Pipeline | None = None) -> None:
         self.root, self.layout, self.timings = root, Layout(root), Timings()
         self.params: _Params = params
-        self.task = task_with(type(params).model_fields)
+        self.task = task_for(params)
         self.memo: dict[str, Any] = {}  # what one step hands to a later one
         self.spent: list[Path] = []  # folders in .work to delete once the present stage is recorded
         self.tracking: Tracker | None = None  # what logs the run, unless another process does
-        self.stages: Stages | None = None  # None under `dvc repro`, which drives the stages itself
+        self.before_tune: Callable[[], None] | None = None  # may add to history/, if tune is stale anyway
+        self.updated: list[str] = []  # the stages that ran or were restored
+        self._pipeline = pipeline
+        self._visited: set[str] = set()
         self._started_workers: Workers | None = None
         self._notes: list[str] = []
 
@@ -59,7 +63,26 @@ class Run(Generic[_Params]):
             main: What to call with this run. By default that is `main` of the module stages/NAME.py if the
                 stage's `cmd` runs that module, and otherwise DVC runs the `cmd`.
         """
-        return self._driver().update(name, main)
+        if name not in self._stages.stages:
+            return f"{name} is frozen, or is not in dvc.yaml"
+        self._visited.add(name)
+        with self.timings.of("dvc"):
+            if not self._stages.stale([name]):
+                return f"{name} was up to date"
+            if name == "tune":
+                self._renew_history()
+            is_restored = self._stages.restore(name)
+        if is_restored:
+            say(f"{name}: taken from DVC's cache")
+        else:
+            self._execute(name, main)
+        self.updated.append(name)
+        return f"{name} {'was restored' if is_restored else 'ran'}"
+
+    def update_all(self) -> None:
+        """Bring every stage up to date, without a flow."""
+        for name in self._stages.stages:
+            self.update(name)
 
     def pending(self, before: str | None = None) -> Iterator[str]:
         """The stages that no step has seen to yet, in DVC's order.
@@ -67,12 +90,35 @@ class Run(Generic[_Params]):
         Args:
             before: Only those that this stage needs.
         """
-        return self._driver().pending(before)
+        for name in self._stages.stages if before is None else self._stages.upstream(before):
+            if name not in self._visited:
+                yield name
 
-    def _driver(self) -> Stages:
-        if self.stages is None:
+    @property
+    def _stages(self) -> Pipeline:
+        if self._pipeline is None:
             raise RuntimeError("A stage cannot run other stages. Do that in flows/pipeline.py.")
-        return self.stages
+        return self._pipeline
+
+    def _renew_history(self) -> None:
+        if self.before_tune:
+            self.before_tune()
+        if hand_over_population(self.root, self.params) or self.before_tune:
+            self._stages.track(self.layout.history)
+
+    def _execute(self, name: str, main: _Main | None) -> None:
+        """In this process if it can be, and recorded as `dvc repro` would."""
+        if main is None and self._stages.stages[name].command == f"python -m stages.{name}":
+            main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
+        say(f"{name} ...")
+        with self.timings.of(name):
+            if main is None:
+                self._stages.run_command(name)
+            else:
+                tracked = self.tracking.stage(name) if self.tracking else nullcontext()
+                with self._stages.recording(name), tracked:
+                    main(self)
+        self.close_stage(name)
 
     def note(self, text: str) -> None:
         """Add `text` to the line that ends the present stage."""
@@ -117,74 +163,7 @@ class Run(Generic[_Params]):
                 threading.Thread(target=call, args=[self.workers], daemon=True).start()
 
     def stop_workers(self) -> None:
+        """A later use starts them again."""
         if self._started_workers is not None:
             self._started_workers.close()
             self._started_workers = None
-
-
-class Stages:
-    """Brings the stages of dvc.yaml up to date in this process, and records them as `dvc repro` would.
-
-    Args:
-        run: What each stage is given.
-        pipeline: The project's stages, after `order` was called.
-        before_tune: May add to history/. It is called only if tune is stale anyway.
-    """
-
-    def __init__(
-        self, run: Run[Any], pipeline: Pipeline, before_tune: Callable[[], None] | None = None
-    ) -> None:
-        self.updated: list[str] = []  # the stages that ran or were restored
-        self._run, self._pipeline, self._before_tune = run, pipeline, before_tune
-        self._visited: set[str] = set()
-
-    def update(self, name: str, main: _Main | None = None) -> str:
-        """See `Run.update`."""
-        if name not in self._pipeline.stages:
-            return f"{name} is frozen, or is not in dvc.yaml"
-        if self._needs_executing(name):
-            self._execute(name, main)
-            return f"{name} ran"
-        return f"{name} was {'restored' if name in self.updated else 'up to date'}"
-
-    def update_all(self) -> None:
-        """Without a flow."""
-        for name in self._pipeline.stages:
-            self.update(name)
-
-    def pending(self, before: str | None = None) -> Iterator[str]:
-        """See `Run.pending`."""
-        for name in self._pipeline.stages if before is None else self._pipeline.upstream(before):
-            if name not in self._visited:
-                yield name
-
-    def _needs_executing(self, name: str) -> bool:
-        """False for a stage that is fresh, or that this restores from DVC's cache."""
-        self._visited.add(name)
-        with self._run.timings.of("dvc"):
-            if not self._pipeline.stale([name]):
-                return False
-            if name == "tune":
-                if self._before_tune:
-                    self._before_tune()
-                if hand_over_population(self._run.root, self._run.params) or self._before_tune:
-                    self._pipeline.track(self._run.layout.history)
-            if not self._pipeline.restore(name):
-                return True
-        self.updated.append(name)
-        say(f"{name}: taken from DVC's cache")
-        return False
-
-    def _execute(self, name: str, main: _Main | None) -> None:
-        run, pipeline = self._run, self._pipeline
-        if main is None and pipeline.stages[name].command == f"python -m stages.{name}":
-            main = getattr(importlib.import_module(f"stages.{name}"), "main", None)
-        say(f"{name} ...")
-        with run.timings.of(name):
-            if main is None:
-                pipeline.run_command(name)
-            else:
-                with pipeline.recording(name), run.tracking.stage(name) if run.tracking else nullcontext():
-                    main(run)
-        self.updated.append(name)
-        run.close_stage(name)

@@ -3,15 +3,12 @@
 import gc
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from contextlib import ExitStack, chdir, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes, write_json
 from matchwright.layout import find_project
 from matchwright.pipeline.copies import check_copies
@@ -21,9 +18,16 @@ from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
 from matchwright.pipeline.operations.publishing import catch_up, check_published, publish_run
 from matchwright.pipeline.params import load_params, set_params
 from matchwright.pipeline.prefect_server import PrefectDownError
-from matchwright.pipeline.processes import HELD_BY_PARENT, ONE_THREAD, project_lock, turn_off_telemetry
-from matchwright.pipeline.progress import interruptible, own_warnings_only, say
-from matchwright.pipeline.run import Run, Stages
+from matchwright.pipeline.processes import (
+    HELD_BY_PARENT,
+    ONE_THREAD,
+    exit_if_orphaned,
+    idle_project,
+    project_lock,
+    turn_off_telemetry,
+)
+from matchwright.pipeline.progress import exiting_on_errors, interruptible, own_warnings_only, say
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.tracking.runs import tracked_run
 from matchwright.tuning.workers import RARE_COLLECTIONS
 
@@ -57,23 +61,22 @@ def run_project(
     with _locked(layout.root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
             run, stale = _plan(pipeline, assignments, from_snapshot)
-            stages = run.stages = Stages(run, pipeline, before_tune)
             must_run_flow = flow and (flow_is_owed.exists() or unclosed_flows(run.root))
             if not stale and not must_run_flow:
-                news = catch_up(run.root)
-                if news:
+                if news := catch_up(run.root):
                     say(f"publish: {news}")
                 return []
             url = stack.enter_context(api_address(run.root)) if flow else None
             stack.enter_context(_started(run, stale))
+        run.before_tune = before_tune
         if flow and url:
             write_bytes(flow_is_owed, b"")
-            _run_flow(run, stages, flow, url)
+            _run_flow(run, flow, url)
         else:
-            stages.update_all()
+            run.update_all()
             publish_run(run)
         remove(flow_is_owed, within=layout.work)
-    return stages.updated
+    return run.updated
 
 
 @contextmanager
@@ -93,7 +96,6 @@ def open_run(root: Path | str = ".") -> Iterator[Run[Any]]:
     with _locked(root) as pipeline, ExitStack() as stack:
         with undone_if_refused(pipeline):
             run, stale = _plan(pipeline)
-            run.stages = Stages(run, pipeline)
             stack.enter_context(_started(run, stale))
         yield run
     check_published(root)
@@ -106,30 +108,29 @@ def run_stage(name: str, main: Callable[[Any], object]) -> None:
         name: The stage's name in dvc.yaml.
         main: Does its work, given the `Run`.
     """
-    _leave_with_parent()
-    try:
+    exit_if_orphaned()
+    with exiting_on_errors(), interruptible(), ExitStack() as stack:
         root = find_project(Path()).root
         is_in_run = os.environ.get(HELD_BY_PARENT) == str(root)
-        with interruptible(), _working_in(root), nullcontext() if is_in_run else project_lock(root, "stage"):
-            check_copies(root)
-            run = Run[Any](root, load_params(root))
-            with _entered(run):
-                if name in run.task.worker_stages:
-                    run.task.check(run, [name])
-                with run.timings.of(name), ExitStack() as stack:
-                    if not is_in_run:
-                        run.tracking = stack.enter_context(tracked_run(root, only_stage=name))
-                        stack.enter_context(run.tracking.stage(name))
-                    main(run)
-                run.close_stage(name)
-    except (InputError, OSError) as error:
-        say(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        stack.enter_context(_working_in(root))
+        if not is_in_run:
+            stack.enter_context(project_lock(root, "stage"))
+        check_copies(root)
+        run = Run[Any](root, load_params(root))
+        stack.callback(run.stop_workers)
+        if name in run.task.worker_stages:
+            run.task.check(run, [name])
+        with run.timings.of(name), ExitStack() as tracked:
+            if not is_in_run:
+                run.tracking = tracked.enter_context(tracked_run(root, only_stage=name))
+                tracked.enter_context(run.tracking.stage(name))
+            main(run)
+        run.close_stage(name)
 
 
 @contextmanager
 def _locked(root: Path) -> Iterator[Pipeline]:
-    with _working_in(root), project_lock(root), project_lock(root, "stage"):
+    with _working_in(root), idle_project(root):
         check_copies(root)
         yield Pipeline(root)
 
@@ -142,38 +143,32 @@ def _plan(
     with pipeline.open():
         refresh_inputs(pipeline, params, from_snapshot=from_snapshot)
         stale = pipeline.stale(pipeline.order())
-    return Run(pipeline.root, params), stale
-
-
-@contextmanager
-def _entered(run: Run[Any]) -> Iterator[None]:
-    token = _under_way.set(run)
-    try:
-        yield
-    finally:
-        _under_way.reset(token)
-        run.stop_workers()
+    return Run(pipeline.root, params, pipeline), stale
 
 
 @contextmanager
 def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
-    with _entered(run):
+    token = _under_way.set(run)
+    try:
         if set(stale) & set(run.task.worker_stages):
             run.warm_up_workers()
         with run.timings.of("checks"):
             run.task.check(run, stale)
         with _naming_a_full_disk(run.root), tracked_run(run.root) as run.tracking:
             yield
+    finally:
+        _under_way.reset(token)
+        run.stop_workers()
     write_json(run.layout.work / "timings.json", run.timings.seconds)
 
 
-def _run_flow(run: Run[Any], stages: Stages, flow: str, url: str) -> None:
+def _run_flow(run: Run[Any], flow: str, url: str) -> None:
     try:
         run_flow(flow, run.root, url)
     except PrefectDownError as error:
         say(f"warning: {error}. The stages in dvc.yaml go on without it.")
         run.stop_workers()
-        stages.update_all()
+        run.update_all()
         raise PrefectDownError(
             "The stages are done, but the rest of flows/pipeline.py was skipped: publishing, and any steps "
             "that you added. Run again when Prefect is back, or publish without them by adding --no-prefect."
@@ -215,15 +210,3 @@ def _working_in(root: Path) -> Iterator[None]:
         sys.path[:] = before
         gc.set_threshold(*thresholds)
         forget_project_modules()
-
-
-def _leave_with_parent() -> None:
-    """After kill -9 of `dvc repro`, its stage would otherwise live on."""
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -18,7 +18,7 @@ from matchwright.pipeline.copies import record_of, templates
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.params import new_text, parse_params
-from matchwright.pipeline.task import task_with
+from matchwright.pipeline.task import task_for
 
 _IGNORED = {
     ".gitignore": ["__pycache__/", "/.venv/", "/.work/", "/mlflow/store/", "/dvc_plots/", "/served.db*"],
@@ -52,7 +52,7 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
     root, layout = folder.resolve(), Layout(folder.resolve())
     if root.exists() and not root.is_dir():
         raise InputError(f"{folder} is a file. Name a new folder for the project.")
-    outputs = task_with(type(params).model_fields).outputs(root)
+    outputs = task_for(params).outputs(root)
     records = [root / name for name in _DVC_RECORDS]
     for path in (
         layout.params,
@@ -88,7 +88,7 @@ def write_project(
     files = {**files, "params.yaml": text.encode(), ".dvc/config": _DVC_CONFIG.encode()}
     files[COPIES] = record_of(templates(params))
     files[Layout(Path()).project_id.as_posix()] = f"{uuid.uuid4().hex}\n".encode()
-    outputs = [*task_with(type(params).model_fields).outputs(root), Layout(root).history]
+    outputs = [*task_for(params).outputs(root), Layout(root).history]
     # A folder of the user's, such as a package called models, stays in git.
     paths = [output.relative_to(root) for output in outputs]
     taken = {Path(name).parts[0] for name in files} | {path.name for path in root.glob("*")}

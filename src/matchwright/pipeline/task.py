@@ -206,3 +206,8 @@ def task_with(sections: Container[str]) -> Task:
     """The task whose params.yaml has the top-level keys `sections`."""
     task: Task = pkgutil.resolve_name(f"matchwright.pipeline.{task_name(sections)}.task:TASK")
     return task
+
+
+def task_for(params: BaseModel) -> Task:
+    """The task that `params` are of."""
+    return task_with(type(params).model_fields)

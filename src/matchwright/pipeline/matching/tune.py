@@ -14,7 +14,6 @@ from matchwright.pipeline import history
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.rivals import guard_for
 from matchwright.pipeline.matching.stored import BASE_NETWORK, stored_episodes, stored_optima
-from matchwright.pipeline.params import load_params
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
@@ -94,11 +93,6 @@ def copy_network(source: Path, target: Path) -> None:
     save_policy(policy, target)
     if (source / seen.FILE).exists():
         shutil.copyfile(source / seen.FILE, target / seen.FILE)
-
-
-def check_start(root: Path) -> None:
-    """Raise InputError unless training can start from history/start."""
-    policy_training(Run(root, load_params(root)))
 
 
 def _start_checkpoint(run: Run[Params], trainer: PolicyTrainer) -> bytes | None:

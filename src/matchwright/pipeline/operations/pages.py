@@ -20,7 +20,7 @@ from matchwright.pipeline.operations.publishing import catch_up
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
 from matchwright.pipeline.processes import (
-    project_lock,
+    idle_project,
     start_child,
     stop_child,
     turn_off_telemetry,
@@ -84,7 +84,7 @@ def _rebuild_runs(root: Path) -> None:
     with suppress(InputError):  # bad params, or a run under way, are no reason to hide the pages
         if not (root / task_of(root).model_output).exists() or is_caught_up(root, publishing=False):
             return
-        with project_lock(root), project_lock(root, "stage"):
+        with idle_project(root):
             pipeline = Pipeline(root)
             if not Layout(root).history.is_dir():
                 restore_history(root)

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import httpx
+
 from matchwright.files import remove
 from matchwright.layout import Layout
 from matchwright.pipeline.dvc_cache import collect_garbage
 from matchwright.pipeline.operations.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.pipeline.operations.reruns import SWEEP_SUFFIX
-from matchwright.pipeline.processes import environment_variables, project_lock
+from matchwright.pipeline.prefect_server import prefect_server
+from matchwright.pipeline.processes import environment_variables, idle_project, project_lock
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.database import compact
 from matchwright.pipeline.tracking.delivery import (
@@ -31,7 +34,6 @@ from matchwright.pipeline.tracking.provenance import digest, locked_hashes
 from matchwright.pipeline.tracking.record import Record, read_records
 
 if TYPE_CHECKING:
-    import httpx
     from mlflow.entities import Run
     from mlflow.entities.model_registry import ModelVersion
 
@@ -49,12 +51,7 @@ def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
         dry_run: Only count.
     """
     layout = Layout(root)
-    with (
-        project_lock(root, "sweep"),
-        project_lock(root),
-        project_lock(root, "stage"),
-        open_registry(root) as registry,
-    ):
+    with project_lock(root, "sweep"), idle_project(root), open_registry(root) as registry:
         records = read_records(registry.store)
         kept, old, since = _sort_runs(registry, keep)
         versions = _old_versions(registry, kept)
@@ -198,10 +195,6 @@ def _prune_dvc(registry: Registry, old: list[Run], records: list[Record], *, dry
 
 def _prune_prefect(root: Path, since: datetime, *, dry_run: bool) -> int:
     """Through the project's own server, which also deletes a flow run's tasks and logs."""
-    import httpx
-
-    from matchwright.pipeline.prefect_server import prefect_server
-
     if not since.timestamp() or not (Layout(root).prefect_home / "prefect.db").exists():
         return 0
     ended = {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}

@@ -291,17 +291,8 @@ def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[i
         reason: For the version's record in MLflow.
     """
     with open_registry(root) as registry:
-        numbers, champion = _version_numbers(registry), registry.champion()
-        present = int(champion.version) if champion else None
-        target = numbers[-1] if version is None else version
-        if target not in numbers:
-            raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
-        if target != present:
-            _record_override(registry, "promote", present, target, reason)
-            if present is not None and target < present:  # or the next run would undo it
-                registry.tag(present, **{ROLLED_BACK: present})
-            registry.crown(target, present)
-        return present, target
+        newest = _version_numbers(registry)[-1]
+        return _override(registry, "promote", newest if version is None else version, reason)
 
 
 def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int | None, int]:
@@ -314,27 +305,31 @@ def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int |
     """
     with open_registry(root) as registry:
         numbers, champion = _version_numbers(registry), registry.champion()
-        present = int(champion.version) if champion else None
         if to is not None:
-            target = to
-        elif champion and REPLACED in champion.tags:
-            target = int(champion.tags[REPLACED])
-        else:
-            raise InputError(
-                f"The champion of {registry.name!r} replaced no earlier version. Name one with --to. "
-                + _choices(numbers)
-            )
-        if target not in numbers:
-            raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
-        if target == present:
-            return present, target
-        _record_override(registry, "rollback", present, target, reason)
-        if present is not None and (to is None or target < present):
+            return _override(registry, "rollback", to, reason)
+        if champion and REPLACED in champion.tags:
+            return _override(registry, "rollback", int(champion.tags[REPLACED]), reason, is_undoing=True)
+        raise InputError(
+            f"The champion of {registry.name!r} replaced no earlier version. Name one with --to. "
+            + _choices(numbers)
+        )
+
+
+def _override(
+    registry: Registry, command: str, target: int, reason: str, is_undoing: bool = False
+) -> tuple[int | None, int]:
+    numbers, champion = list(registry.versions()), registry.champion()
+    present = int(champion.version) if champion else None
+    if target not in numbers:
+        raise InputError(f"{registry.name!r} has no version {target}. {_choices(numbers)}")
+    if target != present:
+        _record_override(registry, command, present, target, reason)
+        goes_back = present is not None and (is_undoing or target < present)
+        if present is not None and goes_back:  # or the next run would undo it
             registry.tag(present, **{ROLLED_BACK: present})
-            registry.crown(target, None)  # it keeps its older link, so another rollback goes further back
-        else:
-            registry.crown(target, present)
-        return present, target
+        # After a rollback it keeps its older link, so that another goes further back.
+        registry.crown(target, None if goes_back and command == "rollback" else present)
+    return present, target
 
 
 def _version_numbers(registry: Registry) -> list[int]:
@@ -353,17 +348,12 @@ def _record_override(registry: Registry, command: str, present: int | None, targ
     client, name = registry.client, registry.name
     version = registry.version(target)
     registry.model_folder(version)  # a version whose files are lost or damaged must not become the champion
+    reason = reason[:1000]
     who, when = _user(), datetime.now(UTC).isoformat(timespec="seconds")
-    facts = {
-        "by": who,
-        "at": when,
-        "command": command,
-        "champion": present or "none",
-        "reason": reason[:1000],
-    }
+    facts = {"by": who, "at": when, "command": command, "champion": present or "none", "reason": reason}
     registry.tag(target, **{f"override.{key}": value for key, value in facts.items()})
     instead = f" in place of version {present}" if present else ""
-    line = f"{when}: {who} made it the champion{instead}, with `matchwright {command}`. {reason[:1000]}"
+    line = f"{when}: {who} made it the champion{instead}, with `matchwright {command}`. {reason}"
     description = f"{version.description or ''}\n\n{line}".strip()
     client.update_model_version(name, str(target), description[-5000:])
     _readmit(registry, version)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +24,13 @@ from matchwright.pipeline.copies import check_copies, upgrade
 from matchwright.pipeline.dvc_cache import cache_folder, copy_out, inside, start_dvc
 from matchwright.pipeline.operations.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.params import changed_text, load_params, parse_params, read_text, task_of
-from matchwright.pipeline.processes import project_lock, stop_child, when_parent_leaves
+from matchwright.pipeline.processes import (
+    interrupt_when_parent_leaves,
+    project_lock,
+    run_child,
+)
+from matchwright.pipeline.progress import exiting_on_errors, interruptible, say
+from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.task import Source, SweepRow
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import find_run, prepare_import
@@ -107,7 +110,7 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
             copy = into.resolve()
         code_then = provenance.read_yaml(copy / "fingerprints.json")
         own_store = dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"))
-        run_copy(copy, own_store | {RUN_NAME: f"rerun of {run.info.run_id}"})
+        _run_copy(copy, own_store | {RUN_NAME: f"rerun of {run.info.run_id}"})
         now, code_now = provenance.locked_hashes(copy), provenance.read_yaml(copy / "fingerprints.json")
 
     changes = [f"the code of stage {stage}" for stage in code_then if code_then[stage] != code_now.get(stage)]
@@ -188,14 +191,14 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
         snapshot_of = None
         for number, (setting, text, params) in enumerate(zip(settings, texts, all_params, strict=True), 1):
             shown = " ".join(f"{key}={_text(value)}" for key, value in setting.items())
-            print(f"Run {number} of {len(settings)}: {shown}", file=sys.stderr)
+            say(f"Run {number} of {len(settings)}: {shown}")
             write_bytes(copy.params, text.encode())
             source = task_of(root).source(params)
             # Copied no more often than it must be, or a growing log would differ from run to run.
             if params.data != snapshot_of or not source.is_copied(copy.root):
                 _snapshot(root, source, copy)
                 snapshot_of = params.data
-            run_copy(copy.root, environment | {RUN_NAME: shown})
+            _run_copy(copy.root, environment | {RUN_NAME: shown})
             group = json.dumps({key: value for key, value in setting.items() if key != "seed"})
             groups.setdefault(group, []).append(task.sweep_result(copy.root))
     return [task.sweep_row(json.loads(group), results) for group, results in groups.items()]
@@ -224,7 +227,7 @@ def _snapshot(root: Path, source: Source, copy: Layout) -> None:
     except InputError:
         if not source.is_copied(root):
             raise
-        print("The data that params.yaml names cannot be read, so its snapshot is used.", file=sys.stderr)
+        say("The data that params.yaml names cannot be read, so its snapshot is used.")
         remove(copy.snapshot, within=copy.root)
         shutil.copytree(Layout(root).snapshot, copy.snapshot)
     else:
@@ -245,45 +248,15 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def run_copy(folder: Path, environment: Mapping[str, str | None]) -> None:
-    """Run a copy's code on the copy's snapshot, in a process of its own.
-
-    Args:
-        folder: The copy of the project.
-        environment: Variables to set. None unsets one.
-    """
-    merged = {**os.environ, "MLFLOW_RUN_ID": None, **environment}
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        cwd=folder,
-        env={name: value for name, value in merged.items() if value is not None},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        status = child.wait()
-    finally:
-        stop_child(child, patience=15)
-    if status:
+def _run_copy(folder: Path, environment: Mapping[str, str | None]) -> None:
+    """Run a copy's code on the copy's snapshot, in a process of its own."""
+    variables = {"MLFLOW_RUN_ID": None, **environment}
+    if status := run_child(__name__, environment=variables, cwd=folder, stdout=subprocess.DEVNULL):
         message = f"the run of the copy ended with status {status}, for the reason above."
         raise InputError(message) if status == 2 else ChildProcessError(message)
 
 
-def _main() -> int:
-    from matchwright.pipeline.runner import run_project
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    try:
-        run_project(Path.cwd(), assignments=["tracking.publish=false"], from_snapshot=True)
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(_main())
+    with exiting_on_errors(), interruptible():
+        interrupt_when_parent_leaves()
+        run_project(Path.cwd(), assignments=["tracking.publish=false"], from_snapshot=True)

@@ -26,6 +26,7 @@ from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
 from matchwright.pipeline.copies import check_copies
+from matchwright.pipeline.flow_driver import mark_crashed
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.prefect_server import (
     client_variables,
@@ -96,10 +97,12 @@ class Schedule:
         return None
 
     def save(self) -> None:
+        """Store it in the project, and point `list_schedules` to it."""
         write_versioned(_folder(self.root) / "schedule.json", asdict(self), _VERSION)
         write_bytes(_pointer(self.root), os.fsencode(self.project))
 
     def forget(self) -> None:
+        """Undo `save`."""
         remove(_folder(self.root) / "schedule.json", within=_folder(self.root))
         remove(_pointer(self.root), within=_pointers())
 
@@ -115,6 +118,7 @@ class Schedule:
         print(self.last_tick(), flush=True)
 
     def last_tick(self) -> str:
+        """When and how it ended."""
         path = _folder(self.root) / "last-tick.json"
         if not path.exists():
             return "none yet"
@@ -269,9 +273,9 @@ async def _serve(flow: Any, schedule: Schedule, name: str, first: datetime, now:
             description=f"Keeps {schedule.project} on {socket.gethostname()} up to date.",
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        async with get_client() as client:
-            await _close_abandoned_ticks(client, deployment)
-            if now:
+        mark_crashed("The schedule was stopped.", deployment_id={"any_": [deployment]})
+        if now:
+            async with get_client() as client:
                 await client.create_flow_run_from_deployment(deployment)
         schedule.save()
         print(f"Deployment tick/{name} is at {schedule.prefect}/deployments/deployment/{deployment}")
@@ -280,8 +284,7 @@ async def _serve(flow: Any, schedule: Schedule, name: str, first: datetime, now:
         )
         signal.signal(signal.SIGINT, runner.handle_sigterm)
         await runner.start()
-        async with get_client() as client:
-            await _close_abandoned_ticks(client, deployment)
+        mark_crashed("The schedule was stopped.", deployment_id={"any_": [deployment]})
     except* (HTTPError, RuntimeError) as errors:
         cause: BaseException = errors
         while isinstance(cause, BaseExceptionGroup):
@@ -290,17 +293,6 @@ async def _serve(flow: Any, schedule: Schedule, name: str, first: datetime, now:
         report_failure(schedule, text)
         raise ConnectionError(text) from None
     schedule.forget()
-
-
-async def _close_abandoned_ticks(client: Any, deployment: object) -> None:
-    """After a kill or a reboot, Prefect would show the tick that was under way as running for ever."""
-    from prefect.client.schemas.filters import FlowRunFilter
-    from prefect.states import Crashed
-
-    is_open = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
-    ours = FlowRunFilter(deployment_id={"any_": [deployment]}, state=is_open)
-    for run in await client.read_flow_runs(flow_run_filter=ours):
-        await client.set_flow_run_state(run.id, Crashed(message="The schedule was stopped."), force=True)
 
 
 def report_failure(schedule: Schedule, text: str) -> None:

@@ -2,9 +2,7 @@
 
 import multiprocessing
 import os
-import signal
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,14 +14,14 @@ from matchwright.layout import JOURNAL, PIPELINE_FLOW, Layout
 from matchwright.pipeline import history
 from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.registry import champion_folder
-from matchwright.pipeline.operations.schedules import Schedule, read_schedule, report_failure, stopping
+from matchwright.pipeline.operations.schedules import read_schedule, report_failure, stopping
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.processes import (
     ProjectBusyError,
+    exit_if_orphaned,
+    interrupt_when_parent_leaves,
     project_lock,
-    start_child,
-    stop_child,
-    when_parent_leaves,
+    run_child,
 )
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.runner import run_project
@@ -55,7 +53,10 @@ class Tick:
         self.retries, self.retry_delay = schedule.retries, schedule.retry_delay
 
     def __enter__(self) -> Self:
-        _leave_with_parent()
+        if multiprocessing.parent_process():  # Prefect's runner
+            exit_if_orphaned()
+            with suppress(OSError):
+                os.setsid()  # Ctrl-C is for the runner, which cancels us
         with suppress(Exception):  # they would only find nothing new
             _skip_overdue_ticks()
         return self
@@ -70,7 +71,16 @@ class Tick:
         Args:
             flow: The import path of the project's flow.
         """
-        return _attempt(self._schedule, flow)
+        schedule = self._schedule
+        with schedule.log.open("wb") as log:
+            status = run_child(__name__, flow, environment={}, stdout=log, stderr=log)
+        lines = schedule.log.read_text(errors="replace").splitlines()
+        outcomes = [line.removeprefix(_OUTCOME) for line in lines if line.startswith(_OUTCOME)]
+        text = outcomes[-1] if outcomes else f"the run ended with status {status}; see {schedule.log}"
+        if status:
+            raise TickError(text, is_transient=status != 2)
+        schedule.note_tick(text)
+        return text
 
     @staticmethod
     def is_transient(_task: Any, _run: Any, state: Any) -> bool:
@@ -82,36 +92,6 @@ class Tick:
         """A Prefect hook, for a tick whose own process died."""
         if not stopping.is_set() and (schedule := read_schedule(Path.cwd())):
             report_failure(schedule, str(state.message))
-
-
-def _attempt(schedule: Schedule, flow: str) -> str:
-    with schedule.log.open("wb") as log:
-        child = start_child(__name__, flow, environment={}, stdout=log, stderr=log)
-    try:
-        status = child.wait()
-    finally:
-        stop_child(child, patience=15)
-    lines = schedule.log.read_text(errors="replace").splitlines()
-    outcomes = [line.removeprefix(_OUTCOME) for line in lines if line.startswith(_OUTCOME)]
-    text = outcomes[-1] if outcomes else f"the run ended with status {status}; see {schedule.log}"
-    if status:
-        raise TickError(text, is_transient=status != 2)
-    schedule.note_tick(text)
-    return text
-
-
-def _leave_with_parent() -> None:
-    """Prefect's runner would leave this process behind if it were killed."""
-    parent = multiprocessing.parent_process()
-    if parent:
-        with suppress(OSError):
-            os.setsid()  # Ctrl-C is for the runner, which cancels us
-
-        def watch() -> None:
-            parent.join()
-            os._exit(1)
-
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def _skip_overdue_ticks() -> None:
@@ -187,8 +167,7 @@ def _start_from_champion(root: Path) -> str:
 
 
 def _main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    interrupt_when_parent_leaves()
     schedule = read_schedule(Path.cwd())
     assert schedule
     try:
