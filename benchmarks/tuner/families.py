@@ -82,7 +82,7 @@ class Family:
         return tuple(column[rows] for column in self.training)
 
     def __call__(self, trial: Trial) -> None:
-        torch.manual_seed(trial.seed)
+        torch.default_generator.manual_seed(trial.seed)
         c = flatten(trial.config)
         model, optimizer = self._restored(c, trial.checkpoint)
         for step in range(trial.start, trial.stop):
@@ -110,7 +110,7 @@ class Family:
 
     @torch.no_grad()
     def _score(self, model: nn.Module, data: Data, seed: int) -> float:
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         return float(self.loss(model.eval(), data))
 
 

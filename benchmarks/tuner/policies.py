@@ -26,7 +26,7 @@ from matchwright.pipeline.matching.params import TuneParams
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.problems import Problem
-from matchwright.readers import read_episodes
+from matchwright.readers import LOGS, read_episodes
 from matchwright.readers.settings import Source
 from matchwright.training.memory import remembered, task_features
 from matchwright.training.settings import TrainingConfig
@@ -54,7 +54,7 @@ for seed in map(int, sys.argv[2:]):
 
 def splits_of(problem: Problem, generator: GeneratorSettings, name: str) -> list[Episodes]:
     return [
-        generate(generator, problem, arrivals // generator.arrivals, 1, f"{name}-{split}")
+        generate(generator, problem, arrivals // generator.arrivals, 1, f"{name}-{split}", logs=LOGS)
         for split, arrivals in _ARRIVALS.items()
     ]
 
