@@ -19,11 +19,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.support import kept_results, table
-from benchmarks.tuner import rivals
-from benchmarks.tuner.families import GENERATIONS, HELD_OUT, TAUGHT, Family, Values, use_one_core
-from benchmarks.tuner.intervals import interval
+from benchmarks.tuner import interval, rivals
+from benchmarks.tuner.families import GENERATIONS, Family, Values, use_one_core
+from benchmarks.tuner.held_out import HELD_OUT
+from benchmarks.tuner.taught import TAUGHT
 from matchwright.tuning import TuneSettings, tune
 from matchwright.tuning.configs import flatten
+from matchwright.tuning.cost_model import load_xgboost
 from matchwright.tuning.memory import shipped_prior
 
 RANDOM, OPTUNA, OURS = "Random search", "Optuna", "Ours"
@@ -79,6 +81,18 @@ def _run(family: Family, seed: int, arm: str, budgets: Sequence[int]) -> list[fl
         return [_ours(family, seed, arm, budget) for budget in budgets]
     found = rivals.at_random(family, seed) if arm == RANDOM else rivals.tpe(family, seed, PRUNER)
     return [family.test_loss(one.config, one.checkpoint) for one in rivals.winners(found, budgets)]
+
+
+def _own_milliseconds() -> float:
+    """CPU time for a trial of `tune` under its defaults, with a trainer that does nothing."""
+
+    def trainer(trial: Any) -> None:
+        trial.report_evaluation(trial.stop, {"score": trial.seed % 997}, b"")
+
+    load_xgboost()
+    began = time.process_time()
+    runs = [tune(trainer, TuneSettings(space=kind.SPACE, frozen=kind.FROZEN)) for kind in HELD_OUT]
+    return 1000 * (time.process_time() - began) / sum(len(run.journal.trials) for run in runs)
 
 
 def _regrets(losses: Losses) -> Losses:
@@ -154,6 +168,7 @@ def main() -> None:
             losses[case] |= {(arm, budget): done[*case, arm, budget] for budget in budgets}
         print(f"{case}: {time.process_time() - began:.0f} s", file=sys.stderr, flush=True)
     print(_tables(losses, arms, arguments.budgets))
+    print(f"\nThe tuner's own CPU time is {_own_milliseconds():.1f} ms a trial.")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import support
-from benchmarks.tuner.intervals import interval
+from benchmarks.tuner import interval
 from matchwright.data.arrays import Episodes
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings

@@ -17,7 +17,8 @@ import optuna
 
 from benchmarks.support import kept_results, table
 from benchmarks.tuner import rivals
-from benchmarks.tuner.families import TAUGHT, Family, use_one_core
+from benchmarks.tuner.families import Family, use_one_core
+from benchmarks.tuner.taught import TAUGHT
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import ranks_of
 from matchwright.tuning.memory import PRIOR_FILE, PastTuning, write_memory

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from matchwright.tuning import TuningError, tune
-from matchwright.tuning.memory import PastTuning, read_memory, recall, write_memory
+from matchwright.tuning.memory import PastTuning, read_memory, recall, shipped_prior, write_memory
 from tests.tuning import toys
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "memory-v1" / "tunings.jsonl"
@@ -69,3 +69,11 @@ def test_a_newer_or_damaged_memory_is_refused(tmp_path, old, new, said):
     (tmp_path / "memory.jsonl").write_text(FIXTURE.read_text().replace(old, new))
     with pytest.raises(TuningError, match=said):
         read_memory(tmp_path / "memory.jsonl")
+
+
+def test_the_shipped_prior_holds_the_taught_families_and_none_that_judges_it():
+    from benchmarks.tuner.held_out import HELD_OUT
+    from benchmarks.tuner.taught import TAUGHT
+
+    assert {past.task for past in shipped_prior()} == {kind.__name__ for kind in TAUGHT}
+    assert not set(TAUGHT) & set(HELD_OUT)

@@ -103,7 +103,7 @@ def hand_over_population(root: Path, params: Any) -> bool:
         Whether history/ has changed.
     """
     from matchwright.tuning import read_journal
-    from matchwright.tuning.tuner import can_go_on
+    from matchwright.tuning.storage import can_go_on
 
     layout, plain = Layout(root), params.plain()
     source, target = layout.tuned / POPULATION, layout.history / POPULATION

@@ -8,9 +8,10 @@ from matchwright.tuning.records import TrialEntry, TrialRecord, TrialResult
 from matchwright.tuning.running import run_trial
 from matchwright.tuning.runs import replay, tune
 from matchwright.tuning.settings import TuneSettings
+from matchwright.tuning.storage import TuneResult
 from matchwright.tuning.stories import story
 from matchwright.tuning.trial import NullTrial, Trial
-from matchwright.tuning.tuner import Listener, Tuner, TuneResult, check_settings
+from matchwright.tuning.tuner import Listener, Tuner, check_settings
 
 __all__ = [
     "GenerationEntry",

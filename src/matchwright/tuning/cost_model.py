@@ -7,6 +7,7 @@ knows this task, but only its first steps. The prior loses its weight when the s
 import math
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -75,15 +76,11 @@ class CostModel:
     def __init__(self, space: Space, past: Sequence[PastTuning]) -> None:
         self._space, self._past = space, past
         self._roles = {path: role_of(path) for path in space.leaves}
-        self._prior: Any = None
         self._own: Any = None
-        self._is_prepared = False
         self.trust: float | None = None  # the prior's weight, if there is a prior
 
     def learn(self, configs: Sequence[Config], merits: Sequence[float], refit: bool) -> None:
         """Weigh the prior against this run's scouts. With `refit`, fit its own model to them too."""
-        if not self._is_prepared:
-            self._prior, self._is_prepared = self._fit_prior(), True
         codes = self._space.encode(configs, nearest=True)
         if self._prior is not None:
             agreement = rank_correlation(self._prior_merits(codes).tolist(), merits) if configs else 0.0
@@ -104,11 +101,14 @@ class CostModel:
             merits += self._own.inplace_predict(self._positions(codes))
         return merits
 
+    def ranks(self, configs: Sequence[Config]) -> list[float]:
+        """Of these `configs` among themselves, from 0 (worst) to 1 (best)."""
+        return ranks_of(self.merits(self._space.encode(configs, nearest=True)).tolist())
+
     def importance(self, configs: Sequence[Config], merits: Sequence[float]) -> dict[str, float]:
         """Each key's share of what explains the `merits` of these `configs`, the largest first."""
         codes = self._space.encode(configs, nearest=True)
-        columns = [leaf.positions(codes[:, at]) for at, leaf in enumerate(self._space.leaves.values())]
-        columns += list(np.random.default_rng(0).random((_DECOYS, len(codes))))
+        columns = self._space.positions(codes) + list(np.random.default_rng(0).random((_DECOYS, len(codes))))
         if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
             return {}
         features = np.column_stack(columns)
@@ -122,21 +122,21 @@ class CostModel:
 
     @staticmethod
     def _fit_own(features: Array, merits: Sequence[float]) -> Any:
-        if len(merits) < _FEWEST_ROWS or len(set(merits)) < 2 or not features.size:
+        if len(merits) < _FEWEST_ROWS or len(set(merits)) < 2:
             return None
         # Cubed, since only the order at the top matters.
         labels = np.array(ranks_of(merits)) ** 3
         return _fit(features, labels, 25, eta=0.2, min_child_weight=2, colsample_bynode=0.7)
 
     def _positions(self, codes: Array) -> Array:
-        columns = [leaf.positions(codes[:, at]) for at, leaf in enumerate(self._space.leaves.values())]
-        return np.column_stack([np.empty((len(codes), 0)), *columns])
+        return np.column_stack(self._space.positions(codes))
 
     def _prior_merits(self, codes: Array) -> Array:
         features = np.column_stack([self._positions(codes), np.ones(len(codes))])
         return np.asarray(self._prior.inplace_predict(features), float)
 
-    def _fit_prior(self) -> Any:
+    @cached_property
+    def _prior(self) -> Any:
         """Its inputs are each key's position in its range, and whether the row is of kin.
 
         The values themselves carry over badly: a good rate for SGD is a hundred times one for Adam.

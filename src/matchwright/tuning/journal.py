@@ -98,6 +98,18 @@ class Journal:
         is_planned = generation < len(self.generations)
         return is_planned and len(self.members(generation)) == self.generations[generation].size
 
+    def open_plans(self) -> list[TrialPlan]:
+        """In a live journal, the trials that have no result yet."""
+        closed = {trial.name for trial in self.members(len(self.generations) - 1)}
+        return [plan for plan in self.plans if plan.name not in closed]
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the last generation has closed."""
+        if not self.generations or not self.is_closed(len(self.generations) - 1):
+            return False
+        return bool(self.stop_reason) or self.generations[-1].number >= self.header.generations
+
     @property
     def stop_reason(self) -> str:
         """Why the run ends before its last generation, if it does."""

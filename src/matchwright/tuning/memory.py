@@ -45,10 +45,8 @@ class PastTuning:
         """From each trial's values, last step and signed score. A config ranks by how far it was kept."""
         furthest: dict[str, tuple[float, float]] = {}
         for values, step, score in trials:
-            key, reached = (
-                json.dumps(values, sort_keys=True),
-                (0, -math.inf) if score is None else (step, score),
-            )
+            key = json.dumps(values, sort_keys=True)
+            reached = (0, -math.inf) if score is None else (step, score)
             furthest[key] = max(reached, furthest.get(key, reached))
         return PastTuning(list(map(json.loads, furthest)), ranks_of(furthest.values()))
 

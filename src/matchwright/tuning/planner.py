@@ -9,13 +9,12 @@ from matchwright.tuning.constraints import Constraints, Validator
 from matchwright.tuning.cost_model import CostModel
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.exploit import Lineup, Origin, Shape
-from matchwright.tuning.journal import GenerationEntry, Journal, ranks_of
+from matchwright.tuning.journal import GenerationEntry, Journal
 from matchwright.tuning.memory import PastTuning
 from matchwright.tuning.records import Picked, TrialEntry, TrialPlan
 from matchwright.tuning.sampling import Sampler, Vacancy
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.space import Array
-from matchwright.tuning.stopping import stopping_rule
 
 _TRAINING, _EVALUATION, _EXPLOIT, _SAMPLE, _FILTER = range(5)
 _FIRST_POOL, _SCOUT_POOL, _COPY_POOL = 16, 64, 8  # the less the model knows, the less it is left to choose
@@ -68,7 +67,7 @@ class Planner:
         self._base = self.space.in_effect(base) if self.space.base_is_member else base
         if settings.keep_base and not self.space.base_is_member:
             raise TuningError("keep_base: the config has none of the space's keys. Give their base values.")
-        stopping_rule(settings.early_stopping)
+        settings.early_stopping.stopping_rule()
         if not settings.enabled and (fault := Constraints((), (), valid).fault(self._base)):
             raise TuningError(f"config: {fault}. Correct it.")
         self.shape = Shape(settings, self.space.count)
@@ -82,8 +81,8 @@ class Planner:
             if not self.is_modelled:
                 return [0.0] * len(trials)
             self._model.learn(*_scouted(journal), refit=False)
-            merits = self._model.merits(self.space.encode([one.config for one in trials], nearest=True))
-            return [(self._model.trust or 0) * rank for rank in ranks_of(merits.tolist())]
+            ranks = self._model.ranks([one.config for one in trials])
+            return [(self._model.trust or 0) * rank for rank in ranks]
 
         rng = _stream(journal.header.seed, len(journal.generations), 0, _EXPLOIT)
         return self.shape.lineup(journal, affordable, prospects, rng)
@@ -134,9 +133,7 @@ class Planner:
             picks[slot] = (sampler.first_valid(vacancy, codes, rng), picked)
 
         configs = [picks[slot][0] for slot in range(len(lineup.origins))]
-        predicted: list[float] = []
-        if steering and is_fresh:
-            predicted = ranks_of(self._model.merits(self.space.encode(configs, nearest=True)).tolist())
+        predicted = self._model.ranks(configs) if steering and is_fresh else []
         plans = [
             TrialPlan(
                 name=f"g{generation:02}-m{slot:02}",
@@ -195,15 +192,12 @@ class Planner:
 
     def _merits(self, candidates: Candidates) -> dict[int, Array]:
         """Of each pool's candidates, in one call of the model."""
-        tables = []
-        for vacancy, codes in candidates.pools.values():
-            tables.append(
-                np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
-            )
-        ends = np.cumsum([len(table) for table in tables])
-        return dict(
-            zip(candidates.pools, np.split(self._model.merits(np.vstack(tables)), ends[:-1]), strict=True)
-        )
+        tables = [
+            np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
+            for vacancy, codes in candidates.pools.values()
+        ]
+        merits, ends = self._model.merits(np.vstack(tables)), np.cumsum(list(map(len, tables)))
+        return dict(zip(candidates.pools, np.split(merits, ends[:-1]), strict=True))
 
 
 def _scouted(journal: Journal) -> tuple[list[Config], list[float]]:

@@ -19,7 +19,6 @@ from matchwright.tuning.configs import Config, flatten, merged, plain, with_tupl
 from matchwright.tuning.errors import StopTrial, TuningError, suggest
 from matchwright.tuning.randomness import seeded
 from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult, read_checkpoint
-from matchwright.tuning.stopping import stopping_rule
 from matchwright.tuning.trial import POINTS_IN_A_CURVE, Metrics, Trainer, as_numbers
 
 # As torch reports it on the CPU and on a GPU, and as cuBLAS, cuDNN and their kin do.
@@ -41,7 +40,7 @@ class _RunningTrial:
         if self._interval is None:
             self._interval = math.ceil((plan.stop - plan.start) / POINTS_IN_A_CURVE)
         self._defaults: Config = {}
-        self._rule = stopping_rule(record.settings.early_stopping)
+        self._rule = record.settings.early_stopping.stopping_rule()
         self._began = time.monotonic()
         self._progress: list[Point] = []
         self._evaluations: list[Point] = []

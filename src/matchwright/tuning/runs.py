@@ -14,8 +14,9 @@ from matchwright.tuning.pool import open_pool
 from matchwright.tuning.records import Checkpoint, TrialPlan, TrialRecord, TrialResult
 from matchwright.tuning.running import run_trial
 from matchwright.tuning.settings import EarlyStoppingSettings, TuneSettings
+from matchwright.tuning.storage import TuneResult
 from matchwright.tuning.trial import Trainer
-from matchwright.tuning.tuner import History, Listener, Tuner, TuneResult
+from matchwright.tuning.tuner import History, Listener, Tuner
 
 
 def tune(

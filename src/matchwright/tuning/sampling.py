@@ -62,24 +62,20 @@ class Sampler:
         if vacancy.has_weights:
             known = flatten(vacancy.inherited)
             is_set = [path in known or not vacancy.mutate for path in self.space.leaves]
-            codes[:, self.space.frozen_columns & np.array(is_set, bool)] = (
-                np.nan
-            )  # which leaves the inherited value
+            # NaN leaves the inherited value.
+            codes[:, self.space.frozen_columns & np.array(is_set, bool)] = np.nan
         return codes
 
     def first_valid(self, vacancy: Vacancy, pool: Array, rng: Generator) -> Config:
         """The first candidate that is valid and new, from `pool` or else from further draws."""
         repeats: list[Config] = []
+        shape = self._shape(vacancy.inherited) if vacancy.mutate and vacancy.has_weights else None
         for row in self._rows(vacancy, pool, rng):
             config = self.space.config(vacancy.inherited, row)
             if self._custom and vacancy.mutate:
                 config = self._customised(self._custom, config, rng)
             fault = self.constraints.fault(config)
-            if (
-                vacancy.mutate
-                and vacancy.has_weights
-                and self._shape(config) != self._shape(vacancy.inherited)
-            ):
+            if shape is not None and self._shape(config) != shape:
                 fault = RESHAPED  # through a `when`
             if not fault and _identity(config) not in self._taken:
                 self._taken.add(_identity(config))
@@ -130,7 +126,7 @@ class Sampler:
         }
         unseen = {(column, index) for column, leaf in options.items() for index in range(len(leaf.values))}
         faults: list[str | None] = []
-        codes = self.space.draw(_BATCH * _MOST_BATCHES, np.random.default_rng(0)) if unseen else []
+        codes = self.space.draw(_BATCH * _MOST_BATCHES * bool(unseen), np.random.default_rng(0))
         for row in codes:
             faults.append(constraints.fault(self.space.config(base, row)))
             if not faults[-1] and not (unseen := unseen - {(column, row[column]) for column in options}):

@@ -1,11 +1,13 @@
 """What a user can set about tuning."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from matchwright.tuning import migrations
+from matchwright.tuning.configs import find_function
 
 Function = str | Callable[..., Any]
 
@@ -31,6 +33,20 @@ class EarlyStoppingSettings(_Section):
     patience: int = Field(
         default=3, ge=1, description="Evaluations with no new best before the median rule acts."
     )
+
+    def stopping_rule(self) -> Callable[[Sequence[float], Sequence[float]], bool]:
+        """Of a trial's scores so far and those of the generation before, signed so that more is better."""
+        if self.rule is None:
+            return lambda scores, rivals: False
+        if self.rule == "median":
+            return self._has_stalled_below_median
+        return find_function(self.rule, "early_stopping.rule")
+
+    def _has_stalled_below_median(self, scores: Sequence[float], rivals: Sequence[float]) -> bool:
+        if len(scores) <= self.patience or not rivals:
+            return False
+        recent = max(scores[-self.patience :])
+        return recent <= max(scores[: -self.patience]) and recent < statistics.median(rivals)
 
 
 class PlateauSettings(_Section):

@@ -327,6 +327,10 @@ class Space:
                     codes[row, column] = leaf.encode(flat[path], nearest)
         return codes
 
+    def positions(self, codes: Array) -> list[Array]:
+        """For each leaf, where the rows of `codes` lie in it. A choice has a column for each value."""
+        return [leaf.positions(column) for leaf, column in zip(self.leaves.values(), codes.T, strict=True)]
+
     def config(self, inherited: Config, row: Array) -> Config:
         """`inherited` with the values of one row of codes."""
         pairs = zip(self.leaves.items(), row.tolist(), strict=True)
