@@ -37,7 +37,7 @@ _LEAN_SEARCH: dict[str, bool | int] = {
     "mip_heuristic_run_root_reduced_cost": False,
     "mip_pscost_minreliable": 0,
 }
-_CLOSE = 1e-9
+CLOSE = 1e-9
 # What HiGHS may overstate a solution by, through its tolerances.
 _SOLVER_CLOSE = 1e-7
 
@@ -59,13 +59,13 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
     best, matched = round_relaxation(graph, programme.shares(solution))
     packs_whole = graph.cover is None and not graph.part_pay
     if (
-        best < bound * (1 - _CLOSE)
+        best < bound * (1 - CLOSE)
         and packs_whole
         and not bound_only
         and len(graph.value) <= _MOST_EDGES_TO_ANNEAL
     ):
         best, matched = _better((best, matched), graph, _as_shares(graph, anneal(graph, matched)))
-    if best >= bound * (1 - _CLOSE):
+    if best >= bound * (1 - CLOSE):
         return best, True, matched
     columns, rate = len(programme.column_edge), _value_per_use(graph)
     # Filling budgets with whole bids is subset sum: the relaxation is close, and the search rarely ends.
@@ -74,7 +74,7 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
         return bound, False, matched
 
     if not graph.part_pay:
-        model = _whole_matches(programme)
+        model = whole_matches(programme)
     elif rate is not None:
         model = _capped_spend(programme, rate)
     elif len(graph.value) <= SMALL_COLUMNS:
@@ -82,28 +82,12 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
         model = _last_match_short(programme, graph)
     else:
         return bound, False, matched
-    highs = load_model(*model)
-    set_options(
-        highs,
-        mip_max_nodes=math.ceil(effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)),
-        mip_rel_gap=0.0,
-        mip_abs_gap=_CLOSE,
-        mip_feasibility_tolerance=_CLOSE,
-        **_LEAN_SEARCH,
-    )
-    if packs_whole:
-        counts = np.bincount(programme.edge_column[matched], minlength=columns).astype(np.float64)
-        highs.setSolution(columns, np.arange(columns, dtype=np.int32), counts)
-    highs.run()
-    status, found = highs.getModelStatus(), highs.getSolution()
-    if found.value_valid:
-        solution = np.array(found.col_value[: len(programme.value)]).round()
-        best, matched = _better((best, matched), graph, programme.shares(solution))
-    if status in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kSolutionLimit):
-        proven = highs.getInfo().mip_dual_bound * programme.unit
-        # A bound below a legal matching means that the search lost precision.
-        if proven >= best * (1 - _SOLVER_CLOSE):
-            bound = min(bound, proven)
+    start = np.bincount(programme.edge_column[matched], minlength=columns) if packs_whole else None
+    found, proven = branch(programme, model, effort, start)
+    if found is not None:
+        best, matched = _better((best, matched), graph, programme.shares(found))
+    if proven >= best * (1 - _SOLVER_CLOSE):  # a bound below a legal matching means that precision was lost
+        bound = min(bound, proven)
     is_open = best < bound * (1 - _SOLVER_CLOSE)
     if is_open and packs_whole and not is_subset_sum and len(graph.value) <= effort * MOST_EDGES_BY_LOADS:
         from matchwright.bounds.loads import solve_by_loads
@@ -113,6 +97,35 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
         bound = min(bound, proven)
     is_exact = best >= bound * (1 - _SOLVER_CLOSE)
     return best if is_exact else bound, is_exact, matched
+
+
+def branch(
+    programme: Programme, model: Model, effort: float, start: Offsets | None = None
+) -> tuple[Floats | None, float]:
+    """HiGHS's best whole solution, if it finds one, and the bound that it proves.
+
+    Args:
+        programme: The relaxation.
+        model: The integer programme, whose first columns are the relaxation's.
+        effort: Multiplies the limit on work.
+        start: The counts of a known solution's matches.
+    """
+    highs, columns = load_model(*model), len(programme.column_edge)
+    set_options(
+        highs,
+        mip_max_nodes=math.ceil(effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)),
+        mip_rel_gap=0.0,
+        mip_abs_gap=CLOSE,
+        mip_feasibility_tolerance=CLOSE,
+        **_LEAN_SEARCH,
+    )
+    if start is not None:
+        highs.setSolution(columns, np.arange(columns, dtype=np.int32), start.astype(np.float64))
+    highs.run()
+    status, found = highs.getModelStatus(), highs.getSolution()
+    solution = np.array(found.col_value[: len(programme.value)]).round() if found.value_valid else None
+    is_sound = status in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kSolutionLimit)
+    return solution, highs.getInfo().mip_dual_bound * programme.unit if is_sound else math.inf
 
 
 def _as_shares(graph: Graph, matched: Offsets) -> Floats:
@@ -125,7 +138,8 @@ def _better(known: tuple[float, Offsets], graph: Graph, shares: Floats) -> tuple
     return found if found[0] > known[0] else known
 
 
-def _whole_matches(programme: Programme) -> Model:
+def whole_matches(programme: Programme) -> Model:
+    """The programme, with a whole number in each column of matches."""
     is_whole = np.arange(len(programme.value)) < len(programme.column_edge)
     return programme.value, *with_blocks(programme), is_whole
 

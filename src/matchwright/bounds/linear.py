@@ -6,7 +6,7 @@ Maximise `value @ x`, where `x >= 0`, `rows @ x <= limit`, and each block of col
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import highspy
 import numpy as np
@@ -69,19 +69,18 @@ def build_programme(graph: Graph, merge_arrivals: bool = True) -> Programme:
         merge_arrivals: Give arrivals with the same edges one block, so that a long log of a few keywords is
             small.
     """
+    keys = [graph.node, graph.value.view(np.int64), graph.use.view(np.int64)]
+    if graph.cover is not None:
+        keys.append(graph.cover - graph.cover.min())
     edge_start = graph.edge_start()
-    arrival = owners(edge_start)
-    kind, firsts = _kinds(graph, edge_start) if merge_arrivals else (np.arange(len(edge_start) - 1),) * 2
-    edges, block_start = spans(edge_start, firsts)
-    sizes = np.bincount(kind)
-    rank = np.empty_like(kind)
-    rank[np.argsort(kind, kind="stable")] = np.arange(len(kind)) - np.repeat(offsets(sizes)[:-1], sizes)
+    blocks = in_blocks(keys if merge_arrivals else [graph.arrival], edge_start, edge_start)
+    block_start, block_size, edges, edge_column, edge_rank = blocks
 
     nodes, columns = len(graph.capacity), len(edges)
     degree = np.bincount(graph.node, minlength=nodes)
     node_unit = np.bincount(graph.node, graph.use, nodes) / np.maximum(degree, 1)
     node_unit[node_unit == 0] = 1.0
-    value, block_size = graph.value[edges], sizes.astype(np.float64)
+    value = graph.value[edges]
     limit = np.minimum(graph.capacity / node_unit, degree + 1)
     entry, row = graph.use[edges] / node_unit[graph.node[edges]], graph.node[edges]
     if graph.cover is None:
@@ -101,17 +100,39 @@ def build_programme(graph: Graph, merge_arrivals: bool = True) -> Programme:
         block_start = np.concatenate((block_start, columns + 1 + items))
         block_size = np.concatenate((block_size, np.ones(len(items))))
     unit = float(graph.value.mean())
-    edge_column = block_start[kind[arrival]] + np.arange(len(arrival)) - edge_start[arrival]
     return Programme(
-        value / unit, block_start, block_size, rows, limit, unit, node_unit, edges, edge_column, rank[arrival]
+        value / unit, block_start, block_size, rows, limit, unit, node_unit, edges, edge_column, edge_rank
     )
 
 
-def _kinds(graph: Graph, edge_start: Offsets) -> tuple[Offsets, Offsets]:
+class Blocks(NamedTuple):
+    """Fields of a `Programme`."""
+
+    start: Offsets
+    size: Floats
+    column_edge: Offsets
+    edge_column: Offsets
+    edge_rank: Offsets
+
+
+def in_blocks(keys: list[np.ndarray], row_start: Offsets, edge_start: Offsets) -> Blocks:
+    """One block for all the arrivals whose rows have the same keys.
+
+    Args:
+        keys: Columns of integers, with an entry for each row.
+        row_start: Offsets of the arrivals that have a row.
+        edge_start: Their offsets into the edges. With bundles an edge is an option, of several rows.
+    """
+    kind, firsts = _kinds(keys, row_start)
+    edges, start = spans(edge_start, firsts)
+    arrival, sizes, rank = owners(edge_start), np.bincount(kind), np.empty_like(kind)
+    rank[np.argsort(kind, kind="stable")] = np.arange(len(kind)) - np.repeat(offsets(sizes)[:-1], sizes)
+    edge_column = start[kind[arrival]] + np.arange(len(arrival)) - edge_start[arrival]
+    return Blocks(start, sizes.astype(np.float64), edges, edge_column, rank[arrival])
+
+
+def _kinds(columns: list[np.ndarray], edge_start: Offsets) -> tuple[Offsets, Offsets]:
     """Which arrivals have the same edges: each one's kind, and the first arrival of each kind."""
-    columns = [graph.node, graph.value.view(np.int64), graph.use.view(np.int64)]
-    if graph.cover is not None:
-        columns.append(graph.cover - graph.cover.min())
     arrival = owners(edge_start)
     place = np.arange(len(arrival)) - edge_start[arrival]
     digest = place.astype(np.uint64)

@@ -39,7 +39,7 @@ def counts_matches(episodes: Episodes, problem: Problem) -> bool:
         problem: How they are scored.
     """
     is_matching = problem.has(Trait.EDGE_VALUES) and not problem.has(Trait.USE_IS_VALUE)
-    return is_matching and bool(np.all(episodes.use == 1))
+    return is_matching and not problem.has_contracts and bool(np.all(episodes.use == 1))
 
 
 def spread_sample(episodes: Episodes, most_edges: int, most_episodes: int | None = None) -> Episodes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from statistics import NormalDist
 from weakref import WeakKeyDictionary
@@ -19,6 +19,7 @@ _BINS_A_DAY = 96
 _BINS = 7 * _BINS_A_DAY
 _KNOTS = 129
 _FOLDS = 8
+_BOOKED_AHEAD, _CURVE_KNOTS = 5 * WEEK, 2049  # an episode of bundles that is longer than any month
 _CHECKPOINTS = np.linspace(0.0, 1.0, 9)  # shares of an episode's time
 
 # The first of each wins a tie: no weekday, and little weight on today's pace.
@@ -41,6 +42,8 @@ class Forecast:
     steadiness: float = 1.0  # the count at which today's pace weighs as much as the usual one
     time_zone: str = "UTC"
     span: float = 0.0  # an episode's usual length, in seconds on the wall
+    # Where requests are booked weeks ahead: at even steps of an episode's time, the share that has come
+    curve: Floats | None = None
 
     @property
     def has_clock(self) -> bool:
@@ -81,11 +84,32 @@ def _fit(train: Episodes) -> Forecast:
     longest, remaining = _remaining(counts)
     if not sample.has_clock:
         return Forecast(usual, float(counts.std()) / usual, longest, remaining)
+    if sample.option is not None and np.median(np.diff(wall_spans(sample), axis=0)) > _BOOKED_AHEAD:
+        return _by_lead_time(sample, Forecast(usual, float(counts.std()) / usual, longest, remaining))
     history = _History(sample)
     pooling, steadiness, spread = history.best_settings()
     week = history.week(np.ones(len(sample), bool), pooling)
     span = float(np.median(history.end - history.start)) / SECOND
     return Forecast(usual, spread, longest, remaining, week, steadiness, train.time_zone, span)
+
+
+def _by_lead_time(sample: Episodes, by_count: Forecast) -> Forecast:
+    """Bookings follow the time that is left until the episode ends, more than the time of week."""
+    (start, end), episode = wall_spans(sample), owners(sample.arrival_start)
+    shares = np.sort((wall_times(sample) - start[episode]) / (end - start)[episode])
+    curve = np.searchsorted(shares, np.linspace(0.0, 1.0, _CURVE_KNOTS)) / max(len(shares), 1)
+    usual, span = by_count.usual, float(np.median(end - start))
+    # A count's variance is its mean, as Poisson's is, plus that of the episode's own rate.
+    steadiness = usual**2 / max(float(sample.arrival_counts.var()) - usual, usual**2 / _STEADINESS[0])
+    week = np.array([0.0, usual * WEEK / span])
+    return replace(
+        by_count,
+        week=week,
+        steadiness=steadiness,
+        time_zone=sample.time_zone,
+        span=span / SECOND,
+        curve=curve,
+    )
 
 
 def _remaining(counts: Floats) -> tuple[float, Floats]:

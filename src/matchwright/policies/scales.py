@@ -46,7 +46,8 @@ def scales_of(sample: Episodes, problem: Problem) -> Scales:
     worths = worths.clip(0.0, ceiling)
     unit = float(worths.mean()) if worths.any() else 1.0
     rate = unit / (float(sample.use.mean()) if sample.use.any() else 1.0)
-    slots, edges = len(sample.resource_ids) + 1, np.flatnonzero((worths > 0) & (sample.use > 0))
+    slots, edges = len(sample.resource_ids) + 1, sample.option_start()[:-1]  # an option counts once
+    edges = edges[(worths[edges] > 0) & (sample.use[edges] > 0)]
     if not len(edges):
         return Scales(ceiling, unit, rate, np.full(slots, rate), 1.0, 1.0)
 

@@ -34,13 +34,9 @@ def _check_minimums(episodes: "Episodes") -> None:
         )
 
 
-def option_stop(stream: Any, arrival: int, edge: int) -> int:
-    """The row after the last of the option that begins at this one."""
-    stop = edge + 1
-    if len(stream.option):
-        while stop < stream.edge_start[arrival + 1] and stream.option[stop] == stream.option[edge]:
-            stop += 1
-    return stop
+def row_count(stream: Any, edge: int) -> int:
+    """Of the option that begins at this edge. It is 0 for a later row of an option."""
+    return stream.option_rows[edge] if len(stream.option_rows) else 1
 
 
 def shortfall(stream: Any, state: Any, position: int) -> float:

@@ -126,6 +126,11 @@ class Problem:
         return self.kind in ("matching", "adwords") and not others
 
     @property
+    def has_contracts(self) -> bool:
+        """Whether it has bundles or minimums."""
+        return self.bundles or self.minimums
+
+    @property
     def _contracts(self) -> str:
         return " and ".join(name for name in ("bundles", "minimums") if getattr(self, name))
 

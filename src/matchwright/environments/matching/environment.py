@@ -15,6 +15,7 @@ from matchwright.environments.matching.step import (
     candidates,
     edge_worth,
     fits,
+    is_worthwhile,
     move_clock,
     offer_resource,
     terminal_value,
@@ -39,13 +40,16 @@ class MatchingEnvironment(Environment):
         self.states = make_states(self.stream, env_count, self.most_arrivals)
         self.env_count, self.env_index = env_count, 0
         self.width = self.states.resources.shape[1]  # of the longest roster
-        self._scratch = np.zeros(self.width + 1, OFFER)
+        self.most_offers = self.width
+        if episodes.option is not None:  # options may outnumber the resources
+            self.most_offers = max(self.width, int(np.diff(episodes.edge_start).max(initial=0)))
+        self._scratch = np.zeros(self.most_offers + 1, OFFER)
 
     def reset(self, episode: int) -> None:
         _reset(self.stream, self.states, self.env_index, episode)
 
     def candidates(self, arrival: int) -> np.ndarray:
-        found = np.empty(self.width, CANDIDATE)
+        found = np.empty(self.most_offers, CANDIDATE)
         return found[: _list(self.stream, self.states, self.env_index, arrival, self._scratch, found)]
 
     def apply(self, arrival: int, choices: Indices) -> np.ndarray:
@@ -54,7 +58,7 @@ class MatchingEnvironment(Environment):
         return decisions
 
     def terminal_value(self) -> float:
-        return _terminal_value(self.states, self.env_index)
+        return _terminal_value(self.stream, self.states, self.env_index)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {name: array.copy() for name, array in by_field(self.states).items()}
@@ -87,9 +91,9 @@ def _list(
     for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
         if fits(stream, state, edge):
             write_offer(offer, stream, state, arrival, edge, edge_worth(stream, state, arrival, edge))
-            if offer.gain > 0.0:
+            if is_worthwhile(offer):
                 one, resource = found[count], state.resources[offer.resource]
-                one.resource, one.gain, one.use, one.wait = offer.resource, offer.gain, offer.use, 0.0
+                one.resource, one.gain, one.use, one.wait = offer.choice, offer.gain, offer.use, 0.0
                 one.left, one.capacity, one.seen = resource.left, resource.capacity, resource.seen
                 count += 1
     return count
@@ -120,5 +124,5 @@ def _apply(
 
 
 @kernel
-def _terminal_value(states: States, env_index: int) -> float:
-    return terminal_value(state_at(states, env_index))
+def _terminal_value(stream: Stream, states: States, env_index: int) -> float:
+    return terminal_value(stream, state_at(states, env_index))

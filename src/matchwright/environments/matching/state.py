@@ -30,6 +30,7 @@ class Stream(NamedTuple):
     variant: int  # the scoring
     variants: int  # a bit for each of VARIANTS that is on
     returning: bool
+    has_contracts: bool  # bundles or minimums
     resource_start: np.ndarray
     capacity: np.ndarray
     group: np.ndarray
@@ -41,8 +42,12 @@ class Stream(NamedTuple):
     arrival_type: np.ndarray
     edge_start: np.ndarray
     edge_resource: np.ndarray
+    edge_choice: np.ndarray
+    option_rows: np.ndarray  # [M] with bundles: on an option's first row, how many it has; 0 on the others
     value: np.ndarray
     use: np.ndarray
+    minimum: np.ndarray
+    penalty: np.ndarray
     clocks: np.ndarray  # [E] CLOCK
     time: np.ndarray
     shifts: np.ndarray  # [R, 2] start and end
@@ -68,6 +73,7 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         variant=next((code for trait, code in _SCORINGS.items() if problem.has(trait)), PLAIN),
         variants=sum(1 << VARIANTS.index(variant) for variant in problem.variants),
         returning=problem.has(Trait.DURATIONS),
+        has_contracts=problem.has_contracts,
         resource_start=plain_array(episodes.resource_start, np.int64),
         capacity=plain_array(episodes.capacity, np.float64),
         group=plain_array(group, np.int32),
@@ -79,14 +85,24 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         arrival_type=plain_array(episodes.arrival_type, np.int32),
         edge_start=plain_array(episodes.edge_start, np.int64),
         edge_resource=plain_array(episodes.edge_resource, np.int32),
+        edge_choice=plain_array(episodes.edge_choice, np.int32),
+        option_rows=plain_array(_option_rows(episodes) if problem.has(Trait.BUNDLES) else None, np.int32),
         value=plain_array(episodes.value, np.float64),
         use=plain_array(episodes.use, np.float64),
+        minimum=plain_array(episodes.minimum if problem.has(Trait.MINIMUMS) else None, np.float64),
+        penalty=plain_array(episodes.penalty, np.float64),
         clocks=clocks_of(episodes),
         time=plain_array(episodes.time, np.int64),
         shifts=plain_array(_shifts(episodes) if problem.has(Trait.SHIFTS) else None, np.int64, 2),
         duration=plain_array(episodes.duration, np.float64),
         actual_duration=plain_array(actual_duration, np.float64),
     )
+
+
+def _option_rows(episodes: Episodes) -> np.ndarray:
+    rows, starts = np.zeros(len(episodes.value), np.int32), episodes.option_start()
+    rows[starts[:-1]] = np.diff(starts)
+    return rows
 
 
 def _shifts(episodes: Episodes) -> np.ndarray:

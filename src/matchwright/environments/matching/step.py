@@ -12,7 +12,7 @@ import numpy as np
 from matchwright.compiled import Record, callable_in_kernels, inlined
 from matchwright.data.arrays import NONE
 from matchwright.environments.matching.state import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, State, Stream
-from matchwright.problems import coverage, free_disposal, part_pay, pooled, returns
+from matchwright.problems import contracts, coverage, free_disposal, part_pay, pooled, returns
 from matchwright.problems.problem import VARIANTS
 
 _Hook = Callable[..., Any]
@@ -53,11 +53,13 @@ MONEY_TOLERANCE = 1e-13
 
 OFFER = np.dtype(
     [
-        ("resource", "i8"),  # a position on the roster
-        ("edge", "i8"),
+        ("choice", "i8"),  # what names it in a decision
+        ("resource", "i8"),  # a position on the roster; of an option's resources, the one nearest to full
+        ("edge", "i8"),  # an option's first row
         ("worth", "f8"),  # what it would earn in a fresh episode
         ("gain", "f8"),
         ("use", "f8"),  # what it would really take
+        ("relief", "f8"),  # the penalty that it would avoid
         # The policy's
         ("price", "f8"),
         ("score", "f8"),
@@ -78,6 +80,7 @@ _topics_worth, _topics_gain, _cover = (
     inlined(coverage.cover),
 )
 _drop_first_job = inlined(returns.drop_first_job)
+row_count, shortfall = inlined(contracts.row_count), inlined(contracts.shortfall)
 
 
 @inlined
@@ -89,6 +92,12 @@ def _spend(resource: Record, use: float) -> None:
     resource.left_error = error - (resource.left - rounded)
     if abs(resource.left) <= MONEY_TOLERANCE * resource.capacity:
         resource.left = resource.left_error = 0.0
+
+
+@inlined
+def _take(resource: Record, use: float) -> None:
+    _spend(resource, use)
+    resource.left = max(resource.left, 0.0)
 
 
 @inlined
@@ -110,14 +119,24 @@ def move_clock(stream: Stream, state: State, arrival: int) -> None:
 
 
 @inlined
+def _has_room(resource: Record, use: float) -> bool:
+    return use <= resource.left + MONEY_TOLERANCE * resource.capacity
+
+
+@inlined
 def fits(stream: Stream, state: State, edge: int) -> bool:
-    """Whether a match along this edge is legal."""
+    """Whether a match along this edge is legal. An option is offered by its first row alone."""
     if not allows(stream, state, edge):
         return False
+    if len(stream.option_rows):
+        all_fit = stream.option_rows[edge] > 0
+        for row in range(edge, edge + stream.option_rows[edge]):
+            all_fit &= _has_room(state.resources[stream.edge_resource[row]], stream.use[row])
+        return all_fit
     resource = state.resources[stream.edge_resource[edge]]
     if stream.variant == FREE_DISPOSAL or (stream.variant == PART_PAY and _fits_in_part(resource)):
         return True
-    return stream.use[edge] <= resource.left + MONEY_TOLERANCE * resource.capacity
+    return _has_room(resource, stream.use[edge])
 
 
 @inlined
@@ -127,6 +146,26 @@ def edge_worth(stream: Stream, state: State, arrival: int, edge: int) -> float:
         return stream.value[edge]
     row = state.totals.first_row + stream.edge_resource[edge]
     return _topics_worth(stream, row, stream.arrival_type[arrival])
+
+
+@inlined
+def _add_up_rows(offer: Record, stream: Stream, state: State) -> None:
+    offer.choice, offer.use, fullest = stream.edge_choice[offer.edge], 0.0, -1.0
+    for row in range(offer.edge, offer.edge + row_count(stream, offer.edge)):
+        position, use = stream.edge_resource[row], stream.use[row]
+        offer.use += use
+        bite = use / max(state.resources[position].left, 1e-300)
+        if bite > fullest:
+            offer.resource, fullest = position, bite
+        if len(stream.minimum):
+            delivered = min(use, shortfall(stream, state, position))
+            offer.relief += delivered * stream.penalty[state.totals.first_row + position]
+
+
+@inlined
+def is_worthwhile(offer: Record) -> bool:
+    """Whether a legal match earns anything, or avoids a penalty that outweighs its loss."""
+    return offer.gain + offer.relief > 0.0
 
 
 @inlined
@@ -145,15 +184,17 @@ def write_offer(offer: Record, stream: Stream, state: State, arrival: int, edge:
         gain = _disposal_gain(state.kept[position], resource, worth)
     elif stream.variant == COVERAGE:
         gain = _topics_gain(stream, state, state.totals.first_row + position, stream.arrival_type[arrival])
-    offer.resource, offer.edge = position, edge
-    offer.worth, offer.gain, offer.use = worth, gain, use
+    offer.choice, offer.resource, offer.edge = position, position, edge
+    offer.worth, offer.gain, offer.use, offer.relief = worth, gain, use, 0.0
+    if stream.has_contracts:
+        _add_up_rows(offer, stream, state)
 
 
 @inlined
-def offer_resource(offer: Record, stream: Stream, state: State, arrival: int, position: int) -> bool:
-    """Write the offer of one resource, whatever its gain. False if the match is not legal."""
+def offer_resource(offer: Record, stream: Stream, state: State, arrival: int, choice: int) -> bool:
+    """Write the offer of one resource or option, whatever its gain. False if the match is not legal."""
     for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
-        if stream.edge_resource[edge] == position:
+        if stream.edge_choice[edge] == choice:
             if not fits(stream, state, edge):
                 return False
             write_offer(offer, stream, state, arrival, edge, edge_worth(stream, state, arrival, edge))
@@ -186,17 +227,19 @@ def candidates(offers: np.ndarray, stream: Stream, state: State, arrival: int, l
     if legal_only:
         for edge in range(first, stop):
             remembered -= not fits(stream, state, edge)
-    count, claim = 0, 1.0 / max(remembered, 1)
+    count, claim, is_legal = 0, 1.0 / max(remembered, 1), False
     for edge in range(first, stop):
-        is_legal = fits(stream, state, edge)
+        is_first_row = row_count(stream, edge) > 0
+        if is_first_row:
+            is_legal = fits(stream, state, edge)
         if legal_only and not is_legal:
             continue
         worth = edge_worth(stream, state, arrival, edge)
         resource = state.resources[stream.edge_resource[edge]]
         _add_to_history(state.totals, resource, worth, stream.use[edge], claim)
-        if is_legal:
+        if is_legal and is_first_row:
             write_offer(offers[count], stream, state, arrival, edge, worth)
-            if offers[count].gain > 0.0:
+            if is_worthwhile(offers[count]):
                 count += 1
     return count
 
@@ -206,9 +249,11 @@ def apply(offer: Record, stream: Stream, state: State, arrival: int) -> None:
     """Make a match."""
     totals, resource = state.totals, state.resources[offer.resource]
     left_before = resource.left
-    if stream.variant != FREE_DISPOSAL:
-        _spend(resource, offer.use)
-        resource.left = max(resource.left, 0.0)
+    if len(stream.option_rows):
+        for row in range(offer.edge, offer.edge + stream.option_rows[offer.edge]):
+            _take(state.resources[stream.edge_resource[row]], stream.use[row])
+    elif stream.variant != FREE_DISPOSAL:
+        _take(resource, offer.use)
     elif offer.gain > 0.0:
         _keep(state.kept[offer.resource], resource, offer.worth)
     if resource.group != NONE:
@@ -222,11 +267,14 @@ def apply(offer: Record, stream: Stream, state: State, arrival: int) -> None:
     totals.gain_squares += counted * counted
     totals.gain_excess += offer.gain - counted
     totals.value += offer.gain
-    totals.used += left_before - resource.left
+    totals.used += offer.use if stream.has_contracts else left_before - resource.left
     totals.matches += 1
 
 
 @inlined
-def terminal_value(state: State) -> float:
+def terminal_value(stream: Stream, state: State) -> float:
     """What the episode is worth if it ends now."""
-    return state.totals.value
+    value = state.totals.value
+    for position in range(state.totals.size if len(stream.minimum) else 0):
+        value -= shortfall(stream, state, position) * stream.penalty[state.totals.first_row + position]
+    return value

@@ -45,7 +45,11 @@ class Chooser(NamedTuple):
     kind: int
     slot: np.ndarray  # [R]
     prices: np.ndarray  # [slots] per unit of capacity
-    table: np.ndarray  # best-online: [arrivals to come, state] value; returns: [slots, hours] load
+    subsidies: np.ndarray  # [slots] per unit that is delivered towards a minimum
+    # best-online: [arrivals to come, state] value; returns: [slots, hours] load;
+    # programmes: [slots x periods, levels] value
+    table: np.ndarray
+    level_sizes: np.ndarray  # programmes: [slots] the capacity between two levels
     powers: np.ndarray  # returns: see return_prices.py
     usual_rates: np.ndarray  # [slots] worth per use in training
     given: np.ndarray  # [A] choices to replay or to imitate
@@ -60,6 +64,8 @@ class Chooser(NamedTuple):
     levels: float = 0.0  # random-threshold: how many powers of e to draw from
     step: float = 0.0  # dual descent
     exponent: float = 0.0  # of the pace
+    urgency: float = 0.0  # what a subsidy rises by when delivery needs twice its pace
+    usual_count: float = 1.0  # with bundles or minimums: the arrivals of a training episode
     rate: float = 1.0  # the training data's worth per unit of use
     rate_spread: float = 0.0  # without `legal_only`: how far an episode's own rate strayed from that
     unit: float = 1.0  # the training data's mean worth

@@ -35,7 +35,8 @@ class ForecastState(NamedTuple):
 
     plans: np.ndarray
     week: np.ndarray  # empty unless both the policy and the episodes have a clock
-    remaining: np.ndarray  # this and the rest are the Forecast's
+    curve: np.ndarray  # this and the rest are the Forecast's
+    remaining: np.ndarray
     longest: float
     usual: float
     steadiness: float
@@ -79,6 +80,8 @@ def _by_clock(forecast_state: ForecastState, clock: Record, plan: Record, totals
     """The usual rest of the episode, corrected by how the count so far compares with the usual one."""
     whole = usual_count(forecast_state.week, clock, clock.end)
     share = usual_count(forecast_state.week, clock, totals.now) / max(whole, 1e-300)
+    if len(forecast_state.curve):
+        share = _interpolate(forecast_state.curve, min(share, 1.0))
     expected = whole * plan.scale if np.isnan(plan.stated) else plan.stated
     usual, steadiness = share * expected, forecast_state.steadiness
     # A count far outside the usual range means another kind of day, such as a holiday, so it weighs more.

@@ -239,7 +239,7 @@ def advance(
                 else:
                     factor = price_factor(chooser, ours.totals)
                     for index in range(count):
-                        score_by_rule(chooser, factor, stream.variant, ours, offers[index])
+                        score_by_rule(chooser, factor, stream, ours, offers[index])
                 if buffer.mode == BEST:
                     random_ties = chooser.random_ties or chooser.kind == RANDOM_THRESHOLD
                     pick = best_offer(offers, count, ours.totals, random_ties)
@@ -248,17 +248,19 @@ def advance(
                     part_ways(jobs, job_index, stream, states, arrival, offers)
                     pick = job.pick
 
-            proposed = SKIP if pick == SKIP else offers[pick].resource
+            proposed = SKIP if pick == SKIP else offers[pick].choice
             if guard.active:
                 pick = _enforce(guard, stream, ours, theirs, arrival, offers, pick)
             choice, gain, used_before = SKIP, 0.0, ours.totals.used
             if pick != SKIP:
-                choice, gain = offers[pick].resource, offers[pick].gain
+                choice, gain = offers[pick].choice, offers[pick].gain
                 apply(offers[pick], stream, ours, arrival)
                 if chooser.kind == DUAL_DESCENT:
                     descend(chooser, ours, offers[pick])
             if len(buffer.gains):
-                buffer.gains[job_index, ours.totals.step] = gain
+                buffer.gains[job_index, ours.totals.step] = (
+                    0.0 if pick == SKIP else gain + offers[pick].relief
+                )
             if len(log):
                 entry = log[arrival]
                 entry.choice, entry.gain, entry.used = choice, gain, ours.totals.used - used_before
@@ -266,4 +268,4 @@ def advance(
                 entry.outside = guard.active and is_outside(guard, stream, ours, arrival)
             ours.totals.step += 1
         job.next = stop
-        job.value = terminal_value(ours)
+        job.value = terminal_value(stream, ours)

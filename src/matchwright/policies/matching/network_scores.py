@@ -6,6 +6,11 @@ from matchwright.compiled import Record, inlined
 from matchwright.data.arrays import SKIP
 from matchwright.environments.matching.state import FREE_DISPOSAL, State, Stream
 from matchwright.policies.matching.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser, scarcity
+from matchwright.policies.matching.contract_prices import (
+    CONTRACT_FEATURE_COUNT,
+    contract_cost,
+    write_contract_rows,
+)
 from matchwright.policies.matching.forecast_state import ForecastState, pace
 from matchwright.policies.matching.history_features import write_invariant_rows
 from matchwright.policies.matching.price_features import (
@@ -52,7 +57,9 @@ def anchor_score(
         price *= pace(totals, state.resources[offer.resource]) ** network.exponent
     price *= scarcity(network, totals)
     surplus = offer.gain - price * totals.level * offer.use
-    if stream.variant == FREE_DISPOSAL:  # the value displaced counts towards the price
+    if stream.has_contracts:
+        surplus = offer.gain - contract_cost(network, totals.level, stream, state, offer)
+    elif stream.variant == FREE_DISPOSAL:  # the value displaced counts towards the price
         surplus = max(min(offer.gain, offer.worth - price * totals.level), 1e-6 * offer.gain)
     return network.anchor_weight * surplus / (network.unit * totals.level)
 
@@ -93,6 +100,9 @@ def score_by_network(
         else:
             write_price_rows(rows, network, ours, offers, count, rate)
             first_extra = PRICE_FEATURE_COUNT + network.sees_guard * GUARD_FEATURE_COUNT
+        if stream.has_contracts:
+            write_contract_rows(rows, network, stream, ours, offers, count, rate, per_gain)
+            first_extra += CONTRACT_FEATURE_COUNT
         if network.sees_roster:
             write_roster_features(rows, first_extra, network, ours, offers, count)
             first_extra += len(network.prices) - 1
@@ -171,6 +181,6 @@ def sample(
 @inlined
 def _label(network: Chooser, arrival: int, offers: np.ndarray, count: int) -> int:
     for index in range(count):
-        if offers[index].resource == network.given[arrival]:
+        if offers[index].choice == network.given[arrival]:
             return index
     return count

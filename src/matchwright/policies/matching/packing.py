@@ -8,6 +8,7 @@ from matchwright.errors import InputError
 from matchwright.policies.catalogue import slots
 from matchwright.policies.matching import chooser as kinds
 from matchwright.policies.matching.chooser import Chooser
+from matchwright.policies.matching.contract_prices import CONTRACT_FEATURES
 from matchwright.policies.matching.forecast_state import PLAN, ForecastState
 from matchwright.policies.matching.history_features import (
     EPISODE_HISTORY,
@@ -35,6 +36,7 @@ _KINDS = {
     "least-seen": kinds.LEAST_SEEN,
     "lp-prices": kinds.PACED_PRICES,
     "paced-prices": kinds.PACED_PRICES,
+    "programmes": kinds.PACED_PRICES,
     "dual-descent": kinds.DUAL_DESCENT,
     "resolve": kinds.POSTED_PRICES,
     "exponential-average": kinds.EXPONENTIAL_AVERAGE,
@@ -47,7 +49,7 @@ _KINDS = {
 _NUMBERS = (
     "cutoff", "levels", "step", "exponent", "rate", "rate_spread", "unit",
     "worth_ceiling", "edge_spread", "episode_spread", "job_seconds", "job_use", "anchor_weight",
-    "slack_load", "full_load",
+    "slack_load", "full_load", "urgency", "usual_count",
 )  # fmt: skip
 _FARTHEST_EXTRA = 5.0  # in standard deviations: an outlier should not throw a price
 
@@ -71,6 +73,7 @@ def feature_names(policy: Policy) -> tuple[str, ...]:
         settings = policy.settings
         return (
             *(RETURN_FEATURES if policy.problem.has(Trait.DURATIONS) else PRICE_FEATURES),
+            *(CONTRACT_FEATURES if policy.problem.has_contracts else ()),
             *(GUARD_FEATURES if settings["sees_guard"] else ()),
             *(f"used/{name}" for name in policy.catalogue.resource_ids if settings["sees_roster"]),
             *(f"{table}/{column['name']}" for table in EXTRA_TABLES for column in settings["extras"][table]),
@@ -118,6 +121,8 @@ def pack_chooser(policy: Policy, episodes: Episodes) -> Chooser:
         slot=slots(known, episodes),
         prices=plain_array(arrays.get("prices", np.zeros(len(known) + 1)), np.float64),
         table=plain_array(arrays.get("table", np.zeros((len(known) + 1, 1))), np.float64, 2),
+        subsidies=plain_array(arrays.get("subsidies", np.zeros(len(known) + 1)), np.float64),
+        level_sizes=plain_array(arrays.get("level_sizes"), np.float64),
         powers=plain_array(arrays.get("powers", np.ones(len(POWERS))), np.float64),
         usual_rates=plain_array(arrays.get("usual_rates"), np.float64),
         given=plain_array(None, np.int32),
@@ -149,10 +154,11 @@ def pack_forecast(policy: Policy, episodes: Episodes) -> ForecastState:
     plans["scale"] = 1.0 if episodes.scale is None else episodes.scale
     if forecast is None:
         plans["forecast"][count == UNTOLD] = policy.catalogue.forecast or 1
-        return ForecastState(plans, np.zeros(0), np.zeros(0), 0.0, 0.0, 0.0)
+        return ForecastState(plans, np.zeros(0), np.zeros(0), np.zeros(0), 0.0, 0.0, 0.0)
     week = plain_array(forecast.week if has_clock else None, np.float64)
     remaining = plain_array(forecast.remaining, np.float64)
-    return ForecastState(plans, week, remaining, forecast.longest, forecast.usual, forecast.steadiness)
+    curve = plain_array(forecast.curve, np.float64)
+    return ForecastState(plans, week, curve, remaining, forecast.longest, forecast.usual, forecast.steadiness)
 
 
 def pack_perceptron(policy: Policy) -> Perceptron:

@@ -18,7 +18,7 @@ PRICE_FEATURES = (
 (
     _SHARE_TO_COME, _CLOSING, _ARRIVALS_PER_RESOURCE, _CROWDING, _ENDING,
     _ALL_SHARE_LEFT, _EPISODE_RATE, _OFFERS,
-    _GAIN, _DISPLACED, _BITE, _SHARE_LEFT, _PACE, _ANCHOR,
+    _GAIN, _DISPLACED, _BITE, _SHARE_LEFT, _PACE, ANCHOR,
     _DEMAND, _SOLE_DEMAND, _EVIDENCE, _SEEN_AGAINST_RIVALS, _MEAN_WORTH, _BEST_WORTH,
 ) = range(len(PRICE_FEATURES))  # fmt: skip
 PRICE_FEATURE_COUNT = len(PRICE_FEATURES)
@@ -107,7 +107,7 @@ def write_price_rows(
         row[_BITE] = balance(offer.use, resource.left)
         row[_SHARE_LEFT] = resource.left / (resource.capacity + _TINY) - 1.0
         row[_PACE] = 2.0 * balance(own_pace, 1.0)
-        row[_ANCHOR] = min(anchor, 5.0) - 1.0
+        row[ANCHOR] = min(anchor, 5.0) - 1.0
         row[_DEMAND] = 2.0 * balance(use_ahead * (resource.seen + 1.0), 3.0 * resource.left)
         row[_SOLE_DEMAND] = 2.0 * balance(use_ahead * (resource.claim_sum + prior_claim), 2.0 * resource.left)
         row[_EVIDENCE] = 1.0 - 4.0 * per_edge

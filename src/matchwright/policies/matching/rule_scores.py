@@ -6,7 +6,7 @@ import numpy as np
 
 from matchwright.compiled import Record, inlined
 from matchwright.data.arrays import SKIP
-from matchwright.environments.matching.state import FREE_DISPOSAL, State
+from matchwright.environments.matching.state import FREE_DISPOSAL, State, Stream
 from matchwright.policies.matching.chooser import (
     BALANCE,
     BEST_ONLINE,
@@ -22,6 +22,7 @@ from matchwright.policies.matching.chooser import (
     THRESHOLD,
     Chooser,
 )
+from matchwright.policies.matching.contract_prices import contract_cost, per_use
 from matchwright.policies.matching.forecast_state import pace
 from matchwright.policies.rollout_buffer import PER_EPISODE, PER_RESOURCE, PER_TIE, uniform
 
@@ -75,7 +76,7 @@ def _price(rule: Chooser, state: State, position: int) -> float:
 
 
 @inlined
-def score_by_rule(rule: Chooser, factor: float, variant: int, state: State, offer: Record) -> None:
+def score_by_rule(rule: Chooser, factor: float, stream: Stream, state: State, offer: Record) -> None:
     """Skipping scores 0. `factor` multiplies fitted prices. The price stays NaN for a rule that has none."""
     totals, resource = state.totals, state.resources[offer.resource]
     share_left = resource.left / resource.capacity if resource.capacity > 0.0 else 0.0
@@ -101,10 +102,13 @@ def score_by_rule(rule: Chooser, factor: float, variant: int, state: State, offe
     elif rule.kind == EXPONENTIAL_AVERAGE:
         offer.price = resource.kept_average
         offer.score = offer.worth - offer.price
+    elif stream.has_contracts:
+        cost = contract_cost(rule, factor, stream, state, offer)
+        offer.price, offer.score = per_use(cost, offer), offer.gain - cost
     elif rule.kind in (PACED_PRICES, DUAL_DESCENT, POSTED_PRICES, BEST_ONLINE):
         offer.price = _price(rule, state, offer.resource) * factor
         offer.score = offer.gain - offer.price * offer.use
-        if variant == FREE_DISPOSAL:
+        if stream.variant == FREE_DISPOSAL:
             # The value displaced counts towards the price, and a skip never beats a gain.
             offer.score = max(min(offer.gain, offer.worth - offer.price), 1e-9 * offer.gain)
 

@@ -88,8 +88,8 @@ class Simulation(MatchingEnvironment):
         self.buffer = NO_BUFFER
         self.memory: dict[str, np.ndarray] = {}
         self.expert_states = make_states(self.stream, env_count if policy.guard else 1, self.most_arrivals)
-        self.offers = np.zeros(self.width + SPARE_OFFERS, OFFER)
-        self.rows = np.zeros((self.width + 1, self.perceptron.inputs), np.float32)
+        self.offers = np.zeros(self.most_offers + SPARE_OFFERS, OFFER)
+        self.rows = np.zeros((self.most_offers + 1, self.perceptron.inputs), np.float32)
         self.log = np.zeros(episodes.arrival_start[-1] if keep_log else 0, DECISION)
         self._kernel = advance
 

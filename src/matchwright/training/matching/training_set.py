@@ -19,7 +19,7 @@ from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.matching.packing import EXTRA_TABLES
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rollout import rollout
-from matchwright.policies.rules import fit_rule
+from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.scales import scales_of
 from matchwright.problems import Problem, Trait
 from matchwright.training.effort import episodes_per_second
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _SHORT, _EPISODES_PER_ID = 300, 300
 
+_ANCHORS = ("paced-prices", "programmes", "returning-prices")
 _ANCHOR_WEIGHT = 20.0  # logits for a surplus of one typical gain
 
 _MOST_WATCHED = 24
@@ -52,14 +53,13 @@ class PolicyTemplate:
         sample = spread_sample(train, 200_000)
         self._scales = scales_of(sample, problem)
         self.unit = self._scales.unit
-        anchor_sample = _anchor_sample(train)
+        anchor_sample = train if problem.has_contracts else _anchor_sample(train)
         if anchor_sample.value.max(initial=0.0) > self._scales.worth_ceiling:
             anchor_sample = replace(
                 anchor_sample, value=anchor_sample.value.clip(max=self._scales.worth_ceiling)
             )
-        rule = "returning-prices" if problem.has(Trait.DURATIONS) else "paced-prices"
         self._anchor = replace(
-            fit_rule(rule, problem, anchor_sample, seed),
+            _best_rule(anchor_sample, problem, seed),
             is_rule=False,
             catalogue=Catalogue.of(train),
             forecast=fit_forecast(train),
@@ -97,6 +97,16 @@ class PolicyTemplate:
         if network.network in FIXED_ROSTER_NETWORKS:
             settings |= {"roster": self._roster}
         return replace(anchor, name=network.network, settings=settings, arrays=dict(weights), fitted=fitted)
+
+
+def _best_rule(train: Episodes, problem: Problem, seed: int) -> Policy:
+    """Of the price rules that run inside the kernel, the one that earns most on the training data."""
+    names = [name for name in suitable_rules(problem, train) if name in _ANCHORS]
+    rules = [fit_rule(name, problem, train, seed) for name in names]
+    if len(rules) == 1:
+        return rules[0]
+    sample = spread_sample(train, 1_000_000)
+    return max(rules, key=lambda rule: rollout(rule, sample).value.mean())
 
 
 def _anchor_sample(train: Episodes) -> Episodes:

@@ -5,16 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from matchwright.data.arrays import SKIP, Episodes
-from matchwright.data.measures import without_hopeless_edges
+from matchwright.data.measures import expected_counts, without_hopeless_edges
 from matchwright.plugins import is_import_path
-from matchwright.policies.matching.rules import best_online, prices, resolve, returning, secretary
+from matchwright.policies.matching.rules import best_online, prices, programmes, resolve, returning, secretary
 from matchwright.policies.matching.simulation import Controller, Simulation, preview
 from matchwright.policies.own_rules import OwnRule
 from matchwright.policies.policy import Policy
 from matchwright.policies.rule_book import Rule, RuleBook, remembered
 from matchwright.problems import Trait
 
-_BUDGETS = (Trait.EDGE_VALUES, Trait.CAPACITY_RUNS_OUT)
+_SINGLE = (Trait.LISTED_EDGES, Trait.SINGLE_RESOURCES)
+_BUDGETS = (Trait.EDGE_VALUES, Trait.CAPACITY_RUNS_OUT, Trait.SINGLE_RESOURCES)
 _ONE_SHOT = (Trait.CAPACITY_ONLY_FALLS,)
 
 _RULES = {
@@ -29,18 +30,20 @@ _RULES = {
         _ONE_SHOT,
         secretary.objection,
     ),
-    "ranking": Rule("Prefers resources in an order that is drawn anew for each episode."),
-    "perturbed-greedy": Rule("Greedy, with a random discount for each resource."),
+    "ranking": Rule("Prefers resources in an order that is drawn anew for each episode.", None, _SINGLE),
+    "perturbed-greedy": Rule("Greedy, with a random discount for each resource.", None, _SINGLE),
     "balance": Rule("Picks the resource with the largest share of its capacity left.", None, _BUDGETS),
     "msvv": Rule("Greedy, with a discount that grows as a resource fills up.", None, _BUDGETS),
-    "least-seen": Rule("Picks the resource that has had the fewest offers so far."),
+    "least-seen": Rule("Picks the resource that has had the fewest offers so far.", None, _SINGLE),
     "lp-prices": Rule(
         "Takes the best value net of a fixed, fitted price for each resource.",
         prices.fit_lp_prices,
         _ONE_SHOT,
     ),
     "dual-descent": Rule(
-        "Starts from fitted prices, and nudges them after every arrival.", prices.fit_dual_descent, _ONE_SHOT
+        "Starts from fitted prices, and nudges them after every arrival.",
+        prices.fit_dual_descent,
+        (*_ONE_SHOT, Trait.SINGLE_RESOURCES, Trait.ONLY_GAINS),
     ),
     "paced-prices": Rule(
         "Raises a resource's fitted price when it is used up faster than planned.",
@@ -51,6 +54,12 @@ _RULES = {
         "Works out new prices now and then, from the capacity left and sampled futures.",
         resolve.fit,
         (*_ONE_SHOT, Trait.CAPACITY_RUNS_OUT),
+        resolve.objection,
+    ),
+    "programmes": Rule(
+        "Prices each resource by a dynamic programme of its own, over the time and the capacity left.",
+        remembered(programmes.fit),
+        (Trait.BUNDLES,),
         resolve.objection,
     ),
     "exponential-average": Rule(
@@ -80,6 +89,8 @@ _CONTROLLERS: dict[str, Callable[[Policy, Episodes], Controller | None]] = {
 def _fit_rule(rule: Rule, policy: Policy, train: Episodes, seed: int) -> Policy:
     if rule.fit is None:
         return policy
+    if policy.problem.has_contracts:
+        policy = policy.with_settings(usual_count=float(expected_counts(train).mean()))
     return rule.fit(policy, without_hopeless_edges(train, policy.problem), seed)
 
 

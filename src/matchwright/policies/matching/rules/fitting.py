@@ -13,6 +13,7 @@ from matchwright.data.resample import resampled
 from matchwright.policies.matching.simulation import Controller, Simulation, env_count_for
 from matchwright.policies.policy import Policy
 from matchwright.policies.scales import scales_of
+from matchwright.problems import Trait
 
 _EDGES = 400_000
 _EPISODES = 3000
@@ -138,6 +139,8 @@ def with_scarcity(
         edges: About how many to thin.
         controller: Makes the rule's controller, if it has one.
     """
+    if policy.problem.has(Trait.MINIMUMS):  # on a quiet day they are harder to meet, and not easier
+        return policy
     capacity = np.bincount(owners(train.resource_start), train.capacity, len(train))
     loads = expected_counts(train)[capacity > 0] / capacity[capacity > 0]
     quiet_load = 0.9 * float(np.quantile(loads, 0.1)) if len(loads) else 0.0

@@ -12,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from matchwright.bounds.duals import lp_prices
 from matchwright.data.arrays import Episodes, Floats
@@ -26,7 +27,7 @@ from matchwright.policies.matching.rules.fitting import (
 )
 from matchwright.policies.matching.rules.fluid import pooled_prices
 from matchwright.policies.policy import Policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _MOST_FLOW_EDGES, _MOST_LP_EDGES, _MOST_LPS = 200_000, 15_000, 60
 _SOFTNESS = 0.04
@@ -37,6 +38,8 @@ _duals_of: WeakKeyDictionary[Episodes, dict[Problem, list[Floats]]] = WeakKeyDic
 def dual_candidates(train: Episodes, problem: Problem) -> list[Floats]:
     """[slots] the mean of the episodes' own duals, and the duals of one LP over them all. Solved once.
 
+    A dual is negative where a minimum binds.
+
     Args:
         train: The training episodes.
         problem: The problem to play.
@@ -46,11 +49,11 @@ def dual_candidates(train: Episodes, problem: Problem) -> list[Floats]:
         sample = spread_sample(train, 200_000)
         rows = np.bincount(sample.resource, sample.capacity > 0, len(sample.resource_ids))
         shared = _for_all_slots(pooled_prices(sample, problem, _SOFTNESS), rows)
+        solved[problem] = [shared]
         is_flow = counts_matches(train, problem)
         most_edges = _MOST_FLOW_EDGES if is_flow else _MOST_LP_EDGES
         sample = spread_sample(train, most_edges, None if is_flow else _MOST_LPS)
-        solved[problem] = [shared]
-        if len(sample.value) <= 2 * most_edges:
+        if len(sample.value) <= 2 * most_edges and not problem.has_contracts:
             rows = np.bincount(sample.resource, minlength=len(rows))
             own = np.bincount(sample.resource, lp_prices(sample, problem), len(rows)) / np.maximum(rows, 1)
             solved[problem].insert(0, _for_all_slots(own, rows))
@@ -62,12 +65,43 @@ def _for_all_slots(duals: Floats, rows: np.ndarray) -> Floats:
     return np.where(np.append(rows, 0) > 0, np.append(duals, 0.0), duals @ rows / max(rows.sum(), 1))
 
 
+def with_subsidies(policy: Policy, train: Episodes, seed: int, is_paced: bool = True) -> Policy:
+    """The rule with what it pays towards minimums, if the problem has any.
+
+    Args:
+        policy: One with its prices.
+        train: The training episodes.
+        seed: For the random draws.
+        is_paced: Whether a subsidy rises when delivery falls behind.
+    """
+    if not policy.problem.has(Trait.MINIMUMS) or train.minimum is None:
+        return policy
+    contracts = np.bincount(train.resource, train.minimum > 0, len(train.resource_ids))
+    duals = _for_all_slots(-dual_candidates(train, policy.problem)[-1][:-1].clip(max=0.0), contracts)
+    trials = Trials(policy, fitting_sample(train, seed))
+    rate = float(np.abs(train.value).sum() / (train.use.sum() or 1.0))
+
+    def numbers(point: ArrayLike) -> dict[str, Any]:
+        scale, urgency = np.clip(point, -10.0, 10.0)
+        return {"subsidies": scale * duals, "urgency": rate * math.exp(urgency) if is_paced else 0.0}
+
+    def value(point: ArrayLike) -> float:
+        return trials.mean_value(**numbers(point))
+
+    start = max(itertools.product((1.0, 1.2, 2.0), (-3.0, -1.5, 0.0, 1.5) if is_paced else (0.0,)), key=value)
+    best = numbers(climb(value, start, [0.05, 0.5], 25))
+    policy = replace(policy, arrays={**policy.arrays, "subsidies": best["subsidies"]})
+    return policy.with_settings(urgency=best["urgency"])
+
+
 def _fit(policy: Policy, train: Episodes, seed: int, key: str, settings: list[float]) -> Policy:
     """Start from the best point of a coarse grid, and climb. `settings` are the positive ones to try."""
+    candidates = [duals.clip(min=0.0) for duals in dual_candidates(train, policy.problem)]
+    policy = with_subsidies(replace(policy, arrays={"prices": candidates[-1]}), train, seed, bool(settings))
     sample = fitting_sample(train, seed)
     coarse, fine = Trials(policy, spread_sample(sample, 100_000)), Trials(policy, sample)
     duals, scale, setting = max(
-        itertools.product(dual_candidates(train, policy.problem), (0.5, 0.8, 0.999, 1.3), settings or [0.0]),
+        itertools.product(candidates, (0.5, 0.8, 0.999, 1.3), settings or [0.0]),
         key=lambda start: coarse.mean_value(prices=start[0] * start[1], **{key: start[2]}),
     )
 
@@ -80,7 +114,9 @@ def _fit(policy: Policy, train: Episodes, seed: int, key: str, settings: list[fl
     climbed = numbers(climb(lambda point: fine.mean_value(**numbers(point)), start, strides))
     greedy: dict[str, Any] = {"prices": np.zeros(len(duals)), key: 0.0}
     best = max(greedy, climbed, key=lambda tried: fine.mean_value(**tried))
-    policy = replace(policy, arrays={"prices": best["prices"]}).with_settings(**{key: float(best[key])})
+    policy = replace(policy, arrays={**policy.arrays, "prices": best["prices"]}).with_settings(
+        **{key: float(best[key])}
+    )
     return with_scarcity(with_level(policy, train), train, seed)
 
 

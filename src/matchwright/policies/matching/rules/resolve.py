@@ -98,8 +98,11 @@ class Resolver:
         due = np.flatnonzero(is_open & (totals["step"] % interval == 0))
         if len(due) and self._settings["scale"] > 0:
             preview(simulation, jobs)  # brings the forecast up to this arrival
+            stream, terms = simulation.stream, np.zeros((2, *rows[due].shape))
+            if len(stream.minimum):
+                terms[:] = stream.minimum[rows[due]], stream.penalty[rows[due]]
             prices = self._solve(
-                totals[due], simulation.states.resources[due], slots[due], self._start + shift[due]
+                totals[due], simulation.states.resources[due], terms, slots[due], self._start + shift[due]
             )
             shift[due] = prices - self._start
         prices = self._start[slots] + np.take_along_axis(shift, slots, axis=1)
@@ -107,7 +110,12 @@ class Resolver:
         return int((interval - totals["step"] % interval)[is_open].min())
 
     def _solve(
-        self, totals: np.ndarray, resources: np.ndarray, slots: np.ndarray, prices: np.ndarray
+        self,
+        totals: np.ndarray,
+        resources: np.ndarray,
+        terms: np.ndarray,
+        slots: np.ndarray,
+        prices: np.ndarray,
     ) -> np.ndarray:
         """[L, slots] A resource new since training has no sampled demand, and keeps the usual price."""
         env_index, position = np.nonzero((slots < len(self._start) - 1) & (resources["left"] > 0))
@@ -129,10 +137,15 @@ class Resolver:
         # A pooled group is paid for one match, so it has room for one, which must beat its best so far.
         limit[env_index, leader_slot] = np.where(group[env_index, position] == NONE, left, self._means[1])
 
+        least, penalty = np.zeros((2, *prices.shape))
+        short = (terms[0] - (resources["capacity"] - resources["left"])).clip(min=0.0)
+        least[env_index, slot] = short[env_index, position]
+        penalty[env_index, slot] = (terms[1] * (short > 0) / totals["level"][:, None])[env_index, position]
+
         now = np.minimum(totals["progress"], 0.95)
         first = np.searchsorted(self._phase, now)
         weight = np.maximum(totals["forecast"] - totals["step"], 1) / np.maximum(len(self._phase) - first, 1)
-        market = Market(prices, limit, node, floor, first, weight)
+        market = Market(prices, limit, node, floor, first, weight, least, penalty)
         settle(market, self._future, self._means, self._settings["softness"], _ROUNDS)
         prices[env_index, slot] = prices[env_index, leader_slot]
         return prices
