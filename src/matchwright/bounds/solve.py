@@ -5,7 +5,8 @@
 3. Otherwise the linear relaxation (`linear`), legal matches near it (`rounding`), and HiGHS's branch and
    bound (`integer`). Small generalised assignments that this leaves open go to `loads`, then `fillings`.
 
-Resources that come back (`returns`) and fleets (`dispatch`) have bounds of their own.
+Resources that come back (`returns`), fleets (`dispatch`), and bundles and minimums (`contracts`) have methods
+of their own.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from matchwright.bounds.graph import Graph, all_nodes, chunks, episode_edges, us
 from matchwright.bounds.optima import Optima
 from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, Offsets, owners
 from matchwright.errors import InputError
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 
 MOST_EFFORT = 1_000
 
@@ -55,7 +56,19 @@ def _fleet_bounds(episodes: Episodes, problem: Problem, _bound_only: bool, _effo
     return bound_dispatch(episodes, problem)
 
 
-_METHODS = {"assignment": _assignment_optima, "returns": _returns_bounds, "fleet": _fleet_bounds}
+def _contract_optima(episodes: Episodes, problem: Problem, bound_only: bool, effort: float) -> Optima:
+    from matchwright.bounds.contracts import solve_contracts
+
+    each = (episodes.take([one]) for one in range(len(episodes)))
+    return Optima.join([solve_contracts(episode, problem, bound_only, effort) for episode in each])
+
+
+_METHODS = {
+    "assignment": _assignment_optima,
+    "returns": _returns_bounds,
+    "fleet": _fleet_bounds,
+    "contracts": _contract_optima,
+}
 
 
 def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
@@ -65,7 +78,7 @@ def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
         episodes: The episodes to solve.
         problem: How they are scored.
     """
-    if not problem.has(Trait.CAPACITY_ONLY_FALLS):
+    if problem.environment.bound != "assignment":
         return True
     return not all(usable_graph(part, problem).slots().is_countable.all() for part in chunks(episodes))
 

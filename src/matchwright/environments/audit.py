@@ -92,6 +92,8 @@ def _check_resource(
     """The resource must exist, and no mechanic may forbid the match."""
     rows = range(episodes.resource_start[episode], episodes.resource_start[episode + 1])
     position = choice[arrival].item()
+    if problem.has(Trait.BUNDLES):  # the books look the option up
+        return
     if position not in range(len(rows)):
         raise AuditError(f"position {position} is not among the {len(rows)} resources.")
     so_far = choice[episodes.arrival_start[episode] : arrival + 1]
@@ -117,6 +119,9 @@ class _Books:
         self.jobs: dict[int, list[tuple[int, Decimal]]] = {}  # each unfinished job's end and use
 
     def match(self, arrival: int, position: int) -> None:
+        if self.problem.has(Trait.BUNDLES):
+            self._take_option(arrival, position)
+            return
         edge = self._edge(arrival, position)
         value, use = _money(self.episodes.value[edge]), _money(self.episodes.use[edge])
         if self.problem.has(Trait.KEEPS_BEST):
@@ -140,7 +145,28 @@ class _Books:
             for position, values in self.offered.items()
             for value in heapq.nlargest(int(self.capacity[position]), values)
         ]
-        return self.earned + sum(kept) + sum(self.best_of_group.values())
+        return self.earned + sum(kept) + sum(self.best_of_group.values()) - self._penalties()
+
+    def _penalties(self) -> Decimal:
+        minimum, penalty = self.episodes.minimum, self.episodes.penalty
+        if not self.problem.has(Trait.MINIMUMS) or minimum is None or penalty is None:
+            return _ZERO
+        owed = _ZERO
+        for row, (capacity, left) in enumerate(zip(self.capacity, self.left, strict=True), self.first_row):
+            owed += max(_money(minimum[row]) - (capacity - left), _ZERO) * _money(penalty[row])
+        return owed
+
+    def _take_option(self, arrival: int, option: int) -> None:
+        episodes = self.episodes
+        assert episodes.option is not None
+        edges = range(*episodes.edge_start[arrival : arrival + 2])
+        rows = [edge for edge in edges if episodes.option[edge] == option]
+        if not rows:
+            is_known = option in range(len(episodes.option_ids))
+            raise AuditError(f"it has no option {episodes.option_ids[option] if is_known else option!r}.")
+        for edge in rows:
+            self._spend(int(episodes.edge_resource[edge]), _money(episodes.use[edge]))
+        self.earned += _money(episodes.value[rows[0]])
 
     def _edge(self, arrival: int, position: int) -> int:
         first, end = self.episodes.edge_start[arrival : arrival + 2].tolist()

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.plugins import import_object, is_import_path
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _SHAPES = {  # units, layers
     "price": (32, 2),
@@ -235,6 +235,12 @@ def _check_supported(config: TrainingConfig, problem: Problem) -> None:
         "learner.imitation": learner.imitation,
         "learner.credit": learner.credit.replace("auto", "onward"),
     }
+    if given["policy.network"] != "price" and (
+        need := problem.lacks([Trait.SINGLE_RESOURCES, Trait.ONLY_GAINS])
+    ):
+        raise InputError(
+            f"policy.network: {config.policy.network} needs {need}. For {problem}, set it to price."
+        )
     for key, only in _ONLY_CHOICES[name].items():
         if given[key] != only:
             raise InputError(f"{key}: {name} cannot be trained with {given[key]}. Set it to {only}.")

@@ -8,7 +8,6 @@ from matchwright.environments.matching.state import FREE_DISPOSAL, State, Stream
 from matchwright.policies.matching.chooser import INVARIANT_WITH_HISTORY, PRICE_NETWORK, Chooser, scarcity
 from matchwright.policies.matching.contract_prices import (
     CONTRACT_FEATURE_COUNT,
-    contract_cost,
     write_contract_rows,
 )
 from matchwright.policies.matching.forecast_state import ForecastState, pace
@@ -57,9 +56,7 @@ def anchor_score(
         price *= pace(totals, state.resources[offer.resource]) ** network.exponent
     price *= scarcity(network, totals)
     surplus = offer.gain - price * totals.level * offer.use
-    if stream.has_contracts:
-        surplus = offer.gain - contract_cost(network, totals.level, stream, state, offer)
-    elif stream.variant == FREE_DISPOSAL:  # the value displaced counts towards the price
+    if stream.variant == FREE_DISPOSAL:  # the value displaced counts towards the price
         surplus = max(min(offer.gain, offer.worth - price * totals.level), 1e-6 * offer.gain)
     return network.anchor_weight * surplus / (network.unit * totals.level)
 
