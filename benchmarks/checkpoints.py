@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +18,10 @@ import psutil
 from benchmarks.support import table
 from tests.support.scratch import flags, matchwright, require, start
 
-MEMBERS, GENERATIONS, REPEATS = 4, 8, 7
+MEMBERS, GENERATIONS, REPEATS = 4, 8, 9
 TRAINER = """
 import torch
-from matchwright.tuning import pack_checkpoint, restore_checkpoint
+from matchwright.tuning import restore_checkpoint, save_checkpoint
 
 
 def build(lr):
@@ -38,8 +38,9 @@ def step(model, optimizer):
 
 def train(trial):
     model, optimizer = build(trial.config["lr"])
-    restore_checkpoint(trial.checkpoint, model, optimizer)
-    trial.report_evaluation(trial.stop, {"score": -step(model, optimizer)}, pack_checkpoint(model, optimizer))
+    restore_checkpoint(trial.checkpoint_file, model, optimizer)
+    metrics = {"score": -step(model, optimizer)}
+    trial.report_evaluation(trial.stop, metrics, save_checkpoint(trial.new_checkpoint_file, model, optimizer))
 """
 
 
@@ -49,12 +50,24 @@ class Use:
 
     driver: list[float] = field(default_factory=list)  # its MB at the end of each generation
     driver_peak: float = 0  # from its start to its exit
-    checkpoints: int = 0  # the most that were on disk at once
+    checkpoints: int = 0  # the most that were on disk at once, DVC's and MLflow's copies too
+    checkpoints_left: int = 0
+
+
+def count_checkpoints(folder: Path) -> int:
+    """The files of over 20 MB under `folder`, whatever their names. Links to one file count once."""
+    files = set()
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            if (status := path.stat()).st_size > 20e6:
+                files.add(status.st_ino)
+    return len(files)
 
 
 def tune_in_a_project(folder: Path, trainer: str, generations: int) -> Use:
     """Run a project around the source `trainer` under Prefect, with one worker, and watch it."""
     (folder / "large.py").write_text(trainer)
+    (scratch := folder / "temporary").mkdir()  # so that temporary copies count
     settings: dict[str, object] = {
         "tune.population": MEMBERS,
         "tune.generations": generations,
@@ -64,16 +77,15 @@ def tune_in_a_project(folder: Path, trainer: str, generations: int) -> Use:
     settings |= {"tune.space.lr": "{low: 0.00001, high: 0.01, log: true}"}
     matchwright(folder, "init", "--trainer", "large:train", *flags(settings))
     use, said = Use(), []
-    with start(folder, "run", stdout=subprocess.DEVNULL) as run:
+    with start(folder, "run", stdout=subprocess.DEVNULL, env={"TMPDIR": str(scratch)}) as run:
         driver = psutil.Process(run.pid)
 
         def watch() -> None:
             while run.poll() is None:
                 with suppress(psutil.Error, OSError):
                     use.driver_peak = max(use.driver_peak, driver.memory_info().rss / 1e6)
-                    files = list(folder.glob(".work/*/*/checkpoints/*"))
-                    use.checkpoints = max(use.checkpoints, len({path.stat().st_ino for path in files}))
-                time.sleep(0.05)
+                    use.checkpoints = max(use.checkpoints, count_checkpoints(folder))
+                time.sleep(0.1)
 
         threading.Thread(target=watch, daemon=True).start()
         for line in run.stderr or ():
@@ -81,67 +93,68 @@ def tune_in_a_project(folder: Path, trainer: str, generations: int) -> Use:
             if re.match(r"\s+generation \d+/", line):
                 use.driver.append(driver.memory_info().rss / 1e6)
     require(run.returncode == 0, "".join(said))
+    use.checkpoints_left = count_checkpoints(folder)
     return use
 
 
-def handling(folder: Path) -> dict[str, tuple[float, float]]:
-    """The median CPU and wall seconds to save one training and go on from it, by torch and by the tuner."""
+def handling(folder: Path) -> dict[str, list[float]]:
+    """The CPU seconds of each turn at going on from a training and saving it, by torch and by the tuner."""
     import torch
 
-    from matchwright.tuning import TuneSettings, pack_checkpoint, restore_checkpoint, tune
+    from matchwright.tuning import TuneSettings, pack_checkpoint, restore_checkpoint, save_checkpoint, tune
 
     torch.set_num_threads(1)
     code: dict[str, Any] = {}
     exec(TRAINER, code)
     model, optimizer = code["build"](0.001)
     code["step"](model, optimizer)
-    marks: list[tuple[float, float]] = []
-
-    def plain(number: int) -> None:
-        if number:
-            saved = torch.load(folder / f"{number - 1}.pt")
-            model.load_state_dict(saved["model"])
-            optimizer.load_state_dict(saved["optimizer"])
-            (folder / f"{number - 1}.pt").unlink()
-        torch.save(
-            {"model": model.state_dict(), "optimizer": optimizer.state_dict()}, folder / f"{number}.pt"
-        )
-
-    def mark(then: Callable[..., None], *arguments: Any) -> None:
-        marks.append((time.process_time(), time.perf_counter()))
-        then(*arguments)
-
-    def ours(trial: Any) -> None:
-        restore_checkpoint(trial.checkpoint, model, optimizer)
-        trial.report_evaluation(trial.stop, {"score": trial.stop}, pack_checkpoint(model, optimizer))
+    marks: list[tuple[str, float]] = []
 
     def in_turn(trial: Any) -> None:
-        """From our mark to torch's next is all that the tuner does: its write, checksum and journal too."""
-        mark(plain, trial.start)
-        mark(ours, trial)
+        """From our mark to torch's next is all that the tuner does: its checksum, flush and journal too."""
+        marks.append(("torch.save and torch.load", time.process_time()))
+        if trial.start:
+            saved = torch.load(folder / "plain.pt")
+            model.load_state_dict(saved["model"])
+            optimizer.load_state_dict(saved["optimizer"])
+            del saved
+            (folder / "plain.pt").unlink()
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, folder / "plain.pt")
+        checkpoint: bytes | Path
+        if trial.start % 2:
+            marks.append(("The tuner, with bytes", time.process_time()))
+            restore_checkpoint(trial.checkpoint, model, optimizer)
+            checkpoint = pack_checkpoint(model, optimizer)
+        else:
+            marks.append(("The tuner, with files", time.process_time()))
+            restore_checkpoint(trial.checkpoint_file, model, optimizer)
+            checkpoint = save_checkpoint(trial.new_checkpoint_file, model, optimizer)
+        trial.report_evaluation(trial.stop, {"score": trial.stop}, checkpoint)
 
-    tune(in_turn, TuneSettings(enabled=False, epochs=REPEATS + 2, steps=1), folder=folder / "live")
-    spans = [(after[0] - before[0], after[1] - before[1]) for before, after in itertools.pairwise(marks)]
-    return {
-        name: (statistics.median(cpu for cpu, _ in own), statistics.median(wall for _, wall in own))
-        for name, own in (("torch.save and torch.load", spans[2::2]), ("The tuner", spans[3::2]))
-    }
+    tune(in_turn, TuneSettings(enabled=False, epochs=2 * REPEATS + 2, steps=1), folder=folder / "live")
+    seconds = defaultdict(list)
+    for (name, began), (_, ended) in itertools.pairwise(marks[2:-1]):  # The first trial loads nothing.
+        seconds[name].append(ended - began)
+    return dict(sorted(seconds.items(), reverse=True))
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         seconds = handling(Path(scratch))
-    plain = seconds["torch.save and torch.load"]
+    plain = statistics.median(seconds["torch.save and torch.load"])
     rows = [
-        [name, f"{cpu:.2f}", f"{wall:.2f}", f"{cpu / plain[0]:.2f}"] for name, (cpu, wall) in seconds.items()
+        [name, f"{median:.2f}", f"{min(own):.2f} to {max(own):.2f}", f"{median / plain:.1f}"]
+        for name, own in seconds.items()
+        for median in [statistics.median(own)]
     ]
-    print(table(["Handing on 150 MB", "CPU seconds", "Wall seconds", "CPU against torch"], rows), flush=True)
+    print(table(["Handing on 150 MB", "CPU seconds", "Range", "Against torch"], rows), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         use = tune_in_a_project(Path(scratch), TRAINER, GENERATIONS)
     print(
         f"\nWith {MEMBERS} members and {GENERATIONS} generations under Prefect, the driver held "
         f"{use.driver[0]:.0f} MB after the first generation and {use.driver[-1]:.0f} MB after the last, and "
-        f"{use.driver_peak:.0f} MB at its peak. At most {use.checkpoints} checkpoints were on disk."
+        f"{use.driver_peak:.0f} MB at its peak. At most {use.checkpoints} checkpoints were on disk at once, "
+        f"and {use.checkpoints_left} stayed."
     )
 
 

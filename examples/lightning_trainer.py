@@ -41,12 +41,7 @@ def quadrants(count: int, seed: int) -> TensorDataset:
 def train(trial: Trial) -> None:
     model = Classifier(**trial.config)
     trainer = lightning.Trainer(
-        max_steps=trial.total,
-        devices=1,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+        max_steps=trial.total, devices=1, logger=False, enable_progress_bar=False, enable_model_summary=False
     )
     training = DataLoader(quadrants(512, 0), batch_size=32, shuffle=True)
     fit(trial, trainer, model, training, DataLoader(quadrants(256, 1), batch_size=256))

@@ -18,6 +18,7 @@ from matchwright.tuning import (
     replay,
     restore_checkpoint,
     run_trial,
+    save_checkpoint,
     tune,
 )
 from matchwright.tuning.checkpoints import read_extra
@@ -106,11 +107,29 @@ def test_tensors_are_written_as_safetensors_writes_them():
     theirs = load(
         save({name: tensor.clone().reshape(-1).view(tensor.shape) for name, tensor in tensors.items()})
     )
-    torch.testing.assert_close(load(as_safetensors(tensors, {})), theirs, rtol=0, atol=0)
+    torch.testing.assert_close(load(b"".join(as_safetensors(tensors, {}))), theirs, rtol=0, atol=0)
 
 
+def test_a_file_holds_the_packed_bytes_and_what_was_restored_outlasts_it(tmp_path):
+    donor, (model, optimizer) = learner(0.5), learner(0.01)
+    step(*donor)
+    file = save_checkpoint(tmp_path / "saved", *donor, {"seen": torch.arange(3)})
+    assert file.read_bytes() == pack_checkpoint(*donor, {"seen": torch.arange(3)})
+    extra = restore_checkpoint(file, model, optimizer)
+    assert read_extra(file)["seen"].tolist() == [0, 1, 2]
+    with file.open("r+b") as opened:
+        opened.write(bytes(file.stat().st_size))
+    assert (model.weight.item(), step(model, optimizer)) == pytest.approx((-0.5, 0.01), rel=1e-4)
+    assert extra["seen"].tolist() == [0, 1, 2]
+    for content in (b"", b"junk", pack_checkpoint(*donor)[:-3]):
+        file.write_bytes(content)
+        with pytest.raises(TuningError, match="damaged"):
+            restore_checkpoint(file, model)
+
+
+@pytest.mark.parametrize("place", ["checkpoint", "checkpoint_file"])
 @pytest.mark.parametrize("schedule", ["linear", "one cycle", "in extra"])
-def test_a_start_gives_only_its_weights(schedule):
+def test_a_start_gives_only_its_weights(schedule, place):
     def trainer(trial):
         model, optimizer = learner(0.1)
         if schedule == "one cycle":
@@ -118,7 +137,7 @@ def test_a_start_gives_only_its_weights(schedule):
         else:
             scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, trial.total)
         given = {} if schedule == "in extra" else {"schedulers": scheduler}
-        if (extra := restore_checkpoint(trial.checkpoint, model, optimizer, **given)) and not given:
+        if (extra := restore_checkpoint(getattr(trial, place), model, optimizer, **given)) and not given:
             scheduler.load_state_dict(extra["scheduler"])
         for _ in range(trial.start, trial.stop):
             step(model, optimizer)

@@ -149,7 +149,7 @@ def test_lightning_goes_on_as_if_unbroken(package, loader, options, stops):
     assert last.metrics["val_loss"] == pytest.approx(unbroken.eval().layers(ROWS).square().mean().item())
 
 
-def test_lightning_takes_a_new_rate_from_any_source_of_data_and_needs_the_total():
+def test_lightning_takes_a_new_rate_from_any_source_of_data_saves_nothing_and_needs_the_total(tmp_path):
     import lightning
 
     from matchwright.tuning.lightning import fit
@@ -158,11 +158,14 @@ def test_lightning_takes_a_new_rate_from_any_source_of_data_and_needs_the_total(
         module = lightning_module(lightning, trial.config["lr"], seen)
         data = lightning.LightningDataModule.from_datasets(ROWS, ROWS, batch_size=4)
         given = [data] if trial.start else [LOADERS["shuffled"](), DataLoader(ROWS, 20)]
-        fit(trial, lightning.Trainer(max_steps=total or trial.total, **QUIET), module, *given)
+        saving = [lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=1)]
+        options = QUIET | {"enable_checkpointing": True, "callbacks": saving}
+        fit(trial, lightning.Trainer(max_steps=total or trial.total, **options), module, *given)
 
     seen = []
     chain(trainer, [2, 4], [0.01, 0.04])
     assert [rate for *_, rate in seen] == pytest.approx([0.01, 0.0075, 0.02, 0.01])
+    assert list(tmp_path.iterdir()) == []
     with pytest.raises(TuningError, match=r"max_steps=99.*Give it max_steps=trial\.total"):
         chain(lambda trial: trainer(trial, 99), [2])
 
@@ -209,16 +212,22 @@ def test_hugging_face_goes_on_as_if_unbroken(tmp_path, options):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_hugging_face_takes_a_new_rate(tmp_path):
+def test_hugging_face_takes_a_new_rate_and_saves_nothing(tmp_path):
     from matchwright.tuning.transformers import train
 
+    def trainer(trial):
+        train(trial, hugging_face_trainer(tmp_path, trial.config["lr"], seen, **saving))
+
     seen = []
-    chain(
-        lambda trial: train(trial, hugging_face_trainer(tmp_path, trial.config["lr"], seen)),
-        [2, 4],
-        [0.01, 0.04],
-    )
+    saving = {
+        "eval_strategy": "steps",
+        "eval_steps": 1,
+        "save_strategy": "best",
+        "metric_for_best_model": "loss",
+    }
+    chain(trainer, [2, 4], [0.01, 0.04])
     assert [rate for *_, rate in seen] == pytest.approx([0.01, 0.0075, 0.02, 0.01])
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["lightning_trainer", "transformers_trainer"])

@@ -1,8 +1,10 @@
+import errno
 import os
 import pickle
 import random
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -153,18 +155,58 @@ def test_a_lost_trial_reruns_with_its_seed_and_then_fails():
     assert [record.plan.parent for record in tuner.ask()] == [second.name] * 2
 
 
-def test_a_time_out_interrupts_a_trainer_that_never_reports():
+def test_a_time_out_interrupts_a_trainer_that_waits_or_that_reports_from_another_thread():
     def endless(trial):
         while True:
-            time.sleep(0.001)
+            trial.report_progress(1, {})
 
-    result = one_trial(endless, timeout=0.02)
-    assert (result.entry.ending, result.entry.reason, result.retry) == (
-        "failed",
-        "timed out after 0.02 s",
-        True,
-    )
+    with ThreadPoolExecutor() as threads:
+        elsewhere = threads.submit(one_trial, endless, timeout=0.02).result()
+    for result in (one_trial(lambda trial: time.sleep(600), timeout=0.02), elsewhere):
+        assert (result.entry.ending, result.entry.reason) == ("failed", "timed out after 0.02 s")
+        assert result.retry
     assert one_trial(toys.planted, timeout=600).entry.ending == "completed"
+
+
+def through_files(trial):
+    """Its checkpoint lists the trials that made it."""
+    before = trial.checkpoint_file.read_text() if trial.checkpoint_file else ""
+    trial.new_checkpoint_file.write_text(f"{before} {trial.name}")
+    trial.report_evaluation(trial.stop, {"score": trial.seed % 7}, trial.new_checkpoint_file)
+    trial.new_checkpoint_file.write_text("never reported")
+
+
+def test_checkpoints_pass_as_files_and_leave_none_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("start").write_text("start")
+    Path("live/checkpoints/.draft-g00-m01.checkpointkilled").mkdir(parents=True)
+
+    def trainer(trial):
+        os.chdir("live")
+        through_files(trial)
+
+    result = tune(trainer, toys.settings(population=3), folder="live", start=Path("start"))
+    assert result.checkpoint.decode().split() == ["start", *(trial.name for trial in result.schedule)]
+    assert {path.stem for path in Path("live/checkpoints").iterdir()} == {*result.finalists}
+    assert one_trial(through_files).checkpoint == b" g00-m00"
+    assert NullTrial(steps=1, checkpoint=b"start").run(through_files).checkpoint == b"start untuned"
+
+
+def test_a_file_of_the_trainers_own_stays_and_a_missing_one_is_named(tmp_path):
+    def trainer(trial):
+        trial.report_evaluation(trial.stop, {"score": 1}, tmp_path / "mine")
+
+    assert "there is no file" in one_trial(trainer).mistake
+    (tmp_path / "mine").write_bytes(b"weights")
+    assert one_trial(trainer).checkpoint == (tmp_path / "mine").read_bytes()
+
+
+def test_a_full_disk_stops_the_run_and_fails_no_trial():
+    def trainer(trial):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="No space left"):
+        tune(trainer, toys.settings())
 
 
 def test_records_and_results_travel_and_a_generation_shares_its_evaluation_seed():

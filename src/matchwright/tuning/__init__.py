@@ -1,6 +1,6 @@
 """Population based training with a cost model, for any training that can save and resume."""
 
-from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
+from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint, save_checkpoint
 from matchwright.tuning.errors import StopTrial, TrialsFailedError, TuningError
 from matchwright.tuning.journal import GenerationEntry, Journal, read_journal
 from matchwright.tuning.plots import plot_story
@@ -35,6 +35,7 @@ __all__ = [
     "replay",
     "restore_checkpoint",
     "run_trial",
+    "save_checkpoint",
     "story",
     "tune",
 ]

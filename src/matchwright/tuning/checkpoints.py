@@ -1,12 +1,14 @@
-"""A torch model, its optimisers and schedulers, and any further state as bytes: safetensors, no pickle."""
+"""A torch model, its optimisers and schedulers, and any further state, as safetensors: no pickle."""
 
 from __future__ import annotations
 
 import json
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from matchwright.files import atomic_file
 from matchwright.tuning import optimizers, randomness, schedules
 from matchwright.tuning.errors import TuningError, check_format
 from matchwright.tuning.optimizers import Group, Hyperparameters, base_rate, settings_of
@@ -45,6 +47,27 @@ def pack_checkpoint(
         schedulers: One or several.
         random_state: With an optimiser, also hold the global generators of torch, NumPy and Python.
     """
+    return b"".join(_pieces(model, optimizer, extra, schedulers, random_state))
+
+
+def save_checkpoint(
+    file: Path,
+    model: Module,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    extra: Mapping[str, Any] | None = None,
+    *,
+    schedulers: LRScheduler | Sequence[LRScheduler] | None = None,
+    random_state: bool = True,
+) -> Path:
+    """Write what `pack_checkpoint` gives for these arguments to `file`, which is returned."""
+    with atomic_file(Path(file)) as draft, draft.open("wb") as opened:
+        opened.writelines(_pieces(model, optimizer, extra, schedulers, random_state))
+    return Path(file)
+
+
+def _pieces(
+    model: Module, optimizer: Any, extra: Any, schedulers: Any, random_state: bool
+) -> list[memoryview]:
     weights = model.state_dict()
     parts = {
         "model": weights,
@@ -77,7 +100,7 @@ def weights_only(checkpoint: bytes, keep_extra: bool = False) -> bytes:
     return only_tensors(checkpoint, kept, {FORMAT: json.dumps(content | {"state": state, "start": True})})
 
 
-def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], only: str | None = None) -> dict[str, Any]:
+def _unpack(checkpoint: bytes | Path, load: Callable[[Any], Any], only: str | None = None) -> dict[str, Any]:
     from safetensors import SafetensorError
 
     try:
@@ -94,18 +117,26 @@ def _unpack(checkpoint: bytes, load: Callable[[bytes], Any], only: str | None = 
     return state
 
 
-def read_extra(checkpoint: bytes) -> dict[str, Any]:
+def _load_tensors(checkpoint: bytes | Path) -> dict[str, Tensor]:
+    from safetensors.torch import load, load_file
+
+    if not isinstance(checkpoint, Path):
+        return load(checkpoint)
+    # The file is mapped. The model copies its part, and the rest must outlast the file.
+    return {
+        name: one if name.startswith("model/") else one.clone() for name, one in load_file(checkpoint).items()
+    }
+
+
+def read_extra(checkpoint: bytes | Path) -> dict[str, Any]:
     """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
     from safetensors.numpy import load
 
-    def load_extra(content: bytes) -> Any:
-        return load(only_tensors(content, ("extra",), {}))
-
-    return _unpack(checkpoint, load_extra, only="extra")["extra"] or {}
+    return _unpack(checkpoint, lambda one: load(only_tensors(one, ("extra",), {})), "extra")["extra"] or {}
 
 
 def restore_checkpoint(
-    checkpoint: bytes | None,
+    checkpoint: bytes | Path | None,
     model: Module,
     optimizer: Optimizer | Sequence[Optimizer] | None = None,
     hyperparameters: Hyperparameters | Sequence[Hyperparameters] | None = None,
@@ -118,15 +149,13 @@ def restore_checkpoint(
     an unbroken run, and a setting that is built otherwise takes effect.
 
     Args:
-        checkpoint: From `pack_checkpoint`, or None.
+        checkpoint: From `save_checkpoint` or `pack_checkpoint`, or None.
         model: Takes the weights.
         optimizer: One or several. With one, the global random generators also go on where they stood.
         hyperparameters: Keys of the optimiser's groups, which count as built: one mapping, or one for each.
         schedulers: One or several.
     """
-    from safetensors.torch import load
-
-    state = _unpack(checkpoint, load) if checkpoint is not None else {}
+    state = _unpack(checkpoint, _load_tensors) if checkpoint is not None else {}
     if state:
         _load_model(model, state["model"], state.get("modules", {}))
     our_optimizers, our_schedulers = _listed(optimizer), _listed(schedulers)

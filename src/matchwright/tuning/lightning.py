@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from matchwright.tuning import randomness
-from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint
+from matchwright.tuning.checkpoints import restore_checkpoint, save_checkpoint
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.trial import Trial
 
@@ -32,7 +32,7 @@ def fit(
     Args:
         trial: Hears every metric that the model logs. One of them is the objective.
         trainer: On one device. With `max_steps=trial.total` the trial counts optimiser steps, and with
-            `max_epochs=trial.total` epochs.
+            `max_epochs=trial.total` epochs. It saves no checkpoints of its own.
         model: A `LightningModule`, built from the trial's config.
         train_dataloaders: As for `trainer.fit`.
         val_dataloaders: Likewise.
@@ -49,7 +49,9 @@ def fit(
     if isinstance(train_dataloaders, lightning.LightningDataModule):
         train_dataloaders, datamodule = None, train_dataloaders
     resumer = type("TrialCallback", (_Resumer, lightning.Callback), {})(trial, trainer, lightning)
-    trainer.callbacks.insert(0, resumer)
+    # Otherwise each trial would leave a copy of the model behind.
+    others = [one for one in trainer.callbacks if not isinstance(one, lightning.callbacks.Checkpoint)]
+    trainer.callbacks = [resumer, *others]
     if train_dataloaders is not None:
         train_dataloaders = resumer.wrap(train_dataloaders)
     source = model if datamodule is None else datamodule
@@ -92,7 +94,7 @@ class _Resumer:
     def __init__(self, trial: Trial, trainer: Any, lightning: Any) -> None:
         self._trial, self._trainer, self._lightning = trial, trainer, lightning
         self._counts_epochs = trainer.max_steps != trial.total
-        self.checkpoint, self.reached, self.validated_at = trial.checkpoint, trial.start, -1
+        self.checkpoint, self.reached, self.validated_at = trial.checkpoint_file, trial.start, -1
         self._saved: dict[str, Any] = {}  # the donor's, until training has caught up with it
         self._loader: Any = None
         self._order: list[Any] = []  # the random state as this epoch's iterator was made, and first used
@@ -179,11 +181,8 @@ class _Resumer:
 
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
         if self._is_due():
-            trainer.should_stop, trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = (
-                True,
-                0,
-                None,
-            )
+            trainer.should_stop = True
+            trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, None
 
     def on_train_end(self, trainer: Any, model: Any) -> None:
         if self.reached != self._step():
@@ -213,26 +212,23 @@ class _Resumer:
     def _pack(self, model: Any) -> None:
         trainer, kinds = self._trainer, self._lightning.callbacks
         # These hold paths, times or a verdict on the donor.
-        others = [
-            one
-            for one in trainer.callbacks
-            if not isinstance(one, kinds.Checkpoint | kinds.Timer | kinds.EarlyStopping)
-        ]
+        left_out = (kinds.Checkpoint, kinds.Timer, kinds.EarlyStopping)
+        others = [one for one in trainer.callbacks if not isinstance(one, left_out)]
         state = (self._ending or self._snapshot()) | {
             "precision": trainer.precision_plugin.state_dict(),
             "callbacks": {one.state_key: kept for one in others if (kept := one.state_dict())},
         }
-        self.reached = self._step()
-        self.checkpoint = pack_checkpoint(
-            model, trainer.optimizers, {_KEY: state}, schedulers=self._schedulers(), random_state=False
+        self.reached, file = self._step(), self._trial.new_checkpoint_file
+        self.checkpoint = save_checkpoint(
+            file, model, trainer.optimizers, {_KEY: state}, schedulers=self._schedulers(), random_state=False
         )
 
     def _generators(self) -> list[Any]:
         """Those of the loaders and their samplers that have their own."""
-        holders = [
-            one for loader in self._loader.flattened for one in (loader, getattr(loader, "sampler", None))
-        ]
-        return [one.generator for one in holders if hasattr(getattr(one, "generator", None), "get_state")]
+        loaders = self._loader.flattened
+        holders = [one for loader in loaders for one in (loader, getattr(loader, "sampler", None))]
+        generators = [getattr(one, "generator", None) for one in holders]
+        return [one for one in generators if hasattr(one, "get_state")]
 
     def _random_state(self) -> dict[str, Any]:
         own = [generator.get_state() for generator in self._generators()]

@@ -6,6 +6,7 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -75,11 +76,8 @@ def _store(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> str:
     return path
 
 
-def as_safetensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> bytes:
-    """What `safetensors.torch.save` gives, for one copy of the data.
-
-    That function makes two, and needs a third of tied weights, which costs three times a `torch.save`.
-    """
+def as_safetensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> list[memoryview]:
+    """The pieces of what `safetensors.torch.save` gives. It would copy the data twice."""
     import torch
 
     parts = []
@@ -87,27 +85,30 @@ def as_safetensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -
     for name, tensor in sorted(tensors.items(), key=lambda item: (-item[1].element_size(), item[0])):
         data = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
         parts.append((name, {"dtype": _stored_as(tensor.dtype), "shape": tensor.shape}, data))
-    return _joined(parts, metadata)
+    return _with_header(parts, metadata)
 
 
-def read_header(content: bytes) -> Any:
+def read_header(content: bytes | Path) -> Any:
     """The JSON at the start of safetensors."""
-    return json.loads(content[8 : _data_start(content)])
+    return _split(content)[0]
 
 
-def only_tensors(content: bytes, prefixes: tuple[str, ...], metadata: Mapping[str, str]) -> bytes:
+def only_tensors(content: bytes | Path, prefixes: tuple[str, ...], metadata: Mapping[str, str]) -> bytes:
     """Those tensors of `content` whose names have one of the `prefixes`, under new `metadata`."""
-    data, stored = memoryview(content)[_data_start(content) :], read_header(content)
-    kept = [(name, entry) for name, entry in stored.items() if name.startswith(prefixes)]
+    header, data = _split(content)
+    kept = [(name, entry) for name, entry in header.items() if name.startswith(prefixes)]
     kept.sort(key=lambda item: item[1]["data_offsets"])
-    return _joined([(name, entry, data[slice(*entry["data_offsets"])]) for name, entry in kept], metadata)
+    parts = [(name, entry, data[slice(*entry["data_offsets"])]) for name, entry in kept]
+    return b"".join(_with_header(parts, metadata))
 
 
-def _data_start(content: bytes) -> int:
-    return 8 + int.from_bytes(content[:8], "little")
+def _split(content: bytes | Path) -> tuple[Any, memoryview]:
+    view = np.memmap(content, mode="r").data if isinstance(content, Path) else memoryview(content)
+    start = 8 + int.from_bytes(view[:8], "little")
+    return json.loads(bytes(view[8:start])), view[start:]
 
 
-def _joined(parts: list[tuple[str, dict[str, Any], memoryview]], metadata: Mapping[str, str]) -> bytes:
+def _with_header(parts: list[tuple[str, Any, memoryview]], metadata: Mapping[str, str]) -> list[memoryview]:
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     for name, entry, data in parts:
@@ -115,7 +116,7 @@ def _joined(parts: list[tuple[str, dict[str, Any], memoryview]], metadata: Mappi
         header[name] = entry | {"data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *(data for _, _, data in parts)])
+    return [memoryview(len(text).to_bytes(8, "little") + text), *(data for _, _, data in parts)]
 
 
 @functools.cache

@@ -21,11 +21,13 @@ def seed_all(seed: int) -> None:
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+        if torch.backends.cuda.is_built():
+            torch.cuda.manual_seed_all(seed)  # which does not start CUDA
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed them with `seed` for a block, and put them back after it."""
+    """Seed them with `seed` for a block, and put those of the CPU back after it."""
     before = get_state()
     seed_all(seed)
     try:

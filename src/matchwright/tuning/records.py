@@ -128,8 +128,11 @@ class TrialResult:
         return cls(TrialEntry(**dict(plan), ending="failed", reason=reason, step=plan.start), retry=True)
 
     def written_to(self, draft: Path | None) -> "TrialResult":
-        """The same result with its checkpoint in the file `draft`, if there are both."""
-        if draft is None or not isinstance(self.checkpoint, bytes):
-            return self
-        draft.write_bytes(self.checkpoint)
+        """The same result with its checkpoint moved to the file `draft`, or with None as bytes."""
+        if draft is None or self.checkpoint is None:
+            return replace(self, checkpoint=read_checkpoint(self.checkpoint))
+        if isinstance(self.checkpoint, Path):
+            self.checkpoint.replace(draft)
+        else:
+            draft.write_bytes(self.checkpoint)
         return replace(self, checkpoint=draft)

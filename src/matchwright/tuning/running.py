@@ -1,15 +1,18 @@
 """Runs one trial, on any worker, and turns whatever happens into a result."""
 
-import ctypes
+import errno
 import functools
 import math
 import os
 import re
+import shutil
+import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,7 +21,15 @@ from matchwright.tuning.checkpoints import weights_only
 from matchwright.tuning.configs import Config, flatten, merged, plain, with_tuples
 from matchwright.tuning.errors import StopTrial, TuningError, suggest
 from matchwright.tuning.randomness import seeded
-from matchwright.tuning.records import Ending, Point, TrialEntry, TrialRecord, TrialResult, read_checkpoint
+from matchwright.tuning.records import (
+    Checkpoint,
+    Ending,
+    Point,
+    TrialEntry,
+    TrialRecord,
+    TrialResult,
+    read_checkpoint,
+)
 from matchwright.tuning.trial import POINTS_IN_A_CURVE, Metrics, Trainer, as_numbers
 
 # As torch reports it on the CPU and on a GPU, and as cuBLAS, cuDNN and their kin do.
@@ -26,16 +37,21 @@ _OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|_ALLOC(ATION)?_FA
 
 
 class _RunningTrial:
-    """The `Trial` that the tuner gives a trainer."""
+    """The `Trial` that the tuner gives a trainer. Its observers and its files end with `stack`."""
 
     data: Path
 
-    def __init__(self, record: TrialRecord, hearers: Sequence[Callable[[str, Point], None]]) -> None:
+    def __init__(self, record: TrialRecord, stack: ExitStack) -> None:
         plan = record.plan
         self.name, self.config = plan.name, with_tuples(plan.config, record.tuples)
         self.seed, self.evaluation_seed = plan.seed, plan.evaluation_seed
         self.start, self.stop, self.total = plan.start, plan.stop, record.total
-        self._record, self._settings, self._hearers = record, record.settings, hearers
+        self._record, self._settings, self._stack = record, record.settings, stack
+        self._hearers = [stack.enter_context(observer(plan)) for observer in record.observers]
+        # The trainer may change folder.
+        self._given = (
+            record.checkpoint.absolute() if isinstance(record.checkpoint, Path) else record.checkpoint
+        )
         self._interval = record.settings.report_interval
         if self._interval is None:
             self._interval = math.ceil((plan.stop - plan.start) / POINTS_IN_A_CURVE)
@@ -45,16 +61,31 @@ class _RunningTrial:
         self._progress: list[Point] = []
         self._evaluations: list[Point] = []
         self._signed_scores: list[float] = []
-        self._saved: tuple[Point, bytes, list[float] | None] | None = None
+        self._saved: tuple[Point, Checkpoint, list[float] | None] | None = None
         self._verdict: tuple[Ending, str] | None = None
         self._told_to_stop = self._timed_out = False
         self._mistake: str | None = None
 
     @functools.cached_property
     def checkpoint(self) -> bytes | None:
-        content = read_checkpoint(self._record.checkpoint)
+        content = read_checkpoint(self._given)
         # Another run's optimiser and finished schedule would have this one train at a rate of 0.
         return weights_only(content) if content and self._record.plan.parent is None else content
+
+    @functools.cached_property
+    def checkpoint_file(self) -> Path | None:
+        if isinstance(self._given, Path) and self._record.plan.parent:
+            return self._given
+        if self.checkpoint is None:
+            return None
+        (file := self.new_checkpoint_file.with_name("start")).write_bytes(self.checkpoint)
+        return file
+
+    @functools.cached_property
+    def new_checkpoint_file(self) -> Path:
+        draft = self._record.draft  # Beside it, the file is on the same disk.
+        prefix, folder = (draft.name, draft.parent) if draft else ("matchwright-", None)
+        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix=prefix, dir=folder)), "new")
 
     def override(self, defaults: Mapping[str, Any]) -> Config:
         config, tuned = merged(defaults, self.config), flatten(self.config)
@@ -73,7 +104,7 @@ class _RunningTrial:
         self,
         step: int,
         metrics: Metrics,
-        checkpoint: bytes | None = None,
+        checkpoint: Checkpoint | None = None,
         scores: Iterable[float] | None = None,
     ) -> bool:
         # A trainer that was told to stop may still hand in its checkpoint.
@@ -82,10 +113,12 @@ class _RunningTrial:
         objective = self._settings.objective
         if objective not in metrics:
             self._refuse(f"objective: the trainer reports no {objective!r}. {suggest(objective, metrics)}")
-        if checkpoint is not None and not isinstance(checkpoint, bytes):
+        if isinstance(checkpoint, Path) and not checkpoint.is_file():
+            self._refuse(f"report_evaluation: there is no file {checkpoint}. Save one for each report.")
+        if not isinstance(checkpoint, bytes | Path | None):
             self._refuse(
                 f"report_evaluation: the checkpoint is a {type(checkpoint).__name__}. "
-                "Pass bytes, such as pack_checkpoint(model, optimizer)."
+                "Pass a Path or bytes, such as pack_checkpoint(model, optimizer)."
             )
         point = self._point("evaluations", step, metrics)
         self._evaluations.append(point)
@@ -93,7 +126,8 @@ class _RunningTrial:
             self.infeasible(f"{objective} was {float(metrics[objective])} at step {step}")
         if checkpoint is not None:
             paired = [] if scores is None else [float(one) for one in scores]
-            self._saved = (point, checkpoint, paired if paired and all(map(math.isfinite, paired)) else None)
+            are_usable = paired and all(map(math.isfinite, paired))
+            self._saved = (point, self._taken(checkpoint), paired if are_usable else None)
         self._signed_scores.append(score if self._settings.direction == "max" else -score)
         if step < self.stop and not self._verdict and self._rule(self._signed_scores[:], self._record.rivals):
             self._verdict = ("stopped", f"the early-stopping rule ended it at step {step}")
@@ -110,6 +144,15 @@ class _RunningTrial:
     def infeasible(self, reason: str) -> NoReturn:
         self._verdict = ("infeasible", str(reason))
         raise StopTrial(reason)
+
+    def _taken(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Out of the trainer's reach, since it may write to its file again."""
+        if isinstance(checkpoint, bytes):
+            return checkpoint
+        reported = self.new_checkpoint_file.with_name("reported")
+        if checkpoint == self.new_checkpoint_file:
+            return checkpoint.replace(reported)
+        return shutil.copyfile(checkpoint, reported)
 
     def _point(self, curve: str, step: int, metrics: Metrics) -> Point:
         try:
@@ -131,26 +174,30 @@ class _RunningTrial:
 
     @contextmanager
     def _time_limit(self) -> Iterator[None]:
-        """Raise the stop signal in the trainer's thread when time is up, even if it never reports."""
+        """Stop the trainer when time is up: at once in the main thread, and in another at its next report."""
         if self._settings.timeout is None:
             yield
             return
-        thread, finishing = ctypes.c_ulong(threading.get_ident()), threading.Lock()
+        thread, is_main = threading.get_ident(), threading.current_thread() is threading.main_thread()
 
-        def interrupt() -> None:
-            if finishing.acquire(blocking=False):
-                self._timed_out = self._told_to_stop = True
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(StopTrial))
+        def expire() -> None:
+            self._timed_out = self._told_to_stop = True
+            if is_main:
+                signal.pthread_kill(thread, signal.SIGURG)  # which is otherwise unused, and harmless
 
-        timer = threading.Timer(self._settings.timeout, interrupt)
-        timer.start()
-        try:
+        def interrupt(*_: object) -> None:
+            if self._timed_out:
+                raise StopTrial("its time is up")
+
+        with ExitStack() as stack:
+            if is_main:
+                before = signal.signal(signal.SIGURG, interrupt)
+                stack.callback(signal.signal, signal.SIGURG, before or signal.SIG_DFL)
+            timer = threading.Timer(self._settings.timeout, expire)
+            timer.start()
+            stack.callback(timer.join)  # A signal on its way lands here, where the caller still catches it.
+            stack.callback(timer.cancel)
             yield
-        finally:
-            finishing.acquire(blocking=False)
-            timer.cancel()
-            # A signal already on its way lands here, where the caller still catches it.
-            timer.join()
 
     def _result(self, failure: BaseException | None) -> TrialResult:
         ending, reason = self._verdict or ("completed", "")
@@ -218,6 +265,8 @@ def _call(trainer: Trainer, trial: _RunningTrial) -> BaseException | None:
     if os.getpid() != process:  # A child that the trainer forked must not go on as a second tuner.
         sys.stdout.flush()
         os._exit(1 if failure else 0)
+    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise failure  # No config is to blame for a full disk, and the run can go on once it has room.
     return failure
 
 
@@ -231,9 +280,7 @@ def run_trial(trainer: Trainer, record: TrialRecord) -> TrialResult:
         record: One of those that `Tuner.ask` gave.
     """
     with ExitStack() as stack:
-        hearers = [stack.enter_context(observer(record.plan)) for observer in record.observers]
-        stack.enter_context(chdir("."))
-        stack.enter_context(seeded(record.plan.seed))
-        trial = _RunningTrial(record, hearers)
-        result = trial._result(_call(trainer, trial))
-    return result.written_to(record.draft)
+        trial = _RunningTrial(record, stack)
+        with chdir("."), seeded(record.plan.seed):
+            failure = _call(trainer, trial)
+        return trial._result(failure).written_to(record.draft)

@@ -10,11 +10,12 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from matchwright.files import check_no_links, file_digest
+from matchwright.files import check_no_links, file_digest, remove
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.records import Checkpoint, TrialEntry, TrialResult
 
 _SMALL = 2**20  # bytes
+_TRIAL = "g[0-9]*-m[0-9]*"  # The pattern of trials' names spares a user's other files.
 
 
 def digest(content: Checkpoint) -> str:
@@ -37,31 +38,33 @@ class CheckpointStore:
         self._folder = folder.absolute() / "checkpoints"  # A trainer may change the working folder.
         check_no_links(self._folder, within=self._folder.parent)
         self._folder.mkdir(parents=True, exist_ok=True)
-        # The pattern takes in the drafts that a killed run left, and spares a user's other files.
-        self._names = {path.stem for path in self._folder.glob("*g[0-9]*-m[0-9]*.checkpoint")}
+        self._names = {path.stem for path in self._folder.glob(f"{_TRIAL}.checkpoint")}
+        self._drop_drafts(f"*{_TRIAL}")  # of a killed run
 
     def path(self, name: str) -> Path:
         """The checkpoint of the closed trial `name`."""
         return self._folder / f"{name}.checkpoint"
 
     def draft(self, name: str) -> Path:
-        """Where the running trial `name` writes its checkpoint."""
-        self._names.discard(f".draft-{name}")  # no longer a leftover
+        """Where the running trial `name` writes its checkpoint. Its other files begin with that name."""
         return self.path(f".draft-{name}")
 
     def keep(self, result: TrialResult) -> TrialEntry:
         """Store the result's checkpoint, and return its entry with the checksum for the journal."""
-        name, draft = result.entry.name, self.draft(result.entry.name)
-        if result.written_to(draft).checkpoint is None:
-            draft.unlink(missing_ok=True)  # of an attempt whose worker was lost
-            return result.entry
-        with draft.open("rb+") as file:
-            checksum = _checksum(file)
-            if self._is_lasting:
-                os.fsync(file.fileno())
-        draft.replace(self.path(name))
-        self._names.add(name)
-        return result.entry.model_copy(update={"checkpoint_hash": checksum})
+        entry, draft = result.entry, self.draft(result.entry.name)
+        if result.written_to(draft).checkpoint:
+            with draft.open("rb+") as file:
+                entry = entry.model_copy(update={"checkpoint_hash": _checksum(file)})
+                if self._is_lasting:
+                    os.fsync(file.fileno())
+            draft.replace(self.path(entry.name))
+            self._names.add(entry.name)
+        self._drop_drafts(entry.name)  # of an attempt whose worker was lost
+        return entry
+
+    def _drop_drafts(self, trial: str) -> None:
+        for path in self._folder.glob(f"{self.draft(trial).name}*"):
+            remove(path, within=self._folder)
 
     def check(self, trial: TrialEntry) -> None:
         """Raise `TuningError` unless the file is the one that `trial` left. This reads all of it."""
@@ -132,12 +135,7 @@ class Checkpoints(Mapping[str, bytes]):
 
     def link(self, name: str, target: Path) -> None:
         """Make the new file `target` the checkpoint `name`, while its run's folder still holds it."""
-        link_or_copy(self._paths[name], target)
-
-
-def link_or_copy(source: Path | str, target: Path | str) -> None:
-    """Give the file `source`, which is never written again, the second name `target`. Across disks, copy."""
-    try:
-        os.link(Path(source).resolve(), target)
-    except OSError:
-        shutil.copyfile(source, target)
+        try:
+            os.link(self._paths[name].resolve(), target)  # Neither name is ever written to.
+        except OSError:  # another disk
+            shutil.copyfile(self._paths[name], target)

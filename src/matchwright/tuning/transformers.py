@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerState
+from transformers.trainer_utils import SaveStrategy
 
 from matchwright.tuning import randomness
-from matchwright.tuning.checkpoints import pack_checkpoint, read_extra, restore_checkpoint
+from matchwright.tuning.checkpoints import read_extra, restore_checkpoint, save_checkpoint
 from matchwright.tuning.trial import POINTS_IN_A_CURVE, Trial
 
 _KEY = "transformers"  # in a checkpoint's `extra`
@@ -28,9 +29,10 @@ def train(trial: Trial, trainer: Any) -> None:
         trial: Counts optimiser steps. It hears what the Trainer logs, such as the objective `eval_loss`.
         trainer: Built from the trial's config. Its `max_steps` becomes `trial.total`, and it saves nothing.
     """
-    saved = read_extra(trial.checkpoint).get(_KEY) if trial.checkpoint else None
     resumer = _Resumer(trial, trainer)
+    saved = read_extra(resumer.checkpoint).get(_KEY) if resumer.checkpoint else None
     trainer.args.max_steps = trial.total
+    trainer.args.save_strategy = SaveStrategy.NO  # Trials side by side would write over each other.
     trainer.add_callback(resumer)
     with tempfile.TemporaryDirectory(prefix="matchwright-") as folder:
         if saved:
@@ -51,7 +53,7 @@ def train(trial: Trial, trainer: Any) -> None:
 class _Resumer(TrainerCallback):
     def __init__(self, trial: Trial, trainer: Any) -> None:
         self._trial, self._trainer = trial, trainer
-        self.checkpoint, self.evaluated_at = trial.checkpoint, -1
+        self.checkpoint, self.evaluated_at = trial.checkpoint_file, -1
         self.metrics: dict[str, float] = {}
         self._saved: dict[str, Any] = {}  # the donor's, until the first step
 
@@ -84,10 +86,8 @@ class _Resumer(TrainerCallback):
         control.should_log |= (
             control.should_training_stop or (state.global_step - trial.start) % interval == 0
         )
-        control.should_save = False  # Trials side by side would write over each other.
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        control.should_save = False
         if state.epoch % 1:  # An unbroken run would not evaluate here.
             control.should_evaluate = False
 
@@ -108,7 +108,8 @@ class _Resumer(TrainerCallback):
             "random": randomness.get_state(trainer.model),
             "scaler": scaler.state_dict() if scaler else None,
         }
-        self.checkpoint = pack_checkpoint(
+        self.checkpoint = save_checkpoint(
+            self._trial.new_checkpoint_file,
             trainer.model,
             self._optimizer(),
             {_KEY: kept},

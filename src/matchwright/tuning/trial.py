@@ -1,12 +1,15 @@
 """All that a trainer sees of the tuner."""
 
+import functools
 import reprlib
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, SupportsFloat
 
 from matchwright.tuning.configs import Config, merged
 from matchwright.tuning.errors import StopTrial, TuningError
+from matchwright.tuning.records import read_checkpoint
 
 Metrics = Mapping[str, SupportsFloat]
 POINTS_IN_A_CURVE = 20
@@ -14,6 +17,7 @@ POINTS_IN_A_CURVE = 20
 
 
 def as_numbers(metrics: Metrics) -> dict[str, float]:
+    """`metrics` as plain numbers."""
     numbers = {}
     for name, value in metrics.items():
         try:
@@ -38,8 +42,16 @@ class Trial(Protocol):
     data: Path  # only in a project around your own trainer: the folder of prepared data
 
     @property
+    def checkpoint_file(self) -> Path | None:
+        """What to go on from. Other trials share the file, so only read it."""
+
+    @property
     def checkpoint(self) -> bytes | None:
-        """What to go on from. It is read from disk on first use."""
+        """The content of that file."""
+
+    @property
+    def new_checkpoint_file(self) -> Path:
+        """Where to save. `report_evaluation` takes the file from there without a copy."""
 
     def override(self, defaults: Mapping[str, Any]) -> Config:
         """A copy of the nested `defaults` with this trial's config laid over it."""
@@ -51,7 +63,7 @@ class Trial(Protocol):
         self,
         step: int,
         metrics: Metrics,
-        checkpoint: bytes | None = None,
+        checkpoint: bytes | Path | None = None,
         scores: Iterable[float] | None = None,
     ) -> bool:
         """Report the objective and the state that earned it. True means stop.
@@ -59,7 +71,7 @@ class Trial(Protocol):
         Args:
             step: How far the training has come.
             metrics: Numbers by name, the objective among them.
-            checkpoint: Any bytes. The last call with a checkpoint counts.
+            checkpoint: A file or bytes, in any format. The last call with a checkpoint counts.
             scores: The objective on each evaluation example, which lets members be compared in pairs.
         """
 
@@ -104,7 +116,23 @@ class NullTrial:
         self.metrics: dict[str, float] = {}
         self.ending, self.reason = "completed", ""
 
+    @property
+    def checkpoint_file(self) -> Path | None:
+        if self.checkpoint is None:
+            return None
+        (file := Path(self._scratch.name, "start")).write_bytes(self.checkpoint)
+        return file
+
+    @property
+    def new_checkpoint_file(self) -> Path:
+        return Path(self._scratch.name, "new")
+
+    @functools.cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="matchwright-")
+
     def run(self, trainer: Trainer) -> "NullTrial":
+        """Call `trainer` with this trial, and return the trial."""
         try:
             trainer(self)
         except StopTrial as signal:
@@ -121,12 +149,12 @@ class NullTrial:
         self,
         step: int,
         metrics: Metrics,
-        checkpoint: bytes | None = None,
+        checkpoint: bytes | Path | None = None,
         scores: Iterable[float] | None = None,
     ) -> bool:
         self.metrics = as_numbers(metrics)
         if checkpoint is not None:
-            self.checkpoint = checkpoint
+            self.checkpoint = read_checkpoint(checkpoint)
         return False
 
     def should_stop(self) -> bool:
