@@ -19,7 +19,7 @@ from matchwright.pipeline.operations.reruns import reproduce
 from matchwright.pipeline.operations.ticks import update
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.client import search
-from matchwright.pipeline.tracking.delivery import RECORD
+from matchwright.pipeline.tracking.outbox import RECORD
 from tests.support.scratch import require
 
 FIRST_DAYS, TICKS, KEEP = 10, 30, 3

@@ -6,8 +6,7 @@ from ruamel.yaml import YAML
 from matchwright.errors import InputError
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.params import changed_text, load_params, new_text, parse_params, set_params
-from matchwright.pipeline.tracking.provenance import flatten
-from matchwright.tuning.configs import without
+from matchwright.tuning.configs import flatten, without
 from matchwright.tuning.migrations import REMOVED_SETTINGS
 from tests.support.projects import DEFAULT_TEXT
 

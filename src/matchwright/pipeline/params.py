@@ -73,6 +73,17 @@ class WorkerParams(Section):
         return dask
 
 
+class TrackingSettings(Section):
+    name: str = Field(
+        "matchwright",
+        pattern=r"^\w[\w .-]{0,199}$",
+        description="Names the MLflow experiment and registered model; projects on one server need their own",
+    )
+    publish: bool = Field(
+        True, description="Register each new policy, and make it the champion if it beats the present one"
+    )
+
+
 def load_params(root: Path) -> Any:
     """The params.yaml of the project in `root`, as the task's own class."""
     return parse_params(read_text(root))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -30,6 +31,11 @@ def _norm(tensor: Tensor, order: float = 2.0) -> float:
     return norm
 
 
+def _finite_norm(tensor: Tensor) -> float:
+    """Of the finite entries, so that one NaN does not switch clipping off for the rest."""
+    return norm if math.isfinite(norm := _norm(tensor)) else _norm(tensor[tensor.isfinite()])
+
+
 class Grads(Mapping[str, Tensor]):
     """Gradients by parameter name. A missing one reads as zeros, and is written back as missing.
 
@@ -55,10 +61,9 @@ class Grads(Mapping[str, Tensor]):
 
     @classmethod
     def of(cls, model: torch.nn.Module | Mapping[str, Tensor]) -> Grads:
-        """A copy of each trainable parameter's `.grad`. Tied weights count once, under their first name.
+        """A copy of each trainable `.grad` of `model`: a module, or parameters by name.
 
-        Args:
-            model: A module, or parameters by name.
+        Tied weights count once, under their first name, and sparse gradients become dense.
         """
         parameters = _trainable(model)
         values = [
@@ -68,11 +73,7 @@ class Grads(Mapping[str, Tensor]):
         return cls._wrap(parameters, values, frozenset(n for n, p in parameters.items() if p.grad is None))
 
     def write_to(self, model: torch.nn.Module | Mapping[str, Tensor]) -> None:
-        """Set each `.grad` to a copy, or to None where it is missing, so that momentum leaves it alone.
-
-        Args:
-            model: A module, or parameters by name, with these keys and shapes.
-        """
+        """Set each `.grad` of `model` to a copy, or to None if it is missing, so momentum leaves it alone."""
         parameters = _trainable(model)
         self._check_pairs(parameters)
         for name, parameter in parameters.items():
@@ -101,26 +102,23 @@ class Grads(Mapping[str, Tensor]):
 
     @property
     def missing(self) -> frozenset[str]:
+        """The parameters that the loss never reached."""
         return self._missing
 
     def copy(self) -> Grads:
+        """One that shares no memory with this."""
         return Grads(self)
 
     def map(self, function: Callable[..., Tensor], *others: Operand) -> Grads:
-        """`function(gradient, *the same key of each other)`, for each key. A scalar is passed as it is.
-
-        Args:
-            function: Returns a tensor of the gradient's shape.
-            *others: Mappings with the same keys, or numbers.
-        """
+        """`function(gradient, *the same key of each of the others)`, for each key. A number goes as it is."""
         paired = [self._paired(other) for other in others]
         missing = self._missing.intersection(*(absent for _, absent in paired))
         results = []
-        for index, (name, value) in enumerate(self._values.items()):
+        for name, value in self._values.items():
             if name in missing:
                 results.append(torch.zeros_like(value))
                 continue
-            given = [value, *(other[index] if isinstance(other, list) else other for other, _ in paired)]
+            given = [value, *(other[name] for other, _ in paired)]
             result = function(*given)
             if not isinstance(result, Tensor) or result.shape != value.shape:
                 found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
@@ -133,38 +131,24 @@ class Grads(Mapping[str, Tensor]):
         return self._wrap(self._values, results, missing)
 
     def map_(self, function: Callable[..., Tensor], *others: Operand) -> Grads:
-        """`map`, into this object's own tensors.
-
-        Args:
-            function: Returns a tensor of the gradient's shape.
-            *others: Mappings with the same keys, or numbers.
-        """
+        """`map` of `function` and `others`, into this object's own tensors."""
         mapped = self.map(function, *others)
         for name, value in self._values.items():
             value.copy_(mapped[name])
         self._missing = mapped._missing
         return self
 
-    def _arithmetic(self, kernel: Callable[..., Any], other: Operand) -> Grads:
-        operand, absent = self._paired(other)
-        missing = self._missing & absent
-        results = kernel(list(self._values.values()), operand) if self._values else []
-        grads = self._wrap(self._values, results, missing)
-        for name in missing:
-            grads._values[name].zero_()
-        return grads
-
     def __add__(self, other: Operand) -> Grads:
-        return self._arithmetic(torch._foreach_add, other)
+        return self.map(operator.add, other)
 
     def __sub__(self, other: Operand) -> Grads:
-        return self._arithmetic(torch._foreach_sub, other)
+        return self.map(operator.sub, other)
 
     def __mul__(self, other: Operand) -> Grads:
-        return self._arithmetic(torch._foreach_mul, other)
+        return self.map(operator.mul, other)
 
     def __truediv__(self, other: Operand) -> Grads:
-        return self._arithmetic(torch._foreach_div, other)
+        return self.map(operator.truediv, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -178,26 +162,17 @@ class Grads(Mapping[str, Tensor]):
         return self * -1
 
     def add_(self, other: Mapping[str, Tensor | None], weight: float = 1.0) -> Grads:
-        """Add `weight * other` in place: the sum over batches, in the memory of one.
-
-        Args:
-            other: A mapping with the same keys.
-            weight: Its factor.
-        """
-        values, absent = self._paired(other)
-        if not isinstance(values, list):
+        """Add `weight * other` in place: the sum over batches, in the memory of one."""
+        if isinstance(other, Real):
             raise TypeError(f"add_ takes a mapping, not {other!r}. For a scalar, use +.")
-        if values:
-            torch._foreach_add_(list(self._values.values()), values, alpha=weight)
+        values, absent = self._paired(other)
+        for name, value in self._values.items():
+            value.add_(values[name], alpha=weight)
         self._missing &= absent
         return self
 
     def scale(self, factors: Mapping[str, float]) -> Grads:
-        """Multiply each layer, named by a parameter or by a module above it, by its factor.
-
-        Args:
-            factors: By layer. Other layers stay as they are.
-        """
+        """Multiply the layers in `factors`, each named by a parameter or by a module above it."""
         by_name = dict.fromkeys(self._values, 1.0)
         for layer, factor in factors.items():
             for name in self._under(layer):
@@ -205,18 +180,14 @@ class Grads(Mapping[str, Tensor]):
         return self._scaled(by_name)
 
     def clip(self, max_norm: float, groups: Iterable[str | Iterable[str]] | None = None) -> Grads:
-        """Shrink each group (a layer or several; by default, everything) to a norm of at most `max_norm`.
-
-        Args:
-            max_norm: Above 0.
-            groups: Each is the name of a parameter or a module, or several such.
-        """
+        """Shrink each of `groups` (a layer or several; by default, all) to a norm of at most `max_norm`."""
         if not max_norm > 0:
             raise ValueError(f"clip: max_norm is {max_norm!r}. Give a number above 0.")
         if isinstance(groups, str):
             groups = [groups]
         members = [list(self._values)] if groups is None else [self._under(group) for group in groups]
-        norms, factors = self._norms(), dict.fromkeys(self._values, 1.0)
+        norms = {name: _finite_norm(value) for name, value in self._values.items()}
+        factors = dict.fromkeys(self._values, 1.0)
         for names in members:
             norm = sum(norms[name] ** 2 for name in names) ** 0.5
             if norm > max_norm:
@@ -224,21 +195,13 @@ class Grads(Mapping[str, Tensor]):
         return self._scaled(factors)
 
     def norm(self, order: float = 2.0) -> float:
-        """The norm of all the gradients as one vector.
-
-        Args:
-            order: As in `torch.linalg.vector_norm`.
-        """
+        """The norm of that `order`, of all the gradients as one vector."""
         if not any(value.numel() for value in self._values.values()):
             return 0.0
         return _norm(self.to_vector(), order)
 
     def dot(self, other: Mapping[str, Tensor | None]) -> float:
-        """The inner product with other gradients, both taken as one vector.
-
-        Args:
-            other: A mapping with the same keys.
-        """
+        """The inner product with `other`, both taken as one vector."""
         if not isinstance(other, Mapping):
             raise TypeError(f"dot takes Grads or a mapping by name, not {type(other).__name__}.")
         wide = self._wrap(self._values, map(_wide, self._values.values()), self._missing)
@@ -254,14 +217,11 @@ class Grads(Mapping[str, Tensor]):
         return {layer: (float(size.mean()), float(size.max())) for layer, size in sizes.items()}
 
     def to_vector(self) -> Tensor:
+        """All the gradients in one flat tensor."""
         return torch.cat([value.reshape(-1) for value in self._values.values()] or [torch.empty(0)])
 
     def from_vector(self, vector: Tensor) -> Grads:
-        """`vector` cut to these keys and shapes. What is missing here stays so while its part is zero.
-
-        Args:
-            vector: In the order of `to_vector`.
-        """
+        """`vector` cut to these keys and shapes. What is missing here stays so while its part is zero."""
         sizes = [value.numel() for value in self._values.values()]
         if vector.shape != (sum(sizes),):
             raise ValueError(f"from_vector: the shape is {list(vector.shape)}. Give {sum(sizes)} numbers.")
@@ -269,17 +229,10 @@ class Grads(Mapping[str, Tensor]):
         values = {name: part.reshape(value.shape).to(value, copy=True) for (name, value), part in parts}
         return self._wrap(values, values.values(), frozenset(n for n in self._missing if not values[n].any()))
 
-    def _norms(self) -> dict[str, float]:
-        """Of each gradient's finite entries, so that one NaN does not switch clipping off for the rest."""
-        norms = torch._foreach_norm(list(map(_wide, self._values.values()))) if self._values else []
-        return {
-            name: norm if math.isfinite(norm) else _norm(value[value.isfinite()])
-            for (name, value), norm in zip(self._values.items(), map(float, norms), strict=True)
-        }
-
     def _scaled(self, factors: dict[str, float]) -> Grads:
-        values = torch._foreach_mul(list(self._values.values()), list(factors.values())) if factors else []
-        return self._wrap(self._values, values, self._missing)
+        return self._wrap(
+            self._values, (value * factors[name] for name, value in self.items()), self._missing
+        )
 
     def _under(self, layers: str | Iterable[str]) -> list[str]:
         names: dict[str, None] = {}
@@ -289,10 +242,10 @@ class Grads(Mapping[str, Tensor]):
             names |= dict.fromkeys(found)
         return list(names)
 
-    def _paired(self, other: object) -> tuple[list[Tensor] | float, frozenset[str]]:
-        """`other` in this key order, and what it lacks. A scalar never makes a missing gradient present."""
+    def _paired(self, other: object) -> tuple[Mapping[str, Any], frozenset[str]]:
+        """`other` by these keys, and what it lacks. A scalar never makes a missing gradient present."""
         if isinstance(other, Real):
-            return float(other), self._missing
+            return dict.fromkeys(self._values, float(other)), self._missing
         if not isinstance(other, Mapping):
             raise TypeError(
                 f"Grads cannot be paired with a {type(other).__name__}, whose meaning is ambiguous. "
@@ -300,13 +253,12 @@ class Grads(Mapping[str, Tensor]):
             )
         self._check_pairs(other)
         if isinstance(other, Grads):
-            return [other._values[name] for name in self._values], other._missing
-        values = [
-            torch.zeros_like(mine) if other[name] is None else _dense(torch.as_tensor(other[name]).detach())
-            for name, mine in self._values.items()
-        ]
-        expanded = [value.to(mine).expand_as(mine) for value, mine in zip(values, self.values(), strict=True)]
-        return expanded, frozenset(name for name in self._values if other[name] is None)
+            return other._values, other._missing
+        absent = frozenset(name for name in self._values if other[name] is None)
+        given = {
+            name: torch.as_tensor(0 if name in absent else other[name]).detach() for name in self._values
+        }
+        return {name: _dense(given[name]).to(mine).expand_as(mine) for name, mine in self.items()}, absent
 
     def _check_pairs(self, other: Mapping[str, Any]) -> None:
         if self._values.keys() != other.keys():

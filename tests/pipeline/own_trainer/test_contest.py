@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from matchwright.own_trainer import TunedModel
-from matchwright.pipeline.own_trainer.contest import compare_scores
+from matchwright.pipeline.own_trainer.versions import compare_scores
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 
 from matchwright.errors import InputError
 from matchwright.own_trainer import load_model
-from matchwright.pipeline.own_trainer.contest import challenge
 from matchwright.pipeline.own_trainer.evaluation import Results
 from matchwright.pipeline.own_trainer.source import DataSource
+from matchwright.pipeline.own_trainer.versions import challenge
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "trainer-v1"
 READERS = {

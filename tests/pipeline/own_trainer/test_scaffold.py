@@ -9,8 +9,8 @@ from matchwright.cli import main
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import fingerprint
 from matchwright.pipeline.inputs import refresh_inputs
-from matchwright.pipeline.own_trainer.packaging import model_files, requirements
 from matchwright.pipeline.own_trainer.task import TASK
+from matchwright.pipeline.own_trainer.versions import model_files, requirements
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.tracking.provenance import ignored_by_git, project_files
 from tests.support.scratch import hashes
@@ -163,6 +163,15 @@ def test_a_repository_is_adopted_with_what_it_reads_and_nothing_else(
             edited.write("\n# edited")
         counts = file not in ("configs/other.yaml", "unused.py", "cache.txt")
         assert (fingerprint(root, params, "tune") != before) == counts, file
+
+
+def test_data_that_is_read_in_place_reruns_the_stage_and_stays_out_of_the_model(tmp_path):
+    (tmp_path / "customers.csv").write_text("1")
+    logging = "import os\n" + GOOD + "    assert 'matchwright-' in os.environ['MLFLOW_TRACKING_URI']\n"
+    (tmp_path / "fit.py").write_text(f"open('customers.csv').read()\n{logging}")
+    assert init("--trainer", "fit:train", "--data", "customers.csv", place=".") == 0
+    assert [path.name for path in model_files(tmp_path)] == ["fit.py"]
+    assert "customers.csv" in fingerprint(tmp_path, load_params(tmp_path), "tune")["other_files"]
 
 
 @pytest.mark.parametrize(

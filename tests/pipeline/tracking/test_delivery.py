@@ -11,9 +11,8 @@ import pytest
 from matchwright import InputError, __version__
 from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.params import set_params
-from matchwright.pipeline.tracking.delivery import Delivery
+from matchwright.pipeline.tracking.outbox import Delivery, open_record, read_records
 from matchwright.pipeline.tracking.provenance import locked_hashes
-from matchwright.pipeline.tracking.record import open_record, read_records
 from matchwright.pipeline.tracking.store import Store, read_versioned
 from matchwright.tuning import read_journal
 from tests.support.logs import TRIALS

@@ -2,6 +2,7 @@ import json
 import subprocess
 
 from matchwright.files import write_bytes
+from matchwright.pipeline.tracking.outbox import open_record
 from matchwright.pipeline.tracking.provenance import (
     LEFT_OUT,
     copy_model_code,
@@ -9,7 +10,6 @@ from matchwright.pipeline.tracking.provenance import (
     locked_hashes,
     project_files,
 )
-from matchwright.pipeline.tracking.record import open_record
 from matchwright.pipeline.tracking.store import Store
 
 

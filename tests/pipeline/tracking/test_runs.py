@@ -7,7 +7,7 @@ from matchwright import InputError
 from matchwright.pipeline.operations.publishing import PublishError, check_published
 from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.runner import run_project
-from matchwright.pipeline.tracking.record import read_records
+from matchwright.pipeline.tracking.outbox import read_records
 from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store
 from tests.support.logs import TRIALS

@@ -11,8 +11,7 @@ from pydantic import Field, model_validator
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.data.splits import SplitSettings
 from matchwright.evaluation.settings import EvaluateSettings
-from matchwright.pipeline.params import Section, WorkerParams, section
-from matchwright.pipeline.tracking.settings import TrackingSettings
+from matchwright.pipeline.params import Section, TrackingSettings, WorkerParams, section
 from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
 from matchwright.problems.problem import MOVE_EVERY

@@ -28,7 +28,7 @@ from matchwright.pipeline.processes import (
 )
 from matchwright.pipeline.tracking.client import connect, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
-from matchwright.pipeline.tracking.delivery import experiment_name
+from matchwright.pipeline.tracking.outbox import experiment_name
 from matchwright.pipeline.tracking.runs import is_caught_up
 from matchwright.pipeline.tracking.store import Store, is_server, without_password
 

@@ -23,15 +23,16 @@ from matchwright.pipeline.prefect_server import prefect_server
 from matchwright.pipeline.processes import environment_variables, idle_project, project_lock
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.database import compact
-from matchwright.pipeline.tracking.delivery import (
+from matchwright.pipeline.tracking.outbox import (
     INPUT_PREFIX,
     OUTPUT_PREFIX,
     RECORD,
     RESULTS,
+    Record,
     experiment_name,
+    read_records,
 )
 from matchwright.pipeline.tracking.provenance import digest, locked_hashes
-from matchwright.pipeline.tracking.record import Record, read_records
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

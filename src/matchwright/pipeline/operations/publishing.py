@@ -32,8 +32,7 @@ from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import experiment_id, log, search
 from matchwright.pipeline.tracking.database import mend_paths, version_numbers
-from matchwright.pipeline.tracking.delivery import RESULTS, experiment_name
-from matchwright.pipeline.tracking.record import read_records
+from matchwright.pipeline.tracking.outbox import RESULTS, experiment_name, read_records
 from matchwright.pipeline.tracking.runs import Tracker, is_caught_up, track_present_results
 from matchwright.pipeline.tracking.store import Store, TrackingError, database_file
 

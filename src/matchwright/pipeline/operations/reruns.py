@@ -35,9 +35,8 @@ from matchwright.pipeline.task import Source, SweepRow
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import find_run, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
-from matchwright.pipeline.tracking.delivery import RESULTS, experiment_name
+from matchwright.pipeline.tracking.outbox import RESULTS, RUN_NAME, experiment_name
 from matchwright.pipeline.tracking.provenance import project_files
-from matchwright.pipeline.tracking.record import RUN_NAME
 from matchwright.pipeline.tracking.store import Store, read_versioned
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """Loads and calls the user's functions, and words their failures for the user."""
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from matchwright.plugins import import_folders, import_module_of, unpinned
 from matchwright.tuning.workers import LocalWorkers, WorkerLostError
 
 _Result = TypeVar("_Result")
+_MOVED_TO: dict[str, Path] = {}  # by module: the folder that it changed to when it was imported
 
 
 def file_of(name: str) -> str:
@@ -19,16 +21,18 @@ def file_of(name: str) -> str:
 
 
 def load_function(name: str, folder: Path | None = None) -> Callable[..., Any]:
-    """Import one of the user's functions.
+    """Import one of the user's functions. If the import changes folder, so does every later call of this.
 
     Args:
         name: `module:function`, pinned or not.
-        folder: The folder of their code, if not the working one.
+        folder: The folder of their code, if not the working one. A pinned name needs it only for the
+            modules that its code imports by a computed name, as Hydra does.
     """
     module_name, _, attribute = unpinned(name).partition(":")
-    if name == unpinned(name):
+    if folder or name == unpinned(name):
         places = map(str, import_folders(folder or Path.cwd(), module_name))
         sys.path[:0] = [place for place in places if place not in sys.path]
+    before = Path.cwd()
     try:
         module = import_module_of(name)
     except SystemExit as error:
@@ -44,6 +48,9 @@ def load_function(name: str, folder: Path | None = None) -> Callable[..., Any]:
         raise InputError(
             f"{file_of(name)}: it fails on import{_where(error, name)}: {type(error).__name__}: {error}"
         ) from None
+    if Path.cwd() != before:
+        _MOVED_TO[module.__name__] = Path.cwd()
+    os.chdir(_MOVED_TO.get(module.__name__, "."))
     function = getattr(module, attribute, None)
     if not callable(function):
         defined = [

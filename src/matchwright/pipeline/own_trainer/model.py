@@ -6,7 +6,7 @@ import functools
 import json
 import threading
 from collections.abc import Mapping
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -70,10 +70,11 @@ class TunedModel:
                 "or set trainer.predict in params.yaml and run again."
             )
         name, folder = self._stored_function
-        if folder is None:
-            return load_function(name)(self.checkpoint, self.config, inputs)
-        with _IN_ONE_FOLDER_AT_A_TIME, chdir(folder):
-            return load_function(name)(self.checkpoint, self.config, inputs)
+        with ExitStack() as stack:
+            if folder:
+                stack.enter_context(_IN_ONE_FOLDER_AT_A_TIME)
+                stack.enter_context(chdir(folder))
+            return load_function(name, self.code)(self.checkpoint, self.config, inputs)
 
     @functools.cached_property
     def _stored_function(self) -> tuple[str, Path | None]:

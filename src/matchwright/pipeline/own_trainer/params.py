@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from matchwright.errors import InputError
-from matchwright.pipeline.params import Section, WorkerParams, section
-from matchwright.pipeline.tracking.settings import TrackingSettings
+from matchwright.pipeline.params import Section, TrackingSettings, WorkerParams, section
 from matchwright.plugins import is_import_path
 from matchwright.tuning.settings import TuneSettings
 
@@ -37,15 +36,10 @@ class TrainerParams(Section):
         """The files that `files` names in the project `root`."""
         found = []
         for pattern in self.files:
-            inside = (
-                Path(pattern).parts and not Path(pattern).is_absolute() and ".." not in Path(pattern).parts
-            )
-            matches = [
-                one for path in (root.glob(pattern) if inside else ()) for one in (path, *path.rglob("*"))
-            ]
-            if not (
-                files := [path for path in matches if path.is_file() and "__pycache__" not in path.parts]
-            ):
+            parts = Path(pattern).parts
+            matches = root.glob(pattern) if parts and not {"/", ".."} & {*parts} else ()
+            files = [one for path in matches for one in (path, *path.rglob("*")) if one.is_file()]
+            if not (files := [path for path in files if "__pycache__" not in path.parts]):
                 raise InputError(
                     f"params.yaml: trainer.files: {pattern!r} matches no file in {root}. "
                     "Give a path from the project's folder."

@@ -125,9 +125,10 @@ def reads_in(root: Path, log: Path, params: Any, stage: str, began: float) -> Re
     texts = {"params.yaml": json.dumps(settings, ensure_ascii=False).encode(), **sources}
     texts |= {name: (root / name).read_bytes() for name in small if name.endswith(_TEXTS)}
     named = inputs(name for file, text in texts.items() for name in _named_in(file, text))
-    if params.data.path:  # which reaches the code through snapshot/
-        named = {name for name in named if not (root / name).is_relative_to(root / params.data.path)}
     to_send = {name for name in small if not any(part.startswith(".") for part in Path(name).parts)}
+    if params.data.path:  # It reruns stages through snapshot/, and is no part of a model.
+        data = {name for name in named | opened if (root / name).is_relative_to(root / params.data.path)}
+        named, to_send = named - data, to_send - data
     return Reads(sorted(to_send), sorted({*opened, *named, *folders} - to_send))
 
 

@@ -23,6 +23,7 @@ from matchwright.pipeline.own_trainer.source import PREPARED, DataSource, copy_f
 from matchwright.pipeline.params import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.pipeline.tracking.provenance import ignored_by_git
+from matchwright.pipeline.tracking.store import database_uri
 from matchwright.plugins import import_folders, is_import_path
 from matchwright.tuning import TrialResult, Tuner, TuningError, run_trial
 
@@ -148,9 +149,8 @@ def _module_of(file: Path, root: Path) -> tuple[Path, str]:
         if all(map(str.isidentifier, parts)):
             return root, ".".join(parts)
     is_a_package_in_src = base.name == "src" and base != file.parent
-    return base.parent if is_a_package_in_src else base, ".".join(
-        file.relative_to(base).with_suffix("").parts
-    )
+    module = ".".join(file.relative_to(base).with_suffix("").parts)
+    return base.parent if is_a_package_in_src else base, module
 
 
 def _is_taken(top: str, function: _Function) -> bool:
@@ -227,15 +227,16 @@ def _try_functions(found: Mapping[str, _Function], text: str, scratch: Path) -> 
     for function in found.values():
         load_function(function.name, function.folder)
     if result.retry:
-        file = file_of(trainer.name)
-        return [
-            f"{file}: a first trial had not ended after {_MOST_SECONDS:g} s, so its reports are unchecked."
-        ]
+        late = f"a first trial had not ended after {_MOST_SECONDS:g} s, so its reports are unchecked."
+        return [f"{file_of(trainer.name)}: {late}"]
     return []
 
 
 def _first_trial(trainer: _Function, params: Params, data: Path) -> TrialResult:
     function, file = load_function(trainer.name), file_of(trainer.name)
+
+    # What this trial logs is not worth keeping.
+    os.environ.setdefault("MLFLOW_TRACKING_URI", database_uri(data.with_name("mlflow.db")))
 
     def train(trial: Any) -> None:
         trial.data = data

@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from matchwright.layout import CHECKPOINT, Layout
-from matchwright.pipeline.own_trainer import packaging
+from matchwright.pipeline.own_trainer import versions
 from matchwright.pipeline.own_trainer.evaluation import FILE, Results
 from matchwright.pipeline.own_trainer.functions import call_apart, check_functions, file_of
 from matchwright.pipeline.own_trainer.model import load_model
@@ -60,6 +60,8 @@ class TrainerTask:
     params, code = Params, _CODE
     worker_stages = ("prepare", "tune")
     warm_up = staticmethod(_import_the_trainer)
+    package, copy_code = staticmethod(versions.write_version), staticmethod(versions.copy_code)
+    requirements, check_packaged = staticmethod(versions.requirements), staticmethod(versions.check_predicts)
     model_output = "models/tuned"
     artifact = "model"
     model_code = "mlflow/trainer_model.py"
@@ -85,9 +87,8 @@ class TrainerTask:
             others = [name for name in run.params.functions if file_of(name) != file_of(trainer)]
             if others:
                 call_apart(run.root, others[0], check_functions, others)
-            run.workers.call(
-                _check_watched, run.root, [one for one in run.params.functions if one not in others]
-            )
+            beside = [name for name in run.params.functions if name not in others]
+            run.workers.call(_check_watched, run.root, beside)
 
     def training(self, run: Run[Params]) -> Training:
         from matchwright.pipeline.own_trainer.training import own_training
@@ -110,13 +111,8 @@ class TrainerTask:
         print(self.verdict(root))
         for key, value in load_model(layout.tuned).config.items():
             print(f"  {key}: {value:.4g}" if isinstance(value, float) else f"  {key}: {value}")
-        print_places(
-            {
-                "Model": layout.tuned,
-                "Report": layout.reports / "report.html",
-                "Metrics": layout.reports / FILE,
-            }
-        )
+        report, metrics = layout.reports / "report.html", layout.reports / FILE
+        print_places({"Model": layout.tuned, "Report": report, "Metrics": metrics})
 
     def data_name(self, params: Params) -> str:
         return Path(params.data.path).name if params.data.path else params.trainer.function.partition(":")[0]
@@ -129,27 +125,11 @@ class TrainerTask:
             metrics | {results.objective: results.score}, {"selected": results.trial}, results.verdict
         )
 
-    def package(self, root: Path, folder: Path) -> None:
-        from matchwright.pipeline.own_trainer.contest import write_version
-
-        write_version(root, folder)
-
-    def copy_code(self, root: Path, target: Path) -> list[str]:
-        return packaging.copy_code(root, target)
-
-    def requirements(self, root: Path) -> list[str]:
-        return packaging.requirements(root)
-
-    def check_packaged(self, root: Path, folder: Path) -> None:
-        packaging.check_predicts(root, folder)
-
     def code_hash(self, root: Path, folder: Path) -> None:
         """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""
 
     def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
-        from matchwright.pipeline.own_trainer.contest import challenge
-
-        return challenge(root, champion)
+        return versions.challenge(root, champion)
 
     def sweep_result(self, copy: Path) -> Results:
         return Results.read(Layout(copy).reports)

@@ -1,4 +1,7 @@
-"""What the tuner calls. It only takes notes, and a thread sends them, so training never waits for MLflow."""
+"""What the tuner calls. It only takes notes, and a thread sends them, so training never waits for MLflow.
+
+MLflow's own asynchronous logging would not do: it makes and ends no runs, and drops what a server refuses.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +24,11 @@ from matchwright.pipeline.tracking.client import (
     search,
 )
 from matchwright.pipeline.tracking.observer import Parent, TrialObserver
-from matchwright.pipeline.tracking.provenance import digest, flatten
+from matchwright.pipeline.tracking.provenance import digest
 from matchwright.pipeline.tracking.store import absolute_uri, without_password
 from matchwright.pipeline.tracking.trials import TrialRuns
 from matchwright.tuning import Listener
+from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import TrialEntry
 from matchwright.tuning.stories import summary
@@ -119,7 +123,6 @@ class MlflowListener(JournalListener):
         self._experiment, self._run_name = experiment, run_name
         uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
         self._uri = absolute_uri(uri, Path.cwd())  # A trainer may change folder.
-        self._client: MlflowClient
         self._trials: TrialRuns | None = None
         self._sender: Sender | None = None
         self._has_warned = False
@@ -136,21 +139,17 @@ class MlflowListener(JournalListener):
 
     def on_finish(self, journal: Journal) -> None:
         self._take_copy()
-        if self._sender is None or self._sender.stop():
-            self._send("FINISHED")
-        self._close()
+        self._end("FINISHED")
 
     def on_error(self, error: BaseException) -> None:
-        if self._sender is None:
-            return
-        if not isinstance(error, Exception):
-            self._sender.abandon(lambda: self._send("KILLED"))
-        elif self._sender.stop():
-            self._send("FAILED")
-        self._close()
+        self._end("FAILED" if isinstance(error, Exception) else "KILLED")
 
-    def _close(self) -> None:
-        self._sender = None
+    def _end(self, status: str) -> None:
+        sender, self._sender = self._sender, None
+        if sender and status == "KILLED":
+            sender.abandon(lambda: self._send(status))
+        elif sender and sender.stop():
+            self._send(status)
         self._folder.cleanup()
 
     def _send(self, ending: str | None = None) -> bool:
@@ -168,21 +167,18 @@ class MlflowListener(JournalListener):
         journal, trials, self._trials = self.journal, self._trials, None
         assert journal
         if trials is None:
-            run = self._parent_run(journal)
-            trials = TrialRuns(self._client, run)
-        trials.log_journal(journal)
+            self._client = new_client(self._uri)
+            trials = TrialRuns(self._client, self._parent_run(self._client, journal))
         if ending is None:
-            trials.log_running(Path(self._folder.name))
+            trials.update(journal, Path(self._folder.name))
         else:
-            trials.end_running()
+            trials.end(journal, is_finished=ending == "FINISHED")
             if ending == "FINISHED":
-                trials.log_result(journal)
                 self._client.set_tag(self.run_id, DESCRIPTION, summary(journal)["text"])
             self._client.set_terminated(self.run_id, ending)
         self._trials = trials  # Only now, since after an error it must ask MLflow again.
 
-    def _parent_run(self, journal: Journal) -> Run:
-        client = self._client = new_client(self._uri)
+    def _parent_run(self, client: MlflowClient, journal: Journal) -> Run:
         experiment = experiment_id(client, self._experiment)
         header = journal.header.model_dump(exclude_defaults=True, exclude={"settings"})
         tags = {_TUNING: digest(header)}
@@ -191,10 +187,9 @@ class MlflowListener(JournalListener):
         name = self._run_name or f"{self._experiment}, {time.strftime('%Y-%m-%d %H:%M')}"
         run = runs[0] if runs else client.create_run(experiment, tags=tags | ours, run_name=name)
         self.run_id = run.info.run_id
-        self._observer = TrialObserver(
-            Path(self._folder.name), Parent(self._uri, experiment, run.info.run_id)
-        )
+        parent = Parent(self._uri, experiment, run.info.run_id)
+        self._observer = TrialObserver(Path(self._folder.name), parent)
         params = journal.header.model_dump(exclude={"fingerprint", "settings"})
-        log(client, run, params=params | flatten(getattr(journal.header, "settings", {}), "tune."))
+        log(client, run, params=params | flatten(journal.header.settings, "tune."))
         client.update_run(self.run_id, "RUNNING")
         return run

@@ -7,7 +7,8 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ _DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject
 
 
 def digest(content: object) -> str:
+    """A hash of plain `content`."""
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
@@ -38,37 +40,23 @@ def training_recipe(params: Any) -> str:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Empty if there is no file at `path`."""
     return (YAML(typ="safe").load(path) or {}) if path.exists() else {}
-
-
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def environment() -> dict[str, str]:
     """Everything outside the project that can change a result's bytes."""
     found = {"matchwright": __version__, "python": platform.python_version(), "processor": _processor()}
     for name in PACKAGES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 
 def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    if info.exists():
-        with info.open() as lines:
-            for line in lines:
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
+    with suppress(OSError):
+        if name := re.search(r"model name\s*:(.*)", Path("/proc/cpuinfo").read_text()):
+            return name[1].strip()
     return platform.machine()
 
 
@@ -132,15 +120,7 @@ def ignored_by_git(root: Path, paths: Iterable[Path]) -> set[Path]:
 
 
 def copy_model_code(root: Path, target: Path) -> list[str]:
-    """Copy what a model needs of the project: its plug-ins, their imports and their packages' data files.
-
-    Args:
-        root: The project's folder.
-        target: A folder to make.
-
-    Returns:
-        The modules and packages in `target`, for MLflow's `code_paths`.
-    """
+    """`copy_code` for the project's plug-ins, their imports and their packages' data files."""
     code = [root / name for name in own_sources(root, read_yaml(root / "params.yaml"))]
     tops = {path.relative_to(root).parts[0] for path in code}
     data = {
@@ -151,11 +131,16 @@ def copy_model_code(root: Path, target: Path) -> list[str]:
         and path.suffix not in (".py", ".pyc")
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
     }
-    for path in (*code, *data - ignored_by_git(root, data)):
+    return copy_code(root, [*code, *data - ignored_by_git(root, data)], target)
+
+
+def copy_code(root: Path, files: Iterable[Path], target: Path) -> list[str]:
+    """Copy `files` of the project `root` to the new folder `target`. Returns its entries, for MLflow."""
+    for path in files:
         copy = target / path.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    return [str(target / top) for top in sorted(tops)]
+    return sorted(map(str, target.glob("*")))
 
 
 def locked_hashes(root: Path, part: str = "outs") -> dict[str, str]:

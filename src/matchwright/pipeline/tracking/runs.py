@@ -19,10 +19,9 @@ from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import connect, named_errors, patiently
-from matchwright.pipeline.tracking.delivery import Delivery
 from matchwright.pipeline.tracking.listener import JournalListener, Sender
 from matchwright.pipeline.tracking.observer import Parent, TrialObserver
-from matchwright.pipeline.tracking.record import RUN_NAME, Record, open_record, read_records
+from matchwright.pipeline.tracking.outbox import RUN_NAME, Delivery, Record, open_record, read_records
 from matchwright.pipeline.tracking.store import Store, is_server, run_page
 
 if TYPE_CHECKING:
@@ -81,7 +80,7 @@ class Tracker:
         start = time.monotonic()
         yield
         if name == "tune":
-            self.record.keep_journal(self.store)
+            self.record.keep_journal(self.store, self.record.tuning)
         self.record.seconds[name] = time.monotonic() - start
         self.record.save(self.store)
 

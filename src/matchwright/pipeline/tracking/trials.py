@@ -19,9 +19,9 @@ from matchwright.pipeline.tracking.client import (
     search,
 )
 from matchwright.pipeline.tracking.observer import RUNNING, Parent, open_trial_run, trial_tags
-from matchwright.pipeline.tracking.provenance import flatten
 from matchwright.pipeline.tracking.store import run_page, without_credentials
 from matchwright.tuning import plot_story, story
+from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal
 from matchwright.tuning.records import TrialEntry, TrialPlan
 from matchwright.tuning.stories import summary, summary_numbers
@@ -71,17 +71,28 @@ class TrialRuns:
         runs = search(self._client, self._parent.experiment_id, {PARENT: self._parent.run_id, **tags})
         return {run.data.tags["trial"]: run for run in runs if "trial" in run.data.tags}
 
-    def log_journal(self, journal: Journal) -> None:
-        """Log the trials and the generations that have closed."""
+    def update(self, journal: Journal, curves: Path) -> None:
+        """Log what has closed in `journal`, and the points that running trials have written in `curves`."""
+        self._log_closed(journal)
+        self._log_running(curves, closed={trial.name for trial in journal.trials})
+
+    def end(self, journal: Journal, *, is_finished: bool) -> None:
+        """Log the rest of `journal`, with its result if it `is_finished`. Running trials were interrupted."""
+        self._log_closed(journal)
+        for name, run in self._children(ending=RUNNING).items():
+            self._client.set_terminated(run.info.run_id, "KILLED")
+            log(self._client, run, tags={"ending": "interrupted"})
+            self._runs[name], self._endings[name] = run, ("interrupted", "KILLED")
+        if is_finished:
+            self._log_result(journal)
+
+    def _log_closed(self, journal: Journal) -> None:
         if journal is self._journal:
             return
         closed = [one.generation for one in journal.generations if journal.is_closed(one.generation)]
         ranks = journal.ranks()
-        new = {
-            one.name
-            for one in journal.trials
-            if self._endings.get(one.name) != (one.ending, _STATUS[one.ending])
-        }
+        endings = {one.name: (one.ending, _STATUS[one.ending]) for one in journal.trials}
+        new = {name for name, ending in endings.items() if self._endings.get(name) != ending}
         if new:
             self._runs |= self._children(ending=RUNNING)  # A trainer that calls MLflow has made its own.
         for trial in journal.trials:
@@ -89,17 +100,15 @@ class TrialRuns:
             if trial.name in new:
                 self._log_trial(trial, rank)
             elif rank is not None and trial.name not in self._ranked:
-                points, tags = [("rank", rank, trial.step)], {DESCRIPTION: self._description(trial, rank)}
-                log(self._client, self._runs[trial.name], points, tags=tags)
+                tags = {DESCRIPTION: self._description(trial, rank)}
+                log(self._client, self._runs[trial.name], [("rank", rank, trial.step)], tags=tags)
             if rank is not None:
                 self._ranked.add(trial.name)
         points = [one for number in closed[self._closed_generations :] for one in _figures(journal, number)]
         log(self._client, self._run, points)
         self._journal, self._closed_generations = journal, len(closed)
 
-    def log_running(self, folder: Path) -> None:
-        """Log the new points of the trials under way, from the files that `TrialObserver` writes."""
-        closed = {trial.name for trial in self._journal.trials} if self._journal else set()
+    def _log_running(self, folder: Path, closed: set[str]) -> None:
         for path in folder.glob("*.jsonl"):
             try:
                 with path.open("rb") as file:
@@ -122,25 +131,14 @@ class TrialRuns:
             self._sent.setdefault(plan.name, set()).update(points)
             self._offsets[path] = offset + sum(len(line) + 1 for line in lines)
 
-    def end_running(self) -> None:
-        """Mark the trials that were under way when the tuning stopped."""
-        for name, run in self._children(ending=RUNNING).items():
-            self._client.set_terminated(run.info.run_id, "KILLED")
-            log(self._client, run, tags={"ending": "interrupted"})
-            self._runs[name], self._endings[name] = run, ("interrupted", "KILLED")
-
-    def log_result(self, journal: Journal) -> None:
-        """Log the winner's whole curves and schedule, what the cost model did, and the plots."""
+    def _log_result(self, journal: Journal) -> None:
+        """The winner's whole curves and schedule, what the cost model did, and the plots."""
         schedule = journal.schedule()
         points = [(f"winner/{key}", value, step) for one in schedule for key, value, step in _curves(one)]
         for trial in schedule:
             config = flatten(trial.config)
-            numbers = {key: config.get(key) for key in journal.header.keys}
-            points += [
-                (f"winner/schedule/{key}", value, trial.start)
-                for key, value in numbers.items()
-                if isinstance(value, int | float)
-            ]
+            numeric = [key for key in journal.header.keys if isinstance(config.get(key), int | float)]
+            points += [(f"winner/schedule/{key}", config[key], trial.start) for key in numeric]
         last = len(journal.generations) - 1
         points += [(f"tuning/{key}", value, last) for key, value in summary_numbers(journal).items()]
         tags = {"tuning": summary(journal)["text"]} | ({"winner": schedule[-1].name} if schedule else {})
@@ -164,12 +162,7 @@ class TrialRuns:
             started = ended - round((trial.seconds or 0) * 1000)
             run, tags = client.create_run(self._parent.experiment_id, started, tags, trial.name), {}
         self._runs[trial.name] = run
-        single = {
-            "score": trial.score,
-            "rank": rank,
-            "predicted_rank": trial.predicted_rank,
-            "seconds": trial.seconds,
-        }
+        single = {"rank": rank} | trial.model_dump(include={"score", "predicted_rank", "seconds"})
         points: list[Point] = [(key, value, trial.step) for key, value in single.items() if value is not None]
         sent = self._sent.pop(trial.name, set())
         points += [point for point in _curves(trial) if point not in sent]
@@ -196,11 +189,8 @@ def _params(trial: TrialEntry, logged: dict[str, str]) -> dict[str, Any]:
     """A param cannot change, so a setting whose name holds another value goes under `config.`."""
     params: dict[str, Any] = {"trial.seed": trial.seed, "trial.start": trial.start, "trial.stop": trial.stop}
     for key, value in (trial.defaults | flatten(trial.config)).items():
-        is_taken = key in params or logged.get(safe_key(key), str(value)) not in (
-            str(value),
-            param_text(value),
-        )
-        params[f"config.{key}" if is_taken else key] = value
+        differs = logged.get(safe_key(key)) not in (None, str(value), param_text(value))
+        params[f"config.{key}" if differs or key in params else key] = value
     return params
 
 
