@@ -44,22 +44,36 @@ class Header(BaseModel):
 
 
 class GenerationEntry(BaseModel):
-    """Trials that are planned together: a wave of scouts, or a generation of members."""
+    """Trials that are planned together: a wave of scouts, or a generation of members.
+
+    Attributes:
+        generation: Its place in the journal, from 0, as in its trials' names.
+        number: Which of the settings' `generations` it trains, from 1; 0 for scouts.
+        stop: The step to which its trials train.
+        total: The step at which its trials were told that the run ends.
+        candidates: How many new configs were considered.
+        rejected: How many of them were not valid, by reason.
+        steering: Whether the cost model picked.
+        trust: The weight of earlier tunings in its picks, from 0 to 1.
+        persistence: The rank correlation of scouts' scores with their later ones.
+        importance: Each key's share of what told the scouts apart.
+        stop_reason: Why it is the last, though more were allowed.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    generation: int  # its place in the journal, from 0, as in its trials' names
-    number: int  # which of the settings' `generations` it trains, from 1; 0 for scouts
+    generation: int
+    number: int
     size: int
-    stop: int  # the step to which its trials train
-    total: int  # the step at which its trials were told that the run ends
-    candidates: int = 0  # new configs that were considered
-    rejected: dict[str, int] = {}  # by reason
-    steering: bool = False  # whether the cost model picked
-    trust: float | None = None  # the weight of earlier tunings in its picks, from 0 to 1
-    persistence: float | None = None  # the rank correlation of scouts' scores with their later ones
-    importance: dict[str, float] = {}  # each key's share of what told the scouts apart
-    stop_reason: str = ""  # why it is the last, though more were allowed
+    stop: int
+    total: int
+    candidates: int = 0
+    rejected: dict[str, int] = {}
+    steering: bool = False
+    trust: float | None = None
+    persistence: float | None = None
+    importance: dict[str, float] = {}
+    stop_reason: str = ""
 
 
 @dataclass

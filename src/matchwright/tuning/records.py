@@ -37,11 +37,21 @@ class TrialPlan(_Line):
 
 
 class TrialEntry(TrialPlan):
-    """A closed trial."""
+    """A closed trial. It has its `name`, `generation`, `slot`, `config`, `start`, `stop` and `seed`, and:
+
+    Attributes:
+        parent: The trial whose checkpoint it started from.
+        picked: How it got its config: base, draw, mutation, model or kept.
+        predicted_rank: The cost model's, in its wave, from 0 (worst) to 1 (best).
+        ending: completed, stopped, infeasible or failed. `reason` says why.
+        score: The objective in the evaluation that counts, whose `step` and `metrics` it also has.
+        progress: The steps and metrics of its curves.
+        evaluations: Those of its evaluations.
+    """
 
     ending: Ending
     reason: str = ""
-    step: int  # of the evaluation that counts
+    step: int
     score: float | None = None
     metrics: dict[str, float | None] = {}
     progress: list[Point] = []
