@@ -156,10 +156,11 @@ def test_a_trip_is_exported_as_it_went(site, export, town_policy, tmp_path):
     )
     served.post("/episodes/day/end-job", {"id": "one", "time": 400})
     served.post("/episodes/day/resources", {"resource": "cab", "shift_start": 1000})
-    assert "which only the record holds and no table: 1." in export("--open")[2]
+    export("--open")
     read = read_episodes(Source(path="tables"), town_policy.problem, tmp_path)
     assert read.trip_duration.tolist() == [400 - (10 + 100)]
-    assert read.shift_start.tolist() == read.time.tolist()
+    assert (read.roster(0), read.place.tolist(), read.chosen.tolist()) == (["cab", "cab/2"], [0, 1], [1])
+    assert read.breaks[1].tolist() == [[10_000_001, 1_000_000_000]]
 
 
 def test_episodes_with_and_without_a_clock_are_written_without(site, export, tmp_path):

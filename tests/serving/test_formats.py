@@ -43,9 +43,9 @@ def test_a_saved_episode_is_refused_if_foreign_damaged_or_newer(live, tmp_path, 
         with pytest.raises(InputError, match=r"damaged|format version"):
             policy.restore(content)
     with monkeypatch.context() as patch:
-        patch.setattr(state, "VERSION", 3)
+        patch.setattr(state, "VERSION", 4)
         newer = episode.save()
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         policy.restore(newer)
 
 
@@ -104,7 +104,7 @@ def test_a_state_file_of_version_2_opens(site, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("PRAGMA user_version = 3", "format version 3"), ("PRAGMA application_id = 0", "did not write it")],
+    [("PRAGMA user_version = 4", "format version 4"), ("PRAGMA application_id = 0", "did not write it")],
 )
 def test_a_newer_or_foreign_state_file_is_refused_untouched(tmp_path, change, message):
     path = Path(shutil.copy(FIXTURES / "served-v1" / "served.db", tmp_path))

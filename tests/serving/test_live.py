@@ -20,7 +20,7 @@ from tests.serving.cases import PROBLEMS, calls, draw, random_networks, with_gua
 def test_greedy_by_hand(live):
     episode = live().start({"ann": 1, "bo": 2}, arrivals=60)
     first = episode.decide({"ann": 0.7, "bo": 0.4})
-    assert first == Decision("ann", 0.7, 1.0, None, "bo", 0.4, None, False, False, 0, None)
+    assert first == Decision("ann", 0.7, 1.0, None, "bo", 0.4, None, False, False, 0, None, "matched")
     later = [episode.decide({"ann": 0.9, "bo": 0.1}).resource for _ in range(3)]
     assert later == ["bo", "bo", None]
     status = episode.status()
@@ -35,8 +35,8 @@ def test_a_decision_gives_its_prices(live):
         {"ann": 5, "bo": 5}
     )
     taken, skipped = episode.decide({"ann": 0.7, "bo": 0.4}), episode.decide({"ann": 0.45, "bo": 0.01})
-    assert taken == Decision("bo", 0.4, 1.0, 0.1, "ann", 0.7, 0.5, False, False, 0, None)
-    assert skipped == Decision(None, 0.0, 0.0, None, "ann", 0.45, 0.5, False, False, 1, None)
+    assert taken == Decision("bo", 0.4, 1.0, 0.1, "ann", 0.7, 0.5, False, False, 0, None, "matched")
+    assert skipped == Decision(None, 0.0, 0.0, None, "ann", 0.45, 0.5, False, False, 1, None, "not-worth-it")
 
 
 def test_an_overridden_choice_is_the_runner_up(live):

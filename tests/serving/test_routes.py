@@ -73,7 +73,7 @@ def test_refused_requests_say_why_and_change_nothing(site):
         (DECIDE, "{}", "edges: it is missing"),
         (DECIDE, "{", "not JSON"),
         (DECIDE, "[" * 50_000, "nested too deeply"),
-        (RESOURCES, '{"resource": "bo", "capacity": 1, "paused": true}', "can only rise"),
+        (RESOURCES, '{"resource": "bo", "capacity": -1, "paused": true}', "capacity: -1 will not do"),
         (RESOURCES, '{"resource": "cy", "paused": true}', "'cy' is not a resource"),
         ("/episodes", '{"id": "a/b", "capacities": {}}', "without '/'"),
         ("/episodes", '{"capacities": {"ann": null}}', r"capacities\['ann'\]: None"),

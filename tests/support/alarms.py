@@ -1,5 +1,7 @@
 """The monitor's alarms on episodes that no server has seen."""
 
+import numpy as np
+
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import Episodes
 from matchwright.evaluation.monitoring.alarms import Baseline, judge, values_of
@@ -18,5 +20,8 @@ def backtest(policy: Policy, episodes: Episodes) -> Baseline:
 def alarms(policy: Policy, episodes: Episodes, baseline: Baseline) -> list[set[str]]:
     """The kinds of alarm of each day. The backtest's loop stands in for the service, which decides alike."""
     rows = [EpisodeRow(0, name, "", None, "", 0, 0) for name in episodes.episode_ids]
-    served = Served(episodes, policy.problem, rollout(policy, episodes).gain, rows, {"": policy}, [])
+    none = np.zeros(len(episodes), np.int64)
+    served = Served(
+        episodes, policy.problem, rollout(policy, episodes).gain, rows, {"": policy}, [], none, none > 0
+    )
     return [{alarm.kind for alarm in day.alarms} for day in judge(served, baseline).days]

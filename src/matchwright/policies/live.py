@@ -1,15 +1,22 @@
 """A policy at work on one episode whose arrivals come one at a time, whatever its environment.
 
 `matching/live.py` and `dispatch/live.py` do this with the compiled loops of the backtest. Resources are
-positions on the roster, and times are microseconds since 1970 in UTC.
+positions on the roster, and times are microseconds since 1970 in UTC. A *step* counts an episode's decisions.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 Snapshot = dict[str, np.ndarray]
 """Arrays by name. The names are stored, so they never change."""
+
+ResourceFeatures = dict[int, dict[str, float | None]]
+"""By position, as the caller gave them, for a user's own rule."""
+
+Weighed = tuple[int, float, float | None, float | None]
+"""An offer's choice, gain, price and score."""
 
 STEPS_BEFORE_FIXING_TYPES = 200
 """Numba's check of a kernel's arguments costs more than a decision. Skipping it pays after this many."""
@@ -18,11 +25,31 @@ STEPS_BEFORE_FIXING_TYPES = 200
 class Job(NamedTuple):
     """A match whose resource comes back."""
 
-    step: int  # of its decision
+    step: int  # of its decision; below NONE if an earlier episode gave it
     resource: int
-    time: int  # of its arrival
+    time: int  # when it was given
     use: float
-    duration: float  # in seconds, as it was expected
+    ends: int  # as far as is known
+
+
+class Match(NamedTuple):
+    """A match as it stands."""
+
+    step: int
+    choice: int
+    gain: float
+    use: float
+    paid: float | None = None  # in place of its arrival's value, once that is corrected
+
+
+class Drive(NamedTuple):
+    """The policy sent an idle resource to another place."""
+
+    resource: int
+    origin: int
+    destination: int
+    arrives: int
+    cost: float
 
 
 class Step(NamedTuple):
@@ -35,11 +62,11 @@ class Step(NamedTuple):
     runner_up: int  # the policy's best other legal match, or SKIP
     runner_up_value: float | None
     runner_up_price: float | None
-    overridden: bool = False  # the guard changed the choice
-    outside: bool = False  # the arrival went beyond the guard's maxima
-    job: Job | None = None
-    wait: float | None = None  # seconds until that job begins
-    ends_in: float | None = None  # and until it should end
+    overridden: bool  # the guard, or the duty to accept, changed the choice
+    outside: bool  # the arrival went beyond the guard's maxima
+    offers: Callable[[], list[Weighed]] | None  # worked out only if asked for; None if there were none
+    wait: float | None = None  # seconds until its job begins
+    ends_in: float | None = None  # and until that should end
 
 
 class Progress(NamedTuple):
@@ -55,45 +82,45 @@ class Progress(NamedTuple):
 
 
 class LiveRollout(Protocol):
-    """It trusts its caller: positions and places exist, and the times of arrivals never fall."""
+    """It trusts its caller: positions and places exist, and only a match that stands is changed.
+
+    An `arrival` is the environment's own record of one. Its time falls only once a later one is cancelled.
+    What was stored can be edited, so a position or a place that is out of bounds raises an `IndexError`.
+    """
 
     @property
     def step(self) -> int:
-        """How many arrivals have been decided."""
+        """How many decisions have been made."""
 
     def decide(self, arrival: Any, is_backed_up: bool = False) -> Step:
-        """Match or skip an arrival. If this raises, nothing has changed.
+        """Match or skip an `arrival`. If this raises nothing changes, unless the caller `is_backed_up`."""
 
-        Args:
-            arrival: The environment's own record of one.
-            is_backed_up: The caller will go back to a snapshot after an error, so no copy is needed here.
-        """
+    def repeat(self, arrival: Any, choice: int, overridden: bool) -> None:
+        """Book a `choice` that was given out already, even if the policy now differs."""
 
-    def repeat(self, arrival: Any, choice: int, overridden: bool) -> Job | None:
-        """Book a decision that was given out already, even if the policy now differs, and return its job.
+    def cancel(self, arrival: Any, match: Match, time: int | None, place: int | None) -> float:
+        """Take the `match` of an `arrival` back, and return the value lost. A vehicle is at `place`."""
 
-        Args:
-            arrival: As it was stored. Anything out of bounds in it raises an `IndexError`.
-            choice: A position or SKIP.
-            overridden: Whether the guard made that choice.
-        """
+    def correct(self, arrival: Any, match: Match, paid: float) -> Match:
+        """The `match` of an `arrival` as it stands, now that it has `paid` another value."""
 
-    def end_job(self, step: int, job: Job | None, time: int) -> bool:
-        """Move the end of a job. Returns False, and changes nothing, if there is no such job to change.
+    def job(self, step: int) -> Job | None:
+        """The job that this `step` gave, if it is recent enough to be remembered."""
 
-        Args:
-            step: Of the decision that gave it.
-            job: What `decide` said of it, if the caller still remembers.
-            time: When it ended or will end.
-        """
+    def jobs_after(self, time: int) -> list[Job]:
+        """The jobs that end after this `time`, each resource's in the order that they were given."""
 
-    def move(self, resource: int, place: int) -> None:
-        """Say where a resource is, or will be once it is free.
+    def carry(self, job: Job) -> None:
+        """Before the first arrival: keep a resource busy with the `job` of an earlier episode."""
 
-        Args:
-            resource: Its position.
-            place: An index into the policy's places. One out of bounds raises an `IndexError`.
-        """
+    def end_job(self, step: int, time: int) -> None:
+        """Let the job of this `step` end at this `time`, if it is remembered."""
+
+    def move(self, resource: int, place: int, time: int | None) -> None:
+        """Say at which `place` a `resource` is, or will be once it is free, as of this `time` or else now."""
+
+    def tick(self, time: int, given: Sequence[Drive] | None = None) -> list[Drive]:
+        """Make the policy's moves at this `time`, or book those that were `given` out already."""
 
     def progress(self) -> Progress:
         """The episode so far."""

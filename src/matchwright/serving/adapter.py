@@ -22,15 +22,18 @@ from matchwright.policies.live import LiveRollout, Progress, Snapshot
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout_buffer import episode_seed
 from matchwright.problems import Problem, Trait
-from matchwright.serving.clock import as_datetime, as_time
-from matchwright.serving.requests import AnyArrival, Features, ResourceChange, Start, folded, shown
+from matchwright.serving.clock import Clock, as_datetime, as_time
+from matchwright.serving.fields import ConflictError, Features, folded, shown
+from matchwright.serving.requests import AnyArrival, ResourceChange, Start
 from matchwright.serving.results import ResourceStatus, WorkerStatus
-from matchwright.serving.state import EpisodeSpec, Resource
+from matchwright.serving.spec import EpisodeSpec, Resource
 
 MOST_RESOURCES = 100_000
 
-ReadArrival = Callable[[Any, int | None], Any]
-"""From a checked request and its time to the record that the live rollout decides."""
+_FIXED_AT_THE_START = ("group", "topics", "features", "place")
+
+ReadArrival = Callable[[EpisodeSpec, Any, int | None], Any]
+"""From the spec with room for a checked request, that request and its time, to the record that is decided."""
 
 
 class Adapter(ABC):
@@ -60,7 +63,7 @@ class Adapter(ABC):
 
         Args:
             spec: It is fixed for both. To go on under another, open again with a snapshot.
-            saved: A rollout's snapshot, from this roster or one with fewer resources or lower capacities.
+            saved: A rollout's snapshot, from this roster or one with fewer resources or other capacities.
         """
 
     @abstractmethod
@@ -68,8 +71,8 @@ class Adapter(ABC):
         """The fields of a start and of an arrival that the policy can play, for a warm-up."""
 
     @abstractmethod
-    def place_index(self, name: str, where: str) -> int:
-        """The index of the place `name` among the policy's. `where` begins the message if there is none."""
+    def place_index(self, spec: EpisodeSpec, name: str, where: str) -> int:
+        """The index of the place `name` in an episode `spec`. `where` begins the message if there is none."""
 
     @abstractmethod
     def _usual_capacities(self, request: Start) -> dict[Any, float]:
@@ -81,9 +84,17 @@ class Adapter(ABC):
     @abstractmethod
     def _check_capacity(self, capacity: float, where: str) -> None: ...
 
-    def start(self, request: Start) -> EpisodeSpec:
-        """The episode that `request` describes."""
-        resources, count = self._roster(request), request.arrivals
+    def places(self, spec: EpisodeSpec) -> tuple[str, ...]:
+        """Those of the episode `spec`, by index."""
+        return ()
+
+    def with_room_for(self, spec: EpisodeSpec, request: Any) -> EpisodeSpec:
+        """`spec`, or a copy that also has what the `request` of an arrival is the first to name."""
+        return spec
+
+    def start(self, request: Start, earlier: Sequence[Resource] = ()) -> EpisodeSpec:
+        """The episode that `request` describes. `earlier` is the roster as the episode before it left it."""
+        resources, count = self._roster(request, earlier), request.arrivals
         name = request.id or secrets.token_hex(8)
         seed = episode_seed(0, name) if request.seed is None else episode_seed(request.seed, request.id or "")
         begins, ends = self._span(request.start, request.end)
@@ -95,10 +106,8 @@ class Adapter(ABC):
         interests = {kind: topics or {} for kind, topics in (request.interests or {}).items()}
         return EpisodeSpec(name, seed, forecast, resources, interests, begins, ends, stated)
 
-    def add(self, spec: EpisodeSpec, new: ResourceChange) -> EpisodeSpec:
+    def _add(self, spec: EpisodeSpec, new: ResourceChange) -> EpisodeSpec:
         """`spec` with the resource that `new` describes at the end of its roster."""
-        if spec.find(new.resource, "resource") is not None:
-            raise InputError(f"resource: {shown(new.resource)} is in the episode already. Top it up instead.")
         _check_size(len(spec.resources) + 1)
         label = new.group or self._known_group(str(new.resource))
         # The policy remembers no names of groups, so a member's id may stand for its group.
@@ -109,15 +118,23 @@ class Adapter(ABC):
         added = self._resource(new.resource, capacity, label, new.topics, new.features, new.place)
         return replace(spec, resources=(*spec.resources, added))
 
-    def with_capacity(self, resource: Resource, capacity: float) -> Resource:
-        """`resource` with a new total `capacity`, which may not be lower."""
-        self._check_capacity(capacity, f"capacity of {shown(resource.id)}")
-        if capacity < resource.capacity:
-            raise InputError(
-                f"capacity of {shown(resource.id)}: {capacity!r} is below the present {resource.capacity!r}, "
-                "and a capacity can only rise. Pause the resource instead."
-            )
-        return replace(resource, capacity=capacity)
+    def changed(self, spec: EpisodeSpec, change: ResourceChange, clock: Clock) -> EpisodeSpec:
+        """`spec` with a resource as `change` describes it, which may be new. `clock` is the episode's."""
+        is_described = change.capacity is not None or change.place is not None
+        if is_described and spec.find(change.resource, "resource") is None:
+            spec = self._add(spec, change)
+        else:
+            self._check_unchanged(spec, change)
+        position = spec.position(change.resource, "resource")
+        present = spec.resources[position]
+        entry = self.with_shift(present, change.shift_start, change.shift_end)
+        _check_shift_is_over(present, entry.shift_start, clock)
+        if change.capacity is not None:
+            self._check_capacity(change.capacity, f"capacity of {shown(entry.id)}")
+            entry = replace(entry, capacity=change.capacity)
+        return spec.with_resource(
+            position, entry if change.paused is None else replace(entry, paused=change.paused)
+        )
 
     def with_shift(self, resource: Resource, start: datetime | None, end: datetime | None) -> Resource:
         """A resource with another shift.
@@ -145,19 +162,31 @@ class Adapter(ABC):
         known = set(self.policy.catalogue.resource_ids)
         return sum(entry.name not in known for entry in spec.resources) if known else None
 
-    def resource_status(self, entry: Resource, position: int, progress: Progress) -> ResourceStatus:
-        """How one resource stands.
-
-        Args:
-            entry: Its row of the roster.
-            position: That row's index.
-            progress: The rollout's figures.
-        """
+    def resource_status(self, spec: EpisodeSpec, position: int, progress: Progress) -> ResourceStatus:
+        """How the resource of `spec` at `position` stands, by the rollout's `progress`."""
+        entry = spec.resources[position]
         if progress.free is None:
             return ResourceStatus(entry.capacity, progress.left[position], entry.paused)
         moments = (entry.shift_start, entry.shift_end, progress.free[position])
         times = (as_datetime(moment, self.zone) for moment in moments)
         return WorkerStatus(entry.capacity, progress.left[position], entry.paused, *times)
+
+    def _check_unchanged(self, spec: EpisodeSpec, change: ResourceChange) -> None:
+        """A repeated request to add a resource may describe it again, but not differently."""
+        position = spec.position(change.resource, "resource")
+        given = [field for field in _FIXED_AT_THE_START if getattr(change, field) is not None]
+        if not given:
+            return
+        present = spec.resources[position]
+        without = replace(spec, resources=spec.resources[:position] + spec.resources[position + 1 :])
+        others = {field: getattr(present, field) for field in _FIXED_AT_THE_START if field not in given}
+        again = self._add(without, change.model_copy(update=others)).resources[-1]
+        for field in given:
+            if getattr(again, field) != getattr(present, field):
+                raise ConflictError(
+                    f"{field}: {shown(present.id)} began with {shown(getattr(present, field))}, which cannot "
+                    "change within an episode. Leave it out."
+                )
 
     def _roster_episode(self, spec: EpisodeSpec) -> Episodes:
         """The episode in the form that the engine plays, with no arrival."""
@@ -216,8 +245,14 @@ class Adapter(ABC):
                 f"{as_datetime(start, self.zone)}. Give a later end."
             )
 
-    def _roster(self, request: Start) -> tuple[Resource, ...]:
-        capacities = self._usual_capacities(request) if request.capacities is None else request.capacities
+    def _roster(self, request: Start, earlier: Sequence[Resource]) -> tuple[Resource, ...]:
+        capacities: dict[Any, float] | None = request.capacities
+        before = {folded(entry.name): entry for entry in earlier}
+        if capacities is None:
+            is_as_before = earlier and request.places is None
+            capacities = (
+                {one.id: one.capacity for one in earlier} if is_as_before else self._usual_capacities(request)
+            )
         _check_size(len(capacities))
         names = {folded(str(id)): id for id in capacities}
         if len(names) < len(capacities):
@@ -236,7 +271,7 @@ class Adapter(ABC):
         for name, id in names.items():
             group = self._known_group(name) if request.groups is None else groups.get(name)
             details = topics.get(name), features.get(name), places.get(name)
-            resource = self._resource(id, capacities[id], group, *details)
+            resource = self._resource(id, capacities[id], group, *details, before.get(name))
             resources.append(self.with_shift(resource, *shifts.get(name) or (None, None)))
         return tuple(resources)
 
@@ -248,6 +283,7 @@ class Adapter(ABC):
         topics: tuple[str, ...] | None,
         features: Features | None,
         place: str | None,
+        before: Resource | None = None,
     ) -> Resource:
         name = str(id).strip(ID_PADDING)
         slot = self._slots.get(folded(name))
@@ -258,8 +294,12 @@ class Adapter(ABC):
             capacity=capacity,
             group=group,
             topics=self._known_topics(name) if topics is None else topics,
-            features=with_needed(features, self._features, f"features of {id!r}"),
-            place=self._starting_place(name, place),
+            features=with_needed(
+                before.features if before and features is None else features,
+                self._features,
+                f"features of {id!r}",
+            ),
+            place=before.place if before and place is None else self._starting_place(name, place),
         )
 
     def _known_group(self, name: str) -> str | None:
@@ -278,25 +318,14 @@ class Adapter(ABC):
 
 
 def feature_names(policy: Policy, table: str) -> tuple[str, ...]:
-    """The extra columns that a policy or its guard's expert reads.
-
-    Args:
-        policy: The policy.
-        table: "resource", "arrival" or "edge".
-    """
+    """The extra columns of a `table` ("resource", "arrival" or "edge") that `policy` or its expert reads."""
     readers = [policy] if policy.guard is None else [policy, policy.guard.expert]
     columns = [column for reader in readers for column in reader.settings.get("extras", {}).get(table, [])]
     return tuple(dict.fromkeys(column["name"] for column in columns))
 
 
 def with_needed(features: Features | None, needed: Sequence[str], where: str) -> Features:
-    """All the features that were given, since the next policy may read those that this one does not.
-
-    Args:
-        features: What the caller gave.
-        needed: The names that must be among them.
-        where: It begins the message.
-    """
+    """All the `features`, since the next policy may read more than is `needed`. `where` is their field."""
     given = features or {}
     for name in needed:
         if name not in given:
@@ -308,14 +337,19 @@ def with_needed(features: Features | None, needed: Sequence[str], where: str) ->
 
 
 def lacking(problem: Problem, trait: Trait, where: str) -> InputError:
-    """The error for a field that the policy's problem has no use for.
-
-    Args:
-        problem: The policy's.
-        trait: What the field needs.
-        where: The field.
-    """
+    """The error for the field `where`, which needs a `trait` that the policy's `problem` lacks."""
     return InputError(f"{where}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
+
+
+def _check_shift_is_over(resource: Resource, next_start: int, clock: Clock) -> None:
+    """A resource has one shift at a time, so a later one would cancel what is left of this."""
+    rest_from = max(resource.shift_start, clock.reached(next_start))
+    if rest_from < resource.shift_end <= next_start:
+        raise ConflictError(
+            f"shift of {shown(resource.id)}: one from {clock.show(next_start)} would cancel the present "
+            f"shift, which runs until {clock.show(resource.shift_end)}. Report it once that is over. "
+            f"To give up the rest of the present shift, first end it at {clock.show(rest_from)}."
+        )
 
 
 def _check_size(resources: int) -> None:

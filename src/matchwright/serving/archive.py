@@ -1,6 +1,6 @@
 """A folder of exported episodes, to which each export adds.
 
-Tables cannot hold all that was served: they have no moves, and no unknown features. So the folder also has a
+Tables cannot hold all that was served: they have no reasons or unknown features. So the folder also has a
 record, in the format of the server's own file, with every episode whole. An export adds to a copy of the
 record, writes the tables afresh from it, and then replaces the folder in one step.
 """
@@ -174,7 +174,7 @@ def _write_tables_into(
     draft: Path, episodes: Episodes, problem: Problem, format: Literal["parquet", "csv"]
 ) -> None:
     write_tables(episodes, problem, tables := draft / "tables", format)
-    (tables / STAMP).unlink()
+    remove(tables / STAMP, within=tables)
     for table in list(tables.iterdir()):
         table.rename(draft / table.name)
     tables.rmdir()

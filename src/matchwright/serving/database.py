@@ -22,42 +22,14 @@ from matchwright.formats import check_version
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
 from matchwright.serving.clock import now
-from matchwright.serving.migrations import upgrade_database
-from matchwright.serving.state import JobEnd, Move, Report, SavedEpisode
+from matchwright.serving.events import Report, report_fields, report_from
+from matchwright.serving.migrations import APPLICATION, VERSION_1, upgrade_database
+from matchwright.serving.state import SavedEpisode
 
-APPLICATION, VERSION = int.from_bytes(b"mwsv"), 2
-
-# A new file starts as version 1 and is upgraded, so every file has the same tables.
-_VERSION_1 = f"""
-BEGIN;
-CREATE TABLE policies (fingerprint TEXT PRIMARY KEY, description BLOB NOT NULL, arrays BLOB NOT NULL);
-CREATE TABLE episodes (
-    number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
-    policy TEXT NOT NULL REFERENCES policies,
-    version INTEGER,            -- in the registry
-    request TEXT NOT NULL,      -- a digest, by which a repeated start is known
-    started INTEGER NOT NULL,   -- times are microseconds since 1970 in UTC
-    closed INTEGER
-);
-CREATE TABLE snapshots (episode INTEGER PRIMARY KEY REFERENCES episodes, state BLOB NOT NULL);
-CREATE TABLE decisions (
-    episode INTEGER NOT NULL REFERENCES episodes,
-    step INTEGER NOT NULL,
-    id TEXT,
-    time INTEGER NOT NULL,
-    arrival TEXT NOT NULL,      -- JSON, with resources as positions in the roster
-    choice INTEGER NOT NULL,    -- a position, or -1
-    reply TEXT NOT NULL,
-    PRIMARY KEY (episode, step)
-);
-CREATE UNIQUE INDEX decisions_by_id ON decisions (episode, id) WHERE id IS NOT NULL;
-PRAGMA application_id = {APPLICATION};
-PRAGMA user_version = 1;
-COMMIT;
-"""
+VERSION = 3
 
 _TABLES_OF_AN_EPISODE = ("decisions", "reports", "snapshots")
+_DECISIONS = "SELECT id, time, arrival, choice, reply FROM decisions WHERE episode = ? AND"
 _LAST_REPORT = "(SELECT coalesce(max(number), 0) FROM reports WHERE episode = :episode)"
 _SECONDS_BETWEEN_SYNCS = 1.0
 
@@ -121,12 +93,7 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
 
 @contextmanager
 def open_record(path: Path, *, shown_as: Path) -> Iterator[Database]:
-    """Open an export's own copy of episodes, or make it. No other process may use it.
-
-    Args:
-        path: The file.
-        shown_as: What messages call it.
-    """
+    """Open or make an export's own copy of episodes at `path`. Messages call it what it is `shown_as`."""
     try:
         with closing(sqlite3.connect(path.resolve())) as connection:
             upgrade_database(
@@ -143,7 +110,7 @@ def _server_lock(path: Path, seconds: float) -> FileLock:
 
 def _checked_version(connection: sqlite3.Connection, path: Path, *, may_create: bool) -> int:
     if may_create and connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
-        connection.executescript(_VERSION_1)
+        connection.executescript(VERSION_1)
     if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
         raise sqlite3.DatabaseError("`matchwright serve` did not write it")
     (version,) = connection.execute("PRAGMA user_version").fetchone()
@@ -276,60 +243,47 @@ class Database:
         return SavedEpisode.decode(content, f"{self.path}, episode {episode.id!r}")
 
     def add_decisions(self, episode: EpisodeRow, first_step: int, decisions: list[DecisionRow]) -> None:
-        """Store consecutive decisions.
-
-        Args:
-            episode: Theirs.
-            first_step: How many came before.
-            decisions: In order.
-        """
+        """Store consecutive `decisions` of `episode`, from `first_step` on."""
         rows = [
             (episode.number, step, id, moment, orjson.dumps(arrival).decode(), choice, reply)
             for step, (id, moment, arrival, choice, reply) in enumerate(decisions, first_step)
         ]
         self._connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def reply(self, episode: EpisodeRow, id: str) -> str | None:
-        """The decision, as JSON, of the arrival of `episode` that had this `id`."""
-        found = self._run("SELECT reply FROM decisions WHERE episode = ? AND id = ?", (episode.number, id))
-        return row[0] if (row := found.fetchone()) else None
-
     def decisions(self, episode: EpisodeRow, first_step: int = 0) -> Iterator[DecisionRow]:
         """Those of `episode` in order, from `first_step` on."""
-        rows = self._run(
-            "SELECT id, time, arrival, choice, reply FROM decisions WHERE episode = ? AND step >= ? "
-            "ORDER BY step",
-            (episode.number, first_step),
+        return map(
+            _decision_row, self._run(f"{_DECISIONS} step >= ? ORDER BY step", (episode.number, first_step))
         )
-        for id, moment, arrival, choice, reply in rows:
-            yield DecisionRow(id, moment, orjson.loads(arrival), choice, reply)
 
-    def add_report(self, episode: EpisodeRow, step: int, report: Report) -> None:
-        """Store a report.
+    def decision(self, episode: EpisodeRow, id: str) -> DecisionRow | None:
+        """The latest of the arrival of `episode` that had this `id`."""
+        row = self._run(f"{_DECISIONS} id = ? ORDER BY step DESC LIMIT 1", (episode.number, id)).fetchone()
+        return row and _decision_row(row)
 
-        Args:
-            episode: The one that it is about.
-            step: How many decisions came before.
-            report: A job's end, or a move.
-        """
-        fields = {"episode": episode.number, "step": step, "report": orjson.dumps(report._asdict()).decode()}
-        self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report)", fields)
+    def add_report(self, episode: EpisodeRow, step: int, report: Report, key: str | None) -> None:
+        """Store a `report` about `episode`, which came after `step` decisions, under its `key`, if any."""
+        text = orjson.dumps(report_fields(report)).decode()
+        fields = {"episode": episode.number, "step": step, "report": text, "key": key}
+        self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report, :key)", fields)
 
-    def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> Iterator[tuple[int, Report]]:
+    def reports(
+        self, episode: EpisodeRow, *, since_snapshot: bool = False, key: str | None = None
+    ) -> list[tuple[int, Report]]:
         """Reports in order, each with the number of decisions that came before it.
 
         Args:
             episode: The one that they are about.
             since_snapshot: Only those that its snapshot does not include.
+            key: Only those that were stored under it.
         """
         after = "(SELECT last_report FROM snapshots WHERE episode = :episode)" if since_snapshot else "0"
+        which = f"number > {after}" if key is None else "key = :key"
         rows = self._run(
-            f"SELECT step, report FROM reports WHERE episode = :episode AND number > {after} ORDER BY number",
-            {"episode": episode.number},
+            f"SELECT number, step, report FROM reports WHERE episode = :episode AND {which}",
+            {"episode": episode.number, "key": key},
         )
-        for step, report in rows:
-            fields = orjson.loads(report)
-            yield step, (Move if "vehicle" in fields else JobEnd)(**fields)
+        return [(step, report_from(orjson.loads(report))) for _, step, report in sorted(rows)]
 
     def copy_episode(self, source: Database, episode: EpisodeRow) -> None:
         """Hold all that another file has of an episode, and lose nothing that is held already.
@@ -396,6 +350,10 @@ class Database:
         """Give free pages back to the disk. That would hold up a server, which reuses them anyway."""
         with suppress(Timeout), _server_lock(self.path, 0):
             self._run("VACUUM")
+
+
+def _decision_row(row: tuple) -> DecisionRow:
+    return DecisionRow(row[0], row[1], orjson.loads(row[2]), *row[3:])
 
 
 def _keep_syncing(log_file: Path, stop: threading.Event) -> None:

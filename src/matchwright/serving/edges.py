@@ -11,12 +11,14 @@ from matchwright.data.interests import Interests, make_interests, overlay
 from matchwright.errors import InputError, suggest
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.live import LiveRollout, Snapshot
-from matchwright.policies.matching.live import EdgeArrival, LiveMatching, as_extras
+from matchwright.policies.matching.live import LiveMatching
+from matchwright.policies.matching.live_player import EdgeArrival, as_extras
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 from matchwright.serving.adapter import Adapter, ReadArrival, feature_names, lacking, with_needed
-from matchwright.serving.requests import Arrival, CoverageArrival, Features, Start, shown
-from matchwright.serving.state import EpisodeSpec, Resource
+from matchwright.serving.fields import Features, shown
+from matchwright.serving.requests import Arrival, CoverageArrival, Start
+from matchwright.serving.spec import EpisodeSpec, Resource
 
 
 class EdgeAdapter(Adapter):
@@ -31,7 +33,7 @@ class EdgeAdapter(Adapter):
     def open(self, spec: EpisodeSpec, saved: Snapshot | None) -> tuple[LiveRollout, ReadArrival]:
         buffer = self._buffer(spec)
         reader = _ArrivalReader(self.policy, spec, buffer.type_ids)
-        return LiveMatching(self.policy, buffer, spec.seed, saved), reader.read
+        return LiveMatching(self.policy, buffer, spec.seed, saved, spec.features), reader.read
 
     def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
         policy = self.policy
@@ -49,7 +51,7 @@ class EdgeAdapter(Adapter):
             "features": dict.fromkeys(feature_names(policy, "arrival")),
         }
 
-    def place_index(self, name: str, where: str) -> int:
+    def place_index(self, spec: EpisodeSpec, name: str, where: str) -> int:
         raise lacking(self.problem, Trait.PLACES, where)
 
     def _usual_capacities(self, request: Start) -> dict[Any, float]:
@@ -107,7 +109,7 @@ class _ArrivalReader:
         self._needed = feature_names(policy, "arrival")
         self._needed_of_edges = feature_names(policy, "edge")
 
-    def read(self, request: Arrival, time: int | None) -> EdgeArrival:
+    def read(self, _spec: EpisodeSpec, request: Arrival, time: int | None) -> EdgeArrival:
         edges = self._by_position(request.edges, "edges")
         positions = sorted(edges.keys() - self._paused if self._paused else edges)
         values = [0.0] * len(positions) if self._has_topics else [edges[position] for position in positions]

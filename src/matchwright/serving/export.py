@@ -1,81 +1,78 @@
 """What the service decided, read from its file as episodes, for a report or the next run."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import orjson
 
 from matchwright.data.aligning import aligned
 from matchwright.data.arrays import (
-    EARLIEST,
     NONE,
     SECOND,
-    SKIP,
     UNTOLD,
     Episodes,
     Extras,
+    Flags,
     Floats,
     Offsets,
     offsets,
 )
 from matchwright.data.interests import interests_of
 from matchwright.data.joining import join_episodes
-from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.matching.live import EdgeArrival, as_extras
+from matchwright.policies.matching.live_player import EdgeArrival, as_extras
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem, Trait
-from matchwright.serving.adapter import Adapter
-from matchwright.serving.database import Database, DecisionRow, EpisodeRow, open_database
+from matchwright.serving.database import Database, EpisodeRow, open_database
 from matchwright.serving.edges import group_leaders, interest_table, topic_flags
+from matchwright.serving.fields import Features
+from matchwright.serving.history import History, read_history
 from matchwright.serving.live import adapter_for
-from matchwright.serving.requests import Features
-from matchwright.serving.state import EpisodeSpec, JobEnd, Move, Report
-from matchwright.serving.trips import TripAdapter
+from matchwright.serving.spec import EpisodeSpec, shift_columns
 
 _Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Served:
-    """Episodes that had arrivals, oldest first, each with its last roster and capacities."""
+    """Episodes that had arrivals, oldest first, as `history` puts them."""
 
     episodes: Episodes  # `chosen` holds the decisions
     problem: Problem
-    earned: Floats  # [A] as each reply said
+    earned: Floats  # [A] after cancellations and corrections, and with the cost of the moves that followed
     rows: list[EpisodeRow]  # [E] the policy's fingerprint and version, and when it was started and closed
     policies: dict[str, Policy]  # by fingerprint
     notes: list[str]  # what was left out, or could not be put into episodes
+    double_booked: Offsets  # [E] matches that a late job left no room for
+    is_resized: Flags  # [E] a capacity changed in mid-episode
 
 
 @dataclass(frozen=True)
 class _Log:
     """One served episode. Numbers are packed as they are read, since Python's take several times the room."""
 
-    spec: EpisodeSpec
+    adapter: Any
+    history: History  # without its rows
     span: tuple[int, int] | None  # its start and end, if it had a clock
     ids: list[str]
     types: list[str | None]
     edge_counts: Offsets
-    columns: _Columns  # by their names in `Episodes`; places are those of the episode's own policy
+    columns: _Columns  # by their names in `Episodes`; places are the episode's own
+    cancelled_by_clock: Floats  # `cancelled_after` in seconds; that of the columns counts arrivals
     arrival_extras: Extras
     edge_extras: Extras
     earned: Floats
-    moves: int
+    unwritten: int  # corrections in coverage, where no edge has a value
 
-
-class _Layout(NamedTuple):
-    """How the arrivals of one request schema become columns."""
-
-    read: Callable[..., tuple[list[EdgeArrival], _Columns]]  # one episode's edges, and its other columns
-    with_shared_tables: Callable[..., Episodes]  # adds what all episodes refer to
+    @property
+    def spec(self) -> EpisodeSpec:
+        return self.history.spec
 
 
 def read_served(state: Path, *, with_open: bool = False, last: int | None = None) -> Served:
@@ -131,39 +128,38 @@ def one_problem(database: Database, rows: list[EpisodeRow]) -> Problem:
 def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
     """The episodes `rows` of `database`, in that order, without those that had no arrival."""
     problem, adapter_of = one_problem(database, rows), cache(lambda key: adapter_for(database.policy(key)))
-    layout = _LAYOUTS[problem.environment.request]
-    found = {row: _read_log(database, row, adapter_of(row.policy), layout) for row in rows}
+    found = {
+        row: _pack(read_history(database, row, adapter_of(row.policy)), adapter_of(row.policy))
+        for row in rows
+    }
     logs = {row: log for row, log in found.items() if log is not None}
     if not logs:
         raise InputError("These episodes had no arrival. Export again once they have.")
     policies = {row.policy: adapter_of(row.policy).policy for row in logs}
-    sources = [(adapter_of(row.policy), log) for row, log in logs.items()]
-    episodes, notes = replace(_join(list(logs.values())), episode_ids=tuple(row.id for row in logs)), []
-    if all(log.span for log in logs.values()):
-        episodes = _with_clock(episodes, list(logs.values()), sources[-1][0].zone)
-    elif sources[-1][1].span:
+    packed = list(logs.values())
+    episodes, notes = replace(_join(packed), episode_ids=tuple(row.id for row in logs)), []
+    if all(log.span for log in packed):
+        episodes = _with_clock(episodes, packed)
+    elif packed[-1].span:
         alike = _count_alike_at_end([log is None or log.span is not None for log in found.values()])
         notes.append(
             f"Some episodes had no start, so none is written with one. The --last {alike} had: export those "
             "to a new folder."
         )
-    episodes = layout.with_shared_tables(episodes, sources)
-    moves = sum(log.moves for log in logs.values())
-    if moves:
-        notes.append(f"Moves of vehicles, which only the record holds and no table: {moves:,}.")
-    earned = np.concatenate([log.earned for log in logs.values()])
-    return Served(episodes, problem, earned, list(logs), policies, notes)
+    episodes = (_with_interests if problem.has(Trait.LISTED_EDGES) else _with_places)(episodes, packed)
+    late, is_resized = (
+        np.array([getattr(log.history, name) for log in packed]) for name in ("double_booked", "is_resized")
+    )
+    if late.any():
+        notes.append(f"Matches that a late job left no room for: {late.sum():,}.")
+    if unwritten := sum(log.unwritten for log in packed):
+        notes.append(f"Corrections, which in coverage only the record holds and no table: {unwritten:,}.")
+    earned = np.concatenate([log.earned for log in packed])
+    return Served(episodes, problem, earned, list(logs), policies, notes, late, is_resized)
 
 
 def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
-    """Tables allow no empty feature, so one gets the mean of the others.
-
-    Args:
-        episodes: With NaN for unknown features.
-
-    Returns:
-        The filled episodes, and the number of gaps by feature.
-    """
+    """The `episodes` with each unknown feature as its mean, since tables allow none, and their counts."""
     filled: dict[str, Any] = {}
     gaps = {}
     for table in ("resource", "arrival", "edge"):
@@ -229,6 +225,10 @@ def _join(logs: list[_Log]) -> Episodes:
         columns["group"] = np.concatenate([group_leaders(roster) for roster in rosters])
     if "actual_duration" in columns and np.array_equal(columns["actual_duration"], columns["duration"]):
         del columns["actual_duration"]
+    if np.isinf(columns["cancelled_after"]).all():
+        del columns["cancelled_after"]
+    if logs[0].adapter.problem.has(Trait.SHIFTS):
+        columns |= shift_columns(resources)
     counts = [len(log.ids) for log in logs]
     return Episodes(
         episode_ids=tuple(log.spec.id for log in logs),
@@ -248,33 +248,34 @@ def _join(logs: list[_Log]) -> Episodes:
     )
 
 
-def _with_clock(episodes: Episodes, logs: list[_Log], zone: str) -> Episodes:
+def _with_clock(episodes: Episodes, logs: list[_Log]) -> Episodes:
     start, end = np.array([log.span for log in logs], np.int64).T.copy()
     stated = np.array([log.spec.stated_forecast for log in logs], np.float64)
+    seconds = np.concatenate([log.cancelled_by_clock for log in logs])
     return replace(
         episodes,
         forecast=np.full(len(logs), UNTOLD, np.int64),
         start=start,
         end=end,
-        time_zone=zone,
+        time_zone=logs[-1].adapter.zone,
+        cancelled_after=None if episodes.cancelled_after is None else seconds,
         stated_forecast=None if np.isnan(stated).all() else stated,
     )
 
 
-def _with_places(episodes: Episodes, sources: list[tuple[TripAdapter, _Log]]) -> Episodes:
+def _with_places(episodes: Episodes, logs: list[_Log]) -> Episodes:
     """Tables hold one travel table, so the newest policy that knows both places of a pair decides."""
-    cities = {adapter: adapter.city for adapter, _ in reversed(sources)}  # newest first
-    place_ids = _index_of(name for city in cities.values() for name in city.place_ids)
-    shared = {
-        adapter: np.array([place_ids[name] for name in city.place_ids], np.int32)
-        for adapter, city in cities.items()
-    }
+    cities = {log.adapter: log.adapter.city for log in reversed(logs)}  # newest first
+    own_places = [log.adapter.places(log.spec) for log in logs]
+    place_ids = _index_of(chain(*(city.place_ids for city in cities.values()), *own_places))
     duration, cost = np.full((len(place_ids),) * 2, np.inf), np.zeros((len(place_ids),) * 2)
-    for adapter, city in reversed(cities.items()):
-        pairs = np.ix_(shared[adapter], shared[adapter])
+    np.fill_diagonal(duration, 0.0)
+    for city in reversed(cities.values()):
+        pairs = np.ix_(*2 * [[place_ids[name] for name in city.place_ids]])
         duration[pairs], cost[pairs] = city.travel_duration, city.travel_cost
+    shared = [np.array([place_ids[name] for name in names], np.int32) for names in own_places]
     columns: dict[str, Any] = {
-        name: np.concatenate([shared[adapter][log.columns[name]] for adapter, log in sources])
+        name: np.concatenate([indices[log.columns[name]] for indices, log in zip(shared, logs, strict=True)])
         for name in ("place", "origin", "destination")
     }
     return replace(
@@ -282,14 +283,14 @@ def _with_places(episodes: Episodes, sources: list[tuple[TripAdapter, _Log]]) ->
     )
 
 
-def _with_interests(episodes: Episodes, sources: list[tuple[Adapter, _Log]]) -> Episodes:
+def _with_interests(episodes: Episodes, logs: list[_Log]) -> Episodes:
     """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
-    if not sources[0][0].problem.has(Trait.TOPICS):
+    if not logs[0].adapter.problem.has(Trait.TOPICS):
         return episodes
     newest: dict[str, dict[str, float]] = {}
     all_topics: dict[str, None] = {}
-    for adapter, log in sources:
-        type_ids, topic_ids, table = interest_table(adapter.policy.catalogue, log.spec.interests)
+    for log in logs:
+        type_ids, topic_ids, table = interest_table(log.adapter.policy.catalogue, log.spec.interests)
         all_topics |= dict.fromkeys(topic_ids)
         rows = _index_of(type_ids)
         for kind in dict.fromkeys(filter(None, log.types)):
@@ -299,7 +300,7 @@ def _with_interests(episodes: Episodes, sources: list[tuple[Adapter, _Log]]) -> 
     _, topic_ids, interests = interest_table(
         Catalogue(topic_ids=tuple(all_topics)), {kind: newest[kind] for kind in episodes.type_ids}
     )
-    resources = [resource for _, log in sources for resource in log.spec.resources]
+    resources = [resource for log in logs for resource in log.spec.resources]
     return replace(
         episodes, topic_ids=topic_ids, topics=topic_flags(resources, topic_ids), interests=interests
     )
@@ -313,111 +314,58 @@ def _features_of(rows: list[Features]) -> Extras:
     return as_extras(list(_index_of(chain.from_iterable(rows))), rows)
 
 
-def _read_log(database: Database, row: EpisodeRow, adapter: Adapter, layout: _Layout) -> _Log | None:
-    """None if the episode had no arrival."""
-    decisions = list(database.decisions(row))
-    if not decisions:
+def _pack(history: History | None, adapter: Any) -> _Log | None:
+    if history is None:
         return None
-    spec, reports = database.snapshot(row).spec, list(database.reports(row))
-    arrivals, own_columns = layout.read(adapter, spec, decisions, reports)
+    rows, has_edges = history.rows, adapter.problem.has(Trait.LISTED_EDGES)
+    arrivals = (
+        [row.arrival for row in rows]
+        if has_edges
+        else [EdgeArrival([], [], [], None, None, None)] * len(rows)
+    )
     edge_counts = np.array([len(arrival.positions) for arrival in arrivals], np.int64)
-    columns: _Columns = own_columns | {
+    steps, cancelled = [row.step for row in rows], np.full((2, len(rows)), np.inf)
+    for index, row in enumerate(rows):
+        if row.cancelled:
+            time, decided = row.cancelled
+            cancelled[:, index] = (time - row.time) / SECOND, bisect_left(steps, decided) - index - 1
+    columns: _Columns = {
         "edge_resource": np.fromiter(chain.from_iterable(each.positions for each in arrivals), np.int32),
         "value": np.fromiter(chain.from_iterable(each.values for each in arrivals), np.float64),
         "use": np.fromiter(chain.from_iterable(each.uses for each in arrivals), np.float64),
-        "chosen": np.array([decision.choice for decision in decisions], np.int32),
-        # Tables are ordered by time, and the machine's clock can be set back.
-        "time": np.maximum.accumulate(np.array([decision.time for decision in decisions], np.int64)),
+        "chosen": np.array([row.choice for row in rows], np.int32),
+        "time": np.array([row.time for row in rows], np.int64),
+        "cancelled_after": cancelled[1],
     }
-    if adapter.problem.has(Trait.SHIFTS):
-        columns |= _shifts(spec, decisions)
-    edge_features = [row for each in arrivals for row in each.edge_features or [{}] * len(each.uses)]
+    if not has_edges:
+        origin, destination, value, duration, *_ = zip(*(row.arrival for row in rows), strict=True)
+        columns |= {
+            "origin": np.array(origin),
+            "destination": np.array(destination),
+            "trip_value": np.array(value),
+        }
+        columns |= {"trip_duration": np.array(duration), "place": adapter.starting_places(history.spec)}
+    elif adapter.problem.has(Trait.DURATIONS):
+        columns["duration"] = np.fromiter(
+            chain.from_iterable(each.durations or () for each in arrivals), np.float64
+        )
+        columns["actual_duration"] = actual = columns["duration"].copy()
+        for row, first in zip(rows, offsets(edge_counts).tolist(), strict=False):
+            if row.lasted is not None:
+                actual[first + row.arrival.positions.index(row.choice)] = row.lasted
     return _Log(
-        spec=spec,
-        span=_span(spec, decisions[-1].time),
-        ids=[decision.id or str(step) for step, decision in enumerate(decisions)],
-        types=[arrival.type for arrival in arrivals],
+        adapter=adapter,
+        history=replace(history, rows=[]),
+        span=history.span,
+        ids=[row.id for row in rows],
+        types=[row.arrival.type for row in rows],
         edge_counts=edge_counts,
         columns=columns,
-        arrival_extras=_features_of([arrival.features or {} for arrival in arrivals]),
-        edge_extras=_features_of(edge_features),
-        earned=np.array([orjson.loads(decision.reply)["value"] for decision in decisions], np.float64),
-        moves=sum(isinstance(report, Move) for _, report in reports),
+        cancelled_by_clock=cancelled[0],
+        arrival_extras=_features_of([row.arrival.features or {} for row in rows]),
+        edge_extras=_features_of(
+            [one for each in arrivals for one in each.edge_features or [{}] * len(each.uses)]
+        ),
+        earned=np.array([row.earned for row in rows], np.float64),
+        unwritten=sum(row.paid is not None for row in rows) * adapter.problem.has(Trait.TOPICS),
     )
-
-
-def _span(spec: EpisodeSpec, last_time: int) -> tuple[int, int] | None:
-    """An episode with no end, whose policy read no clock, is given whole days."""
-    if spec.start is None:
-        return None
-    if spec.end is not None:
-        return spec.start, spec.end
-    return spec.start, spec.start + ((last_time - spec.start) // DAY + 1) * DAY
-
-
-def _reported_ends(reports: list[tuple[int, Report]]) -> dict[int, int]:
-    """By the job's step. The last word counts."""
-    return {report.step: report.time for _, report in reports if isinstance(report, JobEnd)}
-
-
-def _shifts(spec: EpisodeSpec, decisions: list[DecisionRow]) -> _Columns:
-    """Tables hold one shift for a resource, so its last is widened to take in all its matches."""
-    start = np.array([resource.shift_start for resource in spec.resources], np.int64)
-    end = np.array([resource.shift_end for resource in spec.resources], np.int64)
-    for decision in decisions:
-        if decision.choice != SKIP:
-            start[decision.choice] = min(start[decision.choice], decision.time)
-            end[decision.choice] = max(end[decision.choice], decision.time + 1)
-    return {"shift_start": start, "shift_end": end}
-
-
-def _read_edges(
-    adapter: Adapter, _spec: EpisodeSpec, decisions: list[DecisionRow], reports: list[tuple[int, Report]]
-) -> tuple[list[EdgeArrival], _Columns]:
-    """A job that was reported as ended lasted from its arrival until then."""
-    arrivals = [EdgeArrival(**decision.arrival) for decision in decisions]
-    if not adapter.problem.has(Trait.DURATIONS):
-        return arrivals, {}
-    expected = np.fromiter(chain.from_iterable(each.durations or () for each in arrivals), np.float64)
-    actual, edge_start = expected.copy(), offsets([len(each.positions) for each in arrivals])
-    for step, end in _reported_ends(reports).items():
-        edge = edge_start[step] + arrivals[step].positions.index(decisions[step].choice)
-        actual[edge] = (end - decisions[step].time) / SECOND
-    return arrivals, {"duration": expected, "actual_duration": actual}
-
-
-def _read_trips(
-    adapter: TripAdapter, spec: EpisodeSpec, decisions: list[DecisionRow], reports: list[tuple[int, Report]]
-) -> tuple[list[EdgeArrival], _Columns]:
-    """A trip that was reported as ended lasted from its pick-up until then."""
-    trips = [adapter.record(**decision.arrival) for decision in decisions]
-    starting_place = adapter.starting_places(spec)
-    duration, ends = np.array([trip.duration for trip in trips]), _reported_ends(reports)
-    moves_before = defaultdict(list)
-    for step, report in reports:
-        if isinstance(report, Move):
-            moves_before[step].append(report)
-
-    place, free = starting_place.tolist(), [EARLIEST] * len(starting_place)
-    for step, (trip, decision) in enumerate(zip(trips, decisions, strict=True)):
-        for move in moves_before.get(step, ()):
-            place[move.vehicle] = move.place
-        vehicle = decision.choice
-        if vehicle == SKIP:
-            continue
-        pick_up = max(trip.time, free[vehicle]) + round(
-            adapter.travel_time(place[vehicle], trip.origin) * SECOND
-        )
-        if step in ends:
-            duration[step] = max(ends[step] - pick_up, 0) / SECOND
-        place[vehicle], free[vehicle] = trip.destination, pick_up + round(duration[step] * SECOND)
-    return [EdgeArrival([], [], [], None, None, None)] * len(trips), {
-        "place": starting_place,
-        "origin": np.array([trip.origin for trip in trips], np.int32),
-        "destination": np.array([trip.destination for trip in trips], np.int32),
-        "trip_value": np.array([trip.value for trip in trips]),
-        "trip_duration": duration,
-    }
-
-
-_LAYOUTS = {"edges": _Layout(_read_edges, _with_interests), "trip": _Layout(_read_trips, _with_places)}

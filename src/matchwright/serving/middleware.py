@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from matchwright.serving.active_policy import ActivePolicy
+from matchwright.serving.events import Amendment
 from matchwright.serving.results import Decision
 
 STATIC_PATH = "/docs/static"
@@ -138,8 +139,11 @@ class Metrics:
         self._decisions = self._counter("decisions", "Arrivals decided.")
         self._repeats = self._counter("repeats", "Arrivals that were sent again, and got their first reply.")
         self._skips = self._counter("skips", "Arrivals that went to no resource.")
-        self._value = self._counter("value", "Value earned by matches that gained.")
-        self._loss = self._counter("loss", "Value given up by matches that lost, as dispatch allows.")
+        self._value = self._counter("value", "Value earned by matches that gained, and by corrections.")
+        self._loss = self._counter(
+            "loss", "Value cancelled, declined or corrected away, and lost by matches."
+        )
+        self._amendments = self._counter("amendments", "Cancellations, declines and corrections.", "kind")
         self._overrides = self._counter("guard_overrides", "Choices that the guard changed.")
         self._outside = self._counter("guard_outside", "Arrivals beyond the maxima that the guard assumes.")
         self._errors = self._counter("errors", "Requests that were refused or failed.", "route", "status")
@@ -150,12 +154,7 @@ class Metrics:
         self._seconds_by_route: dict[str, Histogram] = {}
 
     def count_decisions(self, new: list[Decision], received: int) -> None:
-        """Count decisions once they are committed.
-
-        Args:
-            new: Those that were not made before.
-            received: How many arrivals were sent, repeats included.
-        """
+        """Count the `new` decisions among those `received`, once they are committed."""
         self._decisions.inc(len(new))
         if received > len(new):
             self._repeats.inc(received - len(new))
@@ -165,21 +164,21 @@ class Metrics:
                 amounts[self._skips] += 1
             else:
                 amounts[self._value if decision.value >= 0 else self._loss] += abs(decision.value)
-            if decision.overridden:
+            if decision.reason == "guard":
                 amounts[self._overrides] += 1
             if decision.outside:
                 amounts[self._outside] += 1
         for counter, amount in amounts.items():
             counter.inc(amount)
 
-    def count_request(self, route: str, status: int, seconds: float) -> None:
-        """Count one reply.
+    def count_amendments(self, new: list[Amendment]) -> None:
+        """Count `new` changes to matches, once they are committed."""
+        for amendment in new:
+            self._amendments.labels(amendment.kind).inc()
+            (self._value if amendment.gain >= 0 else self._loss).inc(abs(amendment.gain))
 
-        Args:
-            route: Its route's name.
-            status: Its HTTP status.
-            seconds: How long it took.
-        """
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        """Count one reply of a `route`, with its HTTP `status` and the `seconds` that it took."""
         if route not in self._seconds_by_route:
             self._seconds_by_route[route] = self._seconds.labels(route)
         self._seconds_by_route[route].observe(seconds)

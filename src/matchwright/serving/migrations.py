@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matchwright.data.arrays import Episodes
+from matchwright.data.arrays import NONE, SECOND, Episodes
 from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.problems import Problem
@@ -15,16 +15,64 @@ from matchwright.readers import Source, read_episodes
 if TYPE_CHECKING:
     import polars as pl
 
+APPLICATION = int.from_bytes(b"mwsv")
+
+# A new file starts as version 1 and is upgraded, so every file has the same tables.
+VERSION_1 = f"""
+BEGIN;
+CREATE TABLE policies (fingerprint TEXT PRIMARY KEY, description BLOB NOT NULL, arrays BLOB NOT NULL);
+CREATE TABLE episodes (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    policy TEXT NOT NULL REFERENCES policies,
+    version INTEGER,            -- in the registry
+    request TEXT NOT NULL,      -- a digest, by which a repeated start is known
+    started INTEGER NOT NULL,   -- times are microseconds since 1970 in UTC
+    closed INTEGER
+);
+CREATE TABLE snapshots (episode INTEGER PRIMARY KEY REFERENCES episodes, state BLOB NOT NULL);
+CREATE TABLE decisions (
+    episode INTEGER NOT NULL REFERENCES episodes,
+    step INTEGER NOT NULL,
+    id TEXT,
+    time INTEGER NOT NULL,
+    arrival TEXT NOT NULL,      -- JSON, with resources as positions in the roster
+    choice INTEGER NOT NULL,    -- a position, or -1
+    reply TEXT NOT NULL,
+    PRIMARY KEY (episode, step)
+);
+CREATE UNIQUE INDEX decisions_by_id ON decisions (episode, id) WHERE id IS NOT NULL;
+PRAGMA application_id = {APPLICATION};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+
 _REPORTS = """
 TABLE reports (
     episode INTEGER NOT NULL,
     number INTEGER NOT NULL,    -- from 1 in each episode
     step INTEGER NOT NULL,      -- how many decisions came before
-    report TEXT NOT NULL,       -- JSON: a job's end, or a vehicle's move
+    report TEXT NOT NULL,       -- JSON
     PRIMARY KEY (episode, number)
 )
 """
 
+_UPGRADES = {
+    2: (
+        f"CREATE {_REPORTS}",
+        "ALTER TABLE snapshots ADD COLUMN last_report INTEGER NOT NULL DEFAULT 0",
+        # Ids now lose their padding, and an arrival that is sent again must still be known.
+        "UPDATE OR IGNORE decisions SET id = trim(id, :padding) WHERE id != trim(id, :padding)",
+    ),
+    3: (
+        "ALTER TABLE reports ADD COLUMN key TEXT",  # by which a repeat is known
+        "CREATE INDEX reports_by_key ON reports (episode, key) WHERE key IS NOT NULL",
+        "DROP INDEX decisions_by_id",  # an arrival that is declined gets another decision
+        "CREATE INDEX decisions_by_id ON decisions (episode, id, step) WHERE id IS NOT NULL",
+    ),
+}
+
+_STEPS = ("policy/ledger/totals/step", "fleet/episode/step")
 _TABLES = {"edges", "resources", "arrivals"}
 _NOT_FEATURES = {
     "edges": {"episode", "arrival", "resource", "value", "use", "duration", "actual_duration"},
@@ -43,12 +91,19 @@ _NOT_FEATURES = {
 }
 
 
-def upgrade_saved_episode(description: dict[str, Any]) -> None:
-    """Bring the JSON `description` of a saved episode up to the present version, in place."""
+def upgrade_saved_episode(description: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Bring a saved episode's JSON `description` and its `arrays` up to the present version, in place."""
     if description["version"] == 1:
         description.setdefault("time", None)
         for resource in description["setting"]["resources"]:
             resource.setdefault("name", str(resource["id"]))  # its policies took each id as it was typed
+    if description["version"] <= 2:
+        time, answered = description["time"], description["answered"]
+        step = next((int(steps[0]) - 1 for name, steps in arrays.items() if name in _STEPS), NONE)
+        description["times"], description["declines"] = [] if time is None else [(step, time)], 0
+        description["log"] = {"decided": [(None, NONE, fields) for fields in answered]}
+        if "jobs/time" in arrays:
+            arrays["jobs/until"] = arrays["jobs/time"] + (arrays["jobs/duration"] * SECOND).astype(int)
 
 
 def upgrade_database(connection: sqlite3.Connection, version: int, *, may_write: bool) -> None:
@@ -59,21 +114,14 @@ def upgrade_database(connection: sqlite3.Connection, version: int, *, may_write:
         version: The file's.
         may_write: A reader leaves the file as it is, since a server of that release may be using it.
     """
-    if version > 1:
-        return
-    if not may_write:
+    if not may_write and version == 1:
         connection.execute(f"CREATE TEMP {_REPORTS}")
-        return
-    with connection:
-        connection.execute("BEGIN")
-        connection.execute(f"CREATE {_REPORTS}")
-        connection.execute("ALTER TABLE snapshots ADD COLUMN last_report INTEGER NOT NULL DEFAULT 0")
-        # Ids now lose their padding, and an arrival that is sent again must still be known.
-        connection.execute(
-            "UPDATE OR IGNORE decisions SET id = trim(id, :padding) WHERE id != trim(id, :padding)",
-            {"padding": ID_PADDING.replace("\0", "")},
-        )
-        connection.execute("PRAGMA user_version = 2")
+    for later in range(version + 1, 2 + len(_UPGRADES)) if may_write else ():
+        with connection:
+            connection.execute("BEGIN")
+            for statement in _UPGRADES[later]:
+                connection.execute(statement, {"padding": ID_PADDING.replace("\0", "")})
+            connection.execute(f"PRAGMA user_version = {later}")
 
 
 def table_files(folder: Path) -> list[Path]:

@@ -1,12 +1,50 @@
 """What a live episode tells its caller."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
+
+from matchwright.data.arrays import SKIP
+from matchwright.policies.live import Step
+
+Reason = Literal["matched", "no-offer", "not-worth-it", "guard", "must-accept"]
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Score:
+    """An offer as the policy weighed it. The best score above 0 wins."""
+
+    resource: Any
+    gain: float  # what the match would earn
+    price: float | None  # what a unit of the resource is worth later, if the policy has prices
+    score: float | None  # None if the policy only picks
+
+
+class _Scored:
+    """Few callers read the scores, so they are worked out when one does."""
+
+    __slots__ = ("_offers",)
+    _offers: tuple[Callable[[], Iterable[tuple]], Sequence[Any] | None]  # and the names of their choices
+
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        """The offers that were weighed, the best first."""
+        return tuple(Score(**fields) for fields in self._score_fields())
+
+    def _score_fields(self) -> list[dict[str, Any]]:
+        offers, names = getattr(self, "_offers", (list, None))
+        if names is None:
+            return list(offers())
+        ranked = sorted(offers(), key=lambda offer: offer[3] or 0.0, reverse=True)
+        return [
+            {"resource": names[choice], "gain": gain, "price": price, "score": score}
+            for choice, gain, price, score in ranked
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision(_Scored):
     """Where an arrival went, and why. Prices are per unit of capacity, and None if the policy has none."""
 
     resource: Any  # its id as it was typed at the start, or None for a skip
@@ -16,10 +54,11 @@ class Decision:
     runner_up: Any  # the policy's best legal match other than `resource`, or None
     runner_up_value: float | None
     runner_up_price: float | None
-    overridden: bool  # the guard changed the policy's choice
+    overridden: bool  # the guard, or the duty to accept, changed the policy's choice
     outside: bool  # the arrival went beyond the maxima that the guard assumes
-    step: int  # how many arrivals came before
+    step: int  # how many decisions came before
     id: str | None
+    reason: Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,16 +69,76 @@ class JobDecision(Decision):
     ends_in: float | None  # until it is expected to end
 
 
+def decision_of(
+    made: Step, names: Sequence[Any], step: int, id: str | None, has_jobs: bool, overrider: Any
+) -> Decision:
+    """A rollout's answer as the caller gets it.
+
+    Args:
+        made: The answer.
+        names: Of the choices.
+        step: How many decisions came before.
+        id: Of the arrival.
+        has_jobs: Whether resources come back.
+        overrider: The reason if the policy's choice was changed.
+    """
+    choice, value, use, price, second, its_value, its_price, overridden, outside, offers, wait, ends_in = made
+    reason = overrider if overridden else _reason(choice != SKIP, offers is not None)
+    resource, runner_up = None if choice == SKIP else names[choice], None if second == SKIP else names[second]
+    shared = (
+        resource,
+        value,
+        use,
+        price,
+        runner_up,
+        its_value,
+        its_price,
+        overridden,
+        outside,
+        step,
+        id,
+        reason,
+    )
+    decision = JobDecision(*shared, wait, ends_in) if has_jobs else Decision(*shared)
+    if offers is not None:
+        object.__setattr__(decision, "_offers", (offers, names))
+    return decision
+
+
+def _reason(is_matched: bool, had_offers: bool) -> Reason:
+    return "matched" if is_matched else "not-worth-it" if had_offers else "no-offer"
+
+
+def fields_of(decision: Decision) -> dict[str, Any]:
+    """A `decision` as JSON holds it."""
+    own = {name: getattr(decision, name) for name in decision.__dataclass_fields__}
+    return own | {"scores": decision._score_fields()}
+
+
 def decision_from(fields: dict[str, Any]) -> Decision:
-    """The decision whose `fields` were stored."""
-    return JobDecision(**fields) if "ends_in" in fields else Decision(**fields)
+    """The decision whose `fields` were stored. Earlier releases stored no reason and no scores."""
+    reason = _reason(fields["resource"] is not None, fields["runner_up"] is not None)
+    own: dict[str, Any] = {"reason": "guard" if fields["overridden"] else reason} | fields
+    scores = own.pop("scores", [])
+    decision = JobDecision(**own) if "ends_in" in own else Decision(**own)
+    object.__setattr__(decision, "_offers", (scores.copy, None))
+    return decision
+
+
+@dataclass(frozen=True)
+class VehicleMove:
+    """An idle vehicle should drive to another place now."""
+
+    resource: Any
+    destination: str
+    arrives: datetime | None
 
 
 @dataclass(frozen=True)
 class ResourceStatus:
     """How one resource stands."""
 
-    capacity: float  # top-ups included
+    capacity: float  # as last set
     left: float
     paused: bool
 

@@ -5,6 +5,7 @@ messages. Every refusal is `{"detail": message}`, with a status that says whose 
 """
 
 import codecs
+import dataclasses
 import json
 import re
 from collections import Counter
@@ -20,12 +21,14 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field, WrapValidator
+from pydantic import BaseModel, Field, WrapValidator, create_model
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from matchwright.errors import InputError
 from matchwright.serving.clock import as_datetime
 from matchwright.serving.database import EpisodeRow
+from matchwright.serving.events import Amendment
+from matchwright.serving.fields import ConflictError, as_fields, parse, shown
 from matchwright.serving.middleware import (
     BODY,
     ROUTE,
@@ -39,24 +42,27 @@ from matchwright.serving.requests import (
     LONGEST_LIST,
     Arrival,
     ArrivalList,
-    ConflictError,
+    CancelBody,
+    CorrectBody,
     CoverageArrival,
+    DeclineBody,
     JobEndBody,
     MoveBody,
     ResourceChange,
     Start,
+    TickBody,
     Trip,
-    as_fields,
-    parse,
-    shown,
 )
 from matchwright.serving.results import (
     Decision,
     GuardStatus,
     JobDecision,
     ResourceStatus,
+    Score,
+    VehicleMove,
     VehicleStatus,
     WorkerStatus,
+    fields_of,
 )
 from matchwright.serving.service import Commits, NotStoredError, Service, StoredEpisode, UnknownEpisodeError
 
@@ -70,10 +76,25 @@ _REPEATED = {"Idempotent-Replayed": "true"}
 _DECIDE_PATH = re.compile("/episodes/([^/]+)/decide")
 
 
+def _reply_model(kind: type[Decision]) -> Any:
+    """In JSON, the scores are a field like the others."""
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(kind)}
+    return create_model(kind.__name__, __doc__=kind.__doc__, scores=list[Score], **types)
+
+
+_Decided: Any = _reply_model(Decision) | _reply_model(JobDecision)
+
+
 class DecisionList(BaseModel):
     """One for each arrival, in order."""
 
-    decisions: list[Decision | JobDecision]
+    decisions: list[_Decided]
+
+
+class MoveList(BaseModel):
+    """The moves to make now."""
+
+    moves: list[VehicleMove]
 
 
 class EpisodeHeading(BaseModel):
@@ -162,14 +183,14 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
     async def decide_one(id: str, arrival: dict[str, Any]) -> Response:
         def act() -> tuple[Decision, bool]:
             episode = service.find(id)
-            before = episode.decided
-            return episode.decide(**arrival), episode.decided > before
+            before = episode.step
+            return episode.decide(**arrival), episode.step > before
 
         decision, is_new = await commits.after(act)
         metrics.count_decisions([decision] if is_new else [], received=1)
-        return _json(decision, headers=None if is_new else _REPEATED)
+        return _json(fields_of(decision), headers=None if is_new else _REPEATED)
 
-    @app.post("/episodes/{episode}/decide", response_model=Decision | JobDecision, responses=_REFUSALS)
+    @app.post("/episodes/{episode}/decide", response_model=_Decided, responses=_REFUSALS)
     async def decide(episode: str, body: _Unchecked[Arrival | CoverageArrival | Trip]) -> Response:
         """Match or skip an arrival. The decision is committed before the reply leaves."""
         return await decide_one(episode, as_fields(body, Arrival))
@@ -186,12 +207,42 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
 
         def act() -> tuple[int, list[Decision]]:
             found = service.find(episode)
-            return found.decided, found.decide_list(arrivals)
+            return found.step, found.decide_list(arrivals)
 
         before, decisions = await commits.after(act)
         new = {decision.step: decision for decision in decisions if decision.step >= before}
         metrics.count_decisions(list(new.values()), received=len(decisions))
-        return _json({"decisions": decisions}, headers=_REPEATED if decisions and not new else None)
+        return _json(
+            {"decisions": list(map(fields_of, decisions))},
+            headers=_REPEATED if decisions and not new else None,
+        )
+
+    async def amend(id: str, kind: str, request: dict[str, Any]) -> tuple[Any, bool]:
+        def act() -> tuple[Any, list[Amendment]]:
+            episode = service.find(id)
+            before = len(episode.amendments(request["id"]))
+            return getattr(episode, kind)(**request), episode.amendments(request["id"])[before:]
+
+        result, new = await commits.after(act)
+        metrics.count_amendments(new)
+        return result, bool(new)
+
+    @app.post("/episodes/{episode}/cancel", status_code=204, responses=_REFUSALS)
+    async def cancel(episode: str, body: _Unchecked[CancelBody]) -> None:
+        """Say that a request is off. Its value and its capacity come back."""
+        await amend(episode, "cancel", _checked(CancelBody, body))
+
+    @app.post("/episodes/{episode}/decline", response_model=_Decided, responses=_REFUSALS)
+    async def decline(episode: str, body: _Unchecked[DeclineBody]) -> Response:
+        """Say that a resource refused its match, and get the request's next decision."""
+        decision, is_new = await amend(episode, "decline", _checked(DeclineBody, body))
+        metrics.count_decisions([decision] if is_new else [], received=1)
+        return _json(fields_of(decision), headers=None if is_new else _REPEATED)
+
+    @app.post("/episodes/{episode}/correct", status_code=204, responses=_REFUSALS)
+    async def correct(episode: str, body: _Unchecked[CorrectBody]) -> None:
+        """Say what a match really paid."""
+        await amend(episode, "correct", _checked(CorrectBody, body))
 
     return decide_one
 
@@ -211,7 +262,7 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
 
     @app.post("/episodes/{episode}/resources", **with_status)
     async def set_resource(episode: str, body: _Unchecked[ResourceChange]) -> Response:
-        """Add, top up, pause or resume a resource, or set its shift. Sending it twice is the same as once."""
+        """Add, pause or resume a resource, or set its capacity or shift. Twice is the same as once."""
 
         def act() -> Response:
             found, fields = service.find(episode), _checked(ResourceChange, body)
@@ -231,6 +282,12 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
     async def move(episode: str, body: _Unchecked[MoveBody]) -> None:
         """Say that a vehicle has moved without a job."""
         await commits.after(lambda: service.find(episode).move(**_checked(MoveBody, body)))
+
+    @app.post("/episodes/{episode}/moves", response_model=MoveList, responses=_REFUSALS)
+    async def moves(episode: str, body: _Unchecked[TickBody | None] = None) -> Response:
+        """Which idle vehicles to send where. Asking again before the next tick gives the same answer."""
+        made = await commits.after(lambda: service.find(episode).moves(**_checked(TickBody, body or {})))
+        return _json({"moves": made})
 
     @app.post("/episodes/{episode}/close", **with_status)
     async def close(episode: str) -> Response:
@@ -323,7 +380,7 @@ def _heading(row: EpisodeRow) -> dict[str, Any]:
     }
 
 
-def _checked(model: type[ResourceChange | JobEndBody | MoveBody], body: object) -> dict[str, Any]:
+def _checked(model: Any, body: object) -> dict[str, Any]:
     return dict(parse(model, as_fields(body, model)))
 
 

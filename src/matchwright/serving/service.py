@@ -7,7 +7,7 @@ import json
 import logging
 import sqlite3
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
@@ -21,10 +21,13 @@ from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.adapter import Adapter
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, DecisionRow, EpisodeRow
-from matchwright.serving.live import Decided, LiveEpisode, adapter_for
-from matchwright.serving.requests import ConflictError, Start, parse, shown
-from matchwright.serving.results import Decision, decision_from
-from matchwright.serving.state import Report, SavedEpisode
+from matchwright.serving.episode import LiveEpisode, spec_after
+from matchwright.serving.events import Amendment, Decided, Event, Log, Report, key_of
+from matchwright.serving.fields import ConflictError, parse, shown
+from matchwright.serving.live import adapter_for
+from matchwright.serving.requests import Start
+from matchwright.serving.results import Decision, decision_from, fields_of
+from matchwright.serving.state import SavedEpisode
 
 SNAPSHOT_EVERY = 1000
 """So a restart plays fewer decisions than this again, per episode."""
@@ -47,35 +50,91 @@ class NotStoredError(Exception):
     """Nothing was changed, and the request can be sent again."""
 
 
+class _StoredLog(Log):
+    """All of an episode's events, in the database."""
+
+    def __init__(self, database: Database, row: EpisodeRow, record: Callable[..., Any]) -> None:
+        self.database, self.row, self._record = database, row, record
+
+    def add(self, step: int, events: Sequence[Event], key: str | None) -> None:
+        moment, rows = now(), []
+        for event in events:
+            if isinstance(event, Decided):
+                arrival, choice, decision = event
+                time, reply = (
+                    moment if arrival.time is None else arrival.time,
+                    orjson.dumps(fields_of(decision)),
+                )
+                rows.append(DecisionRow(decision.id, time, arrival._asdict(), choice, reply.decode()))
+            else:
+                self.database.add_report(self.row, step + len(rows), event, key)
+        if rows:
+            self.database.add_decisions(self.row, step, rows)
+
+    def decided(self, id: str) -> Decided | None:
+        row = self.database.decision(self.row, id)
+        return row and Decided(
+            self._record(**row.arrival), row.choice, decision_from(orjson.loads(row.reply))
+        )
+
+    def reports(self, key: str) -> list[Any]:
+        return [report for _, report in self.database.reports(self.row, key=key)]
+
+    def ids_of(self, steps: set[int]) -> dict[int, str]:
+        rows = {step: next(self.database.decisions(self.row, step)) for step in steps if step >= 0}
+        return {step: row.id for step, row in rows.items() if row.id is not None}
+
+
 class StoredEpisode(LiveEpisode):
-    """A live episode that keeps in the database what it would keep in memory. It commits nothing.
+    """A live episode whose log is in the database, with a recent snapshot of its state. It commits nothing.
 
     Args:
         adapter: Its policy's.
-        state: Where it starts, or its last snapshot.
+        saved: Where it starts, or its last snapshot.
         database: Its writes join the open transaction.
         row: Its heading there.
     """
 
-    def __init__(self, adapter: Adapter, state: SavedEpisode, database: Database, row: EpisodeRow) -> None:
-        super().__init__(adapter, state)
-        self._database, self.row, self.policy = database, row, adapter.policy
-        self._unsaved = 0  # decisions and reports since the snapshot
+    _log: _StoredLog
+
+    def __init__(self, adapter: Adapter, saved: SavedEpisode, database: Database, row: EpisodeRow) -> None:
+        super().__init__(adapter, saved)
+        self._log, self._database, self.policy = (
+            _StoredLog(database, row, adapter.record),
+            database,
+            adapter.policy,
+        )
+        self._stored_spec, self._unsaved = saved.spec, 0  # that of the snapshot, and the events since
 
     @property
-    def decided(self) -> int:
-        """How many arrivals it has had."""
-        return self._rollout.step
+    def row(self) -> EpisodeRow:
+        """Its heading in the database."""
+        return self._log.row
+
+    @property
+    def step(self) -> int:
+        """How many decisions it has made."""
+        return self._state.rollout.step
 
     @property
     def size(self) -> int:
         """How many resources it has."""
-        return len(self._spec.resources)
+        return len(self._state.spec.resources)
+
+    def amendments(self, id: str) -> list[Amendment]:
+        """All that has changed the match of the arrival with this `id`."""
+        return self._log.reports(key_of(id))
+
+    def begin(self) -> None:
+        """Store a new episode."""
+        self._log.row = self._database.add_episode(self.row)
+        self._database.keep_policy(self.row.policy, self.policy)
+        self._snapshot()
 
     def catch_up(self) -> None:
         """Play again what came after the snapshot."""
         reports = self._database.reports(self.row, since_snapshot=True)
-        decisions = enumerate(self._database.decisions(self.row, self.decided), self.decided)
+        decisions = enumerate(self._database.decisions(self.row, self.step), self.step)
         try:
             # At equal steps the report came first, and `merge` keeps that order.
             for _, past in heapq.merge(reports, decisions, key=itemgetter(0)):
@@ -89,27 +148,28 @@ class StoredEpisode(LiveEpisode):
         """Take no more arrivals or changes."""
         if self.row.closed is None:
             self.rest()
-            self.row = self._database.close_episode(self.row)
+            self._log.row = self._database.close_episode(self.row)
 
     def rest(self) -> None:
         """Leave nothing to be played again."""
         if self._unsaved:
-            self.snapshot()
+            self._snapshot()
 
-    def snapshot(self) -> None:
-        """Store the present state."""
-        self._database.keep_snapshot(self.row, self._state())
-        self._unsaved = 0
+    def _snapshot(self) -> None:
+        self._database.keep_snapshot(self.row, self._state.saved())
+        self._stored_spec, self._unsaved = self._state.spec, 0
 
-    def _redo(self, past: Any) -> None:
+    def _redo(self, past: DecisionRow | Report) -> None:
         self._unsaved += 1
-        if not isinstance(past, DecisionRow):
-            self._act_on(past)
-            return
-        arrival = self._adapter.record(**past.arrival)
-        self._count(
-            arrival, self._rollout.repeat(arrival, past.choice, orjson.loads(past.reply)["overridden"])
-        )
+        record = self._adapter.record
+        if isinstance(past, DecisionRow):
+            self._state.repeat(record(**past.arrival), past.choice, orjson.loads(past.reply)["overridden"])
+        elif isinstance(past, Amendment):
+            self._state.amend(
+                past, record(**next(self._database.decisions(self.row, past.match.step)).arrival)
+            )
+        else:
+            self._state.apply(past)
 
     def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
         with self._database.only_reading():  # each id is looked up, and the decisions are kept afterwards
@@ -119,38 +179,11 @@ class StoredEpisode(LiveEpisode):
         if self.row.closed is not None:
             raise ConflictError(f"episode: {shown(self.row.id)} is closed. Start a new one.")
 
-    def _answer_to(self, id: str) -> Decision | None:
-        reply = self._database.reply(self.row, id)
-        return None if reply is None else decision_from(orjson.loads(reply))
-
-    def _keep_decisions(self, decided: list[Decided]) -> None:
-        if not decided:
-            return
-        moment = now()
-        rows = [
-            DecisionRow(
-                decision.id,
-                moment if arrival.time is None else arrival.time,
-                arrival._asdict(),
-                choice,
-                orjson.dumps(decision).decode(),
-            )
-            for arrival, choice, decision in decided
-        ]
-        self._database.add_decisions(self.row, decided[0][2].step, rows)
-        self._count_unsaved(len(rows))
-
-    def _keep_report(self, report: Report) -> None:
-        self._database.add_report(self.row, self.decided, report)
-        self._count_unsaved(1)
-
-    def _keep_spec(self) -> None:
-        self.snapshot()
-
-    def _count_unsaved(self, count: int) -> None:
-        self._unsaved += count
-        if self._unsaved >= SNAPSHOT_EVERY:
-            self.snapshot()
+    def _record(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
+        super()._record(step, events, key)
+        self._unsaved += len(events)
+        if events and (self._unsaved >= SNAPSHOT_EVERY or self._state.spec is not self._stored_spec):
+            self._snapshot()
 
 
 class Service:
@@ -182,11 +215,7 @@ class Service:
         self.database.commit()
 
     def start(self, request: dict[str, Any]) -> tuple[StoredEpisode, bool]:
-        """The episode, and whether it is new. Repeating a request is harmless.
-
-        Args:
-            request: The fields of a `Start`, as JSON gave them.
-        """
+        """The episode that the fields of a `Start` describe, and whether it is new. A repeat is harmless."""
         checked = parse(Start, request)
         digest = _digest(request)
         if name := checked.id:
@@ -199,13 +228,11 @@ class Service:
                         f"id: episode {shown(name)} was started with other settings. Give a new id."
                     )
                 return self.find(name), False
-        served = self.active.served
-        state = SavedEpisode(served.fingerprint, served.adapter.start(checked))
+        served, earlier = self.active.served, self.find(checked.after) if checked.after else None
+        state = SavedEpisode(served.fingerprint, spec_after(served.adapter, checked, earlier))
         row = EpisodeRow(0, state.spec.id, served.fingerprint, served.version, digest, now(), None)
         episode = StoredEpisode(served.adapter, state, self.database, row)  # the policy may yet refuse it
-        episode.row = self.database.add_episode(row)
-        self.database.keep_policy(served.fingerprint, served.policy)
-        episode.snapshot()
+        episode.begin()
         self._remember(episode)
         return episode, True
 

@@ -1,142 +1,30 @@
-"""The state of a live episode, and its bytes: a safetensors file of named arrays, one of which holds JSON."""
+"""The state of a live episode, which follows from its events, and the bytes in which it is saved."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from matchwright.data.arrays import EARLIEST, LATEST
-from matchwright.errors import InputError, suggest
+from matchwright.data.arrays import NONE, SKIP
+from matchwright.errors import InputError
 from matchwright.formats import check_version
-from matchwright.policies.live import Job, Snapshot
+from matchwright.policies.live import Drive, Job, Snapshot
+from matchwright.problems import Trait
+from matchwright.serving.adapter import Adapter
+from matchwright.serving.clock import Clock, as_datetime
+from matchwright.serving.events import Amendment, Decided, JobEnd, Move, Report, Tick
+from matchwright.serving.fields import parse
 from matchwright.serving.migrations import upgrade_saved_episode
-from matchwright.serving.requests import Features, as_name, folded, shown
-from matchwright.serving.results import Decision, decision_from
+from matchwright.serving.results import GuardStatus, Status, decision_of
+from matchwright.serving.spec import EpisodeSpec
 
-FORMAT, VERSION = "matchwright-episode", 2
-
-REMEMBERED_JOBS = 10_000
-"""At least this many of the latest jobs can be reported on, and so can any that is still under way."""
-
-
-@dataclass(frozen=True)
-class Resource:
-    """One row of a live episode's roster."""
-
-    id: str | int  # as it was typed
-    name: str  # as policies and tables know it
-    capacity: float
-    group: str | None = None
-    topics: tuple[str, ...] = ()
-    features: Features = field(default_factory=dict)
-    paused: bool = False
-    place: str | None = None  # where a vehicle starts
-    shift_start: int = EARLIEST
-    shift_end: int = LATEST
-
-
-@dataclass(frozen=True)
-class EpisodeSpec:
-    """What is known of a live episode apart from its arrivals. A *position* is an index of `resources`."""
-
-    id: str
-    seed: int  # of this episode's draws
-    forecast: int  # the count that the policy is told, or UNTOLD
-    resources: tuple[Resource, ...]
-    interests: dict[str, dict[str, float]]  # of types that are new to the policy, or have changed
-    start: int | None = None  # without it the episode has no clock
-    end: int | None = None
-    stated_forecast: int | None = None  # the caller's own, on a clock
-
-    @cached_property
-    def positions(self) -> dict[str, int]:
-        """By the text of each id as it was typed, and in the form that all its spellings share."""
-        listed = list(enumerate(self.resources))
-        by_spelling = {folded(entry.name): position for position, entry in listed}
-        return by_spelling | {str(entry.id): position for position, entry in listed}
-
-    def find(self, resource: object, where: str) -> int | None:
-        """The position of a resource, if the episode has it.
-
-        Args:
-            resource: Its id in any spelling, unchecked.
-            where: The field that holds it, for a message.
-        """
-        return self.positions.get(folded(as_name(resource, where)))
-
-    def position(self, resource: object, where: str) -> int:
-        """As `find`, but a resource that the episode lacks is an `InputError`."""
-        position = self.find(resource, where)
-        if position is None:
-            name, known = as_name(resource, where), [entry.name for entry in self.resources[:1000]]
-            fix = suggest(name, known) if known else "Add it first."
-            raise InputError(f"{where}: {shown(name)} is not a resource of this episode. {fix}")
-        return position
-
-    def with_resource(self, position: int, resource: Resource) -> EpisodeSpec:
-        """A copy with `resource` in place of the one at `position`."""
-        resources = self.resources
-        return replace(self, resources=(*resources[:position], resource, *resources[position + 1 :]))
-
-
-class JobEnd(NamedTuple):
-    """A report that a job ended, or will end."""
-
-    step: int  # of the decision that gave the job
-    time: int
-
-
-class Move(NamedTuple):
-    """A report that a vehicle moved without a job."""
-
-    vehicle: int  # a position
-    place: int  # into the policy's places
-
-
-Report = JobEnd | Move
-
-_JOB = np.dtype([("step", "i8"), ("resource", "i8"), ("time", "i8"), ("use", "f8"), ("duration", "f8")])
-
-
-class JobBook:
-    """The latest jobs. The engine forgets one at its expected end, and word that it ran late may come after.
-
-    Args:
-        saved: An episode's arrays, which may include a book's `snapshot`.
-    """
-
-    def __init__(self, saved: Snapshot) -> None:
-        self._count = len(saved.get("jobs/step", ()))
-        self._jobs = np.zeros(self._count, _JOB)
-        for name in Job._fields if self._count else ():
-            self._jobs[name] = saved[f"jobs/{name}"]
-
-    def add(self, job: Job) -> None:
-        """Remember `job`, whose step is later than all before."""
-        if self._count == 2 * REMEMBERED_JOBS:
-            self._jobs[:REMEMBERED_JOBS] = self._jobs[REMEMBERED_JOBS : self._count]
-            self._count = REMEMBERED_JOBS
-        elif self._count == len(self._jobs):
-            self._jobs = np.resize(self._jobs, 2 * self._count + 16)
-        self._jobs[self._count] = job
-        self._count += 1
-
-    def find(self, step: int) -> Job | None:
-        """The job that the decision of this `step` gave, if it is remembered."""
-        steps = self._jobs["step"][: self._count]
-        index = int(np.searchsorted(steps, step))
-        return Job(*self._jobs[index].item()) if index < self._count and steps[index] == step else None
-
-    def snapshot(self) -> Snapshot:
-        """A column for each field of the jobs."""
-        return {f"jobs/{name}": self._jobs[name][: self._count] for name in Job._fields}
+FORMAT, VERSION = "matchwright-episode", 3
 
 
 @dataclass(frozen=True)
@@ -146,19 +34,20 @@ class SavedEpisode:
     policy: str  # its fingerprint
     spec: EpisodeSpec
     arrays: Snapshot | None = None  # None at the start
-    answered: list[Decision] = field(default_factory=list)  # the arrivals that had an id
-    time: int | None = None  # of the last arrival
+    times: list[tuple[int, int]] = field(default_factory=list)  # the clock's
+    declines: int = 0
+    log: dict[str, Any] = field(default_factory=dict)  # as `Log.as_json` gives it; the service keeps its own
 
     def encode(self) -> bytes:
-        """With a version and a checksum. Equal states give equal bytes."""
-        spec = {name: getattr(self.spec, name) for name in self.spec.__dataclass_fields__}
+        """A safetensors file, one of whose arrays holds JSON. Equal states give equal bytes."""
         description = {
             "format": FORMAT,
             "version": VERSION,
             "policy": self.policy,
-            "setting": spec | {"resources": [vars(resource) for resource in self.spec.resources]},
-            "answered": [asdict(decision) for decision in self.answered],
-            "time": self.time,
+            "setting": self.spec.as_json(),
+            "times": self.times,
+            "declines": self.declines,
+            "log": self.log,
         }
         arrays = {name: np.array(array, order="C") for name, array in (self.arrays or {}).items()}
         arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
@@ -166,12 +55,7 @@ class SavedEpisode:
 
     @staticmethod
     def decode(content: bytes, where: str) -> SavedEpisode:
-        """Read what `encode` made, in this release or an earlier one.
-
-        Args:
-            content: The bytes.
-            where: Where they came from, for a message.
-        """
+        """Read the `content` that `encode` made, in any release. `where` it came from begins a message."""
         try:
             arrays = load(content)
             description = json.loads(arrays["description"].tobytes())
@@ -182,10 +66,14 @@ class SavedEpisode:
             if arrays.pop("checksum").tobytes() != _checksum(arrays):
                 raise ValueError("it does not match its checksum")
             del arrays["description"]
-            upgrade_saved_episode(description)
-            answered = [decision_from(fields) for fields in description["answered"]]
-            spec = _spec_from(description["setting"])
-            return SavedEpisode(description["policy"], spec, arrays, answered, description["time"])
+            upgrade_saved_episode(description, arrays)
+            spec, times = (
+                EpisodeSpec.from_json(description["setting"]),
+                list(map(tuple, description["times"])),
+            )
+            return SavedEpisode(
+                description["policy"], spec, arrays, times, description["declines"], description["log"]
+            )
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
@@ -194,13 +82,112 @@ class SavedEpisode:
             ) from error
 
 
-def _spec_from(stored: dict[str, Any]) -> EpisodeSpec:
-    resources = [Resource(**entry | {"topics": tuple(entry["topics"])}) for entry in stored["resources"]]
-    return replace(EpisodeSpec(**stored), resources=tuple(resources))
-
-
 def _checksum(arrays: Snapshot) -> bytes:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())
     return digest.digest()
+
+
+class State:
+    """A policy's rollout, the roster and the clock. It trusts the events that it is given.
+
+    Args:
+        adapter: The policy's.
+        saved: Where it starts.
+    """
+
+    def __init__(self, adapter: Adapter, saved: SavedEpisode) -> None:
+        self.adapter, self._has_jobs = adapter, adapter.problem.has(Trait.SHIFTS)
+        self._overrider = "must-accept" if adapter.policy.guard is None else "guard"
+        self.restore(saved)
+
+    def restore(self, saved: SavedEpisode) -> None:
+        """Go back to what was `saved`."""
+        spec = saved.spec
+        self.rollout, self._read = self.adapter.open(spec, saved.arrays)
+        self.spec, self._fingerprint, self.declines = spec, saved.policy, saved.declines
+        self.clock = Clock(spec.start, spec.end, self.adapter.zone, saved.times)
+        for job in () if saved.arrays else spec.carried:
+            self.rollout.carry(Job(job.step, job.resource, spec.start or 0, job.use, job.ends))
+
+    def saved(self) -> SavedEpisode:
+        """A copy, without the log."""
+        arrays = {name: array.copy() for name, array in self.rollout.snapshot().items()}
+        return SavedEpisode(self._fingerprint, self.spec, arrays, list(self.clock.times), self.declines)
+
+    def change(self, spec: EpisodeSpec) -> None:
+        """Go on under another `spec`, unless the policy refuses it."""
+        self.rollout, self._read = self.adapter.open(spec, self.rollout.snapshot())
+        self.spec = spec
+
+    def read(self, fields: dict[str, Any]) -> Any:
+        """The record of the next arrival, whose `fields` are as the caller gave them."""
+        request = parse(self.adapter.schema, fields)
+        time, spec = self.clock.of_arrival(request.time), self.adapter.with_room_for(self.spec, request)
+        arrival = self._read(spec, request, time)
+        if spec is not self.spec:
+            self.change(spec)
+        return arrival
+
+    def decide(self, arrival: Any, id: str | None, is_backed_up: bool) -> Decided:
+        """Match or skip an `arrival`. If this raises nothing changes, unless the caller `is_backed_up`."""
+        step = self.rollout.step
+        made = self.rollout.decide(arrival, is_backed_up)
+        self.clock.reach(step, arrival.time)
+        decision = decision_of(made, self.spec.ids, step, id, self._has_jobs, self._overrider)
+        return Decided(arrival, made.choice, decision)
+
+    def repeat(self, arrival: Any, choice: int, overridden: bool) -> None:
+        """Book a `choice` that was given out already, whatever the policy now thinks."""
+        self.clock.reach(self.rollout.step, arrival.time)
+        self.rollout.repeat(arrival, choice, overridden)
+
+    def apply(self, report: Report) -> None:
+        """Act on a `report` that is about no match. A `Change` has come in by its spec."""
+        if isinstance(report, Move):
+            self.rollout.move(report.vehicle, report.place, report.time)
+        elif isinstance(report, JobEnd):
+            self.rollout.end_job(report.step, report.time)
+        elif isinstance(report, Tick):
+            self.tick(report.time, report.drives)
+
+    def tick(self, time: int, given: list[Drive] | None = None) -> Tick:
+        """Make the policy's moves at this `time`, or book those that were `given` out already."""
+        drives = self.rollout.tick(time, given)
+        self.clock.reach(NONE, time)
+        return Tick(time, drives)
+
+    def amend(self, amendment: Amendment, arrival: Any) -> Amendment:
+        """Change the match of an `arrival`, and return the `amendment` with what came of it."""
+        match = after = amendment.match
+        if amendment.paid is not None:
+            after = self.rollout.correct(arrival, match, amendment.paid)
+        elif match.choice != SKIP:
+            time = amendment.time if amendment.kind == "cancel" else None
+            lost = self.rollout.cancel(arrival, match, time, amendment.place)
+            after = match._replace(gain=match.gain - lost, use=0.0)
+        if amendment.kind == "cancel":
+            self.clock.forget(match.step)
+        self.declines += amendment.kind == "decline"
+        return amendment._replace(after=after)
+
+    def status(self) -> Status:
+        """What has been earned, and what is left."""
+        adapter, spec, progress = self.adapter, self.spec, self.rollout.progress()
+        return Status(
+            id=spec.id,
+            decided=self.rollout.step - self.declines,
+            expected=progress.expected,
+            matched=progress.matched,
+            value=progress.value,
+            resources={
+                entry.id: adapter.resource_status(spec, position, progress)
+                for position, entry in enumerate(spec.resources)
+            },
+            guard=None if progress.guard is None else GuardStatus(*progress.guard),
+            unseen=adapter.count_unseen(spec),
+            start=as_datetime(spec.start, adapter.zone),
+            end=as_datetime(spec.end, adapter.zone),
+            time=as_datetime(self.clock.latest, adapter.zone),
+        )

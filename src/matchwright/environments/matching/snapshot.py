@@ -45,7 +45,7 @@ def back_up(states: States, stream: Stream, positions: list[int] | None) -> Back
         edges = stream.edge_resource[: stream.edge_start[1]].tolist()
         kept = edges, states.kept[0, edges]
     resources = states.resources if rows is None else states.resources[0].take(rows)
-    busy = _jobs_under_way(states).tobytes() if stream.returning else b""
+    busy = jobs_under_way(states).tobytes() if stream.returning else b""
     return Backup(states.totals.tobytes(), rows, resources.tobytes(), covered, kept, busy)
 
 
@@ -59,7 +59,7 @@ def put_back(states: States, part: Backup) -> None:
     states.totals[:] = np.frombuffer(part.totals, states.totals.dtype)
     rows = slice(None) if part.rows is None else part.rows
     states.resources[0, rows] = np.frombuffer(part.resources, states.resources.dtype)
-    _jobs_under_way(states)[:] = np.frombuffer(part.busy, BUSY)
+    jobs_under_way(states)[:] = np.frombuffer(part.busy, BUSY)
     if part.covered is not None:
         states.covered[0, part.covered[0]] = part.covered[1]
     if part.kept is not None:
@@ -78,12 +78,13 @@ def within(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
-def _jobs_under_way(states: States) -> np.ndarray:
+def jobs_under_way(states: States) -> np.ndarray:
+    """A view of the BUSY records in the `states` of a single episode."""
     return states.busy[0, : states.totals["busy_count"][0]]
 
 
 def _tables(states: States) -> Arrays:
-    return {"totals": states.totals, "resources": states.resources[0], "busy": _jobs_under_way(states)}
+    return {"totals": states.totals, "resources": states.resources[0], "busy": jobs_under_way(states)}
 
 
 def by_field(states: States) -> Arrays:
@@ -146,7 +147,7 @@ def with_room(states: States, arrivals: int, returning: bool) -> States:
         returning: Whether jobs need the room, and not kept values.
     """
     if returning:
-        needed = len(_jobs_under_way(states)) + arrivals
+        needed = len(jobs_under_way(states)) + arrivals
         return (
             states
             if needed <= states.busy.size
@@ -160,27 +161,6 @@ def with_room(states: States, arrivals: int, returning: bool) -> States:
     return states._replace(kept=overlaid(np.empty((1, len(resources), room)), states.kept))
 
 
-def raise_capacities(states: States, stream: Stream, positions: np.ndarray) -> None:
-    """Bring these resources up to the capacities of the stream.
-
-    Args:
-        states: Of a single episode.
-        stream: The episodes, packed.
-        positions: On the roster.
-    """
-    for position in positions:
-        resource, capacity = states.resources[0, position], stream.capacity[position]
-        added = capacity - resource["capacity"]
-        resource["capacity"] = capacity
-        resource["left"] += added
-        states.totals["capacity"] += added
-        if stream.variant == FREE_DISPOSAL:
-            # The new slots count as kept zeros in the exponential average.
-            growth, kept = 1.0 + 1.0 / capacity, states.kept[0, position, : resource["kept_count"]]
-            weighted = kept @ growth ** np.arange(len(kept))
-            resource["kept_average"] = weighted / (capacity * np.expm1(capacity * np.log1p(1.0 / capacity)))
-
-
 def set_job_end(states: States, step: int, time: int) -> bool:
     """Move the end of a job. False if it is not under way.
 
@@ -189,7 +169,7 @@ def set_job_end(states: States, step: int, time: int) -> bool:
         step: Of its arrival.
         time: Its new end.
     """
-    jobs = _jobs_under_way(states)
+    jobs = jobs_under_way(states)
     is_it = jobs["step"] == step
     if not is_it.any():
         return False
@@ -226,7 +206,7 @@ def left_and_free(states: States) -> tuple[list[float], list[int]]:
     Args:
         states: Of a single episode.
     """
-    resources, jobs = states.resources[0], _jobs_under_way(states)
+    resources, jobs = states.resources[0], jobs_under_way(states)
     is_over = jobs["until"] <= states.totals["now"][0]  # the kernel takes these back at the next arrival
     left, free = resources["left"].copy(), np.full(len(resources), EARLIEST)
     np.add.at(left, jobs["resource"][is_over], jobs["use"][is_over])

@@ -1,0 +1,259 @@
+"""One policy of matching that gets its arrivals one at a time, and what it made of each."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matchwright.data.arrays import SECOND, SKIP, Episodes, Extras
+from matchwright.environments.matching import snapshot
+from matchwright.environments.matching.cancel import (
+    fit_capacity,
+)
+from matchwright.environments.matching.snapshot import within
+from matchwright.environments.matching.state import FREE_DISPOSAL
+from matchwright.environments.matching.step import OFFER
+from matchwright.policies.live import STEPS_BEFORE_FIXING_TYPES, ResourceFeatures, Snapshot, Step, Weighed
+from matchwright.policies.matching.chooser import PROPOSAL, REPLAY
+from matchwright.policies.matching.packing import standardised_extras
+from matchwright.policies.matching.rollout import controller_for
+from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.own_rules import Details
+from matchwright.policies.policy import Policy, diverged_error
+
+_Features = Mapping[str, float | None]
+_Mark = tuple[list[snapshot.Backup], Snapshot]  # of the states, and of a controller's memory
+
+_STORED_AS = {"states": "ledger", "expert_states": "expert_ledger"}
+
+
+class EdgeArrival(NamedTuple):
+    """A live arrival. Each list has an entry for each of its edges."""
+
+    positions: list[int]  # strictly ascending
+    values: list[float]
+    uses: list[float]
+    type: str | None
+    features: dict[str, float | None] | None
+    edge_features: list[dict[str, float | None]] | None
+    time: int | None = None
+    durations: list[float] | None = None  # in seconds
+    declined: tuple[int, ...] = ()  # the resources that refused it, whose edges are gone
+
+    def again(self, choice: int, time: int | None) -> "EdgeArrival":
+        """The arrival as it is decided again at this `time`, once the resource `choice` has refused it."""
+        kept = [edge for edge, position in enumerate(self.positions) if position != choice]
+        lists: dict[str, Any] = {
+            name: [one[edge] for edge in kept] for name in _OF_EDGES if (one := getattr(self, name))
+        }
+        return self._replace(time=time, declined=(*self.declined, choice), **lists)
+
+
+_OF_EDGES = ("positions", "values", "uses", "edge_features", "durations")
+
+
+def as_extras(names: Sequence[str], rows: Sequence[_Features]) -> Extras:
+    """Features as columns. An unknown value is NaN, which a network reads as the mean of its training data.
+
+    Args:
+        names: Of the columns.
+        rows: Each one's features by name.
+    """
+    if not names:
+        return Extras()
+    values = np.array([[row.get(name) for name in names] for row in rows], np.float32)
+    return Extras(tuple(names), values.reshape(len(rows), len(names)))
+
+
+class Watcher:
+    """Reads what became of an arrival from what the loop leaves behind.
+
+    Args:
+        simulation: One that keeps a log.
+        jobs: Its one JOB.
+    """
+
+    def __init__(self, simulation: Simulation, jobs: np.ndarray) -> None:
+        self._count = jobs["offers"].data
+        self._log = views(simulation.log, "gain", "used", "choice", "overridden", "outside")
+        self._offers = views(simulation.offers, "resource", "gain", "use", "price", "score")
+        self._bytes = simulation.offers.view(np.uint8).data
+        self._is_scored = simulation.chooser.kind > PROPOSAL  # a policy that Python steers leaves no scores
+        self._keeps_best = simulation.stream.variant == FREE_DISPOSAL
+
+    def last_step(self, entry: int, arrival: EdgeArrival | None = None) -> Step:
+        """The arrival decided last, at `entry` of the log. The `arrival` gives its job's duration."""
+        log, offers, count = self._log, self._offers, self._count[0]
+        choice, use, price = log.choice[entry], log.used[entry], None
+        positions = offers.resource[:count].tolist()
+        ranks = (offers.score if self._is_scored else offers.gain)[:count].tolist()
+        if choice in positions:
+            index = positions.index(choice)
+            price, ranks[index] = self._price(index), -math.inf
+            if not self._keeps_best:
+                use = offers.use[index]  # the log's is a difference of sums, so it is rounded
+        runner_up, its_value, its_price, weighed = SKIP, None, None, None
+        if ranks:
+            weighed = partial(_weighed, self._bytes[: count * OFFER.itemsize].tobytes(), self._is_scored)
+            if (best := max(ranks)) > -math.inf:
+                index = ranks.index(best)
+                runner_up, its_value, its_price = positions[index], offers.gain[index], self._price(index)
+        wait = ends_in = None
+        if arrival is not None and arrival.durations is not None and choice != SKIP:
+            wait, ends_in = 0.0, arrival.durations[arrival.positions.index(choice)]
+        return Step(
+            choice, log.gain[entry], use, price, runner_up, its_value, its_price, log.overridden[entry],
+            log.outside[entry], weighed, wait, ends_in,
+        )  # fmt: skip
+
+    def _price(self, offer: int) -> float | None:
+        price = self._offers.price[offer]
+        return price if self._is_scored and math.isfinite(price) else None
+
+
+def _weighed(offers: bytes, is_scored: bool) -> list[Weighed]:
+    rows = np.frombuffer(offers, OFFER)[["resource", "gain", "price", "score"]].tolist()
+    if not is_scored:
+        return [(position, gain, None, None) for position, gain, _, _ in rows]
+    return [(at, gain, price if math.isfinite(price) else None, score) for at, gain, price, score in rows]
+
+
+def views(columns: Any, *names: str) -> Any:
+    """Some columns of a table as memoryviews, in which a cell costs a third of what it does in NumPy."""
+    return SimpleNamespace(**{name: memoryview(columns[name]) for name in names})
+
+
+class Player:
+    """One policy's simulation. It shares the buffer's arrays, so it sees each arrival written there."""
+
+    def __init__(self, policy: Policy, buffer: Episodes, seed: int, features: ResourceFeatures) -> None:
+        self._controller = controller_for(policy, buffer)
+        self._own_rule, self._features = getattr(self._controller, "_rule", None), features
+        expert_choice = None if policy.guard is None else np.full(1, SKIP, np.int32)
+        self.simulation = Simulation(policy, buffer, expert_choice=expert_choice, keep_log=True)
+        self.jobs = self.simulation.make_jobs([0], [seed], side_by_side=True)
+        self.simulation.begin(self.jobs, self._controller)
+        self.job = views(self.jobs, "next", "diverged")
+        self.log = views(self.simulation.log, "gain", "choice", "outside")
+        self.watcher = Watcher(self.simulation, self.jobs)
+        self._reads_features = bool(
+            self.simulation.chooser.arrival_extras.size or self.simulation.chooser.edge_extras.size
+        )
+        self.can_fail = self._controller is not None or not policy.is_rule
+        self._needs_room = self.simulation.stream.variant == FREE_DISPOSAL or self.simulation.stream.returning
+        self._room_lasts = self._moves = 0
+        self._states = ["states"] if policy.guard is None else ["states", "expert_states"]
+
+    def check_uses(self, uses: list[float]) -> None:
+        """Some rules play only uses of 1, which the backtest checks on all its edges beforehand."""
+        if self.simulation.policy.is_rule:
+            controller_for(self.simulation.policy, replace(self.simulation.episodes, use=np.array(uses)))
+
+    def move(self, arrival: EdgeArrival) -> None:
+        """Decide the arrival in the buffer. The outcome is in `log`."""
+        self._prepare(arrival)
+        if self._own_rule is not None:
+            of_edges = zip(
+                arrival.positions, arrival.edge_features or [{}] * len(arrival.positions), strict=True
+            )
+            of_offers = {position: self._features.get(position, {}) | own for position, own in of_edges}
+            self._own_rule.details = Details(arrival.type, arrival.features or {}, of_offers)
+        if self._controller is not None:
+            self._controller.steer(self.simulation, self.jobs)
+        elif self._moves == STEPS_BEFORE_FIXING_TYPES:
+            self.simulation.fix_types(self.jobs)
+        self._moves += 1
+        self.simulation.advance(self.jobs)
+        if self.job.diverged[0]:
+            self.job.diverged[0] = False
+            raise diverged_error(self.simulation.policy)
+
+    def repeat(self, arrival: EdgeArrival, choice: int) -> None:
+        """Book a choice that has been given out already, whatever the policy or the guard now thinks."""
+        simulation = self.simulation
+        chooser, guard = simulation.chooser, simulation.guard
+        self._prepare(arrival)
+        simulation.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
+        simulation.guard = guard._replace(slack=np.inf)
+        try:
+            simulation.advance(self.jobs)
+        finally:
+            simulation.chooser, simulation.guard = chooser, guard
+
+    def mark(self, arrival: EdgeArrival) -> _Mark:
+        """A copy of what a move can change, for `undo`."""
+        simulation, back_up = self.simulation, snapshot.back_up
+        # A controller may write the price of any resource.
+        positions = None if self._controller is not None else arrival.positions
+        copies = [back_up(simulation.states, simulation.stream, positions)]
+        if simulation.policy.guard is not None:
+            copies.append(back_up(simulation.expert_states, simulation.stream, positions))
+        return copies, simulation.memory and {name: array.copy() for name, array in simulation.memory.items()}
+
+    def undo(self, mark: _Mark) -> None:
+        copies, self.simulation.memory = mark
+        for name, part in zip(self._states, copies, strict=True):
+            snapshot.put_back(getattr(self.simulation, name), part)
+        self._room_lasts = 0
+
+    def take_again(self, job: np.void) -> None:
+        """A row of the book of jobs, which was taken to be over, runs on."""
+        self.make_room()
+        self._room_lasts -= 1
+        step, position, time, use, until, duration = job.item()
+        due = (time - self.simulation.stream.clocks["start"][0]) / SECOND + duration
+        snapshot.take_again(self.simulation.states, step, position, use, due, until)
+
+    def arrays(self) -> Snapshot:
+        """All that the player remembers, by name."""
+        found = {f"memory/{name}": array[0] for name, array in self.simulation.memory.items()}
+        for name in self._states:
+            fields = snapshot.by_field(getattr(self.simulation, name))
+            found |= {f"{_STORED_AS[name]}/{field}": array for field, array in fields.items()}
+        return found
+
+    def resume(self, arrays: Snapshot) -> float | None:
+        """Go on from another player. Returns the value lost to changed capacities, or None if none are."""
+        simulation = self.simulation
+        for name, saved in within("memory", arrays).items():
+            simulation.memory[name] = snapshot.overlaid(simulation.memory[name][0], saved)[None]
+        for name in self._states:
+            filled = snapshot.filled(
+                getattr(simulation, name), simulation.stream, within(_STORED_AS[name], arrays)
+            )
+            setattr(simulation, name, filled)
+        losses = []
+        for name in self._states:
+            states = getattr(simulation, name)
+            changed = np.flatnonzero(simulation.stream.capacity != states.resources["capacity"][0])
+            losses.append(
+                [fit_capacity(simulation.stream, states, 0, position) for position in changed.tolist()]
+            )
+        return sum(losses[0]) if any(losses) else None
+
+    def _prepare(self, arrival: EdgeArrival) -> None:
+        simulation = self.simulation
+        self.job.next[0] = 0
+        if self._needs_room:
+            if self._room_lasts == 0:
+                self.make_room()
+            self._room_lasts -= 1
+        if self._reads_features:
+            for table, rows in (("arrival", [arrival.features or {}]), ("edge", arrival.edge_features or [])):
+                target = getattr(simulation.chooser, f"{table}_extras")
+                if target.size and rows:
+                    extras = as_extras(getattr(simulation.episodes, f"{table}_extras").names, rows)
+                    target[: len(rows)] = standardised_extras(simulation.policy, table, extras)
+
+    def make_room(self) -> None:
+        """The backtest sizes kept values and jobs by an episode's length, which a live one does not know."""
+        self._room_lasts = 64
+        for name in self._states:
+            roomy = snapshot.with_room(
+                getattr(self.simulation, name), self._room_lasts, self.simulation.stream.returning
+            )
+            setattr(self.simulation, name, roomy)
