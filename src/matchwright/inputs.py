@@ -1,7 +1,7 @@
 """From the input flags, as a command or a function gets them, to a problem and a source."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,10 @@ _REPEATED = ("columns", "features", "ignore", "no_header", "no_edge", "empty")
 _NUMBERS = {
     "max_wait": "wait. Give a number of seconds",
     "move_every": "interval. Give a number of seconds",
+    "max_overtime": "overtime. Give a number of seconds",
     "empty_cost": "cost. Give a number",
 }
+_TERMS = {"must_accept", "max_overtime", "carry_over"}
 _OF_ONE_LOG = ("edges", "arrivals", "episodes", "served", "since", "until")
 
 
@@ -71,12 +73,14 @@ class Inputs:
         """Whether --problem or a variant was given."""
         return any(key in _PROBLEM_KEYS for key in self._given_keys())
 
-    def problem(self) -> Problem:
+    def problem(self, saved: Problem | None = None) -> Problem:
+        """What the flags give. If they name no kind or variant, they only change a policy's `saved` one."""
         keys = {key: value for key, value in self._given_keys().items() if key in _PROBLEM_KEYS}
-        keys.setdefault("kind", "adwords" if "part_pay" in keys else "matching")
         for key in _NUMBERS.keys() & keys:
             keys[key] = _number(key, keys[key])
-        return Problem(**keys)
+        if saved is not None and keys.keys() <= _TERMS:
+            return replace(saved, **keys)
+        return Problem(**{"kind": "adwords" if "part_pay" in keys else "matching"} | keys)
 
     def given(self) -> dict[str, Any]:
         """The keys of `Source` that were given, with their values."""

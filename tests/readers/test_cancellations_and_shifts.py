@@ -6,6 +6,7 @@ import pytest
 
 from matchwright import InputError
 from matchwright.data.arrays import LATEST, SECOND
+from matchwright.data.cancellations import later_arrivals
 from matchwright.data.travel import with_estimates
 from matchwright.inputs import Inputs
 from matchwright.readers import read_episodes, write_tables
@@ -42,7 +43,9 @@ def written_and_read(episodes, folder, **flags):
 def test_cancellations_are_seconds_with_a_clock_and_counts_without(column, flags, after, tmp_path):
     episodes = read(EDGES.hstack(pl.DataFrame(column)), **flags)
     assert episodes.cancelled_after.tolist() == after
-    assert written_and_read(episodes, tmp_path / "copy").cancelled_after.tolist() == after
+    assert np.array_equal(
+        later_arrivals(written_and_read(episodes, tmp_path / "copy")), later_arrivals(episodes)
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import numpy as np
 
 from matchwright.bounds.graph import Graph, all_nodes, chunks, episode_edges, usable_graph
 from matchwright.bounds.optima import Optima
+from matchwright.bounds.relaxing import solve_relaxed
 from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, Offsets, owners
 from matchwright.errors import InputError
 from matchwright.problems import Problem
@@ -33,7 +34,8 @@ def solve_optima(
     """
     if not 0 < effort <= MOST_EFFORT:
         raise InputError(f"effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}.")
-    optima = _METHODS[problem.environment.bound](episodes, problem, bound_only, effort)
+    method = _METHODS[problem.environment.bound]
+    optima = solve_relaxed(lambda simpler: method(simpler, problem, bound_only, effort), episodes, problem)
     if any(variant.allows and not variant.is_in_optimum for variant in problem.variants):
         # A mechanic that only forbids matches cannot raise the optimum.
         return Optima(optima.value, np.zeros_like(optima.exact), np.full_like(optima.choice, SKIP))

@@ -78,6 +78,12 @@ class InputOptions(Inputs):
     empty_cost: Annotated[float | None, flag(
         "--empty-cost", _PROBLEM, "What driving empty costs, in place of the travel table's.", "PER_HOUR",
     )] = None
+    must_accept: Annotated[bool, flag(
+        "--must-accept", _PROBLEM, "No request that a resource could take is turned down.")] = False
+    max_overtime: Annotated[float | None, flag(
+        "--max-overtime", _PROBLEM, "The longest that a job may last beyond its shift.", "SECONDS")] = None
+    carry_over: Annotated[bool, flag(
+        "--carry-over", _PROBLEM, "Jobs under way keep their resources busy in the next episode.")] = False
 
     edges: Annotated[Text, flag("--edges", _TABLES, "The edges table, if DATA lacks it.", "FILE")] = None
     resources: Annotated[Text, flag("--resources", _TABLES, "The resources table.", "FILE")] = None

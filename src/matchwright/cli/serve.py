@@ -102,7 +102,7 @@ def _fixed_policy(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
     if fit is not None:
         raise InputError(f"--fit: the policy in {name!r} is fitted already. Leave the flag out.")
     stored = read_policy(name)
-    return stored.for_problem(inputs.problem()) if inputs.problem_given else stored
+    return stored.for_problem(inputs.problem(stored.problem))
 
 
 def _rule(name: str, inputs: InputOptions, fit: str | None) -> "Policy":

@@ -5,12 +5,16 @@ in the same way.
 """
 
 import heapq
+import math
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Context, Decimal, localcontext
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matchwright.data.arrays import NONE, SECOND, SKIP, Episodes, Floats
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Floats
 from matchwright.data.travel import Travel
 from matchwright.problems import Problem, Trait
 
@@ -23,7 +27,13 @@ class AuditError(ValueError):
     """A choice that the problem does not allow."""
 
 
-def audit(episodes: Episodes, problem: Problem, choice: ArrayLike, moves: np.ndarray | None = None) -> Floats:
+def audit(
+    episodes: Episodes,
+    problem: Problem,
+    choice: ArrayLike,
+    moves: np.ndarray | None = None,
+    is_log: bool = False,
+) -> Floats:
     """[E] what the choices earn in each episode. Raises AuditError at the first illegal one.
 
     Args:
@@ -31,6 +41,7 @@ def audit(episodes: Episodes, problem: Problem, choice: ArrayLike, moves: np.nda
         problem: The problem that was played.
         choice: A position or SKIP for every arrival.
         moves: Records with an `episode`, a `time`, a `resource` and a `destination`.
+        is_log: The choices are a log's own, which no duty to accept binds.
     """
     positions = np.asarray(choice)
     if positions.shape != (episodes.arrival_start[-1],):
@@ -42,6 +53,7 @@ def audit(episodes: Episodes, problem: Problem, choice: ArrayLike, moves: np.nda
         for episode, *move in moves[["episode", "time", "resource", "destination"]].tolist():
             sent[episode].append(tuple(move))
     with localcontext(Context(prec=60)):
+        problem = replace(problem, must_accept=False) if is_log else problem
         return np.array([_earned(episodes, problem, one, positions, sent[one]) for one in range(len(sent))])
 
 
@@ -72,12 +84,16 @@ def _earned(
 
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
     for arrival, position in enumerate(choice[first:end].tolist(), first):
-        if position == SKIP:
+        if position == SKIP and not problem.must_accept:
             continue
         if waiting:
             move_until(_time_of(episodes, arrival))
         try:
-            _check_resource(episodes, problem, episode, choice, arrival)
+            if position == SKIP:
+                _check_skip(books, episode, choice, arrival)
+                continue
+            _check_resource(episodes, problem, episode, choice[first : arrival + 1], arrival)
+            books.check(arrival, position)
             books.match(arrival, position)
         except AuditError as error:
             name = arrival - first if episodes.arrival_ids is None else episodes.arrival_ids[arrival]
@@ -87,20 +103,63 @@ def _earned(
 
 
 def _check_resource(
-    episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray, arrival: int
+    episodes: Episodes, problem: Problem, episode: int, so_far: np.ndarray, arrival: int
 ) -> None:
-    """The resource must exist, and no mechanic may forbid the match."""
+    """The last of the choices `so_far` must be a resource, and no mechanic may forbid the match."""
     rows = range(episodes.resource_start[episode], episodes.resource_start[episode + 1])
-    position = choice[arrival].item()
+    position = so_far[-1].item()
     if problem.has(Trait.BUNDLES):  # the books look the option up
         return
     if position not in range(len(rows)):
         raise AuditError(f"position {position} is not among the {len(rows)} resources.")
-    so_far = choice[episodes.arrival_start[episode] : arrival + 1]
     for variant in problem.variants:
         objection = variant.audit and variant.audit(episodes, so_far, arrival, rows[position])
         if objection:
             raise AuditError(objection)
+
+
+def _check_skip(books: "_Books | _Fleet", episode: int, choice: np.ndarray, arrival: int) -> None:
+    """Under a duty to accept, every match must have been illegal."""
+    episodes, legal = books.episodes, None
+    so_far = choice[episodes.arrival_start[episode] : arrival + 1].copy()
+    for position in books.choices(arrival):
+        so_far[-1] = position
+        with suppress(AuditError):
+            books.check(arrival, position)
+            _check_resource(episodes, books.problem, episode, so_far, arrival)
+            legal = episodes.choice_name(episodes.resource_start[episode], position)
+    if legal is not None:
+        raise AuditError(f"it was skipped, and {legal!r} could have taken it.")
+
+
+def _moment(episodes: Episodes, arrival: int) -> int:
+    """Without a clock, an arrival's number is its time."""
+    return _time_of(episodes, arrival) if episodes.has_clock else arrival
+
+
+def _cancelled_at(episodes: Episodes, arrival: int) -> float:
+    after = math.inf if episodes.cancelled_after is None else float(episodes.cancelled_after[arrival])
+    if after == math.inf:
+        return after
+    return _moment(episodes, arrival) + (_microseconds(after) if episodes.has_clock else 1 + int(after))
+
+
+def _carried(episodes: Episodes, episode: int, position: int) -> list[tuple[int, float]]:
+    """The end and the use of each job that a resource brings from the episode before."""
+    if episodes.carried is None or episodes.start is None:
+        return []
+    jobs, start = episodes.carried[episodes.resource_start[episode] + position], int(episodes.start[episode])
+    return [(start + _microseconds(seconds), use) for seconds, _, use in jobs.tolist() if seconds > 0]
+
+
+def _check_overtime(episodes: Episodes, problem: Problem, row: int, now: int, ends: int) -> None:
+    stops = [] if episodes.breaks is None else episodes.breaks[row, :, 0].tolist()
+    stops += [] if episodes.shift_end is None else [int(episodes.shift_end[row])]
+    overtime = ends - min((stop for stop in stops if stop > now), default=ends)
+    if problem.max_overtime is not None and overtime > _microseconds(problem.max_overtime):
+        raise AuditError(
+            f"it would end {overtime / SECOND} seconds after the shift, of {problem.max_overtime} allowed."
+        )
 
 
 class _Books:
@@ -116,30 +175,60 @@ class _Books:
         self.offered: dict[int, list[Decimal]] = {}
         self.best_of_group: dict[int, Decimal] = {}
         self.covered: set[tuple[int, int]] = set()
-        self.jobs: dict[int, list[tuple[int, Decimal]]] = {}  # each unfinished job's end and use
+        # A heap of what comes back, as a job ends or a match is cancelled: when, to whom, and how much
+        self.returns: list[tuple[float, int, Decimal]] = []
+        for position in range(len(self.roster)):
+            for end, use in _carried(episodes, episode, position):
+                self.left[position] -= _money(use)
+                heapq.heappush(self.returns, (end, position, _money(use)))
 
-    def match(self, arrival: int, position: int) -> None:
-        if self.problem.has(Trait.BUNDLES):
-            self._take_option(arrival, position)
-            return
-        edge = self._edge(arrival, position)
-        value, use = _money(self.episodes.value[edge]), _money(self.episodes.use[edge])
+    def choices(self, arrival: int) -> list[int]:
+        return self.episodes.edge_choice[slice(*self.episodes.edge_start[arrival : arrival + 2])].tolist()
+
+    def check(self, arrival: int, choice: int) -> None:
+        episodes, problem, now = self.episodes, self.problem, _moment(self.episodes, arrival)
+        self._give_back(now)
+        for edge in self._rows(arrival, choice):
+            position, use = int(episodes.edge_resource[edge]), _money(episodes.use[edge])
+            left, rounding = self.left[position], _ROUNDING * self.capacity[position]
+            pays_part = problem.has(Trait.PARTIAL_USE) and left > rounding
+            if use > left + rounding and not pays_part and not problem.has(Trait.KEEPS_BEST):
+                name = self.roster[position]
+                raise AuditError(f"it uses {use} of resource {name!r}, which has {left} left.")
+            if problem.max_overtime is not None and episodes.duration is not None:
+                ends = now + _microseconds(episodes.duration[edge])
+                _check_overtime(episodes, problem, self.first_row + position, now, ends)
+
+    def match(self, arrival: int, choice: int) -> None:
+        episodes, rows = self.episodes, self._rows(arrival, choice)
+        value, cancelled_at = _money(episodes.value[rows[0]]), _cancelled_at(episodes, arrival)
+        for edge in () if self.problem.has(Trait.KEEPS_BEST) else rows:
+            position, use, back = int(episodes.edge_resource[edge]), _money(episodes.use[edge]), cancelled_at
+            if use > self.left[position] + _ROUNDING * self.capacity[position]:  # it pays what is left
+                value, use = value * self.left[position] / use, self.left[position]
+            self.left[position] -= use
+            if self.problem.has(Trait.DURATIONS):
+                duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
+                assert duration is not None
+                back = min(back, _time_of(episodes, arrival) + _microseconds(duration[edge]))
+            if back < math.inf:
+                heapq.heappush(self.returns, (back, position, use))
+        if cancelled_at == math.inf:
+            self._earn(arrival, choice, value)
+
+    def _earn(self, arrival: int, position: int, value: Decimal) -> None:
+        row, groups = self.first_row + position, self.episodes.group
         if self.problem.has(Trait.KEEPS_BEST):
             self.offered.setdefault(position, []).append(value)
-            return
-        if self.problem.has(Trait.DURATIONS):
-            self._begin_job(arrival, position, edge)
-        paid_share = self._spend(position, use)
-        row = self.first_row + position
-        groups = self.episodes.group
-        if self.problem.has(Trait.TOPICS):
+        elif self.problem.has(Trait.TOPICS):
             self._cover(arrival, row)
         elif self.problem.has(Trait.GROUPS) and groups is not None and groups[row] != NONE:
             self.best_of_group[groups[row]] = max(value, self.best_of_group.get(groups[row], _ZERO))
         else:
-            self.earned += value * paid_share
+            self.earned += value
 
     def total(self) -> Decimal:
+        self._give_back(math.inf)
         kept = [
             max(value, _ZERO)
             for position, values in self.offered.items()
@@ -156,45 +245,21 @@ class _Books:
             owed += max(_money(minimum[row]) - (capacity - left), _ZERO) * _money(penalty[row])
         return owed
 
-    def _take_option(self, arrival: int, option: int) -> None:
+    def _rows(self, arrival: int, choice: int) -> list[int]:
+        """The edge to a resource, or the edges of an option."""
         episodes = self.episodes
-        assert episodes.option is not None
-        edges = range(*episodes.edge_start[arrival : arrival + 2])
-        rows = [edge for edge in edges if episodes.option[edge] == option]
-        if not rows:
-            is_known = option in range(len(episodes.option_ids))
-            raise AuditError(f"it has no option {episodes.option_ids[option] if is_known else option!r}.")
-        for edge in rows:
-            self._spend(int(episodes.edge_resource[edge]), _money(episodes.use[edge]))
-        self.earned += _money(episodes.value[rows[0]])
+        first = int(episodes.edge_start[arrival])
+        if rows := [edge for edge, named in enumerate(self.choices(arrival), first) if named == choice]:
+            return rows
+        if not self.problem.has(Trait.BUNDLES):
+            raise AuditError(f"it has no edge to resource {self.roster[choice]!r}.")
+        is_known = choice in range(len(episodes.option_ids))
+        raise AuditError(f"it has no option {episodes.option_ids[choice] if is_known else choice!r}.")
 
-    def _edge(self, arrival: int, position: int) -> int:
-        first, end = self.episodes.edge_start[arrival : arrival + 2].tolist()
-        neighbours = self.episodes.edge_resource[first:end].tolist()
-        if position not in neighbours:
-            raise AuditError(f"it has no edge to resource {self.roster[position]!r}.")
-        return first + neighbours.index(position)
-
-    def _begin_job(self, arrival: int, position: int, edge: int) -> None:
-        """Give back the use of the resource's jobs that have ended, and note when this one will."""
-        episodes, now = self.episodes, _time_of(self.episodes, arrival)
-        jobs = self.jobs.setdefault(position, [])
-        while jobs and jobs[0][0] <= now:
-            self.left[position] += heapq.heappop(jobs)[1]
-        duration = episodes.duration if episodes.actual_duration is None else episodes.actual_duration
-        assert duration is not None
-        heapq.heappush(jobs, (now + _microseconds(duration[edge]), _money(episodes.use[edge])))
-
-    def _spend(self, position: int, use: Decimal) -> Decimal:
-        """Take `use` from a resource, and return the share of it that could be paid."""
-        left, rounding = self.left[position], _ROUNDING * self.capacity[position]
-        if use <= left + rounding:
-            self.left[position] -= use
-            return Decimal(1)
-        if self.problem.has(Trait.PARTIAL_USE) and left > rounding:
-            self.left[position] = _ZERO
-            return left / use
-        raise AuditError(f"it uses {use} of resource {self.roster[position]!r}, which has {left} left.")
+    def _give_back(self, now: float) -> None:
+        while self.returns and self.returns[0][0] <= now:
+            _, position, use = heapq.heappop(self.returns)
+            self.left[position] += use
 
     def _cover(self, arrival: int, row: int) -> None:
         topics, types, interests = self.episodes.topics, self.episodes.arrival_type, self.episodes.interests
@@ -207,27 +272,50 @@ class _Books:
 
 
 class _Fleet:
-    """One episode of dispatch: where each vehicle's last job ends, and when each of its jobs does."""
+    """One episode of dispatch."""
 
     def __init__(self, episodes: Episodes, problem: Problem, episode: int) -> None:
         assert episodes.place is not None and problem.max_wait is not None
         self.episodes, self.max_wait = episodes, _microseconds(problem.max_wait)
         self.problem, self.episode, self.travel = problem, episode, Travel.of(episodes)
         self.roster = episodes.roster(episode)
-        self.place = episodes.place[episodes.resource_start[episode] :][: len(self.roster)].tolist()
-        self.job_ends: list[list[int]] = [[] for _ in self.roster]
+        places = episodes.place[episodes.resource_start[episode] :][: len(self.roster)].tolist()
+        # Each vehicle's jobs: the end, the destination, and when it is cancelled. The first is its start.
+        self.jobs = [
+            [(end, place, math.inf) for end, _ in [(EARLIEST, 0.0), *_carried(episodes, episode, vehicle)]]
+            for vehicle, place in enumerate(places)
+        ]
+        self.slowness = cache(lambda time: float(self.travel.slowness_at([time])[0]))
         self.earned = _ZERO
 
+    def choices(self, arrival: int) -> list[int]:
+        return list(range(len(self.roster)))
+
+    def check(self, arrival: int, vehicle: int) -> None:
+        self._trip(arrival, vehicle)
+
     def match(self, arrival: int, vehicle: int) -> None:
-        episodes, name = self.episodes, self.roster[vehicle]
-        assert episodes.origin is not None and episodes.destination is not None
-        assert episodes.trip_duration is not None and episodes.trip_value is not None
-        assert episodes.travel_duration is not None
-        now, route = _time_of(episodes, arrival), (self.place[vehicle], int(episodes.origin[arrival]))
-        unfinished = [end for end in self.job_ends[vehicle] if end > now]
+        episodes, (route, ends) = self.episodes, self._trip(arrival, vehicle)
+        assert episodes.destination is not None and episodes.trip_value is not None
+        cancelled_at = _cancelled_at(episodes, arrival)
+        self.jobs[vehicle].append((ends, int(episodes.destination[arrival]), cancelled_at))
+        if cancelled_at == math.inf:
+            self.earned += _money(episodes.trip_value[arrival]) - self._cost(route)
+
+    def _where(self, vehicle: int, now: int) -> tuple[int, list[int]]:
+        """The place of a vehicle's last job, and the ends of those that are unfinished."""
+        jobs = self.jobs[vehicle] = [job for job in self.jobs[vehicle] if job[2] > now]
+        return jobs[-1][1], [end for end, _, _ in jobs if end > now]
+
+    def _trip(self, arrival: int, vehicle: int) -> tuple[tuple[int, int], int]:
+        """The route to the pick-up, and the end of the job."""
+        episodes, name, now = self.episodes, self.roster[vehicle], _time_of(self.episodes, arrival)
+        assert episodes.origin is not None and episodes.trip_duration is not None
+        place, unfinished = self._where(vehicle, now)
+        route = (place, int(episodes.origin[arrival]))
         if len(unfinished) >= 2:
             raise AuditError(f"vehicle {name!r} has two unfinished jobs already.")
-        if np.isinf(episodes.travel_duration[route]):
+        if np.isinf(self.travel.duration[route]):
             here, there = (episodes.place_ids[place] for place in route)
             raise AuditError(f"vehicle {name!r} has no route from {here!r} to {there!r}.")
         pick_up = max([now, *unfinished]) + self._drive(route, now)
@@ -236,9 +324,9 @@ class _Fleet:
                 f"vehicle {name!r} would pick up after {(pick_up - now) / SECOND} seconds, "
                 f"and the longest wait is {self.max_wait / SECOND}."
             )
-        self.job_ends[vehicle] = [*unfinished, pick_up + _microseconds(episodes.trip_duration[arrival])]
-        self.place[vehicle] = int(episodes.destination[arrival])
-        self.earned += _money(episodes.trip_value[arrival]) - self._cost(route)
+        ends = pick_up + _microseconds(episodes.trip_duration[arrival])
+        _check_overtime(episodes, self.problem, episodes.resource_start[self.episode] + vehicle, now, ends)
+        return route, ends
 
     def move(self, time: int, vehicle: int, place: int) -> None:
         episodes, episode = self.episodes, self.episode
@@ -257,17 +345,18 @@ class _Fleet:
         require(is_tick and time < episodes.end[episode], "that is no tick")
         require(episodes.shift_start is None or episodes.shift_start[row] <= time, "its shift has not begun")
         require(episodes.shift_end is None or time < episodes.shift_end[row], "its shift has ended")
-        require(all(end <= time for end in self.job_ends[vehicle]), "it is not idle")
-        require(place != self.place[vehicle], "it is there already")
-        route = (self.place[vehicle], place)
+        breaks = [] if episodes.breaks is None else episodes.breaks[row].tolist()
+        require(not any(start <= time < end for start, end in breaks), "it is on a break")
+        here, unfinished = self._where(vehicle, time)
+        require(not unfinished, "it is not idle")
+        require(place != here, "it is there already")
+        route = (here, place)
         require(np.isfinite(episodes.travel_duration[route]), "there is no route")
-        self.job_ends[vehicle] = [time + self._drive(route, time)]
-        self.place[vehicle] = place
+        self.jobs[vehicle].append((time + self._drive(route, time), place, math.inf))
         self.earned -= self._cost(route)
 
     def _drive(self, route: tuple[int, int], time: int) -> int:
-        slowness = float(self.travel.slowness_at([time])[0])
-        return int(_microseconds(self.travel.duration[route]) * slowness + 0.5)
+        return int(_microseconds(self.travel.duration[route]) * self.slowness(time) + 0.5)
 
     def _cost(self, route: tuple[int, int]) -> Decimal:
         if self.problem.empty_cost is not None:

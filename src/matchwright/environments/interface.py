@@ -26,11 +26,14 @@ CANDIDATE = np.dtype(
 )
 """A legal match of positive gain."""
 
+PROBE = -2
+"""As a choice to apply: skip, and mark the decision as `refused` if some match was legal."""
+
 DECISION_FIELDS = [
     ("gain", "f8"),
     ("used", "f8"),  # capacity taken
     ("choice", "i4"),  # a position on the roster, or SKIP
-    ("overridden", "?"),  # the guard changed the choice
+    ("overridden", "?"),  # the guard, or the duty to accept, changed the choice
     ("outside", "?"),  # the arrival went beyond the guard's maxima
     ("refused", "?"),  # the proposal was not legal, and became a skip
 ]

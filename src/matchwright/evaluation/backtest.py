@@ -19,6 +19,7 @@ from matchwright.evaluation.diagnosis import (
 )
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import (
+    CHOSEN,
     Player,
     Rollouts,
     describe_forecast,
@@ -34,7 +35,7 @@ from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summa
 from matchwright.evaluation.wording import counted
 from matchwright.policies.own_rules import shown_name
 from matchwright.policies.policy import Policy
-from matchwright.policies.rollout import Outcome, job_times
+from matchwright.policies.rollout import Outcome, job_times, replay
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem, Trait
 
@@ -53,6 +54,7 @@ class Backtest:
         policies: By name.
         candidates: The verdict is on the best learned policy among these names, or else on the best rule.
         against: Its opponent. By default that is the best other rule.
+        is_incumbent: Whether that opponent is the rule that the user runs today.
         settings: The `evaluate` section of params.yaml.
         seed: For rules that draw lots, and for the stress tests.
         forecast: The setting that the episodes were prepared with. By default it is read from them.
@@ -70,6 +72,7 @@ class Backtest:
     policies: Mapping[str, Policy | Player]
     candidates: Sequence[str]
     against: str | None = None
+    is_incumbent: bool = False
     settings: EvaluateSettings = field(default_factory=EvaluateSettings)
     seed: int = 0
     forecast: Forecast | None = None
@@ -133,6 +136,7 @@ def run(backtest: Backtest, mapper: Mapper = in_turn) -> Findings:
         told=f"{summary.told} {backtest.estimates}".strip(),
         caution=f"{evidence.caution} {backtest.caution}".strip(),
         no_verdict=evidence.no_verdict,
+        incumbent=backtest.against if backtest.is_incumbent else None,
     )
     return Findings(backtest, rollouts.only(evidence.scored), tested, summary)
 
@@ -197,7 +201,10 @@ def summarise(
     opponents = [score for score in scores if score.name != selected and not score.is_mix]
     rules = [score.name for score in opponents if score.role == "rule"]
     others = [score.name for score in opponents if score.role in ("learned", "log")]
-    rival = against or next(iter(rules + others), None)
+    is_its_own = (
+        against == selected and len(candidates) == 1 and len(scores) > 1
+    )  # an incumbent that was kept
+    rival = next(iter(rules + others), None) if is_its_own or not against else against
     rival = None if rival == selected else rival
 
     pairs = [(selected, score.name) for score in scores]
@@ -250,7 +257,7 @@ def _score(rollouts: Rollouts, name: str) -> Score:
     outcome = rollouts.outcomes[name]
     ratio = ratios(outcome.value, rollouts.optima.value)
     worst = int(ratio.argmin())
-    served, wait = measure_service(rollouts.episodes, rollouts.problem, outcome)
+    served, wait = measure_service(rollouts.played_by(name), rollouts.problem, outcome)
     return Score(
         name=name,
         role=rollouts.role(name),
@@ -297,7 +304,10 @@ def _guard_record(rollouts: Rollouts, name: str) -> GuardRecord | None:
         return None
     outcome = rollouts.outcomes[name]
     expert = rollouts.players[name].changed(lambda policy: (policy.guard or guard).expert)
-    promised = guard.rho * expert.rollout(rollouts.episodes, rollouts.seed).value - guard.slack
+    standing = replace(rollouts.episodes, cancelled_after=None)
+    promised = guard.rho * expert.rollout(standing, rollouts.seed).value - guard.slack
+    if rollouts.episodes.cancelled_after is not None:  # The floor falls by what was taken back.
+        promised -= np.bincount(owners(standing.arrival_start), outcome.gain, len(standing)) - outcome.value
     return GuardRecord(
         rho=guard.rho,
         slack=guard.slack,
@@ -319,17 +329,20 @@ def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:
     counts = np.diff(np.minimum(offsets(episodes.arrival_counts[which]), budget))
     starts = offsets(counts)
     arrivals = np.arange(starts[-1]) + np.repeat(episodes.arrival_start[which] - starts[:-1], counts)
-    sample = episodes.rearrange(which, arrivals, starts, [episodes.episode_ids[index] for index in which])
+    ids = [episodes.episode_ids[index] for index in which]
     is_whole = counts == episodes.arrival_counts[which]
 
     for name, outcome in rollouts.outcomes.items():
+        sample = rollouts.played_by(name).rearrange(which, arrivals, starts, ids)
         moves = moves_in(outcome.moves, which)
         if len(moves) and episodes.time is not None:  # of an episode that is cut short, those until then
             cut = episodes.time[np.minimum(episodes.arrival_start[which] + counts, len(episodes.time) - 1)]
             moves = moves[is_whole[moves["episode"]] | (moves["time"] <= cut[moves["episode"]])]
-        audited = audit(sample, rollouts.problem, outcome.choice[arrivals], moves)
+        audited = audit(sample, rollouts.problem, outcome.choice[arrivals], moves, is_log=name == CHOSEN)
         costs = np.bincount(moves["episode"], moves["cost"], len(which))
         so_far = np.bincount(owners(starts), outcome.gain[arrivals], len(which)) - costs
+        if episodes.cancelled_after is not None:  # what a match lost may depend on arrivals after the cut
+            so_far = replay(sample, rollouts.problem, outcome.choice[arrivals], moves).value
         reported = np.where(is_whole, outcome.value[which], so_far)
         for index in np.flatnonzero(~np.isclose(audited, reported, rtol=1e-9, atol=0)):
             raise AuditError(

@@ -216,7 +216,15 @@ def _demand(episodes: Episodes, taken: Offsets) -> np.ndarray:
 def _signs_in_trips(episodes: Episodes, problem: Problem) -> Iterator[Doubt]:
     assert episodes.trip_duration is not None and episodes.trip_value is not None
     assert episodes.travel_duration is not None and episodes.origin is not None
-    empty = np.count_nonzero((episodes.trip_duration == 0) | (episodes.trip_value <= 0))
+    stands = True if episodes.cancelled_after is None else np.isinf(episodes.cancelled_after)
+    is_empty = (episodes.trip_duration == 0) | (episodes.trip_value <= 0)
+    if blank := np.count_nonzero(is_empty & np.logical_not(stands)):
+        yield Doubt(
+            "blank-cancellations",
+            f"Cancelled trips with no value or duration: {blank:,}. That tells a policy which will be "
+            "cancelled. Give each the fare and the duration that were expected when it came.",
+        )
+    empty = np.count_nonzero(is_empty & stands)
     if empty:
         yield Doubt(
             "empty-trips",

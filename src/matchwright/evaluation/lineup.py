@@ -15,7 +15,14 @@ from matchwright.data.seen import Seen
 from matchwright.data.splits import Forecast, parse_forecast, with_forecast
 from matchwright.data.travel import with_estimates, with_given_travel
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.rollouts import CHOSEN, lacks_forecast, may_plan, player_for, what_was_estimated
+from matchwright.evaluation.rollouts import (
+    CHOSEN,
+    lacks_forecast,
+    may_plan,
+    player_for,
+    what_was_estimated,
+    zones_learned,
+)
 from matchwright.evaluation.selection import learned_from
 from matchwright.inputs import Inputs
 from matchwright.plugins import is_import_path
@@ -181,14 +188,12 @@ def finished_policies(contenders: Mapping[str, Contender]) -> dict[str, Policy]:
 
 def problem_of(inputs: Inputs, contenders: Mapping[str, Contender]) -> Problem:
     """The problem that the flags give, or else the one that the finished policies were made for."""
-    if inputs.problem_given:
-        return inputs.problem()
     policies = finished_policies(contenders)
-    problems = {policy.problem for policy in policies.values()}
+    problems = {inputs.problem(policy.problem) for policy in policies.values()}
     if len(problems) > 1:
         made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in policies.items())
         raise InputError(f"--policy: these were made for different problems: {made_for}. Add --problem KIND.")
-    return problems.pop() if problems else Problem()
+    return problems.pop() if problems else inputs.problem()
 
 
 @dataclass(frozen=True)
@@ -279,9 +284,11 @@ def read_lineup(
         data: The episodes to roll out.
         fit: Earlier ones, to fit rules on.
         problem: Their rules.
-        finished: With no `fit`, a trip log takes its travel times from these policies.
+        finished: The log takes its time zone from these policies, and with no `fit` its travel times.
         options: How rules are fitted and rolled out.
     """
+    if len(zones := zones_learned(finished.values())) == 1:
+        data, fit = data.with_usual_zone(*zones), fit and fit.with_usual_zone(*zones)
     episodes = read_episodes(data, problem)
     train = None
     if fit is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +15,7 @@ from matchwright.data.arrays import UNTOLD, Episodes, Flags, Floats, Offsets
 from matchwright.data.days import day_numbers
 from matchwright.data.measures import edge_counts
 from matchwright.data.splits import Forecast, in_order
+from matchwright.environments.carry import as_played, in_a_chain
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.summary import Role
 from matchwright.policies.policy import Policy
@@ -70,7 +71,7 @@ class Player:
         return replace(self, versions=tuple(map(change, self.versions)))
 
     def turns(self, episodes: Episodes) -> Iterator[tuple[Policy, Episodes]]:
-        """Each version in turn, with the run of episodes that it rollouts."""
+        """Each version in turn, with the run of episodes that it plays."""
         if self.expects:
             episodes = self._with_counts(episodes)
         if len(self.versions) == 1:
@@ -82,7 +83,11 @@ class Player:
 
     def rollout(self, episodes: Episodes, seed: int) -> Outcome:
         """Decide every arrival of `episodes`. A rule that draws lots draws them from `seed`."""
-        return _joined([rollout(policy, part, seed) for policy, part in self.turns(episodes)])
+
+        def play(some: Episodes) -> Outcome:
+            return _joined([rollout(policy, part, seed) for policy, part in self.turns(some)])
+
+        return in_a_chain(play, episodes, self.latest.problem)
 
     def _with_counts(self, episodes: Episodes) -> Episodes:
         counts = np.array([self.expects[name] for name in episodes.episode_ids], np.float64)
@@ -104,6 +109,13 @@ class Rollouts:
     players: dict[str, Player]
     outcomes: dict[str, Outcome]  # those of the players, and of CHOSEN where the log has it
     seed: int
+    carried: dict[str, Episodes] = field(
+        default_factory=dict
+    )  # by policy, with the jobs that it carried over
+
+    def played_by(self, name: str) -> Episodes:
+        """The episodes as each began for the policy `name`."""
+        return self.carried.get(name, self.episodes)
 
     @property
     def policies(self) -> dict[str, Policy]:
@@ -136,6 +148,7 @@ class Rollouts:
             episodes=self.episodes.take(which),
             optima=self.optima.take(self.episodes, which),
             outcomes={name: outcome.take(self.episodes, which) for name, outcome in self.outcomes.items()},
+            carried={name: episodes.take(which) for name, episodes in self.carried.items()},
         )
 
 
@@ -160,8 +173,14 @@ def roll_out_all(
     players = {name: player_for(policy, episodes) for name, policy in policies.items()}
     outcomes = outcomes_of(players, episodes, seed, mapper)
     if episodes.chosen is not None:
-        outcomes.setdefault(CHOSEN, replay(episodes, problem, episodes.chosen))
-    return Rollouts(episodes, optima, problem, players, outcomes, seed)
+        outcomes.setdefault(CHOSEN, in_a_chain(partial(_replay_chosen, problem), episodes, problem))
+    carried = {name: as_played(episodes, problem, outcomes[name]) for name in outcomes if problem.carry_over}
+    return Rollouts(episodes, optima, problem, players, outcomes, seed, carried)
+
+
+def _replay_chosen(problem: Problem, episodes: Episodes) -> Outcome:
+    assert episodes.chosen is not None
+    return replay(episodes, problem, episodes.chosen)
 
 
 def outcomes_of(
@@ -173,7 +192,7 @@ def outcomes_of(
     """
     count = 1 if mapper is in_turn else min(len(episodes) // _FEWEST_IN_A_PART, _MOST_PARTS)
     parts = [episodes]
-    if count > 1:
+    if count > 1 and not any(player.latest.problem.carry_over for player in players.values()):
         parts = [episodes.take(part) for part in np.array_split(np.arange(len(episodes)), count)]
     found = iter(mapper(Player.rollout, [(one, part, seed) for one in players.values() for part in parts]))
     return {name: _joined([next(found) for _ in parts]) for name in players}
@@ -239,7 +258,7 @@ def forecast_of(episodes: Episodes) -> Forecast:
 def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[str, Player]) -> str:
     """What the players knew of the arrivals still to come, in sentences."""
     policies = [player.latest for player in players.values()]
-    reads_clock = episodes.has_clock and bool(_zones_learned(policies))
+    reads_clock = episodes.has_clock and bool(zones_learned(policies))
     if forecast != "learned":
         count = _describe_count(episodes, forecast)
         if episodes.origin is not None:
@@ -266,7 +285,7 @@ def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[s
 
 def clock_mismatch(episodes: Episodes, policies: Iterable[Policy]) -> str:
     """How these episodes differ from the days on which a policy learned the time, if they do."""
-    zones = _zones_learned(policies)
+    zones = zones_learned(policies)
     if zones and not episodes.has_clock:
         return (
             "a policy learned the time of day, and these episodes have no clock, so it could only count "
@@ -282,7 +301,8 @@ def clock_mismatch(episodes: Episodes, policies: Iterable[Policy]) -> str:
     )
 
 
-def _zones_learned(policies: Iterable[Policy]) -> set[str]:
+def zones_learned(policies: Iterable[Policy]) -> set[str]:
+    """The time zones in which these policies learned the time of day."""
     forecasts = [policy.forecast for policy in policies]
     return {forecast.time_zone for forecast in forecasts if forecast and forecast.has_clock}
 

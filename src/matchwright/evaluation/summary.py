@@ -14,7 +14,7 @@ from matchwright.files import write_json
 from matchwright.formats import check_version
 
 _VERSION = 3
-_SINCE_VERSION_3 = ("caution", "no_verdict")
+_SINCE_VERSION_3 = ("caution", "no_verdict", "incumbent")
 
 BEST_TO_DATE = "best-to-date"
 """In a walk forward whose blocks chose different policies: the one that each chose."""
@@ -73,10 +73,6 @@ class WalkRecord:
     exported: str
     refitted_on: int  # episodes
 
-    @property
-    def has_switched(self) -> bool:
-        return len({*self.choices, self.exported}) > 1
-
 
 @dataclass(frozen=True)
 class TuningGain:
@@ -109,6 +105,7 @@ class Summary:
     tuning_gain: TuningGain | None = None
     caution: str = ""  # such as which episodes were left out, and why
     no_verdict: str = ""  # if the episodes allow none: a sentence that says why, and then what to do
+    incumbent: str | None = None  # the rule that the user runs today. It is the rival, unless it was selected
 
     @property
     def exported(self) -> str:
@@ -192,7 +189,7 @@ class Summary:
         headline |= self._headline_figures()
         # The lowest version that holds it, so that an older Matchwright still reads what it can.
         details = {key: value for key, value in asdict(self).items() if value or key not in _SINCE_VERSION_3}
-        version = _VERSION if self.caution or self.no_verdict else 2
+        version = _VERSION if any(getattr(self, key) for key in _SINCE_VERSION_3) else 2
         write_json(file, {"version": version, **headline, "exact": self.exact, "details": [details]})
 
     @classmethod

@@ -85,6 +85,8 @@ def main_opponent(summary: Summary) -> Score | None:
     """The rival; but when a rule was selected, what matters is whether learning would have done better."""
     learned = summary.best("learned")
     rival = summary.score(summary.rival) if summary.rival else None
+    if rival and rival.name == summary.incumbent:
+        return rival
     if learned and summary.score(summary.selected).role == "rule" and (not rival or rival.role == "rule"):
         return learned
     return rival
@@ -102,6 +104,8 @@ def _other_rules(summary: Summary) -> list[Score]:
 def _described(summary: Summary, score: Score) -> str:
     if score.role == "log":
         return "the decisions in your log"
+    if score.name == summary.incumbent:
+        return f"the incumbent, {score.name}"
     rules = _other_rules(summary)
     if len(rules) > 1 and score is rules[0]:
         other = " other" if summary.score(summary.selected).role == "rule" else ""
@@ -143,7 +147,9 @@ def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -
     if roles == ("rule", "learned"):
         return f"A simple rule wins: {own.name} beats {other}{margin}.", "rule"
     rules = _other_rules(summary)
-    if len(rules) > 1 and opponent is rules[0]:
+    if opponent.name == summary.incumbent:
+        other = f"the incumbent, {other}{',' if margin else ''}"
+    elif len(rules) > 1 and opponent is rules[0]:
         best = "next best" if own.role == "rule" else "best"
         other = f"the {best} rule, {other}{',' if margin else ''}"
     return f"{subject} beats {other}{margin}.", "win"
@@ -310,6 +316,8 @@ def _service_columns(summary: Summary) -> list[str]:
 
 def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
     note = {"yardstick": " (yardstick)", "log": " (your log)"}.get(score.role, "")
+    if score.name == summary.incumbent:
+        note = " (incumbent)"
     if score.guard:
         note += f" (rho {score.guard.rho:g})"
     cells = [

@@ -25,7 +25,7 @@ class Offer:
     """A legal match of positive gain.
 
     Attributes:
-        resource: Its id.
+        resource: Its id, or with bundles the option's.
         gain: What the match would earn.
         use: The capacity that it would take.
         left: Of the resource's capacity.
@@ -141,7 +141,7 @@ class Details(NamedTuple):
 
     type: str | None
     features: Features
-    of_offers: Mapping[int, Features]  # by position
+    of_offers: Mapping[int, Features]  # by position, or by option
 
 
 class OwnRule:
@@ -177,18 +177,20 @@ class OwnRule:
         candidates, episodes = environment.candidates(arrival), environment.episodes
         if not len(candidates):
             return SKIP
-        positions = candidates["resource"]
+        choices = positions = candidates["resource"]
+        if episodes.option is not None:  # An option stands for its first resource.
+            positions = episodes.edge_resource[_edges(episodes, arrival, choices)]
         rows = first_row + positions
         time, of_request, of_offers = _VIEWS[environment.problem.environment.name](
-            environment, arrival, candidates
+            environment, arrival, candidates, positions
         )
-        details = self.details or _details(episodes, arrival, positions, rows)
+        details = self.details or _details(episodes, arrival, choices, rows)
         if time is not None:
             of_request |= _times(episodes, first_row, time)
             of_offers["shift_left"] = _shifts_left(episodes, rows, time)
         of_offers |= {name: candidates[name].tolist() for name in _CANDIDATE_FIELDS}
-        of_offers["features"] = [details.of_offers.get(position, {}) for position in positions.tolist()]
-        ids = [episodes.resource_ids[index] for index in episodes.resource[rows].tolist()]
+        of_offers["features"] = [details.of_offers.get(choice, {}) for choice in choices.tolist()]
+        ids = [episodes.choice_name(first_row, choice) for choice in choices.tolist()]
         offers = tuple(
             Offer(name, **dict(zip(of_offers, fields, strict=True)))
             for name, *fields in zip(ids, *of_offers.values(), strict=True)
@@ -202,7 +204,7 @@ class OwnRule:
                 f"rule {self._name!r} chose {answer!r:.80} at step {step}, but was offered {ids[:20]}. "
                 "Return the resource of one of request.offers, or None."
             )
-        return int(positions[ids.index(answer)])
+        return int(choices[ids.index(answer)])
 
 
 _CANDIDATE_FIELDS = ("gain", "use", "left", "capacity", "seen", "wait")
@@ -211,8 +213,8 @@ _View = tuple[int | None, dict[str, Any], dict[str, Sequence[Any]]]
 """An arrival's time, and what only one environment knows: fields of its Request, and of each Offer."""
 
 
-def _view_of_edges(environment: Any, arrival: int, candidates: np.ndarray) -> _View:
-    episodes, positions = environment.episodes, candidates["resource"]
+def _view_of_edges(environment: Any, arrival: int, candidates: np.ndarray, positions: np.ndarray) -> _View:
+    episodes = environment.episodes
     resources = environment.states.resources[environment.env_index][positions]
     of_offers = {"mean_value": (resources["worth_sum"] / np.maximum(resources["seen"], 1)).tolist()}
     if environment.stream.returning:
@@ -220,40 +222,40 @@ def _view_of_edges(environment: Any, arrival: int, candidates: np.ndarray) -> _V
     return None if episodes.time is None else int(episodes.time[arrival]), {}, of_offers
 
 
-def _view_of_trip(environment: Any, arrival: int, candidates: np.ndarray) -> _View:
+def _view_of_trip(environment: Any, arrival: int, candidates: np.ndarray, positions: np.ndarray) -> _View:
     request, names = environment.requests[arrival], environment.episodes.place_ids
     time, vehicles = int(request["time"]), environment.fleet.vehicles[: environment.job["size"][0]]
-    is_working = (vehicles["shift_start"] <= time) & (time < vehicles["shift_end"])
-    counts = np.bincount(vehicles["place"][is_working], minlength=len(names))
+    counts = np.bincount(vehicles["place"][vehicles["is_queued"] != 0], minlength=len(names))
     of_request = {
         "origin": names[request["origin"]],
         "destination": names[request["destination"]],
         "supply": dict(zip(names, counts.tolist(), strict=True)),
     }
-    places = [names[place] for place in vehicles["place"][candidates["resource"]].tolist()]
+    places = [names[place] for place in vehicles["place"][positions].tolist()]
     durations = candidates["wait"] + request["duration"] / SECOND
     return time, of_request, {"place": places, "duration": durations.tolist()}
 
 
-_VIEWS: dict[str, Callable[[Any, int, np.ndarray], _View]] = {
+_VIEWS: dict[str, Callable[[Any, int, np.ndarray, np.ndarray], _View]] = {
     "matching": _view_of_edges,
     "dispatch": _view_of_trip,
 }
 
 
-def _edges(episodes: Episodes, arrival: int, positions: np.ndarray) -> np.ndarray:
+def _edges(episodes: Episodes, arrival: int, choices: np.ndarray) -> np.ndarray:
     first, stop = episodes.edge_start[arrival : arrival + 2]
-    return first + np.searchsorted(episodes.edge_resource[first:stop], positions)
+    named, edges = np.unique(episodes.edge_choice[first:stop], return_index=True)
+    return first + edges[np.searchsorted(named, choices)]
 
 
-def _details(episodes: Episodes, arrival: int, positions: np.ndarray, rows: np.ndarray) -> Details:
+def _details(episodes: Episodes, arrival: int, choices: np.ndarray, rows: np.ndarray) -> Details:
     kind = NONE if episodes.arrival_type is None else episodes.arrival_type[arrival]
     of_offers = {}
     if episodes.resource_extras.names or episodes.edge_extras.names:
-        edges = _edges(episodes, arrival, positions)
+        edges = _edges(episodes, arrival, choices)
         of_offers = {
-            position: _features(episodes.resource_extras, row) | _features(episodes.edge_extras, edge)
-            for position, row, edge in zip(positions.tolist(), rows, edges, strict=True)
+            choice: _features(episodes.resource_extras, row) | _features(episodes.edge_extras, edge)
+            for choice, row, edge in zip(choices.tolist(), rows, edges, strict=True)
         }
     return Details(
         None if kind == NONE else episodes.type_ids[kind],
@@ -278,4 +280,7 @@ def _times(episodes: Episodes, first_row: int, time: int) -> dict[str, Any]:
 
 def _shifts_left(episodes: Episodes, rows: np.ndarray, time: int) -> list[float | None]:
     ends = np.full(len(rows), LATEST) if episodes.shift_end is None else episodes.shift_end[rows]
+    if episodes.breaks is not None:
+        pauses = episodes.breaks[rows, :, 0]
+        ends = np.minimum(ends, np.where(pauses > time, pauses, LATEST).min(axis=1))
     return [None if end == LATEST else (end - time) / SECOND for end in ends.tolist()]

@@ -66,7 +66,9 @@ class Policy:
                 f"policy {self.name!r} was made for {self.problem}, not for {problem}. "
                 f"Give --returning for both or for neither, or fit a policy for {problem}."
             )
-        if self.guard is not None and self.problem.traits & {Trait.KEEPS_BEST, Trait.PARTIAL_USE}:
+        if self.guard and (
+            problem.must_accept or self.problem.traits & {Trait.KEEPS_BEST, Trait.PARTIAL_USE}
+        ):
             raise InputError(
                 f"policy {self.name!r} has a guard for {self.problem}, whose promise would not hold in "
                 f"{problem}. Play it in its own problem."

@@ -1,16 +1,20 @@
 """Play whole episodes, in any environment."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from matchwright.data.arrays import Episodes
+from matchwright.data.arrays import Episodes, owners
+from matchwright.environments.carry import as_played, in_a_chain
 from matchwright.environments.interface import NO_MOVES, JobTimes, Outcome
 from matchwright.environments.registry import make_environment
+from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.dispatch.run import rollout_dispatch
 from matchwright.policies.matching.rollout import expected_to_come, rollout_matching
 from matchwright.policies.policy import Policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
-__all__ = ["JobTimes", "Outcome", "expected_to_come", "job_times", "replay", "rollout"]
+__all__ = ["JobTimes", "Outcome", "expected_to_come", "for_training", "job_times", "replay", "rollout"]
 
 _ROLLOUTS = {"matching": rollout_matching, "dispatch": rollout_dispatch}
 
@@ -23,7 +27,27 @@ def rollout(policy: Policy, episodes: Episodes, seed: int = 0) -> Outcome:
         episodes: Those to play.
         seed: A random policy's draws depend on this and the episode's id alone.
     """
-    return _ROLLOUTS[policy.problem.environment.name](policy, episodes, seed)
+    play = _ROLLOUTS[policy.problem.environment.name]
+    return in_a_chain(lambda some: play(policy, some, seed), episodes, policy.problem)
+
+
+def for_training(train: Episodes, problem: Problem) -> Episodes:
+    """Episodes that a fit can play in any order, many at a time.
+
+    Where jobs carry over, each begins with those that greedy left. In matching, an arrival that was cancelled
+    has no edges, since in the end it earned nothing and used nothing.
+
+    Args:
+        train: The training episodes.
+        problem: Their rules.
+    """
+    if problem.has(Trait.LISTED_EDGES) and train.cancelled_after is not None:
+        stands = np.isinf(train.cancelled_after)[owners(train.edge_start)]
+        train = replace(train.with_edges(stands), cancelled_after=None)
+    if not problem.carry_over:
+        return train
+    greedy = Policy("greedy", problem, catalogue=Catalogue.of(train))
+    return as_played(train, problem, rollout(greedy, train))
 
 
 def replay(episodes: Episodes, problem: Problem, choice: np.ndarray, moves: np.ndarray = NO_MOVES) -> Outcome:

@@ -85,6 +85,10 @@ def make_rollout_buffer(rows: int, features: int) -> RolloutBuffer:
 NO_BUFFER = make_rollout_buffer(0, 0)
 
 
+NEVER_DRAWN = -1e30
+"""The score of a skip that is not allowed. An infinite one would spoil the entropy."""
+
+
 @inlined
 def softmax(buffer: RolloutBuffer, offers: np.ndarray, count: int) -> float:
     """Give offers 0 to `count`, the last being the skip, their chances, and return the entropy.

@@ -7,6 +7,7 @@ from matchwright.policies.dispatch import rules as dispatch
 from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.matching.rules import book as matching
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import for_training
 from matchwright.policies.rule_book import Rule, RuleBook
 from matchwright.problems import Problem
 
@@ -80,7 +81,7 @@ def fit_rule(
         name, problem, catalogue=Catalogue.of(train), settings={"ties": ties}, forecast=fit_forecast(train)
     )
     if train is not None:
-        return book.fit(rule, policy, train, seed)
+        return book.fit(rule, policy, train if rule.fit is None else for_training(train, problem), seed)
     if rule.fit is not None:
         raise InputError(
             f"rule: {name!r} has to be fitted. Give it other episodes to learn from with --fit DATA."

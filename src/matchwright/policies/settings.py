@@ -14,6 +14,11 @@ class RivalSettings(BaseModel):
         default="auto",
         description="Rules to fit, by name or import path; auto stands for all that suit the problem",
     )
+    incumbent: str | None = Field(
+        default=None,
+        description="The rule that you run today, by name or import path: the opponent in the verdict, and "
+        "the one to beat for promotion",
+    )
     ties: Literal["first", "random"] = Field(
         default="first", description="Who gets a tie: first (listed) or random"
     )

@@ -98,8 +98,8 @@ def _version(policy: Policy) -> int:
     """The lowest that holds the policy, so that an older Matchwright serves it alike or not at all."""
     version = 1
     follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
-    is_priced_anew = policy.problem.moves or policy.problem.empty_cost is not None
-    if follows_level or is_priced_anew or policy.settings.keys() & {"full_load", "speed"}:
+    has_new_rules = policy.problem.moves or policy.problem.empty_cost is not None or policy.problem.terms
+    if follows_level or has_new_rules or policy.settings.keys() & {"full_load", "speed"}:
         version = 3
     elif (
         policy.forecast is not None

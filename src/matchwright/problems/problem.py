@@ -36,6 +36,11 @@ VARIANTS = (
     shifts.VARIANT,
     contracts.BUNDLES,
     contracts.MINIMUMS,
+    Variant(
+        is_on=lambda problem: problem.must_accept,
+        removes=(Trait.HAS_RESERVE,),
+        why_no_guard="The guard keeps its promise by turning requests down",
+    ),
 )
 KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
 MOVE_EVERY = 300.0
@@ -57,6 +62,9 @@ class Problem:
         empty_cost: In dispatch, the cost of an hour's empty driving, in place of the travel table's costs.
         bundles: In plain matching and adwords, an arrival's options may each take several resources.
         minimums: In those two, a resource pays a penalty for each unit that it falls short of its minimum.
+        must_accept: No arrival that has a legal match is skipped, whatever the match gains.
+        max_overtime: Where there are shifts, the most seconds that a job is expected to last beyond one.
+        carry_over: Where resources come back, jobs under way keep them busy in the next episode.
     """
 
     kind: str = "matching"
@@ -70,6 +78,9 @@ class Problem:
     empty_cost: float | None = None
     bundles: bool = False
     minimums: bool = False
+    must_accept: bool = False
+    max_overtime: float | None = None
+    carry_over: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -108,6 +119,19 @@ class Problem:
             )
         if self.max_wait is not None and not 0 <= self.max_wait < math.inf:
             raise InputError(f"problem: max-wait {self.max_wait} is no wait. Give 0 or more seconds.")
+        for name, chosen in (
+            ("max-overtime", self.max_overtime is not None),
+            ("carry-over", self.carry_over),
+        ):
+            if chosen and not self.has(Trait.SHIFTS):
+                raise InputError(
+                    f"problem: {name} is for jobs that take time. Add --returning or --problem dispatch, or "
+                    "leave it out."
+                )
+        if self.max_overtime is not None and not 0 <= self.max_overtime < math.inf:
+            raise InputError(
+                f"problem: max-overtime {self.max_overtime} will not do. Give 0 or more seconds."
+            )
         if not 1 <= self.move_every <= 1e9:
             raise InputError(f"problem: move-every {self.move_every} will not do. Give 1 or more seconds.")
         if self.move_every != MOVE_EVERY and not self.moves:
@@ -134,7 +158,21 @@ class Problem:
     def _contracts(self) -> str:
         return " and ".join(name for name in ("bundles", "minimums") if getattr(self, name))
 
+    @property
+    def terms(self) -> list[str]:
+        """In words, what holds beyond the rules of its kind and variant."""
+        terms = {
+            "must accept": self.must_accept,
+            f"overtime up to {self.max_overtime or 0:g} s": self.max_overtime is not None,
+            "jobs carry over": self.carry_over,
+        }
+        return [term for term, holds in terms.items() if holds]
+
     def __str__(self) -> str:
+        return f"{self._name} ({', '.join(self.terms)})" if self.terms else self._name
+
+    @property
+    def _name(self) -> str:
         if self._contracts:
             return f"{self.kind} with {self._contracts}"
         if self.free_disposal:
@@ -225,13 +263,12 @@ class Problem:
     def as_json(self) -> dict[str, Any]:
         """Mechanics that are off are left out, so that a policy without them keeps its fingerprint."""
         fields = asdict(self)
-        for name in ("returning", "bundles", "minimums"):
+        for name in ("returning", "bundles", "minimums", "must_accept", "carry_over"):
             if not fields[name]:
                 del fields[name]
-        if self.max_wait is None:
-            del fields["max_wait"]
+        for name in ("max_wait", "empty_cost", "max_overtime"):
+            if fields[name] is None:
+                del fields[name]
         if not self.moves:
             del fields["moves"], fields["move_every"]
-        if self.empty_cost is None:
-            del fields["empty_cost"]
         return fields

@@ -24,10 +24,19 @@ def _check(episodes: "Episodes") -> None:
         )
 
 
-def _add_job(stream: Any, state: Any, offer: Any) -> None:
-    now, resource = state.totals.now, state.resources[offer.resource]
-    until = now + round(min(stream.actual_duration[offer.edge], _LONGEST_JOB) * _SECOND)
-    due = (now - stream.clocks[state.totals.episode].start) / _SECOND + stream.duration[offer.edge]
+def _begin_job(stream: Any, state: Any, offer: Any) -> None:
+    due = (state.totals.now - stream.clocks[state.totals.episode].start) / _SECOND + stream.duration[
+        offer.edge
+    ]
+    add_job(state, offer.resource, offer.use, stream.actual_duration[offer.edge], due)
+
+
+def add_job(state: Any, position: int, use: float, seconds: float, due: float) -> None:
+    """Put a job on the heap. It lasts these `seconds` from now, and the other arguments are as in BUSY."""
+    until, resource = (
+        state.totals.now + round(min(seconds, _LONGEST_JOB) * _SECOND),
+        state.resources[position],
+    )
     resource.busy_count += 1
     resource.due_sum += due
     busy, place = state.busy, state.totals.busy_count
@@ -37,7 +46,7 @@ def _add_job(stream: Any, state: Any, offer: Any) -> None:
         place = (place - 1) // 2
     job = busy[place]
     job.until, job.due, job.step = until, due, state.totals.step
-    job.resource, job.use = offer.resource, offer.use
+    job.resource, job.use = position, use
 
 
 def drop_first_job(state: Any) -> None:
@@ -65,5 +74,5 @@ VARIANT = Variant(
     environment=RETURNING,
     check=_check,
     state=("due_sum",),  # of the resource's jobs under way
-    on_match=_add_job,
+    on_match=_begin_job,
 )

@@ -1,4 +1,7 @@
-"""Shifts: a resource takes matches from its shift's start up to, but not at, its end."""
+"""Shifts: a resource takes matches from its shift's start up to, but not at, its end.
+
+One that has several shifts has breaks between them.
+"""
 
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -19,7 +22,13 @@ def _check(episodes: "Episodes") -> None:
 
 def _is_on_shift(stream: Any, state: Any, edge: int) -> bool:
     row = state.totals.first_row + stream.edge_resource[edge]
-    return stream.shifts[row, 0] <= state.totals.now < stream.shifts[row, 1]
+    now, start, end = state.totals.now, stream.shifts[row, 0], stream.shifts[row, 1]
+    for column in range(2, stream.shifts.shape[1], 2):
+        if now < stream.shifts[row, column]:
+            end = min(end, stream.shifts[row, column])
+            break
+        start = max(start, stream.shifts[row, column + 1])
+    return start <= now < end and stream.duration[edge] <= (end - now) / 1e6 + stream.max_overtime
 
 
 def _audit(episodes: "Episodes", _choices: Any, arrival: int, row: int) -> str | None:
@@ -31,6 +40,9 @@ def _audit(episodes: "Episodes", _choices: Any, arrival: int, row: int) -> str |
     if episodes.shift_end is not None and time >= episodes.shift_end[row]:
         ends = _shown(episodes.shift_end[row])
         return f"it comes at {_shown(time)}, and the shift of {name!r} ended at {ends}."
+    for start, end in () if episodes.breaks is None else episodes.breaks[row].tolist():
+        if start <= time < end:
+            return f"it comes at {_shown(time)}, and {name!r} has a break from {_shown(start)}."
     return None
 
 

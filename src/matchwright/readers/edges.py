@@ -141,7 +141,7 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
         edge_extras=edge_extras(log.edges, edges.rows, source),
     )
     episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
-    if durations is not None:
+    if durations is not None and not problem.carry_over:
         refuse_outlasting(episodes, _demand(episodes), log.edges, source)
     return episodes
 

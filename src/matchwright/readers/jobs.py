@@ -1,6 +1,7 @@
 """How long jobs take, and the refusal of logs whose jobs a backtest would get wrong.
 
-A job holds its resource from its arrival on, and every episode starts with everything free.
+A job holds its resource from its arrival on, and without --carry-over every episode starts with everything
+free.
 """
 
 from contextlib import suppress
@@ -283,7 +284,8 @@ def refuse_outlasting(episodes: Episodes, demand: Demand, table: Table, source: 
     raise InputError(
         f"{table.path}: jobs outlast their episode; the median one takes {usual / UNITS[unit]:.3g} {unit}. "
         f"Each episode starts with everything free, so arrivals would find {share:.0%} of the resources "
-        f"free that are still busy, and every policy would earn too much. For longer episodes, {fix}."
+        f"free that are still busy, and every policy would earn too much. For longer episodes, {fix}. "
+        "Or give --carry-over."
     )
 
 

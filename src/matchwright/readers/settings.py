@@ -166,6 +166,7 @@ class Source(BaseModel):
     )
 
     _frames: dict[str, Frame] = PrivateAttr(default_factory=dict)
+    _usual_zone: str = PrivateAttr("UTC")
 
     @property
     def frames(self) -> dict[str, Frame]:
@@ -250,7 +251,13 @@ class Source(BaseModel):
 
     @property
     def zone(self) -> str:
-        return self.time_zone or "UTC"
+        return self.time_zone or self._usual_zone
+
+    def with_usual_zone(self, zone: str) -> "Source":
+        """The same log, read in this `zone` unless `time_zone` or the episodes table names another."""
+        source = self.model_copy()
+        source._usual_zone = zone
+        return source
 
     @field_validator("time_zone")
     @classmethod

@@ -123,7 +123,8 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
     demand = Demand(
         np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, np.nan_to_num(seconds[rows])
     )
-    refuse_outlasting(episodes, demand, trips, source)
+    if not problem.carry_over:
+        refuse_outlasting(episodes, demand, trips, source)
     return episodes
 
 

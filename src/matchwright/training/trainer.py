@@ -11,7 +11,7 @@ import numpy as np
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
 from matchwright.policies.policy import DivergedPolicyError, Guard, Policy
-from matchwright.policies.rollout import rollout
+from matchwright.policies.rollout import for_training, rollout
 from matchwright.problems import Problem
 from matchwright.training.dispatch.training_set import DispatchTrainingSet
 from matchwright.training.interface import DivergedError, Progress, Report, TrainingSet
@@ -58,6 +58,7 @@ class PolicyTrainer:
         seed: int,
     ) -> None:
         check_training(config, problem, train)
+        train, validation = for_training(train, problem), for_training(validation, problem)
         guard = guard if guard is not None and guard.rho > 0 else None
         self._config, self._seed = config, seed
         self._training_set = _TRAINING_SETS[problem.environment.name](

@@ -416,3 +416,9 @@ def test_the_days_that_a_policy_learned_from_are_left_out_of_the_verdict(form, t
 def test_a_folder_with_no_record_of_its_days_is_pointed_out(compare, random_episodes):
     save_policy(fit_rule("threshold", Problem(), random_episodes(3)), Path("old"))
     assert "Nothing records what old learned from" in compare("log --policy old --json")["caution"]
+
+
+def test_a_log_is_read_in_the_time_zone_that_a_saved_policy_learned():
+    edges, flags = frames.edges(days=3), {"resources": frames.roster(), "cut": "day"}
+    policy = matchwright.fit(edges, "threshold", time_zone="Asia/Tokyo", **flags)
+    assert matchwright.compare(edges, policy, **flags).findings.scored.episodes.time_zone == "Asia/Tokyo"

@@ -2,9 +2,11 @@
 
 from html import escape
 
+import polars as pl
 import pytest
 
 from matchwright.evaluation.comparison import compare
+from matchwright.evaluation.report.refusals import Fates, measure_refusals
 from matchwright.evaluation.report.study import measure_activity
 
 # The 9 comes while the only courier is out, from 06:00 to 12:00.
@@ -82,3 +84,37 @@ def test_the_report_shows_the_service_and_keeps_names_as_text(results, name, phr
     ]
     assert [phrase for phrase in [*phrases, *always, escape("<script>")] if phrase not in page] == []
     assert "<script" not in page
+
+
+def test_refused_and_unreachable_are_told_apart_and_a_duty_to_accept_is_priced(tmp_path):
+    def no_airport(request):
+        return None if request.destination == "airport" else request.offers[0].resource
+
+    trips = pl.DataFrame(
+        [
+            (0, "town", "airport", 5),
+            (10, "town", "town", 8),
+            (20, "town", "airport", 9),
+            (30, "farm", "town", 1),
+        ],
+        ["time", "origin", "destination", "value"],
+        orient="row",
+    ).with_columns(duration=600)
+    result = compare(
+        trips,
+        no_airport,
+        problem="dispatch",
+        max_wait=60,
+        resources=pl.DataFrame([{"resource": "cab", "place": "town"}]),
+        travel=pl.DataFrame({"origin": "town", "destination": ["airport", "farm"], "duration": 900}),
+    )
+    found = measure_refusals(result.findings.tested, "no_airport")
+    assert found.total == Fates(served=1, refused=1, unreachable=2)
+    assert found.groups == {
+        "origin": {"town": Fates(1, 1, 1), "farm": Fates(0, 0, 1)},
+        "destination": {"airport": Fates(0, 1, 1), "town": Fates(1, 0, 1)},
+    }
+    assert found.must_accept.difference == 5 - 8
+    result.write_report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "its value changes by -3" in page and "Most often lost, by destination" in page

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from matchwright.compiled import inlined, kernel, plain_array
+from matchwright.compiled import kernel, plain_array
 from matchwright.data.arrays import EARLIEST, SECOND, SKIP, Episodes, Indices
 from matchwright.data.travel import Travel
 from matchwright.environments.dispatch.state import (
@@ -19,16 +19,21 @@ from matchwright.environments.dispatch.state import (
     requests_of,
     reset,
 )
-from matchwright.environments.dispatch.step import OFFER, TRIP_DECISION, apply, send, write_trip
-from matchwright.environments.interface import CANDIDATE, NO_MOVES, Environment, JobTimes
+from matchwright.environments.dispatch.step import (
+    MOST_OFFERS,
+    OFFER,
+    TRIP_DECISION,
+    apply,
+    candidates,
+    send,
+    write_offer,
+)
+from matchwright.environments.interface import CANDIDATE, NO_MOVES, PROBE, Environment, JobTimes
 from matchwright.errors import InputError
 from matchwright.problems import Problem
-from matchwright.problems.places import is_on_shift
 
 _SAVED_OF_VEHICLES = ("place", "free", "earlier_end", "job", "earlier_job", "hired")
 _SAVED_OF_JOB = ("time", "step", "matches", "value", "recent", "usual", "work", "value_sum", "unit")
-
-_is_on_shift = inlined(is_on_shift)
 
 
 class DispatchEnvironment(Environment):
@@ -49,9 +54,9 @@ class DispatchEnvironment(Environment):
         self.travel = make_travel_matrix(roads.duration, costs, problem.max_wait, roads.fastest)
         self.requests = requests_of(episodes)
         self.vehicles = idle_vehicles(episodes)
-        self.fleet = make_fleet(len(episodes.place_ids), int(episodes.resource_counts.max(initial=0)))
+        self.fleet = make_fleet(episodes, problem.max_overtime)
         self.job = np.zeros(1, JOB)
-        self._scratch = np.zeros(1, OFFER)
+        self._scratch = np.zeros(MOST_OFFERS, OFFER)
 
     def make_jobs(self) -> np.ndarray:
         """A fresh JOB for each whole episode."""
@@ -70,9 +75,15 @@ class DispatchEnvironment(Environment):
         self.job = self._fresh_jobs[[episode]]
         _reset(self.fleet, self.vehicles, self.job)
 
-    def candidates(self, arrival: int) -> np.ndarray:
+    def candidates(self, arrival: int, any_gain: bool = False) -> np.ndarray:
+        """With `any_gain`, those that gain nothing are listed too."""
+        if self.job["fresh"][0]:
+            _reset(self.fleet, self.vehicles, self.job)
         found = np.empty(self.job["size"][0], CANDIDATE)
-        return found[: _list(self.travel, self.fleet, self.requests[arrival:], self._scratch, found)]
+        found = found[
+            : _list(self.travel, self.fleet, self.job, self.requests[arrival:], self._scratch, found)
+        ]
+        return found if any_gain else found[found["gain"] > 0]
 
     def apply(self, arrival: int, choices: Indices) -> np.ndarray:
         decisions, choices = np.zeros(len(choices), TRIP_DECISION), plain_array(choices, np.int32)
@@ -108,9 +119,10 @@ class DispatchEnvironment(Environment):
     def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes:
         decisions, time = self.replay(choice, moves)[1], self.requests["time"]
         is_served = decisions["choice"] != SKIP
+        until = np.where(is_served, time + self.requests["cancelled"], time)
         return JobTimes(
-            leaves=np.where(is_served, decisions["leaves"], time),
-            ends=np.where(is_served, decisions["ends"], time),
+            leaves=np.clip(decisions["leaves"], time, until),
+            ends=np.clip(decisions["ends"], time, until),
             wait=np.where(is_served, (decisions["pick_up"] - time) / SECOND, np.nan),
         )
 
@@ -122,14 +134,19 @@ def _reset(fleet: Fleet, vehicles: np.ndarray, jobs: np.ndarray) -> None:
 
 @kernel
 def _list(
-    travel: TravelMatrix, fleet: Fleet, requests: np.ndarray, scratch: np.ndarray, found: np.ndarray
+    travel: TravelMatrix,
+    fleet: Fleet,
+    jobs: np.ndarray,
+    requests: np.ndarray,
+    scratch: np.ndarray,
+    found: np.ndarray,
 ) -> int:
-    """Unlike the step `candidates`, this lists every vehicle, and leaves the queues alone."""
+    """Unlike the step `candidates`, this lists every legal vehicle, whatever its gain."""
     request, offer, count = requests[0], scratch[0], 0
+    if request.time >= jobs[0].next_shift:
+        change_shifts(fleet, jobs[0], request.time)
     for position in range(len(found)):
-        vehicle = fleet.vehicles[position]
-        is_working = _is_on_shift(request.time, vehicle.shift_start, vehicle.shift_end)
-        if is_working and write_trip(offer, travel, fleet, request, position) and offer.gain > 0.0:
+        if write_offer(offer, travel, fleet, request, position):
             one = found[count]
             one.resource, one.gain, one.wait = position, offer.gain, (offer.pick_up - request.time) / SECOND
             one.use, one.left, one.capacity, one.seen = 1.0, 1.0, 1.0, 0
@@ -167,4 +184,6 @@ def _apply(
             change_shifts(fleet, job, request.time)
         job.time, decisions[index].runner_up = request.time, SKIP
         apply(decisions[index], scratch[0], travel, fleet, request, job, choices[index])
+        if choices[index] == PROBE:
+            decisions[index].refused = candidates(scratch, travel, fleet, request, -np.inf) > 0
         job.step += 1

@@ -1,8 +1,9 @@
 """What compiled code reads of dispatch: the travel matrix, the requests, and where the vehicles are.
 
-The fleet holds nothing from the future, so a policy may read all of it. Each place has a queue of the
-vehicles on shift that are there or bound for it: first the idle ones, as they are listed, then the busy ones,
-as they come free. So a decision reads a few queues and never the whole fleet.
+Each place has a queue of the vehicles on shift that are there or bound for it: first the idle ones, as they
+are listed, then the busy ones, as they come free. So a decision reads a few queues and never the whole fleet.
+Only a request's `cancelled`, the fleet's `legs` and the job's `value` know the future. No policy may read
+them.
 
 Times and durations are microseconds. Saved episodes hold the fields of VEHICLE and JOB by name.
 """
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matchwright.compiled import Record, inlined
+from matchwright.compiled import Record, inlined, plain_array
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, Episodes, Floats, Offsets, offsets
 from matchwright.data.travel import Travel
 from matchwright.problems.places import is_on_shift
@@ -31,6 +32,7 @@ REQUEST = np.dtype(
         ("duration", "i8"),
         ("value", "f8"),
         ("slowness", "f8"),  # the factor on drives at its time
+        ("cancelled", "i8"),  # how long after its time, or NEVER
     ],
     align=True,
 )
@@ -92,6 +94,7 @@ VEHICLE = np.dtype(
         ("earlier_end", "i8"),  # when the job before that ends
         ("shift_start", "i8"),
         ("shift_end", "i8"),
+        ("deadline", "i8"),  # by which a job that is given in this shift must end
         ("is_queued", "i8"),
         ("job", "i8"),  # the step of its last job, or NONE
         ("earlier_job", "i8"),
@@ -100,6 +103,12 @@ VEHICLE = np.dtype(
     align=True,
 )
 """One vehicle in one episode."""
+
+LEG = np.dtype([("place", "i8"), ("ends", "i8"), ("cancelled_at", "i8")], align=True)
+"""A job or a move. It is struck from its vehicle's list when it is cancelled."""
+
+LEGS_KEPT = 12
+"""Of each vehicle, the last first. The oldest one stands, whatever the log says."""
 
 STAND = np.dtype([("idle", "i8"), ("count", "i8")], align=True)
 """The length of a place's queue, and of its idle part as of the last `settle`."""
@@ -124,7 +133,7 @@ JOB = np.dtype(
         ("step", "i8"),  # requests decided
         ("matches", "i8"),
         ("on_shift", "i8"),  # vehicles
-        ("next_shift", "i8"),  # when that changes
+        ("next_shift", "i8"),  # when that changes, or a job is cancelled
         ("slowness", "f8"),  # at the latest tick
         ("value", "f8"),
         ("work", "f8"),  # the time that jobs take, which the policy lets fade
@@ -157,16 +166,27 @@ class Fleet(NamedTuple):
     vehicles: np.ndarray  # [V] VEHICLE
     stands: np.ndarray  # [P] STAND
     queues: np.ndarray  # [P, V] positions of vehicles
+    breaks: np.ndarray  # [R, K, 2] as in Episodes
+    overtime: int  # the longest that a job may last beyond its shift
+    legs: np.ndarray  # [V, LEGS_KEPT] LEG, or none if nothing is cancelled
 
 
-def make_fleet(places: int, vehicles: int) -> Fleet:
-    """Room for one episode.
+def make_fleet(episodes: Episodes, max_overtime: float | None) -> Fleet:
+    """Room for any one of some episodes.
 
     Args:
-        places: How many the city has.
-        vehicles: On the longest roster.
+        episodes: Of dispatch.
+        max_overtime: In seconds, or None for no limit.
     """
-    return Fleet(np.zeros(vehicles, VEHICLE), np.zeros(places, STAND), np.zeros((places, vehicles), np.int32))
+    places, vehicles = len(episodes.place_ids), int(episodes.resource_counts.max(initial=0))
+    return Fleet(
+        np.zeros(vehicles, VEHICLE),
+        np.zeros(places, STAND),
+        np.zeros((places, vehicles), np.int32),
+        plain_array(episodes.breaks, np.int64, 3),
+        NEVER if max_overtime is None else int(microseconds(max_overtime)),
+        np.zeros((vehicles, 0 if episodes.cancelled_after is None else LEGS_KEPT), LEG),
+    )
 
 
 def idle_vehicles(episodes: Episodes) -> np.ndarray:
@@ -178,6 +198,10 @@ def idle_vehicles(episodes: Episodes) -> np.ndarray:
     vehicles = np.zeros(len(episodes.resource), VEHICLE)
     vehicles["place"] = episodes.place
     vehicles["free"] = vehicles["earlier_end"] = vehicles["hired"] = EARLIEST
+    if episodes.carried is not None and episodes.start is not None:
+        ends = np.sort(np.pad(microseconds(episodes.carried[:, :, 0]), ((0, 0), (2, 0))))[:, -2:].T
+        start = episodes.start.repeat(episodes.resource_counts)
+        vehicles["earlier_end"], vehicles["free"] = np.where(ends > 0, start + ends, EARLIEST)
     vehicles["job"] = vehicles["earlier_job"] = NONE
     vehicles["shift_start"] = EARLIEST if episodes.shift_start is None else episodes.shift_start
     vehicles["shift_end"] = LATEST if episodes.shift_end is None else episodes.shift_end
@@ -248,22 +272,67 @@ def reset(fleet: Fleet, vehicles: np.ndarray, job: Record) -> None:
     for position in range(job.size):
         fleet.vehicles[position] = vehicles[job.first_row + position]
         fleet.vehicles[position].is_queued = False
+        for index in range(fleet.legs.shape[1]):
+            vehicle, leg = fleet.vehicles[position], fleet.legs[position, index]
+            leg.place, leg.cancelled_at = vehicle.place, LATEST
+            leg.ends = vehicle.earlier_end if index else vehicle.free
     job.next_shift, job.fresh = EARLIEST, 0
 
 
 @inlined
+def add_leg(fleet: Fleet, job: Record, position: int, cancelled_at: int) -> None:
+    """Note the job that a vehicle has just been given, where any can be cancelled."""
+    legs, vehicle = fleet.legs, fleet.vehicles[position]
+    if legs.shape[1]:
+        for index in range(LEGS_KEPT - 1, 0, -1):
+            legs[position, index] = legs[position, index - 1]
+        leg, legs[position, LEGS_KEPT - 1].cancelled_at = legs[position, 0], LATEST
+        leg.place, leg.ends, leg.cancelled_at = vehicle.place, vehicle.free, cancelled_at
+        job.next_shift = min(job.next_shift, cancelled_at)
+
+
+@inlined
+def _strike_cancelled(fleet: Fleet, job: Record, position: int, time: int) -> None:
+    """The vehicle is as its other jobs leave it. One that waited behind a cancelled job keeps its times."""
+    legs, vehicle, kept = fleet.legs, fleet.vehicles[position], 0
+    for index in range(LEGS_KEPT):
+        if legs[position, index].cancelled_at > time:
+            job.next_shift = min(job.next_shift, legs[position, index].cancelled_at)
+            legs[position, kept] = legs[position, index]
+            kept += 1
+    if kept == LEGS_KEPT:
+        return
+    for index in range(kept, LEGS_KEPT):
+        legs[position, index] = legs[position, kept - 1]
+        legs[position, index].ends = EARLIEST
+    if vehicle.is_queued:
+        leave_queue(fleet, position)
+    vehicle.place, vehicle.free = legs[position, 0].place, legs[position, 0].ends
+    vehicle.earlier_end = min(legs[position, 1].ends, vehicle.free)
+
+
+@inlined
 def change_shifts(fleet: Fleet, job: Record, time: int) -> None:
-    """Queue exactly the vehicles that are on shift, and note when that next changes."""
+    """Strike what is cancelled, queue exactly the vehicles on shift, and note when either next changes."""
     job.next_shift, job.on_shift = LATEST, 0
     for position in range(job.size):
-        vehicle = fleet.vehicles[position]
-        is_working = _is_on_shift(time, vehicle.shift_start, vehicle.shift_end)
+        if fleet.legs.shape[1]:
+            _strike_cancelled(fleet, job, position, time)
+        vehicle, row = fleet.vehicles[position], job.first_row + position
+        start, end = vehicle.shift_start, vehicle.shift_end  # of the shift under way, or else the next
+        for index in range(fleet.breaks.shape[1]):
+            if time < fleet.breaks[row, index, 0]:
+                end = min(end, fleet.breaks[row, index, 0])
+                break
+            start = max(start, fleet.breaks[row, index, 1])
+        vehicle.deadline = LATEST if fleet.overtime >= NEVER else end + fleet.overtime
+        is_working = _is_on_shift(time, start, end)
         if is_working and not vehicle.is_queued:
             join_queue(fleet, position)
         elif vehicle.is_queued and not is_working:
             leave_queue(fleet, position)
         job.on_shift += is_working
-        change = vehicle.shift_start if time < vehicle.shift_start else vehicle.shift_end
+        change = start if time < start else end
         if time < change:
             job.next_shift = min(job.next_shift, change)
 
@@ -280,4 +349,6 @@ def requests_of(episodes: Episodes) -> np.ndarray:
     requests["origin"], requests["destination"] = episodes.origin, episodes.destination
     requests["duration"] = microseconds(episodes.trip_duration)
     requests["slowness"] = Travel.of(episodes).slowness_at(requests["time"])
+    after = episodes.cancelled_after
+    requests["cancelled"] = NEVER if after is None else microseconds(after)
     return requests

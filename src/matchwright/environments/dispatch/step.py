@@ -7,11 +7,12 @@ These are parts of kernels. They take the `travel` matrix, the `fleet` and the `
 import numpy as np
 
 from matchwright.compiled import Record, inlined
-from matchwright.data.arrays import NONE, SKIP
+from matchwright.data.arrays import LATEST, NONE, SKIP
 from matchwright.environments.dispatch.state import (
     NEVER,
     Fleet,
     TravelMatrix,
+    add_leg,
     free_by,
     join_queue,
     leave_queue,
@@ -59,22 +60,20 @@ _pick_up_time, _is_in_time, _has_room = inlined(pick_up_time), inlined(is_in_tim
 
 
 @inlined
-def write_trip(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, position: int) -> bool:
-    """Write a vehicle's offer, and return whether it is legal for one that is on shift."""
+def write_offer(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, position: int) -> bool:
+    """Write a vehicle's offer, and return whether it is legal. The shifts must be up to date."""
     vehicle = fleet.vehicles[position]
     offer.vehicle, offer.place, offer.leaves = position, vehicle.place, max(request.time, vehicle.free)
     drive = slowed(travel.drive[vehicle.place, request.origin], request.slowness)
     offer.pick_up = _pick_up_time(request.time, vehicle.free, drive)
     offer.ends = offer.pick_up + request.duration
     offer.gain = request.value - travel.cost[vehicle.place, request.origin]
-    has_room = _has_room(request.time, vehicle.earlier_end)
-    return has_room and _is_in_time(request.time, offer.pick_up, travel.max_wait)
-
-
-@inlined
-def write_offer(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, position: int) -> bool:
-    """Write a vehicle's offer, and return whether it is legal. The shifts must be up to date."""
-    return write_trip(offer, travel, fleet, request, position) and fleet.vehicles[position].is_queued != 0
+    is_free = vehicle.is_queued != 0 and _has_room(request.time, vehicle.earlier_end)
+    return (
+        is_free
+        and offer.ends <= vehicle.deadline
+        and _is_in_time(request.time, offer.pick_up, travel.max_wait)
+    )
 
 
 @inlined
@@ -125,6 +124,7 @@ def send(move: Record, travel: TravelMatrix, fleet: Fleet, job: Record, position
     move.time, move.resource, move.origin, move.destination = job.time, position, vehicle.place, place
     move.arrives, move.cost = job.time + drive, travel.cost[vehicle.place, place]
     _book(fleet, job, position, NONE, place, move.arrives)
+    add_leg(fleet, job, position, LATEST)
     job.value -= move.cost
     return True
 
@@ -144,8 +144,11 @@ def apply(
     decision.gain = decision.used = 0.0
     if 0 <= wanted < job.size and write_offer(offer, travel, fleet, request, wanted):
         _book(fleet, job, wanted, job.step, request.destination, offer.ends)
-        job.value += offer.gain
-        job.matches += 1
-        decision.choice, decision.refused, decision.gain, decision.used = wanted, False, offer.gain, 1.0
+        stands = request.cancelled >= NEVER
+        add_leg(fleet, job, wanted, LATEST if stands else request.time + request.cancelled)
+        decision.choice, decision.refused, decision.used = wanted, False, 1.0
+        decision.gain = offer.gain if stands else 0.0
+        job.value += decision.gain
+        job.matches += stands
         decision.place, decision.leaves = offer.place, offer.leaves
         decision.pick_up, decision.ends = offer.pick_up, offer.ends

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from matchwright.compiled import kernel, plain_array
-from matchwright.data.arrays import SECOND, SKIP, Episodes, Indices, owners
-from matchwright.environments.interface import CANDIDATE, DECISION, NO_MOVES, Environment, JobTimes
+from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Indices, owners
+from matchwright.environments.interface import CANDIDATE, DECISION, NO_MOVES, PROBE, Environment, JobTimes
+from matchwright.environments.matching.cancellations import Cancellations
 from matchwright.environments.matching.snapshot import by_field, filled, with_room
 from matchwright.environments.matching.state import States, Stream, make_states, make_stream, reset, state_at
 from matchwright.environments.matching.step import (
@@ -67,12 +68,29 @@ class MatchingEnvironment(Environment):
         states = filled(self.states, self.stream, dict(saved))
         self.states = with_room(states, self.most_arrivals, self.stream.returning)
 
+    def replay(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> tuple[Floats, np.ndarray]:
+        if self.episodes.cancelled_after is None or len(choice) != len(self.episodes.cancelled_after):
+            return super().replay(choice, moves)
+        cancellations = Cancellations(self.episodes, self.stream, self.states)
+        value, decisions = np.zeros(len(self.episodes)), np.zeros(len(choice), DECISION)
+
+        def decide(first: int, stop: int) -> None:
+            decisions[first:stop] = self.apply(first, choice[first:stop])
+
+        for episode in range(len(value)):
+            self.reset(episode)
+            cancellations.play(episode, decide, decisions)
+            value[episode] = self.terminal_value()
+        return value, decisions
+
     def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes | None:
         if not self.stream.returning:
             return None
         time, arrival = self.stream.time, owners(self.stream.edge_start)
         is_taken = self.stream.edge_resource == choice[arrival]
         seconds = np.bincount(arrival[is_taken], self.stream.actual_duration[is_taken], len(choice))
+        if self.episodes.cancelled_after is not None:
+            seconds = np.minimum(seconds, self.episodes.cancelled_after)
         return JobTimes(time, time + (np.minimum(seconds, 1e11) * SECOND).astype(np.int64))
 
 
@@ -115,7 +133,11 @@ def _apply(
         move_clock(stream, state, arrival)
         candidates(scratch, stream, state, arrival, False)
         decision.choice, decision.refused = SKIP, wanted != SKIP
-        if wanted != SKIP and offer_resource(offer, stream, state, arrival, wanted):
+        if wanted == PROBE:
+            decision.refused = False
+            for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
+                decision.refused |= fits(stream, state, edge)
+        elif wanted != SKIP and offer_resource(offer, stream, state, arrival, wanted):
             used_before = state.totals.used
             apply(offer, stream, state, arrival)
             decision.choice, decision.refused = wanted, False

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import Record, expanded, inlined, plain_array
+from matchwright.compiled import Record, callable_in_kernels, expanded, inlined, plain_array
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, offsets
 from matchwright.data.interests import listed
 from matchwright.data.wall_clock import clocks_of
-from matchwright.problems import VARIANTS, Problem, Trait
+from matchwright.problems import VARIANTS, Problem, Trait, returns
 
 # Adwords with whole bids has no scoring of its own: it is matching whose uses are bids.
 PLAIN, FREE_DISPOSAL, PART_PAY, COVERAGE, POOLED = range(5)
+_add_job = callable_in_kernels(returns.add_job)
 _SCORINGS = {
     Trait.KEEPS_BEST: FREE_DISPOSAL,
     Trait.PARTIAL_USE: PART_PAY,
@@ -30,6 +31,8 @@ class Stream(NamedTuple):
     variant: int  # the scoring
     variants: int  # a bit for each of VARIANTS that is on
     returning: bool
+    must_accept: bool
+    max_overtime: float  # seconds, or inf
     has_contracts: bool  # bundles or minimums
     resource_start: np.ndarray
     capacity: np.ndarray
@@ -50,7 +53,8 @@ class Stream(NamedTuple):
     penalty: np.ndarray
     clocks: np.ndarray  # [E] CLOCK
     time: np.ndarray
-    shifts: np.ndarray  # [R, 2] start and end
+    shifts: np.ndarray  # [R, 2 + 2K] start and end, and then those of each break
+    carried: np.ndarray
     duration: np.ndarray
     actual_duration: np.ndarray  # no policy may read it
 
@@ -73,6 +77,8 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         variant=next((code for trait, code in _SCORINGS.items() if problem.has(trait)), PLAIN),
         variants=sum(1 << VARIANTS.index(variant) for variant in problem.variants),
         returning=problem.has(Trait.DURATIONS),
+        must_accept=problem.must_accept,
+        max_overtime=np.inf if problem.max_overtime is None else float(problem.max_overtime),
         has_contracts=problem.has_contracts,
         resource_start=plain_array(episodes.resource_start, np.int64),
         capacity=plain_array(episodes.capacity, np.float64),
@@ -94,6 +100,7 @@ def make_stream(episodes: Episodes, problem: Problem) -> Stream:
         clocks=clocks_of(episodes),
         time=plain_array(episodes.time, np.int64),
         shifts=plain_array(_shifts(episodes) if problem.has(Trait.SHIFTS) else None, np.int64, 2),
+        carried=plain_array(episodes.carried if problem.has(Trait.DURATIONS) else None, np.float64, 3),
         duration=plain_array(episodes.duration, np.float64),
         actual_duration=plain_array(actual_duration, np.float64),
     )
@@ -109,7 +116,7 @@ def _shifts(episodes: Episodes) -> np.ndarray:
     shifts = np.empty((len(episodes.capacity), 2), np.int64)
     shifts[:, 0] = EARLIEST if episodes.shift_start is None else episodes.shift_start
     shifts[:, 1] = LATEST if episodes.shift_end is None else episodes.shift_end
-    return shifts
+    return shifts if episodes.breaks is None else np.hstack((shifts, *episodes.breaks.transpose(1, 0, 2)))
 
 
 RESOURCE = np.dtype(
@@ -232,7 +239,9 @@ def make_states(stream: Stream, env_count: int, most_arrivals: int) -> States:
         resources=np.zeros((env_count, resources), RESOURCE),
         covered=np.zeros((env_count, covered), np.bool_),
         kept=np.zeros((env_count, resources, room)),
-        busy=np.zeros((env_count, most_arrivals if stream.returning else 0), BUSY),
+        busy=np.zeros(
+            (env_count, most_arrivals + resources * stream.carried.shape[1] if stream.returning else 0), BUSY
+        ),
     )
 
 
@@ -267,6 +276,18 @@ def reset(state: State, stream: Stream, episode: int, seed: int) -> None:
         resource.capacity = resource.left = stream.capacity[row]
         resource.group = stream.group[row] if stream.variant == POOLED else NONE
         totals.capacity += resource.capacity
+        for job in range(stream.carried.shape[1]):
+            seconds, due, use = (
+                stream.carried[row, job, 0],
+                stream.carried[row, job, 1],
+                stream.carried[row, job, 2],
+            )
+            if seconds > 0.0:
+                resource.left -= use
+                totals.used += use
+                totals.step = NONE  # of no arrival here
+                _add_job(state, position, use, seconds, due)
+                totals.step = 0
     for interest in range(len(state.covered)):
         state.covered[interest] = False
 

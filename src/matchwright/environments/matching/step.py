@@ -203,6 +203,18 @@ def offer_resource(offer: Record, stream: Stream, state: State, arrival: int, ch
 
 
 @inlined
+def offer_best(offer: Record, stream: Stream, state: State, arrival: int) -> bool:
+    """Write the legal offer of largest gain, be that a loss. False if there is none."""
+    best, best_gain = NONE, -np.inf
+    for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
+        if fits(stream, state, edge):
+            write_offer(offer, stream, state, arrival, edge, edge_worth(stream, state, arrival, edge))
+            if offer.gain + offer.relief > best_gain:
+                best, best_gain = offer.choice, offer.gain + offer.relief
+    return best != NONE and offer_resource(offer, stream, state, arrival, best)
+
+
+@inlined
 def _add_to_history(totals: Record, resource: Record, worth: float, use: float, claim: float) -> None:
     counted = min(max(worth, 0.0), totals.worth_ceiling)
     resource.seen += 1.0

@@ -9,6 +9,7 @@ import polars as pl
 from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
 from matchwright.evaluation.backtest import Findings
 from matchwright.evaluation.progress import Mapper, in_turn
+from matchwright.evaluation.report.refusals import Refusals, measure_refusals
 from matchwright.evaluation.rollouts import Rollouts, sample_indices
 from matchwright.evaluation.statistics import jaccard
 from matchwright.evaluation.stress import PriceOfSafety, Stress, measure_price_of_safety, run_stress_tests
@@ -124,7 +125,7 @@ def measure_activity(rollouts: Rollouts, names: list[str]) -> Activity | None:
     workloads = {}
     for name in names:
         outcome = rollouts.outcomes[name]
-        jobs = job_times(episodes, rollouts.problem, outcome.choice, outcome.moves)
+        jobs = job_times(rollouts.played_by(name), rollouts.problem, outcome.choice, outcome.moves)
         is_served = outcome.choice != SKIP
         assert jobs is not None
         shares = [
@@ -219,6 +220,7 @@ class Study:
     stress: Stress | None
     safety: PriceOfSafety | None
     activity: Activity | None
+    refusals: Refusals
     daily: list[DailyRow]
     tuning: Story | None
     provenance: str  # where the episodes came from, and whether any policy has seen them
@@ -253,6 +255,7 @@ def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper =
             rollouts, summary.selected, settings.safety_rhos, asked.guard, asked.train, hardest
         ),
         activity=measure_activity(rollouts, [name for name in (summary.selected, rival) if name]),
+        refusals=measure_refusals(rollouts, summary.selected),
         daily=daily_rows(rollouts, summary.selected, rival),
         tuning=tuning if tuning and tuning["trials"] else None,
         provenance=asked.provenance,

@@ -13,6 +13,7 @@ import numpy as np
 from matchwright.data.arrays import Episodes, Flags
 from matchwright.data.splits import with_forecast
 from matchwright.data.store import load_episodes
+from matchwright.environments.carry import as_played
 from matchwright.errors import InputError
 from matchwright.evaluation.alterations import lending_cycles
 from matchwright.evaluation.backtest import measure_service, weigh_evidence
@@ -222,7 +223,7 @@ class _Replay:
                 player = Player((replace(lineup, episodes=episodes, fit=train).policy(self.given),))
             episodes = with_forecast(episodes, options.forecast, train)
         outcome = player_for(player, episodes).rollout(episodes, options.seed)
-        service = measure_service(episodes, lineup.problem, outcome, kept)
+        service = measure_service(as_played(episodes, lineup.problem, outcome), lineup.problem, outcome, kept)
         return Played(outcome.value[kept], *service, float(episodes.resource_counts[kept].mean()))
 
     def changed(self, episodes: Episodes, change: Change) -> Episodes:

@@ -123,7 +123,12 @@ def with_vehicle_at(episodes: Episodes, place: str) -> Episodes:
     rosters = zip(episodes.resource_start, episodes.resource_counts, strict=False)
     larger = _with_vehicles(episodes, [np.append(first + np.arange(count), 0) for first, count in rosters])
     columns = larger.columns("resource")
-    added = {"place": episodes.place_ids.index(place), "shift_start": EARLIEST, "shift_end": LATEST}
+    added = {
+        "place": episodes.place_ids.index(place),
+        "shift_start": EARLIEST,
+        "shift_end": LATEST,
+        "breaks": LATEST,
+    }
     for name in added.keys() & columns:
         columns[name][larger.resource_start[1:] - 1] = added[name]
     return larger

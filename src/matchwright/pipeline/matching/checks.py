@@ -63,6 +63,9 @@ def _check_policies(run: Run[Params], train: Episodes | None) -> None:
         with _at("rivals.rules"):
             for name in params.rivals.rules:
                 check_rule(name, run.problem, train)
+    if params.rivals.incumbent:
+        with _at("rivals.incumbent"):
+            check_rule(params.rivals.incumbent, run.problem, train)
     with _at("guard.expert"):
         check_rule(params.guard.expert, run.problem, train)
     with _at("train"):

@@ -45,6 +45,8 @@ def run_backtest(run: Run[Params], candidates: Mapping[str, Policy], selection: 
         run.problem,
         selection.players(candidates),
         candidates=[selection.label],
+        against=params.rivals.incumbent,
+        is_incumbent=True,
         settings=params.evaluate,
         seed=params.seed,
         estimates=estimates if test.estimated else "",

@@ -32,6 +32,11 @@ class ProblemParams(Section):
     empty_cost: float | None = Field(
         None, description="In dispatch, the cost of an hour's empty driving; null is the travel table's."
     )
+    must_accept: bool = Field(False, description="No request that a resource could take is turned down.")
+    max_overtime: float | None = Field(
+        None, description="The most seconds that a job may last beyond its shift; null sets no limit."
+    )
+    carry_over: bool = Field(False, description="Jobs under way keep resources busy in the next episode.")
 
     def build(self) -> Problem:
         return Problem(**self.model_dump())

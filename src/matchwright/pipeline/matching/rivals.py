@@ -16,9 +16,10 @@ from matchwright.tuning.workers import Shared
 
 
 def rival_names(params: Params, train: Episodes) -> list[str]:
-    """The rules that the params name, or else all that suit the training episodes."""
-    rules = params.rivals.rules
-    return suitable_rules(params.problem.build(), train) if rules == "auto" else list(dict.fromkeys(rules))
+    """The rules that the params name, or else all that suit the training episodes. An incumbent wins ties."""
+    rules, incumbent = params.rivals.rules, params.rivals.incumbent
+    names = suitable_rules(params.problem.build(), train) if rules == "auto" else rules
+    return list(dict.fromkeys([incumbent, *names] if incumbent else names))
 
 
 def fitted_rivals(params: Params, train: Episodes, mapper: Mapper) -> dict[str, Policy]:
@@ -31,7 +32,10 @@ def fitted_rivals(params: Params, train: Episodes, mapper: Mapper) -> dict[str, 
     """
     names, problem = rival_names(params, train), params.problem.build()
     calls = [(name, problem, train, params.seed, params.rivals.ties) for name in names]
-    return dict(zip(names, mapper(fit_rule, calls), strict=True))
+    rules = dict(zip(names, mapper(fit_rule, calls), strict=True))
+    if incumbent := params.rivals.incumbent:  # The mark makes later stages stale when another is named.
+        rules[incumbent] = rules[incumbent].with_settings(is_incumbent=True)
+    return rules
 
 
 def fit_rules(run: Run[Params], train: Episodes) -> dict[str, Policy]:

@@ -39,8 +39,8 @@ _CODE = {
     "evaluate": StageCode((f"{_STEPS}.evaluate",), ("problem", "rivals", "train", "guard", "evaluate")),
 }
 _COMMON = (
-    "problem.kind", "data.tables.path", "rivals.rules", "train.optimizer.lr", "train.policy.hidden",
-    "select.policy", "evaluate.unit",
+    "problem.kind", "data.tables.path", "rivals.rules", "rivals.incumbent", "train.optimizer.lr",
+    "train.policy.hidden", "select.policy", "evaluate.unit",
 )  # fmt: skip
 _OF_A_LOG = ("columns", "cut", "time_zone", "window", "served")
 _OF_A_GENERATOR = ("name", "resources", "arrivals", "options")

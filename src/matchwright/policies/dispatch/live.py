@@ -206,6 +206,7 @@ class LiveFleet:
             round(min(duration * SECOND, NEVER)),
             value,
             self._slowness,
+            NEVER,  # no cancellation is known yet
         )
         job["next"], job["stop"], job["entry"], job["offers"] = 0, 1, 0, 0
         run.dispatcher = self._choosing if choice is None else self._booking

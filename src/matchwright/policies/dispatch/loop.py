@@ -12,6 +12,7 @@ import numpy as np
 from matchwright.compiled import Record, inlined, kernel
 from matchwright.data.arrays import NONE, SKIP
 from matchwright.environments.dispatch.state import (
+    NEVER,
     Fleet,
     TravelMatrix,
     change_shifts,
@@ -33,6 +34,7 @@ from matchwright.policies.dispatch.value_function import (
 from matchwright.policies.perceptron import Perceptron, evaluate
 from matchwright.policies.rollout_buffer import (
     BEST,
+    NEVER_DRAWN,
     PER_STEP,
     PER_TIE,
     RolloutBuffer,
@@ -69,11 +71,11 @@ def make_transitions(entries: int) -> Transitions:
 
 @inlined
 def record_return(
-    transitions: Transitions, offer: Record, worth_after: float, runner_up: Record, fleet: Fleet, job: Record
+    transitions: Transitions, offer: Record, worth_after: float, without: float, fleet: Fleet, job: Record
 ) -> None:
-    """The gain and the worth after it, less the best score that the request had without this vehicle."""
+    """The gain and the worth after it, less the best score that the request had `without` this vehicle."""
     has_twin = offer.leaves == job.time and fleet.stands[offer.place].idle > 1  # who would score the same
-    without = offer.score if has_twin else max(runner_up.score, 0.0)
+    without = offer.score if has_twin else without
     transitions.return_to_go[job.entry] = offer.gain / job.unit + worth_after - without
 
 
@@ -165,6 +167,7 @@ class Dispatcher(NamedTuple):
     kind: int  # GREEDY, NEAREST or BY_WORTH
     random_ties: bool
     given: np.ndarray  # [A] choices to take instead of the policy's, unless it is empty
+    must_accept: bool
 
 
 @inlined
@@ -187,12 +190,15 @@ def best_two(
             break
         settle(fleet, place, request.time)
         latest = request.time + travel.max_wait - slowed(approach.drive, request.slowness)
-        at, stop = 0, free_by(fleet, place, latest)
+        at, stop, legal = 0, free_by(fleet, place, latest) if latest >= request.time else 0, 0
         while at < stop:
             position = fleet.queues[place, at]
-            at = max(at + 1, fleet.stands[place].idle) if at else 1  # two idle ones stand for all
+            at += 1
             if not write_offer(offer, travel, fleet, request, position):
                 continue
+            legal += 1
+            if legal > 1:  # two idle ones stand for all
+                at = max(at, fleet.stands[place].idle)
             tie = uniform(job.seed, PER_TIE, job.step * job.size + position) if random_ties else position
             rank = (offer.pick_up if by_wait else 0, -gain, tie)
             if best == SKIP or rank < best_rank:
@@ -205,9 +211,9 @@ def best_two(
 @inlined
 def _choose_by_worth(
     scorer: Scorer, buffer: RolloutBuffer, transitions: Transitions, offers: np.ndarray,
-    travel: TravelMatrix, fleet: Fleet, request: Record, job: Record,
+    travel: TravelMatrix, fleet: Fleet, request: Record, job: Record, must_accept: bool,
 ) -> tuple[int, int]:  # fmt: skip
-    """The vehicle to take and the best other one, either of which may be SKIP."""
+    """The vehicle that it wants and the best other one, either of which may be SKIP."""
     count = candidates(offers, travel, fleet, request, -_LARGEST_LOSS * job.unit)
     if count == 0:
         return SKIP, SKIP
@@ -217,16 +223,16 @@ def _choose_by_worth(
     if job.diverged:
         return SKIP, SKIP
     if buffer.mode != BEST:
+        offers[count].score = NEVER_DRAWN if must_accept else 0.0
         return offers[sample(scorer, buffer, offers, count, job)].vehicle, SKIP
     best = best_offer(offers, count, count)
-    if offers[best].score <= 0.0:
-        return SKIP, offers[best].vehicle
-    runner_up = best_offer(offers, count, best)
-    if len(transitions.return_to_go):
-        record_return(
-            transitions, offers[best], scorer.states[2 * best + 1].worth, offers[runner_up], fleet, job
-        )
-    return offers[best].vehicle, offers[runner_up].vehicle
+    is_wanted, runner_up = offers[best].score > 0.0, best_offer(offers, count, best)
+    if len(transitions.return_to_go) and (is_wanted or must_accept):
+        without = offers[runner_up].score if must_accept else max(offers[runner_up].score, 0.0)
+        record_return(transitions, offers[best], scorer.states[2 * best + 1].worth, without, fleet, job)
+        if request.cancelled < NEVER:  # in hindsight the vehicle stays as it was
+            transitions.return_to_go[job.entry] = scorer.states[2 * best].worth
+    return (offers[best].vehicle, offers[runner_up].vehicle) if is_wanted else (SKIP, offers[best].vehicle)
 
 
 @kernel
@@ -289,12 +295,18 @@ def advance(
                 wanted, entry.runner_up = dispatcher.given[arrival], SKIP
             elif dispatcher.kind == BY_WORTH:
                 wanted, entry.runner_up = _choose_by_worth(
-                    scorer, buffer, transitions, offers, travel, fleet, request, job
+                    scorer, buffer, transitions, offers, travel, fleet, request, job, dispatcher.must_accept
                 )
             else:
                 wanted, entry.runner_up = best_two(
                     taken, travel, fleet, request, job, dispatcher.kind == NEAREST, dispatcher.random_ties
                 )
+            entry.overridden = False
+            if wanted == SKIP and dispatcher.must_accept and not (len(dispatcher.given) or job.diverged):
+                wanted, entry.runner_up = entry.runner_up, SKIP
+                if wanted == SKIP and candidates(offers, travel, fleet, request, -math.inf):
+                    wanted = offers[0].vehicle  # the cheapest
+                entry.overridden = wanted != SKIP
 
             apply(entry, taken, travel, fleet, request, job, wanted)
             if len(transitions.return_to_go):

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from matchwright.data.arrays import EARLIEST, NONE, SECOND, Episodes, Offsets, offsets, owners
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets, offsets, owners
 from matchwright.data.wall_clock import CLOCK, DAY, clocks_of, wall_times
 from matchwright.environments.dispatch.environment import DispatchEnvironment
 from matchwright.environments.dispatch.state import requests_of
@@ -48,7 +48,8 @@ class DispatchRun(DispatchEnvironment):
         super().__init__(policy.problem, episodes)
         self.policy = policy
         kind = BY_WORTH if weighs_offers(policy) else NEAREST if policy.name in _BY_WAIT else GREEDY
-        self.dispatcher = Dispatcher(kind, policy.settings.get("ties") == "random", np.zeros(0, np.int32))
+        random_ties = policy.settings.get("ties") == "random"
+        self.dispatcher = Dispatcher(kind, random_ties, np.zeros(0, np.int32), self.problem.must_accept)
         self.scorer = pack_scorer(policy, episodes, self.travel)
         self._kernel = advance
         self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
@@ -139,7 +140,11 @@ class DispatchRun(DispatchEnvironment):
         for arrival in range(first, stop):
             step = int(job["step"])
             choice = rule.choose(self, arrival, job["first_row"], step, max(expected, step + 1), job["seed"])
+            is_forced = choice == SKIP and self.problem.must_accept
+            if is_forced and len(legal := self.candidates(arrival, any_gain=True)):
+                choice = legal["resource"][legal["gain"].argmax()]
             self.log[job["entry"]] = self.apply(arrival, np.array([choice], np.int32))[0]
+            self.log["overridden"][job["entry"]] = is_forced and choice != SKIP
             job["entry"] += 1
         job["next"] = job["stop"] = stop
 

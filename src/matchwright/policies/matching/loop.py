@@ -16,6 +16,7 @@ from matchwright.environments.matching.step import (
     apply,
     candidates,
     move_clock,
+    offer_best,
     offer_resource,
     terminal_value,
 )
@@ -42,7 +43,7 @@ from matchwright.policies.matching.reserve import PackedGuard, is_outside, margi
 from matchwright.policies.matching.return_prices import holding_price, rush_now
 from matchwright.policies.matching.rule_scores import best_offer, descend, score_by_rule
 from matchwright.policies.perceptron import Perceptron
-from matchwright.policies.rollout_buffer import BEST, PER_SWITCH, RolloutBuffer, uniform
+from matchwright.policies.rollout_buffer import BEST, IMITATE, NEVER_DRAWN, PER_SWITCH, RolloutBuffer, uniform
 
 JOB = np.dtype(
     [
@@ -146,6 +147,18 @@ def _enforce(
     return pick
 
 
+@inlined
+def _forced(stream: Stream, state: State, arrival: int, offers: np.ndarray, scored: int) -> int:
+    """Where no skip is allowed: the best of the `scored` offers, or else the legal match that loses least."""
+    if scored == 0:
+        return len(offers) - 2 if offer_best(offers[len(offers) - 2], stream, state, arrival) else SKIP
+    best = 0
+    for index in range(1, scored):
+        if (offers[index].score, offers[index].gain) > (offers[best].score, offers[best].gain):
+            best = index
+    return best
+
+
 @kernel
 def advance(
     jobs: np.ndarray,
@@ -244,11 +257,15 @@ def advance(
                     random_ties = chooser.random_ties or chooser.kind == RANDOM_THRESHOLD
                     pick = best_offer(offers, count, ours.totals, random_ties)
                 else:
+                    if stream.must_accept and buffer.mode != IMITATE:
+                        offers[count].score = NEVER_DRAWN
                     sample(chooser, buffer, ours, arrival, offers, count, rows, jobs, job_index)
                     part_ways(jobs, job_index, stream, states, arrival, offers)
                     pick = job.pick
 
             proposed = SKIP if pick == SKIP else offers[pick].choice
+            if stream.must_accept and pick == SKIP and chooser.kind != REPLAY:
+                pick = _forced(stream, ours, arrival, offers, count if chooser.kind > PROPOSAL else 0)
             if guard.active:
                 pick = _enforce(guard, stream, ours, theirs, arrival, offers, pick)
             choice, gain, used_before = SKIP, 0.0, ours.totals.used
