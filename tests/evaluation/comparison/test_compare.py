@@ -376,7 +376,7 @@ def test_a_policy_that_cannot_read_its_clock_is_pointed_out(flags, warning):
 
 
 def test_dispatch_ignores_a_count_and_says_so():
-    trips, flags = frames.log("dispatch", days=2)
+    trips, flags = frames.log("dispatch", days=3)
     policy = matchwright.fit(trips, "worth", **flags)
     untold, told = (
         matchwright.compare(trips, policy, forecast=forecast, **flags).to_dict()

@@ -192,10 +192,9 @@ def test_scaling_down_keeps_small_capacities_as_scarce_as_they_were(use):
 
 
 def test_the_price_of_safety_starts_unguarded_and_keeps_each_promise(random_episodes):
-    # A cut-off fitted on far higher values skips everything, so only the guard earns anything.
-    test = random_episodes(50)
-    rollouts = played(test, ["threshold"], replace(test, value=test.value * 100))
-    safety = measure_price_of_safety(rollouts, "threshold", (1.0, 0.5), GuardSettings(), None)
+    test, idle = random_episodes(50), "tests.policies.own:idle"  # so only the guard earns anything
+    rollouts = played(test, [idle], test)
+    safety = measure_price_of_safety(rollouts, idle, (1.0, 0.5), GuardSettings(), None)
     off, half, full = safety.points
     assert (off.rho, off.value, off.overridden) == (0, 0, 0)
     assert half.worst_against_expert >= 0.5
