@@ -14,4 +14,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {close[0]!r}?"
     more = ", ..." if len(choices) > 20 else ""
-    return f"Use one of: {', '.join(choices[:20])}{more}."
+    return f"Use one of: {', '.join(choices[:20])}{more}." if choices else "There are none."

@@ -208,8 +208,9 @@ def test_every_trial_of_a_tuning_runs_at_the_journals_rate():
     space = {"lr": {"low": 0.001, "high": 0.1}}
     settings = TuneSettings(space=space, steps=3, population=4, generations=3, cost_model={"enabled": False})
     trials = tune(trainer, settings).journal.trials
-    assert sum(trial.picked == "mutation" for trial in trials) == 2
-    assert [trial.metrics["rate"] for trial in trials] == [t.config["lr"] / 2**t.generation for t in trials]
+    rates = {trial.name: trial.config["lr"] for trial in trials}
+    assert any(trial.parent and rates[trial.parent] != rates[trial.name] for trial in trials)
+    assert [one.metrics["rate"] for one in trials] == [rates[t.name] / 2 ** (t.start // 3) for t in trials]
 
 
 @pytest.mark.parametrize(

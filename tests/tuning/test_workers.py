@@ -1,3 +1,4 @@
+import atexit
 import operator
 import os
 import signal
@@ -71,6 +72,20 @@ def test_a_worker_that_dies_is_noticed_though_its_child_lives_and_the_child_is_e
         with pytest.raises(WorkerLostError, match="status 3"):
             worker.call(os._exit, 3)
         wait_until_gone(child)
+
+
+def test_a_worker_outlives_a_child_that_returns_and_ends_as_a_script_would(tmp_path):
+    def careless():
+        if (child := os.fork()) == 0:
+            return None
+        sys.log = (tmp_path / "log").open("w")
+        sys.log.write("unflushed")
+        atexit.register(sys.log.write, ", at exit")
+        return os.waitpid(child, 0)[1]
+
+    with LocalWorkers([{}]) as worker:
+        assert worker.call(careless) == 0
+    assert (tmp_path / "log").read_text() == "unflushed, at exit"
 
 
 def test_a_busy_worker_and_its_child_die_with_the_driver():

@@ -64,7 +64,7 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
         layout.history,
     ):
         if path.exists() or path.is_symlink():
-            raise InputError(f"{path} exists already, and a project would replace it. Name a new folder.")
+            raise InputError(f"{path} exists already, and would be replaced. Move it, or name a new folder.")
 
 
 def write_project(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from pydantic import ValidationError
 
+from matchwright.errors import suggest
 from matchwright.tuning.configs import Config, find_function, flatten, function_name, is_import_path
-from matchwright.tuning.errors import TuningError, suggest
+from matchwright.tuning.errors import TuningError
 from matchwright.tuning.settings import Function
 
 Validator = Callable[[Config], object]

@@ -1,8 +1,5 @@
 """The tuner's error and its stop signal."""
 
-import difflib
-from collections.abc import Iterable
-
 from matchwright.errors import InputError
 from matchwright.formats import check_version
 
@@ -25,10 +22,3 @@ def check_format(place: object, version: object, newest: int) -> None:
         check_version(place, version, newest)
     except InputError as error:
         raise TuningError(str(error)) from None
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    choices = list(known)
-    if close := difflib.get_close_matches(name, choices, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Use one of: {', '.join(choices[:20])}." if choices else "There are none."

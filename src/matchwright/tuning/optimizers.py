@@ -13,8 +13,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from matchwright.errors import suggest
 from matchwright.tuning.configs import function_name
-from matchwright.tuning.errors import TuningError, suggest
+from matchwright.tuning.errors import TuningError
 from matchwright.tuning.outlines import carry_over, same
 
 if TYPE_CHECKING:

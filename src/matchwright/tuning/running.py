@@ -17,9 +17,10 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
+from matchwright.errors import suggest
 from matchwright.tuning.checkpoints import weights_only
 from matchwright.tuning.configs import Config, flatten, merged, plain, with_tuples
-from matchwright.tuning.errors import StopTrial, TuningError, suggest
+from matchwright.tuning.errors import StopTrial, TuningError
 from matchwright.tuning.randomness import seeded
 from matchwright.tuning.records import (
     Checkpoint,

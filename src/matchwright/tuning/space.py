@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from matchwright.errors import suggest
 from matchwright.tuning.configs import (
     Config,
     find_function,
@@ -26,7 +27,7 @@ from matchwright.tuning.configs import (
     without,
 )
 from matchwright.tuning.constraints import Validator, expression
-from matchwright.tuning.errors import TuningError, suggest
+from matchwright.tuning.errors import TuningError
 from matchwright.tuning.settings import TuneSettings
 
 Array = np.ndarray

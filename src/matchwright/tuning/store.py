@@ -81,7 +81,7 @@ class CheckpointStore:
     def keep_only(self, names: Collection[str]) -> None:
         """Delete the checkpoints of all closed trials but those in `names`."""
         for name in self._names - set(names):
-            self.path(name).unlink(missing_ok=True)
+            remove(self.path(name), within=self._folder)
             self._names.remove(name)
 
     def held(self, names: Collection[str]) -> "Checkpoints":

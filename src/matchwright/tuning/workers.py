@@ -6,7 +6,9 @@ library's pool would run a user's script again in each worker. It and loky's fai
 dies, and cannot give each worker a GPU.
 """
 
+import atexit
 import gc
+import io
 import math
 import os
 import pickle
@@ -32,7 +34,7 @@ import cloudpickle
 from matchwright.errors import InputError
 
 _Result = TypeVar("_Result")
-_ATTEMPTS = 3
+_ATTEMPTS, _SECONDS_TO_LEAVE = 3, 5
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 GPU_SHARE, GPU_SHIFT = "MATCHWRIGHT_GPU_SHARE", "MATCHWRIGHT_GPU_SHIFT"
 """A worker's variables: its share of a GPU, and which of the driver's GPUs it sees first."""
@@ -92,7 +94,7 @@ class Workers(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Stop at once. Calls that are under way raise."""
+        """End the workers. Calls that are under way raise at once."""
 
     @abstractmethod
     def _share(self, key: str, content: bytes | None) -> None:
@@ -242,8 +244,9 @@ class LocalWorkers(Workers):
     def close(self) -> None:
         with self._changing:
             self._closed = True
+            idle = [process for process in self._processes if process.dismiss()]
             for process in self._processes:
-                process.stop()
+                process.stop(_SECONDS_TO_LEAVE if process in idle else 0)
 
     def _share(self, key: str, content: bytes | None) -> None:
         if content is None:
@@ -255,7 +258,7 @@ class LocalWorkers(Workers):
 class _Process:
     def __init__(self, environment: Mapping[str, str], folder: Path | None, stdout: int | None) -> None:
         self.keys: set[str] = set()  # of the shared values that it holds
-        self._stopping = threading.Lock()
+        self._stopping, self._calling = threading.Lock(), threading.Lock()
         self._channel, theirs = Pipe()
         # It imports what the driver would, wherever a trainer moves it later.
         search = [
@@ -276,8 +279,9 @@ class _Process:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         request = cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
         try:
-            self._channel.send_bytes(request)
-            reply = self._channel.recv_bytes()
+            with self._calling:
+                self._channel.send_bytes(request)
+                reply = self._channel.recv_bytes()
         except (OSError, EOFError):
             self.stop()
             status = self.child.returncode
@@ -288,11 +292,22 @@ class _Process:
             raise error
         return result
 
-    def stop(self) -> None:
+    def dismiss(self) -> bool:
+        """Tell the worker to leave by itself. False if it is busy."""
+        if not self._calling.acquire(blocking=False):
+            return False
+        with suppress(OSError), self._channel:
+            self._channel.send_bytes(b"")
+        self._calling.release()
+        return True
+
+    def stop(self, patience: float = 0) -> None:
         """End the worker, and all that it started."""
         assert self.child.stdin is not None
         with self._stopping:
             if not self.child.stdin.closed:
+                with suppress(subprocess.TimeoutExpired):
+                    self.child.wait(patience)
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self.child.pid, signal.SIGKILL)
                 self.child.stdin.close()
@@ -300,7 +315,7 @@ class _Process:
 
 
 def _serve(descriptor: int) -> None:
-    """Be a worker: answer calls until the driver closes standard input, or dies."""
+    """Be a worker: answer calls until the driver sends an empty one, or dies."""
     channel, lifeline = Connection(descriptor), os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A child that held the channel open would hide this worker's death.
@@ -313,10 +328,20 @@ def _serve(descriptor: int) -> None:
 
     threading.Thread(target=leave_with_the_driver, daemon=True).start()
     gc.set_threshold(*RARE_COLLECTIONS)
+    atexit.register(_leave)  # first, so that it comes after whatever the user's code registers
     with suppress(OSError, EOFError):
-        while True:
-            channel.send_bytes(_answer(channel.recv_bytes()))
-    os.killpg(0, signal.SIGKILL)
+        while request := channel.recv_bytes():
+            channel.send_bytes(_answer(request))
+
+
+def _leave() -> None:
+    """Flush the files that were left open, and skip the rest of Python's exit, which takes half a second."""
+    if os.getpid() == os.getpgid(0):  # and not a child that the user's code forked
+        for one in gc.get_objects():
+            if type(one) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    one.flush()
+        os.killpg(0, signal.SIGKILL)
 
 
 def _answer(request: bytes) -> bytes:

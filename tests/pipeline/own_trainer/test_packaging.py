@@ -25,7 +25,9 @@ def test_only_a_model_that_predicts_without_its_project_may_be_published(tmp_pat
     root, saved = tmp_path / "project", tmp_path / "saved"
     root.mkdir()
     (root / "labels.txt").touch()
-    (root / "steps.py").write_text(f"def predict(*_):\n    open('{path.format(root=root)}')\n")
+    (root / "steps.py").write_text(
+        f"def predict(*_):\n    open('{path.format(root=root)}'), open('log', 'w')\n"
+    )
     (root / "params.yaml").write_text(
         f"trainer: {{function: 'steps:train', predict: 'steps:predict', files: {files}}}"
     )
@@ -34,6 +36,7 @@ def test_only_a_model_that_predicts_without_its_project_may_be_published(tmp_pat
     with pytest.raises(InputError, match=message) if message else nullcontext():
         copy_code(root, saved / "code")
         check_predicts(root, model)
+    assert not list(saved.rglob("log"))
 
 
 STEPS = """

@@ -6,6 +6,7 @@ import mlflow
 import pytest
 from mlflow import MlflowClient
 
+from matchwright.pipeline.fingerprints import read_files
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking import listener, trials
 from matchwright.pipeline.tracking.store import Store
@@ -124,9 +125,11 @@ def test_defaults_are_params_and_a_trainers_own_params_do_not_clash(empty_store)
 
 TRAINER = """
 import time
+import mlflow
+
+mlflow.set_experiment("project")
 
 def train(trial):
-    import mlflow
     from sklearn.linear_model import Ridge
 
     mlflow.sklearn.autolog(log_models=False, log_datasets=False)
@@ -159,5 +162,7 @@ def test_a_projects_worker_autologs_to_its_trial_and_sees_its_curve(tmp_path):
     run_project(root, assignments=["workers.count=1", "tracking.publish=false"])
     runs = runs_in(Store(root).uri)
     assert [run.info.status for run in runs] == ["FINISHED"] * 3
+    assert all(run.info.artifact_uri.startswith(Store(root).artifacts.as_uri()) for run in runs)
+    assert not (root / "mlflow.db").exists() and not read_files(root)
     for run in by_trial(Store(root).uri).values():
         assert (run.data.params["alpha"], run.data.tags["saw_its_curve"]) == (run.data.params["x"], "yes")

@@ -18,6 +18,7 @@ from matchwright.pipeline.own_trainer.params import Params
 from matchwright.pipeline.own_trainer.reads import StageReads, logging_reads
 from matchwright.pipeline.own_trainer.source import PREPARED
 from matchwright.pipeline.run import Run
+from matchwright.pipeline.tracking.runs import share_store
 from matchwright.plugins import unpinned
 
 VERSION = 1
@@ -46,6 +47,7 @@ class Evaluator:
 
     def _evaluate(self, folder: Path) -> Evaluation:
         model = load_model(folder)
+        share_store(self.data.parent)
         with logging_reads(self.data.parent, self.log) if self.log else nullcontext():
             returned = call_function(unpinned(self.function), model.checkpoint, model.config, self.data)
         if not isinstance(returned, Mapping):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
+import shutil
+import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, chdir
@@ -16,7 +18,7 @@ from matchwright.files import write_json
 from matchwright.formats import check_version
 from matchwright.layout import CHECKPOINT
 from matchwright.pipeline.own_trainer.functions import failure_of, load_function
-from matchwright.plugins import pinned
+from matchwright.plugins import code_checksum, pinned
 from matchwright.tuning.store import Checkpoints
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ VERSION = 1
 FILE = "model.json"
 _FORMAT = "matchwright-tuned-model"
 _IN_ONE_FOLDER_AT_A_TIME = threading.RLock()
+_WORKING_COPIES: dict[str, tempfile.TemporaryDirectory[str]] = {}  # of versions' code, by its checksum
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,16 @@ class TunedModel:
     @functools.cached_property
     def _stored_function(self) -> tuple[str, Path | None]:
         """Its name, and the folder that it must work in to open its files as it did in the project."""
-        files = filter(Path.is_file, self.code.rglob("*")) if self.code else ()
-        has_files = any(path.suffix not in (".py", ".pyc") for path in files)
-        return pinned(str(self.predict_function), self.folder), self.code if has_files else None
+        name, code = pinned(str(self.predict_function), self.folder), self.code
+        if not code or all(path.suffix in (".py", ".pyc") for path in code.rglob("*") if path.is_file()):
+            return name, None
+        # Whatever it wrote in the version itself would break that one's checksum.
+        with _IN_ONE_FOLDER_AT_A_TIME:
+            if (key := code_checksum(code)) not in _WORKING_COPIES:
+                copy = tempfile.TemporaryDirectory(prefix="matchwright-")
+                shutil.copytree(code, copy.name, dirs_exist_ok=True)
+                _WORKING_COPIES[key] = copy
+        return name, Path(_WORKING_COPIES[key].name)
 
 
 class _Touched(BaseException):

@@ -21,6 +21,7 @@ from matchwright.pipeline.own_trainer.params import Params, TrainerParams
 from matchwright.pipeline.own_trainer.reads import LARGEST_TO_SEND, logging_reads, reads_in
 from matchwright.pipeline.own_trainer.source import PREPARED, DataSource, copy_files, fill
 from matchwright.pipeline.params import parse_params
+from matchwright.pipeline.processes import environment_variables
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
 from matchwright.pipeline.tracking.provenance import ignored_by_git
 from matchwright.pipeline.tracking.store import database_uri
@@ -203,8 +204,11 @@ def _rehearse(root: Path, found: Mapping[str, _Function], text: str) -> tuple[li
         (scratch / PREPARED).mkdir()
         place = prepare or trainer
         preparing = prepare.name if prepare else params.data.prepare
-        fill(scratch / PREPARED, scratch / "data", preparing, place.folder, scratch / "prepare")
-        notes = call_apart(trainer.folder, trainer.name, _try_functions, found, text, scratch)
+        # What the code logs now is not worth keeping. On a server of the user's it may also need to read.
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or database_uri(scratch / "mlflow.db")
+        with environment_variables({"MLFLOW_TRACKING_URI": uri}):
+            fill(scratch / PREPARED, scratch / "data", preparing, place.folder, scratch / "prepare")
+            notes = call_apart(trainer.folder, trainer.name, _try_functions, found, text, scratch)
         reads = {"tune": reads_in(trainer.folder, scratch / "tune", params, "tune", began)}
         if preparing:
             reads["prepare"] = reads_in(place.folder, scratch / "prepare", params, "prepare", began)
@@ -234,9 +238,6 @@ def _try_functions(found: Mapping[str, _Function], text: str, scratch: Path) -> 
 
 def _first_trial(trainer: _Function, params: Params, data: Path) -> TrialResult:
     function, file = load_function(trainer.name), file_of(trainer.name)
-
-    # What this trial logs is not worth keeping.
-    os.environ.setdefault("MLFLOW_TRACKING_URI", database_uri(data.with_name("mlflow.db")))
 
     def train(trial: Any) -> None:
         trial.data = data

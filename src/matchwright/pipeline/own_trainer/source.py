@@ -17,6 +17,7 @@ from matchwright.pipeline.own_trainer.functions import call_apart, call_function
 from matchwright.pipeline.own_trainer.params import Params
 from matchwright.pipeline.own_trainer.reads import StageReads, logging_reads
 from matchwright.pipeline.run import Run
+from matchwright.pipeline.tracking.runs import share_store
 
 VERSION = 1
 PREPARED = "prepared"
@@ -61,6 +62,7 @@ def fill(target: Path, source: Path, prepare: str | None, folder: Path, log: Pat
 
 
 def _prepare(folder: Path, log: Path, function: str, source: Path, target: Path) -> None:
+    share_store(folder)
     with logging_reads(folder, log):
         call_function(function, source, target)
 

@@ -19,6 +19,8 @@ from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import print_places
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Contest, Findings, StageCode, Task, Training
+from matchwright.pipeline.tracking.runs import share_store
+from matchwright.tuning.configs import flatten
 
 _CODE = {
     "prepare": StageCode(("matchwright.pipeline.own_trainer.source",), ("data",)),
@@ -35,6 +37,7 @@ def _import_the_trainer(root: Path) -> None:
 
 
 def _check_watched(root: Path, names: list[str]) -> None:
+    share_store(root)
     watch(root)
     check_functions(names)
 
@@ -86,7 +89,7 @@ class TrainerTask:
             # What the trials' workers import counts for tune, so other files are tried elsewhere.
             others = [name for name in run.params.functions if file_of(name) != file_of(trainer)]
             if others:
-                call_apart(run.root, others[0], check_functions, others)
+                call_apart(run.root, others[0], _check_watched, run.root, others)
             beside = [name for name in run.params.functions if name not in others]
             run.workers.call(_check_watched, run.root, beside)
 
@@ -109,7 +112,7 @@ class TrainerTask:
     def print_results(self, root: Path) -> None:
         layout = Layout(root)
         print(self.verdict(root))
-        for key, value in load_model(layout.tuned).config.items():
+        for key, value in flatten(load_model(layout.tuned).config).items():
             print(f"  {key}: {value:.4g}" if isinstance(value, float) else f"  {key}: {value}")
         report, metrics = layout.reports / "report.html", layout.reports / FILE
         print_places({"Model": layout.tuned, "Report": report, "Metrics": metrics})

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
+from matchwright.files import remove
 from matchwright.pipeline.processes import environment_variables
 from matchwright.pipeline.tracking.adapter import no_active_experiment, wrap_start_run
 from matchwright.pipeline.tracking.client import DESCRIPTION, PARENT, log, new_client, search
@@ -69,7 +70,7 @@ class TrialObserver:
                 yield write
         finally:
             with suppress(OSError):
-                file.unlink()
+                remove(file, within=self.folder)
 
     def _routing(self, plan: TrialPlan, started: float) -> AbstractContextManager[None]:
         parent = self.parent

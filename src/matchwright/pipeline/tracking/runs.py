@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import wrapt
 from filelock import FileLock
 
 from matchwright.errors import InputError
@@ -18,10 +19,18 @@ from matchwright.files import remove
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.tracking import provenance
-from matchwright.pipeline.tracking.client import connect, named_errors, patiently
+from matchwright.pipeline.tracking.client import connect, experiment_id, named_errors, new_client, patiently
+from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.listener import JournalListener, Sender
 from matchwright.pipeline.tracking.observer import Parent, TrialObserver
-from matchwright.pipeline.tracking.outbox import RUN_NAME, Delivery, Record, open_record, read_records
+from matchwright.pipeline.tracking.outbox import (
+    RUN_NAME,
+    Delivery,
+    Record,
+    experiment_name,
+    open_record,
+    read_records,
+)
 from matchwright.pipeline.tracking.store import Store, is_server, run_page
 
 if TYPE_CHECKING:
@@ -30,7 +39,7 @@ if TYPE_CHECKING:
     from matchwright.tuning import Listener
 
 _Result = TypeVar("_Result")
-_LAST_STAGE = "evaluate"
+_LAST_STAGE, _LOCK = "evaluate", "logger.lock"
 _SECONDS_TO_AWAIT_THE_RUN = 10.0
 
 
@@ -158,7 +167,7 @@ class Tracker:
     def _with_delivery(self, action: Callable[[Delivery], _Result]) -> _Result:
         delivery, self._delivery = self._delivery, None
         delivery = delivery or Delivery(self.store, self._logged)
-        with named_errors(self.store), FileLock(self.store.folder / "logger.lock"):
+        with named_errors(self.store), FileLock(self.store.folder / _LOCK):
             result = action(delivery)
         self._delivery = delivery  # Only now, since after an error it must ask MLflow again.
         return result
@@ -207,6 +216,24 @@ def tracked_run(root: Path, only_stage: str | None = None) -> Iterator[Tracker]:
         raise
     if only_stage is None and tracker.run_id and RUN_NAME not in os.environ:
         say(f"MLflow run: {tracker.run_id}")
+
+
+def share_store(root: Path) -> None:
+    """In a worker, before the user's code is imported: have its MLflow calls go to the store of `root`.
+
+    Otherwise a `set_experiment` on import would have the workers race to make a database of their own.
+    """
+
+    def prepare(_: object) -> None:
+        with suppress(Exception):  # The driver reports a trouble with the store.
+            prepare_database(store)
+            with FileLock(store.folder / _LOCK):  # The code may name this experiment, and misplace its files.
+                experiment_id(new_client(store.uri), experiment_name(name))
+
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        store, name = Store(root), load_params(root).tracking.name
+        os.environ["MLFLOW_TRACKING_URI"] = store.uri
+        wrapt.register_post_import_hook(prepare, "mlflow")
 
 
 def track_present_results(root: Path) -> Tracker:
