@@ -72,6 +72,8 @@ def compare(
     as_json: AsJson = False,
     decisions: Annotated[_File, flag(
         "--decisions", _OUTPUT, "Write every decision, as .csv, .xlsx or .parquet.", "FILE")] = None,
+    moves_file: Annotated[_File, flag(
+        "--moves-file", _OUTPUT, "Write every move of an idle vehicle, in the same formats.", "FILE")] = None,
     results: Annotated[_File, flag(
         "--results", _OUTPUT, "Write each episode's result, as .csv, .xlsx or .parquet.", "FILE")] = None,
     report: Annotated[_File, flag(
@@ -102,11 +104,12 @@ def compare(
         audit=audit,
         effort=effort,
         decisions=decisions,
+        moves_file=moves_file,
         results=results,
         report=report,
         **inputs.keywords(),
     )
-    show(result, as_json, decisions, results, report)
+    show(result, as_json, decisions, moves_file, results, report)
 
 
 @with_input_options
@@ -131,7 +134,7 @@ def what_if(
         "--cost", _CHANGES, "What one vehicle or unit costs an episode. A sweep then gives the best size.",
         "VALUE")] = None,
     policies: Annotated[Texts, flag(
-        "--policy", _POLICIES, "A rule or a policy folder. The default is the project's, or else greedy.",
+        "--policy", _POLICIES, "A rule or a folder. The default is the project's, greedy, or planned.",
         "NAME_OR_FOLDER")] = None,
     fit: Annotated[Text, flag(
         "--fit", _POLICIES, "Earlier episodes, to fit the rule on: as they were, and changed.",

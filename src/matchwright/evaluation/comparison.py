@@ -30,7 +30,7 @@ from matchwright.evaluation.lineup import (
 )
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
-from matchwright.evaluation.report.tables import decision_rows, episode_rows
+from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import closing_table, describe_scope, reach_verdict, score_table
@@ -39,6 +39,7 @@ from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
 from matchwright.policies.own_rules import RuleFunction, rule_name
 from matchwright.policies.settings import GuardSettings
+from matchwright.problems import Trait
 from matchwright.readers.settings import Source
 from matchwright.readers.writing import write_table
 
@@ -98,6 +99,10 @@ class Comparison(Shown):
     def decisions(self) -> pl.DataFrame:
         """A row for each policy and arrival, as --decisions writes them. A skip has no resource."""
         return pl.concat(self._decision_rows()).collect()
+
+    def moves(self) -> pl.DataFrame:
+        """A row for each move of an idle vehicle by each policy, as --moves-file writes them."""
+        return pl.concat(move_rows(self.findings.scored, self.findings.backtest.candidates)).collect()
 
     def results(self) -> pl.DataFrame:
         """A row for each policy and episode, with its value and optimum, as --results writes them."""
@@ -175,6 +180,7 @@ def compare(
     audit: int | None = None,
     effort: float = 1.0,
     decisions: str | Path | None = None,
+    moves_file: str | Path | None = None,
     results: str | Path | None = None,
     report: str | Path | None = None,
     **flags: Any,
@@ -198,6 +204,7 @@ def compare(
         audit: The most episodes to audit. The default is 20.
         effort: Search so many times as hard for an exact optimum.
         decisions: A file for every decision.
+        moves_file: A file for every move of an idle vehicle.
         results: A file for each episode's result.
         report: A file for the full report, with stress tests.
         **flags: The input flags, such as `cut="day"`.
@@ -220,7 +227,10 @@ def compare(
     if rho:
         check_guard_suits(problem)
     source, fit_source = inputs.source(data), inputs.fit_source(fit, data) if has_fit else None
-    check_outputs({"--decisions": decisions, "--results": results, "--report": report}, source, fit_source)
+    if moves_file and not problem.has(Trait.MOVES):
+        raise InputError(f"--moves-file: {problem} has no moves to write. Add --moves, or leave it out.")
+    outputs = {"--decisions": decisions, "--moves-file": moves_file, "--results": results, "--report": report}
+    check_outputs(outputs, source, fit_source)
 
     lineup = read_lineup(source, fit_source, problem, finished_policies(candidates | opponents), options)
     candidates = candidates or lineup.default_contenders()
@@ -250,6 +260,8 @@ def compare(
 
     if decisions:
         result.write_decisions(decisions)
+    if moves_file:
+        write_table(result.moves(), Path(moves_file))
     if results:
         result.write_results(results)
     if report:

@@ -163,9 +163,10 @@ _MOST_SIZE = 100_000
 _MOST_PROGRAMMES, _MOST_PROGRAMME_SIZE = 20, 10_000
 # Against greedy nothing is solved, so a large fleet's day stays whole.
 _MOST_AGAINST_GREEDY, _MOST_SIZE_AGAINST_GREEDY = 20, 150_000
+_MOST_WITH_MOVES = 4  # ticks make an episode many times slower to play
 
 _COLLAPSE = 0.8
-"""A policy has collapsed in a test if it earns less than this share of what greedy does."""
+"""A policy has collapsed in a test if it earns less than this share of what the yardstick rule does."""
 _MOST_SCREENED, _MOST_SCREENED_SIZE = 20, 50_000
 
 
@@ -225,6 +226,7 @@ class Stress:
     share: float  # of its arrivals and capacities, which an episode too large to stress whole has kept
     results: tuple[StressResult, ...]  # the first is the sample unchanged
     is_against_greedy: bool
+    yardstick: str = "greedy"  # the rule that this then means
 
     def hardest(self, name: str) -> StressResult | None:
         """The test in which the policy `name` has its lowest mean ratio."""
@@ -245,7 +247,8 @@ def run_stress_tests(rollouts: Rollouts, most_episodes: int, mapper: Mapper = in
     problem = rollouts.problem
     sample, share = _sample(rollouts.episodes, *_limits(rollouts, most_episodes))
     calls = [(index, sample, problem, rollouts.players, rollouts.seed) for index in _suited(problem)]
-    return Stress(len(sample), share, tuple(mapper(_run_scenario, calls)), _is_against_greedy(problem))
+    results = tuple(mapper(_run_scenario, calls))
+    return Stress(len(sample), share, results, _is_against_greedy(problem), problem.yardstick)
 
 
 def find_collapse(policy: Policy, episodes: Episodes, seed: int) -> str | None:
@@ -256,7 +259,8 @@ def find_collapse(policy: Policy, episodes: Episodes, seed: int) -> str | None:
         episodes: A small sample of them is altered. For a selection, they must be past ones.
         seed: For the alterations, and for rules that draw lots.
     """
-    sample, _ = _sample(episodes, _MOST_SCREENED, _MOST_SCREENED_SIZE)
+    most = _MOST_WITH_MOVES if policy.problem.has(Trait.MOVES) else _MOST_SCREENED
+    sample, _ = _sample(episodes, most, _MOST_SCREENED_SIZE)
     for index in _suited(policy.problem)[1:]:
         result = _altered(index, sample, policy.problem, seed, is_against_greedy=True)
         ratio = result.ratios_of(Player((policy,)), seed)
@@ -288,7 +292,8 @@ def _is_against_greedy(problem: Problem) -> bool:
 def _limits(rollouts: Rollouts, most_episodes: int) -> tuple[int, int]:
     """The most episodes of the sample, and its largest size."""
     if _is_against_greedy(rollouts.problem):
-        return min(most_episodes, _MOST_AGAINST_GREEDY), _MOST_SIZE_AGAINST_GREEDY
+        most = _MOST_WITH_MOVES if rollouts.problem.has(Trait.MOVES) else _MOST_AGAINST_GREEDY
+        return min(most_episodes, most), _MOST_SIZE_AGAINST_GREEDY
     # Overlapping topics call for branching too, which only solving reveals.
     if rollouts.problem.has(Trait.TOPICS) or needs_integer_programme(rollouts.episodes, rollouts.problem):
         return min(most_episodes, _MOST_PROGRAMMES), _MOST_PROGRAMME_SIZE
@@ -308,7 +313,7 @@ def _altered(
     episodes = scenario.alter(sample, problem, np.random.default_rng([seed, index]))
     spikes = np.flatnonzero(episodes.value != sample.value) if scenario.is_spike else np.zeros(0, np.int64)
     if is_against_greedy:
-        reference, exact = rollout(fit_rule("greedy", problem, None), episodes).value, False
+        reference, exact = rollout(fit_rule(problem.yardstick, problem, None), episodes).value, False
     else:
         optima = solve_optima(episodes, problem, bound_only=True)
         reference, exact = optima.value, bool(optima.exact.all())

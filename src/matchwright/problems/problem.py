@@ -207,6 +207,11 @@ class Problem:
             removed.add(Trait.HAS_RESERVE)  # the guard's proof assumes that only capacity forbids a match
         return (PLAIN_TRAITS | added) - removed
 
+    @property
+    def yardstick(self) -> str:
+        """The rule that needs no fitting and that others are measured against. It moves if they may."""
+        return "planned" if self.moves else "greedy"
+
     def has(self, trait: Trait) -> bool:
         """Whether the problem has a trait.
 

@@ -319,6 +319,27 @@ def test_greedy_earns_what_a_plain_simulator_found(compare, outside_data, name, 
     assert not found["optimum"]["exact"] and all(ours["optimum"] > ours["value"])
 
 
+def test_moves_are_priced_compared_and_written(compare):
+    """The one car starts at the depot, ten minutes from the only place where anyone waits."""
+    Path("city").mkdir()
+    Path("city/resources.csv").write_text("resource,place\n=cab,depot\n")
+    Path("city/travel.csv").write_text("origin,destination,duration\ndepot,bar,600\nbar,depot,600\n")
+    Path("city/episodes.csv").write_text("episode,start,end\nnight,2025-03-01 22:00,2025-03-01 23:00\n")
+    trips = "".join(f"night,2025-03-01 22:{minute},bar,bar,20,60\n" for minute in ("01", "20"))
+    Path("city/arrivals.csv").write_text(f"episode,time,origin,destination,value,duration\n{trips}")
+    flags = "city --problem dispatch --max-wait 60"
+    assert "--empty-cost PER_HOUR" in compare(f"{flags} --moves", status=2)
+    assert "Add --moves" in compare(f"{flags} --moves-file moves.parquet", status=2)
+
+    found = compare(f"{flags} --moves --move-every 120 --empty-cost 12 --moves-file moves.parquet --json")
+    assert values(found) == {"greedy": 0, "nearest": 0, "planned": 18}
+    assert 18 <= found["optimum"]["value"] <= 40
+    assert pl.read_parquet("moves.parquet").with_columns(pl.col("time").dt.strftime("%R")).to_dicts() == [
+        {"policy": "planned", "episode": "night", "time": "22:02", "resource": "=cab"}
+        | {"origin": "depot", "destination": "bar"}
+    ]
+
+
 def test_known_answer(compare, outside_data):
     Path("gmission").symlink_to(outside_data / "testsets" / "gmission-10x60")
     found = compare("gmission --policy greedy --json")

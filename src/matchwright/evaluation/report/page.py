@@ -135,7 +135,7 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
     reference = "the optimum" if hardest.exact else "an upper bound on the optimum"
     text = (
         f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches {ratio} "
-        f"of {'what greedy earns' if study.stress.is_against_greedy else reference}."
+        f"of {f'what {study.stress.yardstick} earns' if study.stress.is_against_greedy else reference}."
     )
     if failures := _stress_failures(rows).get(name):
         text += f" It {failures}"
@@ -239,5 +239,7 @@ def _stress_means(study: Study, result: StressResult) -> dict[str, Any]:
         "selected": means[study.summary.selected],
         "rival": means.get(study.summary.rival or study.summary.selected),
         "exact": result.exact,
-        "ratio_to": "greedy" if study.stress and study.stress.is_against_greedy else "hindsight",
+        "ratio_to": study.stress.yardstick
+        if study.stress and study.stress.is_against_greedy
+        else "hindsight",
     } | {f"policy {name}": mean for name, mean in means.items()}

@@ -1,4 +1,4 @@
-"""Each episode's result and each decision, as rows for `readers.writing.write_table`."""
+"""Each episode's result and each decision and move, as rows for `readers.writing.write_table`."""
 
 from collections.abc import Iterable
 
@@ -31,6 +31,27 @@ def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]
             "overridden": per_episode(outcome.overridden),
             "outside": per_episode(outcome.outside),
             "refused": per_episode(outcome.refused),
+        }
+        return pl.LazyFrame(columns).select(pl.lit(name).alias("policy"), pl.all())
+
+    return [rows(name) for name in names]
+
+
+def move_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]:
+    """A row for each move of each policy."""
+    episodes = rollouts.episodes
+
+    def named(ids: tuple[str, ...], indices: np.ndarray) -> pl.Series:
+        return pl.Series(ids, dtype=pl.String).gather(indices.copy())
+
+    def rows(name: str) -> pl.LazyFrame:
+        moves = rollouts.outcomes[name].moves
+        resource = episodes.resource[episodes.resource_start[moves["episode"]] + moves["resource"]]
+        columns = {
+            "episode": named(episodes.episode_ids, moves["episode"]),
+            "time": pl.Series(moves["time"].copy()).cast(pl.Datetime("us", "UTC")),
+            "resource": named(episodes.resource_ids, resource),
+            **{end: named(episodes.place_ids, moves[end]) for end in ("origin", "destination")},
         }
         return pl.LazyFrame(columns).select(pl.lit(name).alias("policy"), pl.all())
 

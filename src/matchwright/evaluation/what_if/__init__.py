@@ -84,7 +84,7 @@ def what_if(
     Args:
         data: The log, as a path or a frame. The default is the project's test split.
         policy: A rule's name, a folder, a function, or what `fit` or `load_policy` returned. The default is
-            the project's exported policy, or with no project greedy.
+            the project's exported policy, or with no project greedy, or with moves planned.
         project: The folder of a project that has been run.
         set_capacity: Capacities by resource, as in {"Queens": 250}.
         add_capacity: What to add to them, or to take away.
@@ -125,7 +125,7 @@ def what_if(
         replay = _on_project(layout, policy, options)
     else:
         if policy is None:
-            policy = "greedy" if layout is None else layout.policy
+            policy = inputs.problem().yardstick if layout is None else layout.policy
         contenders = _one_contender(policy, has_fit=fit is not None)
         problem = problem_of(inputs, contenders)
         question.changes[0].check_suits(problem)
