@@ -189,6 +189,8 @@ def _headroom(found: Headroom) -> _Rows:
     shown = dict.fromkeys([*list(found.ratios)[:3], "greedy"])
     yield "ratios", ", ".join(f"{name} {found.ratios[name]:.3f}" for name in shown)
     yield "they knew", found.told
+    if found.stranding:
+        yield "stranded", found.stranding
     if found.chosen is not None:
         yield "your log", f"{found.chosen:.3f}"
     verdict = f"{percent(found.headroom)} lies between the best rule, {found.best_rule}, and the optimum."

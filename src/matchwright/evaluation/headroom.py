@@ -34,11 +34,13 @@ class Headroom:
     best_online: float | None  # the ratio of the best online policy, where it can be computed
     chosen: float | None  # the ratio of what was really chosen
     told: str  # what the rules knew of the arrivals to come
+    stranding: str  # how much of a fleet that never moves strands under the best rule
 
 
 def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
     """The gap to the optimum bounds what any policy can add; an online one wins only a part of it."""
     from matchwright.bounds import needs_integer_programme, solve_optima
+    from matchwright.evaluation.fleet_use import stranding
     from matchwright.evaluation.rollouts import (
         CHOSEN,
         YARDSTICK,
@@ -82,6 +84,7 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         best_online=best_online,
         chosen=chosen,
         told=describe_forecast(later, forecast_of(later), rollouts.players),
+        stranding=stranding(later, problem, rollouts.outcomes[best], best),
     )
 
 

@@ -118,6 +118,7 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         episodes = replace(
             episodes, map_scale=scale, trip_points=points[rows], logged_duration=seconds[rows], point=point
         )
+    problem.check_costs(episodes)
     episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
     fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
     demand = Demand(

@@ -146,8 +146,8 @@ def draw_picture(draw: Callable[["Axes"], bool]) -> bytes | None:
         if not draw(axes):
             return None
         # Given explicitly, because a legend leaves out labels that start with an underscore.
-        drawn = [*axes.lines, *axes.patches]
-        figure.legend(drawn, [str(artist.get_label()) for artist in drawn], loc="upper center", ncols=3)
+        if drawn := [*axes.lines, *axes.patches]:
+            figure.legend(drawn, [str(artist.get_label()) for artist in drawn], loc="upper center", ncols=3)
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
         return svg.getvalue()
