@@ -10,7 +10,7 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Tutorials: [tutorial.md, dispatch.md, trainer.md, notebooks.md, examples.md]
+  - Tutorials: [tutorial.md, dispatch.md, hotel.md, trainer.md, notebooks.md, examples.md]
   - Data: [problems.md, input.md, generators.md]
   - Policies: [policies.md, training.md, guard.md, backtest.md, optimum.md]
   - Tuning: [tuning.md, scaling.md, grads.md]

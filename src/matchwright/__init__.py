@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from matchwright.evaluation.what_if import what_if
     from matchwright.pipeline.fit import fit
     from matchwright.policies.own_rules import Offer, Request
+    from matchwright.readers.bookings import Hotel
     from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
     from matchwright.serving.results import Decision, Status
     from matchwright.training.grads import Grads
 
 __version__ = "0.1.0"
 __all__ = [
-    "Decision", "Grads", "InputError", "LiveEpisode", "LivePolicy", "Offer", "Request", "Status",
+    "Decision", "Grads", "Hotel", "InputError", "LiveEpisode", "LivePolicy", "Offer", "Request", "Status",
     "__version__", "check", "compare", "fit", "load_policy", "what_if",
 ]  # fmt: skip
 

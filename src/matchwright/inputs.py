@@ -82,6 +82,14 @@ class Inputs:
             return replace(saved, **keys)
         return Problem(**{"kind": "adwords" if "part_pay" in keys else "matching"} | keys)
 
+    def problem_in(self, data: object) -> Problem:
+        """For a new policy: what the flags give, with the bundles and minimums that the log's columns state."""
+        if data is None and "edges" not in self._given_keys():
+            return self.problem()
+        from matchwright.readers.reading import stated_problem
+
+        return stated_problem(self.source(data), self.problem())
+
     def given(self) -> dict[str, Any]:
         """The keys of `Source` that were given, with their values."""
         keys = {key: value for key, value in self._given_keys().items() if key not in _PROBLEM_KEYS}

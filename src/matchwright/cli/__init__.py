@@ -11,7 +11,7 @@ from matchwright import __version__
 from matchwright.errors import InputError
 
 _MODULES = {
-    "init": ("init",),
+    "init": ("init", "bookings"),
     "backtest": ("check", "compare", "what-if"),
     "project": (
         "run", "promote", "rollback", "ui", "schedule", "reproduce", "sweep", "prune", "upgrade", "dvc"

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 
 import typer
 
-from matchwright.cli.options import DATA_HELP, Assignments, InputOptions, with_input_options
+from matchwright.cli.options import (
+    DATA_HELP,
+    Assignments,
+    InputOptions,
+    Text,
+    Texts,
+    flag,
+    with_input_options,
+)
 from matchwright.errors import InputError
 
 
@@ -117,8 +125,9 @@ def _matching_changes(
     source = inputs.source(data).model_dump(mode="json")
     for key in given:
         changes[f"data.tables.{key}"] = _from_project(source[key], root) if key in FILE_KEYS else source[key]
-    if inputs.problem_given:
-        changes["problem"] = asdict(inputs.problem())
+    problem = inputs.problem_in(None if example else data)
+    if inputs.problem_given or problem.has_contracts:
+        changes["problem"] = asdict(problem)
     return changes
 
 
@@ -126,3 +135,28 @@ def _from_project(text: str, root: Path) -> str:
     """A path as typed, for params.yaml. Inside the project it is relative, so that the project can move."""
     path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 - a link stays a link
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def bookings(
+    log: Annotated[
+        str, typer.Argument(metavar="LOG", help="With booked, check_in, check_out, room_type, price.")
+    ],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write the tables to.")],
+    rooms: Annotated[list[str], flag("--rooms", None, "The rooms of one type, as in double=40.", "TYPE=N")],
+    columns: Annotated[
+        Texts, flag("--column", None, "Your name for a column: price=Total.", "NAME=YOURS")
+    ] = None,
+    price_per: Annotated[Text, flag("--price-per", None, "stay (the default) or night.", "WHAT")] = None,
+    date_format: Annotated[
+        Text, flag("--date-format", None, "day-first, month-first or a pattern.", "FORMAT")
+    ] = None,
+    drop_bad_rows: Annotated[bool, flag("--drop-bad-rows", None, "Leave out impossible bookings.")] = False,
+) -> None:
+    """Turn a hotel's log of bookings into tables of bundles, with a week of nights as an episode."""
+    from matchwright.readers.bookings import Hotel
+
+    counts: dict[str, Any] = dict(pair.rpartition("=")[::2] for pair in rooms)
+    names = dict(pair.partition("=")[::2] for pair in columns or ())
+    flags = {"date_format": date_format, "drop_bad_rows": drop_bad_rows}
+    print(*Hotel(counts).write_tables(log, folder, names, price_per, **flags), sep="\n", file=sys.stderr)
+    print(f"Wrote {folder}. Next:\n  matchwright init PROJECT --data {shlex.quote(str(folder))}")

@@ -67,6 +67,10 @@ class InputOptions(Inputs):
         "--part-pay", _PROBLEM, "Adwords in which the last bid pays what is left.")] = False
     pooled: Annotated[bool, flag(
         "--pooled", _PROBLEM, "Matching in which a group counts only its best match.")] = False
+    bundles: Annotated[bool, flag(
+        "--bundles", _PROBLEM, "An option takes several resources. An option column implies it.")] = False
+    minimums: Annotated[bool, flag(
+        "--minimums", _PROBLEM, "Resources have a least delivery. A minimum column implies it.")] = False
     returning: Annotated[bool, flag(
         "--returning", _PROBLEM, "Matching in which resources come back after each job.")] = False
     max_wait: Annotated[float | None, flag(

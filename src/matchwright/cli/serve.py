@@ -110,7 +110,7 @@ def _rule(name: str, inputs: InputOptions, fit: str | None) -> "Policy":
     from matchwright.policies.rules import fit_rule, needs_fit
     from matchwright.readers import read_episodes
 
-    problem = inputs.problem()
+    problem = inputs.problem_in(fit)
     if fit is not None:
         train = read_episodes(inputs.source(fit), problem)
         return fit_rule(name, problem, with_estimates(train, train))

@@ -147,7 +147,7 @@ def fit(
         InputError: A mistake in the log or in a keyword.
     """
     inputs = Inputs.from_keywords(**flags)
-    problem, name = inputs.problem(), _policy_name(policy)
+    problem, name = inputs.problem_in(data), _policy_name(policy)
     options = RuleOptions.from_flags(seed, ties or "first", "learned" if forecast is None else forecast)
     expert = rule_name(expert) if callable(expert) else expert
     check_guard_flags(rho, slack, expert)

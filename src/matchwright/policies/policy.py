@@ -66,6 +66,12 @@ class Policy:
                 f"policy {self.name!r} was made for {self.problem}, not for {problem}. "
                 f"Give --returning for both or for neither, or fit a policy for {problem}."
             )
+        changed = (problem.traits ^ self.problem.traits) & {Trait.BUNDLES, Trait.MINIMUMS}
+        if changed and (self.arrays or self.guard):
+            raise InputError(
+                f"policy {self.name!r} was made for {self.problem}, not for {problem}. Give --bundles and "
+                f"--minimums as it was fitted with, or fit a policy for {problem}."
+            )
         if self.guard and (
             problem.must_accept or self.problem.traits & {Trait.KEEPS_BEST, Trait.PARTIAL_USE}
         ):

@@ -36,6 +36,7 @@ def doubt_tables(tables: dict[str, Table], wanted: dict[str, Wanted], source: So
     _doubt_unused_columns(tables, wanted, source, notes)
     (_doubt_unused_ends if has_jobs else _doubt_unused_jobs)(tables, source, notes)
     _doubt_idle_options(tables, has_jobs, source, notes)
+    _doubt_unused_contracts(tables, source, notes)
     for table in tables.values():
         _doubt_similar_ids(table, "resources" in tables, notes)
         _doubt_empty_words(table, notes)
@@ -100,6 +101,19 @@ def _doubt_unused_columns(
                         f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
                         f"--column {name}={header!r}; if not, --ignore {header!r}.",
                     )
+
+
+def _doubt_unused_contracts(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+    """A project or a policy that was made without bundles or minimums goes on without them."""
+    for name, column, mechanic in (("edges", "option", "bundles"), ("resources", "minimum", "minimums")):
+        for header in _not_ignored(tables[name].unused, source) if name in tables else ():
+            if plain(header) == column:
+                notes.doubt(
+                    f"unused-{column}",
+                    f"{tables[name].path}: the column {header!r} is not used. If it states {mechanic}, which "
+                    f"plain matching and adwords can have, give --{mechanic} (problem.{mechanic}); if not, "
+                    f"--ignore {header!r}.",
+                )
 
 
 def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -> None:

@@ -11,9 +11,11 @@ from matchwright.data.arrays import NONE, Episodes, Floats, Indices, Offsets, of
 from matchwright.data.interests import Interests, make_interests
 from matchwright.errors import InputError
 from matchwright.problems import Problem, Trait
+from matchwright.problems.contracts import NO_LIMIT
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_arrivals
 from matchwright.readers.cancellations import with_cancellations
 from matchwright.readers.cells import EMPTY_WORDS
+from matchwright.readers.contracts import OptionRows, minimum_fields, option_fields, option_names
 from matchwright.readers.headers import plain
 from matchwright.readers.jobs import Demand, duration_fields, find_durations, refuse_outlasting
 from matchwright.readers.notes import Notes
@@ -30,7 +32,7 @@ from matchwright.readers.rosters import (
     topic_lists,
     unknown_resource,
 )
-from matchwright.readers.settings import CANCELLED, COLUMNS, Source
+from matchwright.readers.settings import CANCELLED, COLUMNS, MINIMUM, Source
 from matchwright.readers.shifts import shift_fields
 from matchwright.readers.table import Ids, Table, encode, first_true, inverted, lookup
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
@@ -39,6 +41,8 @@ _BESIDE_A_MATRIX = (
     "episode", "arrival", "type", "time", "chosen", *CANCELLED, "duration", "end", "actual_duration",
 )  # fmt: skip
 _ONLY_WITH = {
+    Trait.BUNDLES: ("option",),
+    Trait.MINIMUMS: MINIMUM,
     Trait.DURATIONS: ("duration", "end", "actual_duration"),
     Trait.SHIFTS: ("shift_start", "shift_end"),
 }
@@ -79,6 +83,9 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
     log = _edge_log(tables, problem, source, notes)
     needs_clock = problem.has(Trait.NEEDS_CLOCK)
     is_edge = _edge_rows(log.edges, problem, source, notes)
+    options = option_names(log.edges) if problem.has(Trait.BUNDLES) else None
+    if options is not None:  # a row without a value must not leave the rest of its option standing
+        is_edge |= log.edges.is_filled("resource") & log.edges.is_filled("option")
     arrivals = find_arrivals(log.edges, log.arrivals, log.is_typed, needs_clock, source, notes)
     durations = None
     if problem.has(Trait.DURATIONS):
@@ -105,16 +112,19 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
         rows, arrival = _rows_by_arrival(is_edge, arrivals, timeline)
     position = rosters.positions(episode[arrival], resource[rows])
     edge = first_true(position == NONE)
-    if edge is not None:
-        if not log.is_typed:
-            row, name = int(rows[edge]), timeline.names[int(episode[arrival[edge]])]
-            raise InputError(
-                f"{log.edges.place(row, 'resource')}: the resource {log.edges.cell(row, 'resource')} is not "
-                f"in the episode {name!r} of {rosters.sources[0][0].path}. Add it there, or remove the edge."
-            )
-        # A type's edges hold for whichever of their resources an episode has.
-        rows, arrival, position = (column[position != NONE] for column in (rows, arrival, position))
-    edges = _sort_edges(log.edges, rows, arrival, position, len(episode), notes)
+    if edge is not None and not log.is_typed:
+        row, name = int(rows[edge]), timeline.names[int(episode[arrival[edge]])]
+        raise InputError(
+            f"{log.edges.place(row, 'resource')}: the resource {log.edges.cell(row, 'resource')} is not "
+            f"in the episode {name!r} of {rosters.sources[0][0].path}. Add it there, or remove the edge."
+        )
+    if options is not None:
+        rows, arrival, position = OptionRows(rows, arrival, position).in_order(log.edges, options)
+        edges = Edges(offsets(np.bincount(arrival, minlength=len(episode))), position, rows)
+    else:
+        if edge is not None:  # A type's edges hold for whichever of their resources an episode has.
+            rows, arrival, position = (column[position != NONE] for column in (rows, arrival, position))
+        edges = _sort_edges(log.edges, rows, arrival, position, len(episode), notes)
     del rows, arrival, position
     value, use = _values_and_uses(log.edges, edges.rows, problem, notes)
 
@@ -126,18 +136,25 @@ def read_edges(tables: dict[str, Table], problem: Problem, source: Source, notes
         )
     if problem.has(Trait.SHIFTS) and arrivals.time is not None:
         mechanics |= shift_fields(rosters, arrivals.time, clock, source, notes)
+    if options is not None:
+        mechanics |= option_fields(options, edges.rows, arrivals, timeline.order)
+    else:
+        mechanics["chosen"] = choices(arrivals, timeline, rosters, resource)
+    capacity = _capacity(rosters, timeline, use, problem, source, notes)
+    if problem.has(Trait.MINIMUMS):
+        counts = np.diff(timeline.arrival_start)[rosters.episode]
+        mechanics |= minimum_fields(rosters, capacity, counts if source.capacity_per_arrival else 1)
     episodes = Episodes(
         **shared_fields(arrivals, timeline, rosters, source),
         **clock,
         **mechanics,
         **_types(log, arrivals, timeline, rosters, source, notes),
-        capacity=_capacity(rosters, timeline, use, problem, source, notes),
+        capacity=capacity,
         edge_start=edges.start,
         edge_resource=edges.position,
         value=value,
         use=use,
         group=_group(rosters, problem),
-        chosen=choices(arrivals, timeline, rosters, resource),
         edge_extras=edge_extras(log.edges, edges.rows, source),
     )
     episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
@@ -378,8 +395,9 @@ def _capacity(
 ) -> Floats:
     capacity = capacities(rosters, source, notes)
     if source.capacity_per_arrival:
-        capacity = capacity * np.diff(timeline.arrival_start)[rosters.episode]
-        notes.say("Capacities are multiplied by their episode's arrivals.")
+        counts = np.diff(timeline.arrival_start)[rosters.episode]
+        capacity = np.where(capacity == NO_LIMIT, capacity, capacity * counts)
+        notes.say(f"Capacities{' and minimums' * problem.has(Trait.MINIMUMS)} are multiplied by their episode's arrivals.")
         if not problem.has(Trait.USE_IS_VALUE) and np.all(use == 1):
             notes.say("Every use is 1, so capacities are rounded down.")
             capacity = np.floor(capacity * (1 + 1e-12))  # 0.29 x 100 is just under 29

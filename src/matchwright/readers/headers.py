@@ -41,7 +41,18 @@ NUMBERS = (
 """The columns that hold numbers, as features do. The others are read as text."""
 
 TOTAL = re.compile(r"(grand |sub ?)?(totals?|sum|summe|gesamt|totaal|totale)", re.I)
-_ID_COLUMNS = ("episode", "arrival", "resource", "type", "group", "topic", "origin", "destination", "place")
+_ID_COLUMNS = (
+    "episode",
+    "option",
+    "arrival",
+    "resource",
+    "type",
+    "group",
+    "topic",
+    "origin",
+    "destination",
+    "place",
+)
 _DURATION_HEADER = re.compile(
     r".*duration.*|(.* )?(minutes|mins|seconds|secs|hours)|(service|job|trip|busy|handling) time"
 )

@@ -145,11 +145,16 @@ def load_table(
     return table, read
 
 
+def open_table(file: TableFile, wanted: Wanted, room: int, notes: Notes) -> Grid:
+    """A file or a frame, of which at most `room` rows may be read."""
+    return open_frame(file.frame.content, wanted) if file.frame else open_grid(file.path, wanted, room, notes)
+
+
 def _read_file(
     origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks, notes: Notes
 ) -> FileRead:
     path, source = origin.path, wanted.source
-    own = open_frame(origin.frame.content, wanted) if origin.frame else open_grid(path, wanted, room, notes)
+    own = open_table(origin, wanted, room, notes)
     place = f"{path}, sheet {own.sheet!r}" if own.sheet else str(path)
     if len(own.names) > MOST_COLUMNS:
         raise too_many_columns(place, len(own.names))

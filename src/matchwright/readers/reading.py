@@ -20,7 +20,7 @@ from matchwright.readers.doubts import doubt_tables
 from matchwright.readers.edges import edge_columns, read_edges
 from matchwright.readers.headers import Wanted, plain
 from matchwright.readers.jobs import refuse_bookings
-from matchwright.readers.loading import FileRead, load_table, no_such_column
+from matchwright.readers.loading import FileRead, load_table, no_such_column, open_table
 from matchwright.readers.locate import TableFile, locate, no_main_table, served_folders
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import POINT, TRIP_POINTS, Source
@@ -30,6 +30,8 @@ from matchwright.readers.trips import read_trips, trip_columns
 from matchwright.readers.workbooks import is_workbook, tables_in_workbook
 
 _FLAG_FOR = {
+    "option": "--bundles",
+    **dict.fromkeys(("minimum", "penalty"), "--minimums"),
     **dict.fromkeys(("duration", "end", "actual_duration", "shift_start", "shift_end"), "--returning"),
     **dict.fromkeys(("origin", "destination", "place", *TRIP_POINTS, *POINT), "--problem dispatch"),
 }
@@ -39,6 +41,7 @@ _SAME_IDS = (
     ("resource",),
     ("arrival",),
     ("type",),
+    ("option",),
     ("episode",),
     ("topic",),
 )
@@ -81,6 +84,32 @@ def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Epi
             "alone. If some were served, check that path.",
         )
     return _add_served(log, exports, source, notes) if exports else log, notes
+
+
+def stated_problem(source: Source, problem: Problem, base: Path = Path()) -> Problem:
+    """The problem, with bundles if the edges have an option column, and minimums if the resources have those.
+
+    Args:
+        source: Where the log is. Only its headers are read.
+        problem: As the flags give it.
+        base: The folder from which the source's paths start.
+    """
+    if not problem.takes_contracts:
+        return problem
+    columns = edge_columns(replace(problem, bundles=True, minimums=True), source)
+    files, found = _files_for(problem, columns, source, base, Notes()), {}
+    for name in ("edges", "resources"):
+        wanted = Wanted(name, columns[name], name == "edges", source)
+        file = next((file for file in files.get(name, ()) if file.frame or file.path.stat().st_size), None)
+        found[name] = (
+            wanted.candidates(open_table(file, wanted, source.max_rows, Notes()).names) if file else {}
+        )
+    has_minimums = "minimum" in found["resources"] or {"minimum", "penalty"} <= found["edges"].keys()
+    return replace(
+        problem,
+        bundles=problem.bundles or "option" in found["edges"],
+        minimums=problem.minimums or has_minimums,
+    )
 
 
 def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:

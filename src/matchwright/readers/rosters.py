@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from matchwright.data.arrays import (
     spans,
 )
 from matchwright.errors import InputError, suggest
+from matchwright.problems.contracts import NO_LIMIT
 from matchwright.readers.arrivals import Arrivals
 from matchwright.readers.cells import EMPTY_WORDS
 from matchwright.readers.headers import TOTAL, plain
@@ -182,6 +183,9 @@ def capacities(rosters: Rosters, source: Source, notes: Notes) -> Floats:
     capacity = rosters.attribute("capacity")
     if capacity is None:
         table = rosters.sources[0][0]
+        if rosters.holder("minimum") and source.capacity is None:
+            notes.say("There is no capacity column: resources have minimums, and no limits.")
+            return np.full(len(rosters.resource), NO_LIMIT)
         if table.name == "resources" and source.capacity is None:
             raise table.missing("capacity", ", or give all resources the same with --capacity N")
         default = 1.0 if source.capacity is None else source.capacity
@@ -220,16 +224,25 @@ def topic_lists(rosters: Rosters) -> Ids | None:
     return None if holder is None or codes is None else Ids(codes, holder[0].ids["topics"].names)
 
 
-def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
-    """What was really chosen: a column of resource ids, or one that marks the chosen edges."""
+def chosen_codes(
+    arrivals: Arrivals, names: pl.Series, resource: Indices, unknown: Callable[[str, str], InputError]
+) -> Indices | None:
+    """For each arrival, what was really chosen: by a column of ids, or by one that marks the chosen edges.
+
+    Args:
+        arrivals: With their tables.
+        names: Of the resources, or of the options.
+        resource: Each edge row's, as an index into those.
+        unknown: Makes the error for a place and an id that is not among them.
+    """
     holder = arrivals.holder("chosen")
     if holder is None:
         return None
     table, owner = holder
     ids = table.ids["chosen"]
     words = ids.names.str.to_lowercase()
-    known = lookup(ids.names, rosters.names)
-    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), rosters.names), known)
+    known = lookup(ids.names, names)
+    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), names), known)
     if _marks_edges(table, owner, len(arrivals), known, resource):
         rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
         codes = np.full(len(arrivals), NONE, np.int32)
@@ -244,8 +257,16 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
         is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
         row = first_true(ids.spread((known == NONE) & ~is_skip, False))
         if row is not None:
-            raise unknown_resource(table.place(row, "chosen"), ids.text(row), rosters)
+            raise unknown(table.place(row, "chosen"), ids.text(row))
         codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
+    return codes
+
+
+def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
+    """[A] the positions of the resources that were really chosen."""
+    codes = chosen_codes(arrivals, rosters.names, resource, partial(unknown_resource, rosters=rosters))
+    if codes is None:
+        return None
     codes = codes[timeline.order]
     episode = owners(timeline.arrival_start)
     chosen = rosters.positions(episode, codes)

@@ -16,6 +16,7 @@ TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "
 
 _JOB = ("duration", "end", "actual_duration")
 _SHIFT = ("shift_start", "shift_end")
+MINIMUM = ("minimum", "penalty")
 CANCELLED = ("cancelled_at", "cancelled_after")
 TRIP_POINTS = ("origin_lat", "origin_lon", "destination_lat", "destination_lon")
 POINT = ("lat", "lon")
@@ -24,9 +25,9 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     # An edges table can stand alone, so it may also describe its arrivals and resources.
     "edges": (
         "episode", "arrival", "type", "resource", "value", "use", "time",
-        "chosen", "capacity", "group", "topics", *_JOB, *_SHIFT, *CANCELLED,
+        "chosen", "capacity", "group", "topics", "option", *MINIMUM, *_JOB, *_SHIFT, *CANCELLED,
     ),
-    "resources": ("episode", "resource", "capacity", "group", "topics", "place", *POINT, *_SHIFT),
+    "resources": ("episode", "resource", "capacity", *MINIMUM, "group", "topics", "place", *POINT, *_SHIFT),
     "arrivals": (
         "episode", "arrival", "type", "time", "chosen", "origin", "destination", *TRIP_POINTS, "value", *_JOB,
         *CANCELLED,

@@ -157,6 +157,10 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         edges["value"] = episodes.value
     if np.any(episodes.use != (episodes.value if problem.has(Trait.USE_IS_VALUE) else 1)):
         edges["use"] = episodes.use
+    if episodes.option is not None:
+        edges["option"] = _named(episodes.option_ids, episodes.option)
+    if episodes.minimum is not None:
+        resources |= {"minimum": episodes.minimum, "penalty": episodes.penalty}
     if episodes.group is not None:
         group = pl.Series(episodes.group)
         resources["group"] = group.set(group == NONE, None)
@@ -171,8 +175,7 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
     elif episodes.cancelled_after is not None:
         arrivals["cancelled_after"] = pl.Series(episodes.cancelled_after).cast(pl.Int64, strict=False)
     if episodes.chosen is not None:
-        rows = episodes.resource_start[episode_of_arrival] + episodes.chosen
-        arrivals["chosen"] = _named(resource_ids, np.where(episodes.chosen == NONE, NONE, rows))
+        arrivals["chosen"] = pl.Series(episodes.choice_names(episodes.chosen).tolist(), dtype=pl.String)
 
     for name in ("duration", "actual_duration"):
         seconds = getattr(episodes, name)

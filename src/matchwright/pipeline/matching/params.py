@@ -32,6 +32,8 @@ class ProblemParams(Section):
     empty_cost: float | None = Field(
         None, description="In dispatch, the cost of an hour's empty driving; null is the travel table's."
     )
+    bundles: bool = Field(False, description="Rows of the edges with one `option` are taken together.")
+    minimums: bool = Field(False, description="Resources pay their `penalty` for each unit below `minimum`.")
     must_accept: bool = Field(False, description="No request that a resource could take is turned down.")
     max_overtime: float | None = Field(
         None, description="The most seconds that a job may last beyond its shift; null sets no limit."

@@ -112,6 +112,7 @@ class DataSource:
         if self._tables is None:
             return None
         keys = self._tables.model_dump(mode="json", include=_DECIDE_THE_COLUMNS, exclude_defaults=True)
+        keys |= self.params.problem.model_dump(include={"bundles", "minimums"}, exclude_defaults=True)
         return _digest([self.params.problem.kind, self.params.problem.returning, sorted(keys.items())])
 
 

@@ -1,4 +1,46 @@
-"""The guard's arithmetic. docs/guard.md proves that each reserve keeps the promise."""
+"""The guard's arithmetic, and why it keeps its promise.
+
+With the expert's value E and ours R, a proposal stands only if R >= rho x (E + reserve) - slack. For a
+resource, `behind` is max(0, the expert's capacity left - ours), and its rate is its largest value per use.
+The reserve is a sum over resources:
+
+- where every use is 1, and with part-pay: rate x behind;
+- with other uses, where behind > 0: rate x min(the expert's capacity left, behind + the largest use);
+- pooled: that, and for each group max(0, our best value - the expert's);
+- coverage: that, and the interests that we have covered and the expert has not;
+- free disposal: the most, over k, by which our k least kept values exceed the expert's k least, both padded
+  with zeros to the capacity.
+
+That test holds at the start, when all terms are 0. An accepted proposal keeps it true by definition. It
+remains to show that the fallback keeps it true. The expert takes no negative value, so copying or skipping
+never lowers R. As rho is at most 1, it is enough that E + reserve rises by no more than R. If the expert
+skips, nothing changes. So let it take an edge of value v and use u, where v <= rate x u.
+
+Every use is 1. If we copy, both sides earn v and behind stays. If we cannot, the expert had a slot that we
+lack. Then behind falls by 1, and the reserve by the rate, which covers v.
+
+Part-pay. Each side pays what it can of u, and earns v / u for each unit. If the expert pays d more than we
+do, behind falls by d, and rate x d covers its extra earnings. If we pay more, its budget is empty and behind
+stays 0.
+
+Other uses. If we copy, behind stays and the expert's capacity falls, so the reserve cannot rise. If we
+cannot, u fits the expert and not us, so behind > 0. Both terms of the minimum were then at least u, and each
+falls by u. So the reserve falls by rate x u or more, also when it drops to 0. The term for the largest use is
+needed: a cent behind can cost a whole bid.
+
+Pooled. E plus the added term counts each group at the better of the two sides' bests. If we copy, that better
+one rises by no more than our own best does. If we cannot, it rises by at most v, which the capacity term
+covers as above.
+
+Coverage. E plus the added term is the interest in all that either side has covered. If we copy, what is new
+to both sides is new to us, and we earn it. If we cannot, the total rises by at most v, which the capacity
+term covers.
+
+Free disposal. We can always copy. For one resource, let S(m) and T(m) be the sums of our and the expert's m
+best values. Its part of R - E - reserve is the least of S(m) - T(m) over m from 0 to the capacity; call that
+d. Adding v turns S(m) into max(S(m), S(m - 1) + v), and T(m) likewise. Each of our two terms is at least d
+above the expert's, so the maximum is too, and d does not fall.
+"""
 
 from typing import NamedTuple
 
