@@ -57,6 +57,22 @@ class Optima:
         )
 
 
+def gap_scale(optimum: Floats, has_penalties: bool = False) -> float:
+    """0 where ratios mean something. Where penalties leave an optimum at or below 0, the optima's size."""
+    lowest = optimum.min(initial=1.0)
+    return (float(np.abs(optimum).mean()) or 1.0) if lowest < 0 or (has_penalties and lowest == 0) else 0.0
+
+
+def ratios(value: Floats, optimum: Floats, has_penalties: bool = False) -> Floats:
+    """Value over optimum, for each episode. Where nothing could be earned, nothing was missed: 1.
+
+    If the optima have a `gap_scale`, it is 1 less the gap to the optimum over that, which ranks as values do.
+    """
+    if scale := gap_scale(optimum, has_penalties):
+        return 1 - (optimum - value) / scale
+    return np.divide(value, optimum, out=np.ones(len(value)), where=optimum > 0)
+
+
 def save_optima(optima: Optima, folder: Path) -> None:
     """Write optima atomically.
 

@@ -265,9 +265,14 @@ class Episodes:
         if self.option is not None:
             names[matched] = np.array(self.option_ids, object)[choice[matched]]
         else:
-            rows = self.resource_start[owners(self.arrival_start)[matched]] + choice[matched]
-            names[matched] = np.array(self.resource_ids, object)[self.resource[rows]]
+            names[matched] = np.array(self.resource_ids, object)[self.resource[self.matched_rows(choice)]]
         return names
+
+    def matched_rows(self, choice: Indices) -> Offsets:
+        """The roster row of each resource that these choices take."""
+        if self.option is not None:
+            return self.edge_rows()[self.option == choice[owners(self.edge_start)]]
+        return (self.resource_start[owners(self.arrival_start)] + choice)[choice != SKIP]
 
     def with_minimums_times(self, factor: float | Floats) -> Episodes:
         """For episodes of another size. `factor` is one number, or one for each roster row."""

@@ -196,7 +196,7 @@ def scaled_down(episodes: Episodes, share: float) -> Episodes:
         capacity = scaled_capacity(
             episodes.capacity, share, largest_use, is_counted, np.random.default_rng(0)
         )
-        smaller = replace(smaller, capacity=capacity)
+        smaller = replace(smaller.with_minimums_times(share), capacity=capacity)
     return announced(smaller, episodes, share)
 
 
@@ -279,6 +279,8 @@ def add_illegal_edges(episodes: Episodes, problem: Problem) -> Episodes:
         **_rows(episodes, "edge", edges),
     )
     new.resource[is_closed], new.capacity[is_closed] = len(episodes.resource_ids), 0.0
+    if new.minimum is not None:
+        new.minimum[is_closed] = 0.0
     if new.group is not None:
         new.group[is_closed] = NONE
     episode = owners(new.arrival_start)[owners(edge_start)[is_illegal]]

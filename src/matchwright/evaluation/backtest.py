@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from matchwright.bounds import Optima
+from matchwright.bounds.optima import gap_scale
 from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, offsets, owners
 from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
@@ -218,6 +219,7 @@ def summarise(
     ]
     forecast = forecast or forecast_of(rollouts.episodes)
     days = len(daily[selected])
+    scale = gap_scale(rollouts.optima.value, rollouts.problem.has(Trait.MINIMUMS))
     return Summary(
         problem=str(rollouts.problem),
         unit=settings.unit,
@@ -225,7 +227,8 @@ def summarise(
         arrivals=int(rollouts.episodes.arrival_start[-1]),
         optimum=float(rollouts.optima.value.mean()),
         bounded_episodes=int(np.count_nonzero(~rollouts.optima.exact)),
-        empty_episodes=int(np.count_nonzero(rollouts.optima.value <= 0)),
+        empty_episodes=0 if scale else int(np.count_nonzero(rollouts.optima.value <= 0)),
+        gap_scale=scale,
         audited_arrivals=audited,
         selected=selected,
         rival=rival,
@@ -255,7 +258,7 @@ def _leader(scores: list[Score], against: str | None) -> str:
 
 def _score(rollouts: Rollouts, name: str) -> Score:
     outcome = rollouts.outcomes[name]
-    ratio = ratios(outcome.value, rollouts.optima.value)
+    ratio = ratios(outcome.value, rollouts.optima.value, rollouts.problem.has(Trait.MINIMUMS))
     worst = int(ratio.argmin())
     served, wait = measure_service(rollouts.played_by(name), rollouts.problem, outcome)
     return Score(
@@ -332,6 +335,9 @@ def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:
     ids = [episodes.episode_ids[index] for index in which]
     is_whole = counts == episodes.arrival_counts[which]
 
+    # Penalties may cancel the gains, and leave only their rounding.
+    rounding = 0.0 if episodes.penalty is None else 1e-9 * float(episodes.penalty.max(initial=0.0))
+
     for name, outcome in rollouts.outcomes.items():
         sample = rollouts.played_by(name).rearrange(which, arrivals, starts, ids)
         moves = moves_in(outcome.moves, which)
@@ -341,10 +347,11 @@ def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:
         audited = audit(sample, rollouts.problem, outcome.choice[arrivals], moves, is_log=name == CHOSEN)
         costs = np.bincount(moves["episode"], moves["cost"], len(which))
         so_far = np.bincount(owners(starts), outcome.gain[arrivals], len(which)) - costs
-        if episodes.cancelled_after is not None:  # what a match lost may depend on arrivals after the cut
+        # What a match lost may depend on arrivals after the cut, and penalties are no arrival's gain.
+        if episodes.cancelled_after is not None or episodes.minimum is not None:
             so_far = replay(sample, rollouts.problem, outcome.choice[arrivals], moves).value
         reported = np.where(is_whole, outcome.value[which], so_far)
-        for index in np.flatnonzero(~np.isclose(audited, reported, rtol=1e-9, atol=0)):
+        for index in np.flatnonzero(~np.isclose(audited, reported, rtol=1e-9, atol=rounding)):
             raise AuditError(
                 f"{name} earned {reported[index]} in episode {sample.episode_ids[index]!r}, "
                 f"but the audit finds {audited[index]}."

@@ -119,7 +119,7 @@ _SIGNS = {"matching": _signs_in_matching, "dispatch": _signs_in_dispatch}
 def has_single_edges(episodes: Episodes) -> bool:
     """Whether there are several resources, and yet an arrival can hardly ever go to more than one."""
     degrees = np.diff(episodes.edge_start)
-    if len(episodes.resource_ids) < 2 or not degrees.any():
+    if len(episodes.resource_ids) < 2 or not degrees.any() or episodes.option is not None:
         return False
     return bool(np.mean(degrees[degrees > 0] == 1) >= 0.99)
 
@@ -159,7 +159,9 @@ def _signs_in_values(worth: Floats) -> Iterator[Doubt]:
 def _signs_in_capacities(episodes: Episodes, problem: Problem, worth: Floats) -> Iterator[Doubt]:
     rows = episodes.edge_rows()
     room = episodes.capacity * (1 + 1e-12)
-    if not problem.has(Trait.GROUPS) and np.all(_demand(episodes, _best_edges(episodes, worth)) <= room):
+    wanted = np.arange(len(worth)) if problem.has(Trait.BUNDLES) else _best_edges(episodes, worth)
+    is_only_limit = problem.has(Trait.ONLY_GAINS) and not problem.has(Trait.GROUPS)
+    if is_only_limit and np.all(_demand(episodes, wanted) <= room):
         consequence = (
             "" if problem.has(Trait.TOPICS) else ", so greedy is optimal and there is nothing to learn"
         )
@@ -298,8 +300,8 @@ def _signs_in_choices(episodes: Episodes) -> Iterator[Doubt]:
     if episodes.chosen is None:
         return
     arrival = owners(episodes.edge_start)
-    taken = np.flatnonzero(episodes.edge_resource == episodes.chosen[arrival])
-    strays = int(np.sum(episodes.chosen != SKIP)) - len(taken)
+    taken = np.flatnonzero(episodes.edge_choice == episodes.chosen[arrival])
+    strays = int(np.sum(episodes.chosen != SKIP)) - len(np.unique(arrival[taken]))
     if strays:
         yield Doubt(
             "chosen-without-edge",

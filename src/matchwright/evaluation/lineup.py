@@ -186,14 +186,14 @@ def finished_policies(contenders: Mapping[str, Contender]) -> dict[str, Policy]:
     return {name: one.policy for name, one in contenders.items() if isinstance(one.policy, Policy)}
 
 
-def problem_of(inputs: Inputs, contenders: Mapping[str, Contender]) -> Problem:
-    """The problem that the flags give, or else the one that the finished policies were made for."""
+def problem_of(inputs: Inputs, contenders: Mapping[str, Contender], data: object = None) -> Problem:
+    """What the flags give, or else what the finished policies were made for, or else the log `data`."""
     policies = finished_policies(contenders)
     problems = {inputs.problem(policy.problem) for policy in policies.values()}
     if len(problems) > 1:
         made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in policies.items())
         raise InputError(f"--policy: these were made for different problems: {made_for}. Add --problem KIND.")
-    return problems.pop() if problems else inputs.problem()
+    return problems.pop() if problems else inputs.problem_in(data)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from matchwright.bounds.optima import ratios as ratios
 from matchwright.data.arrays import SKIP, Floats, Indices
 
 LEVEL = 0.05
@@ -61,11 +62,6 @@ class PairedTest:
         if self.p < LEVEL and self.low > 0:
             return "better"
         return "worse" if self.p < LEVEL and self.high < 0 else "unclear"
-
-
-def ratios(value: Floats, optimum: Floats) -> Floats:
-    """Value over optimum, for each episode. Where nothing could be earned, nothing was missed: 1."""
-    return np.divide(value, optimum, out=np.ones(len(value)), where=optimum > 0)
 
 
 def estimate(sample: ArrayLike) -> Estimate:

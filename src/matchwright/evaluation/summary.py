@@ -14,7 +14,7 @@ from matchwright.files import write_json
 from matchwright.formats import check_version
 
 _VERSION = 3
-_SINCE_VERSION_3 = ("caution", "no_verdict", "incumbent")
+_SINCE_VERSION_3 = ("caution", "no_verdict", "incumbent", "gap_scale")
 
 BEST_TO_DATE = "best-to-date"
 """In a walk forward whose blocks chose different policies: the one that each chose."""
@@ -106,6 +106,7 @@ class Summary:
     caution: str = ""  # such as which episodes were left out, and why
     no_verdict: str = ""  # if the episodes allow none: a sentence that says why, and then what to do
     incumbent: str | None = None  # the rule that the user runs today. It is the rival, unless it was selected
+    gap_scale: float = 0.0  # if penalties leave no ratios: a "ratio" is 1 less the gap to the optimum over this
 
     @property
     def exported(self) -> str:
@@ -129,6 +130,10 @@ class Summary:
         if twin in (own.name, self.rival):
             return list(self.scores)
         return [score for score in self.scores if score != replace(own, name=twin)]
+
+    def gap(self, ratio: float) -> float:
+        """Where there are no ratios: how far below the optimum a figure that stands in for one is."""
+        return (1 - ratio) * self.gap_scale
 
     def score(self, name: str) -> Score:
         return {score.name: score for score in self.scores}[name]

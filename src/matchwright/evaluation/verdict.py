@@ -221,11 +221,13 @@ def _recommendation(summary: Summary, own: Score, opponent: Score | None, test: 
 def _headroom(summary: Summary, own: Score) -> str:
     at_most = "" if summary.exact else "at most "
     left = summary.optimum - own.value.mean
-    if left <= 1e-9 * summary.optimum:
+    if left <= 1e-9 * abs(summary.optimum):
         return f"None: even knowing every arrival in advance would earn no more than {own.name}."
+    more = f"Knowing every arrival in advance would earn {at_most}{_money(summary, left)} more an episode"
+    if summary.gap_scale:
+        return f"{more}. Penalties leave some optima at or below 0, so no ratio is given."
     text = (
-        f"Knowing every arrival in advance would earn {at_most}{_money(summary, left)} more an episode; "
-        f"{own.name} reaches {percent(own.ratio.mean)} of "
+        f"{more}; {own.name} reaches {percent(own.ratio.mean)} of "
         f"{'that optimum' if summary.exact else 'an upper bound on that optimum'}."
     )
     yardstick = summary.best("yardstick")
@@ -300,7 +302,10 @@ def describe_scope(summary: Summary) -> str:
 def score_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
     """Headings, then a row for each policy and one for the optimum."""
     service = _service_columns(summary)
-    headings = ["policy", "value", "ratio" if summary.exact else "ratio to\nbound", "±", "worst", *service]
+    measure = "ratio" if summary.exact else "ratio to\nbound"
+    if summary.gap_scale:
+        measure = "below\noptimum" if summary.exact else "below\nbound"
+    headings = ["policy", "value", measure, "±", "worst", *service]
     if summary.rival:
         headings.append(f"against {printable(summary.rival)}")
     optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
@@ -327,6 +332,9 @@ def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
         "" if score.ratio.high is None else f"{score.ratio.high - score.ratio.mean:.4f}",
         f"{score.worst_ratio:.3f}",
     ]
+    if summary.gap_scale:
+        gaps = (score.ratio.mean, 1 - ((score.ratio.high or 0) - score.ratio.mean), score.worst_ratio)
+        cells[2:] = [cell and amount(summary.gap(gap), like=summary.optimum) for cell, gap in zip(cells[2:], gaps, strict=True)]
     if "served" in service:
         cells.append(percent(score.served or 0))
     if "wait" in service:

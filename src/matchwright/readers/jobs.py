@@ -212,7 +212,8 @@ def refuse_bookings(table: Table, source: Source, notes: Notes) -> None:
         fix = f"If it is held that long, or this is no start, give --ignore {header!r}."
         if np.mean(lead[is_given] >= _AHEAD) > _MOST_AHEAD:
             raise InputError(
-                f"{case} Stays and jobs that are booked ahead cannot be stated this way. "
+                f"{case} Stays and jobs that are booked ahead cannot be stated this way. They are bundles of "
+                "nights: `matchwright bookings` converts a hotel's log (see docs/hotel.md). "
                 f"If they are assigned only as they start, give --column time={header!r}. {fix}"
             )
         if np.median(lead[is_given]) >= _LATER:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
 from matchwright.policies.policy import DivergedPolicyError, Guard, Policy
@@ -90,11 +91,11 @@ class PolicyTrainer:
                 state.best_ratios = None
                 self._validate(state)
             self._training_set.train(state, progress)
-            ratios = self._validate(state)
+            validated = self._validate(state)
         except (DivergedError, DivergedPolicyError):
             trial.infeasible("training diverged: a score or a gradient was not a number")
 
-        scores = _scored(ratios, trial)
+        scores = _scored(validated, trial)
         metrics = _summary(scores)
         for layer, (mean, largest) in state.gradient_flow().items():
             metrics |= {f"grad_mean/{layer}": mean, f"grad_max/{layer}": largest}
@@ -119,9 +120,9 @@ class PolicyTrainer:
     def _validate(self, state: TrainState) -> Floats:
         values = rollout(state.policy(), self._validation, self._seed).value
         values = values.reshape(-1, len(self._optimum)).mean(axis=0)
-        ratios = np.divide(values, self._optimum, out=np.ones(len(values)), where=self._optimum > 0)
-        state.consider(ratios)
-        return ratios
+        scores = ratios(values, self._optimum)
+        state.consider(scores)
+        return scores
 
     def export(self, checkpoint: bytes) -> Policy:
         """The best network in a checkpoint's lineage, with the guard that it was trained under, if any.

@@ -9,6 +9,7 @@ import polars as pl
 from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
 from matchwright.evaluation.backtest import Findings
 from matchwright.evaluation.progress import Mapper, in_turn
+from matchwright.evaluation.report.delivery import Delivery, measure_delivery
 from matchwright.evaluation.report.refusals import Refusals, measure_refusals
 from matchwright.evaluation.rollouts import Rollouts, sample_indices
 from matchwright.evaluation.statistics import jaccard
@@ -54,7 +55,6 @@ def measure_behaviour(rollouts: Rollouts, selected: str) -> Behaviour:
     stretch = episodes.steps() // width
     arrivals_in_stretch = np.bincount(stretch)
     points = len(arrivals_in_stretch)
-    first_row = episodes.resource_start[owners(episodes.arrival_start)]
     listed = np.maximum(1, np.bincount(episodes.resource, minlength=len(episodes.resource_ids)))
     greedy = rollout(fit_rule("greedy", rollouts.problem, None), episodes).choice
     optimum = rollouts.optima.choice
@@ -65,7 +65,7 @@ def measure_behaviour(rollouts: Rollouts, selected: str) -> Behaviour:
     def habits(outcome: Outcome) -> Habits:
         choice = outcome.choice
         matched = np.flatnonzero(choice != SKIP)
-        rows = first_row[matched] + choice[matched]
+        rows = episodes.matched_rows(choice)
         used = np.bincount(stretch[matched], outcome.used[matched], points)
         return Habits(
             matched=len(matched) / max(1, len(choice)),
@@ -221,6 +221,7 @@ class Study:
     safety: PriceOfSafety | None
     activity: Activity | None
     refusals: Refusals
+    delivery: list[Delivery]
     daily: list[DailyRow]
     tuning: Story | None
     provenance: str  # where the episodes came from, and whether any policy has seen them
@@ -256,6 +257,7 @@ def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper =
         ),
         activity=measure_activity(rollouts, [name for name in (summary.selected, rival) if name]),
         refusals=measure_refusals(rollouts, summary.selected),
+        delivery=measure_delivery(rollouts, summary.selected),
         daily=daily_rows(rollouts, summary.selected, rival),
         tuning=tuning if tuning and tuning["trials"] else None,
         provenance=asked.provenance,
