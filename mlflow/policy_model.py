@@ -12,10 +12,19 @@ from pydantic import BaseModel, ConfigDict
 import matchwright
 
 
+class Option(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    value: float
+    uses: dict[str, float]
+    features: dict[str, float] | None = None
+
+
 class Arrival(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     edges: dict[str, float] | None = None
+    options: dict[str, Option] | None = None
     time: str | None = None
     duration: dict[str, float] | float | None = None
     actual_end: dict[str, str] | None = None  # by resource; the policy does not see it
@@ -33,6 +42,8 @@ class Episode(BaseModel):
 
     arrivals: list[Arrival]
     capacities: dict[str, float] | None = None
+    minimums: dict[str, float] | None = None
+    penalties: dict[str, float] | None = None
     forecast: int | None = None
     start: str | None = None
     end: str | None = None
@@ -65,7 +76,7 @@ class PolicyModel(PythonModel):
             decisions.append(decision)
         return {
             "resources": [one.resource for one in decisions],
-            "value": sum(one.value for one in decisions),
+            "value": sum(one.value for one in decisions) - live.status().penalties,
         }
 
 

@@ -83,7 +83,7 @@ class Inputs:
         return Problem(**{"kind": "adwords" if "part_pay" in keys else "matching"} | keys)
 
     def problem_in(self, data: object) -> Problem:
-        """For a new policy: what the flags give, with the bundles and minimums that the log's columns state."""
+        """For a new policy: the flags' problem, with the bundles and minimums that `data` has columns for."""
         if data is None and "edges" not in self._given_keys():
             return self.problem()
         from matchwright.readers.reading import stated_problem

@@ -1,7 +1,6 @@
 """Bundles and minimums: their rules, their optimum and their policies."""
 
 from dataclasses import replace
-from functools import cache
 from itertools import product
 
 import numpy as np
@@ -13,12 +12,12 @@ from matchwright.environments.audit import AuditError, audit
 from matchwright.errors import InputError
 from matchwright.policies.guard import check_guard
 from matchwright.policies.rollout import replay, rollout
-from matchwright.policies.rules import fit_rule, suitable_rules
+from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy, save_policy
 from matchwright.problems import Problem
 from matchwright.problems.contracts import NO_LIMIT
 from matchwright.training.settings import TrainingConfig, check_training
-from tests.support.contracts import BUNDLES, MINIMUMS, PROBLEMS, random_contracts
+from tests.support.contracts import BUNDLES, MINIMUMS, PROBLEMS, policies_for, random_contracts
 
 NO = np.nan
 
@@ -72,20 +71,6 @@ def test_the_optimum_is_that_of_trying_all_choices(case):
     bounds = solve_optima(episodes, problem, bound_only=True)
     assert not bounds.exact.all() and np.all(bounds.value >= optima.value - 1e-9)
     assert np.all(audit(episodes, problem, bounds.choice) <= optima.value + 1e-9)
-
-
-@cache
-def policies_for(case):
-    from matchwright.training.trainer import PolicyTrainer
-    from matchwright.tuning.trial import NullTrial
-
-    problem = PROBLEMS[case]
-    train, held_out = (random_contracts(problem, count, 16, seed) for seed, count in enumerate((40, 10)))
-    policies = {name: fit_rule(name, problem, train) for name in suitable_rules(problem, train)}
-    config = TrainingConfig.model_validate({"learner": {"imitation": 0.0, "batch": 64}})
-    trainer = PolicyTrainer(train, held_out, solve_optima(held_out, problem).value, problem, None, config, 0)
-    start = trainer.export(NullTrial(None, steps=64, seed=0).run(trainer).checkpoint)
-    return policies | {"price": trainer.carry_on(start, config, 512)}
 
 
 @pytest.mark.parametrize("case", PROBLEMS)

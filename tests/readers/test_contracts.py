@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from matchwright import Hotel, InputError, compare
+from matchwright import Hotel, InputError
 from matchwright.inputs import Inputs
 from matchwright.problems import Problem
 from matchwright.problems.contracts import NO_LIMIT
@@ -76,9 +76,9 @@ def test_a_types_option_is_offered_only_where_all_its_resources_are(tmp_path):
     ],
 )
 def test_a_contradiction_is_refused_with_its_row(edges, resources, message, tmp_path):
-    log(tmp_path, edges, resources)
+    source = log(tmp_path, edges, resources)
     with pytest.raises(InputError, match=message):
-        compare(tmp_path, "greedy")
+        read_episodes(source, Inputs.from_keywords().problem_in(tmp_path))
 
 
 def test_a_minimum_without_a_capacity_has_no_limit(tmp_path):

@@ -1,11 +1,15 @@
 """Small random episodes with bundles and minimums."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from matchwright.bounds import solve_optima
 from matchwright.data.arrays import UNTOLD, Episodes, offsets
+from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.problems import Problem
+from matchwright.training.settings import TrainingConfig
 
 BUNDLES, MINIMUMS, BOTH = Problem(bundles=True), Problem(minimums=True), Problem(bundles=True, minimums=True)
 PROBLEMS = {"bundles": BUNDLES, "minimums": MINIMUMS, "both": BOTH}
@@ -44,3 +48,18 @@ def random_contracts(problem, count, arrivals, seed, resources=3):
         minimum = np.floor(2 * capacity * random.random(len(capacity))) / 2
         episodes = replace(episodes, minimum=minimum, penalty=random.integers(0, 9, len(capacity)) / 1.0)
     return episodes
+
+
+@cache
+def policies_for(case):
+    """Every rule that suits, and a network after a little training."""
+    from matchwright.training.trainer import PolicyTrainer
+    from matchwright.tuning.trial import NullTrial
+
+    problem = PROBLEMS[case]
+    train, held_out = (random_contracts(problem, count, 16, seed) for seed, count in enumerate((40, 10)))
+    policies = {name: fit_rule(name, problem, train) for name in suitable_rules(problem, train)}
+    config = TrainingConfig.model_validate({"learner": {"imitation": 0.0, "batch": 64}})
+    trainer = PolicyTrainer(train, held_out, solve_optima(held_out, problem).value, problem, None, config, 0)
+    start = trainer.export(NullTrial(None, steps=64, seed=0).run(trainer).checkpoint)
+    return policies | {"price": trainer.carry_on(start, config, 512)}

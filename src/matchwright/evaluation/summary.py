@@ -106,7 +106,9 @@ class Summary:
     caution: str = ""  # such as which episodes were left out, and why
     no_verdict: str = ""  # if the episodes allow none: a sentence that says why, and then what to do
     incumbent: str | None = None  # the rule that the user runs today. It is the rival, unless it was selected
-    gap_scale: float = 0.0  # if penalties leave no ratios: a "ratio" is 1 less the gap to the optimum over this
+    gap_scale: float = (
+        0.0  # if penalties leave no ratios: a "ratio" is 1 less the gap to the optimum over this
+    )
 
     @property
     def exported(self) -> str:

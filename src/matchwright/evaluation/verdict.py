@@ -334,7 +334,10 @@ def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
     ]
     if summary.gap_scale:
         gaps = (score.ratio.mean, 1 - ((score.ratio.high or 0) - score.ratio.mean), score.worst_ratio)
-        cells[2:] = [cell and amount(summary.gap(gap), like=summary.optimum) for cell, gap in zip(cells[2:], gaps, strict=True)]
+        cells[2:] = [
+            cell and amount(summary.gap(gap), like=summary.optimum)
+            for cell, gap in zip(cells[2:], gaps, strict=True)
+        ]
     if "served" in service:
         cells.append(percent(score.served or 0))
     if "wait" in service:

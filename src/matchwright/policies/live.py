@@ -79,6 +79,8 @@ class Progress(NamedTuple):
     free: list[int] | None = None  # when its last job ends, where resources come back
     place: list[int] | None = None  # where it is then
     guard: tuple[float, float, int, int] | None = None  # the expert's value, the floor, overridden, outside
+    delivered: list[float] | None = None  # the use so far, where there are minimums
+    share_passed: float = 0.0  # of the expected arrivals
 
 
 class LiveRollout(Protocol):

@@ -36,6 +36,7 @@ class Offer:
         duration: Where resources come back, the seconds until the job should end.
         shift_left: The seconds until the resource's shift ends, if it does.
         place: In dispatch, where the vehicle would set out from.
+        relief: With minimums, the penalty that the match would avoid.
         features: Those of the resource and of the edge, by name. An unknown value is None.
     """
 
@@ -50,6 +51,7 @@ class Offer:
     duration: float | None = None
     shift_left: float | None = None
     place: str | None = None
+    relief: float = 0.0
     features: Features = field(default_factory=dict, hash=False)
 
 
@@ -217,6 +219,8 @@ def _view_of_edges(environment: Any, arrival: int, candidates: np.ndarray, posit
     episodes = environment.episodes
     resources = environment.states.resources[environment.env_index][positions]
     of_offers = {"mean_value": (resources["worth_sum"] / np.maximum(resources["seen"], 1)).tolist()}
+    if len(environment.stream.minimum):
+        of_offers["relief"] = environment.reliefs(len(candidates))
     if environment.stream.returning:
         of_offers["duration"] = episodes.duration[_edges(episodes, arrival, positions)].tolist()
     return None if episodes.time is None else int(episodes.time[arrival]), {}, of_offers

@@ -8,7 +8,7 @@ each unit of use that it falls short.
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.environment import CONTRACTS
+from matchwright.problems.environment import CONTRACTS, OPTIONS
 from matchwright.problems.variant import Trait, Variant
 
 if TYPE_CHECKING:
@@ -50,9 +50,9 @@ BUNDLES = Variant(
     is_on=lambda problem: problem.bundles,
     adds=(Trait.BUNDLES,),
     removes=(Trait.SINGLE_RESOURCES, Trait.HAS_RESERVE),
-    environment=CONTRACTS,
+    environment=OPTIONS,
     check=_check_options,
-    why_no_guard="One option can block any number of the expert's, on each of the resources that it takes",
+    why_no_guard="A reserve covers one resource a match, and an option can block the expert on several",
 )
 MINIMUMS = Variant(
     is_on=lambda problem: problem.minimums,

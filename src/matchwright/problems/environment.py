@@ -47,6 +47,7 @@ MATCHING = EnvironmentSpec(
 )
 RETURNING = replace(MATCHING, bound="returns")
 CONTRACTS = replace(MATCHING, bound="contracts")
+OPTIONS = replace(CONTRACTS, request="options")
 DISPATCH = EnvironmentSpec(
     name="dispatch",
     reader="trips",

@@ -397,7 +397,8 @@ def _capacity(
     if source.capacity_per_arrival:
         counts = np.diff(timeline.arrival_start)[rosters.episode]
         capacity = np.where(capacity == NO_LIMIT, capacity, capacity * counts)
-        notes.say(f"Capacities{' and minimums' * problem.has(Trait.MINIMUMS)} are multiplied by their episode's arrivals.")
+        scaled = "Capacities and minimums" if problem.has(Trait.MINIMUMS) else "Capacities"
+        notes.say(f"{scaled} are multiplied by their episode's arrivals.")
         if not problem.has(Trait.USE_IS_VALUE) and np.all(use == 1):
             notes.say("Every use is 1, so capacities are rounded down.")
             capacity = np.floor(capacity * (1 + 1e-12))  # 0.29 x 100 is just under 29

@@ -31,6 +31,8 @@ NUMBERS = (
     "value",
     "use",
     "capacity",
+    "minimum",
+    "penalty",
     "forecast",
     "cost",
     "cancelled_after",

@@ -25,7 +25,7 @@ from matchwright.problems import Problem, Trait
 from matchwright.serving.clock import Clock, as_datetime, as_time
 from matchwright.serving.fields import ConflictError, Features, folded, shown
 from matchwright.serving.requests import AnyArrival, ResourceChange, Start
-from matchwright.serving.results import ResourceStatus, WorkerStatus
+from matchwright.serving.results import ContractStatus, ResourceStatus, WorkerStatus
 from matchwright.serving.spec import EpisodeSpec, Resource
 
 MOST_RESOURCES = 100_000
@@ -88,6 +88,14 @@ class Adapter(ABC):
         """Those of the episode `spec`, by index."""
         return ()
 
+    def choice_names(self, spec: EpisodeSpec, arrival: Any) -> Sequence[Any]:
+        """By choice, what a decision on the record `arrival` calls it."""
+        return spec.ids
+
+    def choice_named(self, spec: EpisodeSpec, arrival: Any, name: object) -> int:
+        """The choice that `choice_names` gives this `name`."""
+        return spec.position(name, "resource")
+
     def with_room_for(self, spec: EpisodeSpec, request: Any) -> EpisodeSpec:
         """`spec`, or a copy that also has what the `request` of an arrival is the first to name."""
         return spec
@@ -132,6 +140,7 @@ class Adapter(ABC):
         if change.capacity is not None:
             self._check_capacity(change.capacity, f"capacity of {shown(entry.id)}")
             entry = replace(entry, capacity=change.capacity)
+        entry = self._with_minimum(entry, change.minimum, change.penalty)
         return spec.with_resource(
             position, entry if change.paused is None else replace(entry, paused=change.paused)
         )
@@ -157,6 +166,23 @@ class Adapter(ABC):
         self._check_order(where, begins, ends)
         return replace(resource, shift_start=begins, shift_end=ends)
 
+    def _with_minimum(self, resource: Resource, minimum: float | None, penalty: float | None) -> Resource:
+        """None keeps what the `resource` has."""
+        if minimum is None and penalty is None:
+            return resource
+        where = f"minimum of {shown(resource.id)}"
+        if not self.problem.has(Trait.MINIMUMS):
+            raise lacking(self.problem, Trait.MINIMUMS, where)
+        if minimum and penalty is None and not resource.minimum:
+            raise InputError(f"{where}: it has no penalty. Say what each unit short costs.")
+        if minimum and minimum > resource.capacity:
+            raise InputError(
+                f"{where}: {minimum:g} is above its capacity of {resource.capacity:g}. Lower the one, or "
+                "raise the other."
+            )
+        given = {"minimum": minimum, "penalty": penalty}
+        return replace(resource, **{name: one for name, one in given.items() if one is not None})  # type: ignore[arg-type]
+
     def count_unseen(self, spec: EpisodeSpec) -> int | None:
         """How many resources of `spec` training never saw; None if it saw none."""
         known = set(self.policy.catalogue.resource_ids)
@@ -165,6 +191,10 @@ class Adapter(ABC):
     def resource_status(self, spec: EpisodeSpec, position: int, progress: Progress) -> ResourceStatus:
         """How the resource of `spec` at `position` stands, by the rollout's `progress`."""
         entry = spec.resources[position]
+        if progress.delivered is not None:
+            terms = entry.minimum, entry.penalty, progress.delivered[position]
+            pace = entry.minimum * progress.share_passed
+            return ContractStatus(entry.capacity, progress.left[position], entry.paused, *terms, pace)
         if progress.free is None:
             return ResourceStatus(entry.capacity, progress.left[position], entry.paused)
         moments = (entry.shift_start, entry.shift_end, progress.free[position])
@@ -247,6 +277,8 @@ class Adapter(ABC):
 
     def _roster(self, request: Start, earlier: Sequence[Resource]) -> tuple[Resource, ...]:
         capacities: dict[Any, float] | None = request.capacities
+        if request.minimums is None and self.problem.has(Trait.MINIMUMS):
+            raise InputError(f"minimums: the policy is for {self.problem}. Give them by resource, or {{}}.")
         before = {folded(entry.name): entry for entry in earlier}
         if capacities is None:
             is_as_before = earlier and request.places is None
@@ -267,11 +299,12 @@ class Adapter(ABC):
         groups, topics, features, places, shifts = map(
             by_name, ("groups", "topics", "features", "places", "shifts")
         )
-        resources = []
+        minimums, penalties, resources = by_name("minimums"), by_name("penalties"), []
         for name, id in names.items():
             group = self._known_group(name) if request.groups is None else groups.get(name)
             details = topics.get(name), features.get(name), places.get(name)
             resource = self._resource(id, capacities[id], group, *details, before.get(name))
+            resource = self._with_minimum(resource, minimums.get(name), penalties.get(name))
             resources.append(self.with_shift(resource, *shifts.get(name) or (None, None)))
         return tuple(resources)
 

@@ -15,10 +15,11 @@ from matchwright.policies.matching.live import LiveMatching
 from matchwright.policies.matching.live_player import EdgeArrival, as_extras
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
+from matchwright.problems.contracts import NO_LIMIT
 from matchwright.serving.adapter import Adapter, ReadArrival, feature_names, lacking, with_needed
 from matchwright.serving.fields import Features, shown
 from matchwright.serving.requests import Arrival, CoverageArrival, Start
-from matchwright.serving.spec import EpisodeSpec, Resource
+from matchwright.serving.spec import EpisodeSpec, Resource, minimum_columns
 
 
 class EdgeAdapter(Adapter):
@@ -43,6 +44,7 @@ class EdgeAdapter(Adapter):
             "capacities": dict(zip(roster, capacities, strict=True)),
             "topics": dict.fromkeys(roster, ()),
             "interests": {"any": {}},
+            "minimums": {},
             "features": dict.fromkeys(roster, dict.fromkeys(feature_names(policy, "resource"))),
         }
         return start, {
@@ -55,6 +57,8 @@ class EdgeAdapter(Adapter):
         raise lacking(self.problem, Trait.PLACES, where)
 
     def _usual_capacities(self, request: Start) -> dict[Any, float]:
+        if request.minimums is not None:
+            return dict.fromkeys(request.minimums, NO_LIMIT)
         raise InputError("capacities: None is not a mapping. To add every resource later, give {}.")
 
     def _starting_place(self, resource: str, given: str | None) -> None:
@@ -78,6 +82,7 @@ class EdgeAdapter(Adapter):
             value=np.zeros(size),
             use=np.ones(size),
             group=group_leaders(resources),
+            **minimum_columns(resources) if self.problem.has(Trait.MINIMUMS) else {},
             resource_extras=as_extras(self._features, [entry.features for entry in resources]),
             arrival_extras=as_extras(feature_names(policy, "arrival"), [{}]),
             edge_extras=as_extras(feature_names(policy, "edge"), [{}] * size),

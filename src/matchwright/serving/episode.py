@@ -16,6 +16,7 @@ from matchwright.errors import InputError
 from matchwright.files import write_bytes
 from matchwright.policies.live import Match
 from matchwright.problems import Trait
+from matchwright.problems.contracts import NO_LIMIT
 from matchwright.serving.adapter import Adapter, lacking
 from matchwright.serving.clock import Time, as_datetime
 from matchwright.serving.events import Amendment, Change, Decided, Event, JobEnd, Log, Move, key_of
@@ -61,7 +62,8 @@ class LiveEpisode:
 
         Args:
             edges: Values by resource. In coverage a list of resources will do, and dispatch has none.
-            **fields: The other fields of `matchwright.serving.requests.Arrival`, or in dispatch of `Trip`.
+            **fields: The other fields of `matchwright.serving.requests.Arrival`; with bundles of
+                `BundleArrival`, and in dispatch of `Trip`.
                 An `id` that was seen before gets its decision again, and is not charged again.
         """
         id = fields.pop("id", None)
@@ -127,7 +129,7 @@ class LiveEpisode:
                     ("decline", given) in [(one.kind, one.time) for one in amendments],
                 )
             else:
-                refuser = state.spec.position(request.resource, "resource")
+                refuser = self._adapter.choice_named(state.spec, decided.arrival, request.resource)
                 is_repeat = refuser in decided.arrival.declined
             if is_repeat:
                 return decided.decision
@@ -232,18 +234,19 @@ class LiveEpisode:
                 for drive in made[0].drives
             ]
 
-    def add(self, /, resource: str | int, capacity: float = 1, **fields: Any) -> None:
+    def add(self, /, resource: str | int, capacity: float | None = None, **fields: Any) -> None:
         """Put a new resource at the end of the roster.
 
         Args:
             resource: Its id.
-            capacity: Its total.
+            capacity: Its total; by default 1, or no limit if it has a `minimum`.
             **fields: The other fields of `matchwright.serving.requests.ResourceChange`, such as `group`.
         """
         with self._lock:
             if self._state.spec.find(resource, "resource") is not None:
                 raise InputError(f"resource: {shown(resource)} is in the episode already. Top it up instead.")
-            self.set_resource(resource, capacity=1 if capacity is None else capacity, **fields)
+            usual = 1 if fields.get("minimum") is None else NO_LIMIT
+            self.set_resource(resource, capacity=usual if capacity is None else capacity, **fields)
 
     def set_resource(self, /, resource: str | int, **fields: Any) -> None:
         """Make a resource as described, adding it if it is new. Doing so twice is the same as once.

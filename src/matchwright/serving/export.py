@@ -14,6 +14,7 @@ from matchwright.data.aligning import aligned
 from matchwright.data.arrays import (
     NONE,
     SECOND,
+    SKIP,
     UNTOLD,
     Episodes,
     Extras,
@@ -34,7 +35,7 @@ from matchwright.serving.edges import group_leaders, interest_table, topic_flags
 from matchwright.serving.fields import Features
 from matchwright.serving.history import History, read_history
 from matchwright.serving.live import adapter_for
-from matchwright.serving.spec import EpisodeSpec, shift_columns
+from matchwright.serving.spec import EpisodeSpec, minimum_columns, shift_columns
 
 _Columns = dict[str, np.ndarray]
 
@@ -229,6 +230,15 @@ def _join(logs: list[_Log]) -> Episodes:
         del columns["cancelled_after"]
     if logs[0].adapter.problem.has(Trait.SHIFTS):
         columns |= shift_columns(resources)
+    if logs[0].adapter.problem.has(Trait.MINIMUMS):  # tables allow none above a capacity that was lowered
+        columns |= minimum_columns(
+            [replace(one, minimum=min(one.minimum, one.capacity)) for one in resources]
+        )
+    if "option" in columns:
+        codes = _index_of(columns["option"])
+        columns["option_ids"] = tuple(codes)
+        for name in ("option", "chosen"):
+            columns[name] = np.array([codes.get(option, SKIP) for option in columns[name]], np.int32)
     counts = [len(log.ids) for log in logs]
     return Episodes(
         episode_ids=tuple(log.spec.id for log in logs),
@@ -345,6 +355,11 @@ def _pack(history: History | None, adapter: Any) -> _Log | None:
             "trip_value": np.array(value),
         }
         columns |= {"trip_duration": np.array(duration), "place": adapter.starting_places(history.spec)}
+    elif adapter.problem.has(Trait.BUNDLES):  # as names, since each arrival numbers its own
+        names = [[*row.arrival.option_names, None] for row in rows]  # SKIP is the last
+        pairs = list(zip(names, rows, strict=True))
+        columns["option"] = np.array([own[one] for own, row in pairs for one in row.arrival.options], object)
+        columns["chosen"] = np.array([own[row.choice] for own, row in pairs], object)
     elif adapter.problem.has(Trait.DURATIONS):
         columns["duration"] = np.fromiter(
             chain.from_iterable(each.durations or () for each in arrivals), np.float64

@@ -209,6 +209,7 @@ _COMPLAINTS = {
     "bool_parsing": "will not do. Give true or false.",
     "bool_type": "will not do. Give true or false.",
     "dict_type": "is not a mapping. Write it as in {example}.",
+    "model_type": "is not a mapping. Write it as in {example}.",
     "tuple_type": "is not a list. Write it as in {example}.",
 }
 
@@ -245,12 +246,12 @@ def parse(model: type[_Model], fields: Mapping[str, Any]) -> _Model:
     if len(given) < len(fields):
         return parse(model, given)
     for error in errors:  # first, since a misspelt field is also a missing one
-        if error["type"] in ("extra_forbidden", "invalid_key"):
+        if error["type"] in ("extra_forbidden", "invalid_key") and len(error["loc"]) == 1:
             name, what = str(error["loc"][0]), model.called
             raise InputError(f"{shown(name)} is not a field of {what}. {suggest(name, model.model_fields)}")
     name = str(errors[0]["loc"][0])
     field = model.model_fields[name]
-    if errors[0]["type"] == "missing":
+    if errors[0]["type"] == "missing" and len(errors[0]["loc"]) == 1:
         raise InputError(f"{name}: it is missing. {field.description}")
     raise InputError(_explain(name, errors[0]["loc"][1:], errors[0], next(iter(field.examples or ()), None)))
 
@@ -284,5 +285,8 @@ def _explain(field: str, path: Sequence[str | int], error: ErrorDetails, example
     where = field + "".join(f"[{shown(key)}]" for key in keys)
     if error["type"] == "value_error":
         return f"{where}: {error['ctx']['error']}"
+    if error["type"] in ("missing", "extra_forbidden"):
+        trouble = "it is missing" if error["type"] == "missing" else "there is no such field"
+        return f"{where}: {trouble}. Write it as in {example}."
     complaint = _COMPLAINTS.get(error["type"], "will not do. {rule}.")
     return f"{where}: {shown(error['input'])} {complaint.format(example=example, rule=error['msg'])}"

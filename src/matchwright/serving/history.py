@@ -24,7 +24,7 @@ from matchwright.problems import Trait
 from matchwright.serving.adapter import Adapter
 from matchwright.serving.database import Database, EpisodeRow
 from matchwright.serving.events import Amendment, Change, JobEnd, Move, Report, Tick
-from matchwright.serving.spec import EpisodeSpec, Resource
+from matchwright.serving.spec import EpisodeSpec, Resource, penalties
 from matchwright.serving.trips import TripAdapter
 
 
@@ -87,6 +87,8 @@ def read_history(database: Database, episode: EpisodeRow, adapter: Adapter) -> H
         _settle_trips(history, timeline, adapter)
     else:
         _settle_edges(history, timeline, adapter)
+        if adapter.problem.has(Trait.MINIMUMS):
+            _charge_penalties(history)
     history.rows = [row for row in rows if row.is_kept]
     return history
 
@@ -112,6 +114,16 @@ def _timeline(rows: list[Row], reports: list[tuple[int, Report]], start: int | N
             time = max(min(max(EARLIEST if given is None else given, reached + 1), limit), reached)
         timeline.append((time, event))
     return timeline
+
+
+def _charge_penalties(history: History) -> None:
+    """They count with the last decision."""
+    rows, delivered = [row for row in history.rows if row.is_kept], [0.0] * len(history.spec.resources)
+    for row in rows:
+        if row.choice != SKIP and not row.cancelled:
+            for edge, use in row.arrival.held(row.choice, row.use, None):
+                delivered[row.arrival.positions[edge]] += use
+    rows[-1].earned -= penalties(history.spec.resources, delivered)
 
 
 def _bookings(event: Row | Report) -> list[int]:
@@ -140,7 +152,10 @@ def _note_reports(rows: list[Row], timeline: _Timeline) -> None:
                 continue
             row.cancelled = time, decided
             if event.kind == "decline":
-                row.id, row.is_kept = f"{row.id}/declined-{row.step}", last_booked[row.choice] is not row
+                row.id = f"{row.id}/declined-{row.step}"
+                row.is_kept = last_booked[row.choice] is not row or bool(
+                    getattr(row.arrival, "options", None)
+                )
                 if not row.is_kept:
                     rows[decided].earned += row.earned
 
@@ -184,29 +199,35 @@ def _settle_edges(history: History, timeline: _Timeline, adapter: Adapter) -> No
     if not (is_amended or any(row.ends is not None for row in matches)):
         return
     held, returns = [0.0] * len(capacity), list[tuple[int, int, float]]()
-    for row in matches:
-        arrival, edge = row.arrival, row.arrival.positions.index(row.choice)
+    has_bids = problem.has(Trait.USE_IS_VALUE)
+    taken = [
+        (row, *one)
+        for row in matches
+        for one in row.arrival.held(row.choice, row.use, row.paid if has_bids else None)
+    ]
+    for row, edge, use in taken:
+        arrival, position = row.arrival, row.arrival.positions[edge]
         if row.use < arrival.uses[edge] and problem.has(Trait.PARTIAL_USE) and is_amended:
             arrival.values[edge] *= row.use / arrival.uses[edge]
         if row.paid is not None and not problem.has(Trait.TOPICS):
             arrival.values[edge] = row.paid
         if problem.has(Trait.KEEPS_BEST):
             continue
-        arrival.uses[edge] = row.use
+        arrival.uses[edge] = use
         now, back = (row.time, LATEST) if has_jobs else (row.step, LATEST)
         if has_jobs:
             row.lasted = None if row.ends is None else max(row.ends - row.time, 0) / SECOND
             back = row.time + round(SECOND * (arrival.durations[edge] if row.lasted is None else row.lasted))
         while returns and returns[0][0] <= now:
-            _, position, use = heapq.heappop(returns)
-            held[position] -= use
+            _, freed, amount = heapq.heappop(returns)
+            held[freed] -= amount
         heapq.heappush(
-            returns, (min(back, row.cancelled[not has_jobs]) if row.cancelled else back, row.choice, row.use)
+            returns, (min(back, row.cancelled[not has_jobs]) if row.cancelled else back, position, use)
         )
-        held[row.choice] += row.use
-        if held[row.choice] > capacity[row.choice] * (1 + 1e-13):
+        held[position] += use
+        if held[position] > capacity[position] * (1 + 1e-13):
             history.double_booked += has_jobs
-            capacity[row.choice] = capacity[row.choice] if has_jobs else held[row.choice]
+            capacity[position] = capacity[position] if has_jobs else held[position]
     roster = tuple(replace(one, capacity=most) for one, most in zip(resources, capacity, strict=True))
     history.spec = replace(history.spec, resources=roster)
 

@@ -15,13 +15,14 @@ from matchwright.serving.adapter import Adapter
 from matchwright.serving.edges import EdgeAdapter
 from matchwright.serving.episode import LiveEpisode, spec_after
 from matchwright.serving.fields import parse, shown
+from matchwright.serving.options import OptionAdapter
 from matchwright.serving.requests import Start
 from matchwright.serving.state import SavedEpisode
 from matchwright.serving.trips import TripAdapter
 
 __all__ = ["LiveEpisode", "LivePolicy", "adapter_for", "load_policy"]
 
-_ADAPTERS: dict[str, type[Adapter]] = {"edges": EdgeAdapter, "trip": TripAdapter}
+_ADAPTERS: dict[str, type[Adapter]] = {"edges": EdgeAdapter, "options": OptionAdapter, "trip": TripAdapter}
 
 
 def adapter_for(policy: Policy) -> Adapter:

@@ -5,9 +5,9 @@ exists, is checked by an `Adapter`. In every request, None is the same as leavin
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, SkipValidation, TypeAdapter, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, TypeAdapter, field_validator
 
 from matchwright.serving.fields import (
     Amount,
@@ -39,6 +39,14 @@ def _optional(description: str, example: object = None) -> Any:
     return Field(None, description=description, examples=None if example is None else [example])
 
 
+def _each_once(uses: Any) -> Any:
+    if not isinstance(uses, list | tuple | set):
+        return uses
+    if len(names := _NAMES.validate_python(uses)) < len(uses):
+        raise ValueError("a resource is there twice. Give amounts by resource instead.")
+    return dict.fromkeys(names)
+
+
 def _example(**example: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [example]})
 
@@ -56,6 +64,11 @@ class Start(Request):
     end: Moment | None = _optional("Arrivals are refused from then on.")
     id: Name | None = _optional("The episode's id; by default, a random one.")
     seed: Seed | None = _optional("With the id, it makes a random rule draw as in a backtest.")
+    minimums: ById[Amount] | None = _optional(
+        "The least use by resource, if the policy has minimums. Without capacities, these have no limit.",
+        {"ann": 1},
+    )
+    penalties: ById[Amount] | None = _optional("By resource, for each unit below its minimum.", {"ann": 2.5})
     groups: ByName[Name | None] | None = _optional("By resource, in pooled matching.", {"ann": "north"})
     topics: ByName[Names | None] | None = _optional("By resource, in coverage.", {"ann": ["jazz"]})
     interests: ByName[ByName[Amount] | None] | None = _optional(
@@ -113,6 +126,28 @@ class CoverageArrival(Arrival):
         return dict.fromkeys(_NAMES.validate_python(edges), 0.0)
 
 
+class Option(Request):
+    """One way to serve an arrival: all its uses are taken together, and its value is earned once."""
+
+    value: Number = Field(description="What it would earn.")
+    uses: Annotated[ById[Amount | None], BeforeValidator(_each_once)] = Field(
+        description="By resource. A list of resources takes 1 of each, or in adwords the value."
+    )
+    features: ByName[Number | None] | None = _optional("Its extra features, as those of an edge.")
+
+
+class BundleArrival(AnyArrival):
+    """An arrival where matches take several resources. Its decision names an option."""
+
+    called = "an arrival with options"
+    model_config = _example(id="ann", options={"via hub": {"value": 310, "uses": ["A-hub", "hub-B"]}})
+
+    options: ByName[Option | None] = Field(
+        description="By name, each with its value and its uses. Ties go to the first.",
+        examples=[{"via hub": {"value": 310, "uses": ["A-hub", "hub-B"]}}],
+    )
+
+
 class Trip(AnyArrival):
     """An arrival in dispatch."""
 
@@ -130,7 +165,7 @@ class ArrivalList(Request):
 
     model_config = _example(arrivals=[{"id": "b", "edges": {"bo": 0.5}}, {"id": "c", "edges": {}}])
 
-    arrivals: SkipValidation[list[Arrival | CoverageArrival | Trip]] = Field(
+    arrivals: SkipValidation[list[Arrival | CoverageArrival | BundleArrival | Trip]] = Field(
         description=f"A list of at most {LONGEST_LIST:,}."
     )
 
@@ -142,6 +177,8 @@ class ResourceChange(Request):
 
     resource: Id = Field(description="The id of the resource to change.")
     capacity: Amount | None = _optional("The new total. It adds a resource, or changes one's.")
+    minimum: Amount | None = _optional("The new least use, if the policy has minimums.")
+    penalty: Amount | None = _optional("For each unit below that.")
     paused: bool | None = _optional("A paused resource's edges are ignored.")
     group: Name | None = _optional("Of a new resource: a group's name, or a member's id.")
     topics: Names | None = _optional("Of a new resource.", ["jazz"])

@@ -47,7 +47,7 @@ class _Scored:
 class Decision(_Scored):
     """Where an arrival went, and why. Prices are per unit of capacity, and None if the policy has none."""
 
-    resource: Any  # its id as it was typed at the start, or None for a skip
+    resource: Any  # its id as it was typed at the start, or an option's name, or None for a skip
     value: float  # earned
     use: float  # capacity taken
     price: float | None
@@ -144,6 +144,16 @@ class ResourceStatus:
 
 
 @dataclass(frozen=True)
+class ContractStatus(ResourceStatus):
+    """Of a resource where there are minimums."""
+
+    minimum: float
+    penalty: float
+    delivered: float
+    pace: float  # what it should have by now: its minimum times the share of the expected arrivals that came
+
+
+@dataclass(frozen=True)
 class WorkerStatus(ResourceStatus):
     """Of a resource that comes back. `left` is what was free at the last arrival's time."""
 
@@ -177,10 +187,11 @@ class Status:
     decided: int
     expected: int
     matched: int
-    value: float
+    value: float  # if the episode ended now, so less the penalties
     resources: dict[Any, ResourceStatus]
     guard: GuardStatus | None
     unseen: int | None = None  # how many of the resources training never saw; None if it saw none
     start: datetime | None = None
     end: datetime | None = None
     time: datetime | None = None  # of the last arrival
+    penalties: float = 0.0  # for the minimums that are not met yet

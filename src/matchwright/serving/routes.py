@@ -42,6 +42,7 @@ from matchwright.serving.requests import (
     LONGEST_LIST,
     Arrival,
     ArrivalList,
+    BundleArrival,
     CancelBody,
     CorrectBody,
     CoverageArrival,
@@ -54,6 +55,7 @@ from matchwright.serving.requests import (
     Trip,
 )
 from matchwright.serving.results import (
+    ContractStatus,
     Decision,
     GuardStatus,
     JobDecision,
@@ -115,8 +117,9 @@ class EpisodeStatus(EpisodeHeading):
     expected: int
     matched: int
     value: float
-    resources: dict[str, ResourceStatus | WorkerStatus | VehicleStatus]
+    resources: dict[str, ResourceStatus | ContractStatus | WorkerStatus | VehicleStatus]
     guard: GuardStatus | None
+    penalties: float
     unseen: Annotated[int | None, Field(description="How many of the resources training never saw.")]
     start: datetime | None
     end: datetime | None
@@ -191,7 +194,9 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
         return _json(fields_of(decision), headers=None if is_new else _REPEATED)
 
     @app.post("/episodes/{episode}/decide", response_model=_Decided, responses=_REFUSALS)
-    async def decide(episode: str, body: _Unchecked[Arrival | CoverageArrival | Trip]) -> Response:
+    async def decide(
+        episode: str, body: _Unchecked[Arrival | CoverageArrival | BundleArrival | Trip]
+    ) -> Response:
         """Match or skip an arrival. The decision is committed before the reply leaves."""
         return await decide_one(episode, as_fields(body, Arrival))
 

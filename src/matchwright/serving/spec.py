@@ -33,6 +33,8 @@ class Resource:
     shift_start: int = EARLIEST
     shift_end: int = LATEST
     breaks: Spans = ()  # between those two
+    minimum: float = 0.0
+    penalty: float = 0.0
 
     @property
     def shifts(self) -> Spans:
@@ -69,6 +71,20 @@ def shift_columns(resources: Sequence[Resource]) -> dict[str, Any]:
         padding = ((LATEST, LATEST),) * most
         columns["breaks"] = np.array([(one.breaks + padding)[:most] for one in resources], np.int64)
     return columns
+
+
+def minimum_columns(resources: Sequence[Resource]) -> dict[str, Any]:
+    """The minimums and penalties of `resources`, by their names in `Episodes`."""
+    return {
+        name: np.array([getattr(one, name) for one in resources], float) for name in ("minimum", "penalty")
+    }
+
+
+def penalties(resources: Sequence[Resource], delivered: Sequence[float]) -> float:
+    """What `resources` pay if no more is `delivered`."""
+    return sum(
+        max(one.minimum - use, 0.0) * one.penalty for one, use in zip(resources, delivered, strict=True)
+    )
 
 
 class Carried(NamedTuple):

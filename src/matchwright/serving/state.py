@@ -22,7 +22,7 @@ from matchwright.serving.events import Amendment, Decided, JobEnd, Move, Report,
 from matchwright.serving.fields import parse
 from matchwright.serving.migrations import upgrade_saved_episode
 from matchwright.serving.results import GuardStatus, Status, decision_of
-from matchwright.serving.spec import EpisodeSpec
+from matchwright.serving.spec import EpisodeSpec, penalties
 
 FORMAT, VERSION = "matchwright-episode", 3
 
@@ -135,7 +135,8 @@ class State:
         step = self.rollout.step
         made = self.rollout.decide(arrival, is_backed_up)
         self.clock.reach(step, arrival.time)
-        decision = decision_of(made, self.spec.ids, step, id, self._has_jobs, self._overrider)
+        names = self.adapter.choice_names(self.spec, arrival)
+        decision = decision_of(made, names, step, id, self._has_jobs, self._overrider)
         return Decided(arrival, made.choice, decision)
 
     def repeat(self, arrival: Any, choice: int, overridden: bool) -> None:
@@ -175,12 +176,14 @@ class State:
     def status(self) -> Status:
         """What has been earned, and what is left."""
         adapter, spec, progress = self.adapter, self.spec, self.rollout.progress()
+        owed = penalties(spec.resources, progress.delivered) if progress.delivered else 0.0
         return Status(
             id=spec.id,
             decided=self.rollout.step - self.declines,
             expected=progress.expected,
             matched=progress.matched,
-            value=progress.value,
+            value=progress.value - owed,
+            penalties=owed,
             resources={
                 entry.id: adapter.resource_status(spec, position, progress)
                 for position, entry in enumerate(spec.resources)

@@ -46,9 +46,12 @@ def take_back(stream: Stream, states: States, env_index: int, match: np.void, st
 def give_back(stream: Stream, states: States, env_index: int, position: int, use: float) -> None:
     """Return some `use` to the resource at `position`. A negative one is charged, whatever is left."""
     resource = states.resources[env_index, position]
+    before = resource["left"]
     resource["left"] += use
+    resource["left_error"] += (before - resource["left"]) + use  # a capacity may dwarf what is delivered
     states.totals[env_index]["used"] -= use
-    if abs(resource["capacity"] - resource["left"]) <= MONEY_TOLERANCE * resource["capacity"]:
+    spent = resource["capacity"] - resource["left"] - resource["left_error"]
+    if abs(spent) <= MONEY_TOLERANCE * min(resource["capacity"], 1e3 * abs(use)):
         resource["left"], resource["left_error"] = resource["capacity"], 0.0
     fit_capacity(stream, states, env_index, position)
 

@@ -53,6 +53,10 @@ class MatchingEnvironment(Environment):
         found = np.empty(self.most_offers, CANDIDATE)
         return found[: _list(self.stream, self.states, self.env_index, arrival, self._scratch, found)]
 
+    def reliefs(self, count: int) -> list[float]:
+        """The penalty that each of the last `count` candidates would avoid."""
+        return self._scratch["relief"][:count].tolist()
+
     def apply(self, arrival: int, choices: Indices) -> np.ndarray:
         decisions, choices = np.zeros(len(choices), DECISION), plain_array(choices, np.int32)
         _apply(self.stream, self.states, self.env_index, arrival, choices, self._scratch, decisions)
@@ -104,10 +108,11 @@ def _list(
     stream: Stream, states: States, env_index: int, arrival: int, scratch: np.ndarray, found: np.ndarray
 ) -> int:
     """Unlike the step `candidates`, this leaves the history alone, so it can be asked twice."""
-    state, offer, count = state_at(states, env_index), scratch[0], 0
+    state, count = state_at(states, env_index), 0
     move_clock(stream, state, arrival)
     for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
         if fits(stream, state, edge):
+            offer = scratch[count]
             write_offer(offer, stream, state, arrival, edge, edge_worth(stream, state, arrival, edge))
             if is_worthwhile(offer):
                 one, resource = found[count], state.resources[offer.resource]

@@ -40,7 +40,12 @@ def measure_delivery(rollouts: Rollouts, name: str) -> list[Delivery]:
     counts = np.bincount(episodes.resource, has_minimum)
     minimum, missed, penalty, *stages = (
         np.bincount(episodes.resource, column * has_minimum) / np.maximum(counts, 1)
-        for column in (episodes.minimum, short > 1e-9 * episodes.minimum, short * episodes.penalty, *delivered)
+        for column in (
+            episodes.minimum,
+            short > 1e-9 * episodes.minimum,
+            short * episodes.penalty,
+            *delivered,
+        )
     )
     dearest = [slot for slot in np.argsort(-penalty, kind="stable") if counts[slot]][:_MOST_ROWS]
     return [

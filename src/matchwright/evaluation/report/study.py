@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets, owners
+from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets
 from matchwright.evaluation.backtest import Findings
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.report.delivery import Delivery, measure_delivery

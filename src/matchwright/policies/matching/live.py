@@ -101,9 +101,12 @@ class LiveMatching:
         self._count(arrival, log.choice[0], overridden, log.outside[0])
 
     def cancel(self, arrival: EdgeArrival, match: Match, time: int | None, place: int | None) -> float:
-        made = self._as_made(match)
+        (position, use), *others = self._held(arrival, match)
+        made = self._as_made(match._replace(choice=position, use=use))
         self._matches.keep(self._matches.rows["step"] != match.step)
         states = self._simulation.states
+        for position, use in others:
+            give_back(self._stream, states, 0, position, use)
         lost = take_back(self._stream, states, 0, made, self._matches.rows)
         if self._stream.variant == COVERAGE:  # a correction lies on top of the interests
             lost += match.gain - float(made["gain"])
@@ -114,10 +117,13 @@ class LiveMatching:
         return lost
 
     def correct(self, arrival: EdgeArrival, match: Match, paid: float) -> Match:
-        made, edge, use = self._as_made(match), arrival.positions.index(match.choice), match.use
-        if self._policy.problem.has(Trait.USE_IS_VALUE) and arrival.uses[edge] == arrival.values[edge]:
-            use = max(paid, 0.0)  # a budget is charged what was paid
-            give_back(self._stream, self._simulation.states, 0, match.choice, match.use - use)
+        made, use, has_bids = self._as_made(match), match.use, self._policy.problem.has(Trait.USE_IS_VALUE)
+        for edge, held in arrival.held(match.choice, match.use, match.paid) if has_bids else ():
+            if arrival.uses[edge] == arrival.values[edge]:  # a budget is charged what was paid
+                use = use - held + max(paid, 0.0)
+                give_back(
+                    self._stream, self._simulation.states, 0, arrival.positions[edge], held - max(paid, 0.0)
+                )
         lost = None
         if self._shares_value and self._stream.variant != COVERAGE:
             before, made["worth"] = made.copy(), paid
@@ -163,7 +169,11 @@ class LiveMatching:
         if guard is not None:
             owed = float(simulation.expert_states.totals["value"][0])
             figures = owed + self._forgiven, guard.rho * owed - guard.slack, self._overridden, self._outside
+        resources = simulation.states.resources[0]
+        delivered = resources["capacity"] - resources["left"] - resources["left_error"]
         return Progress(
+            delivered=delivered.tolist() if len(simulation.stream.minimum) else None,
+            share_passed=min(self.step / max(int(totals["forecast"]), 1), 1.0),
             expected=int(totals["forecast"]),
             matched=int(totals["matches"]),
             value=float(totals["value"]),
@@ -191,6 +201,11 @@ class LiveMatching:
             self._forgiven += forgive(self._simulation, 0, our_loss)
         elif our_loss is not None and self._expert is not None:
             renew_reserve(self._simulation, 0)
+
+    def _held(self, arrival: EdgeArrival, match: Match) -> list[tuple[int, float]]:
+        """The positions that a match takes, each with its use."""
+        paid = match.paid if self._policy.problem.has(Trait.USE_IS_VALUE) else None
+        return [(arrival.positions[edge], use) for edge, use in arrival.held(match.choice, match.use, paid)]
 
     def _as_made(self, match: Match) -> np.void:
         """Its MATCH. Where matches share their value, that is its row of the book."""
@@ -227,6 +242,11 @@ class LiveMatching:
         edges.edge_start[1] = count
         pack_into(f"{count}i", edges.edge_resource, 0, *arrival.positions)
         pack_into(doubles, edges.value, 0, *arrival.values)
+        if buffer.option is not None and count:
+            buffer.option[:count] = arrival.options
+            firsts = np.flatnonzero(np.diff(buffer.option[:count], prepend=NONE))
+            self._stream.option_rows[:count] = 0
+            self._stream.option_rows[firsts] = np.diff(firsts, append=count)
         if buffer.time is not None and arrival.time is not None:
             buffer.time[0] = arrival.time
         if buffer.duration is not None:

@@ -34,7 +34,7 @@ _STORED_AS = {"states": "ledger", "expert_states": "expert_ledger"}
 class EdgeArrival(NamedTuple):
     """A live arrival. Each list has an entry for each of its edges."""
 
-    positions: list[int]  # strictly ascending
+    positions: list[int]  # strictly ascending, or with bundles within each option
     values: list[float]
     uses: list[float]
     type: str | None
@@ -42,18 +42,36 @@ class EdgeArrival(NamedTuple):
     edge_features: list[dict[str, float | None]] | None
     time: int | None = None
     durations: list[float] | None = None  # in seconds
-    declined: tuple[int, ...] = ()  # the resources that refused it, whose edges are gone
+    declined: tuple[int, ...] = ()  # the choices that were refused, whose edges are gone
+    options: list[int] | None = None  # with bundles: indices into the names
+    option_names: list[str] | None = None
+
+    @property
+    def choices(self) -> list[int]:
+        """The choice that takes each edge."""
+        return self.positions if self.options is None else self.options
+
+    def held(self, choice: int, use: float, paid: float | None) -> list[tuple[int, float]]:
+        """The edges of a match, each with its share of the `use`. A bid's follows what was `paid` for it."""
+        if self.options is None:
+            return [(self.positions.index(choice), use)]
+        edges = [edge for edge, option in enumerate(self.options) if option == choice]
+        is_bid = [paid is not None and self.uses[edge] == self.values[edge] for edge in edges]
+        return [
+            (edge, max(paid or 0.0, 0.0) if follows else self.uses[edge])
+            for edge, follows in zip(edges, is_bid, strict=True)
+        ]
 
     def again(self, choice: int, time: int | None) -> "EdgeArrival":
         """The arrival as it is decided again at this `time`, once the resource `choice` has refused it."""
-        kept = [edge for edge, position in enumerate(self.positions) if position != choice]
+        kept = [edge for edge, other in enumerate(self.choices) if other != choice]
         lists: dict[str, Any] = {
             name: [one[edge] for edge in kept] for name in _OF_EDGES if (one := getattr(self, name))
         }
         return self._replace(time=time, declined=(*self.declined, choice), **lists)
 
 
-_OF_EDGES = ("positions", "values", "uses", "edge_features", "durations")
+_OF_EDGES = ("positions", "values", "uses", "edge_features", "durations", "options")
 
 
 def as_extras(names: Sequence[str], rows: Sequence[_Features]) -> Extras:
@@ -80,7 +98,7 @@ class Watcher:
     def __init__(self, simulation: Simulation, jobs: np.ndarray) -> None:
         self._count = jobs["offers"].data
         self._log = views(simulation.log, "gain", "used", "choice", "overridden", "outside")
-        self._offers = views(simulation.offers, "resource", "gain", "use", "price", "score")
+        self._offers = views(simulation.offers, "choice", "gain", "use", "price", "score")
         self._bytes = simulation.offers.view(np.uint8).data
         self._is_scored = simulation.chooser.kind > PROPOSAL  # a policy that Python steers leaves no scores
         self._keeps_best = simulation.stream.variant == FREE_DISPOSAL
@@ -89,7 +107,7 @@ class Watcher:
         """The arrival decided last, at `entry` of the log. The `arrival` gives its job's duration."""
         log, offers, count = self._log, self._offers, self._count[0]
         choice, use, price = log.choice[entry], log.used[entry], None
-        positions = offers.resource[:count].tolist()
+        positions = offers.choice[:count].tolist()
         ranks = (offers.score if self._is_scored else offers.gain)[:count].tolist()
         if choice in positions:
             index = positions.index(choice)
@@ -116,7 +134,7 @@ class Watcher:
 
 
 def _weighed(offers: bytes, is_scored: bool) -> list[Weighed]:
-    rows = np.frombuffer(offers, OFFER)[["resource", "gain", "price", "score"]].tolist()
+    rows = np.frombuffer(offers, OFFER)[["choice", "gain", "price", "score"]].tolist()
     if not is_scored:
         return [(position, gain, None, None) for position, gain, _, _ in rows]
     return [(at, gain, price if math.isfinite(price) else None, score) for at, gain, price, score in rows]
@@ -157,10 +175,13 @@ class Player:
         """Decide the arrival in the buffer. The outcome is in `log`."""
         self._prepare(arrival)
         if self._own_rule is not None:
-            of_edges = zip(
-                arrival.positions, arrival.edge_features or [{}] * len(arrival.positions), strict=True
-            )
-            of_offers = {position: self._features.get(position, {}) | own for position, own in of_edges}
+            features = arrival.edge_features or [{}] * len(arrival.positions)
+            rows = reversed(list(zip(arrival.choices, arrival.positions, features, strict=True)))
+            of_offers = {choice: self._features.get(position, {}) | own for choice, position, own in rows}
+            if arrival.option_names is not None:
+                self.simulation.episodes = replace(
+                    self.simulation.episodes, option_ids=tuple(arrival.option_names)
+                )
             self._own_rule.details = Details(arrival.type, arrival.features or {}, of_offers)
         if self._controller is not None:
             self._controller.steer(self.simulation, self.jobs)

@@ -106,6 +106,8 @@ class _OwnRuleController:
 
     def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
         has_offers = (preview(simulation, jobs)["gain"] > 0).any(axis=1)
+        if simulation.stream.has_contracts:  # the preview has one offer for each resource, and no reliefs
+            has_offers = jobs["next"] < jobs["stop"]
         jobs["proposal"] = SKIP
         for index in np.flatnonzero(has_offers).tolist():
             simulation.env_index, job, totals = index, jobs[index], simulation.states.totals[index]
