@@ -73,7 +73,7 @@ class Books:
 
 
 def reserve(ours, theirs, rates, uses, without):
-    """The reserves of matching/reserve.py, less the term named in `without`. `uses` is None where every use is 1."""
+    """As reserve.py states it, less the term named in `without`. `uses` is None where every use is 1."""
     terms = dict.fromkeys(("capacity", "largest use", "groups", "topics", "kept values"), 0.0)
     for position, (left, their_left) in enumerate(zip(ours.left, theirs.left, strict=True)):
         if (behind := their_left - left) > 0:

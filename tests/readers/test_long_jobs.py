@@ -104,7 +104,9 @@ def bookings(header, start):
 @pytest.mark.parametrize("header", ["check_in", "Start", "Arrival date", "CheckInDate", "Anreise"])
 def test_bookings_made_ahead_are_refused(logs, problem, keys, header):
     message = logs.refusal(bookings(header, "2025-03-20"), problem, **keys)
-    assert all(part in message for part in ("line 2", header, "2025-03-20", "booked ahead", "hotel.md", "--ignore"))
+    assert all(
+        part in message for part in ("line 2", header, "2025-03-20", "booked ahead", "hotel.md", "--ignore")
+    )
     assert len(logs.read(bookings(header, "2025-03-20"), problem, ignore=[header], **keys)) == 1
 
 

@@ -144,6 +144,8 @@ class Comparison(Shown):
         return Brief(describe_scope(summary), verdict.headline, verdict.points, [table], charts, verdict.tone)
 
     def _draw_ratios(self, axes: "Axes") -> bool:
+        if self.summary.gap_scale:
+            return False
         ratios = {score.name: score.ratio for score in self.summary.scores}
         draw_intervals(axes, ratios, "mean, with its 95% interval")
         axes.set_xlabel("Ratio to the optimum" if self.summary.exact else "Ratio to the upper bound")
@@ -223,7 +225,7 @@ def compare(
     candidates = look_up(named, "--policy", has_fit)
     opponents = look_up(name_opponent(against, named), "--against", has_fit)
     experts = look_up({guard.expert: guard.expert}, "--expert", has_fit)
-    problem = problem_of(inputs, candidates | opponents)
+    problem = problem_of(inputs, candidates | opponents, data)
     if rho:
         check_guard_suits(problem)
     source, fit_source = inputs.source(data), inputs.fit_source(fit, data) if has_fit else None

@@ -49,7 +49,7 @@ def _arrivals(factor: float) -> _Alteration:
 
 
 def _twice_the_volume(episodes: Episodes, problem: Problem, random: Generator) -> Episodes:
-    return replace(alter.resized(episodes, 2, random), capacity=2 * episodes.capacity)
+    return replace(alter.resized(episodes, 2, random).with_minimums_times(2), capacity=2 * episodes.capacity)
 
 
 SCENARIOS = (
@@ -63,6 +63,7 @@ SCENARIOS = (
         "Twice the size",
         "Twice the arrivals, and as many new resources as old.",
         lambda episodes, problem, random: alter.double_resources(alter.resized(episodes, 2, random), random),
+        unless=(Trait.BUNDLES,),
     ),
     Scenario(
         "Half the resources",
@@ -73,6 +74,7 @@ SCENARIOS = (
         "Twice the resources",
         "The same arrivals, and as many new resources as old.",
         lambda episodes, problem, random: alter.double_resources(episodes, random),
+        unless=(Trait.BUNDLES,),
     ),
     Scenario("More than forecast", "50% more arrivals than the policy expects.", _arrivals(1.5)),
     Scenario("Fewer than forecast", "Half the arrivals that the policy expects.", _arrivals(0.5)),
@@ -101,7 +103,7 @@ SCENARIOS = (
         "A spike",
         f"One early value in each episode is {alter.SPIKE} times the usual. That value is not counted.",
         alter.add_spike,
-        needs=(Trait.EDGE_VALUES,),
+        needs=(Trait.EDGE_VALUES, Trait.SINGLE_RESOURCES, Trait.ONLY_GAINS),
         unless=(Trait.USE_IS_VALUE,),  # no budget could pay it
         is_spike=True,
     ),
@@ -109,7 +111,7 @@ SCENARIOS = (
         "Illegal edges",
         f"Arrivals offer {alter.SPIKE} times the usual value to a new resource that has no capacity.",
         lambda episodes, problem, random: alter.add_illegal_edges(episodes, problem),
-        needs=(Trait.EDGE_VALUES,),
+        needs=(Trait.EDGE_VALUES, Trait.SINGLE_RESOURCES),
     ),
     Scenario(
         "Cheapest first",
@@ -212,7 +214,7 @@ class StressResult:
         earned = outcome.value - np.bincount(episode, spike * is_taken, len(episodes))
         reference = self.reference - np.bincount(episode, spike, len(episodes))
         # What is left of a reference that was only the spike is rounding.
-        return ratios(earned, np.where(reference > 1e-9 * self.reference, reference, 0.0))
+        return ratios(earned, np.where(np.abs(reference) > 1e-9 * np.abs(self.reference), reference, 0.0))
 
     def mean_ratios(self) -> dict[str, float | None]:
         return {name: None if ratio is None else float(ratio.mean()) for name, ratio in self.ratios.items()}

@@ -80,6 +80,6 @@ class OptionAdapter(EdgeAdapter):
         positions, values, amounts, of_rows, options = ([row[index] for row in rows] for index in range(5))
         features = with_needed(request.features, self._needed, "features")
         return EdgeArrival(
-            positions, values, amounts, request.type, features or None, of_rows if any(of_rows) else None, time,
-            options=options, option_names=list(offered),
+            positions, values, amounts, request.type, features or None, of_rows if any(of_rows) else None,
+            time, options=options, option_names=list(offered),
         )  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from matchwright.bounds.optima import gap_scale
 from matchwright.data.arrays import SKIP, owners
 from matchwright.evaluation.rollouts import Rollouts
 from matchwright.evaluation.statistics import ratios
@@ -14,6 +15,7 @@ def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]
     """A row for each policy and episode."""
     episodes, optima = rollouts.episodes, rollouts.optima
     ids = pl.Series(episodes.episode_ids, dtype=pl.String)
+    has_ratios = not gap_scale(optima.value, episodes.minimum is not None)
 
     def per_episode(flags: np.ndarray) -> np.ndarray:
         return np.diff(np.searchsorted(np.flatnonzero(flags), episodes.arrival_start))
@@ -25,7 +27,9 @@ def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]
             "value": outcome.value,
             "optimum": optima.value,
             "exact": optima.exact,
-            "ratio": ratios(outcome.value, optima.value),
+            "ratio": ratios(outcome.value, optima.value)
+            if has_ratios
+            else pl.Series([None] * len(ids), dtype=float),
             "arrivals": episodes.arrival_counts,
             "matched": per_episode(outcome.choice != SKIP),
             "overridden": per_episode(outcome.overridden),
@@ -62,7 +66,6 @@ def decision_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame
     """A row for each policy and arrival, with the user's ids verbatim and no resource for a skip."""
     episodes = rollouts.episodes
     episode = owners(episodes.arrival_start)
-    first_row = episodes.resource_start[episode]
     arrivals = episodes.steps() if episodes.arrival_ids is None else episodes.arrival_ids.tolist()
     frame = pl.LazyFrame(
         {
@@ -70,13 +73,9 @@ def decision_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame
             "arrival": pl.Series(arrivals).cast(pl.String),
         }
     )
-    ids_then_skip = pl.Series([*episodes.resource_ids, None], dtype=pl.String)
 
     def rows(name: str) -> pl.LazyFrame:
-        choice = rollouts.outcomes[name].choice
-        matched = choice != SKIP
-        resource = np.full(len(choice), len(episodes.resource_ids))
-        resource[matched] = episodes.resource[first_row[matched] + choice[matched]]
-        return frame.select(pl.lit(name).alias("policy"), pl.all(), resource=ids_then_skip.gather(resource))
+        resource = pl.Series(episodes.choice_names(rollouts.outcomes[name].choice).tolist(), dtype=pl.String)
+        return frame.select(pl.lit(name).alias("policy"), pl.all(), resource=resource)
 
     return [rows(name) for name in names]

@@ -127,7 +127,7 @@ def what_if(
         if policy is None:
             policy = inputs.problem().yardstick if layout is None else layout.policy
         contenders = _one_contender(policy, has_fit=fit is not None)
-        problem = problem_of(inputs, contenders)
+        problem = problem_of(inputs, contenders, data)
         question.changes[0].check_suits(problem)
         source, fit_source = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
         check_outputs({"--report": report}, source, fit_source)
