@@ -36,7 +36,7 @@ def check(data: object = None, *, no_headroom: bool = False, **flags: Any) -> "L
         InputError: With the place, the value and the fix, if the log is refused.
     """
     inputs = Inputs.from_keywords(**flags)
-    problem = inputs.problem()
+    problem = inputs.problem_in(data)
     episodes, notes = read_log(inputs.source(data), problem)
     if episodes.estimated:
         episodes = with_estimates(episodes, episodes)

@@ -41,6 +41,8 @@ def _differences(axes: Axes, study: Study) -> bool:
 
 
 def _ratios(axes: Axes, study: Study) -> bool:
+    if study.summary.gap_scale:
+        return False
     if len(study.rollouts.episodes) < 2:
         return False
     optimum = study.rollouts.optima.value
