@@ -1,5 +1,6 @@
 """Resources that come back, and vehicles. Times here are seconds since 1970."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
@@ -67,19 +68,35 @@ def test_shifts_begin_and_end(live):
     assert [job(episode, time) for time in (29, 30, 40)] == [None, "ann", None]
 
 
-def test_the_next_shift_does_not_cancel_the_one_under_way(live):
-    episode = live(returning=True).start({"ann": 9}, start=0, shifts={"ann": (10, 20)})
+def test_a_resource_works_several_shifts(live, town_policy):
+    policy = live(returning=True)
+    episode = policy.start({"ann": 9}, start=0, shifts={"ann": [(10, 20), (30, 40)]})
     job(episode, 12)
-    with pytest.raises(InputError, match=r"runs until 1970-01-01 00:00:20.*end it at 1970-01-01 00:00:12"):
-        episode.begin_shift("ann", 30, end=40)
-    assert [job(episode, 19), job(episode, 20)] == ["ann", None]
     for _ in range(2):
-        episode.begin_shift("ann", 30, end=40)
-    with pytest.raises(InputError, match="end it at 1970-01-01 00:00:30"):
-        episode.begin_shift("ann", 50)
-    episode.end_shift("ann", 30)
-    episode.begin_shift("ann", 50)
-    assert [job(episode, 35), job(episode, 50)] == [None, "ann"]
+        episode.begin_shift("ann", 50, end=60)
+        episode.end_shift("ann", 18)  # the later shifts stand
+    episode = policy.restore(episode.save())
+    breaks = episode.status().resources["ann"].breaks
+    assert [[time.timestamp() for time in pair] for pair in breaks] == [[18, 30], [40, 50]]
+    assert [time for time in (17, 18, 29, 30, 40, 50, 60) if job(episode, time)] == [17, 30, 50]
+    fleet = live(town_policy).start(start=0, shifts={"cab": [(None, 10), (20, None)]})
+    assert [trip(fleet, time, "a", "b")[0] for time in (10, 20)] == [None, "cab"]
+
+
+def test_a_job_may_run_only_so_far_past_its_shift(live, town_policy):
+    episode = live(returning=True, max_overtime=600).start({"ann": 9}, start=0, shifts={"ann": (0, 1000)})
+    assert [job(episode, 940, seconds) for seconds in (5400, 660)] == [None, "ann"]
+    limited = town_policy.for_problem(replace(town_policy.problem, max_overtime=600))
+    fleet = live(limited).start(start=0, shifts={"cab": (0, 1000)})
+    assert [trip(fleet, 940, "a", "b", duration=seconds)[0] for seconds in (5400, 660)] == [None, "cab"]
+
+
+def test_a_match_that_had_to_be_accepted_says_so(live, town_policy):
+    decision = live(must_accept=True).start({"ann": 1}).decide({"ann": 0})
+    assert (decision.resource, decision.reason) == ("ann", "must-accept")
+    fleet = live(town_policy.for_problem(replace(town_policy.problem, must_accept=True))).start(start=0)
+    decision = fleet.decide(origin="b", destination="a", value=0.5, time=0)
+    assert (decision.resource, decision.value, decision.reason) == ("cab", -0.5, "must-accept")
 
 
 def test_a_live_shift_is_over_at_its_end_even_if_nothing_arrived_since(live):
@@ -88,8 +105,8 @@ def test_a_live_shift_is_over_at_its_end_even_if_nothing_arrived_since(live):
     episode = live(returning=True).start({"ann": 1, "bo": 1}, start=now - 2 * hour, shifts=shifts)
     episode.begin_shift("ann")
     assert job(episode, None) == "ann"
-    with pytest.raises(InputError, match="would cancel the present shift"):
-        episode.begin_shift("bo", now + 2 * hour)
+    episode.begin_shift("bo", now + 2 * hour)
+    assert [len(one.breaks) for one in episode.status().resources.values()] == [0, 1]
 
 
 def test_durations_shifts_and_places_may_be_series(live, town_policy):

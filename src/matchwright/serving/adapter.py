@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from matchwright.serving.clock import Clock, as_datetime, as_time
 from matchwright.serving.fields import ConflictError, Features, folded, shown
 from matchwright.serving.requests import AnyArrival, ResourceChange, Start
 from matchwright.serving.results import ContractStatus, ResourceStatus, WorkerStatus
-from matchwright.serving.spec import EpisodeSpec, Resource
+from matchwright.serving.spec import EpisodeSpec, Resource, shift_columns
 
 MOST_RESOURCES = 100_000
 
@@ -135,8 +136,7 @@ class Adapter(ABC):
             self._check_unchanged(spec, change)
         position = spec.position(change.resource, "resource")
         present = spec.resources[position]
-        entry = self.with_shift(present, change.shift_start, change.shift_end)
-        _check_shift_is_over(present, entry.shift_start, clock)
+        entry = self._with_shift(present, change.shift_start, change.shift_end, clock)
         if change.capacity is not None:
             self._check_capacity(change.capacity, f"capacity of {shown(entry.id)}")
             entry = replace(entry, capacity=change.capacity)
@@ -144,27 +144,6 @@ class Adapter(ABC):
         return spec.with_resource(
             position, entry if change.paused is None else replace(entry, paused=change.paused)
         )
-
-    def with_shift(self, resource: Resource, start: datetime | None, end: datetime | None) -> Resource:
-        """A resource with another shift.
-
-        Args:
-            resource: As it is.
-            start: None keeps the present one.
-            end: None keeps the present one, but a shift that starts once the last is over has no end yet.
-        """
-        if start is None and end is None:
-            return resource
-        where = f"shift of {shown(resource.id)}"
-        if not self.problem.has(Trait.SHIFTS):
-            raise lacking(self.problem, Trait.SHIFTS, where)
-        begins = resource.shift_start if start is None else as_time(start, where, self.zone)
-        if end is not None:
-            ends = as_time(end, where, self.zone, begins)
-        else:
-            ends = resource.shift_end if begins < resource.shift_end else LATEST
-        self._check_order(where, begins, ends)
-        return replace(resource, shift_start=begins, shift_end=ends)
 
     def _with_minimum(self, resource: Resource, minimum: float | None, penalty: float | None) -> Resource:
         """None keeps what the `resource` has."""
@@ -197,9 +176,36 @@ class Adapter(ABC):
             return ContractStatus(entry.capacity, progress.left[position], entry.paused, *terms, pace)
         if progress.free is None:
             return ResourceStatus(entry.capacity, progress.left[position], entry.paused)
-        moments = (entry.shift_start, entry.shift_end, progress.free[position])
-        times = (as_datetime(moment, self.zone) for moment in moments)
-        return WorkerStatus(entry.capacity, progress.left[position], entry.paused, *times)
+        show = partial(as_datetime, zone=self.zone)
+        times = map(show, (entry.shift_start, entry.shift_end, progress.free[position]))
+        breaks = [(show(since), show(until)) for since, until in entry.breaks]
+        return WorkerStatus(entry.capacity, progress.left[position], entry.paused, *times, breaks=breaks)
+
+    def _with_shift(
+        self, resource: Resource, start: datetime | None, end: datetime | None, clock: Clock
+    ) -> Resource:
+        """A start restates the first shift not ended by then, and an end alone the last that has begun."""
+        if start is None and end is None:
+            return resource
+        shifts, (begins, ends) = resource.shifts, self._shift(resource, start, end)
+        if start is None:
+            index = max(sum(since <= ends for since, _ in shifts) - 1, 0)
+            begins = shifts[index][0]
+            self._check_order(f"shift of {shown(resource.id)}", begins, ends)
+        else:
+            index = sum(until <= begins for _, until in shifts)
+            ends = shifts[index][1] if end is None and index < len(shifts) else ends
+        earlier = [shift for shift in shifts[:index] if shift[1] > clock.reached(begins)]  # and not yet over
+        return resource.with_shifts([*earlier, (begins, ends), *shifts[index + 1 :]], begins)
+
+    def _shift(self, resource: Resource, start: datetime | None, end: datetime | None) -> tuple[int, int]:
+        where = f"shift of {shown(resource.id)}"
+        if not self.problem.has(Trait.SHIFTS):
+            raise lacking(self.problem, Trait.SHIFTS, where)
+        begins = EARLIEST if start is None else as_time(start, where, self.zone)
+        ends = LATEST if end is None else as_time(end, where, self.zone, max(begins, resource.shift_start))
+        self._check_order(where, begins, ends)
+        return begins, ends
 
     def _check_unchanged(self, spec: EpisodeSpec, change: ResourceChange) -> None:
         """A repeated request to add a resource may describe it again, but not differently."""
@@ -236,7 +242,8 @@ class Adapter(ABC):
         )
         if spec.start is None:
             return episode
-        shift_ends = [EARLIEST if entry.paused else entry.shift_end for entry in resources]
+        shifts = shift_columns(resources)
+        shifts["shift_end"][np.array([entry.paused for entry in resources], bool)] = EARLIEST
         return replace(
             episode,
             start=np.array([spec.start], np.int64),
@@ -244,8 +251,7 @@ class Adapter(ABC):
             end=np.array([spec.start + DAY if spec.end is None else spec.end], np.int64),
             time_zone=self.zone,
             stated_forecast=np.array([spec.stated_forecast], np.float64),
-            shift_start=np.array([resource.shift_start for resource in resources], np.int64),
-            shift_end=np.array(shift_ends, np.int64),
+            **shifts,
         )
 
     def _forecast(self, count: int | None) -> int:
@@ -305,7 +311,9 @@ class Adapter(ABC):
             details = topics.get(name), features.get(name), places.get(name)
             resource = self._resource(id, capacities[id], group, *details, before.get(name))
             resource = self._with_minimum(resource, minimums.get(name), penalties.get(name))
-            resources.append(self.with_shift(resource, *shifts.get(name) or (None, None)))
+            if own := [self._shift(resource, *shift) for shift in shifts.get(name) or () if any(shift)]:
+                resource = resource.with_shifts(own, own[0][0])
+            resources.append(resource)
         return tuple(resources)
 
     def _resource(
@@ -372,17 +380,6 @@ def with_needed(features: Features | None, needed: Sequence[str], where: str) ->
 def lacking(problem: Problem, trait: Trait, where: str) -> InputError:
     """The error for the field `where`, which needs a `trait` that the policy's `problem` lacks."""
     return InputError(f"{where}: this needs {trait.value}, and the policy is for {problem}. Leave it out.")
-
-
-def _check_shift_is_over(resource: Resource, next_start: int, clock: Clock) -> None:
-    """A resource has one shift at a time, so a later one would cancel what is left of this."""
-    rest_from = max(resource.shift_start, clock.reached(next_start))
-    if rest_from < resource.shift_end <= next_start:
-        raise ConflictError(
-            f"shift of {shown(resource.id)}: one from {clock.show(next_start)} would cancel the present "
-            f"shift, which runs until {clock.show(resource.shift_end)}. Report it once that is over. "
-            f"To give up the rest of the present shift, first end it at {clock.show(rest_from)}."
-        )
 
 
 def _check_size(resources: int) -> None:

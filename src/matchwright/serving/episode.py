@@ -293,7 +293,7 @@ class LiveEpisode:
         self.set_resource(resource, shift_start=self._time_or_now(time), shift_end=end)
 
     def end_shift(self, resource: str | int, time: Time | None = None) -> None:
-        """Say that a `resource` takes no match from this `time` on, or from now. It finishes its jobs."""
+        """Say that a `resource` ends its shift at this `time`, or now. It finishes its jobs."""
         self.set_resource(resource, shift_end=self._time_or_now(time))
 
     def status(self) -> Status:

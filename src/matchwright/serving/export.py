@@ -177,7 +177,7 @@ def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
 
 def joined(first: Episodes, second: Episodes) -> Episodes:
     """`first`, then `second`. Where both know a type's interests or a route, the second decides."""
-    second, first = aligned(second, first)
+    second, first = aligned(replace(second, carried=None), first)
     sizes = {"resource": "resource", "arrival": "chosen", "edge": "use"}
     extras: dict[str, Any] = {
         f"{table}_extras": _stacked(
@@ -229,7 +229,7 @@ def _join(logs: list[_Log]) -> Episodes:
     if np.isinf(columns["cancelled_after"]).all():
         del columns["cancelled_after"]
     if logs[0].adapter.problem.has(Trait.SHIFTS):
-        columns |= shift_columns(resources)
+        columns |= shift_columns(resources) | _carried(logs)
     if logs[0].adapter.problem.has(Trait.MINIMUMS):  # tables allow none above a capacity that was lowered
         columns |= minimum_columns(
             [replace(one, minimum=min(one.minimum, one.capacity)) for one in resources]
@@ -256,6 +256,20 @@ def _join(logs: list[_Log]) -> Episodes:
         edge_extras=_stacked([log.edge_extras for log in logs], (len(log.columns["use"]) for log in logs)),
         **columns,
     )
+
+
+def _carried(logs: list[_Log]) -> _Columns:
+    """No table holds the jobs of the episode before, but the monitor's yardsticks get them."""
+    jobs: dict[int, list[tuple[float, float, float]]] = {}
+    firsts = offsets([len(log.spec.resources) for log in logs])
+    for log, first in zip(logs, firsts.tolist(), strict=False):
+        for job in log.spec.carried:
+            seconds = (job.ends - (log.spec.start or 0)) / SECOND
+            jobs.setdefault(first + job.resource, []).append((seconds, seconds, job.use))
+    carried = np.zeros((firsts[-1], max(map(len, jobs.values()), default=0), 3))
+    for row, own in jobs.items():
+        carried[row, : len(own)] = own
+    return {"carried": carried} if jobs else {}
 
 
 def _with_clock(episodes: Episodes, logs: list[_Log]) -> Episodes:

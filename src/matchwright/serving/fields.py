@@ -111,10 +111,14 @@ def _as_datetime(value: Any) -> datetime:
     return moment
 
 
-def _as_pair(shift: Any) -> Any:
-    if isinstance(shift, str) or not isinstance(shift, Sequence) or len(shift) != 2:
-        raise ValueError(f"{shown(shift)} is no shift. Give a start and an end; either may be None.")
-    return shift
+def _as_pairs(shifts: Any) -> Any:
+    def is_list(value: object) -> bool:
+        return isinstance(value, Sequence) and not isinstance(value, str)
+
+    pairs = shifts if is_list(shifts) and shifts and all(map(is_list, shifts)) else [shifts]
+    if not all(is_list(pair) and len(pair) == 2 for pair in pairs):
+        raise ValueError(f"{shown(shifts)} is no shift. Give a start and an end, or a list of such pairs.")
+    return pairs
 
 
 def is_series(value: object) -> bool:
@@ -171,7 +175,8 @@ Count = Annotated[
 ]
 Seconds = Annotated[float, _number(0, LONGEST_DURATION, "a number of seconds"), BeforeValidator(_as_seconds)]
 Moment = Annotated[datetime, PlainValidator(_as_datetime, json_schema_input_type=datetime | float)]
-Shift = Annotated[tuple[Moment | None, Moment | None], BeforeValidator(_as_pair)]
+_Shift = tuple[Moment | None, Moment | None]
+Shifts = Annotated[list[_Shift], BeforeValidator(_as_pairs, json_schema_input_type=_Shift | list[_Shift])]
 Seed = Annotated[
     int,
     _advising(

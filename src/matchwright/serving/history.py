@@ -20,7 +20,7 @@ from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, SKIP
 from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.state import NEVER
 from matchwright.policies.dispatch.itinerary import STANDS, STRUCK, Itinerary
-from matchwright.problems import Trait
+from matchwright.problems import Problem, Trait
 from matchwright.serving.adapter import Adapter
 from matchwright.serving.database import Database, EpisodeRow
 from matchwright.serving.events import Amendment, Change, JobEnd, Move, Report, Tick
@@ -39,6 +39,7 @@ class Row:
     choice: int
     earned: float  # with the cost of the moves, and the like, that came before the next
     use: float
+    ends_in: float | None  # as was expected
     is_kept: bool = True  # a declined match is left out, unless its resource took more meanwhile
     paid: float | None = None
     ends: int | None = None
@@ -74,15 +75,21 @@ def read_history(database: Database, episode: EpisodeRow, adapter: Adapter) -> H
     """That of an `episode` in a `database`, by its policy's `adapter`. None if it had no arrival."""
     rows = []
     for step, (id, time, arrival, choice, reply) in enumerate(database.decisions(episode)):
-        value, use = itemgetter("value", "use")(orjson.loads(reply))
-        rows.append(Row(step, id or str(step), time, adapter.record(**arrival), choice, value, use))
+        made = orjson.loads(reply)
+        figures = made["value"], made["use"], made.get("ends_in")
+        rows.append(Row(step, id or str(step), time, adapter.record(**arrival), choice, *figures))
     if not rows:
         return None
     history, reports = History(database.snapshot(episode).spec, rows), database.reports(episode)
     timeline = _timeline(rows, reports, history.spec.start)
     _note_reports(rows, timeline)
+    ends = {one.step: one.time for _, one in reports if isinstance(one, JobEnd)}
+    carried = (job._replace(ends=min(job.ends, ends.get(job.step, LATEST))) for job in history.spec.carried)
+    history.spec = replace(history.spec, carried=tuple(carried))
     if adapter.problem.has(Trait.SHIFTS):
-        history.spec = replace(history.spec, resources=_with_real_shifts(history.spec, timeline))
+        history.spec = replace(
+            history.spec, resources=_with_real_shifts(history.spec, timeline, adapter.problem)
+        )
     if isinstance(adapter, TripAdapter):
         _settle_trips(history, timeline, adapter)
     else:
@@ -160,14 +167,22 @@ def _note_reports(rows: list[Row], timeline: _Timeline) -> None:
                     rows[decided].earned += row.earned
 
 
-def _with_real_shifts(spec: EpisodeSpec, timeline: _Timeline) -> tuple[Resource, ...]:
+def _on_shift_until(time: int, row: object, problem: Problem) -> int:
+    """How long a shift must last to allow a booking. A pause or a move sets no limit on overtime."""
+    if problem.max_overtime is None or not isinstance(row, Row):
+        return time + 1
+    ends = max(time + round((row.ends_in or 0) * SECOND), row.ends or time)
+    return max(time + 1, ends - round(problem.max_overtime * SECOND))
+
+
+def _with_real_shifts(spec: EpisodeSpec, timeline: _Timeline, problem: Problem) -> tuple[Resource, ...]:
     """Each resource works when it was on the roster, on shift and not paused, and whenever it was booked."""
     changes, booked = defaultdict(list), defaultdict(list)
     for time, event in timeline:
         if isinstance(event, Change):
             changes[event.resource].append((time, Resource.from_json(event.was) if event.was else None))
         for position in _bookings(event):
-            booked[position].append((time, time + 1))
+            booked[position].append((time, _on_shift_until(time, event, problem)))
     resources = []
     for position, last in enumerate(spec.resources):
         shifts = booked[position]
@@ -270,7 +285,7 @@ def _settle_trips(history: History, timeline: _Timeline, adapter: TripAdapter) -
         stints = [*_stints(script, starts[vehicle], max_wait), (LATEST, NONE, [])]
         for turn, ((since, place, bookings), (until, _, _)) in enumerate(pairwise(stints)):
             position = len(roster) if turn else vehicle
-            until = max(until, bookings[-1].time + 1) if bookings else until
+            until = max([until, *(_on_shift_until(one.time, one.row, adapter.problem) for one in bookings)])
             stint = whole.with_shifts(
                 [(max(start, since), min(end, until)) for start, end in whole.shifts], until
             )

@@ -24,7 +24,7 @@ from matchwright.serving.fields import (
     Request,
     Seconds,
     Seed,
-    Shift,
+    Shifts,
     is_series,
     shown,
 )
@@ -78,8 +78,9 @@ class Start(Request):
         "Extra features by resource.", {"ann": {"rating": 4.5}}
     )
     places: ById[Name | None] | None = _optional("Where each vehicle starts.", {"cab 1": "airport"})
-    shifts: ByName[Shift | None] | None = _optional(
-        "A start and an end by resource.", {"ann": ["2025-04-01T08:00", "2025-04-01T16:00"]}
+    shifts: ByName[Shifts | None] | None = _optional(
+        "By resource: a start and an end, or a list of such pairs.",
+        {"ann": ["2025-04-01T08:00", "2025-04-01T16:00"]},
     )
     after: Name | None = _optional(
         "An earlier episode, whose jobs under way and vehicles' places carry over."
@@ -184,8 +185,8 @@ class ResourceChange(Request):
     topics: Names | None = _optional("Of a new resource.", ["jazz"])
     features: ByName[Number | None] | None = _optional("Of a new resource.", {"rating": 4.5})
     place: Name | None = _optional("Of a new vehicle.")
-    shift_start: Moment | None = _optional("It takes matches from then on.")
-    shift_end: Moment | None = _optional("It takes no match from then on.")
+    shift_start: Moment | None = _optional("It takes matches from then on. Shifts that end by then stand.")
+    shift_end: Moment | None = _optional("The end of that shift, or of the last that has begun by then.")
 
 
 class JobEndBody(Request):

@@ -1,7 +1,7 @@
 """What a live episode tells its caller."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -160,6 +160,7 @@ class WorkerStatus(ResourceStatus):
     shift_start: datetime | None
     shift_end: datetime | None
     free: datetime | None  # when its last job ends
+    breaks: list[tuple[datetime | None, datetime | None]] = field(kw_only=True)  # between its shifts
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,13 @@ import numpy as np
 import pytest
 
 from matchwright.data.arrays import from_matrices
-from matchwright.data.travel import with_estimates
 from matchwright.evaluation.alterations import lose_resource, scale_values
 from matchwright.evaluation.monitoring.alarms import _lower_limit
 from matchwright.evaluation.what_if.changes import with_demand, with_fleet
-from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.readers import read_episodes
 from tests.support import frames
-from tests.support.alarms import alarms, backtest
-
-
-def days_of(problem, count):
-    data, flags = frames.log(problem, days=count)
-    inputs = Inputs.from_keywords(**flags)
-    episodes = read_episodes(inputs.source(data), inputs.problem())
-    return with_estimates(episodes, episodes), inputs.problem()
+from tests.support.alarms import alarms, backtest, days_of
 
 
 @pytest.mark.operational
@@ -66,7 +56,10 @@ def test_each_cause_is_named():
     assert always(with_demand(later, 3, 0)) >= {"arrivals"}
     assert always(replace(later, capacity=2 * later.capacity)) == {"capacity"}
     assert always(later.with_edges(later.edge_resource != 2)) == {"resource"}  # as when it is paused
-    too_picky = fit_rule("threshold", Problem(), scale_values(later, Problem(), 6))
+    fitted = fit_rule(
+        "threshold", Problem(), later
+    )  # one fitted on other values would follow the day's level
+    too_picky = fitted.with_settings(cutoff=6 * fitted.settings["cutoff"])
     assert always(later, too_picky) == {"value", "ratio"}
 
 

@@ -105,9 +105,9 @@ def _project_baseline(root: Path, problem: Problem, policies: Mapping[str, Polic
 
 
 def _log_baseline(data: str, inputs: Inputs, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
-    if inputs.problem_given and inputs.problem() != problem:
+    if inputs.problem(problem) != problem:
         raise InputError(
-            f"--problem: the flags describe {inputs.problem()}, unlike what was served, which is {problem}. "
+            f"--problem: the flags describe {inputs.problem(problem)}, and what was served is {problem}. "
             "Leave them out."
         )
     newest_first = dict(reversed(list(policies.items())))

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -11,18 +12,23 @@ from scipy.special import stdtrit
 from matchwright.bounds import Optima
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
 from matchwright.data.days import day_means, day_numbers
-from matchwright.data.measures import edge_worths
 from matchwright.errors import InputError
+from matchwright.evaluation.monitoring.figures import (
+    Figures,
+    listed_resources,
+    longest_gaps,
+    main_resources,
+    measure,
+    presence,
+)
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import player_for
-from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import unpinned
+from matchwright.policies.dispatch.city import without_stints
 from matchwright.policies.policy import Policy
-from matchwright.policies.rollout import replay
 from matchwright.policies.rules import fit_rule
-from matchwright.problems import Problem
 from matchwright.serving.export import Served
 
 
@@ -43,103 +49,6 @@ class Baseline:
 def values_of(policy: Policy, episodes: Episodes) -> Floats:
     """[E] what the policy earns in each episode."""
     return player_for(policy, episodes).rollout(episodes, seed=0).value
-
-
-_MAIN_SHARE = 0.05
-_STEADY_SHARE = 0.99
-_STEADY_EDGES = 8
-"""A resource with this many edges on a usual day has none by chance on about one day in 3,000."""
-
-
-@dataclass(frozen=True, eq=False)
-class Figures:
-    """[D] for each day, the mean of its episodes."""
-
-    episodes: Offsets  # how many
-    value: Floats
-    hindsight: Floats
-    arrivals: Floats
-    level: Floats  # of values: the geometric mean of each arrival's best; NaN if none is above 0
-    capacity: Floats  # of all resources together; in dispatch, the number of vehicles
-
-    @property
-    def ratio(self) -> Floats:
-        return ratios(self.value, self.hindsight)
-
-
-def measure(episodes: Episodes, problem: Problem, days: Offsets, value: Floats, hindsight: Floats) -> Figures:
-    """Each day's figures.
-
-    Args:
-        episodes: Of the backtest, or as they were served.
-        problem: Their rules.
-        days: [E] the day of each episode, from 0.
-        value: [E] what the policy earned.
-        hindsight: [E] the optimum, or a bound on it.
-    """
-    capacity = np.bincount(owners(episodes.resource_start), episodes.capacity, len(episodes))
-    return Figures(
-        episodes=np.bincount(days),
-        value=day_means(value, days),
-        hindsight=day_means(hindsight, days),
-        arrivals=day_means(episodes.arrival_counts.astype(np.float64), days),
-        level=_levels(episodes, problem, days),
-        capacity=day_means(capacity.astype(np.float64), days),
-    )
-
-
-def _levels(episodes: Episodes, problem: Problem, days: Offsets) -> Floats:
-    """A geometric mean halves when the values do, and one huge value hardly moves it."""
-    best = episodes.trip_value
-    if best is None:
-        best = np.zeros(episodes.arrival_start[-1])
-        np.maximum.at(best, owners(episodes.edge_start), edge_worths(episodes, problem))
-    day, count = days[owners(episodes.arrival_start)][best > 0], days.max() + 1
-    with np.errstate(invalid="ignore"):
-        return np.exp(np.bincount(day, np.log(best[best > 0]), count) / np.bincount(day, minlength=count))
-
-
-@dataclass(frozen=True)
-class MainResource:
-    """One that earns a large part of the hindsight value, and is there on practically every day."""
-
-    name: str
-    share: float
-    always_has_edges: bool
-
-
-def main_resources(
-    episodes: Episodes, problem: Problem, days: Offsets, plan: np.ndarray
-) -> list[MainResource]:
-    """`plan` holds the choices of hindsight. Resources with no edges are alike, so none is a main one."""
-    if not len(episodes.value):
-        return []
-    matched = plan != SKIP
-    rows = episodes.resource_start[owners(episodes.arrival_start)][matched] + plan[matched]
-    earned = np.bincount(episodes.resource[rows], replay(episodes, problem, plan).gain[matched])
-    if earned.sum() <= 0:
-        return []
-    shares, found = earned / earned.sum(), []
-    for index in np.flatnonzero(shares >= min(_MAIN_SHARE, shares.max()))[:100]:
-        name = episodes.resource_ids[index]
-        capacity, edges = presence(episodes, days, name)
-        if np.mean(capacity > 0) >= _STEADY_SHARE:
-            is_steady = np.mean(edges > 0) >= _STEADY_SHARE and edges.mean() >= _STEADY_EDGES
-            found.append(MainResource(name, float(shares[index]), bool(is_steady)))
-    return found
-
-
-def presence(episodes: Episodes, days: Offsets, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """[D] a resource's capacity and its number of edges, summed over each day."""
-    is_its = np.array([other == name for other in episodes.resource_ids], np.bool_)[episodes.resource]
-    day, count = days[owners(episodes.resource_start)][is_its], days.max() + 1
-    edges = np.bincount(episodes.edge_rows(), minlength=len(is_its))
-    return np.bincount(day, episodes.capacity[is_its], count), np.bincount(day, edges[is_its], count)
-
-
-def listed_resources(episodes: Episodes) -> list[str]:
-    """Those with capacity in some episode."""
-    return [episodes.resource_ids[index] for index in np.unique(episodes.resource[episodes.capacity > 0])]
 
 
 _TAIL = 0.002
@@ -198,7 +107,10 @@ def _lower_limit(sample: Floats, nearest: float, farthest: float) -> float:
 
 
 FEWEST_DAYS = 3
-_SUPPLY = {"matching": "The total capacity", "dispatch": "The number of vehicles"}
+_SUPPLY = {"matching": "The total capacity", "dispatch": "The mean number of vehicles on shift"}
+_LEAST_GAP, _LEAST_DOUBLE_BOOKED = 0.15, 0.1
+"""Shares of a day's arrivals, and of its matches, up to which neither raises an alarm."""
+
 _WHOLE_DAY = 0.9
 """A day that has a smaller share of a usual day's episodes is still under way, or was cut off by --last."""
 
@@ -207,7 +119,7 @@ _WHOLE_DAY = 0.9
 class Alarm:
     """One reason to look at a day."""
 
-    kind: str  # value, ratio, arrivals, level, capacity, resource or silence
+    kind: str  # value, ratio, arrivals, level, capacity, resource, gap, double-booked or silence
     message: str
 
 
@@ -259,11 +171,16 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
         key: find_limits(measure(baseline.episodes, problem, past_days, values, baseline.optima.value))
         for key, values in baseline.values.items()
     }
-    vanished = _vanished(served, days, baseline, past_days)
+    causes = zip(
+        _gaps(episodes, days, baseline.episodes, past_days),
+        _double_bookings(served, days),
+        _vanished(served, days, baseline, past_days),
+        strict=True,
+    )
     is_judged = now.episodes >= _WHOLE_DAY * np.median(np.bincount(past_days))
 
     found = []
-    for number, ratio in enumerate(now.ratio.tolist()):
+    for number, (ratio, its_causes) in enumerate(zip(now.ratio.tolist(), causes, strict=True)):
         own = np.flatnonzero(days == number)
         row = served.rows[own[-1]]
         policy = served.policies[row.policy]
@@ -284,10 +201,13 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
             alarms=[],
         )
         if day.judged:
-            day.alarms.extend(vanished[number] + _strays(day, _SUPPLY[problem.environment.name]))
+            day.alarms.extend(chain(*its_causes, _strays(day, _SUPPLY[problem.environment.name])))
+            if served.is_resized[own].any():  # hindsight has a late top-up from the start
+                day.alarms[:] = [alarm for alarm in day.alarms if alarm.kind != "ratio"]
         found.append(day)
 
     newest = listed_resources(episodes.take(np.flatnonzero(days == days.max())))
+    newest = without_stints(newest)
     known = set(listed_resources(baseline.episodes))
     latest = range(len(past_days))[-FEWEST_DAYS:]
     regulars = known.intersection(*(listed_resources(baseline.episodes.take([one])) for one in latest))
@@ -314,6 +234,37 @@ def _date(episodes: Episodes, episode: int) -> str:
         episodes.time[episodes.arrival_start[episode]] if episodes.start is None else episodes.start[episode]
     )
     return datetime.fromtimestamp(int(start) // SECOND, ZoneInfo(episodes.time_zone)).date().isoformat()
+
+
+def _gaps(served: Episodes, days: Offsets, past: Episodes, past_days: Offsets) -> list[list[Alarm]]:
+    """A feed that dies in mid-day leaves too many arrivals for their number to stray."""
+    if not (served.has_clock and past.has_clock and past.arrival_start[-1]):
+        return [[] for _ in range(days.max() + 1)]
+    usual = 1.5 * max(gap.share for gap in longest_gaps(past, past_days, past))
+    alarms: list[list[Alarm]] = []
+    for gap, count in zip(
+        longest_gaps(served, days, past), np.bincount(days, served.arrival_counts), strict=True
+    ):
+        by_chance = 1 - (_TAIL / (count + 1)) ** (1 / max(count, 1))
+        since, until = (
+            f"{datetime.fromtimestamp(time // SECOND, UTC):%H:%M}" for time in (gap.since, gap.until)
+        )
+        message = (
+            f"Nothing arrived from {since} to {until}, when {gap.share:.0%} of a day's arrivals usually do."
+        )
+        alarms.append([Alarm("gap", message)] if gap.share > max(_LEAST_GAP, usual, by_chance) else [])
+    return alarms
+
+
+def _double_bookings(served: Served, days: Offsets) -> list[list[Alarm]]:
+    episodes, alarms = served.episodes, []
+    matches = np.bincount(days[owners(episodes.arrival_start)], episodes.chosen != SKIP, days.max() + 1)
+    for late, count in zip(np.bincount(days, served.double_booked), matches, strict=True):
+        message = f"Jobs ran late, and left no room for {late:,.0f} of the {count:,.0f} matches."
+        alarms.append(
+            [Alarm("double-booked", message)] if late > max(2, _LEAST_DOUBLE_BOOKED * count) else []
+        )
+    return alarms
 
 
 def _vanished(served: Served, days: Offsets, baseline: Baseline, past_days: Offsets) -> list[list[Alarm]]:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _MOST_ROWS, _MOST_NAMES, _MOST_DAYS_EXPLAINED = 31, 5, 5
 _ALARM_COLOUR = "#a32014"
 _CAUSES = {
+    "gap": "arrivals stopped for a time",
+    "double-booked": "jobs take longer than their estimates",
     "resource": "a main resource is gone",
     "level": "values have shifted",
     "arrivals": "the volume has shifted",

@@ -33,6 +33,16 @@ class City:
         return self.travel.cost
 
 
+def without_stints(roster: list[str]) -> list[str]:
+    """The `roster` less the later rows that an export gives a vehicle that was moved, such as `cab/2`."""
+    listed, parts = set(roster), (name.rpartition("/") for name in roster)
+    return [
+        name
+        for name, (stem, _, turn) in zip(roster, parts, strict=True)
+        if not (stem in listed and turn.isdigit())
+    ]
+
+
 def with_city(policy: Policy, train: Episodes) -> Policy:
     """The policy, remembering the places, the travel matrix and the fleet.
 
@@ -42,17 +52,18 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
     """
     policy.problem.check(train)
     assert train.place is not None
-    travel = Travel.of(train)
+    travel, roster = Travel.of(train), train.roster(len(train) - 1)
+    vehicles = without_stints(roster)
     arrays: dict[str, Any] = {
         "travel_duration": travel.duration,
         "travel_cost": travel.cost,
-        "starting_place": train.place[train.resource_start[-2] :],
+        "starting_place": train.place[train.resource_start[-2] :][np.isin(roster, vehicles)],
     }
     if travel.speed is not None:
         policy = policy.with_settings(speed=travel.speed, speed_zone=travel.time_zone)
     if travel.slowness is not None:
         arrays["travel_slowness"] = travel.slowness
-    policy = policy.with_settings(places=list(train.place_ids), vehicles=train.roster(len(train) - 1))
+    policy = policy.with_settings(places=list(train.place_ids), vehicles=vehicles)
     return replace(policy, fitted={**policy.fitted, **arrays})
 
 

@@ -129,6 +129,8 @@ class LiveMatching:
             before, made["worth"] = made.copy(), paid
             lost = rescore(self._stream, self._simulation.states, 0, before, self._matches.rows)
         gain = paid if lost is None else match.gain - lost
+        if self._stream.variant != COVERAGE:
+            made["gain"] = gain
         self._simulation.states.totals["value"] += gain - match.gain
         self._forgiven += forgive(self._simulation, 0, match.gain - gain)
         return Match(match.step, match.choice, gain, use, paid)
