@@ -166,6 +166,17 @@ def test_a_log_with_no_fare_or_duration_needs_two_flags():
     assert log.trip_duration[:10] == pytest.approx(trips(40)["duration"][:10].to_numpy(), abs=0.5)
 
 
+def test_a_row_of_totals_is_no_trip(tmp_path):
+    (tmp_path / "trips.csv").write_text(trips(40).write_csv() + "Total,2100,536,2100,536,400,9000\n")
+    assert np.array_equal(read(tmp_path / "trips.csv").trip_points, read(trips(40)).trip_points)
+
+
+def test_an_edge_log_reads_no_coordinates():
+    edges = pl.DataFrame({"arrival": [1], "resource": ["a"], "value": [2.0]})
+    roster = pl.DataFrame({"resource": ["a"], "capacity": [1], "lat": ["52° 30' N"]})
+    assert read_episodes(Source(path=edges, resources=roster), Problem()).value.tolist() == [2]
+
+
 def test_zones_count_unless_the_points_are_named():
     frame = trips(40).with_columns(origin=pl.lit("a"), destination=pl.lit("b"))
     assert read(frame.with_columns(origin_lat=pl.lit("hidden"))).place_ids == ("a", "b")

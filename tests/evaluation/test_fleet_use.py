@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from matchwright import check, what_if
 from matchwright.data.arrays import SECOND, SKIP
 from matchwright.data.travel import Travel
 from matchwright.environments.interface import MOVE
@@ -9,7 +10,7 @@ from matchwright.evaluation.fleet_use import measure_fleet_use, stranding
 from matchwright.evaluation.report.maps import lay_out
 from matchwright.policies.rollout import replay
 from matchwright.problems import Problem
-from matchwright.readers import Source, read_episodes
+from matchwright.readers import Source, read_episodes, write_tables
 
 DISPATCH = Problem("dispatch", max_wait=300)
 MOVING = Problem("dispatch", max_wait=300, moves=True, empty_cost=6)
@@ -81,3 +82,11 @@ def test_zones_are_drawn_as_far_apart_as_their_drives_are_long():
     positions = lay_out(Travel(tuple("abcdef"), duration, 0 * minutes), np.array([9.0, 1, 4, 0, 2, 5]))
     assert np.linalg.norm(positions[:5, None] - positions[:5], axis=2) == pytest.approx(minutes, abs=0.01)
     assert np.isnan(positions[5]).all()
+
+
+def test_check_and_what_if_say_how_much_of_the_fleet_strands(tmp_path):
+    write_tables(two_days(), DISPATCH, tmp_path / "log")
+    flags = {"problem": "dispatch", "max_wait": 300}
+    answer = what_if(tmp_path / "log", policy="nearest", set_fleet=3, **flags)
+    for said in (answer.to_dict()["stranding"], repr(answer), repr(check(tmp_path / "log", **flags))):
+        assert "75.0% of the fleet is stranded" in " ".join(said.split())

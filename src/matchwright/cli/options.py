@@ -138,6 +138,10 @@ class InputOptions(Inputs):
         "--capacity-per-arrival", _EPISODES, "Multiply capacities by an episode's arrivals.")] = False
     fleet: Annotated[int | None, flag(
         "--fleet", _EPISODES, "Dispatch: this many vehicles, placed where trips start.", "N")] = None
+    speed: Annotated[float | None, flag(
+        "--speed", _EPISODES, "Dispatch with coordinates; else it is fitted by hour.", "KM_PER_HOUR")] = None
+    fare: Annotated[float | None, flag(
+        "--fare", _EPISODES, "Dispatch: the value of every trip, if the log has none.", "N")] = None
     # fmt: on
 
     def _all_keys(self) -> Mapping[str, Any]:

@@ -32,7 +32,7 @@ from matchwright.readers.rosters import (
     topic_lists,
     unknown_resource,
 )
-from matchwright.readers.settings import CANCELLED, COLUMNS, MINIMUM, Source
+from matchwright.readers.settings import CANCELLED, COLUMNS, MINIMUM, POINT, TRIP_POINTS, Source
 from matchwright.readers.shifts import shift_fields
 from matchwright.readers.table import Ids, Table, encode, first_true, inverted, lookup
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
@@ -52,10 +52,13 @@ _RISING_BY_CHANCE = 7  # more values than this are in order by chance once in 40
 
 def edge_columns(problem: Problem, source: Source) -> dict[str, tuple[str, ...]]:
     """The tables of an edge log, each with the columns that this problem reads."""
-    if source.fleet is not None:
-        raise InputError(f"--fleet: {problem} has no vehicles. Give --problem dispatch, or leave it out.")
+    for flag in ("fleet", "speed", "fare"):
+        if getattr(source, flag) is not None:
+            raise InputError(
+                f"--{flag}: {problem} has no vehicles. Give --problem dispatch, or leave it out."
+            )
     unread = {name for trait, names in _ONLY_WITH.items() if not problem.has(trait) for name in names}
-    unread |= {"origin", "destination", "place"}
+    unread |= {"origin", "destination", "place", *TRIP_POINTS, *POINT}
     tables = {
         "edges": _BESIDE_A_MATRIX if source.wide else COLUMNS["edges"],
         "resources": COLUMNS["resources"],

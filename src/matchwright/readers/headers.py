@@ -384,7 +384,7 @@ def _end_of_data(chunk: pl.DataFrame, keys: list[str], is_wide: bool, say: _Say)
         filled = rows[index]
         label = next(iter(filled.values()), "")
         is_alone = set(filled) == {"0"} and chunk.width > 2
-        is_total = TOTAL.fullmatch(plain(label)) and (is_wide or any(key not in filled for key in keys))
+        is_total = TOTAL.fullmatch(plain(label)) and (is_wide or not keys or not filled.keys() >= {*keys})
         is_apart = lines[index] > lines[index - 1] + 1 or not rows[index - 1] or label.startswith("(")
         is_note = is_alone and is_apart and label.count(" ") > rows[0].get("0", "").count(" ")
         if is_total or is_note or (not filled and end == index + 1):

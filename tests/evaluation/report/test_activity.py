@@ -70,7 +70,17 @@ def test_a_vehicle_is_busy_from_when_it_sets_out(results):
     ("name", "phrases"),
     [
         ("returning", ["serves 75.0% of arrivals", "Jobs overrun"]),
-        ("dispatch", ["after a mean wait of 100 s", "Plot: Served and lost by place", "Plot: Waits"]),
+        (
+            "dispatch",
+            [
+                "after a mean wait of 100 s",
+                "Plot: Served and lost by place",
+                "Plot: Waits",
+                "Plot: Demand and losses",
+                "2.8% of the driving time is <b>empty",
+                "0.0% of the fleet is stranded",
+            ],
+        ),
     ],
 )
 def test_the_report_shows_the_service_and_keeps_names_as_text(results, name, phrases, tmp_path):

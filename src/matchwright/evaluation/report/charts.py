@@ -9,6 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLo
 
 from matchwright.data.arrays import Offsets
 from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, draw_picture
+from matchwright.evaluation.report.maps import MAPS
 from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
 from matchwright.evaluation.statistics import ratios
@@ -274,7 +275,7 @@ ACTIVITY_CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
 
 def draw_pictures(study: Study) -> dict[str, bytes]:
     """Every plot that the study has something for, as SVG files by name."""
-    charts = CHARTS | ACTIVITY_CHARTS if study.activity else CHARTS
+    charts = CHARTS | ACTIVITY_CHARTS | MAPS if study.activity else CHARTS
     pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
     return {name: picture for name, picture in pictures.items() if picture}
 

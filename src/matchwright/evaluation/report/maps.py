@@ -10,12 +10,12 @@ from matplotlib.ticker import PercentFormatter
 from matchwright.data.arrays import SKIP, Floats
 from matchwright.data.coordinates import kilometres
 from matchwright.data.travel import Travel
-from matchwright.evaluation.fleet_use import measure_fleet_use
 from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.report.study import Study
 from matchwright.evaluation.wording import shortened
 
 _MOST_SHOWN, _MOST_NAMED, _MOST_ARROWS = 1200, 6, 60
+_LABEL = {"boxstyle": "square,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
 _DISTRICTS = 14
 """Moves are gathered into a grid of this many squares a side, since few join the same two cells."""
 
@@ -87,7 +87,9 @@ def _background(axes: Axes, study: Study) -> tuple[Floats, Floats] | None:
         if is_apart and len(named) < _MOST_NAMED and not np.isnan(positions[place, 0]):
             named.append(place)
             name = shortened(episodes.place_ids[place], 14)
-            axes.annotate(name, positions[place], (0, 9), textcoords="offset points", ha="center", zorder=5)
+            axes.annotate(
+                name, positions[place], (0, 13), textcoords="offset points", ha="center", bbox=_LABEL
+            )
     return positions, requests
 
 
@@ -98,7 +100,7 @@ def _discs(axes: Axes, positions: Floats, amounts: Floats, **style: object) -> N
     if len(shown):
         areas = amounts[shown] * min(420 / amounts[shown].max(), 6000 / amounts[shown].sum())
         style = {key: one[shown] if isinstance(one, np.ndarray) else one for key, one in style.items()}
-        axes.scatter(*positions[shown].T, areas.clip(min=1.5), edgecolors="white", linewidths=0.3, **style)  # type: ignore[arg-type, misc]
+        axes.scatter(*positions[shown].T, areas.clip(min=6), edgecolors="white", linewidths=0.3, **style)  # type: ignore[arg-type, misc]
 
 
 def _demand(axes: Axes, study: Study) -> bool:
@@ -142,7 +144,7 @@ def _moves(axes: Axes, study: Study) -> bool:
 
 def _stranded(axes: Axes, study: Study) -> bool:
     outcome = study.rollouts.outcomes[study.summary.selected]
-    use = measure_fleet_use(study.rollouts.episodes, study.rollouts.problem, outcome)
+    use = study.fleet_use.get(study.summary.selected)
     if not use or len(outcome.moves) or not use.stranded or not (city := _background(axes, study)):
         return False
     for amounts, colour, label in (

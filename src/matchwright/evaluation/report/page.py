@@ -83,6 +83,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         setting=lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     )
     stress = [_stress_row(summary, result) for result in study.stress.results] if study.stress else []
+    use = None if study.rollouts.problem.has(Trait.MOVES) else study.fleet_use.get(summary.selected)
     return environment.get_template("report.html").render(
         study=study,
         summary=summary,
@@ -90,6 +91,7 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         verdict=reach_verdict(summary),
         pictures={name: base64.b64encode(svg).decode() for name, svg in pictures.items()},
         axis_start=min(0.9, math.floor(10 * min(score.worst_ratio for score in summary.scores)) / 10),
+        stranding=use.stranding(summary.selected) if use else "",
         stress=stress,
         stress_failures=_stress_failures(stress),
         stress_finding=_stress_finding(study, stress),

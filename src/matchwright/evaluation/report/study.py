@@ -8,6 +8,7 @@ import polars as pl
 
 from matchwright.data.arrays import SKIP, UNTOLD, Episodes, Flags, Floats, Indices, Offsets
 from matchwright.evaluation.backtest import Findings
+from matchwright.evaluation.fleet_use import FleetUse, measure_fleet_use
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.report.delivery import Delivery, measure_delivery
 from matchwright.evaluation.report.refusals import Refusals, measure_refusals
@@ -220,6 +221,7 @@ class Study:
     stress: Stress | None
     safety: PriceOfSafety | None
     activity: Activity | None
+    fleet_use: dict[str, FleetUse]  # of the selected policy and its opponent, where resources have places
     refusals: Refusals
     delivery: list[Delivery]
     daily: list[DailyRow]
@@ -247,6 +249,11 @@ def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper =
     hardest = stress.hardest(summary.selected) if stress else None
     opponent = main_opponent(summary)
     rival = opponent.name if opponent else None
+    names = [name for name in (summary.selected, rival) if name]
+    uses = {
+        name: measure_fleet_use(rollouts.episodes, rollouts.problem, rollouts.outcomes[name])
+        for name in names
+    }
     return Study(
         rollouts=rollouts,
         summary=summary,
@@ -255,7 +262,8 @@ def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper =
         safety=measure_price_of_safety(
             rollouts, summary.selected, settings.safety_rhos, asked.guard, asked.train, hardest
         ),
-        activity=measure_activity(rollouts, [name for name in (summary.selected, rival) if name]),
+        activity=measure_activity(rollouts, names),
+        fleet_use={name: use for name, use in uses.items() if use},
         refusals=measure_refusals(rollouts, summary.selected),
         delivery=measure_delivery(rollouts, summary.selected),
         daily=daily_rows(rollouts, summary.selected, rival),

@@ -17,6 +17,7 @@ from matchwright.environments.carry import as_played
 from matchwright.errors import InputError
 from matchwright.evaluation.alterations import lending_cycles
 from matchwright.evaluation.backtest import measure_service, weigh_evidence
+from matchwright.evaluation.fleet_use import stranding
 from matchwright.evaluation.lineup import (
     Contender,
     Entry,
@@ -224,7 +225,8 @@ class _Replay:
             episodes = with_forecast(episodes, options.forecast, train)
         outcome = player_for(player, episodes).rollout(episodes, options.seed)
         service = measure_service(as_played(episodes, lineup.problem, outcome), lineup.problem, outcome, kept)
-        return Played(outcome.value[kept], *service, float(episodes.resource_counts[kept].mean()))
+        stranded = "" if alter else stranding(episodes, lineup.problem, outcome, self.name)
+        return Played(outcome.value[kept], *service, float(episodes.resource_counts[kept].mean()), stranded)
 
     def changed(self, episodes: Episodes, change: Change) -> Episodes:
         episodes = with_capacities(episodes, change)

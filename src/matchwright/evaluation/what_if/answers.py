@@ -36,6 +36,7 @@ class Played(NamedTuple):
     served: float | None  # the share of arrivals, where resources come back
     wait: float | None  # the mean of those served, in seconds, in dispatch
     resources: float  # on an episode's roster, on average
+    stranding: str = ""  # how much of a fleet that never moves strands, if nothing was changed
 
     @property
     def mean(self) -> float:
@@ -58,6 +59,10 @@ class Basis:
     unit: str
     caution: str
     no_verdict: str  # if the episodes allow none: a sentence that says why, and then what to do
+
+    @property
+    def stranding(self) -> str:
+        return self.unchanged.stranding
 
     @cached_property
     def days(self) -> Offsets:
@@ -123,7 +128,9 @@ class Answer(Shown):
             "refitted": basis.refitted,
             "episodes": len(basis.episodes),
             "unchanged": basis.unchanged.mean,
-        } | {key: getattr(basis, key) for key in ("caution", "no_verdict") if getattr(basis, key)}
+        } | {
+            key: getattr(basis, key) for key in ("caution", "stranding", "no_verdict") if getattr(basis, key)
+        }
 
     def table(self) -> pl.DataFrame:
         """A row for each change, with its difference and interval."""
@@ -147,7 +154,10 @@ class Answer(Shown):
         if basis.no_verdict:
             headline, advice = withheld(basis.no_verdict)
             brief = replace(brief, headline=headline, points=advice)
-        return replace(brief, points={**brief.points, "Take care": basis.caution}) if basis.caution else brief
+        notes = {"Stranded": basis.stranding, "Take care": basis.caution}
+        return replace(
+            brief, points={**brief.points, **{label: text for label, text in notes.items() if text}}
+        )
 
     def _findings(self) -> Brief:
         raise NotImplementedError
