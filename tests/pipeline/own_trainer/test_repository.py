@@ -97,6 +97,9 @@ def test_from_init_to_a_model_that_predicts_once_the_repository_is_gone(tmp_path
     assert stages_run(matchwright(root, "run", "--no-prefect")) == ["prepare", "tune", "evaluate"]
     assert not orphans(root, patience=30)
     assert load_model(root / "models/tuned").metrics == {"score": 2 * (1 + 0.75 + 0.5 + 0.25), "total": 8}
+    # This run was the first to read these two.
+    sent = {path.stem for path in (root / "mlflow/store").rglob("project/configs/*")}
+    assert sent == {"default", "late", "judge"}
     (root / "configs/unused.yaml").write_text("width: 3")
     assert stale_stages(root) == []
     for name, stale in (("judge", ["evaluate"]), ("late", ["tune", "evaluate"])):

@@ -7,6 +7,7 @@ from matchwright.pipeline.tracking.provenance import (
     LEFT_OUT,
     copy_model_code,
     fresh_hashes,
+    lend_files,
     locked_hashes,
     project_files,
 )
@@ -46,6 +47,20 @@ def test_a_copy_gets_what_the_pipeline_uses_and_a_model_what_its_plug_ins_use(tm
     code = tmp_path / "code"
     assert copy_model_code(root, code) == [str(code / "helpers"), str(code / "mine.py")]
     assert listing(code) == {"mine.py", "helpers/sums.py", "helpers/table.json"}
+
+
+def test_a_copy_is_lent_the_files_that_are_not_uploaded(tmp_path):
+    root, copy = tmp_path / "project", tmp_path / "copy"
+    write(root, dict.fromkeys([".env", "images/1.png", "images/loader.py", "words.txt", "unused"], "present"))
+    own = {
+        "params.yaml": "trainer: {function: 'fit:train', files: ['*.txt']}",
+        "fingerprints.json": json.dumps({"tune": {"other_files": [".env", "images", "gone"]}}),
+        "images/loader.py": "then",
+    }
+    write(copy, own)
+    lend_files(root, copy)
+    lent = dict.fromkeys([".env", "images/1.png", "words.txt"], "present")
+    assert {name: (copy / name).read_text() for name in listing(copy)} == own | lent
 
 
 def test_ignored_files_and_passwords_are_not_uploaded(project):

@@ -107,6 +107,7 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
         if into:
             shutil.copytree(copy, into, dirs_exist_ok=True)
             copy = into.resolve()
+        provenance.lend_files(root, copy)
         code_then = provenance.read_yaml(copy / "fingerprints.json")
         own_store = dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"))
         _run_copy(copy, own_store | {RUN_NAME: f"rerun of {run.info.run_id}"})
@@ -206,10 +207,11 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
 def _copy_project(root: Path) -> Layout:
     layout, store = Layout(root), Store(root)
     copy = Layout(layout.work / "sweep")
-    for stale in project_files(copy.root):
+    for stale in (*project_files(copy.root), *filter(Path.is_symlink, copy.root.rglob("*"))):
         remove(stale, within=layout.work)
     for path in project_files(root):
         write_bytes(copy.root / path.relative_to(root), path.read_bytes())
+    provenance.lend_files(root, copy.root)
     remove(copy.history, within=layout.work)
     if layout.history.is_dir():
         shutil.copytree(layout.history, copy.history)

@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
 RUN_NAME = "_MATCHWRIGHT_RUN_NAME"  # set for the run of a copy, by sweep and reproduce
 RECORD, RESULTS, TRIALS = "matchwright.record", "matchwright.results", "matchwright.trials"
 OUTPUT_PREFIX, INPUT_PREFIX = "dvc.output.", "dvc.input."
+_READ_LATER = "read-later"
 _DATA_NAME, _DATA_FOLDERS = "matchwright.data", ("data", "prepared")
 
 
@@ -120,6 +121,15 @@ class Record:
         self.status, self.resumable, self.ended = status, resumable, self.ended or _now()
         self.save(store)
 
+    def keep_files(self, store: Store, files: Collection[Path], folder: str) -> None:
+        """Copy the project's `files` to the artifacts' `folder`. Those that git ignores are only named."""
+        private = provenance.ignored_by_git(store.root, files)
+        for path in set(files) - private:
+            _copy_for_upload(path, self.files(store) / folder / path.relative_to(store.root))
+        if private:
+            names = sorted(str(path.relative_to(store.root)) for path in private)
+            self.tags[provenance.LEFT_OUT] = json.dumps(names)
+
     def keep_journal(self, store: Store, folder: str | None) -> None:
         """Copy the journal in the project's `folder`, if there is one, to the run's artifacts."""
         if folder and (journal := store.root / folder / JOURNAL).exists():
@@ -138,6 +148,12 @@ class Record:
             shutil.copytree(root / "reports", files / "reports", dirs_exist_ok=True)
         if not (files / "tuning").exists():  # The live journal is better, for its times and tracebacks.
             self.keep_journal(store, TUNED)
+        known, kept = root / "fingerprints.json", files / "project"
+        if known.exists() and provenance.read_yaml(known) != provenance.read_yaml(kept / known.name):
+            # The stages have found more files that the user's code reads.
+            used = provenance.project_files(root)
+            later = [path for path in used if not (kept / path.relative_to(root)).exists()]
+            self.keep_files(store, [known, *later], _READ_LATER)
         self.end(store, "FINISHED", resumable=False)
 
 
@@ -187,11 +203,7 @@ def open_record(store: Store, *, resume: bool = True) -> Record:
         usual = f"{name} on {tags[_DATA_NAME]}, {time.strftime('%Y-%m-%d %H:%M')}"
         tags["mlflow.runName"] = os.environ.get(RUN_NAME, usual)[:250]
     record = Record(uuid.uuid4().hex, recipe, name, _now(), adopted_run=adopted_run, tags=tags)
-    private = provenance.ignored_by_git(root, files)
-    for path in set(files) - private:
-        _copy_for_upload(path, record.files(store) / "project" / path.relative_to(root))
-    if private:
-        tags[provenance.LEFT_OUT] = json.dumps(sorted(str(path.relative_to(root)) for path in private))
+    record.keep_files(store, files, "project")
     write_versioned(record.folder(store) / "params.json", {"params": params.model_dump(mode="json")})
     record.save(store)
     return record
@@ -323,9 +335,9 @@ class Delivery:
             tags["matchwright.rebuilt"] = "true"
         files = record.files(self.store)
         if not record.resumable:
-            for name in ("reports", "tuning"):
+            for name, place in {"reports": "reports", "tuning": "tuning", _READ_LATER: "project"}.items():
                 if (files / name).is_dir():
-                    client.log_artifacts(run.info.run_id, str(files / name), name)
+                    client.log_artifacts(run.info.run_id, str(files / name), place)
         if record.status == "FINISHED":
             tags |= {OUTPUT_PREFIX + path: md5 for path, md5 in record.outputs.items()}
             tags |= {INPUT_PREFIX + path: md5 for path, md5 in record.inputs.items()}

@@ -18,7 +18,8 @@ from ruamel.yaml import YAML
 from matchwright import __version__
 from matchwright.layout import COPIES
 from matchwright.pipeline.dvc_cache import hash_of
-from matchwright.pipeline.fingerprints import own_sources, read_files, sources_beside
+from matchwright.pipeline.fingerprints import noted_reads, own_sources, read_files, sources_beside
+from matchwright.pipeline.params import load_params
 
 PACKAGES = (
     "numpy", "scipy", "numba", "torch", "xgboost", "xgboost-cpu", "highspy", "polars",
@@ -89,6 +90,19 @@ def project_files(root: Path) -> list[Path]:
     entry_points = [read_yaml(root / "params.yaml"), *(f"{module}:main" for module in modules)]
     found.update(root / name for name in (*own_sources(root, entry_points), *read_files(root)))
     return sorted(filter(Path.is_file, found))
+
+
+def lend_files(root: Path, copy: Path) -> None:
+    """Give a `copy` of the project `root` links to what its trainer reads or lists beyond `project_files`."""
+    if "trainer" not in read_yaml(copy / "params.yaml"):
+        return
+    stages = read_yaml(copy / "fingerprints.json")
+    noted = [root / name for stage in stages for name in noted_reads(copy, stage).other_files]
+    for place in (*noted, *load_params(copy).trainer.listed(root)):
+        for file in filter(Path.is_file, (place, *place.rglob("*"))):
+            if not os.path.lexists(link := copy / file.relative_to(root)):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file.absolute())
 
 
 def _scripts(root: Path) -> Iterator[Path]:
