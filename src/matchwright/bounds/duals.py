@@ -23,12 +23,7 @@ from matchwright.problems import Problem
 
 
 def lp_prices(episodes: Episodes, problem: Problem) -> Floats:
-    """[R] each roster row's price per unit of capacity in its own episode. A pooled group shares one.
-
-    Args:
-        episodes: The episodes to price.
-        problem: How they are scored.
-    """
+    """[R] each roster row's price per unit of capacity in its own episode. A pooled group shares one."""
     return np.concatenate([_episode_prices(part, problem) for part in chunks(episodes)])
 
 

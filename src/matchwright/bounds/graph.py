@@ -162,12 +162,7 @@ def whole_graph(episodes: Episodes, problem: Problem) -> Graph:
 
 
 def usable_graph(episodes: Episodes, problem: Problem) -> Graph:
-    """The edges that can earn and that fit a full resource, with each pooled group as one node.
-
-    Args:
-        episodes: Any number of them.
-        problem: How they are scored.
-    """
+    """The edges that can earn and that fit a full resource, with each pooled group as one node."""
     graph = whole_graph(episodes, problem)
     capacity = graph.capacity[graph.node]
     is_legal = graph.use <= capacity * (1 + ROUNDING)

@@ -25,25 +25,14 @@ class Optima:
     choice: Indices  # [A] always legal; earns `value` where exact
 
     def take(self, episodes: Episodes, which: ArrayLike) -> Optima:
-        """The optima of `episodes.take(which)`.
-
-        Args:
-            episodes: Those that these optima belong to.
-            which: Their indices.
-        """
+        """The optima of `episodes.take(which)`, where these are the optima of `episodes`."""
         indices = np.asarray(which, dtype=np.int64)
         arrivals, _ = spans(episodes.arrival_start, indices)
         return Optima(self.value[indices], self.exact[indices], self.choice[arrivals])
 
     @staticmethod
     def of_bound(bound: float, earned: float, choice: Indices) -> Optima:
-        """One episode's bound, which is its optimum if legal choices earn as much.
-
-        Args:
-            bound: What no choices can beat.
-            earned: What `choice` earns.
-            choice: [A] legal choices.
-        """
+        """One episode's `bound`, which is its optimum if a legal `choice` has `earned` as much."""
         is_exact = earned >= bound * (1 - _CLOSE)
         return Optima(np.array([earned if is_exact else bound]), np.array([is_exact]), choice)
 
@@ -74,19 +63,10 @@ def ratios(value: Floats, optimum: Floats, has_penalties: bool = False) -> Float
 
 
 def save_optima(optima: Optima, folder: Path) -> None:
-    """Write optima atomically.
-
-    Args:
-        optima: What to write.
-        folder: A new folder, or one that holds optima.
-    """
+    """Write `optima` atomically, to a `folder` that is new or holds optima."""
     write_arrays(folder, "optima", VERSION, vars(optima))
 
 
 def load_optima(folder: Path) -> Optima:
-    """Read optima.
-
-    Args:
-        folder: What `save_optima` wrote.
-    """
+    """What `save_optima` wrote to a `folder`."""
     return Optima(**read_arrays(folder, "optima", VERSION))

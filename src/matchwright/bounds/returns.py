@@ -42,12 +42,7 @@ class Timelines:
 
 
 def bound_returns(episode: Episodes, problem: Problem) -> Optima:
-    """An upper bound where resources come back, with legal choices that come near it.
-
-    Args:
-        episode: One episode.
-        problem: How it is scored.
-    """
+    """An upper bound for one `episode` where resources come back, with legal choices that come near it."""
     graph = _on_shift(usable_graph(episode, problem), episode)
     choice = np.full(episode.arrival_start[-1], SKIP, np.int32)
     if not len(graph.value):

@@ -40,12 +40,7 @@ class _Budgets:
 
 
 def round_relaxation(graph: Graph, shares: Floats) -> tuple[float, Offsets]:
-    """What a matching close to a fractional one earns, and its edges in order.
-
-    Args:
-        graph: One episode's graph.
-        shares: [edges] how much of each the fractional one takes.
-    """
+    """What a matching close to the fractional `shares` of a `graph`'s edges earns, and its edges in order."""
     found = round_shares(graph, shares)
     if np.sum((shares > 0) & (shares < 1)) <= 2 * len(graph.capacity):
         return found
@@ -61,15 +56,9 @@ def round_relaxation(graph: Graph, shares: Floats) -> tuple[float, Offsets]:
 
 
 def round_shares(graph: Graph, shares: Floats, fill: bool = True) -> tuple[float, Offsets]:
-    """Take the edges that fit, largest share first.
+    """Take the edges that fit, the largest of `shares` first, and with `fill` those of no share too.
 
-    Args:
-        graph: One episode's graph.
-        shares: [edges] from 0 to 1.
-        fill: Also take edges of no share.
-
-    Returns:
-        What they earn, and the edges in order.
+    Returns what they earn, and the edges in order.
     """
     # Whole edges keep their order of arrival, which decides the one that part-pay cuts short.
     order = np.lexsort((np.where(shares < 1, -graph.value, 0.0), -shares))
@@ -98,13 +87,9 @@ def round_shares(graph: Graph, shares: Floats, fill: bool = True) -> tuple[float
 
 
 def anneal(graph: Graph, matched: Offsets) -> Offsets:
-    """The edges of a matching found by simulated annealing; usually a better one.
+    """The edges of a matching found by simulated annealing from `matched`; usually a better one.
 
     Rounding alone leaves capacity unused where uses are uneven, and imitation learns from these matches.
-
-    Args:
-        graph: One episode's graph.
-        matched: The edges to start from.
     """
     edge_start = graph.edge_start()
     arrival, size = owners(edge_start), len(graph.capacity)

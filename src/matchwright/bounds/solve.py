@@ -74,12 +74,7 @@ _METHODS = {
 
 
 def needs_integer_programme(episodes: Episodes, problem: Problem) -> bool:
-    """Whether the flow algorithm, which is far quicker, cannot do: uses are uneven, or capacity returns.
-
-    Args:
-        episodes: The episodes to solve.
-        problem: How they are scored.
-    """
+    """Whether the flow algorithm, which is far quicker, cannot do: uses are uneven, or capacity returns."""
     if problem.environment.bound != "assignment":
         return True
     return not all(usable_graph(part, problem).slots().is_countable.all() for part in chunks(episodes))

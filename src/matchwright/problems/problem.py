@@ -7,17 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
-from matchwright.problems import (
-    adwords,
-    contracts,
-    coverage,
-    free_disposal,
-    part_pay,
-    places,
-    pooled,
-    returns,
-    shifts,
-)
+from matchwright.problems import contracts, places, returns, scorings, shifts
 from matchwright.problems.environment import MATCHING, EnvironmentSpec
 from matchwright.problems.variant import PLAIN_TRAITS, Trait, Variant
 
@@ -25,11 +15,7 @@ if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes, Floats
 
 VARIANTS = (
-    adwords.VARIANT,
-    part_pay.VARIANT,
-    free_disposal.VARIANT,
-    pooled.VARIANT,
-    coverage.VARIANT,
+    *scorings.VARIANTS,
     returns.VARIANT,
     places.VARIANT,
     places.MOVES,

@@ -14,13 +14,7 @@ _SHORT_EPISODE = 150  # arrivals
 
 
 def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -> float:
-    """A trial's default length. On short one-shot episodes the price network starts near its ceiling.
-
-    Args:
-        network: Its kind and shape.
-        problem: The problem to play.
-        arrivals: In a mean episode.
-    """
+    """A trial's default length. On one-shot episodes of few `arrivals`, `price` starts near its ceiling."""
     if problem.environment.learns_slowly:
         return 4.0
     is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
@@ -28,13 +22,7 @@ def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -
 
 
 def episodes_per_second(network: NetworkSettings, episodes: Episodes, problem: Problem) -> float:
-    """How fast one core trains a network of matching.
-
-    Args:
-        network: Its kind and shape.
-        episodes: Those that it trains on.
-        problem: The problem to play.
-    """
+    """How fast one core trains a `network` of matching on these `episodes`."""
     hidden, layers = network.shape
     weights = hidden * (20 + hidden * (layers - 1))
     arrivals, edges = float(episodes.arrival_counts.mean()), len(episodes.value) / len(episodes)

@@ -35,21 +35,11 @@ class Progress:
     told_to_stop: bool = False
 
     def is_before(self, step: int) -> bool:
-        """Whether to go on training.
-
-        Args:
-            step: Where the present phase ends.
-        """
+        """Whether to go on training, in a phase that ends at `step`."""
         return self.step < min(step, self.stop) and not self.told_to_stop
 
     def advance(self, steps: int, until: int, metrics: dict[str, float]) -> None:
-        """Count a batch, and report it.
-
-        Args:
-            steps: The episodes that it played.
-            until: Where the present phase ends.
-            metrics: Of the batch.
-        """
+        """Count a batch of `steps` in a phase that lasts `until` a step, and report its `metrics`."""
         self.step = min(self.step + steps, until, self.stop)
         self.told_to_stop = self.report(self.step, metrics)
 
@@ -60,12 +50,7 @@ class Template(Protocol):
     ids_return: bool  # ids come back often enough to learn a vector for each
 
     def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
-        """The whole policy.
-
-        Args:
-            network: Its kind and shape.
-            weights: By parameter name.
-        """
+        """The whole policy, for a `network` with these `weights`."""
 
 
 class TrainingSet(Protocol):
@@ -76,28 +61,12 @@ class TrainingSet(Protocol):
         """Fitted on the same training data."""
 
     def steps_for(self, network: NetworkSettings, seconds: float) -> int:
-        """About how many episodes one core trains. A formula, so that runs can be reproduced.
-
-        Args:
-            network: Its kind and shape.
-            seconds: The time to fill.
-        """
+        """About how many episodes one core trains in these `seconds`. A formula, so that runs repeat."""
 
     def validation(
         self, episodes: Episodes, optimum: Floats, network: NetworkSettings
     ) -> tuple[Episodes, Floats]:
-        """As many episodes as are quick to score, and their optima. The episodes may come several times over.
-
-        Args:
-            episodes: The validation split.
-            optimum: Of each.
-            network: Its kind and shape.
-        """
+        """As many `episodes` as are quick to score, each with its `optimum`. They may come several times."""
 
     def train(self, state: TrainState, progress: Progress) -> None:
-        """Update the network until the trial ends.
-
-        Args:
-            state: The network and its optimiser.
-            progress: Where the trial stands.
-        """
+        """Update the network of the `state` until `progress` reaches the end of the trial."""

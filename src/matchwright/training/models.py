@@ -46,12 +46,7 @@ class RowNetwork(nn.Module):
         self.embedding = nn.Parameter(torch.zeros(embedded, hidden)) if embedded else None
 
     def forward(self, rows: Tensor, slots: Tensor) -> Tensor:
-        """[N] outputs.
-
-        Args:
-            rows: [N, features]
-            slots: [N] the index of each row's id.
-        """
+        """[N] outputs for `rows` [N, features], whose ids have these `slots`."""
         first, *later = self.layers
         units = first(rows[:, : self.inputs])
         if self.embedding is not None:
@@ -61,20 +56,11 @@ class RowNetwork(nn.Module):
         return self.head(units.relu_())[:, 0]
 
     def packed(self, slots: int) -> Perceptron:
-        """The present weights, for a kernel.
-
-        Args:
-            slots: The ids that the policy knows, and one for all others.
-        """
+        """The present weights, for a kernel whose policy has this many `slots`."""
         return pack({name: tensor.numpy(force=True) for name, tensor in self.named_parameters()}, slots)
 
     def backpropagate(self, buffer: RolloutBuffer, slope: np.ndarray) -> None:
-        """Finish the chain rule for the rows that a rollout kept, and add the result to each `.grad`.
-
-        Args:
-            buffer: With those rows.
-            slope: For each, d loss / d output.
-        """
+        """Finish the chain rule for the rows of a `buffer`, whose `slope` is d loss / d output."""
         device, columns = self.head.weight.device, (buffer.rows, buffer.slot, slope)
         parts = (torch.from_numpy(column[: len(slope)]).to(device).split(_ROWS_A_PASS) for column in columns)
         for rows, slots, slopes in zip(*parts, strict=True):
@@ -82,12 +68,7 @@ class RowNetwork(nn.Module):
 
 
 def build_model(template: Template, network: NetworkSettings) -> nn.Module:
-    """A network with fresh weights.
-
-    Args:
-        template: The rest of the policy.
-        network: Its kind and shape.
-    """
+    """The `network` of a `template`, with fresh weights."""
     policy = template.policy(network, {})
     if kind_of(policy) == PROPOSAL:
         module = _trainable(build_module(policy), policy.name)
@@ -112,11 +93,7 @@ def _trainable(module: nn.Module, name: str) -> nn.Module:
 
 
 def weights_of(model: nn.Module) -> dict[str, np.ndarray]:
-    """A copy of the weights, by name.
-
-    Args:
-        model: Any network.
-    """
+    """A copy of the `model`'s weights, by name."""
     return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
 
 
@@ -131,13 +108,7 @@ class Critic(nn.Module):
         self.layers = feed_forward(5, 32, 2, 1)
 
     def forward(self, simulation: Simulation, jobs: np.ndarray, greedy_values: Floats) -> Tensor:
-        """[jobs] in units of the mean of `greedy_values`, and 0 for a job that has ended.
-
-        Args:
-            simulation: The policy at work.
-            jobs: JOBs, in the order of their environment indices.
-            greedy_values: What greedy earns in each training episode.
-        """
+        """[jobs] in units of the mean of `greedy_values`, and 0 for a job that has ended."""
         totals, resources = simulation.states.totals[: len(jobs)], simulation.states.resources[: len(jobs)]
         is_listed = np.arange(simulation.width) < totals["size"][:, None]
         capacity = np.maximum(totals["capacity"], 1e-300)
@@ -159,9 +130,5 @@ class Critic(nn.Module):
 
 
 def scale_of(greedy_values: Floats) -> float:
-    """The critic's unit.
-
-    Args:
-        greedy_values: What greedy earns in each training episode.
-    """
+    """The critic's unit, from the `greedy_values` of the training episodes."""
     return float(greedy_values[:1000].mean()) or 1.0

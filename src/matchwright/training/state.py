@@ -25,11 +25,7 @@ _FEWEST_TO_TEST = 30  # episodes
 
 
 def find_device(name: str) -> torch.device:
-    """Raises InputError if torch has no such device.
-
-    Args:
-        name: The setting `learner.device`.
-    """
+    """The device of this `name`. Raises InputError if torch has none."""
     is_there = torch.backends.mps.is_available() if name == "mps" else name == "cpu"
     if name.startswith("cuda"):
         is_there = int(name.partition(":")[2] or 0) < torch.cuda.device_count()
@@ -146,13 +142,10 @@ class TrainState:
         }
 
     def consider(self, ratios: np.ndarray) -> None:
-        """Keep the present weights as the best so far, unless these validation ratios are clearly worse.
+        """Keep the present weights as the best so far, unless their validation `ratios` are clearly worse.
 
-        Late differences are mostly noise, so the highest mean would often be an earlier, luckier model.
-        The highest ratios stay the yardstick, so that slight losses cannot add up.
-
-        Args:
-            ratios: Of each validation episode.
+        Late differences are mostly noise, so the highest mean would often be an earlier, luckier model. The
+        highest ratios stay the yardstick, so that slight losses cannot add up.
         """
         is_highest = True
         if self.best_ratios is not None:
@@ -166,11 +159,7 @@ class TrainState:
             self.best_ratios = ratios.astype(np.float32)
 
     def checkpoint(self, step: int) -> bytes:
-        """All that a later trial needs to go on.
-
-        Args:
-            step: Where training stands.
-        """
+        """All that a later trial needs to go on from this `step`."""
         network = self.config.policy
         extra = {
             "network": _as_array(network.model_dump()),

@@ -71,11 +71,7 @@ class PolicyTrainer:
         )
 
     def steps_for(self, seconds: float) -> int:
-        """About how many episodes one core trains in this time. A formula, so that runs can be reproduced.
-
-        Args:
-            seconds: The time to fill.
-        """
+        """About how many episodes one core trains in these `seconds`. A formula, so that runs repeat."""
         return self._training_set.steps_for(self._config.policy, seconds)
 
     def __call__(self, trial: Trial) -> None:
@@ -125,22 +121,14 @@ class PolicyTrainer:
         return scores
 
     def export(self, checkpoint: bytes) -> Policy:
-        """The best network in a checkpoint's lineage, with the guard that it was trained under, if any.
-
-        Args:
-            checkpoint: One that a trial reported.
-        """
+        """The best network in a `checkpoint`'s lineage, with the guard that it was trained under, if any."""
         network, weights, labels = _read_best(checkpoint)
         # A checkpoint given as a start may come from other resources, or from a run with no guard.
         ours = labels_of(self._template.policy(network, weights))
         return self._template.policy(network, relabelled(weights, labels, ours))
 
     def checkpoint_from(self, policy: Policy) -> bytes:
-        """A start from a policy's weights, which may have been trained on other resources.
-
-        Args:
-            policy: A network of the same kind and shape.
-        """
+        """A start from the weights of a `policy` of the same shape, on any resources."""
         # Nothing is trained here, and the process that asks may lack the workers' GPU.
         on_cpu = self._config.learner.model_copy(update={"device": "cpu"})
         state = self._state_from(policy, self._config.model_copy(update={"learner": on_cpu}))
@@ -148,13 +136,7 @@ class PolicyTrainer:
         return state.checkpoint(0)
 
     def carry_on(self, policy: Policy, config: TrainingConfig, steps: int) -> Policy:
-        """Train a policy further on this trainer's episodes, at the rates of the second half of a run.
-
-        Args:
-            policy: A network of the same kind and shape.
-            config: The settings of training.
-            steps: Episodes to play.
-        """
+        """Train a `policy` for more `steps` under a `config`, at the rates of the second half of a run."""
         state = self._state_from(policy, config)
         carried = state.policy()
         try:

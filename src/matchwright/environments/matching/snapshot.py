@@ -1,4 +1,4 @@
-"""Copy, restore and enlarge the `States` of a single episode, such as a live one."""
+"""Copy, restore and enlarge the `states` of a single episode, such as a live one, and its `stream`."""
 
 from typing import NamedTuple
 
@@ -25,13 +25,7 @@ class Backup(NamedTuple):
 
 
 def back_up(states: States, stream: Stream, positions: list[int] | None) -> Backup:
-    """Copy what the arrival in the stream can change.
-
-    Args:
-        states: Of a single episode.
-        stream: The episodes, packed.
-        positions: The resources that it can touch, or None for all.
-    """
+    """Copy what the arrival in the `stream` can change: these `positions`, or with None all resources."""
     rows, covered, kept = None, None, None
     # Any resource's job may end as an arrival comes.
     if positions is not None and states.resources.size > _FEW_RESOURCES and not stream.returning:
@@ -50,12 +44,7 @@ def back_up(states: States, stream: Stream, positions: list[int] | None) -> Back
 
 
 def put_back(states: States, part: Backup) -> None:
-    """Undo an arrival.
-
-    Args:
-        states: Of a single episode.
-        part: From `back_up`.
-    """
+    """Undo an arrival, by the `part` that `back_up` gave."""
     states.totals[:] = np.frombuffer(part.totals, states.totals.dtype)
     rows = slice(None) if part.rows is None else part.rows
     states.resources[0, rows] = np.frombuffer(part.resources, states.resources.dtype)
@@ -68,12 +57,7 @@ def put_back(states: States, part: Backup) -> None:
 
 
 def within(prefix: str, arrays: Arrays) -> Arrays:
-    """The arrays under one prefix, without it.
-
-    Args:
-        prefix: The part of their names before a slash.
-        arrays: By name.
-    """
+    """The `arrays` whose names begin with `prefix` and a slash, without that."""
     start = f"{prefix}/"
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
@@ -88,11 +72,7 @@ def _tables(states: States) -> Arrays:
 
 
 def by_field(states: States) -> Arrays:
-    """Views by name, so that a saved episode does not depend on how the records are laid out.
-
-    Args:
-        states: Of a single episode.
-    """
+    """Views by name, so that a saved episode does not depend on how the records are laid out."""
     most_kept = int(states.resources["kept_count"].max(initial=0))
     found = {"covered": states.covered[0], "kept": states.kept[0, :, :most_kept]}
     for table, records in _tables(states).items():
@@ -102,13 +82,7 @@ def by_field(states: States) -> Arrays:
 
 
 def filled(fresh: States, stream: Stream, saved: Arrays) -> States:
-    """Newly reset states with the saved fields. Resources beyond the saved ones stay as they opened.
-
-    Args:
-        fresh: Of a single episode, just after `reset`.
-        stream: The episodes, packed.
-        saved: From `by_field`, of this release or an earlier one.
-    """
+    """`fresh` states with the fields that any release `saved`. Later resources stay as they opened."""
     fresh = fresh._replace(busy=np.zeros((1, len(saved.get("busy/step", ()))), BUSY))
     for table, records in (_tables(fresh) | {"busy": fresh.busy[0]}).items():
         for field in records.dtype.names or ():
@@ -127,25 +101,14 @@ def filled(fresh: States, stream: Stream, saved: Arrays) -> States:
 
 
 def overlaid(fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
-    """`saved`, padded with zeros to be no smaller than `fresh`.
-
-    Args:
-        fresh: Gives the type and the least shape.
-        saved: Gives the values.
-    """
+    """`saved`, padded with zeros to be no smaller than `fresh`."""
     padded = np.zeros(np.maximum(fresh.shape, saved.shape).astype(int), fresh.dtype)
     padded[tuple(slice(size) for size in saved.shape)] = saved
     return padded
 
 
 def with_room(states: States, arrivals: int, returning: bool) -> States:
-    """States in which any resource can keep this many more values, and this many more jobs can begin.
-
-    Args:
-        states: Of a single episode.
-        arrivals: How many more to make room for.
-        returning: Whether jobs need the room, and not kept values.
-    """
+    """States with room for this many more `arrivals`: for their jobs if `returning`, else for kept values."""
     if returning:
         needed = len(jobs_under_way(states)) + arrivals
         return (
@@ -162,13 +125,7 @@ def with_room(states: States, arrivals: int, returning: bool) -> States:
 
 
 def set_job_end(states: States, step: int, time: int) -> bool:
-    """Move the end of a job. False if it is not under way.
-
-    Args:
-        states: Of a single episode.
-        step: Of its arrival.
-        time: Its new end.
-    """
+    """Move the end of the job of this `step` to `time`. False if it is not under way."""
     jobs = jobs_under_way(states)
     is_it = jobs["step"] == step
     if not is_it.any():
@@ -201,11 +158,7 @@ def take_again(states: States, step: int, position: int, use: float, due: float,
 
 
 def left_and_free(states: States) -> tuple[list[float], list[int]]:
-    """For each resource: what is left at the last arrival's time, and when its last job ends.
-
-    Args:
-        states: Of a single episode.
-    """
+    """For each resource: what is left at the last arrival's time, and when its last job ends."""
     resources, jobs = states.resources[0], jobs_under_way(states)
     is_over = jobs["until"] <= states.totals["now"][0]  # the kernel takes these back at the next arrival
     left, free = resources["left"].copy(), np.full(len(resources), EARLIEST)

@@ -60,12 +60,7 @@ class Stream(NamedTuple):
 
 
 def make_stream(episodes: Episodes, problem: Problem) -> Stream:
-    """Pack episodes for the kernels.
-
-    Args:
-        episodes: Ones that have passed `problem.check`.
-        problem: The problem to play.
-    """
+    """Pack `episodes` that have passed `problem.check` for the kernels."""
     group = episodes.group
     if problem.has(Trait.GROUPS) and group is None:
         group = np.full(len(episodes.capacity), NONE)
@@ -224,13 +219,7 @@ class State(NamedTuple):
 
 
 def make_states(stream: Stream, env_count: int, most_arrivals: int) -> States:
-    """Room for some episodes, which `reset` then starts.
-
-    Args:
-        stream: The episodes, packed.
-        env_count: How many episodes can be under way side by side.
-        most_arrivals: Of any one episode.
-    """
+    """Room for `env_count` episodes of up to `most_arrivals`, which `reset` then starts."""
     resources = int(np.diff(stream.resource_start).max(initial=0))
     covered = len(stream.interest) if stream.variant == COVERAGE else 0
     room = int(min(stream.capacity.max(initial=0), most_arrivals)) if stream.variant == FREE_DISPOSAL else 0

@@ -12,7 +12,7 @@ import numpy as np
 from matchwright.compiled import Record, callable_in_kernels, inlined
 from matchwright.data.arrays import NONE
 from matchwright.environments.matching.state import COVERAGE, FREE_DISPOSAL, PART_PAY, POOLED, State, Stream
-from matchwright.problems import contracts, coverage, free_disposal, part_pay, pooled, returns
+from matchwright.problems import contracts, returns, scorings
 from matchwright.problems.problem import VARIANTS
 
 _Hook = Callable[..., Any]
@@ -70,15 +70,11 @@ OFFER = np.dtype(
 )
 """A legal match."""
 
-_fits_in_part, _gain_of_the_rest = inlined(part_pay.fits), inlined(part_pay.gain_of_the_rest)
-_pooled_gain, _raise_group_best = inlined(pooled.gain), inlined(pooled.raise_best)
-_disposal_gain, _keep = inlined(free_disposal.gain), inlined(free_disposal.keep)
-find_interest = callable_in_kernels(coverage.find_interest)
-_topics_worth, _topics_gain, _cover = (
-    inlined(coverage.worth),
-    inlined(coverage.gain),
-    inlined(coverage.cover),
-)
+_fits_in_part, _gain_of_the_rest = inlined(scorings.fits_in_part), inlined(scorings.gain_of_the_rest)
+_pooled_gain, _raise_group_best = inlined(scorings.pooled_gain), inlined(scorings.raise_group_best)
+_disposal_gain, _keep = inlined(scorings.disposal_gain), inlined(scorings.keep)
+_topics_worth, _topics_gain = inlined(scorings.topics_worth), inlined(scorings.topics_gain)
+find_interest, _cover = callable_in_kernels(scorings.find_interest), inlined(scorings.cover)
 _drop_first_job = inlined(returns.drop_first_job)
 row_count, shortfall = inlined(contracts.row_count), inlined(contracts.shortfall)
 

@@ -137,15 +137,7 @@ def forecast_arrivals(
     scratch: np.ndarray,
     after: np.ndarray,
 ) -> None:
-    """Work out how many arrivals are expected after each one.
-
-    Args:
-        forecast_state: The policy's forecast.
-        stream: The episodes, packed.
-        arrival_start: [E + 1] as in the episodes.
-        scratch: One TOTALS.
-        after: [A] gets the result.
-    """
+    """Write into `after` [A] how many arrivals are expected after each one. `scratch` is one TOTALS."""
     totals = scratch[0]
     for episode in range(len(arrival_start) - 1):
         for arrival in range(arrival_start[episode], arrival_start[episode + 1]):

@@ -73,13 +73,9 @@ SPARE_OFFERS = 3
 
 
 def share_rollouts(jobs: np.ndarray, rollouts: int) -> None:
-    """Each run of `rollouts` jobs is of one episode, and follows its first.
+    """Each run of `rollouts` fresh `jobs` is of one episode, and follows its first.
 
     A follower then has no state of its own, and no gains in the buffer. No guard may be on.
-
-    Args:
-        jobs: Fresh JOBs that lie side by side.
-        rollouts: Of each episode.
     """
     jobs["behind"] = np.arange(len(jobs)) % rollouts
     jobs["later_rollouts"] = rollouts - 1 - jobs["behind"]

@@ -44,14 +44,9 @@ class Observation(NamedTuple):
 def observe(
     simulation: Simulation, jobs: np.ndarray, graph: np.ndarray, device: torch.device, dtype: torch.dtype
 ) -> tuple[np.ndarray, Observation, Tensor]:
-    """The jobs that have a choice, what they see, and the anchor's scores.
+    """The `jobs` that have a choice, what they see, and the anchor's scores, for a `device` and a `dtype`.
 
-    Args:
-        simulation: The policy at work.
-        jobs: JOBs, in the order of their environment indices.
-        graph: The latest arrivals' edges, to which this adds the next.
-        device: The network's.
-        dtype: The network's.
+    `graph` holds the latest arrivals' edges, and this adds the next.
     """
     offers, totals = preview(simulation, jobs), simulation.states.totals[: len(jobs)]
     if graph.shape[1]:
@@ -100,14 +95,7 @@ _EMBEDDING = 30
 
 
 def feed_forward(inputs: int, hidden: int, layers: int, outputs: int) -> nn.Sequential:
-    """Linear layers with ReLUs between them.
-
-    Args:
-        inputs: Of the first layer.
-        hidden: Units in a layer.
-        layers: Hidden layers.
-        outputs: Of the last.
-    """
+    """From `inputs` to `outputs`, through some `layers` of `hidden` ReLUs."""
     sizes = pairwise([inputs, *[hidden] * layers])
     return nn.Sequential(
         *(part for size in sizes for part in (nn.Linear(*size), nn.ReLU())), nn.Linear(hidden, outputs)
@@ -115,14 +103,7 @@ def feed_forward(inputs: int, hidden: int, layers: int, outputs: int) -> nn.Sequ
 
 
 class RosterNetwork(nn.Module):
-    """ff and ff-hist: one input and one output for each place on a fixed roster.
-
-    Args:
-        resources: On the roster.
-        hidden: Units in a layer.
-        layers: Hidden layers.
-        history: Whether it sees the episode so far.
-    """
+    """ff, and with `history` ff-hist: an input and an output for each of a fixed roster of `resources`."""
 
     def __init__(self, resources: int, hidden: int, layers: int, history: bool) -> None:
         super().__init__()
@@ -132,22 +113,13 @@ class RosterNetwork(nn.Module):
         self.layers = feed_forward(inputs, hidden, layers, resources + 1)
 
     def forward(self, seen: Observation) -> Tensor:
-        """[B, U + 1] scores.
-
-        Args:
-            seen: A batch of observations.
-        """
+        """[B, U + 1] scores for what is `seen`."""
         resources = seen.resources[..., : self.per_resource].flatten(1)
         return self.layers(torch.cat((resources, seen.legal, seen.episode[:, : self.per_episode]), dim=1))
 
 
 class GraphNetwork(nn.Module):
-    """gnn-hist: messages go from resources to the arrivals seen and back, weighted by the edges' worth.
-
-    Args:
-        hidden: Units in a layer.
-        layers: Hidden layers.
-    """
+    """gnn-hist: messages go from resources to the arrivals seen and back, weighted by the edges' worth."""
 
     graph_window = 64
 
@@ -160,11 +132,7 @@ class GraphNetwork(nn.Module):
         self.head = feed_forward(inputs, hidden, layers, 1)
 
     def forward(self, seen: Observation) -> Tensor:
-        """[B, U + 1] scores.
-
-        Args:
-            seen: A batch of observations.
-        """
+        """[B, U + 1] scores for what is `seen`."""
         is_edge = seen.graph > 0
         resources = self.resource_in(seen.resources).relu()
         arrivals = (
@@ -184,11 +152,7 @@ class GraphNetwork(nn.Module):
 
 
 def build_module(policy: Policy) -> nn.Module:
-    """The policy's network with fresh weights.
-
-    Args:
-        policy: Gives the name and the shape.
-    """
+    """The policy's network with fresh weights."""
     hidden, layers = policy.settings["hidden"], policy.settings["layers"]
     if policy.name in ("ff", "ff-hist"):
         return RosterNetwork(len(policy.settings["roster"]), hidden, layers, policy.name == "ff-hist")
@@ -211,13 +175,7 @@ def build_module(policy: Policy) -> nn.Module:
 
 
 def legal_scores(module: nn.Module, seen: Observation, anchor: Tensor) -> Tensor:
-    """The module's scores plus the anchor's, with minus infinity for what is not legal.
-
-    Args:
-        module: The network.
-        seen: A batch of observations.
-        anchor: [B, U] the fitted price rule's scores.
-    """
+    """The `module`'s scores for what is `seen`, plus the `anchor`'s [B, U]. What is not legal gets -inf."""
     name, allowed = type(module).__name__, nn.functional.pad(seen.legal, (0, 1), value=True)
     try:
         scores = module(seen)
@@ -244,11 +202,7 @@ Inputs = tuple[Observation, Tensor]
 
 
 class NetworkController:
-    """Steers episodes with a torch network, one arrival of each at a time, by the best score.
-
-    Args:
-        module: The network.
-    """
+    """Steers episodes with a torch `module`, one arrival of each at a time, by the best score."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
@@ -283,26 +237,16 @@ class NetworkController:
         inputs: Inputs,
         scores: Tensor,
     ) -> np.ndarray:
-        """[B] the positions to take, where the roster's width stands for a skip.
+        """[B] the positions that the jobs `choosing` take, by the `scores` of their `inputs`.
 
-        Args:
-            simulation: The policy at work.
-            jobs: JOBs, in the order of their environment indices.
-            choosing: [B] the jobs that have a choice.
-            inputs: What the network saw.
-            scores: [B, U + 1] from `legal_scores`.
+        The roster's width stands for a skip.
         """
         values = scores.cpu().numpy()
         return np.argmax(values >= values.max(axis=1, keepdims=True) - _TIE, axis=1)
 
 
 def network_controller(policy: Policy, episodes: Episodes) -> NetworkController:
-    """A stored network, ready to play. Raises InputError if it cannot play these episodes.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """A stored network, ready to play. Raises InputError if it cannot play these episodes."""
     roster = policy.settings.get("roster")
     if roster is not None and not (episodes.has_fixed_roster and episodes.roster(0) == roster):
         raise InputError(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from matchwright.compiled import plain_array
 from matchwright.data.arrays import UNTOLD, Episodes, Extras
-from matchwright.environments.matching.state import plain_array
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import slots
 from matchwright.policies.matching import chooser as kinds
@@ -55,20 +55,12 @@ _FARTHEST_EXTRA = 5.0  # in standard deviations: an outlier should not throw a p
 
 
 def kind_of(policy: Policy) -> int:
-    """The branch of the kernel that decides for a policy.
-
-    Args:
-        policy: Any of matching.
-    """
+    """The branch of the kernel that decides for a policy."""
     return _KINDS.get(policy.name, kinds.PROPOSAL)
 
 
 def feature_names(policy: Policy) -> tuple[str, ...]:
-    """The columns of a row, for a network that runs in the kernel.
-
-    Args:
-        policy: A network.
-    """
+    """The columns of a row, for a network that runs in the kernel."""
     if policy.name == "price":
         settings = policy.settings
         return (
@@ -85,13 +77,7 @@ def feature_names(policy: Policy) -> tuple[str, ...]:
 
 
 def standardised_extras(policy: Policy, table: str, extras: Extras) -> np.ndarray:
-    """The columns that the policy was trained on, in its order and on its scale.
-
-    Args:
-        policy: The policy that plays.
-        table: One of EXTRA_TABLES.
-        extras: That table's features.
-    """
+    """Of the `extras` of a `table`, those that the policy was trained on, in its order and on its scale."""
     columns = policy.settings.get("extras", {}).get(table, [])
     if not columns:
         return plain_array(None, np.float32, 2)
@@ -107,12 +93,7 @@ def standardised_extras(policy: Policy, table: str, extras: Extras) -> np.ndarra
 
 
 def pack_chooser(policy: Policy, episodes: Episodes) -> Chooser:
-    """The policy's numbers, with the slot of each roster row.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """The policy's numbers, with the slot of each roster row."""
     known, kind = policy.catalogue.resource_ids, kind_of(policy)
     # A user's network may call its weights anything.
     arrays = policy.fitted if kind == kinds.PROPOSAL else {**policy.arrays, **policy.fitted}
@@ -138,12 +119,7 @@ def pack_chooser(policy: Policy, episodes: Episodes) -> Chooser:
 
 
 def pack_forecast(policy: Policy, episodes: Episodes) -> ForecastState:
-    """The policy's forecast, with what it is told of each episode.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """The policy's forecast, with what it is told of each episode."""
     forecast, plans = policy.forecast, np.zeros(len(episodes), PLAN)
     stated = np.full(len(episodes), np.nan) if episodes.stated_forecast is None else episodes.stated_forecast
     has_clock = forecast is not None and forecast.has_clock and episodes.has_clock
@@ -162,11 +138,7 @@ def pack_forecast(policy: Policy, episodes: Episodes) -> ForecastState:
 
 
 def pack_perceptron(policy: Policy) -> Perceptron:
-    """The policy's weights, if its network runs in the kernel.
-
-    Args:
-        policy: The policy that plays.
-    """
+    """The policy's weights, if its network runs in the kernel."""
     if kind_of(policy) < kinds.PRICE_NETWORK:
         return NO_PERCEPTRON
     # The kernel writes every feature into rows as wide as the first layer, and checks no bounds.
@@ -180,13 +152,7 @@ def pack_perceptron(policy: Policy) -> Perceptron:
 
 
 def pack_guard(guard: Guard | None, episodes: Episodes, expert_choice: np.ndarray | None) -> PackedGuard:
-    """The guard, with its maxima for each roster row.
-
-    Args:
-        guard: None gives an inactive one.
-        episodes: Those to play.
-        expert_choice: The guard's expert's choice for each arrival, which never depends on ours.
-    """
+    """The `guard`, or an inactive one, with its maxima by roster row and its `expert_choice` by arrival."""
     choice = plain_array(expert_choice, np.int32)
     if guard is None:
         return PackedGuard(False, False, 0.0, 0.0, 0.0, np.zeros(0), np.zeros(0), choice)

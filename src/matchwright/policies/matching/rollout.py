@@ -20,12 +20,7 @@ from matchwright.policies.rollout_buffer import episode_seed
 
 
 def controller_for(policy: Policy, episodes: Episodes) -> Controller | None:
-    """The part of a policy that runs outside the kernel. Raises InputError if it cannot play.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """The part of a policy that runs outside the kernel. Raises InputError if it cannot play."""
     if policy.is_rule:
         return controller_for_rule(policy, episodes)
     if kind_of(policy) != PROPOSAL:
@@ -36,13 +31,7 @@ def controller_for(policy: Policy, episodes: Episodes) -> Controller | None:
 
 
 def rollout_matching(policy: Policy, episodes: Episodes, seed: int = 0) -> Outcome:
-    """Let a policy decide every arrival.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-        seed: For the random draws.
-    """
+    """Let a policy decide every arrival, with draws from `seed`."""
     controller = controller_for(policy, episodes)
     guard, count = policy.guard, len(episodes)
     standing = replace(episodes, cancelled_after=None)  # The expert plays as if nothing were cancelled.
@@ -85,12 +74,7 @@ def _with_cancellations(simulation: Simulation, controller: Controller | None, s
 
 
 def expected_to_come(policy: Policy, episodes: Episodes) -> Floats:
-    """[A] how many more arrivals the policy expects after each one.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """[A] how many more arrivals the policy expects after each one."""
     policy.problem.check(episodes)
     to_come = np.empty(episodes.arrival_start[-1])
     stream, forecast_state = make_stream(episodes, policy.problem), pack_forecast(policy, episodes)

@@ -33,28 +33,14 @@ class Controller(Protocol):
     """The part of a policy that the compiled loop does not hold. Its job i is always at index i."""
 
     def new_memory(self, env_count: int, resources: int) -> dict[str, np.ndarray]:
-        """Zeroed arrays with a row for each environment index: all that it remembers within an episode.
-
-        Args:
-            env_count: How many episodes can be under way side by side.
-            resources: On the longest roster.
-        """
+        """All that it remembers within an episode, as zeros for `env_count` rosters of up to `resources`."""
 
     def steer(self, simulation: Simulation, jobs: np.ndarray) -> int:
-        """Write the unfinished jobs' proposals, or their prices. Returns for how many arrivals that holds.
-
-        Args:
-            simulation: The policy at work.
-            jobs: JOBs, in the order of their environment indices.
-        """
+        """Write the unfinished jobs' proposals, or their prices. Returns for how many arrivals that holds."""
 
 
 def env_count_for(episodes: Episodes) -> int:
-    """How many episodes a controller steers side by side.
-
-    Args:
-        episodes: Those to play.
-    """
+    """How many episodes a controller steers side by side."""
     widest = max(int(episodes.resource_counts.max(initial=1)), 1)
     return max(1, min(len(episodes), _MOST_ENVS, _RESOURCES_IN_ALL_ENVS // widest))
 
@@ -94,12 +80,9 @@ class Simulation(MatchingEnvironment):
         self._kernel = advance
 
     def make_jobs(self, which: ArrayLike, seeds: ArrayLike, *, side_by_side: bool = False) -> np.ndarray:
-        """Fresh JOBs for whole episodes.
+        """Fresh JOBs for the episodes `which`, with a seed each.
 
-        Args:
-            which: The episodes' indices.
-            seeds: One for each.
-            side_by_side: Give each its own state. If they share one, each must end in one go.
+        Unless they lie `side_by_side`, they share one state, and each must end in one go.
         """
         episodes = np.asarray(which, np.int64)
         jobs = np.zeros(len(episodes), JOB)
@@ -115,21 +98,13 @@ class Simulation(MatchingEnvironment):
         return jobs
 
     def advance(self, jobs: np.ndarray, most_arrivals: int = TO_THE_END) -> None:
-        """Call the kernel.
-
-        Args:
-            jobs: JOBs, which this moves on.
-            most_arrivals: To decide in each.
-        """
+        """Call the kernel, to decide `most_arrivals` in each of the `jobs`."""
         self._kernel(*self._arguments(jobs, most_arrivals))
 
     def fix_types(self, jobs: np.ndarray) -> None:
         """Skip Numba's check of the arguments' types, which takes longer than deciding one arrival.
 
-        From now on an attribute may be replaced only by one of the same type.
-
-        Args:
-            jobs: As later calls will pass them.
+        From now on `jobs`, and any attribute, may be replaced only by one of the same type.
         """
         if is_jitted(advance):
             types = tuple(map(numba.typeof, self._arguments(jobs, TO_THE_END)))
@@ -142,22 +117,12 @@ class Simulation(MatchingEnvironment):
         )  # fmt: skip
 
     def begin(self, jobs: np.ndarray, controller: Controller | None) -> None:
-        """Open the episodes of jobs that lie side by side, and decide nothing yet.
-
-        Args:
-            jobs: JOBs, in the order of their environment indices.
-            controller: The policy's, if it has one.
-        """
+        """Open the episodes of jobs that lie side by side, and decide nothing yet."""
         self.advance(jobs, 0)
         self.memory = {} if controller is None else controller.new_memory(len(jobs), self.width)
 
     def finish(self, jobs: np.ndarray, controller: Controller | None) -> None:
-        """Play fresh jobs to their ends.
-
-        Args:
-            jobs: JOBs, in the order of their environment indices.
-            controller: The policy's, if it has one.
-        """
+        """Play fresh jobs to their ends."""
         if controller is None:
             self.advance(jobs)
             return
@@ -171,10 +136,6 @@ def preview(simulation: Simulation, jobs: np.ndarray) -> np.ndarray:
 
     `score` is the anchor's, if the policy has one.
     It also moves each state's clock and forecast on to that arrival.
-
-    Args:
-        simulation: The policy at work.
-        jobs: JOBs, in the order of their environment indices.
     """
     offers = np.zeros((len(jobs), simulation.width), OFFER)
     offers["edge"] = -1

@@ -24,12 +24,7 @@ _SIGNIFICANCE = 1.645  # one-sided, 5%
 
 
 class Baselines:
-    """All that they remember is in the state's `baselines`, and so goes into the checkpoint.
-
-    Args:
-        state: The network and its optimiser.
-        training_set: What the network trains on.
-    """
+    """All that they remember is in the state's `baselines`, and so goes into the checkpoint."""
 
     def __init__(self, state: TrainState, training_set: MatchingTrainingSet) -> None:
         self._state, self._training_set, self._settings = state, training_set, state.config.learner
@@ -41,11 +36,7 @@ class Baselines:
         return self._memory["critic_updates"]
 
     def review(self, random: np.random.Generator) -> None:
-        """Before a batch: replace the frozen rollout policy if the learner beats it in a paired test.
-
-        Args:
-            random: For the draws.
-        """
+        """Before a batch: replace the frozen rollout policy if the learner beats it in a paired test."""
         if self._settings.baseline != "rollout":
             return
         self._memory["updates"] += 1
@@ -60,23 +51,13 @@ class Baselines:
                 self._memory["frozen"] = challenger
 
     def before_rollout(self, simulation: Simulation, jobs: np.ndarray) -> None:
-        """Let the critic say what it expects, if there is one.
-
-        Args:
-            simulation: The policy at work.
-            jobs: JOBs, in the order of their environment indices.
-        """
+        """Let the critic say what it expects, if there is one."""
         if self._settings.uses_critic:
             self._earned_before = jobs["value"].copy()
             self._expected = self._state.critic(simulation, jobs, self._training_set.greedy_values)
 
     def advantage(self, simulation: Simulation, jobs: np.ndarray) -> Floats:
-        """Each job's value less its baseline. The critic estimates the rest of an unfinished episode.
-
-        Args:
-            simulation: The policy at work.
-            jobs: JOBs, in the order of their environment indices.
-        """
+        """Each job's value less its baseline. The critic estimates the rest of an unfinished episode."""
         values = jobs["value"].copy()
         if self._settings.uses_critic:
             greedy_values = self._training_set.greedy_values
@@ -88,11 +69,7 @@ class Baselines:
         return values - self._baseline(jobs["episode"], values)
 
     def teach_critic(self, weight: float) -> float:
-        """Add the gradient of the critic's error on the last stretch, and return that error.
-
-        Args:
-            weight: The stretch's share of the update.
-        """
+        """Add the gradient of the critic's error on the last stretch, times `weight`. Returns that error."""
         if not self._settings.uses_critic:
             return 0.0
         error = nn.functional.mse_loss(self._expected, torch.from_numpy(self._outcome).to(self._expected))

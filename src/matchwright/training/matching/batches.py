@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from matchwright.compiled import plain_array
 from matchwright.data.arrays import Episodes, Indices
 from matchwright.data.measures import edge_counts
-from matchwright.environments.matching.state import plain_array
 from matchwright.policies.matching.loop import share_rollouts
 from matchwright.policies.matching.networks import Inputs, NetworkController, Observation, legal_scores
 from matchwright.policies.matching.simulation import Simulation
@@ -56,29 +56,14 @@ class Actor(Protocol):
     most_jobs: int  # that can be played at once within the bound on memory
 
     def begin(self, jobs: np.ndarray) -> None:
-        """Open the jobs' episodes.
-
-        Args:
-            jobs: JOBs, in the order of their environment indices.
-        """
+        """Open the jobs' episodes."""
 
     def rollout(self, jobs: np.ndarray, arrivals: int) -> Backward:
-        """Move the jobs on by this many arrivals, with the model's present weights.
-
-        Args:
-            jobs: JOBs, in the order of their environment indices.
-            arrivals: To decide in each job.
-        """
+        """Move the jobs on by this many `arrivals`, and return the function that adds their gradient."""
 
 
 def make_actor(model: nn.Module, simulation: Simulation, sampling: Sampling) -> Actor:
-    """The actor that suits a network.
-
-    Args:
-        model: The network in training.
-        simulation: The policy at work.
-        sampling: How choices are drawn.
-    """
+    """The actor that suits a network."""
     return (
         KernelActor(model, simulation, sampling)
         if isinstance(model, RowNetwork)
@@ -87,13 +72,7 @@ def make_actor(model: nn.Module, simulation: Simulation, sampling: Sampling) -> 
 
 
 class KernelActor:
-    """The Actor of a network that runs in the kernel.
-
-    Args:
-        model: The network in training.
-        simulation: The policy at work.
-        sampling: How choices are drawn.
-    """
+    """The Actor of a network that runs in the kernel."""
 
     def __init__(self, model: RowNetwork, simulation: Simulation, sampling: Sampling) -> None:
         self._model, self._simulation = model, simulation
@@ -124,13 +103,7 @@ class KernelActor:
 
 
 class TorchActor(NetworkController):
-    """The Actor of a network that runs in torch.
-
-    Args:
-        model: The network in training.
-        simulation: The policy at work.
-        sampling: How choices are drawn.
-    """
+    """The Actor of a network that runs in torch."""
 
     def __init__(self, model: nn.Module, simulation: Simulation, sampling: Sampling) -> None:
         super().__init__(model)
@@ -230,12 +203,7 @@ class Batches:
 
     @staticmethod
     def sampled(state: TrainState, training_set: MatchingTrainingSet) -> Batches:
-        """The network draws its own choices.
-
-        Args:
-            state: The network and its optimiser.
-            training_set: What the network trains on.
-        """
+        """The network draws its own choices."""
         settings = state.config.learner
         rollouts = settings.rollouts if settings.baseline == "shared" else 1
         batches = Batches(state, training_set.episodes, SAMPLE, rollouts, training_set.expert_choice)
@@ -245,23 +213,13 @@ class Batches:
 
     @staticmethod
     def labelled(state: TrainState, episodes: Episodes, choices: Indices) -> Batches:
-        """The network is made to take the given choices.
-
-        Args:
-            state: The network and its optimiser.
-            episodes: Those to play.
-            choices: A position or SKIP for every arrival.
-        """
+        """The network is made to take these `choices` in the `episodes`."""
         batches = Batches(state, episodes, IMITATE, 1, None)
         batches.simulation.chooser = batches.simulation.chooser._replace(given=plain_array(choices, np.int32))
         return batches
 
     def draw(self, random: np.random.Generator) -> Iterator[np.ndarray]:
-        """One batch's jobs, opened, in parts that fit the bound on memory.
-
-        Args:
-            random: For the draws.
-        """
+        """One batch's jobs, opened, in parts that fit the bound on memory."""
         episodes = random.integers(len(self.simulation.episodes), size=self.size // self.rollouts)
         episodes, seeds = episodes.repeat(self.rollouts), random.integers(2**63, size=self.size)
         part_size = max(1, self._actor.most_jobs // self.rollouts) * self.rollouts
@@ -274,12 +232,9 @@ class Batches:
             yield jobs
 
     def rollout(self, jobs: np.ndarray, arrivals: int, *, keep_gains: bool = False) -> Backward:
-        """Move the jobs on, and return the function that adds their gradient.
+        """Move the jobs on by this many `arrivals`, and return the function that adds their gradient.
 
-        Args:
-            jobs: JOBs, in the order of their environment indices.
-            arrivals: To decide in each job.
-            keep_gains: Whether the buffer keeps each step's gain.
+        With `keep_gains` the buffer keeps each step's gain.
         """
         if keep_gains:
             longest = int(self.simulation.episodes.arrival_counts[jobs["episode"]].max())

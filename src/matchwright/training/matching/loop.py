@@ -31,13 +31,7 @@ _CRITIC_HEAD_START = 100  # updates
 
 
 def train(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
-    """Update the network until the trial ends: by imitation first, if the settings ask for that.
-
-    Args:
-        state: The network and its optimiser.
-        training_set: What the network trains on.
-        progress: Where the trial stands.
-    """
+    """Update the network until the trial ends: by imitation first, if the settings ask for that."""
     imitate_until = round(state.config.learner.imitation * progress.total)
     if progress.is_before(imitate_until):
         imitate(state, training_set, progress, imitate_until)
@@ -46,13 +40,7 @@ def train(state: TrainState, training_set: MatchingTrainingSet, progress: Progre
 
 
 def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
-    """Make the choices that earned more than their baseline more likely.
-
-    Args:
-        state: The network and its optimiser.
-        training_set: What the network trains on.
-        progress: Where the trial stands.
-    """
+    """Make the choices that earned more than their baseline more likely."""
     settings, unit = state.config.learner, training_set.template.unit
     batches = Batches.sampled(state, training_set)
     baselines = Baselines(state, training_set)
@@ -105,14 +93,7 @@ def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Pr
 
 
 def imitate(state: TrainState, training_set: MatchingTrainingSet, progress: Progress, until: int) -> None:
-    """The optimum's own choices are played, so each label is legal in the state where it is used.
-
-    Args:
-        state: The network and its optimiser.
-        training_set: What the network trains on.
-        progress: Where the trial stands.
-        until: The step at which imitation ends.
-    """
+    """Play the optimum's own choices `until` a step, so that each label is legal where it is used."""
     batches = Batches.labelled(state, *training_set.labelled)
     while progress.is_before(until):
         random = state.begin_batch(progress)
@@ -166,13 +147,7 @@ _LONGEST_EXPLORED = 300
 def exploring_share(
     settings: LearnerSettings, network: nn.Module, training_set: MatchingTrainingSet
 ) -> float:
-    """The share of episodes that get an exploring start.
-
-    Args:
-        settings: Its `detours` is the share wherever such starts can work.
-        network: The network in training.
-        training_set: What the network trains on.
-    """
+    """The share of episodes that get an exploring start: `settings.detours`, wherever such starts work."""
     is_short = training_set.arrivals_each <= _LONGEST_EXPLORED
     has_ending = is_short and training_set.problem.has(Trait.CAPACITY_ONLY_FALLS)
     can_explore = has_ending and settings.baseline == "shared" and isinstance(network, RowNetwork)
@@ -182,16 +157,9 @@ def exploring_share(
 def take_exploring_starts(
     simulation: Simulation, jobs: np.ndarray, rollouts: int, share: float, random: np.random.Generator
 ) -> Flags:
-    """Play some episodes for a while and then skip until late, alike in all their rollouts.
+    """Play a `share` of the episodes for a while and then skip until late, alike in all their `rollouts`.
 
     Returns which jobs those are.
-
-    Args:
-        simulation: The policy at work.
-        jobs: JOBs, in the order of their environment indices.
-        rollouts: Of each episode.
-        share: Of the episodes.
-        random: For the draws.
     """
     if share == 0:
         return np.zeros(len(jobs), np.bool_)

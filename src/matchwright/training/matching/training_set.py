@@ -39,14 +39,7 @@ _MOST_WATCHED = 24
 
 
 class PolicyTemplate:
-    """All of a network policy but its weights: scales, forecast and starting prices.
-
-    Args:
-        train: The training episodes.
-        problem: The problem to play.
-        guard: The guard to train under, if any.
-        seed: For the random draws.
-    """
+    """All of a network policy but its weights: scales, forecast, starting prices and any `guard`."""
 
     def __init__(self, train: Episodes, problem: Problem, guard: Guard | None, seed: int) -> None:
         train = without_hopeless_edges(train, problem)
@@ -138,12 +131,7 @@ _VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
 class MatchingTrainingSet:
     """The training data, topped up with resampled episodes, and what is worked out from them once.
 
-    Args:
-        train: The training episodes.
-        problem: The problem to play.
-        guard: The guard to train under, if any.
-        learner: Its window, variety and forecast noise shape the episodes.
-        seed: For the random draws.
+    The window, variety and forecast noise of the `learner` shape the episodes.
     """
 
     def __init__(

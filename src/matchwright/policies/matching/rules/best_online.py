@@ -28,12 +28,7 @@ def _shared_capacities(episodes: Episodes) -> np.ndarray | None:
 
 
 def objection(problem: Problem, episodes: Episodes | None) -> str | None:
-    """What the rule needs and does not have, if anything.
-
-    Args:
-        problem: The problem to play.
-        episodes: Those to play or to fit on, if they are known.
-    """
+    """What the rule needs and does not have, if anything."""
     if problem != Problem() or (episodes is not None and np.any(episodes.use != 1)):
         return "plain matching in which every use is 1"
     if episodes is None:
@@ -54,9 +49,6 @@ def is_ceiling(train: Episodes) -> bool:
     """Whether arrivals look independent and alike, so that no policy should beat this one.
 
     If they are, a resource's value varies between episodes, and between parts of them, only by chance.
-
-    Args:
-        train: The training episodes.
     """
     if UNTOLD in train.forecast and (train.has_clock or np.ptp(train.arrival_counts)):
         return False  # its table is for a known horizon
@@ -82,13 +74,7 @@ def is_ceiling(train: Episodes) -> bool:
 
 
 def fit(policy: Policy, train: Episodes, _seed: int) -> Policy:
-    """The rule with its table of values.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        _seed: Unused, since this fit draws nothing.
-    """
+    """The rule with its table of values."""
     capacities = _shared_capacities(train)
     assert capacities is not None
     sizes = capacities.astype(np.int64) + 1
@@ -122,12 +108,7 @@ def fit(policy: Policy, train: Episodes, _seed: int) -> Policy:
 
 
 def check_roster(policy: Policy, episodes: Episodes) -> None:
-    """Refuse episodes that the table was not made for.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """Refuse episodes that the table was not made for."""
     capacities = _shared_capacities(episodes)
     roster, slots = policy.settings["roster"], policy.settings["capacities"]
     if (

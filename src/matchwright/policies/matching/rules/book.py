@@ -123,12 +123,7 @@ class _OwnRuleController:
 
 
 def controller_for_rule(policy: Policy, episodes: Episodes) -> Controller | None:
-    """The part of a rule that runs outside the kernel. Raises InputError if it cannot play these episodes.
-
-    Args:
-        policy: A rule of matching.
-        episodes: Those to play.
-    """
+    """The part of a rule that runs outside the kernel. Raises InputError if it cannot play these episodes."""
     if is_import_path(policy.name):
         return _OwnRuleController(policy.name)
     rule = RULE_BOOK.find(policy.name)

@@ -25,24 +25,13 @@ _RAMPS = ((0.0, 0.0), (0.0, 0.5), (0.0, 1.0), (0.25, 0.5), (0.25, 1.0), (0.5, 0.
 
 
 def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
-    """Few episodes are resampled: prices fitted to one episode look perfect on it, and would never adapt.
-
-    Args:
-        train: The training episodes.
-        seed: For the random draws.
-        edges: The most that it should have, roughly.
-    """
+    """About this many `edges` at most. Few episodes are resampled: prices fitted to one would never adapt."""
     edges = min(edges, max(_MOST_COPIES * len(train.value), _FEWEST_EDGES))
     return resampled(spread_sample(train, edges, _EPISODES), _EPISODES // 10, edges, seed)
 
 
 class Trials:
-    """Plays one sample again and again, with other numbers in a rule that needs no controller.
-
-    Args:
-        policy: A rule that needs no controller.
-        sample: Some training episodes.
-    """
+    """Plays one `sample` again and again, with other numbers in a rule that needs no controller."""
 
     def __init__(self, policy: Policy, sample: Episodes) -> None:
         self._simulation = Simulation(policy, sample)
@@ -55,13 +44,7 @@ class Trials:
 
 
 def mean_value(policy: Policy, sample: Episodes, controller: Controller) -> float:
-    """A rule's mean value, over as many episodes as its controller steers side by side.
-
-    Args:
-        policy: The policy that plays.
-        sample: Some training episodes.
-        controller: The rule's.
-    """
+    """A rule's mean value in a `sample`, over as many episodes as its `controller` steers side by side."""
     simulation = Simulation(policy, sample, env_count=env_count_for(sample))
     return _mean_value(simulation, simulation.env_count, controller)
 
@@ -75,13 +58,9 @@ def _mean_value(simulation: Simulation, count: int, controller: Controller | Non
 def climb(
     score: Callable[[Floats], float], start: ArrayLike, strides: ArrayLike, most_plays: int = 45
 ) -> Floats:
-    """A point near `start` of higher score, by the simplex method of Nelder and Mead.
+    """A point of higher `score` near `start`, by Nelder and Mead's method.
 
-    Args:
-        score: To be made high.
-        start: The first point.
-        strides: The first step along each axis.
-        most_plays: Calls of `score`.
+    Its first steps are the `strides`, and it makes at most `most_plays` calls.
     """
     from scipy.optimize import minimize
 
@@ -91,12 +70,9 @@ def climb(
 
 
 def best_number(grid: Iterable[float], score: Callable[[float], float], refinements: int = 2) -> float:
-    """The best point of a grid, which is then halved around the best. The lowest point wins a tie.
+    """The point of a `grid` with the best `score`, after halving around the best `refinements` times.
 
-    Args:
-        grid: The first points.
-        score: To be made high.
-        refinements: How often to halve.
+    The lowest point wins a tie.
     """
     scores = {float(point): score(float(point)) for point in np.unique(list(grid))}
     for _ in range(refinements):
@@ -110,13 +86,7 @@ def best_number(grid: Iterable[float], score: Callable[[float], float], refineme
 
 
 def with_level(policy: Policy, train: Episodes, *, per_use: bool = True) -> Policy:
-    """The rule, following the level of each episode's values.
-
-    Args:
-        policy: A fitted rule.
-        train: The episodes that it was fitted on.
-        per_use: Whether its numbers are prices for a unit of use, and not cut-offs on whole gains.
-    """
+    """The rule, following each episode's level of values: `per_use` for prices, or else for cut-offs."""
     sample = spread_sample(train, 200_000)
     scales = scales_of(sample if per_use else replace(sample, use=np.ones_like(sample.use)), policy.problem)
     policy = replace(policy, fitted={**policy.fitted, "usual_rates": scales.usual_rates})
@@ -132,12 +102,7 @@ def with_scarcity(
 ) -> Policy:
     """The rule, with the ramp of its prices over the load that earns most on thinned training episodes.
 
-    Args:
-        policy: A fitted rule.
-        train: The episodes that it was fitted on.
-        seed: For the thinning.
-        edges: About how many to thin.
-        controller: Makes the rule's controller, if it has one.
+    About this many `edges` are thinned. `controller` makes the rule's, if it has one.
     """
     if policy.problem.has(Trait.MINIMUMS):  # on a quiet day they are harder to meet, and not easier
         return policy

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from matchwright.compiled import kernel
+from matchwright.compiled import kernel, plain_array
 from matchwright.data.arrays import NONE, Episodes, Flags, Floats, Offsets, spans
 from matchwright.data.measures import edge_worths
-from matchwright.environments.matching.state import plain_array
 from matchwright.problems import Problem, Trait
 
 _FARTHEST_SHARER = 7.0  # in temperatures below the best surplus: under a thousandth of the arrival
@@ -31,13 +30,7 @@ class Demand(NamedTuple):
 
     @staticmethod
     def of(episodes: Episodes, problem: Problem, arrivals: Offsets) -> "Demand":
-        """The demand of some arrivals.
-
-        Args:
-            episodes: Those that they are in.
-            problem: The problem to play.
-            arrivals: Their numbers.
-        """
+        """The demand of these `arrivals` of the `episodes`."""
         edges, edge_start = spans(episodes.edge_start, arrivals)
         slot = episodes.resource[episodes.edge_rows()[edges]].astype(np.int64)
         follows = np.zeros(0, np.bool_)
@@ -47,11 +40,7 @@ class Demand(NamedTuple):
 
     @staticmethod
     def stored_in(arrays: Mapping[str, np.ndarray]) -> "Demand":
-        """The demand that a policy keeps.
-
-        Args:
-            arrays: The policy's, by field name.
-        """
+        """The demand that a policy keeps in its `arrays`."""
         arrays = {"follows": np.zeros(0, np.bool_), **arrays}
         return Demand(*(plain_array(arrays[name], arrays[name].dtype.type) for name in Demand._fields))
 
@@ -75,14 +64,9 @@ class Market(NamedTuple):
 
 
 def settle(market: Market, demand: Demand, means: tuple[float, float], softness: float, rounds: int) -> None:
-    """Move the market's prices.
+    """Move each price of the `market` for some `rounds`. `means` are the `demand`'s.
 
-    Args:
-        market: The programmes.
-        demand: The arrivals that they share.
-        means: From `demand.means`.
-        softness: The temperature of the sharing, in mean worths.
-        rounds: Steps of each price.
+    `softness` is the temperature of the sharing, in mean worths.
     """
     worth, use = means
     work = np.empty((4, max(market.prices.shape[1], np.diff(demand.edge_start).max(initial=0))))
@@ -90,13 +74,7 @@ def settle(market: Market, demand: Demand, means: tuple[float, float], softness:
 
 
 def pooled_prices(episodes: Episodes, problem: Problem, softness: float) -> Floats:
-    """[ids] from one programme over all the arrivals, with capacities summed by id.
-
-    Args:
-        episodes: Some training episodes.
-        problem: The problem to play.
-        softness: The temperature of the sharing, in mean worths.
-    """
+    """[ids] from one programme over all arrivals, with capacities summed by id. `softness` is as above."""
     demand = Demand.of(episodes, problem, np.arange(episodes.arrival_start[-1]))
     worth, use = means = demand.means()
     limit = np.bincount(episodes.resource, episodes.capacity, len(episodes.resource_ids))[None].astype(float)

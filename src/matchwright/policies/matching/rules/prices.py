@@ -39,10 +39,6 @@ def dual_candidates(train: Episodes, problem: Problem) -> list[Floats]:
     """[slots] the mean of the episodes' own duals, and the duals of one LP over them all. Solved once.
 
     A dual is negative where a minimum binds.
-
-    Args:
-        train: The training episodes.
-        problem: The problem to play.
     """
     solved = _duals_of.setdefault(train, {})
     if problem not in solved:
@@ -66,14 +62,7 @@ def _for_all_slots(duals: Floats, rows: np.ndarray) -> Floats:
 
 
 def with_subsidies(policy: Policy, train: Episodes, seed: int, is_paced: bool = True) -> Policy:
-    """The rule with what it pays towards minimums, if the problem has any.
-
-    Args:
-        policy: One with its prices.
-        train: The training episodes.
-        seed: For the random draws.
-        is_paced: Whether a subsidy rises when delivery falls behind.
-    """
+    """The rule with what it pays towards any minimums. If it `is_paced`, that rises when delivery lags."""
     if not policy.problem.has(Trait.MINIMUMS) or train.minimum is None:
         return policy
     contracts = np.bincount(train.resource, train.minimum > 0, len(train.resource_ids))
@@ -121,35 +110,17 @@ def _fit(policy: Policy, train: Episodes, seed: int, key: str, settings: list[fl
 
 
 def fit_lp_prices(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """Fixed prices.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """Fixed prices."""
     return _fit(policy, train, seed, "exponent", [])
 
 
 def fit_paced_prices(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """Prices that rise when a resource is used faster than planned.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """Prices that rise when a resource is used faster than planned."""
     return _fit(policy, train, seed, "exponent", [0.05, 0.2, 0.6, 2.0])
 
 
 def fit_dual_descent(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """Balseiro, Lu and Mirrokni's dual mirror descent, with the Euclidean step.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """Balseiro, Lu and Mirrokni's dual mirror descent, with the Euclidean step."""
     sample = spread_sample(train, 100_000)
     worth, use = np.maximum(edge_worths(sample, policy.problem), 0), sample.use
     natural = float(worth.mean() / use.mean() ** 2) if use.any() else 0.0
@@ -157,13 +128,7 @@ def fit_dual_descent(policy: Policy, train: Episodes, seed: int) -> Policy:
 
 
 def fit_threshold(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """The cut-off that earns most.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """The cut-off that earns most."""
     sample = fitting_sample(train, seed)
     worths = edge_worths(sample, policy.problem)
     if not np.any(worths > 0):
@@ -179,13 +144,7 @@ def fit_threshold(policy: Policy, train: Episodes, seed: int) -> Policy:
 
 
 def fit_random_threshold(policy: Policy, train: Episodes, _seed: int) -> Policy:
-    """Ting and Xiang's Greedy-RT, which needs only the range of the values.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        _seed: Unused, since this fit draws nothing.
-    """
+    """Ting and Xiang's Greedy-RT, which needs only the range of the values."""
     worths = edge_worths(train, policy.problem)
     positive = worths[worths > 0]
     if not len(positive):

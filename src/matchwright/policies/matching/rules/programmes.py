@@ -34,13 +34,7 @@ class _Requests(NamedTuple):
 
 
 def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """The rule with its programmes, solved under the multiple of the LP prices that earns most.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """The rule with its programmes, solved under the multiple of the LP prices that earns most."""
     sample = resampled(spread_sample(train, _MOST_EDGES), _FEWEST_EPISODES, _MOST_EDGES // 4, seed)
     duals, slots = dual_candidates(train, policy.problem)[-1], len(train.resource_ids) + 1
     steps = max(1, -(-int(sample.arrival_start[-1]) // len(sample)))

@@ -25,25 +25,14 @@ _STARTS = ((0.01, 0.999), (0.01, 0.9), (0.12, 0.9), (0.12, 0.75))
 
 
 def objection(_problem: Problem, episodes: Episodes | None) -> str | None:
-    """What the rule needs and does not have, if anything.
-
-    Args:
-        _problem: Unused.
-        episodes: Those to play or to fit on, if they are known.
-    """
+    """What the rule needs and does not have, if anything."""
     if episodes is not None and np.median(episodes.resource_counts) < 0.8 * len(np.unique(episodes.resource)):
         return "mostly the same resources in every episode"
     return None
 
 
 def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """The rule with its sampled future, and the softness and scale that earn most.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """The rule with its sampled future, and the softness and scale that earn most."""
     sample = spread_sample(train, 500_000)
     available, edges_each = int(sample.arrival_start[-1]), len(sample.value) / len(sample)
     edges = np.clip(5 * edges_each, _FEWEST_FUTURE_EDGES, _MOST_FUTURE_EDGES)
@@ -70,12 +59,7 @@ def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
 
 
 class Resolver:
-    """The rule's Controller, which posts new prices now and then.
-
-    Args:
-        policy: The policy that plays.
-        _episodes: Unused, since the rule can play any.
-    """
+    """The rule's Controller, which posts new prices now and then."""
 
     def __init__(self, policy: Policy, _episodes: Episodes) -> None:
         self._settings = policy.settings

@@ -27,13 +27,7 @@ _SMALL_LOG = 50_000  # edges. On fewer, a long search earns no more on later day
 
 
 def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
-    """The rule with the prices, loads and exponents that earn most.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-        seed: For the random draws.
-    """
+    """The rule with the prices, loads and exponents that earn most."""
     sample = spread_sample(train, 1_000_000)
     assert sample.duration is not None
     is_job = sample.value > 0

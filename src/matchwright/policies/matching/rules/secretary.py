@@ -25,12 +25,7 @@ def _slots(episodes: Episodes) -> Floats:
 
 
 def objection(problem: Problem, episodes: Episodes | None) -> str | None:
-    """What the rule needs and does not have, if anything.
-
-    Args:
-        problem: The problem to play.
-        episodes: Those to play, if they are known.
-    """
+    """What the rule needs and does not have, if anything."""
     if problem != Problem() or (episodes is not None and np.any(episodes.use != 1)):
         return "plain matching in which every use is 1"
     if episodes is not None and np.any(_slots(episodes) * episodes.resource_counts > _MOST_CELLS):
@@ -39,12 +34,7 @@ def objection(problem: Problem, episodes: Episodes | None) -> str | None:
 
 
 class Secretary:
-    """The rule's Controller, which keeps the best matching so far.
-
-    Args:
-        _policy: Unused, since the rule has nothing fitted.
-        episodes: Those to play.
-    """
+    """The rule's Controller, which keeps the best matching so far."""
 
     def __init__(self, _policy: Policy, episodes: Episodes) -> None:
         self._slots = int(_slots(episodes).max(initial=0))
