@@ -1,22 +1,24 @@
 """How often a challenger becomes the champion: in simulated schedules, and on three weeks of real logs."""
 
+import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.one_process import in_one_process
 from benchmarks.support import OUTSIDE, table
 from matchwright.data.arrays import Floats
-from matchwright.pipeline.matching.scaffold import create_project
-from matchwright.pipeline.operations.evidence import is_convincing
-from matchwright.pipeline.operations.registry import open_registry
-from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.matching.contest import challenge, held_out, write_version
+from matchwright.pipeline.matching.evidence import CONVINCING, evidence
+from matchwright.pipeline.matching.select import store_selection, walk_forward
+from matchwright.policies.sets import read_policies
+from tests.support.projects import run_stages, tiny_run
 
-SCHEDULES, TICKS, FIRST_DAYS = 2000, 30, 9
+SCHEDULES, TICKS = 2000, 30
+EARLIER_DAYS, TEST_DAYS = 7, 14  # at the first tick, as in a log of three weeks
 Draw = Callable[[np.random.Generator, int], Floats]
+REPLAYED = "Equal: +5% on nine days in ten, else -45% on a cheap, dear, quiet or busy day"
 GAINS: dict[str, Draw] = {  # in percent of a day's value
     "Equal, normal noise of 3%": lambda random, days: random.normal(0, 3, days),
     "Equal, normal noise of 30%": lambda random, days: random.normal(0, 30, days),
@@ -25,28 +27,18 @@ GAINS: dict[str, Draw] = {  # in percent of a day's value
     "Equal: +5% on five days in seven, else -12.5%": lambda random, days: _two_values(random, days, 5, -12.5),
     "Equal: +45% on one day in ten, else -5%": lambda random, days: _two_values(random, days, 45, -5),
     "Equal, with lognormal losses": lambda random, days: np.exp(0.5) - random.lognormal(0, 1, days),
-    "Equal: +5% on nine days in ten, else -45%": lambda random, days: _two_values(random, days, 5, -45),
+    REPLAYED: lambda random, days: _two_values(random, days, 5, -45),
+    "The same, for a cause that no replay shows": lambda random, days: _two_values(random, days, 5, -45),
     "Better by 2%, with noise of 2%": lambda random, days: random.normal(2, 2, days),
     "Better by 5%, with noise of 2.5%": lambda random, days: random.normal(5, 2.5, days),
     "Better by 10%, with noise of 10%": lambda random, days: random.normal(10, 10, days),
 }
 
-THREE_WEEKS = {"data.tables.cut": "day", "data.tables.until": "2025-11-21"}
-LOGS: dict[str, dict[str, Any]] = {
-    "taxi-quotas": THREE_WEEKS,
-    "taxi-returns": THREE_WEEKS | {"problem.returning": True},
-}
 CONTESTS = [  # a log, the champion, the challenger and a window
     ("taxi-quotas", "threshold", "lp-prices", None),
     ("taxi-quotas", "greedy", "paced-prices", 14),
     ("taxi-returns", "greedy", "returning-prices", None),
-    ("taxi-returns", "greedy", "returning-prices", 14),
 ]
-RULES_ONLY = {
-    "tune": {"enabled": False, "epochs": 1, "steps": 2},
-    "evaluate": {"stress_episodes": 0, "safety_rhos": [], "audit_episodes": 0},
-    "workers.count": 1,
-}
 
 
 def _two_values(random: np.random.Generator, days: int, gain: float, loss: float) -> Floats:
@@ -54,45 +46,59 @@ def _two_values(random: np.random.Generator, days: int, gain: float, loss: float
     return np.where(random.random(days) < gain / (gain - loss), loss, gain)
 
 
-def promoted_by_tick(draw: Draw) -> Floats:
+def promoted_by_tick(draw: Draw, replayed_loss: float) -> Floats:
     """The share of schedules whose challenger has been promoted, after each tick."""
-    random, promoted = np.random.default_rng(0), []
-    for _ in range(SCHEDULES):
-        gains = draw(random, FIRST_DAYS + TICKS - 1) / 100
-        promoted.append([is_convincing(gains[: FIRST_DAYS + tick]) for tick in range(TICKS)])
-    return np.asarray(np.maximum.accumulate(promoted, axis=1).mean(axis=0))
+    random = np.random.default_rng(0)
+    days = np.array([draw(random, EARLIER_DAYS + TEST_DAYS + TICKS - 1) / 100 for _ in range(SCHEDULES)])
+    earlier, gains = np.split(days, [EARLIER_DAYS], axis=1)
+    worst_loss = np.maximum(-earlier.min(axis=1), replayed_loss)
+    promoted = [evidence(gains[:, : TEST_DAYS + tick], worst_loss) >= CONVINCING for tick in range(TICKS)]
+    return np.asarray(np.maximum.accumulate(promoted).mean(axis=1))
 
 
-def challenge(root: Path, log: str, first: str, rule: str, window: int | None) -> list[object]:
-    data = {"data.tables.path": str(OUTSIDE / "logs" / log / "past"), "data.tables.window": window}
-    policies = {"rivals.rules": [first, rule], "select.policy": first}
-    create_project(root, RULES_ONLY | LOGS[log] | data | policies)
-    run_project(root)
-    run_project(root, assignments=[f"select.policy={rule}"])
-    with open_registry(root) as registry:
-        figures = registry.client.get_run(registry.versions()[2].run_id).data.metrics
-        champion = registry.champion()
+def contest(root: Path, log: str, first: str, rule: str, window: int | None) -> list[object]:
+    """By a project's own steps, but with no network among the candidates."""
+    tables = {"path": str(OUTSIDE / "logs" / log / "past"), "cut": "day", "until": "2025-11-21"}
+    settings = {
+        "data.tables": json.dumps(tables | {"window": window}),
+        "problem.returning": json.dumps(log == "taxi-returns"),
+        "rivals.rules": f"[{first}, {rule}]",
+    }
+
+    def export(name: str) -> float:
+        run = tiny_run(root, *(f"{key}={value}" for key, value in settings.items()), f"select.policy={name}")
+        if name == first:
+            run_stages(run, "generate", "rivals")
+        store_selection(run, walk_forward(run, {name: read_policies(run.layout.rivals)[name]}))
+        return float(held_out(root, 0)[1].mean())
+
+    value = export(first)
+    write_version(root, root / "champion")
+    export(rule)
+    result = challenge(root, root / "champion", root / "record")
+    figures = {key: figure or 0.0 for key, figure in result.figures.items()}
     return [
         f"{log}, `{rule}` against `{first}`" + (f", `--window {window}`" if window else ""),
-        f"{figures['champion/days']:.0f}",
-        f"{figures['champion/gain'] / figures[f'{first}/value']:+.1%}",
-        f"{figures['champion/evidence']:,.0f}",
-        "yes" if champion and int(champion.version) == 2 else "no",
+        figures["days"],
+        f"{figures['gain'] / value:+.1%}",
+        f"{figures['worst_loss']:.1%}",
+        f"{figures['evidence']:,.0f}",
+        "yes" if result.won else "no",
     ]
 
 
 def main() -> None:
     rows: list[list[object]] = []
     for name, draw in GAINS.items():
-        shares = promoted_by_tick(draw)
+        shares = promoted_by_tick(draw, 0.45 if name == REPLAYED else 0.0)
         rows.append([name, *(f"{shares[tick - 1]:.1%}" for tick in (1, 10, TICKS))])
     print(table(["Challenger", "Promoted at the first tick", "By the 10th", "By the 30th"], rows), end="\n\n")
 
     rows = []
-    for contest in CONTESTS:
-        with tempfile.TemporaryDirectory() as folder, in_one_process():
-            rows.append(challenge(Path(folder).resolve() / "project", *contest))
-    print(table(["Log and contest", "Test days", "Gain", "Evidence", "Promoted"], rows))
+    for one in CONTESTS:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(contest(Path(folder).resolve(), *one))
+    print(table(["Log and contest", "Test days", "Gain", "Worst loss", "Evidence", "Promoted"], rows))
 
 
 if __name__ == "__main__":

@@ -19,3 +19,13 @@ def traps(count, seed=0):
 def daily(episodes, first_day=0, apart=DAY):
     starts = np.repeat(np.arange(len(episodes)) * apart, episodes.arrival_counts)
     return replace(episodes, time=(20_000 + first_day) * DAY + starts + episodes.steps())
+
+
+def picky(request):
+    """A rule whose cut-off does not follow the day."""
+    return request.offers[0].resource if request.offers[0].gain > 1.02 else None
+
+
+def distrustful(request):
+    """Greedy, but for a resource that has room for two."""
+    return request.offers[0].resource if request.offers[0].capacity < 2 else None

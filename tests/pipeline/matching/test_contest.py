@@ -74,6 +74,28 @@ def test_small_steady_gains_do_not_win_before_a_rare_loss_could_show(greedy):
     assert [result.won for result in results] == [False, True]
 
 
+def test_steady_gains_do_not_win_for_a_rule_that_would_collapse_on_a_cheap_day(greedy):
+    """It gains 5% on a usual day. If one day in ten has values of 0.45, it is no better than greedy."""
+    usual = daily(from_matrices(np.tile([[1.0], [1.05]], (40, 1, 1))))
+    result = contest(fit_rule("tests.support.traps:picky", Problem(), None), greedy, usual)
+    assert (result.won, result.figures["gain"]) == (False, pytest.approx(0.05))
+    assert "unusual days on which it loses 100%" in result.reason
+
+
+def test_nor_for_one_that_lost_heavily_before_the_test_and_the_record_remembers_that(greedy, tmp_path):
+    rule, test = fit_rule("tests.support.traps:distrustful", Problem(), None), daily(traps(20))
+    values, odd_day = 1.05 * rollout(greedy, test).value, replace(traps(1), capacity=np.array([2.0]))
+
+    def wins(*earlier):
+        record = Record.read(tmp_path)
+        challenger = Challenger(rule, test, values, earlier=list(earlier))
+        won = hold_contest(challenger, Champion(greedy), record, 0).won
+        record.save(tmp_path)
+        return won
+
+    assert [wins(traps(5)), wins(odd_day), wins(traps(5))] == [True, False, False]
+
+
 def test_the_hours_of_a_day_count_once_even_in_several_runs(greedy, patient):
     log, record = daily(traps(48), apart=HOUR), Record()
     for hours in (10, 20, 30, 48):

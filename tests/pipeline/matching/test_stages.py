@@ -14,9 +14,9 @@ from matchwright.errors import InputError
 from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import score_table
-from matchwright.layout import STAGES
+from matchwright.layout import SPLITS, STAGES
 from matchwright.pipeline import history
-from matchwright.pipeline.matching.contest import held_out, learned_from
+from matchwright.pipeline.matching.contest import held_out
 from matchwright.pipeline.matching.examples import example_changes
 from matchwright.pipeline.matching.tune import policy_training
 from matchwright.policies.rollout import rollout
@@ -173,7 +173,9 @@ def test_a_log_of_two_weeks_is_walked_through_and_refitted(tmp_path):
     summary, (test, earned) = Summary.read(tmp_path / "reports/metrics.json"), held_out(tmp_path, 0)
     assert (summary.forecast, summary.walk.block_sizes, summary.exported) == ("learned", (5, 4), "network")
     assert (len(test), earned.mean()) == (9, pytest.approx(summary.score("network").value.mean))
-    assert sum(map(len, learned_from(tmp_path))) == 14
+    days = [load_episodes(tmp_path / "data" / split / "episodes") for split in SPLITS]
+    for folder, count in (("policy", 14), ("tuned", 5)):
+        assert sum(Seen.read(tmp_path / "models" / folder).touches(part).sum() for part in days) == count
     folders = ("tuned", "policy/walk/1/policy", "policy/walk/2/policy", "policy")
     weights = {read_policy(tmp_path / "models" / one).arrays["layers.0.weight"].tobytes() for one in folders}
     assert len(weights) == 4
@@ -224,6 +226,8 @@ def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root):
 
     test, start = load_episodes(root / "data/test/episodes"), history.start_folder(root)
     history.start_from(root, root / "models/tuned")
+    assert not backtest().caution
+    (start / "seen.safetensors").unlink()  # as for weights from outside any project
     assert "is not recorded" in backtest().caution
     Seen.of(test.take(range(5))).save(start)
     assert backtest().episodes == len(test) - 5

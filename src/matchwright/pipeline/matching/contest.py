@@ -16,10 +16,10 @@ from matchwright.data.days import day_means, day_numbers
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.evaluation.selection import read_record, values_of
+from matchwright.evaluation.selection import learned_from, read_record, values_of
 from matchwright.layout import SPLITS, Layout
 from matchwright.pipeline import history
-from matchwright.pipeline.operations.evidence import CONVINCING, evidence
+from matchwright.pipeline.matching.evidence import CONVINCING, LEAST_LOSS, evidence, worst_loss
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import digest, training_recipe
@@ -32,7 +32,7 @@ from matchwright.policies.store import read_policy, read_published
 
 _HELD_OUT_FILE = "held-out.json"
 _RECORD_FILE = "record.json"
-_RECORD_VERSION = 2  # added `levels`
+_RECORD_VERSION = 2  # added `levels` and `worst_loss`
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Challenger:
     test: Episodes
     values: Floats  # on `test`, out of sample
     seen: Seen = field(default_factory=Seen)  # what its starting weights had learned from
+    earlier: list[Episodes] = field(default_factory=list)  # the log's days before the test
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Record:
     last_test: str = ""  # digests of the last contest's episodes, and of the challenger's values on them
     last_values: str = ""
     levels: list[float] = field(default_factory=list)  # a typical day's value, when each gain was counted
+    worst_loss: float = 0.0  # the largest that any of its contests found
 
     @classmethod
     def read(cls, folder: Path) -> Record:
@@ -75,8 +77,8 @@ class Record:
     def save(self, folder: Path) -> None:
         """Write it into `folder`."""
         self.counted.save(folder)
-        content = {"gains": self.gains, "last_test": self.last_test, "last_values": self.last_values}
-        write_versioned(folder / _RECORD_FILE, content | {"levels": self.levels}, _RECORD_VERSION)
+        content = {key: value for key, value in vars(self).items() if key != "counted"}
+        write_versioned(folder / _RECORD_FILE, content, _RECORD_VERSION)
 
 
 def write_version(root: Path, folder: Path) -> None:
@@ -90,15 +92,12 @@ def write_version(root: Path, folder: Path) -> None:
     shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))  # the blocks' fits
     # Weights that began as an earlier champion's have learned from its episodes too.
     inherited = Seen.read(history.start_folder(root))
-    seen = inherited
+    (inherited | (learned_from(Layout(root).policy) or Seen())).save(folder)
     if params.data.is_log:  # a generator's splits are independent streams
-        for episodes in learned_from(root):
-            seen |= Seen.of(episodes)
         test, values = held_out(root, params.seed)
         rows = zip(episode_keys(test), values.tolist(), inherited.touches(test), strict=True)
         honest = {key: value for key, value, was_learned in rows if not was_learned}
         write_versioned(folder / _HELD_OUT_FILE, {"recipe": training_recipe(params), "values": honest})
-    seen.save(folder)
 
 
 def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest:
@@ -116,7 +115,9 @@ def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest
         return Contest(False, f"the champion cannot be loaded ({error})", True)
     test, values = held_out(root, params.seed)
     inherited = Seen.read(history.start_folder(root))
-    challenger = Challenger(read_policy(Layout(root).policy), test, values, inherited)
+    layout, before = Layout(root), SPLITS[:2] if params.data.is_log else ()
+    earlier = [load_episodes(layout.split(name) / "episodes") for name in before]
+    challenger = Challenger(read_policy(layout.policy), test, values, inherited, earlier)
     record = Record.read(record_folder)
     contest = hold_contest(challenger, champion, record, params.seed)
     record.save(record_folder)
@@ -151,13 +152,6 @@ def held_out(root: Path, seed: int) -> tuple[Episodes, Floats]:
     return test, np.array([values[name] for name in test.episode_ids])
 
 
-def learned_from(root: Path) -> list[Episodes]:
-    """The splits in `root` that the exported policy was fitted or selected on."""
-    layout = Layout(root)
-    names = SPLITS if read_record(layout.policy).get("blocks") else ("train", "validation")
-    return [load_episodes(layout.split(name) / "episodes") for name in names]
-
-
 def hold_contest(challenger: Challenger, champion: Champion, record: Record, seed: int) -> Contest:
     """Add the days that are new to `record`, and judge the whole of it.
 
@@ -181,7 +175,8 @@ def hold_contest(challenger: Challenger, champion: Champion, record: Record, see
         return Contest(False, f"the champion cannot play the test episodes ({error})", True)
 
     gains = record.gains
-    wealth = evidence(np.divide(gains, record.levels))
+    record.worst_loss = max(record.worst_loss, worst_loss(new, old, challenger.test, challenger.earlier))
+    wealth = float(evidence(np.divide(gains, record.levels), record.worst_loss))
     figures = {"days": len(gains), "new_days": added, "left_out": left_out, "evidence": wealth}
     if not gains:
         reason = "there is no test day yet that neither has learned from, and later runs add new ones"
@@ -199,9 +194,13 @@ def hold_contest(challenger: Challenger, champion: Champion, record: Record, see
         f"{finding} over {len(gains):,} test {unit}{'' if len(gains) == 1 else 's'} ({added:,} new): "
         f"{gain:+.4g} an episode, with evidence of {wealth:.3g} where {CONVINCING:g} is needed"
     )
+    if record.worst_loss > LEAST_LOSS:
+        reason += f", allowing for unusual days on which it loses {record.worst_loss:.0%}"
     if left_out:
         reason += f", after leaving out {left_out:,} that a policy had learned from"
-    return Contest(won, reason, not won and gain > 0, {**figures, "gain": gain})
+    return Contest(
+        won, reason, not won and gain > 0, {**figures, "gain": gain, "worst_loss": record.worst_loss}
+    )
 
 
 def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: int) -> tuple[int, int]:
@@ -210,7 +209,7 @@ def _add_days(record: Record, challenger: Challenger, champion: Champion, seed: 
     test_digest, values_digest = digest(keys), digest(challenger.values.tolist())
     if test_digest == record.last_test and values_digest != record.last_values:
         # The same params and days gave another policy, as after --start-from. That is a new challenger.
-        record.gains, record.levels, record.counted = [], [], Seen()
+        record.gains, record.levels, record.counted, record.worst_loss = [], [], Seen(), 0.0
 
     days = day_numbers(test)
     was_learned = champion.seen.touches(test) if _learns(champion.policy) else np.zeros(len(test), bool)

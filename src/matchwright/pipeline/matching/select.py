@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from matchwright.data.arrays import Splits
-from matchwright.data.seen import Seen
 from matchwright.evaluation.selection import (
     SHARE_OF_TUNING,
     Criteria,
@@ -19,10 +18,9 @@ from matchwright.evaluation.selection import (
 from matchwright.evaluation.selection import walk_forward as walk
 from matchwright.files import atomic_folder
 from matchwright.layout import JOURNAL, NETWORK, SPLITS
-from matchwright.pipeline import history
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.rivals import guard_for
-from matchwright.pipeline.matching.stored import stored_blocks, stored_episodes, stored_optima
+from matchwright.pipeline.matching.stored import seen_in, stored_blocks, stored_episodes, stored_optima
 from matchwright.pipeline.run import Run
 from matchwright.policies.policy import Policy
 from matchwright.policies.sets import read_policies
@@ -75,13 +73,9 @@ def walk_forward(run: Run[Params], candidates: Mapping[str, Policy]) -> Selectio
 
 def store_selection(run: Run[Params], selection: Selection) -> None:
     """Write the policy to models/policy, with every candidate's ratio and what it has learned from."""
-    seen = Seen.read(history.start_folder(run.root))
-    if run.params.data.is_log:  # A generator's splits are independent streams.
-        for name in SPLITS if selection.blocks else SPLITS[:2]:
-            seen |= Seen.of(stored_episodes(run, name))
     with atomic_folder(run.layout.policy) as draft:
         write_selection(selection, draft)
-        seen.save(draft)
+        seen_in(run, SPLITS if selection.blocks else SPLITS[:2]).save(draft)
     where = "on validation"
     if selection.blocks:
         where = f"walking forward; refitted on all {selection.refitted_on:,} episodes"

@@ -2,12 +2,15 @@
 
 import json
 import zlib
+from collections.abc import Iterable
 
 from matchwright.bounds import Optima, load_optima
 from matchwright.data.arrays import Episodes
+from matchwright.data.seen import Seen
 from matchwright.data.store import load_episodes
 from matchwright.formats import check_version
 from matchwright.layout import Layout
+from matchwright.pipeline.history import start_folder
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.run import Run
 
@@ -24,6 +27,14 @@ def stored_episodes(run: Run[Params], split: str) -> Episodes:
 def stored_optima(run: Run[Params], split: str) -> Optima:
     """`split` is validation or test."""
     return load_optima(run.layout.split(split) / "optima")
+
+
+def seen_in(run: Run[Params], splits: Iterable[str]) -> Seen:
+    """What a policy knows that learned from these `splits`, after the weights in history/start."""
+    seen = Seen.read(start_folder(run.root))
+    for name in splits if run.params.data.is_log else ():  # A generator's splits are independent streams.
+        seen |= Seen.of(stored_episodes(run, name))
+    return seen
 
 
 def describe_walk(layout: Layout, blocks: int) -> dict[str, int]:

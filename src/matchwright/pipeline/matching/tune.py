@@ -1,19 +1,18 @@
 """What the tune stage trains in a matching project: a policy's network, on the stored splits."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from matchwright.data import seen
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
-from matchwright.layout import CHECKPOINT
+from matchwright.evaluation.selection import learned_from
+from matchwright.layout import CHECKPOINT, SPLITS
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.matching.rivals import guard_for
-from matchwright.pipeline.matching.stored import BASE_NETWORK, stored_episodes, stored_optima
+from matchwright.pipeline.matching.stored import BASE_NETWORK, seen_in, stored_episodes, stored_optima
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
@@ -60,10 +59,16 @@ def network_training(
 
 
 def policy_training(run: Run[Params]) -> Training:
+    """What the tune stage of `run` tunes."""
     train, validation = stored_episodes(run, "train"), stored_episodes(run, "validation")
     training = network_training(run.params, train, validation, stored_optima(run, "validation").value)
     start = _start_checkpoint(run, cast(PolicyTrainer, training.trainer))
-    return replace(training, schedule=replayed_configs(run), start=start)
+
+    def export(result: TuneResult, folder: Path) -> None:
+        training.export(result, folder)
+        seen_in(run, SPLITS[:2]).save(folder)
+
+    return replace(training, schedule=replayed_configs(run), start=start, export=export)
 
 
 def _export(trainer: PolicyTrainer, result: TuneResult, folder: Path) -> None:
@@ -76,6 +81,7 @@ def _export(trainer: PolicyTrainer, result: TuneResult, folder: Path) -> None:
 
 
 def replayed_configs(run: Run[Params]) -> list[dict[str, Any]]:
+    """Under tune.replay, the `train` section of each generation of `run`."""
     try:
         return [TrainingConfig.model_validate(one).model_dump(mode="json") for one in replayed_schedule(run)]
     except ValueError as error:
@@ -83,7 +89,7 @@ def replayed_configs(run: Run[Params]) -> list[dict[str, Any]]:
 
 
 def copy_network(source: Path, target: Path) -> None:
-    """With the list of the episodes that it learned from, if there is one."""
+    """Copy the network in `source` to `target`, with the episodes that it learned from if they are known."""
     policy = read_policy(source)
     if policy.is_rule:
         raise InputError(
@@ -91,8 +97,8 @@ def copy_network(source: Path, target: Path) -> None:
             "Give a network, such as models/tuned."
         )
     save_policy(policy, target)
-    if (source / seen.FILE).exists():
-        shutil.copyfile(source / seen.FILE, target / seen.FILE)
+    if (seen := learned_from(source)) is not None:
+        seen.save(target)
 
 
 def _start_checkpoint(run: Run[Params], trainer: PolicyTrainer) -> bytes | None:

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from matchwright.pipeline.operations.evidence import WORST_LOSS, evidence, is_convincing
+from matchwright.pipeline.matching.evidence import CONVINCING, LEAST_LOSS, evidence
 
 EQUAL = {
     "normal": lambda random, size: random.normal(0, 0.03, size),
@@ -16,28 +16,39 @@ EQUAL = {
 }
 
 
+def is_convincing(gains, worst_loss=0.0):
+    return evidence(gains, worst_loss) >= CONVINCING
+
+
 def test_the_bets_are_at_best_fair_on_symmetric_gains_of_any_size():
     sizes = np.array([0.01, 0.3, 0.002, 0, 0.05, 0.05, 9, 1])
     assert np.mean([evidence(sizes * signs) for signs in itertools.product([-1, 1], repeat=8)]) <= 1
 
 
 @pytest.mark.parametrize("gain", [0.001, 0.05, 2])
-def test_the_bets_are_at_best_fair_on_any_skew_within_the_worst_loss(gain):
-    chance_of_loss = gain / (gain + WORST_LOSS)
-    assert chance_of_loss * evidence([-WORST_LOSS]) + (1 - chance_of_loss) * evidence([gain]) <= 1
+@pytest.mark.parametrize("known", [0, 0.45, 1])
+def test_the_bets_are_at_best_fair_on_any_skew_within_the_worst_loss(gain, known):
+    loss = max(known, LEAST_LOSS)
+    chance_of_loss = gain / (gain + loss)
+    assert chance_of_loss * evidence([-loss], known) + (1 - chance_of_loss) * evidence([gain], known) <= 1
 
 
 @pytest.mark.parametrize("name", EQUAL)
 def test_an_equal_challenger_is_promoted_in_at_most_5_percent_of_histories(name):
     records = EQUAL[name](np.random.default_rng(0), (200, 43))
-    promoted = [any(is_convincing(gains[:days]) for days in range(5, 44)) for gains in records]
-    assert np.mean(promoted) <= 0.05
+    assert np.any([is_convincing(records[:, :days]) for days in range(5, 44)], axis=0).mean() <= 0.05
+
+
+@pytest.mark.parametrize(("gain", "loss"), [(0.05, 0.45), (0.11, 0.99)])
+def test_so_is_one_with_rare_heavy_losses_that_a_replay_has_shown(gain, loss):
+    records = np.random.default_rng(0).choice([gain, -loss], (1000, 43), p=[0.9, 0.1])
+    assert np.any([is_convincing(records[:, :days], loss) for days in range(5, 44)], axis=0).mean() <= 0.05
 
 
 @pytest.mark.parametrize(("gain", "noise", "days"), [(0.05, 0.025, 14), (0.1, 0.04, 9), (0.01, 0.1, 3000)])
 def test_a_better_challenger_convinces(gain, noise, days):
     records = np.random.default_rng(0).normal(gain, noise, (200, days))
-    assert np.mean([is_convincing(gains) for gains in records]) > 0.9
+    assert is_convincing(records).mean() > 0.9
 
 
 def test_the_size_of_a_loss_counts():
