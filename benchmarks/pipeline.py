@@ -1,6 +1,6 @@
 """Wall time, memory and phases of a default run, first with empty caches and then warm.
 
-python -m benchmarks.pipeline [--release CHECKOUT] [--turns 3]
+python -m benchmarks.pipeline [--release CHECKOUT] [--turns 3] [--warm]
 
 With a checkout of an earlier release, which MATCHWRIGHT_RELEASE may name too, the two take turns.
 """
@@ -94,6 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", type=Path, default=os.environ.get("MATCHWRIGHT_RELEASE"))
     parser.add_argument("--turns", type=int, default=3, help="Warm runs of each; the median is shown.")
+    parser.add_argument("--warm", action="store_true", help="Use this machine's caches, with no cold run.")
     options = parser.parse_args()
     sides: dict[str, dict[str, str]] = {"Now": {}}
     if options.release:
@@ -103,20 +104,21 @@ def main() -> None:
 
     runs: dict[str, list[Measurement]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory() as folder:
-        for turn in range(1 + options.turns):
+        for turn in range(options.turns + (not options.warm)):
             for side, env in sides.items():
-                caches = {"XDG_CACHE_HOME": str(Path(folder, side, "caches"))}
+                caches = {} if options.warm else {"XDG_CACHE_HOME": str(Path(folder, side, "caches"))}
                 runs[side].append(measure(Path(folder, side, f"turn-{turn}"), env | caches))
 
     columns = {}
-    for side, (cold, *warm) in runs.items():
-        columns[f"{side}, first on a machine"] = cold
-        columns[f"{side}, warm"] = sorted(warm, key=lambda run: run.wall)[len(warm) // 2]
+    for side, warm in runs.items():
+        if not options.warm:
+            columns[f"{side}, first on a machine"] = warm.pop(0)
+        columns[f"{side}, warm"] = sorted(warm, key=lambda run: run.cpu)[len(warm) // 2]
     cells = [run.cells() for run in columns.values()]
     print(table(["", *columns], [[key, *(column[key] for column in cells)] for key in cells[0]]))
     if options.release:
-        share = columns["Now, warm"].wall / columns["Release, warm"].wall
-        print(f"\nA warm run takes {share:.2f} of the release's time.")
+        now, then = columns["Now, warm"], columns["Release, warm"]
+        print(f"\nA warm run takes {now.cpu / then.cpu:.2f} of the release's CPU time.")
 
 
 if __name__ == "__main__":

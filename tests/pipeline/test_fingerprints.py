@@ -12,9 +12,9 @@ from tests.support.projects import params_with
 @pytest.mark.parametrize(
     ("file", "stages"),
     [
-        ("data/generators/geometric.py", {"generate"}),
-        ("readers/reading.py", {"generate"}),
-        ("policies/matching/rules/prices.py", {"rivals", "tune", "select", "evaluate"}),
+        ("data/generators/graphs.py", {"generate"}),
+        ("readers/reading.py", {"generate", "evaluate"}),
+        ("policies/matching/rules/prices.py", set(STAGES)),  # generate replays what was served
         ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
         ("tuning/settings.py", {"tune", "select", "evaluate"}),
         ("training/matching/loop.py", {"tune", "select", "evaluate"}),
@@ -34,10 +34,9 @@ def test_no_module_that_decides_a_result_is_overlooked():
     """One that only `import_module` loads would be."""
     package = Path(matchwright.__file__).parent
     counted = set().union(*(library_files(Params, stage) for stage in STAGES))
-    modules = {
-        path for part in ("episodes", "policies", "learning") for path in (package / part).rglob("[!_]*.py")
-    }
-    assert {path.name for path in modules - counted} <= {"live.py", "play.py"}  # which only serve
+    parts = ("data", "environments", "bounds", "policies", "training")
+    modules = {path for part in parts for path in (package / part).rglob("[!_]*.py")}
+    assert {path.name for path in modules - counted} <= {"live.py", "cancel.py", "grads.py"}  # no stage's
 
 
 def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):

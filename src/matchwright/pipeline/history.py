@@ -60,6 +60,8 @@ def start_from(root: Path, source: Path | None) -> None:
         return
     if (source / "params.yaml").exists():
         source = Layout(source).tuned
+    elif source.name == CHECKPOINT and source.with_name(JOURNAL).exists():
+        source = source.parent  # which also knows what the weights learned from
     if not source.exists():
         raise InputError(
             f"--start-from: {source} does not exist. Give a policy folder, a checkpoint, champion or none."

@@ -12,6 +12,7 @@ from matchwright import InputError
 from matchwright.evaluation.selection import read_selection
 from matchwright.pipeline import history
 from matchwright.pipeline.params import changed_text, parse_params, render_params
+from matchwright.tuning import Listener
 from tests.support import frames
 from tests.support.projects import DEFAULT_TEXT, run_stages, take_snapshot, tiny_run
 
@@ -183,6 +184,16 @@ def test_fit_and_a_project_give_the_same_bytes(command, tmp_path, name, keywords
     policy.save("fitted")
     quick = {} if "tune.steps" in policy.settings else {"tune.steps": 8, "tune.epochs": 1}
     assert stored(project_like(policy, tmp_path, *quick.items()).policy) == stored(Path("fitted"))
+
+
+def test_a_tuning_starts_from_the_memory_unless_that_is_turned_off(command, monkeypatch):
+    journals = []
+    monkeypatch.setattr(Listener, "on_finish", lambda _, journal: journals.append(journal))
+    small = {"tune.population": 3, "tune.generations": 1, "tune.scouting": False, "data.split.walk": False}
+    for memory in (True, False):
+        settings = TUNED | small | {"tune.steps": 16, "tune.memory": memory}
+        matchwright.fit("log", "price", cut="day", set_param=settings, progress=False)
+    assert [any(one.picked == "model" for one in journal.trials) for journal in journals] == [True, False]
 
 
 @pytest.mark.operational

@@ -7,6 +7,7 @@ from matchwright.pipeline.history import hand_over_population
 from matchwright.pipeline.matching.stored import BASE_NETWORK
 from matchwright.pipeline.matching.tune import policy_training
 from matchwright.tuning import read_journal, story
+from matchwright.workflow import Tuning
 from tests.support.projects import run_stages, tiny_run
 
 
@@ -23,6 +24,30 @@ def test_a_first_run_is_steered_keeps_its_base_and_says_why_it_stopped(tmp_path,
     assert told["base"]["to_the_end"]
     assert (run.layout.tuned / BASE_NETWORK / "policy.json").exists()
     assert "Stopped after 5 of 8 generations: 3 generations did not improve" in "".join(capsys.readouterr())
+
+
+def test_each_task_of_the_flow_does_what_its_name_says(tmp_path):
+    run = generated(tmp_path, "tune={population: 4, generations: 2, steps: 64, keep_base: false}")
+
+    def on_disk():
+        [folder] = run.layout.tunings.iterdir()
+        return read_journal(folder / JOURNAL)
+
+    with Tuning(run) as tuning:
+        pool = tuning.sample_candidates()
+        assert pool.count > 4 and not on_disk().generations
+        trials = tuning.filter_with_cost_model(pool)
+        assert (len(trials), len(on_disk().open_plans()), on_disk().trials) == (4, 4, [])
+        tuning.train(trials)
+        assert [trial.ending for trial in on_disk().trials] == ["completed"] * 4
+        donors = tuning.exploit()
+        later = tuning.filter_with_cost_model(tuning.sample_candidates())
+        survivors = {trial.name for trial in trials} - donors.keys()
+        assert donors
+        assert sorted(plan.parent for plan in on_disk().open_plans()) == sorted(
+            [*survivors, *donors.values()]
+        )
+        tuning.train(later)
 
 
 def test_scouts_and_a_population_that_shrinks_say_their_size(tmp_path, capsys):

@@ -32,6 +32,16 @@ def test_another_seed_alone_seldom_wins(population):
     assert np.mean(wins) <= 0.05
 
 
+def test_equal_models_seldom_win_in_30_ticks():
+    model = TunedModel(b"", {}, "g00-m00", "score", "max", {}, None)
+    histories = np.random.default_rng(0).normal(size=(100, 30, 20)).tolist()
+    wins = [
+        any(compare_scores(model, ours, [0] * 20, "", [], tick).won for tick, ours in enumerate(history, 1))
+        for history in histories
+    ]
+    assert np.mean(wins) <= 0.1  # 5%, with the error of 100 histories. At a fixed 95% it is a half.
+
+
 def test_without_a_spread_a_gain_is_left_to_the_user():
     model = TunedModel(b"", {}, "g00-m00", "score", "max", {}, None)
     contest = compare_scores(model, [0.9], [0.8], "in tuning", [[0.9], [0.8]])

@@ -13,7 +13,7 @@ from matchwright.pipeline.own_trainer.versions import challenge
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "trainer-v1"
 READERS = {
     "models/tuned/model.json": lambda root: load_model(root / "models/tuned"),
-    "models/tuned/origin.json": lambda root: challenge(root, root / "models/tuned"),
+    "models/tuned/origin.json": lambda root: challenge(root, root / "models/tuned", root),
     "reports/metrics.json": lambda root: Results.read(root / "reports"),
     "snapshot/snapshot.json": DataSource("houses.csv").is_copied,
 }

@@ -36,6 +36,7 @@ def test_a_run_records_what_it_was_made_from_and_what_it_found(original):
     assert tags["dvc.output.models/policy"] == locked_hashes(root)["models/policy"]
     assert tags["dvc.input.snapshot"] in (root / "snapshot.dvc").read_text()
     assert (run.data.params["seed"], run.data.params["select.policy"]) == ("0", "threshold")
+    assert "policy.network" in run.data.params["tune.frozen"]  # as the tuner used it; params.yaml has none
     assert run.data.metrics["ratio"] == json.loads((root / "reports/metrics.json").read_text())["ratio"]
     with open_registry(root) as registry:
         names = {

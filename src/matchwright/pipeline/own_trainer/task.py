@@ -132,7 +132,7 @@ class TrainerTask:
         """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""
 
     def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
-        return versions.challenge(root, champion)
+        return versions.challenge(root, champion, record)
 
     def sweep_result(self, copy: Path) -> Results:
         return Results.read(Layout(copy).reports)

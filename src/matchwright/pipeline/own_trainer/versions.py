@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from matchwright.errors import InputError
-from matchwright.layout import JOURNAL, Layout
+from matchwright.files import file_digest
+from matchwright.layout import CHECKPOINT, JOURNAL, Layout
 from matchwright.pipeline.fingerprints import own_sources, read_files
 from matchwright.pipeline.history import POPULATION
 from matchwright.pipeline.own_trainer.evaluation import Evaluator
@@ -122,14 +123,17 @@ def _predict(root: Path, log: Path, folder: Path, example: object) -> None:
         try_predicting(model, example)
 
 
-def challenge(root: Path, champion_folder: Path) -> Contest:
+def challenge(root: Path, champion_folder: Path, record: Path) -> Contest:
     """Set the project's tuned model against the champion, in the final test if there is one.
 
     Args:
         root: The project's folder.
         champion_folder: The local copy of the champion's version.
+        record: Holds a file for each model of these params that has challenged it, and gets this one's.
     """
     new, champion = load_model(Layout(root).tuned), load_model(champion_folder)
+    (record / file_digest(Layout(root).tuned / CHECKPOINT)).write_text(new.trial)
+    attempt = len(list(record.iterdir()))
     objective, function = new.objective, load_params(root).evaluate.function
     finalists = [_finalist_scores(folder, objective) for folder in (Layout(root).tuned, champion_folder)]
     ours = Evaluator(function, root / PREPARED)(new).get(objective) if function else None
@@ -142,7 +146,7 @@ def challenge(root: Path, champion_folder: Path) -> Contest:
             except InputError as error:
                 failure = error
                 continue
-            contests.append(compare_scores(new, ours, theirs, "in the final test", finalists))
+            contests.append(compare_scores(new, ours, theirs, "in the final test", finalists, attempt))
         if not contests:
             return Contest(False, f"the champion cannot be evaluated on the present data ({failure})", True)
         compared = [contest for contest in contests if contest.figures] or contests
@@ -153,7 +157,7 @@ def challenge(root: Path, champion_folder: Path) -> Contest:
         reason = f"their scores are from different data, and no evaluate.function gives {objective}"
         return Contest(False, f"{reason} on the new", True)
     ours, theirs = ([model.metrics[objective] or 0] for model in (new, champion))
-    return compare_scores(new, ours, theirs, "in tuning", finalists)
+    return compare_scores(new, ours, theirs, "in tuning", finalists, attempt)
 
 
 def _finalist_scores(folder: Path, objective: str) -> list[float]:
@@ -170,9 +174,14 @@ def _finalist_scores(folder: Path, objective: str) -> list[float]:
 
 
 def compare_scores(
-    new: TunedModel, ours: list[float], theirs: list[float], place: str, finalists: list[list[float]]
+    new: TunedModel,
+    ours: list[float],
+    theirs: list[float],
+    place: str,
+    finalists: list[list[float]],
+    attempt: int = 1,
 ) -> Contest:
-    """A gain counts only if its 95% interval excludes 0.
+    """A gain counts only if its interval excludes 0. That covers 95% at first, and more at each attempt.
 
     Args:
         new: The challenger.
@@ -180,6 +189,7 @@ def compare_scores(
         theirs: The champion's, likewise.
         place: Where they were scored, as in "in tuning".
         finalists: Each tuning's best few scores, whose spread is the noise of a single score.
+        attempt: How many models have challenged this champion, with this one.
     """
     from scipy.stats import t
 
@@ -197,8 +207,11 @@ def compare_scores(
             return Contest(False, reason, gain > 0, {"gain": gain})
         freedom, basis = sum(len(spread) - 1 for spread in spreads), "by the finalists' spread"
         variance = 2 * sum(spread @ spread for spread in spreads) / freedom  # of a difference of two scores
-    margin = float(t.ppf(0.975, freedom) * np.sqrt(variance))
-    figures += f" (a gain of {gain - margin:+.3g} to {gain + margin:+.3g} at 95%, {basis})"
+    risk = 0.05 / (attempt * (attempt + 1))  # Over all attempts, these add up to 5%.
+    margin = float(t.isf(risk, freedom) * np.sqrt(variance))
+    figures += (
+        f" (a gain of {gain - margin:+.3g} to {gain + margin:+.3g} at {100 - 200 * risk:.4g}%, {basis})"
+    )
     won = gain > margin
     if won:
         finding = "beat"
