@@ -7,7 +7,7 @@ from rich.console import Console
 
 from matchwright.evaluation.statistics import estimate, paired_test
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, WalkRecord
-from matchwright.evaluation.verdict import closing_table, reach_verdict
+from matchwright.evaluation.verdict import closing_brief, reach_verdict
 
 LOW = np.arange(76.0, 85.0)  # The mean is 80.
 HIGH = LOW + 8
@@ -84,7 +84,7 @@ def test_a_loss_under_a_guard_is_put_down_to_it():
 
 def printed(summary):
     console = Console(file=io.StringIO(), width=200)
-    console.print(closing_table(summary))
+    console.print(closing_brief(summary).for_terminal())
     return console.file.getvalue()
 
 

@@ -1,13 +1,12 @@
 """A backtest of rules and saved policies on a log, with no project: what `matchwright compare` does."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
-from rich.console import RenderableType
 
 from matchwright.bounds.solve import MOST_EFFORT
 from matchwright.data.splits import in_order
@@ -29,11 +28,11 @@ from matchwright.evaluation.lineup import (
     read_lineup,
 )
 from matchwright.evaluation.progress import solve_with_progress
-from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
+from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.verdict import closing_table, describe_scope, reach_verdict, score_table
+from matchwright.evaluation.verdict import closing_brief
 from matchwright.evaluation.wording import shortened
 from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
@@ -133,15 +132,9 @@ class Comparison(Shown):
         names = asked.candidates if asked.against is None else [*asked.candidates, asked.against]
         return episode_rows(self.findings.scored, dict.fromkeys(names))
 
-    def __rich__(self) -> RenderableType:
-        return closing_table(self.summary)
-
     def _brief(self) -> Brief:
-        summary, verdict = self.summary, reach_verdict(self.summary)
-        marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
         charts = {"Share of the optimum": self._draw_ratios, "Value of each episode": self._draw_values}
-        table = TextTable(*score_table(summary), marked=marked)
-        return Brief(describe_scope(summary), verdict.headline, verdict.points, [table], charts, verdict.tone)
+        return replace(closing_brief(self.summary), charts=charts)
 
     def _draw_ratios(self, axes: "Axes") -> bool:
         if self.summary.gap_scale:

@@ -84,7 +84,7 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         best_online=best_online,
         chosen=chosen,
         told=describe_forecast(later, forecast_of(later), rollouts.players),
-        stranding=stranding(later, problem, rollouts.outcomes[best], best),
+        stranding=stranding(rollouts.played_by(best), problem, rollouts.outcomes[best], best),
     )
 
 

@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rich import box
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
-
+from matchwright.evaluation.report.brief import Brief, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
 from matchwright.evaluation.wording import amount, counted, p_value, percent, printable
@@ -268,29 +264,15 @@ def _refusals(summary: Summary) -> str:
     )
 
 
-def closing_table(summary: Summary) -> Group:
-    """Everything goes through Text, so that a user's names are never read as markup."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    headings, rows = score_table(summary)
-    for heading in headings:
-        if heading == "policy" or heading.startswith("against"):
-            table.add_column(Text(heading), overflow="fold")
-        else:
-            table.add_column(heading, justify="right", no_wrap=True)
-    styles = ["bold" if score.name == summary.selected else None for score in summary.shown_scores]
-    for cells, style in zip(rows, [*styles, "dim"], strict=True):
-        table.add_row(*map(Text, cells), style=style)
-
+def closing_brief(summary: Summary) -> Brief:
+    """The table of every policy and the verdict, as a run and a comparison end."""
     verdict = reach_verdict(summary)
-    points = Table.grid(padding=(0, 2))
-    points.add_column(style="dim", no_wrap=True)
-    points.add_column(overflow="fold")
-    for label, answer in verdict.points.items():
-        points.add_row(label, Text(answer))
-    return Group(Text(describe_scope(summary), "dim"), table, Text(), Text(verdict.headline, "bold"), points)
+    marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
+    table = TextTable(*score_table(summary), marked)
+    return Brief(_scope(summary), verdict.headline, verdict.points, [table], tone=verdict.tone)
 
 
-def describe_scope(summary: Summary) -> str:
+def _scope(summary: Summary) -> str:
     scope = (
         f"{counted(summary.episodes, 'episode')} of {summary.problem}, {counted(summary.arrivals, 'arrival')}"
     )
@@ -302,12 +284,12 @@ def describe_scope(summary: Summary) -> str:
 def score_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
     """Headings, then a row for each policy and one for the optimum."""
     service = _service_columns(summary)
-    measure = "ratio" if summary.exact else "ratio to\nbound"
+    measure = "ratio" if summary.exact else "ratio to bound"
     if summary.gap_scale:
-        measure = "below\noptimum" if summary.exact else "below\nbound"
+        measure = "below optimum" if summary.exact else "below bound"
     headings = ["policy", "value", measure, "±", "worst", *service]
     if summary.rival:
-        headings.append(f"against {printable(summary.rival)}")
+        headings.append(f"against {summary.rival}")
     optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
     rows = [_cells(summary, score, service) for score in summary.shown_scores]
     return headings, [*rows, [optimum, amount(summary.optimum)]]
@@ -326,7 +308,7 @@ def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
     if score.guard:
         note += f" (rho {score.guard.rho:g})"
     cells = [
-        printable(score.name) + note,
+        score.name + note,
         amount(score.value.mean, like=summary.optimum),
         f"{score.ratio.mean:.4f}",
         "" if score.ratio.high is None else f"{score.ratio.high - score.ratio.mean:.4f}",

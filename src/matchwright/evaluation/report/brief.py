@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from matchwright.evaluation.statistics import Estimate
-from matchwright.evaluation.wording import printable, shortened
+from matchwright.evaluation.wording import amount, counted, p_value, percent, printable, shortened
 
 OWN, OTHER, OPTIMUM, FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PRINTED_WIDTH = 110
-_MOST_INTERVALS = 15
+_MOST_INTERVALS, _WIDEST_FIGURE = 15, 11
 _STYLE = {
     # Text stays text: the browser draws it, in any script, and `$` starts no formula.
     "svg.fonttype": "none",
@@ -79,24 +80,31 @@ class Brief:
 
     def for_notebook(self) -> str:
         """HTML for a notebook's cell."""
-        return self._render("brief_cell.html")
+        return render("brief_cell.html", brief=self, pictures=self._pictures())
 
     def page(self, title: str) -> str:
         """A whole page, which needs no network and no script."""
-        return self._render("brief_page.html", title=title)
-
-    def _render(self, template: str, **more: Any) -> str:
-        from jinja2 import Environment, PackageLoader, StrictUndefined
-
-        environment = Environment(
-            loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-        )
-        environment.filters["printable"] = printable
-        return environment.get_template(template).render(brief=self, pictures=self._pictures(), **more)
+        return render("brief_page.html", brief=self, pictures=self._pictures(), title=title)
 
     def _pictures(self) -> dict[str, str]:
         drawn = {title: draw_picture(draw) for title, draw in self.charts.items()}
         return {title: base64.b64encode(svg).decode() for title, svg in drawn.items() if svg}
+
+
+def render(template: str, filters: Mapping[str, Callable[..., str]] | None = None, **context: Any) -> str:
+    """One of the templates as HTML, with all text escaped. It has `wording`'s filters, and these."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update({one.__name__: one for one in (amount, counted, p_value, percent, printable)})
+    environment.filters.update(filters or {})
+    return environment.get_template(template).render(context)
 
 
 class Shown:
@@ -124,7 +132,12 @@ def _text(text: str, style: str = "") -> Text:
 def _for_terminal(table: TextTable) -> rich.table.Table:
     shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, heading in enumerate(table.headings):
-        shown.add_column(_text(heading), justify="right" if column else "left", overflow="fold")
+        # A column of figures is never folded, and its heading goes on two lines.
+        widest = max((len(row[column]) for row in table.rows if column < len(row)), default=0)
+        are_figures = column > 0 and widest <= _WIDEST_FIGURE and len(heading) <= 2 * _WIDEST_FIGURE
+        lines = textwrap.wrap(printable(heading), max(widest, 8), break_long_words=False)
+        title = Text("\n".join(lines)) if are_figures else _text(heading)
+        shown.add_column(title, justify="right" if column else "left", overflow="fold", no_wrap=are_figures)
     for row, cells in enumerate(table.rows):
         shown.add_row(*map(_text, cells), style="bold" if row in table.marked else None)
     return shown

@@ -173,19 +173,6 @@ def _ratio_label(study: Study) -> str:
     return "Ratio to the optimum" if study.summary.exact else "Ratio to the upper bound"
 
 
-CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
-    "differences": _differences,
-    "ratios": _ratios,
-    "forecasts": _forecasts,
-    "safety": _safety,
-    "capacity": _capacity,
-    "agreement": _agreement,
-    "tuning": _tuning,
-    "gradients": _gradients,
-    "gradient_norm": _gradient_norm,
-}
-
-
 _MOST_PLACES = 12
 
 
@@ -265,17 +252,24 @@ def _waits(axes: Axes, study: Study) -> bool:
     return bool(axes.lines)
 
 
-ACTIVITY_CHARTS: dict[str, Callable[[Axes, Study], bool]] = {
-    "busy": _busy,
-    "by_hour": _by_hour,
-    "by_place": _by_place,
-    "waits": _waits,
-}
+_CHARTS = (
+    _differences,
+    _ratios,
+    _forecasts,
+    _safety,
+    _capacity,
+    _agreement,
+    _tuning,
+    _gradients,
+    _gradient_norm,
+)
+_ACTIVITY_CHARTS = (_busy, _by_hour, _by_place, _waits)
 
 
 def draw_pictures(study: Study) -> dict[str, bytes]:
     """Every plot that the study has something for, as SVG files by name."""
-    charts = CHARTS | ACTIVITY_CHARTS | MAPS if study.activity else CHARTS
+    drawn = _CHARTS + _ACTIVITY_CHARTS if study.activity else _CHARTS
+    charts = {draw.__name__.lstrip("_"): draw for draw in drawn} | (MAPS if study.activity else {})
     pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
     return {name: picture for name, picture in pictures.items() if picture}
 

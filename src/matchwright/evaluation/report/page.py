@@ -3,15 +3,16 @@
 import base64
 import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from matchwright.evaluation import wording
+from matchwright.evaluation.report.brief import render
 from matchwright.evaluation.report.charts import draw_pictures
 from matchwright.evaluation.report.study import Study
 from matchwright.evaluation.report.tables import decision_rows, episode_rows
@@ -66,25 +67,16 @@ def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
 def render_report(study: Study, pictures: dict[str, bytes]) -> str:
     """The page, with the `pictures` of `draw_pictures` inside it."""
     summary = study.summary
-    environment = Environment(
-        loader=PackageLoader("matchwright.evaluation.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        money=partial(wording.amount, like=summary.optimum),
-        percent=wording.percent,
-        p_value=wording.p_value,
-        counted=wording.counted,
-        amount=wording.amount,
-        described=partial(describe, study.rollouts),
-        setting=lambda value: f"{value:.3g}" if isinstance(value, float) else value,
-    )
+    filters: dict[str, Callable[..., str]] = {
+        "money": partial(wording.amount, like=summary.optimum),
+        "described": partial(describe, study.rollouts),
+        "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
+    }
     stress = [_stress_row(summary, result) for result in study.stress.results] if study.stress else []
     use = None if study.rollouts.problem.has(Trait.MOVES) else study.fleet_use.get(summary.selected)
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
+        filters,
         study=study,
         summary=summary,
         own=summary.score(summary.selected),

@@ -251,7 +251,7 @@ def make_study(findings: Findings, tuning: Story | None = None, mapper: Mapper =
     rival = opponent.name if opponent else None
     names = [name for name in (summary.selected, rival) if name]
     uses = {
-        name: measure_fleet_use(rollouts.episodes, rollouts.problem, rollouts.outcomes[name])
+        name: measure_fleet_use(rollouts.played_by(name), rollouts.problem, rollouts.outcomes[name])
         for name in names
     }
     return Study(

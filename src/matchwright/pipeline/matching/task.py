@@ -138,12 +138,12 @@ class MatchingTask:
         from rich.console import Console
 
         from matchwright.evaluation.summary import Summary
-        from matchwright.evaluation.verdict import closing_table
+        from matchwright.evaluation.verdict import closing_brief
 
         layout = Layout(root)
         metrics, report = layout.reports / "metrics.json", layout.reports / "report.html"
         if metrics.exists():
-            Console().print(closing_table(Summary.read(metrics)))
+            Console().print(closing_brief(Summary.read(metrics)).for_terminal())
         print_places({"Policy": layout.policy, "Network": layout.tuned, "Report": report, "Metrics": metrics})
 
     def data_name(self, params: Params) -> str:
