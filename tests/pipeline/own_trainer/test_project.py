@@ -45,7 +45,7 @@ def new(inputs, guide_commands):
     (inputs / "steps.py").write_text(STEPS)
     init = guide_commands.partition("\nmatchwright run")[0]
     more = " --evaluate steps.py:evaluate --predict steps.py:predict"
-    more += " -S tune.population=3 -S tune.generations=3 -S tune.scouting=false"
+    more += " -S tune.population=3 -S tune.generations=3 -S tune.scouting=false -S tune.steps=60"
     subprocess.run(init + more, shell=True, cwd=inputs, env=os.environ | own_python_first(), check=True)
     return shutil.copytree(inputs / "houses", inputs / "new")
 
