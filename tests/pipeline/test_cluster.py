@@ -3,6 +3,7 @@
 import operator
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -68,6 +69,24 @@ def test_a_run_waits_for_its_first_worker_which_then_gets_the_data(cluster, work
     assert workers.call(import_object, "only_on_dask:ANSWER", "place") == 42
     with pytest.raises(InputError, match="cannot load"):
         workers.call(Shared.get, shared)
+
+
+def test_a_call_whose_worker_leaves_is_answered_by_the_next(cluster, workers, tmp_path):
+    def stuck_at_first(shared):
+        if not (tmp_path / "begun").exists():
+            (tmp_path / "begun").touch()
+            time.sleep(60)
+            return "too late"
+        return shared.get()
+
+    first = join(cluster)
+    with workers.sharing("episodes") as shared, ThreadPoolExecutor() as threads:
+        answer = threads.submit(workers.map, stuck_at_first, [(shared,)])
+        while not ((tmp_path / "begun").exists() or answer.done()):
+            time.sleep(0.02)
+        cluster.sync(first.close)
+        cluster.scale(2)
+        assert answer.result(120) == ["episodes"]
 
 
 def test_a_late_worker_with_other_code_is_refused_by_its_address(cluster, workers, monkeypatch):
