@@ -5,11 +5,11 @@ import sys
 import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 
-from benchmarks.one_process import in_one_process
 from benchmarks.support import table
 from matchwright.layout import PIPELINE_FLOW
 from matchwright.pipeline.matching.scaffold import create_project
@@ -17,9 +17,11 @@ from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.operations.reruns import reproduce
 from matchwright.pipeline.operations.ticks import update
+from matchwright.pipeline.run import Run
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.outbox import RECORD
+from tests.support.projects import InlineWorkers
 from tests.support.scratch import require
 
 FIRST_DAYS, TICKS, KEEP = 10, 30, 3
@@ -94,7 +96,12 @@ def measure(folder: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, in_one_process():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        # Starting a worker would be most of each run's time. The same code runs, and stores the same files.
+        patch("matchwright.pipeline.run.LocalWorkers", lambda *_, **__: InlineWorkers()),
+        patch.object(Run, "warm_up_workers", lambda run: None),
+    ):
         measure(Path(folder).resolve())
 
 

@@ -3,11 +3,12 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+from tests.support.servers import free_port
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -19,9 +20,7 @@ def _blocks(page, language):
 def run_page(name, folder, changes):
     """What the commands print, which must hold the page's text blocks. The page ends by stopping $server."""
     page = (DOCS / name).read_text()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    script = "".join(_blocks(page, "sh")).replace("8000", str(port))
+    script = "".join(_blocks(page, "sh")).replace("8000", str(free_port()))
     for old, new in changes.items():
         script = script.replace(old, new)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
