@@ -80,6 +80,7 @@ def everything():
         logged_duration=np.array([30.0, NO, 5.0, NO]),
         cancelled_after=np.array([np.inf, 0.0, 2.5, np.inf]),
         breaks=np.arange(8).reshape(4, 1, 2),
+        chosen_moves=np.arange(12).reshape(4, 1, 3),
         carried=np.arange(12.0).reshape(4, 1, 3),
         point=np.arange(8.0).reshape(4, 2),
         travel_slowness=np.linspace(0.5, 1.5, 24),

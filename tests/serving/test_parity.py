@@ -28,6 +28,7 @@ from tests.serving.cases import (
     real_ends,
     with_guard,
 )
+from tests.support.cities import MOVERS
 
 IN_THE_KERNEL = ("price", "inv-ff", "inv-ff-hist")
 IN_TORCH = ("ff", "ff-hist", "gnn-hist", "tests.policies.own_network:Small")
@@ -105,7 +106,8 @@ def test_served_decisions_equal_the_backtests(played):
 
 def test_the_cases_reach_every_policy_and_the_guard(played):
     matching = {policy.name for _, policy, outcome, _ in played if not policy.guard and outcome.value.any()}
-    assert matching >= {*RULE_NAMES, *IN_THE_KERNEL, *IN_TORCH}
+    elsewhere = {*MOVERS, "programmes"}  # in test_moves.py and test_contracts.py
+    assert matching | elsewhere >= {*RULE_NAMES, *IN_THE_KERNEL, *IN_TORCH}
     assert {name.split()[0] for name, _, outcome, _ in played if outcome.overridden.any()} >= set(PROBLEMS)
 
 

@@ -16,7 +16,7 @@ _MODULES = {
     "project": (
         "run", "promote", "rollback", "ui", "schedule", "reproduce", "sweep", "prune", "upgrade", "dvc"
     ),
-    "serve": ("serve", "served", "monitor"),
+    "serve": ("serve", "served", "monitor", "explain"),
 }  # fmt: skip
 _VERBS = {verb: f"{file}:{verb.replace('-', '_')}" for file, verbs in _MODULES.items() for verb in verbs}
 # Every argument of `dvc` is DVC's, --help included, apart from a leading -C DIR.

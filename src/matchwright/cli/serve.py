@@ -1,4 +1,4 @@
-"""The verbs of live service: `serve`, `served` and `monitor`."""
+"""The verbs of live service: `serve`, `served`, `monitor` and `explain`."""
 
 import logging
 import os
@@ -204,3 +204,40 @@ def monitor(
     show(found, as_json, report and project / report)
     if found.alarm:
         raise typer.Exit(_ALARM_STATUS)
+
+
+@with_input_options
+def explain(
+    inputs: InputOptions,
+    arrival: Annotated[str, typer.Option(metavar="ID", help="The arrival to explain.")],
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A log, as for compare, or a server's file.")
+    ] = str(_STATE_FILE),
+    episode: Annotated[
+        str | None, typer.Option(metavar="ID", help="Its episode, if there are several.")
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_FOLDER", help="The rule or policy that plays the log.")
+    ] = None,
+    fit: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Earlier episodes, to fit a rule on.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For random draws.")] = 0,
+    project: Folder = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Say why one arrival went where it did, with the offers that were weighed."""
+    from matchwright.evaluation.explanation import explain_logged, explain_served
+    from matchwright.evaluation.lineup import RuleOptions
+
+    is_served = Path(data).suffix == _STATE_FILE.suffix
+    if is_served and (policy or fit or inputs.keywords()):
+        raise InputError(f"{data} holds its policies and decisions. Leave out --policy and the input flags.")
+    if not is_served and policy is None:
+        raise InputError("--policy: name the rule or the policy folder that should play this log.")
+    with working_in(project):
+        if policy is None:
+            found = explain_served(Path(data), episode, arrival)
+        else:
+            found = explain_logged(data, inputs, policy, fit, RuleOptions(seed), episode, arrival)
+    show(found, as_json)

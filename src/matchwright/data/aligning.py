@@ -86,6 +86,8 @@ def _with_columns_of(log: Episodes, other: Episodes) -> Episodes:
     }
     changes: dict[str, Any] = {name: None for name in _KEPT_ONLY_IF_BOTH_HAVE if not _has(other, name)}
     changes |= {name: cells for name, cells in neutral.items() if _has(other, name) and not _has(log, name)}
+    if _has(log, "chosen_moves") or _has(other, "chosen_moves"):  # the choices mean nothing without them
+        changes |= {"chosen": None, "chosen_moves": None}
     if other.breaks is not None:
         breaks = np.zeros((rows, 0, 2), np.int64) if log.breaks is None else log.breaks
         lacking = max(other.breaks.shape[1] - breaks.shape[1], 0)

@@ -171,6 +171,8 @@ class Episodes:
     place_ids: tuple[str, ...] = ()
     # into place_ids: where the vehicle starts
     place: Indices | None = field(default=None, metadata=_RESOURCE)
+    # [R, K, 3] the time, origin and destination of each move that went with `chosen`, and then NONE
+    chosen_moves: Offsets | None = field(default=None, metadata=_RESOURCE)
     origin: Indices | None = field(default=None, metadata=_ARRIVAL)
     destination: Indices | None = field(default=None, metadata=_ARRIVAL)
     trip_value: Floats | None = field(default=None, metadata=_ARRIVAL)  # net of the loaded trip's cost
@@ -328,6 +330,23 @@ class Episodes:
             edge_extras=self.edge_extras.take(edges),
             **columns,
         )
+
+
+def padded(rows: ArrayLike, items: np.ndarray, count: int, empty: float) -> np.ndarray:
+    """[count, K, fields] the items of each row in their order, and then as many empty ones as are needed.
+
+    Args:
+        rows: [N] the row of each item.
+        items: [N, fields].
+        count: Of the rows.
+        empty: In every field of an empty item.
+    """
+    order = np.argsort(rows, kind="stable")
+    owner = np.asarray(rows, np.int64)[order]
+    nth = np.arange(len(owner)) - np.searchsorted(owner, owner)
+    table = np.full((count, nth.max(initial=-1) + 1, items.shape[1]), empty, items.dtype)
+    table[owner, nth] = items[order]
+    return table
 
 
 def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:

@@ -22,7 +22,16 @@ _EXTRAS = ("resource_extras", "arrival_extras", "edge_extras")
 _NAMES = ("episode_ids", "resource_ids", "topic_ids", "type_ids")
 _NAMES_SINCE_2 = ("place_ids", "estimated")
 _NAMES_SINCE_3 = ("option_ids",)
-_COLUMNS_SINCE_3 = {"option", "minimum", "penalty", "trip_points", "cancelled_after", "breaks", "carried"}
+_COLUMNS_SINCE_3 = {
+    "option",
+    "minimum",
+    "penalty",
+    "trip_points",
+    "cancelled_after",
+    "breaks",
+    "carried",
+    "chosen_moves",
+}
 _COLUMNS_OF_1 = {
     "forecast", "resource", "capacity", "edge_resource", "value", "use",
     "group", "topics", "arrival_type", "interests", "time", "chosen",

@@ -41,7 +41,7 @@ def audit(
         problem: The problem that was played.
         choice: A position or SKIP for every arrival.
         moves: Records with an `episode`, a `time`, a `resource` and a `destination`.
-        is_log: The choices are a log's own, which no duty to accept binds.
+        is_log: The choices are a log's own, which no duty to accept binds, nor the times of ticks.
     """
     positions = np.asarray(choice)
     if positions.shape != (episodes.arrival_start[-1],):
@@ -54,7 +54,9 @@ def audit(
             sent[episode].append(tuple(move))
     with localcontext(Context(prec=60)):
         problem = replace(problem, must_accept=False) if is_log else problem
-        return np.array([_earned(episodes, problem, one, positions, sent[one]) for one in range(len(sent))])
+        return np.array(
+            [_earned(episodes, problem, one, positions, sent[one], is_log) for one in range(len(sent))]
+        )
 
 
 def _money(amount: float) -> Decimal:
@@ -72,7 +74,12 @@ def _time_of(episodes: Episodes, arrival: int) -> int:
 
 
 def _earned(
-    episodes: Episodes, problem: Problem, episode: int, choice: np.ndarray, moves: list[tuple[int, int, int]]
+    episodes: Episodes,
+    problem: Problem,
+    episode: int,
+    choice: np.ndarray,
+    moves: list[tuple[int, int, int]],
+    is_log: bool,
 ) -> float:
     books = _BOOKS[problem.environment.name](episodes, problem, episode)
     waiting = sorted(moves, reverse=True)
@@ -80,7 +87,7 @@ def _earned(
     def move_until(time: float) -> None:
         while waiting and waiting[-1][0] <= time:
             assert isinstance(books, _Fleet)
-            books.move(*waiting.pop())
+            books.move(*waiting.pop(), is_log)
 
     first, end = episodes.arrival_start[episode : episode + 2].tolist()
     for arrival, position in enumerate(choice[first:end].tolist(), first):
@@ -328,7 +335,7 @@ class _Fleet:
         _check_overtime(episodes, self.problem, episodes.resource_start[self.episode] + vehicle, now, ends)
         return route, ends
 
-    def move(self, time: int, vehicle: int, place: int) -> None:
+    def move(self, time: int, vehicle: int, place: int, is_log: bool) -> None:
         episodes, episode = self.episodes, self.episode
         assert episodes.start is not None and episodes.end is not None
         assert episodes.travel_duration is not None
@@ -341,7 +348,7 @@ class _Fleet:
 
         require(vehicle in range(len(self.roster)), "there is no such vehicle")
         require(place in range(len(episodes.place_ids)), "there is no such place")
-        is_tick = since >= 0 and since % _microseconds(self.problem.move_every) == 0
+        is_tick = since >= 0 and (is_log or since % _microseconds(self.problem.move_every) == 0)
         require(is_tick and time < episodes.end[episode], "that is no tick")
         require(episodes.shift_start is None or episodes.shift_start[row] <= time, "its shift has not begun")
         require(episodes.shift_end is None or time < episodes.shift_end[row], "its shift has ended")

@@ -19,7 +19,7 @@ from matchwright.environments.carry import as_played, in_a_chain
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.summary import Role
 from matchwright.policies.policy import Policy
-from matchwright.policies.rollout import Outcome, replay, rollout
+from matchwright.policies.rollout import Outcome, replay_chosen, rollout
 from matchwright.problems import Problem
 
 CHOSEN = "chosen"
@@ -173,14 +173,9 @@ def roll_out_all(
     players = {name: player_for(policy, episodes) for name, policy in policies.items()}
     outcomes = outcomes_of(players, episodes, seed, mapper)
     if episodes.chosen is not None:
-        outcomes.setdefault(CHOSEN, in_a_chain(partial(_replay_chosen, problem), episodes, problem))
+        outcomes.setdefault(CHOSEN, in_a_chain(partial(replay_chosen, problem), episodes, problem))
     carried = {name: as_played(episodes, problem, outcomes[name]) for name in outcomes if problem.carry_over}
     return Rollouts(episodes, optima, problem, players, outcomes, seed, carried)
-
-
-def _replay_chosen(problem: Problem, episodes: Episodes) -> Outcome:
-    assert episodes.chosen is not None
-    return replay(episodes, problem, episodes.chosen)
 
 
 def outcomes_of(

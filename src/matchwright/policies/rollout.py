@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, owners
+from matchwright.data.arrays import NONE, Episodes, owners
+from matchwright.data.travel import Travel
 from matchwright.environments.carry import as_played, in_a_chain
-from matchwright.environments.interface import NO_MOVES, JobTimes, Outcome
+from matchwright.environments.dispatch.state import microseconds
+from matchwright.environments.interface import MOVE, NO_MOVES, JobTimes, Outcome
 from matchwright.environments.registry import make_environment
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.dispatch.run import rollout_dispatch
@@ -14,7 +16,16 @@ from matchwright.policies.matching.rollout import expected_to_come, rollout_matc
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem, Trait
 
-__all__ = ["JobTimes", "Outcome", "expected_to_come", "for_training", "job_times", "replay", "rollout"]
+__all__ = [
+    "JobTimes",
+    "Outcome",
+    "expected_to_come",
+    "for_training",
+    "job_times",
+    "replay",
+    "replay_chosen",
+    "rollout",
+]
 
 _ROLLOUTS = {"matching": rollout_matching, "dispatch": rollout_dispatch}
 
@@ -60,6 +71,29 @@ def replay(episodes: Episodes, problem: Problem, choice: np.ndarray, moves: np.n
         moves: The legal MOVEs that were made between them.
     """
     return Outcome.of(*make_environment(problem, episodes).replay(choice, moves), moves)
+
+
+def replay_chosen(problem: Problem, episodes: Episodes) -> Outcome:
+    """Score a log's own choices, with the moves that went with them.
+
+    Args:
+        problem: The problem that was played.
+        episodes: With a column `chosen`.
+    """
+    assert episodes.chosen is not None
+    if episodes.chosen_moves is None or not problem.has(Trait.MOVES):
+        return replay(episodes, problem, episodes.chosen)
+    rows, nth = np.nonzero(episodes.chosen_moves[:, :, 1] != NONE)
+    moves, travel = np.zeros(len(rows), MOVE), Travel.of(episodes)
+    moves["episode"] = owners(episodes.resource_start)[rows]
+    moves["resource"] = rows - episodes.resource_start[moves["episode"]]
+    moves["time"], moves["origin"], moves["destination"] = episodes.chosen_moves[rows, nth].T
+    route = moves["origin"], moves["destination"]
+    moves["arrives"] = moves["time"] + microseconds(
+        travel.duration[route] * travel.slowness_at(moves["time"])
+    )
+    moves["cost"] = problem.empty_costs(episodes)[route]
+    return replay(episodes, problem, episodes.chosen, np.sort(moves, order=["episode", "time", "resource"]))
 
 
 def job_times(

@@ -38,6 +38,7 @@ _REQUIRED = {
     "resources": ("resource",),
     "interests": ("type", "topic", "value"),
     "travel": ("origin", "destination", "duration"),
+    "chosen_moves": ("episode", "time", "resource", "origin", "destination"),
 }
 _CELL, _COLUMN_BITS = "cell", 24
 """An unfolded chunk's column with each value's line in its high bits, and its column in these low ones."""

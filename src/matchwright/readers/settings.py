@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator,
 from matchwright.data.limits import LARGEST_NUMBER
 from matchwright.errors import suggest
 
-TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel"]
+TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel", "chosen_moves"]
 
 _JOB = ("duration", "end", "actual_duration")
 _SHIFT = ("shift_start", "shift_end")
@@ -35,6 +35,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "interests": ("type", "topic", "value"),
     "episodes": ("episode", "start", "end", "forecast", "time_zone"),
     "travel": ("origin", "destination", "duration", "cost"),
+    "chosen_moves": ("episode", "time", "resource", "origin", "destination"),
 }  # fmt: skip
 
 FILE_KEYS = ("path", *COLUMNS, "served")
@@ -80,6 +81,10 @@ class Source(BaseModel):
         default=None, description="The episodes table's file or glob: each one's start, end and forecast."
     )
     travel: str | None = Field(default=None, description="The travel table's file or glob (dispatch).")
+    chosen_moves: str | None = Field(
+        default=None,
+        description="The file or glob of the moves that were made with the chosen column's choices.",
+    )
     served: str | None = Field(
         default=None, description="Also learn from what was served: served.db, or folders exported from it."
     )

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, owners
+from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, owners, padded
 from matchwright.data.coordinates import OFF_THE_MAP, Region
 from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_requests
 from matchwright.readers.cancellations import with_cancellations
 from matchwright.readers.jobs import (
@@ -33,6 +33,7 @@ from matchwright.readers.settings import CANCELLED, COLUMNS, POINT, TRIP_POINTS,
 from matchwright.readers.shifts import shift_fields
 from matchwright.readers.table import Table, first_true, lookup, sorted_order, united
 from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
+from matchwright.readers.times import times_beside
 
 ENDS = ("origin", "destination")
 _TABLES = {
@@ -58,7 +59,7 @@ class Places:
 
 def trip_columns(problem: Problem, source: Source) -> dict[str, tuple[str, ...]]:
     """The tables of a trip log, each with its columns."""
-    return _TABLES
+    return _TABLES | {"chosen_moves": COLUMNS["chosen_moves"]} if problem.has(Trait.MOVES) else _TABLES
 
 
 def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Episodes:
@@ -119,6 +120,14 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
             episodes, map_scale=scale, trip_points=points[rows], logged_duration=seconds[rows], point=point
         )
     problem.check_costs(episodes)
+    if "chosen_moves" in tables and points is None:
+        moves = _chosen_moves(tables["chosen_moves"], arrivals, timeline, rosters, places, source)
+        episodes = replace(episodes, chosen_moves=moves)
+    elif "chosen_moves" in tables:
+        notes.say(
+            "The log's moves are between cells that depend on the training days, so its choices are left out."
+        )
+        episodes = replace(episodes, chosen=None)
     episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
     fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
     demand = Demand(
@@ -127,6 +136,25 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
     if not problem.carry_over:
         refuse_outlasting(episodes, demand, trips, source)
     return episodes
+
+
+def _chosen_moves(
+    table: Table, arrivals: Arrivals, timeline: Timeline, rosters: Rosters, places: Places, source: Source
+) -> np.ndarray:
+    """Those of episodes that are not read are left out."""
+    assert arrivals.time is not None
+    table.require("time")
+    episode = table.ids["episode"].among(timeline.names)
+    is_read, time = episode != NONE, times_beside(arrivals.time, table, "time", source).values
+    found = {end: table.ids[end].among(places.names) for end in ENDS}
+    found["resource"] = rosters.positions(episode.clip(0), table.ids["resource"].among(rosters.names))
+    for column, codes in found.items():
+        if (row := first_true(is_read & (codes == NONE))) is not None:
+            raise InputError(
+                f"{table.place(row, column)}: its episode has no {table.cell(row, column)}. Mend it."
+            )
+    moves = np.column_stack((time, found["origin"], found["destination"]))[is_read]
+    return padded((rosters.start[episode] + found["resource"])[is_read], moves, len(rosters.resource), NONE)
 
 
 def _types(trips: Table, rows: np.ndarray) -> dict[str, Any]:

@@ -210,6 +210,7 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
         "interests": _interests(episodes),
         "episodes": _episodes(episodes),
         "travel": _travel(episodes),
+        "chosen_moves": _chosen_moves(episodes),
     }
     return {name: frame for name, frame in frames.items() if frame is not None}
 
@@ -256,6 +257,21 @@ def _episodes(episodes: Episodes) -> pl.DataFrame | None:
     if episodes.stated_forecast is not None:
         columns["forecast"] = pl.Series(episodes.stated_forecast, nan_to_null=True)
     return pl.DataFrame({"episode": pl.Series(episodes.episode_ids), **columns}) if columns else None
+
+
+def _chosen_moves(episodes: Episodes) -> pl.DataFrame | None:
+    if episodes.chosen_moves is None:
+        return None
+    rows, nth = np.nonzero(episodes.chosen_moves[:, :, 1] != NONE)
+    time, origin, destination = episodes.chosen_moves[rows, nth].T
+    columns = {
+        "episode": _named(episodes.episode_ids, owners(episodes.resource_start)[rows]),
+        "time": _times(time),
+        "resource": _named(episodes.resource_ids, episodes.resource[rows]),
+        "origin": _named(episodes.place_ids, origin),
+        "destination": _named(episodes.place_ids, destination),
+    }
+    return pl.DataFrame(columns).sort("time", maintain_order=True)
 
 
 def _travel(episodes: Episodes) -> pl.DataFrame | None:

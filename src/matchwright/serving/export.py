@@ -22,6 +22,7 @@ from matchwright.data.arrays import (
     Floats,
     Offsets,
     offsets,
+    padded,
 )
 from matchwright.data.interests import interests_of
 from matchwright.data.joining import join_episodes
@@ -260,16 +261,14 @@ def _join(logs: list[_Log]) -> Episodes:
 
 def _carried(logs: list[_Log]) -> _Columns:
     """No table holds the jobs of the episode before, but the monitor's yardsticks get them."""
-    jobs: dict[int, list[tuple[float, float, float]]] = {}
-    firsts = offsets([len(log.spec.resources) for log in logs])
-    for log, first in zip(logs, firsts.tolist(), strict=False):
-        for job in log.spec.carried:
-            seconds = (job.ends - (log.spec.start or 0)) / SECOND
-            jobs.setdefault(first + job.resource, []).append((seconds, seconds, job.use))
-    carried = np.zeros((firsts[-1], max(map(len, jobs.values()), default=0), 3))
-    for row, own in jobs.items():
-        carried[row, : len(own)] = own
-    return {"carried": carried} if jobs else {}
+    firsts = offsets([len(log.spec.resources) for log in logs]).tolist()
+    jobs = [
+        (first + job.resource, seconds := (job.ends - (log.spec.start or 0)) / SECOND, seconds, job.use)
+        for log, first in zip(logs, firsts, strict=False)
+        for job in log.spec.carried
+    ]
+    table = np.array(jobs)
+    return {"carried": padded(table[:, 0], table[:, 1:], firsts[-1], 0.0)} if jobs else {}
 
 
 def _with_clock(episodes: Episodes, logs: list[_Log]) -> Episodes:
@@ -302,6 +301,14 @@ def _with_places(episodes: Episodes, logs: list[_Log]) -> Episodes:
         name: np.concatenate([indices[log.columns[name]] for indices, log in zip(shared, logs, strict=True)])
         for name in ("place", "origin", "destination")
     }
+    moves = [
+        (first + position, time, indices[origin], indices[destination])
+        for first, indices, log in zip(episodes.resource_start, shared, logs, strict=False)
+        for position, time, origin, destination in log.history.moves
+    ]
+    if moves:
+        table = np.array(moves, np.int64)
+        columns["chosen_moves"] = padded(table[:, 0], table[:, 1:], len(episodes.resource), NONE)
     return replace(
         episodes, place_ids=tuple(place_ids), travel_duration=duration, travel_cost=cost, **columns
     )

@@ -53,9 +53,7 @@ class History:
 
     spec: EpisodeSpec  # its roster is as tables list it
     rows: list[Row]
-    moves: list[tuple[int, int, int]] = field(
-        default_factory=list
-    )  # the policy's: time, position, destination
+    moves: list[tuple[int, ...]] = field(default_factory=list)  # position, time, origin and destination
     double_booked: int = 0  # matches that a late job left no room for
     is_resized: bool = False  # a capacity changed in mid-episode
 
@@ -298,7 +296,7 @@ def _settle_trips(history: History, timeline: _Timeline, adapter: TripAdapter) -
             ]
             for booking in bookings:
                 if booking.row is None:
-                    history.moves.append((booking.time, position, booking.destination))
+                    history.moves.append((position, booking.time, booking.set_out, booking.destination))
                 else:
                     booking.row.choice = position
     history.spec = replace(spec, resources=tuple(roster))

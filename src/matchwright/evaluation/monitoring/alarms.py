@@ -132,7 +132,7 @@ class Day:
     policy: str  # as the backtest's verdict names it
     version: int | None  # in the registry
     value: float
-    greedy: float
+    greedy: float  # with moves, the rule `planned`
     hindsight: float
     ratio: float
     arrivals: float
@@ -166,7 +166,7 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
     optima = solve_with_progress(episodes, problem)
     earned = np.bincount(owners(episodes.arrival_start), served.earned, len(episodes)).astype(np.float64)
     now = measure(episodes, problem, days, earned, optima.value)
-    greedy = day_means(values_of(fit_rule("greedy", problem, None), episodes), days)
+    greedy = day_means(values_of(fit_rule(problem.yardstick, problem, None), episodes), days)
     limits = {
         key: find_limits(measure(baseline.episodes, problem, past_days, values, baseline.optima.value))
         for key, values in baseline.values.items()

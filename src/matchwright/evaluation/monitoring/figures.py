@@ -11,7 +11,7 @@ from matchwright.data.measures import edge_worths
 from matchwright.data.wall_clock import DAY, wall_spans, wall_times
 from matchwright.evaluation.statistics import ratios
 from matchwright.policies.rollout import replay
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 _MAIN_SHARE = 0.05
 _STEADY_SHARE = 0.99
@@ -117,11 +117,10 @@ def main_resources(
     episodes: Episodes, problem: Problem, days: Offsets, plan: np.ndarray
 ) -> list[MainResource]:
     """`plan` holds the choices of hindsight. Resources with no edges are alike, so none is a main one."""
-    if not len(episodes.value):
+    if not (len(episodes.value) and problem.has(Trait.SINGLE_RESOURCES)):
         return []
-    matched = plan != SKIP
-    rows = episodes.resource_start[owners(episodes.arrival_start)][matched] + plan[matched]
-    earned = np.bincount(episodes.resource[rows], replay(episodes, problem, plan).gain[matched])
+    gains = replay(episodes, problem, plan).gain[plan != SKIP]
+    earned = np.bincount(episodes.resource[episodes.matched_rows(plan)], gains)
     if earned.sum() <= 0:
         return []
     shares, found = earned / earned.sum(), []

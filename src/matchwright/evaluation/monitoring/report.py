@@ -81,7 +81,11 @@ class ServedReport(Shown):
         points = {"Silence": " ".join(alarm.message for alarm in self.silence)}
         for day in self._alerting()[::-1][:_MOST_DAYS_EXPLAINED]:
             points[f"Alarm, {shortened(day.day)}"] = " ".join(alarm.message for alarm in day.alarms)
-        points |= {"Value": self._value(), "Against greedy": self._greedy(), "Hindsight": self._hindsight()}
+        points |= {
+            "Value": self._value(),
+            f"Against {self.problem.yardstick}": self._greedy(),
+            "Hindsight": self._hindsight(),
+        }
         points |= {"Drift": self._drifts(), "Roster": self._roster(), "Notes": " ".join(self._notes())}
         charts: dict[str, Callable[[Axes], bool]] = {
             "Value by day": self._draw_values,
@@ -169,13 +173,22 @@ class ServedReport(Shown):
             drifts = [_signed(_change(day, kind)) for kind in ("arrivals", "level")]
             kinds = ", ".join(dict.fromkeys(alarm.kind for alarm in day.alarms))
             rows.append([day.day, *money, f"{day.ratio:.3f}", *drifts, kinds if day.judged else "not judged"])
-        headings = ["day", "value", "greedy", "hindsight", "ratio", "arrivals", "level", "alarms"]
+        headings = [
+            "day",
+            "value",
+            self.problem.yardstick,
+            "hindsight",
+            "ratio",
+            "arrivals",
+            "level",
+            "alarms",
+        ]
         return TextTable(headings, rows, marked=[row for row, day in enumerate(days) if day.alarms])
 
     def _draw_values(self, axes: "Axes") -> bool:
         days = self.judgement.days
         axes.plot([day.hindsight for day in days], ".--", color=OPTIMUM, label="hindsight")
-        axes.plot([day.greedy for day in days], ".:", color=OTHER, label="greedy")
+        axes.plot([day.greedy for day in days], ".:", color=OTHER, label=self.problem.yardstick)
         axes.set_position((0.16, 0.17, 0.81, 0.64))  # Its legend has two rows.
         return self._draw_figure(axes, kind="value", label="Value an episode")
 

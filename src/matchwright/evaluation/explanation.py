@@ -1,0 +1,194 @@
+"""What `matchwright explain` does: why one past arrival went where it did, in plain words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from matchwright.data.arrays import SKIP
+from matchwright.environments.carry import as_played
+from matchwright.errors import InputError, suggest
+from matchwright.evaluation.lineup import RuleOptions, finished_policies, look_up, problem_of, read_lineup
+from matchwright.evaluation.report.brief import Brief, Shown, TextTable
+from matchwright.evaluation.rollouts import CHOSEN, player_for
+from matchwright.evaluation.wording import amount
+from matchwright.inputs import Inputs
+from matchwright.policies.last_step import step_at
+from matchwright.policies.own_rules import shown_name
+from matchwright.policies.policy import Policy
+from matchwright.problems import Trait
+from matchwright.serving.clock import as_datetime
+from matchwright.serving.database import open_database
+from matchwright.serving.events import Amendment
+from matchwright.serving.results import Decision, decision_from, decision_of, fields_of
+
+_MOST_OFFERS = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Shown):
+    """One arrival's last decision, and what else became of it."""
+
+    policy: Policy
+    episode: str
+    arrival: str
+    time: int | None
+    decision: Decision
+    declined_by: Sequence[Any] = ()  # in order
+    paid: float | None = None  # if its value was corrected
+    is_cancelled: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `explain --json` prints."""
+        about = {"episode": self.episode, "arrival": self.arrival, "policy": shown_name(self.policy.name)}
+        later = {"declined_by": list(self.declined_by), "paid": self.paid, "cancelled": self.is_cancelled}
+        return about | fields_of(self.decision) | later
+
+    def _brief(self) -> Brief:
+        decision, policy, scores = self.decision, self.policy, self.decision.scores
+        moment = as_datetime(self.time, "UTC" if policy.forecast is None else policy.forecast.time_zone)
+        scope = f"Arrival {self.arrival} of episode {self.episode}" + (
+            f", at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else ""
+        )
+        headline = "It was turned down."
+        if decision.resource is not None:
+            headline = f"It went to {decision.resource}, for {amount(decision.value)}."
+        points = {
+            "Before": " ".join(f"{name} declined it." for name in self.declined_by),
+            "Why": self._why(),
+            "Later": "It was cancelled, and earned nothing."
+            if self.is_cancelled
+            else ""
+            if self.paid is None
+            else f"It really paid {amount(self.paid)}.",
+            "Notes": f"The table has the best {_MOST_OFFERS} of {len(scores):,} offers, and --json has all."
+            * (len(scores) > _MOST_OFFERS),
+        }
+        rows = [
+            [
+                str(one.resource),
+                *("" if figure is None else amount(figure) for figure in (one.gain, one.price, one.score)),
+            ]
+            for one in scores[:_MOST_OFFERS]
+        ]
+        marked = [row for row, one in enumerate(scores) if one.resource == decision.resource]
+        tables = [TextTable(["resource", "gain", "price", "score"], rows, marked)] if rows else []
+        said = {label: text for label, text in points.items() if text}
+        return Brief(f"{scope}, under {shown_name(policy.name)}", headline, said, tables)
+
+    def _why(self) -> str:
+        decision, problem, second = self.decision, self.policy.problem, self.decision.runner_up
+        by_resource = {one.resource: one for one in decision.scores}
+        if decision.reason == "no-offer":
+            if problem.has(Trait.LISTED_EDGES):
+                return "No resource that it had an edge to was free to take it, and would gain by it."
+            return f"No vehicle on shift could pick it up within {problem.max_wait:g} seconds, at a gain."
+        if decision.reason == "must-accept":
+            return "The policy would have turned it down, but no request that can be served may be."
+        if decision.reason == "guard":
+            return (
+                "The policy's own choice risked falling too far behind the guard's expert, so the guard "
+                + ("skipped it." if decision.resource is None else "followed the expert.")
+            )
+        best = by_resource.get(second if decision.resource is None else decision.resource)
+        figures = ""
+        if best is not None and best.price is not None:
+            held = "the time of the job" if problem.has(Trait.SHIFTS) else "a unit of its capacity"
+            figures = (
+                f" {best.resource} gains {amount(best.gain)}, and {held} is priced at {amount(best.price)}."
+            )
+        if decision.reason == "not-worth-it":
+            return (
+                f"It could have been served, but the policy expects more from keeping the capacity.{figures}"
+            )
+        if second is None:
+            return (
+                f"It had no other offer.{figures}"
+                if len(by_resource) < 2
+                else "The policy picked this offer."
+            )
+        return f"The policy ranked this offer first, before that of {second}.{figures}"
+
+
+def explain_logged(
+    data: str,
+    inputs: Inputs,
+    policy: str,
+    fit: str | None,
+    options: RuleOptions,
+    episode: str | None,
+    arrival: str,
+) -> Explanation:
+    """Play a log as `compare` does, up to one arrival.
+
+    Args:
+        data: The log.
+        inputs: How to read it.
+        policy: A rule or a policy's folder.
+        fit: Earlier episodes, to fit a rule on.
+        options: How a rule is fitted and played.
+        episode: Its id, unless there is only one.
+        arrival: Its id.
+    """
+    if policy == CHOSEN:
+        raise InputError(
+            f"--policy: a log does not say why it has {CHOSEN!r}. Name a policy, or explain served.db."
+        )
+    contenders = look_up({policy: policy}, "--policy", fit is not None)
+    source, train = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
+    lineup = read_lineup(
+        source, train, problem_of(inputs, contenders, data), finished_policies(contenders), options
+    )
+    episodes, problem = lineup.episodes, lineup.problem
+    index = _find(episode, episodes.episode_ids, "--episode")
+    player = player_for(lineup.policies(contenders)[policy], episodes)
+    if problem.carry_over:
+        episodes = as_played(episodes, problem, player.rollout(episodes, options.seed))
+    ((played, one),) = player.turns(episodes.take([index]))
+    step = _find(arrival, one.arrival_names().tolist(), "--arrival")
+    made = step_at(played, one, step, options.seed)
+    choices = {made.choice, made.runner_up, *(offer[0] for offer in (made.offers or list)())} - {SKIP}
+    names: Any = {choice: one.choice_name(0, choice) for choice in choices}
+    decision = decision_of(made, names, step, arrival, False, "guard" if played.guard else "must-accept")
+    time = None if one.time is None else int(one.time[step])
+    is_cancelled = one.cancelled_after is not None and bool(np.isfinite(one.cancelled_after[step]))
+    return Explanation(played, one.episode_ids[0], arrival, time, decision, is_cancelled=is_cancelled)
+
+
+def explain_served(state: Path, episode: str | None, arrival: str) -> Explanation:
+    """What a server stored when it decided.
+
+    Args:
+        state: Its file, or an export's record.
+        episode: Its id, unless there is only one.
+        arrival: Its id, or the step of one that had none.
+    """
+    with open_database(state, to_serve=False) as database:
+        rows = database.episodes()
+        row = rows[_find(episode, [one.id for one in rows], "--episode")]
+        stored = list(database.decisions(row))
+        names = [one.id or str(step) for step, one in enumerate(stored)]
+        _find(arrival, names, "--arrival")
+        steps = [step for step, one in enumerate(stored) if one.id == arrival] or [int(arrival)]
+        *declined, decision = (decision_from(orjson.loads(stored[step].reply)) for step in steps)
+        reports = (one for _, one in database.reports(row) if isinstance(one, Amendment))
+        later = {one.kind: one for one in reports if one.match.step == steps[-1]}
+        paid = later["correct"].paid if "correct" in later else None
+        policy, time, refusers = (
+            database.policy(row.policy),
+            stored[steps[-1]].time,
+            [one.resource for one in declined],
+        )
+    return Explanation(policy, row.id, arrival, time, decision, refusers, paid, "cancel" in later)
+
+
+def _find(name: str | None, names: Sequence[str], flag: str) -> int:
+    if name is None and len(names) == 1:
+        return 0
+    if name is None or name not in names:
+        trouble = f"there are {len(names):,}, so name one" if name is None else f"there is no {name!r}"
+        raise InputError(f"{flag}: {trouble}. {suggest(name or '', names[:10_000]) if names else ''}")
+    return names.index(name)

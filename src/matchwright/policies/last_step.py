@@ -1,0 +1,73 @@
+"""Play a logged episode up to one arrival, as the backtest does, and keep all that was weighed for it."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from matchwright.data.arrays import SECOND, Episodes
+from matchwright.data.cancellations import later_arrivals
+from matchwright.environments.matching.cancellations import Cancellations
+from matchwright.plugins import is_import_path
+from matchwright.policies.dispatch.live import last_step
+from matchwright.policies.dispatch.run import DispatchRun
+from matchwright.policies.live import Step
+from matchwright.policies.matching.cancel import forgive
+from matchwright.policies.matching.live_player import Watcher
+from matchwright.policies.matching.rollout import controller_for, rollout_matching
+from matchwright.policies.matching.simulation import TO_THE_END, Simulation
+from matchwright.policies.policy import Policy, diverged_error
+from matchwright.policies.rollout_buffer import episode_seed
+
+
+def step_at(policy: Policy, episode: Episodes, arrival: int, seed: int) -> Step:
+    """What a policy makes of one arrival.
+
+    Args:
+        policy: The one that plays.
+        episode: A single one.
+        arrival: How many come before it.
+        seed: As in `rollout`.
+    """
+    cancelled = np.full(episode.arrival_start[1], np.inf)
+    if (counts := later_arrivals(episode)) is not None:  # only those that are known by then
+        cancelled = np.where(np.arange(len(counts)) + counts < arrival, episode.cancelled_after, np.inf)
+    play = {"matching": _in_matching, "dispatch": _in_dispatch}[policy.problem.environment.name]
+    made, jobs = play(policy, replace(episode, cancelled_after=cancelled), arrival, seed)
+    if jobs["diverged"].any():
+        raise diverged_error(policy)
+    return made
+
+
+def _in_matching(policy: Policy, episode: Episodes, arrival: int, seed: int) -> tuple[Step, np.ndarray]:
+    guard, controller = policy.guard, controller_for(policy, episode)
+    expert = guard and rollout_matching(guard.expert, replace(episode, cancelled_after=None), seed)
+    simulation = Simulation(policy, episode, expert_choice=expert.choice if expert else None, keep_log=True)
+    jobs = simulation.make_jobs([0], [episode_seed(seed, episode.episode_ids[0])], side_by_side=True)
+    simulation.begin(jobs, controller)
+
+    def decide(_first: int, stop: int) -> None:
+        jobs["stop"] = min(stop, arrival + 1)
+        while jobs["next"][0] < jobs["stop"][0]:
+            simulation.advance(jobs, TO_THE_END if controller is None else controller.steer(simulation, jobs))
+
+    cancellations = Cancellations(episode, simulation.stream, simulation.states)
+    cancellations.play(0, decide, simulation.log, partial(forgive, simulation, 0))
+    return Watcher(simulation, jobs).last_step(arrival), jobs
+
+
+def _in_dispatch(policy: Policy, episode: Episodes, arrival: int, seed: int) -> tuple[Step, np.ndarray]:
+    run = DispatchRun(policy, episode)
+    jobs = run.job = run.make_jobs()
+    jobs["seed"], job, times = episode_seed(seed, episode.episode_ids[0]), jobs[0], run.requests["time"]
+    every = round(policy.problem.move_every * SECOND)
+    for tick in range(job["start"], times[arrival] + 1, every) if run.mover else ():
+        job["stop"] = np.searchsorted(times, tick)
+        run.advance(jobs)
+        run.tick(tick)
+    job["stop"] = arrival
+    run.advance(jobs)
+    job["stop"], job["offers"] = arrival + 1, 0
+    shown = run.candidates(arrival) if is_import_path(policy.name) else None
+    run.advance(jobs)
+    return last_step(run, job, arrival, shown), jobs
