@@ -166,7 +166,7 @@ def over_http(root: Path, release: Path) -> bool:
         for name, flags, source in (
             ("release", [], release / "src"),
             ("today", [], None),
-            ("fsync", ["--fsync"], None),
+            ("unsynced", ["--no-fsync"], None),
         ):
             arguments = ["price, guarded", "--state", f"{name}.db", *flags]
             process, port = stack.enter_context(running_server(root, *arguments, source=source))
@@ -179,7 +179,7 @@ def over_http(root: Path, release: Path) -> bool:
         for row, load in enumerate(_LOADS)
     ]
     title = "Over HTTP: the server's CPU microseconds a decision (and decisions a second)"
-    print(table((title, RELEASE, "Today", "With `--fsync`"), rows))
+    print(table((title, RELEASE, "Today", "With `--no-fsync`"), rows))
     return True
 
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from matchwright.pipeline.fit import fit
     from matchwright.policies.own_rules import Offer, Request
     from matchwright.readers.bookings import Hotel
-    from matchwright.serving.live import LiveEpisode, LivePolicy, load_policy
+    from matchwright.serving.episode import LiveEpisode
+    from matchwright.serving.live import LivePolicy, load_policy
     from matchwright.serving.results import Decision, Status
     from matchwright.training.grads import Grads
 

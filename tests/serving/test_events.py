@@ -115,6 +115,13 @@ def test_a_decline_that_names_its_resource_is_told_from_a_repeat(live):
     assert (episode.status().value, episode.status().resources["ann"].left) == (1, 1)
 
 
+def test_a_decline_passes_over_a_resource_that_was_paused_meanwhile(live):
+    episode = live().start({"ann": 1, "bo": 1, "cy": 1})
+    episode.decide({"ann": 3, "bo": 2, "cy": 1}, id="a")
+    episode.pause("bo")
+    assert episode.decline("a").resource == "cy"
+
+
 def test_the_routes_can_be_repeated_outlive_a_crash_and_are_counted(site):
     served = site()
     served.post("/episodes", {"id": "day", "capacities": {"ann": 3}})

@@ -102,6 +102,40 @@ def test_a_state_file_of_version_2_opens(site, tmp_path):
     assert (decision["step"], decision["resource"], decision["value"], decision["wait"]) == (1, "cab", 5, 60)
 
 
+def test_what_an_earlier_release_began_can_be_amended_where_it_kept_enough(site, tmp_path):
+    shutil.copy(FIXTURES / "served-v1" / "served.db", tmp_path)
+    assert site().post("/episodes/tuesday/cancel", {"id": "a"}).is_success
+    assert site().get("/episodes/tuesday").json()["resources"]["ann"]["left"] == 1
+    folder = FIXTURES / "live-episode-v2"
+    episode = load_policy(folder / "policy").restore(folder / "episode.safetensors")
+    with pytest.raises(InputError, match="an earlier release decided 'first'"):
+        episode.cancel("first")
+    episode.end_job("first", "2025-04-01T09:30")
+    assert episode.decide({"ann": 1}, duration=60, time="2025-04-01T09:30").resource == "ann"
+
+
+def test_a_saved_episode_of_version_3_opens():
+    """Greedy, returning: ann declined a, which bo took and which paid 3. Her job b was cancelled."""
+    policy = load_policy(FIXTURES / "live-episode-v2" / "policy")
+    episode = policy.restore(FIXTURES / "live-episode-v3" / "episode.safetensors")
+    episode.cancel("b")
+    assert (episode.status().value, episode.status().decided) == (3, 2)
+    assert [(one.resource, one.gain) for one in episode.decline("a", resource="ann").scores] == [("bo", 2)]
+    episode.cancel("a")
+    assert [one.left for one in episode.status().resources.values()] == [1, 1]
+
+
+def test_a_state_file_of_version_3_opens(site, tmp_path):
+    """That of version 2, with no snapshot since: the trip b was cancelled, and the cab moved to b."""
+    shutil.copy(FIXTURES / "served-v3" / "served.db", tmp_path)
+    exported = read_served(tmp_path / "served.db", with_open=True)
+    assert (exported.earned.tolist(), exported.episodes.cancelled_after[1]) == ([5, 0], 60)
+    served = site()
+    served.post("/episodes/monday/move", {"vehicle": "cab", "place": "a", "id": "m"})
+    status = served.get("/episodes/monday").json()
+    assert (status["value"], status["resources"]["cab"]["place"]) == (5, "b")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [("PRAGMA user_version = 4", "format version 4"), ("PRAGMA application_id = 0", "did not write it")],

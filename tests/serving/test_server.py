@@ -26,7 +26,7 @@ TOKEN = "0123456789abcdef"
 
 @pytest.mark.operational
 def test_50_concurrent_bids_of_30_cents_on_a_budget_of_1(tmp_path):
-    with running_server(tmp_path, "greedy", "--problem", "adwords", "--fsync", token=TOKEN) as (
+    with running_server(tmp_path, "greedy", "--problem", "adwords", "--no-fsync", token=TOKEN) as (
         process,
         port,
     ):

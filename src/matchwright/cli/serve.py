@@ -41,8 +41,9 @@ def serve(
     state: _State = _STATE_FILE,
     max_bytes: Annotated[int, typer.Option(min=1, metavar="N", help="Refuse a larger request.")] = 1_000_000,
     fsync: Annotated[
-        bool, typer.Option("--fsync", help="Sync to disk before each reply, rather than once a second.")
-    ] = False,
+        bool,
+        typer.Option(help="Sync to disk before each reply. Otherwise a power cut can lose the last second."),
+    ] = True,
     poll: Annotated[
         float,
         typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to look for a new champion."),

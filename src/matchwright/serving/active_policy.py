@@ -36,12 +36,7 @@ class ServedPolicy:
 
 
 def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
-    """Import and compile what the policy needs now, rather than during the first request.
-
-    Args:
-        policy: The one to serve.
-        version: Its number in the registry, if it has one.
-    """
+    """Import and compile what a `policy` needs before the first request. It has this `version`, if any."""
     for part in [policy] if policy.guard is None else [policy, policy.guard.expert]:
         if is_import_path(part.name):
             import_object(part.name, "policy")
@@ -53,11 +48,9 @@ def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
 
 
 class ActivePolicy:
-    """Holds the policy that new episodes get.
+    """Holds the policy that is `served`, and its `folder` in the registry.
 
-    Args:
-        served: It is replaced whole, so a request on another thread never sees half of a change.
-        folder: Where the registry keeps it.
+    It is replaced whole, so a request on another thread never sees half of a change.
     """
 
     def __init__(self, served: ServedPolicy, folder: Path | None = None) -> None:
@@ -67,12 +60,7 @@ class ActivePolicy:
 
 @contextmanager
 def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePolicy]:
-    """Serve the champion, and let a thread look for a new one.
-
-    Args:
-        find_champion: Gives its version and its folder, or None.
-        seconds: Between looks.
-    """
+    """Serve what `find_champion` gives, a version and its folder, and look again every so many `seconds`."""
     champion = find_champion()
     if champion is None:
         raise InputError(

@@ -60,12 +60,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def open(self, spec: EpisodeSpec, saved: Snapshot | None) -> tuple[LiveRollout, ReadArrival]:
-        """The policy at work on an episode, and the reader of its arrivals.
-
-        Args:
-            spec: It is fixed for both. To go on under another, open again with a snapshot.
-            saved: A rollout's snapshot, from this roster or one with fewer resources or other capacities.
-        """
+        """The policy at work under a `spec`, from any `saved` snapshot, and the reader of its arrivals."""
 
     @abstractmethod
     def example(self) -> tuple[dict[str, Any], dict[str, Any]]:

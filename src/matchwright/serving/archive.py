@@ -11,11 +11,14 @@ import shutil
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 from filelock import FileLock
 
-from matchwright.data.arrays import SECOND, Episodes
+from matchwright.data.aligning import aligned
+from matchwright.data.arrays import SECOND, Episodes, Extras
+from matchwright.data.joining import join_episodes
 from matchwright.errors import InputError
 from matchwright.files import STAMP, remove, stamped_folder
 from matchwright.problems import Problem
@@ -24,11 +27,10 @@ from matchwright.serving.clock import now
 from matchwright.serving.database import Database, EpisodeRow, open_database, open_record
 from matchwright.serving.export import (
     described,
-    joined,
     one_problem,
     rows_to_export,
     served_episodes,
-    without_gaps,
+    stacked,
 )
 from matchwright.serving.migrations import outline_unstamped_export, read_earlier_export, table_files
 
@@ -79,21 +81,19 @@ def add_to_archive(
                 oldest_first = sorted(record.episodes(), key=lambda row: (row.started, row.number))
                 served = served_episodes(record, oldest_first)
             episodes = _with_earlier_tables(served.episodes, served.problem, folder, draft)
-            episodes, gaps = without_gaps(episodes)
             _write_tables_into(draft, episodes, served.problem, format)
         _sync(folder)
-    notes += [f"Unknown values of {name!r}, written as its mean: {count:,}." for name, count in gaps.items()]
+    for table in ("resource", "arrival", "edge"):
+        extras = getattr(episodes, f"{table}_extras")
+        gaps = zip(extras.names, np.isnan(extras.values).sum(axis=0), strict=True)
+        notes += [
+            f"Unknown values of '{table}s.{name}', written as its mean: {n:,}." for name, n in gaps if n
+        ]
     return Archive(episodes, served.problem, rows, notes + served.notes)
 
 
 def trim(state: Path, archive: Archive, days: int) -> int:
-    """Delete old episodes from a server's file, and count them.
-
-    Args:
-        state: The server's file.
-        archive: Only what this export added is deleted.
-        days: How long ago an episode must have been closed.
-    """
+    """Delete from a server's `state` what the `archive` added and closed over `days` ago, and count it."""
     before = now() - days * 86_400 * SECOND
     with open_database(state, to_serve=False) as database:
         deleted = database.delete(
@@ -160,7 +160,22 @@ def _with_earlier_tables(recorded: Episodes, problem: Problem, folder: Path, dra
         shutil.copyfile(file, draft / _EARLIER / file.name)
     taken = set(recorded.episode_ids)
     names = tuple(f"earlier/{name}" if name in taken else name for name in earlier.episode_ids)
-    return joined(replace(earlier, episode_ids=names), recorded)
+    return _joined(replace(earlier, episode_ids=names), recorded)
+
+
+def _joined(first: Episodes, second: Episodes) -> Episodes:
+    """`first`, then `second`. Where both know a type's interests or a route, the second decides."""
+    second, first = aligned(replace(second, carried=None), first)
+    sizes = {"resource": "resource", "arrival": "chosen", "edge": "use"}
+    extras: dict[str, Any] = {
+        f"{table}_extras": stacked(
+            [getattr(part, f"{table}_extras") for part in (first, second)],
+            [len(getattr(part, column)) for part in (first, second)],
+        )
+        for table, column in sizes.items()
+    }
+    bare: dict[str, Any] = dict.fromkeys(extras, Extras())
+    return replace(join_episodes([replace(first, **bare), replace(second, **bare)]), **extras)
 
 
 def _keys(episodes: Episodes) -> list[tuple[str, int]]:

@@ -130,12 +130,7 @@ def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None
 
 
 class Database:
-    """Writes join one transaction, which lasts until `commit` or `rollback`.
-
-    Args:
-        connection: To a file of the present version.
-        path: What messages call the file.
-    """
+    """Writes to a `connection` join one transaction until `commit` or `rollback`. Messages say `path`."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self.path, self._connection, self._run = path, connection, connection.execute
@@ -218,13 +213,7 @@ class Database:
         return EpisodeRow(*row) if row else None
 
     def episodes(self, is_open: bool | None = None, limit: int = -1, offset: int = 0) -> list[EpisodeRow]:
-        """The episodes, newest first.
-
-        Args:
-            is_open: Only the open ones, or only the closed ones.
-            limit: At most this many; -1 is all.
-            offset: Skip this many first.
-        """
+        """The episodes, newest first: all or by whether each `is_open`, and `limit` of them from `offset`."""
         rows = self._run(
             "SELECT * FROM episodes WHERE :open IS NULL OR :open = (closed IS NULL) "
             "ORDER BY number DESC LIMIT :limit OFFSET :offset",

@@ -110,7 +110,7 @@ class _ArrivalReader:
         self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
         self._use_is_value = policy.problem.has(Trait.USE_IS_VALUE)
         self._known = spec.positions
-        self._paused = {position for position, entry in enumerate(spec.resources) if entry.paused}
+        self._paused = spec.paused
         self._needed = feature_names(policy, "arrival")
         self._needed_of_edges = feature_names(policy, "edge")
 
@@ -204,12 +204,7 @@ def group_leaders(resources: Sequence[Resource]) -> np.ndarray:
 
 
 def topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.ndarray:
-    """[resources, topics] which has which.
-
-    Args:
-        resources: The rows.
-        topic_ids: The columns. A topic in which no type has an interest earns nothing, and needs none.
-    """
+    """[resources, topic_ids] which has which. A topic in which no type has an interest needs no column."""
     column = {topic: index for index, topic in enumerate(topic_ids)}
     flags = np.zeros((len(resources), len(topic_ids)), np.bool_)
     for position, resource in enumerate(resources):
@@ -220,12 +215,7 @@ def topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.n
 def interest_table(
     catalogue: Catalogue, given: dict[str, dict[str, float]]
 ) -> tuple[tuple[str, ...], tuple[str, ...], Interests]:
-    """The types, the topics and the interests.
-
-    Args:
-        catalogue: What the policy remembers.
-        given: By type and topic. A given type replaces the one that the policy remembers.
-    """
+    """The types, topics and interests of a `catalogue`, with those that are `given` in place of its own."""
     if not given and catalogue.interests is not None:
         return catalogue.type_ids, catalogue.topic_ids, catalogue.interests
     topic_ids = dict.fromkeys([*catalogue.topic_ids, *(topic for row in given.values() for topic in row)])

@@ -17,7 +17,7 @@ from matchwright.files import write_bytes
 from matchwright.policies.live import Match
 from matchwright.problems import Trait
 from matchwright.problems.contracts import NO_LIMIT
-from matchwright.serving.adapter import Adapter, lacking
+from matchwright.serving.adapter import Adapter
 from matchwright.serving.clock import Time, as_datetime
 from matchwright.serving.events import Amendment, Change, Decided, Event, JobEnd, Log, Move, key_of
 from matchwright.serving.fields import (
@@ -26,7 +26,6 @@ from matchwright.serving.fields import (
     as_fields,
     as_moment,
     as_name,
-    folded,
     parse,
     shown,
 )
@@ -37,11 +36,9 @@ from matchwright.serving.requests import (
     JobEndBody,
     MoveBody,
     ResourceChange,
-    Start,
     TickBody,
 )
 from matchwright.serving.results import Decision, Status, VehicleMove
-from matchwright.serving.spec import Carried, EpisodeSpec
 from matchwright.serving.state import SavedEpisode, State
 
 
@@ -104,10 +101,14 @@ class LiveEpisode:
         request = parse(CancelBody, {"id": id, "time": time, "place": place})
         with self._lock:
             state, (decided, match, amendments) = self._state, self._standing(request.id)
-            index = request.place and self._adapter.place_index(state.spec, request.place, "place")
+            index = (
+                None
+                if request.place is None
+                else self._adapter.place_index(state.spec, request.place, "place")
+            )
             moment = state.clock.present() if request.time is None else state.clock.checked(request.time)
             if not _is_cancelled(amendments):
-                self._amend(decided, Amendment("cancel", match, moment, index))  # type: ignore[arg-type]
+                self._amend(decided, Amendment("cancel", match, moment, index))
 
     def decline(
         self, id: str | int, time: Time | None = None, *, resource: str | int | None = None
@@ -123,12 +124,11 @@ class LiveEpisode:
         with self._lock:
             state, (decided, match, amendments) = self._state, self._standing(request.id)
             given = None if request.time is None else state.clock.checked(request.time)
-            if request.resource is None:
-                refuser, is_repeat = (
-                    match.choice,
-                    ("decline", given) in [(one.kind, one.time) for one in amendments],
-                )
-            else:
+            refuser, is_repeat = (
+                match.choice,
+                any(one.kind == "decline" and one.time == given for one in amendments),
+            )
+            if request.resource is not None:
                 refuser = self._adapter.choice_named(state.spec, decided.arrival, request.resource)
                 is_repeat = refuser in decided.arrival.declined
             if is_repeat:
@@ -140,7 +140,8 @@ class LiveEpisode:
                     "Only the resource that has a match can decline it."
                 )
             self._check_open()
-            step, again = state.rollout.step, decided.arrival.again(refuser, state.clock.of_decline(given))
+            step, time_again = state.rollout.step, state.clock.of_decline(given)
+            again = decided.arrival.again(refuser, time_again, state.spec.paused)
             with self._all_or_nothing():
                 amendment = state.amend(Amendment("decline", match, given), decided.arrival)
                 anew = state.decide(again, request.id, True)
@@ -402,33 +403,3 @@ class LiveEpisode:
 
 def _is_cancelled(amendments: list[Amendment]) -> bool:
     return any(amendment.kind == "cancel" for amendment in amendments)
-
-
-def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) -> EpisodeSpec:
-    """The episode that a `request` describes for an `adapter`, with what an `earlier` one leaves to it."""
-    if earlier is None:
-        return adapter.start(request)
-    if not adapter.problem.has(Trait.SHIFTS):
-        raise lacking(adapter.problem, Trait.SHIFTS, "after")
-    if earlier._adapter.schema != adapter.schema or not earlier._adapter.problem.has(Trait.SHIFTS):
-        raise InputError(
-            f"after: that episode is of {earlier._adapter.problem}. Name one of {adapter.problem}."
-        )
-    with earlier._lock:
-        before, statuses = earlier._state.spec, earlier.status().resources
-        roster = [replace(one, place=getattr(statuses[one.id], "place", None)) for one in before.resources]
-        spec = adapter.start(request, roster)
-        assert spec.start is not None and before.start is not None
-        if spec.start <= before.start:
-            raise InputError(
-                f"after: episode {shown(before.id)} did not start before this one. Name one that did."
-            )
-        jobs = earlier._state.rollout.jobs_after(spec.start)
-        ids = {job.step: job.id for job in before.carried} | earlier._log.ids_of({job.step for job in jobs})
-    positions = [spec.positions.get(folded(entry.name)) for entry in roster]
-    carried = [
-        Carried(step, ids.get(job.step), position, job.use, job.ends)
-        for step, job in enumerate(jobs, NONE - len(jobs))
-        if (position := positions[job.resource]) is not None
-    ]
-    return replace(spec, carried=tuple(carried))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from matchwright.data.aligning import aligned
 from matchwright.data.arrays import (
     NONE,
     SECOND,
@@ -25,7 +24,6 @@ from matchwright.data.arrays import (
     padded,
 )
 from matchwright.data.interests import interests_of
-from matchwright.data.joining import join_episodes
 from matchwright.errors import InputError
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.matching.live_player import EdgeArrival, as_extras
@@ -39,6 +37,8 @@ from matchwright.serving.live import adapter_for
 from matchwright.serving.spec import EpisodeSpec, minimum_columns, shift_columns
 
 _Columns = dict[str, np.ndarray]
+_TRIP_COLUMNS = ("origin", "destination", "trip_value", "trip_duration")
+_NO_EDGES = EdgeArrival([], [], [], None, None, None)
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,7 @@ class _Log:
 
 
 def read_served(state: Path, *, with_open: bool = False, last: int | None = None) -> Served:
-    """The closed episodes of a server's file.
-
-    Args:
-        state: The file. Its server may keep running.
-        with_open: Include the episodes that are not closed.
-        last: Only this many of the newest.
-    """
+    """The closed episodes of a server's `state`, or those `with_open` ones, or only the `last` so many."""
     with open_database(state, to_serve=False) as database:
         rows, notes = rows_to_export(database, with_open, last)
         served = served_episodes(database, rows)
@@ -160,37 +154,6 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
     return Served(episodes, problem, earned, list(logs), policies, notes, late, is_resized)
 
 
-def without_gaps(episodes: Episodes) -> tuple[Episodes, dict[str, int]]:
-    """The `episodes` with each unknown feature as its mean, since tables allow none, and their counts."""
-    filled: dict[str, Any] = {}
-    gaps = {}
-    for table in ("resource", "arrival", "edge"):
-        extras = getattr(episodes, f"{table}_extras")
-        values = extras.values.copy()
-        for name, column in zip(extras.names, values.T, strict=True):
-            is_gap = np.isnan(column)
-            if is_gap.any():
-                column[is_gap] = 0.0 if is_gap.all() else column[~is_gap].mean(dtype=np.float64)
-                gaps[f"{table}s.{name}"] = int(is_gap.sum())
-        filled[f"{table}_extras"] = Extras(extras.names, values)
-    return replace(episodes, **filled), gaps
-
-
-def joined(first: Episodes, second: Episodes) -> Episodes:
-    """`first`, then `second`. Where both know a type's interests or a route, the second decides."""
-    second, first = aligned(replace(second, carried=None), first)
-    sizes = {"resource": "resource", "arrival": "chosen", "edge": "use"}
-    extras: dict[str, Any] = {
-        f"{table}_extras": _stacked(
-            [getattr(part, f"{table}_extras") for part in (first, second)],
-            [len(getattr(part, column)) for part in (first, second)],
-        )
-        for table, column in sizes.items()
-    }
-    bare: dict[str, Any] = dict.fromkeys(extras, Extras())
-    return replace(join_episodes([replace(first, **bare), replace(second, **bare)]), **extras)
-
-
 def _count_alike_at_end(items: list[Any]) -> int:
     return next(count for count, item in enumerate(reversed(items)) if item != items[-1])
 
@@ -200,8 +163,8 @@ def described(problem: Problem) -> str:
     return str(problem) if problem.max_wait is None else f"{problem} with a wait of {problem.max_wait:g} s"
 
 
-def _stacked(parts: list[Extras], counts: Iterable[int]) -> Extras:
-    """A feature that an episode did not have is unknown there."""
+def stacked(parts: list[Extras], counts: Iterable[int]) -> Extras:
+    """The `parts`, which have these `counts` of rows, one after another. What one lacks is unknown there."""
     columns = _index_of(name for part in parts for name in part.names)
     if not columns:
         return Extras()
@@ -253,8 +216,8 @@ def _join(logs: list[_Log]) -> Episodes:
         type_ids=tuple(type_ids),
         arrival_ids=np.array([name for log in logs for name in log.ids], np.dtypes.StringDType()),
         resource_extras=_features_of([resource.features for resource in resources]),
-        arrival_extras=_stacked([log.arrival_extras for log in logs], counts),
-        edge_extras=_stacked([log.edge_extras for log in logs], (len(log.columns["use"]) for log in logs)),
+        arrival_extras=stacked([log.arrival_extras for log in logs], counts),
+        edge_extras=stacked([log.edge_extras for log in logs], (len(log.columns["use"]) for log in logs)),
         **columns,
     )
 
@@ -349,11 +312,7 @@ def _pack(history: History | None, adapter: Any) -> _Log | None:
     if history is None:
         return None
     rows, has_edges = history.rows, adapter.problem.has(Trait.LISTED_EDGES)
-    arrivals = (
-        [row.arrival for row in rows]
-        if has_edges
-        else [EdgeArrival([], [], [], None, None, None)] * len(rows)
-    )
+    arrivals = [row.arrival if has_edges else _NO_EDGES for row in rows]
     edge_counts = np.array([len(arrival.positions) for arrival in arrivals], np.int64)
     steps, cancelled = [row.step for row in rows], np.full((2, len(rows)), np.inf)
     for index, row in enumerate(rows):
@@ -369,13 +328,14 @@ def _pack(history: History | None, adapter: Any) -> _Log | None:
         "cancelled_after": cancelled[1],
     }
     if not has_edges:
-        origin, destination, value, duration, *_ = zip(*(row.arrival for row in rows), strict=True)
-        columns |= {
-            "origin": np.array(origin),
-            "destination": np.array(destination),
-            "trip_value": np.array(value),
-        }
-        columns |= {"trip_duration": np.array(duration), "place": adapter.starting_places(history.spec)}
+        columns |= dict(
+            zip(
+                _TRIP_COLUMNS,
+                map(np.array, zip(*(row.arrival[:4] for row in rows), strict=True)),
+                strict=True,
+            )
+        )
+        columns["place"] = adapter.starting_places(history.spec)
     elif adapter.problem.has(Trait.BUNDLES):  # as names, since each arrival numbers its own
         names = [[*row.arrival.option_names, None] for row in rows]  # SKIP is the last
         pairs = list(zip(names, rows, strict=True))

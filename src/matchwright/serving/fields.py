@@ -220,12 +220,7 @@ _COMPLAINTS = {
 
 
 def as_fields(given: Any, model: type[Request]) -> dict[str, Any]:
-    """The fields of a request, unchecked.
-
-    Args:
-        given: A mapping or a pandas Series.
-        model: What it is meant to be, for the message.
-    """
+    """The unchecked fields of a request for a `model`, `given` as a mapping or a pandas Series."""
     try:
         fields = _from_series(given)
     except ValueError as error:
@@ -237,12 +232,7 @@ def as_fields(given: Any, model: type[Request]) -> dict[str, Any]:
 
 
 def parse(model: type[_Model], fields: Mapping[str, Any]) -> _Model:
-    """A checked request. A mistake raises an `InputError` with the place, the value and the fix.
-
-    Args:
-        model: The kind of request.
-        fields: As the caller gave them.
-    """
+    """The `model` of these `fields`. A mistake raises an `InputError` with the place, value and fix."""
     try:
         return model.__pydantic_validator__.validate_python(fields)
     except ValidationError as invalid:

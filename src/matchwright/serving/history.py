@@ -235,7 +235,8 @@ def _settle_edges(history: History, timeline: _Timeline, adapter: Adapter) -> No
             _, freed, amount = heapq.heappop(returns)
             held[freed] -= amount
         heapq.heappush(
-            returns, (min(back, row.cancelled[not has_jobs]) if row.cancelled else back, position, use)
+            returns,
+            (min(back, row.cancelled[0 if has_jobs else 1]) if row.cancelled else back, position, use),
         )
         held[position] += use
         if held[position] > capacity[position] * (1 + 1e-13):

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from matchwright.data.arrays import NONE
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import DESCRIPTION_FILE, read_published
-from matchwright.serving.adapter import Adapter
+from matchwright.problems import Trait
+from matchwright.serving.adapter import Adapter, lacking
 from matchwright.serving.edges import EdgeAdapter
-from matchwright.serving.episode import LiveEpisode, spec_after
-from matchwright.serving.fields import parse, shown
+from matchwright.serving.episode import LiveEpisode
+from matchwright.serving.fields import folded, parse, shown
 from matchwright.serving.options import OptionAdapter
 from matchwright.serving.requests import Start
+from matchwright.serving.spec import Carried, EpisodeSpec
 from matchwright.serving.state import SavedEpisode
 from matchwright.serving.trips import TripAdapter
-
-__all__ = ["LiveEpisode", "LivePolicy", "adapter_for", "load_policy"]
 
 _ADAPTERS: dict[str, type[Adapter]] = {"edges": EdgeAdapter, "options": OptionAdapter, "trip": TripAdapter}
 
@@ -111,3 +113,33 @@ class LivePolicy:
                 f"{self._fingerprint[:12]}. Load the policy that started it."
             )
         return LiveEpisode(self._adapter, state)
+
+
+def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) -> EpisodeSpec:
+    """The episode that a `request` describes for an `adapter`, with what an `earlier` one leaves to it."""
+    if earlier is None:
+        return adapter.start(request)
+    if not adapter.problem.has(Trait.SHIFTS):
+        raise lacking(adapter.problem, Trait.SHIFTS, "after")
+    if earlier._adapter.schema != adapter.schema or not earlier._adapter.problem.has(Trait.SHIFTS):
+        raise InputError(
+            f"after: that episode is of {earlier._adapter.problem}. Name one of {adapter.problem}."
+        )
+    with earlier._lock:
+        before, statuses = earlier._state.spec, earlier.status().resources
+        roster = [replace(one, place=getattr(statuses[one.id], "place", None)) for one in before.resources]
+        spec = adapter.start(request, roster)
+        assert spec.start is not None and before.start is not None
+        if spec.start <= before.start:
+            raise InputError(
+                f"after: episode {shown(before.id)} did not start before this one. Name one that did."
+            )
+        jobs = earlier._state.rollout.jobs_after(spec.start)
+        ids = {job.step: job.id for job in before.carried} | earlier._log.ids_of({job.step for job in jobs})
+    positions = [spec.positions.get(folded(entry.name)) for entry in roster]
+    carried = [
+        Carried(step, ids.get(job.step), position, job.use, job.ends)
+        for step, job in enumerate(jobs, NONE - len(jobs))
+        if (position := positions[job.resource]) is not None
+    ]
+    return replace(spec, carried=tuple(carried))

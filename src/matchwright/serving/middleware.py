@@ -1,22 +1,29 @@
-"""What every request passes on its way to a route: who may send it, how large it is, and the metrics."""
+"""What every request passes on its way to a route: who may send it, its size, its JSON and the metrics."""
 
+import codecs
+import collections
 import ipaddress
+import json
 import secrets
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
+from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from matchwright.errors import InputError
 from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.events import Amendment
+from matchwright.serving.fields import shown
 from matchwright.serving.results import Decision
 
 STATIC_PATH = "/docs/static"
@@ -125,12 +132,52 @@ def head_as_get(app: ASGIApp) -> ASGIApp:
     return answer
 
 
-class Metrics:
-    """Counts since the server started. No label holds a caller's text, so the series are bounded.
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"body: the key {shown(key)} is there twice. Give it once.")
+    return members
 
-    Args:
-        active: The policy to report.
-    """
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def parse_body(body: bytes) -> Any:
+    """A `body` as JSON. Most parsers let the last of two equal keys win, and so drop an edge in silence."""
+    try:
+        return _DECODER.decode(body.removeprefix(codecs.BOM_UTF8).decode())
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"body: this is not JSON in UTF-8 ({error}). Correct it.") from None
+    except RecursionError:
+        raise InputError("body: it is nested too deeply. No request has more than 5 levels.") from None
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        try:
+            return parse_body(await self.body())
+        except InputError as error:  # FastAPI lets only its own kind of error through
+            raise HTTPException(422, str(error)) from None
+
+
+class StrictRoute(APIRoute):
+    """Reads its body by `parse_body`, and leaves its name for the metrics."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def strictly(request: Request) -> Response:
+            request.scope[ROUTE] = self.name
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return strictly
+
+
+class Metrics:
+    """Counts since the server started, and the `active` policy. No label holds a caller's text."""
 
     def __init__(self, active: ActivePolicy) -> None:
         self.registry = CollectorRegistry()
@@ -158,7 +205,9 @@ class Metrics:
         self._decisions.inc(len(new))
         if received > len(new):
             self._repeats.inc(received - len(new))
-        amounts: dict[Counter, float] = defaultdict(float)  # summed first, since each `inc` takes a lock
+        amounts: dict[Counter, float] = collections.defaultdict(
+            float
+        )  # summed first, since each `inc` takes a lock
         for decision in new:
             if decision.resource is None:
                 amounts[self._skips] += 1
@@ -190,12 +239,7 @@ class Metrics:
 
 
 class MetricsMiddleware:
-    """Times each request, and counts those that fail.
-
-    Args:
-        app: What answers them.
-        metrics: Where to count.
-    """
+    """Times each request that `app` answers, and counts those that fail, in `metrics`."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics

@@ -130,12 +130,7 @@ def table_files(folder: Path) -> list[Path]:
 
 
 def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
-    """The episodes of an export that has only tables, with all their features.
-
-    Args:
-        folder: The export.
-        problem: What it should hold.
-    """
+    """The episodes of a `problem` in the `folder` of an export that has only tables, with all features."""
     features = [
         f"{file.stem}.{name}"
         for file in table_files(folder)
@@ -155,13 +150,9 @@ def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
 
 
 def outline_unstamped_export(folder: Path) -> list[tuple[str, int, int, int]]:
-    """What an export of the first release holds, which stamped no folder.
+    """Each episode's id, first time, and numbers of arrivals and edges, if `folder` is an unstamped export.
 
-    Args:
-        folder: It may hold anything.
-
-    Returns:
-        Each episode's id, first time, and numbers of arrivals and of edges. Nothing, if this is no export.
+    The first release stamped no folder.
     """
     import polars as pl
 

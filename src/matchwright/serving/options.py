@@ -62,7 +62,8 @@ class OptionAdapter(EdgeAdapter):
     def _read(self, spec: EpisodeSpec, request: BundleArrival, time: int | None) -> EdgeArrival:
         """An option that takes a paused resource is left out."""
         offered = {name: option for name, option in request.options.items() if option is not None}
-        rows, use_is_value = [], self.problem.has(Trait.USE_IS_VALUE)
+        rows: list[tuple[Any, ...]] = []
+        use_is_value = self.problem.has(Trait.USE_IS_VALUE)
         for choice, (name, option) in enumerate(offered.items()):
             where = f"options[{shown(name)}]"
             uses = {spec.position(id, f"{where}['uses']"): use for id, use in option.uses.items()}
@@ -70,7 +71,7 @@ class OptionAdapter(EdgeAdapter):
                 raise InputError(f"{where}: its uses name no resource, or one twice. Name each once.")
             features = with_needed(option.features, self._needed_of_edges, f"{where}['features']")
             usual = max(option.value, 0.0) if use_is_value else 1.0
-            if not any(spec.resources[position].paused for position in uses):
+            if spec.paused.isdisjoint(uses):
                 rows += [
                     (position, option.value, usual if use is None else use, features, choice)
                     for position, use in sorted(uses.items())

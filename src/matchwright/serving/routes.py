@@ -4,27 +4,24 @@ FastAPI documents each body by its model, and `requests.parse` checks it, so tha
 messages. Every refusal is `{"detail": message}`, with a status that says whose turn it is.
 """
 
-import codecs
 import dataclasses
-import json
 import re
-from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import orjson
-from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Body, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
-from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field, WrapValidator, create_model
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from matchwright.errors import InputError
+from matchwright.serving import requests
 from matchwright.serving.clock import as_datetime
 from matchwright.serving.database import EpisodeRow
 from matchwright.serving.events import Amendment
@@ -36,23 +33,9 @@ from matchwright.serving.middleware import (
     AccessMiddleware,
     Metrics,
     MetricsMiddleware,
+    StrictRoute,
     head_as_get,
-)
-from matchwright.serving.requests import (
-    LONGEST_LIST,
-    Arrival,
-    ArrivalList,
-    BundleArrival,
-    CancelBody,
-    CorrectBody,
-    CoverageArrival,
-    DeclineBody,
-    JobEndBody,
-    MoveBody,
-    ResourceChange,
-    Start,
-    TickBody,
-    Trip,
+    parse_body,
 )
 from matchwright.serving.results import (
     ContractStatus,
@@ -166,7 +149,7 @@ def make_app(service: Service, token: str | None, most_bytes: int) -> ASGIApp:
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.router.route_class = _StrictRoute
+    app.router.route_class = StrictRoute
     for kind in (*_STATUSES, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     commits, metrics = Commits(service), Metrics(service.active)
@@ -195,18 +178,21 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
 
     @app.post("/episodes/{episode}/decide", response_model=_Decided, responses=_REFUSALS)
     async def decide(
-        episode: str, body: _Unchecked[Arrival | CoverageArrival | BundleArrival | Trip]
+        episode: str,
+        body: _Unchecked[
+            requests.Arrival | requests.CoverageArrival | requests.BundleArrival | requests.Trip
+        ],
     ) -> Response:
         """Match or skip an arrival. The decision is committed before the reply leaves."""
-        return await decide_one(episode, as_fields(body, Arrival))
+        return await decide_one(episode, as_fields(body, requests.Arrival))
 
     @app.post("/episodes/{episode}/decide-list", response_model=DecisionList, responses=_REFUSALS)
-    async def decide_list(episode: str, body: _Unchecked[ArrivalList]) -> Response:
+    async def decide_list(episode: str, body: _Unchecked[requests.ArrivalList]) -> Response:
         """Decide arrivals in order, in one transaction. If one is refused, none is decided."""
-        arrivals = _checked(ArrivalList, body)["arrivals"]
-        if isinstance(arrivals, list) and len(arrivals) > LONGEST_LIST:
+        arrivals = _checked(requests.ArrivalList, body)["arrivals"]
+        if isinstance(arrivals, list) and len(arrivals) > requests.LONGEST_LIST:
             raise InputError(
-                f"arrivals: {len(arrivals):,} are more than the limit of {LONGEST_LIST:,}. "
+                f"arrivals: {len(arrivals):,} are more than the limit of {requests.LONGEST_LIST:,}. "
                 "Send them as several lists."
             )
 
@@ -233,21 +219,21 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
         return result, bool(new)
 
     @app.post("/episodes/{episode}/cancel", status_code=204, responses=_REFUSALS)
-    async def cancel(episode: str, body: _Unchecked[CancelBody]) -> None:
+    async def cancel(episode: str, body: _Unchecked[requests.CancelBody]) -> None:
         """Say that a request is off. Its value and its capacity come back."""
-        await amend(episode, "cancel", _checked(CancelBody, body))
+        await amend(episode, "cancel", _checked(requests.CancelBody, body))
 
     @app.post("/episodes/{episode}/decline", response_model=_Decided, responses=_REFUSALS)
-    async def decline(episode: str, body: _Unchecked[DeclineBody]) -> Response:
+    async def decline(episode: str, body: _Unchecked[requests.DeclineBody]) -> Response:
         """Say that a resource refused its match, and get the request's next decision."""
-        decision, is_new = await amend(episode, "decline", _checked(DeclineBody, body))
+        decision, is_new = await amend(episode, "decline", _checked(requests.DeclineBody, body))
         metrics.count_decisions([decision] if is_new else [], received=1)
         return _json(fields_of(decision), headers=None if is_new else _REPEATED)
 
     @app.post("/episodes/{episode}/correct", status_code=204, responses=_REFUSALS)
-    async def correct(episode: str, body: _Unchecked[CorrectBody]) -> None:
+    async def correct(episode: str, body: _Unchecked[requests.CorrectBody]) -> None:
         """Say what a match really paid."""
-        await amend(episode, "correct", _checked(CorrectBody, body))
+        await amend(episode, "correct", _checked(requests.CorrectBody, body))
 
     return decide_one
 
@@ -256,21 +242,21 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
     with_status: dict[str, Any] = {"response_model": EpisodeStatus, "responses": _REFUSALS}
 
     @app.post("/episodes", status_code=201, **with_status)
-    async def start(body: _Unchecked[Start]) -> Response:
+    async def start(body: _Unchecked[requests.Start]) -> Response:
         """Open an episode with full capacities. The same id and settings again give its status, with 200."""
 
         def act() -> Response:
-            episode, is_new = service.start(as_fields(body, Start))
+            episode, is_new = service.start(as_fields(body, requests.Start))
             return _status(episode, 201 if is_new else 200)
 
         return await commits.after(act)
 
     @app.post("/episodes/{episode}/resources", **with_status)
-    async def set_resource(episode: str, body: _Unchecked[ResourceChange]) -> Response:
+    async def set_resource(episode: str, body: _Unchecked[requests.ResourceChange]) -> Response:
         """Add, pause or resume a resource, or set its capacity or shift. Twice is the same as once."""
 
         def act() -> Response:
-            found, fields = service.find(episode), _checked(ResourceChange, body)
+            found, fields = service.find(episode), _checked(requests.ResourceChange, body)
             if isinstance(id := fields["resource"], int) and id.bit_length() > 63:
                 fields["resource"] = str(id)  # few JSON libraries take such an integer
             found.set_resource(**fields)
@@ -279,19 +265,21 @@ def _add_episode_routes(app: FastAPI, service: Service, commits: Commits) -> Non
         return await commits.after(act)
 
     @app.post("/episodes/{episode}/end-job", status_code=204, responses=_REFUSALS)
-    async def end_job(episode: str, body: _Unchecked[JobEndBody]) -> None:
+    async def end_job(episode: str, body: _Unchecked[requests.JobEndBody]) -> None:
         """Say that a job ended early or late, or that it will."""
-        await commits.after(lambda: service.find(episode).end_job(**_checked(JobEndBody, body)))
+        await commits.after(lambda: service.find(episode).end_job(**_checked(requests.JobEndBody, body)))
 
     @app.post("/episodes/{episode}/move", status_code=204, responses=_REFUSALS)
-    async def move(episode: str, body: _Unchecked[MoveBody]) -> None:
+    async def move(episode: str, body: _Unchecked[requests.MoveBody]) -> None:
         """Say that a vehicle has moved without a job."""
-        await commits.after(lambda: service.find(episode).move(**_checked(MoveBody, body)))
+        await commits.after(lambda: service.find(episode).move(**_checked(requests.MoveBody, body)))
 
     @app.post("/episodes/{episode}/moves", response_model=MoveList, responses=_REFUSALS)
-    async def moves(episode: str, body: _Unchecked[TickBody | None] = None) -> Response:
+    async def moves(episode: str, body: _Unchecked[requests.TickBody | None] = None) -> Response:
         """Which idle vehicles to send where. Asking again before the next tick gives the same answer."""
-        made = await commits.after(lambda: service.find(episode).moves(**_checked(TickBody, body or {})))
+        made = await commits.after(
+            lambda: service.find(episode).moves(**_checked(requests.TickBody, body or {}))
+        )
         return _json({"moves": made})
 
     @app.post("/episodes/{episode}/close", **with_status)
@@ -355,7 +343,7 @@ class _DecideFastPath:
         arrival = None
         if path is not None:
             with suppress(InputError):
-                arrival = _parse_body(scope[BODY])
+                arrival = parse_body(scope[BODY])
         if path is None or not isinstance(arrival, dict):
             return await self._app(scope, receive, send)
         scope[ROUTE] = "decide"
@@ -403,45 +391,3 @@ def _refusal(error: Exception) -> Response:
             detail = f"{where}: it is missing. /docs shows an example."
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
     return JSONResponse({"detail": detail}, status)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InputError(f"body: the key {shown(key)} is there twice. Give it once.")
-    return members
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
-
-
-def _parse_body(body: bytes) -> Any:
-    """JSON parsers let the last of two equal keys win, which would drop an edge in silence."""
-    try:
-        return _DECODER.decode(body.removeprefix(codecs.BOM_UTF8).decode())
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"body: this is not JSON in UTF-8 ({error}). Correct it.") from None
-    except RecursionError:
-        raise InputError("body: it is nested too deeply. No request has more than 5 levels.") from None
-
-
-class _StrictRequest(Request):
-    async def json(self) -> Any:
-        try:
-            return _parse_body(await self.body())
-        except InputError as error:  # FastAPI lets only its own kind of error through
-            raise HTTPException(422, str(error)) from None
-
-
-class _StrictRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def strictly(request: Request) -> Response:
-            request.scope[ROUTE] = self.name
-            return await handle(_StrictRequest(request.scope, request.receive))
-
-        return strictly

@@ -21,10 +21,10 @@ from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.adapter import Adapter
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, DecisionRow, EpisodeRow
-from matchwright.serving.episode import LiveEpisode, spec_after
+from matchwright.serving.episode import LiveEpisode
 from matchwright.serving.events import Amendment, Decided, Event, Log, Report, key_of
 from matchwright.serving.fields import ConflictError, parse, shown
-from matchwright.serving.live import adapter_for
+from matchwright.serving.live import adapter_for, spec_after
 from matchwright.serving.requests import Start
 from matchwright.serving.results import Decision, decision_from, fields_of
 from matchwright.serving.state import SavedEpisode
@@ -187,13 +187,9 @@ class StoredEpisode(LiveEpisode):
 
 
 class Service:
-    """One thread calls everything here, so arrivals take turns.
+    """The episodes of a `database`, and the `active` policy. One thread calls all, so arrivals take turns.
 
     No answer may leave before the database commits. If a write or the commit fails, call `forget`.
-
-    Args:
-        database: Open to serve.
-        active: The policy that new episodes get.
     """
 
     def __init__(self, database: Database, active: ActivePolicy) -> None:
@@ -277,11 +273,7 @@ class Service:
 
 
 class Commits:
-    """Holds each reply until what it tells of is committed. Requests that come together share a commit.
-
-    Args:
-        service: Whose database is committed.
-    """
+    """Holds each reply of a `service` until it is committed. Requests that come together share a commit."""
 
     def __init__(self, service: Service) -> None:
         self._service = service

@@ -117,6 +117,11 @@ class EpisodeSpec:
         """By position, as they were typed."""
         return tuple(entry.id for entry in self.resources)
 
+    @cached_property
+    def paused(self) -> set[int]:
+        """The positions of the resources that are."""
+        return {position for position, entry in enumerate(self.resources) if entry.paused}
+
     @property
     def features(self) -> dict[int, Features]:
         """By position, those of the resources that have any."""

@@ -196,7 +196,7 @@ def _export_served(source: Source, root: Path) -> Source:
     if not source.names_server_file:
         return source
     from matchwright.serving.database import open_database
-    from matchwright.serving.export import read_served, without_gaps
+    from matchwright.serving.export import read_served
 
     state, has_arrivals = root / Path(str(source.served)).expanduser(), False
     if state.exists():
@@ -204,7 +204,7 @@ def _export_served(source: Source, root: Path) -> Source:
             has_arrivals = any(next(database.decisions(row), None) for row in database.episodes(False))
     if has_arrivals:
         served = read_served(state)
-        write_tables(without_gaps(served.episodes)[0], served.problem, root / _EXPORT)
+        write_tables(served.episodes, served.problem, root / _EXPORT)
     else:
         remove(root / _EXPORT, within=Layout(root).work)
     return _as_exported(source)

@@ -57,7 +57,7 @@ class TripArrival(NamedTuple):
     declined: tuple[int, ...] = ()  # the vehicles that refused it
     waited: int = 0  # since it first came, which counts towards the longest wait
 
-    def again(self, choice: int, time: int) -> "TripArrival":
+    def again(self, choice: int, time: int, _paused: object) -> "TripArrival":
         """The request as it is decided again at this `time`, once the vehicle `choice` has refused it."""
         return self._replace(
             time=time, declined=(*self.declined, choice), waited=self.waited + time - self.time

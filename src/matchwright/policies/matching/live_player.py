@@ -1,7 +1,7 @@
 """One policy of matching that gets its arrivals one at a time, and what it made of each."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -62,9 +62,10 @@ class EdgeArrival(NamedTuple):
             for edge, follows in zip(edges, is_bid, strict=True)
         ]
 
-    def again(self, choice: int, time: int | None) -> "EdgeArrival":
-        """The arrival as it is decided again at this `time`, once the resource `choice` has refused it."""
-        kept = [edge for edge, other in enumerate(self.choices) if other != choice]
+    def again(self, choice: int, time: int | None, paused: Container[int]) -> "EdgeArrival":
+        """The arrival at this `time`, once its `choice` is refused, without the `paused` resources."""
+        gone = {choice, *(one for one, at in zip(self.choices, self.positions, strict=True) if at in paused)}
+        kept = [edge for edge, other in enumerate(self.choices) if other not in gone]
         lists: dict[str, Any] = {
             name: [one[edge] for edge in kept] for name in _OF_EDGES if (one := getattr(self, name))
         }
