@@ -8,15 +8,17 @@ import numpy as np
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.policies.dispatch.packing import feature_names
 from matchwright.policies.dispatch.rules import RULE_BOOK
-from matchwright.policies.dispatch.value_function import FEATURES
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
+from matchwright.training.dispatch.training_set import DispatchTemplate
+from matchwright.training.settings import NetworkSettings
 
 DISPATCH = Problem("dispatch", max_wait=300.0)
 MOVING = replace(DISPATCH, moves=True, move_every=240.0)
 POLICIES = (*RULE_BOOK.rivals(DISPATCH, None), "price")
-MOVERS = tuple(name for name in RULE_BOOK.rules if name not in POLICIES)
+MOVERS = (*(name for name in RULE_BOOK.rules if name not in POLICIES), "moving price")
 VEHICLES = 8
 
 
@@ -36,17 +38,22 @@ def with_shifts(days):
 
 @cache
 def fitted(name):
-    """The network has random weights."""
-    if name != "price":
-        return fit_rule(name, MOVING if name in MOVERS else DISPATCH, mornings(20, "train"))
+    """The networks have random weights."""
+    problem = MOVING if name in MOVERS else DISPATCH
+    if name.endswith("price"):
+        return random_network(problem, mornings(20, "train"))
+    return fit_rule(name, problem, mornings(20, "train"))
+
+
+def random_network(problem, train):
+    template, settings = DispatchTemplate(train, problem, 0), NetworkSettings(hidden=8, layers=1)
     shapes = {
-        "embedding": (6, 8),
-        "layers.0.weight": (8, len(FEATURES)),
+        "embedding": (len(train.place_ids), 8),
+        "layers.0.weight": (8, len(feature_names(template.policy(settings, {})))),
         "layers.0.bias": (8,),
         "head.weight": (1, 8),
         "head.bias": (1,),
     }
     random = np.random.default_rng(0)
     weights = {key: random.normal(0, 0.3, shape).astype(np.float32) for key, shape in shapes.items()}
-    network = replace(fitted("supply"), name=name, is_rule=False, arrays=weights)
-    return network.with_settings(hidden=8, layers=1)
+    return template.policy(settings, weights)

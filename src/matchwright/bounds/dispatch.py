@@ -165,7 +165,7 @@ def _lowest_bound(trips: Trips, fleet: Fleet) -> tuple[float, Floats]:
     """A low bound and its table of worths, [place, knot]. Tables grow finer as maxima are softened less."""
     places, unit = len(trips.travel), float(np.abs(trips.value).mean()) or 1.0
     most_spans = np.clip(len(trips.time) / places / _REQUESTS_PER_KNOT, 8, _MOST_SPANS)
-    approaches = np.diff(trips.near_start)[trips.origin].sum()
+    approaches = np.diff(trips.near_start)[trips.origin].sum() * (3 if trips.sets_out_early else 1)
     steps = max(_FEWEST_STEPS, int(_STEPS_PER_STAGE * min(1, _MOST_APPROACHES / max(approaches, 1))))
     worth = np.zeros((places, 3))
     best = _bound(trips, fleet, worth, 0.0)[0], worth

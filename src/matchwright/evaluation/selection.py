@@ -42,8 +42,6 @@ from matchwright.policies.store import read_policy, save_policy
 from matchwright.training.settings import TrainingConfig
 
 VERSION = 2
-SHARE_OF_TUNING = 1 / 3
-"""Before each block the network trains on for this share of the steps that made it."""
 
 _RECORD, _WALK = "selection.json", "walk"
 _TRIFLE, _WITHIN_NOISE = 0.002, 0.01

@@ -19,7 +19,7 @@ from matchwright.errors import InputError, suggest
 from matchwright.evaluation.lineup import RuleOptions, Ties, check_guard_flags, check_guard_suits
 from matchwright.evaluation.progress import Progress, solve_in_parts
 from matchwright.evaluation.report.brief import Brief, Shown, TextTable
-from matchwright.evaluation.selection import SHARE_OF_TUNING, Selection, choose, walk_forward
+from matchwright.evaluation.selection import Selection, choose, walk_forward
 from matchwright.evaluation.wording import counted
 from matchwright.files import atomic_folder, holds_format
 from matchwright.inputs import Inputs
@@ -36,6 +36,7 @@ from matchwright.policies.rules import RULE_NAMES, fit_rule
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, fingerprint, save_policy
 from matchwright.readers import read_episodes
 from matchwright.serving.live import LivePolicy
+from matchwright.training.effort import share_of_tuning
 from matchwright.training.settings import NETWORKS, TrainingConfig, check_training
 from matchwright.tuning import Journal, Listener, TrialEntry, TuningError, read_journal
 
@@ -300,7 +301,8 @@ def _train_network(splits: Splits, optimum: Floats, job: _Job, bar: Progress) ->
 
     params = job.params
     refits = splits.blocks + 1 if splits.blocks else 0
-    seconds = job.seconds / (1 + refits * SHARE_OF_TUNING)  # The walk takes the rest.
+    walk = refits * share_of_tuning(params.problem.build())
+    seconds = job.seconds / (1 + walk)
     training = network_training(params, splits.train, splits.validation, optimum, seconds)
     tuning = training.settings
     job.settings["tune.steps"] = tuning.steps

@@ -15,10 +15,20 @@ _SHORT_EPISODE = 150  # arrivals
 
 def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -> float:
     """A trial's default length. On one-shot episodes of few `arrivals`, `price` starts near its ceiling."""
+    if problem.has(Trait.MOVES):
+        return 1.5
     if problem.environment.learns_slowly:
         return 4.0
     is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
     return 1.0 if network.network == "price" and is_one_shot and arrivals <= _SHORT_EPISODE else 2.0
+
+
+def share_of_tuning(problem: Problem) -> float:
+    """Before each block of a walk, a network trains on for this share of the steps that made it.
+
+    With moves in the `problem`, new days teach more than tuning does: they show where the rare requests are.
+    """
+    return 1.0 if problem.has(Trait.MOVES) else 1 / 3
 
 
 def episodes_per_second(network: NetworkSettings, episodes: Episodes, problem: Problem) -> float:

@@ -15,7 +15,7 @@ from matchwright.policies.dispatch.slots import Demand, fill_slots
 from matchwright.policies.rollout import job_times, replay, rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import read_policy, save_policy
-from tests.support.cities import DISPATCH, MOVERS, MOVING, fitted, mornings, with_shifts
+from tests.support.cities import DISPATCH, MOVERS, MOVING, fitted, mornings, random_network, with_shifts
 from tests.support.timed import random_rides
 
 DAYS = with_shifts(mornings(4, "test"))
@@ -73,7 +73,8 @@ def test_awkward_episodes_are_fitted_and_played_legally(name):
     for seed in range(6):
         day, problem = random_rides(seed)
         day, problem = replace(day, end=day.start + 24 * SECOND), replace(problem, moves=True, move_every=3)
-        outcome = rollout(fit_rule(name, problem, day), day)
+        policy = random_network(problem, day) if name == "moving price" else fit_rule(name, problem, day)
+        outcome = rollout(policy, day)
         assert audit(day, problem, outcome.choice, outcome.moves) == pytest.approx(outcome.value)
 
 
@@ -85,7 +86,7 @@ def test_slots_are_filled_as_well_as_by_a_linear_assignment(seed):
     vehicles["free"] = random.choice([0, 0, 0, 5, 50], 14)
     cost = random.uniform(0.5, 4, (places, places)) * (1 - np.eye(places))
     demand = Demand(random.uniform(0, 4, places), random.uniform(5, 15, places), 10)
-    wanted, _ = fill_slots(vehicles, np.int64(0), np.ones(cost.shape, np.int64), cost, hubs, demand, 0.0)
+    wanted = fill_slots(vehicles, np.int64(0), np.ones(cost.shape, np.int64), cost, hubs, demand)
 
     bound = np.bincount(vehicles["place"][vehicles["free"] == 5], minlength=places)
     start = vehicles["place"][vehicles["free"] == 0]

@@ -7,7 +7,6 @@ import numpy as np
 
 from matchwright.data.arrays import Splits
 from matchwright.evaluation.selection import (
-    SHARE_OF_TUNING,
     Criteria,
     FurtherTraining,
     Selection,
@@ -25,6 +24,7 @@ from matchwright.pipeline.run import Run
 from matchwright.policies.policy import Policy
 from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy
+from matchwright.training.effort import share_of_tuning
 from matchwright.training.settings import TrainingConfig
 from matchwright.tuning import Journal, read_journal
 
@@ -49,7 +49,7 @@ def criteria_for(params: Params, tuning: Journal | None = None) -> Criteria:
     training = None
     if tuning is not None:
         winner = tuning.schedule()[-1]
-        steps = max(1, round(SHARE_OF_TUNING * winner.stop))
+        steps = max(1, round(share_of_tuning(params.problem.build()) * winner.stop))
         training = FurtherTraining(TrainingConfig.model_validate(winner.config), steps)
     return Criteria(params.select.policy, params.seed, partial(guard_for, params), training)
 

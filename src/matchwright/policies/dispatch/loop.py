@@ -23,6 +23,7 @@ from matchwright.environments.dispatch.state import (
 )
 from matchwright.environments.dispatch.step import apply, candidates, write_offer
 from matchwright.policies.dispatch.planning import Plan, worth_at
+from matchwright.policies.dispatch.region import Region, describe_region
 from matchwright.policies.dispatch.value_function import (
     FEATURES,
     STATE,
@@ -90,7 +91,8 @@ def record_transition(
         if 0 <= position < job.size and fleet.vehicles[position].is_queued:
             vehicle = fleet.vehicles[position]
             settle(fleet, vehicle.place, job.time)
-            describe(row, state, table, fleet, job, position, vehicle.place, max(job.time, vehicle.free))
+            free = max(job.time, vehicle.free)
+            describe(row, state, table, fleet, job, vehicle, position, vehicle.place, free)
 
 
 class Scorer(NamedTuple):
@@ -99,6 +101,7 @@ class Scorer(NamedTuple):
     table: ValueTable
     network: Perceptron  # corrects the table, if it has layers
     plan: Plan  # or this does, if it has a share
+    region: Region  # for a network that moves vehicles
     slot: np.ndarray  # [P] each place's embedding
     rows: np.ndarray  # scratch: two for each offer, with its vehicle's features before and after
     states: np.ndarray  # scratch: a STATE for each row
@@ -114,7 +117,10 @@ def score_offers(
     for row in range(2 * count):
         offer, is_after = offers[row // 2], row % 2
         place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
-        describe(rows[row], states[row], scorer.table, fleet, job, offer.vehicle, place, free)
+        vehicle = fleet.vehicles[offer.vehicle]
+        describe(rows[row], states[row], scorer.table, fleet, job, vehicle, offer.vehicle, place, free)
+        if scorer.region.move_every:
+            describe_region(rows[row], states[row], scorer.region, scorer.table, fleet, job, vehicle, free)
         if plan.share:
             planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span, scorer.table.fading)
             states[row].worth += plan.share * (planned - states[row].worth)

@@ -10,6 +10,7 @@ from matchwright.environments.dispatch.step import MOST_OFFERS
 from matchwright.errors import InputError
 from matchwright.policies.dispatch.loop import Scorer
 from matchwright.policies.dispatch.planning import SPANS, STRETCH, make_plan
+from matchwright.policies.dispatch.region import MOVE_FEATURES, NO_REGION, make_region
 from matchwright.policies.dispatch.value_function import CELL, FEATURES, NEIGHBOURS, SLOPES, STATE, ValueTable
 from matchwright.policies.perceptron import NO_PERCEPTRON, Perceptron, pack
 from matchwright.policies.policy import Policy
@@ -38,6 +39,15 @@ def weighs_offers(policy: Policy) -> bool:
     return "worth" in policy.fitted
 
 
+def feature_names(policy: Policy) -> tuple[str, ...]:
+    """The columns of a row.
+
+    Args:
+        policy: Any of dispatch.
+    """
+    return FEATURES + MOVE_FEATURES if "move_every" in policy.settings else FEATURES
+
+
 def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Scorer:
     """The policy's value function, network and plan, in the order of the episodes' places.
 
@@ -46,9 +56,11 @@ def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Sco
         episodes: Those to play.
         travel: The travel matrix.
     """
-    rows, states = np.zeros((2 * MOST_OFFERS, len(FEATURES)), np.float32), np.zeros(2 * MOST_OFFERS, STATE)
+    rows = np.zeros((2 * MOST_OFFERS, len(feature_names(policy))), np.float32)
+    states, region = np.zeros(len(rows), STATE), NO_REGION
     if not weighs_offers(policy):
-        return Scorer(_NO_TABLE, NO_PERCEPTRON, make_plan(0.0, 1.0, 0), np.zeros(0, np.int32), rows, states)
+        plan, slot = make_plan(0.0, 1.0, 0), np.zeros(0, np.int32)
+        return Scorer(_NO_TABLE, NO_PERCEPTRON, plan, region, slot, rows, states)
     known = policy.settings["places"]
     slot = place_indices(episodes.place_ids, known)
     if np.all(slot == len(known)):
@@ -58,17 +70,22 @@ def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Sco
         )
     table = _table(policy, slot, travel)
     plan = make_plan(float(policy.settings.get("plan_share", 0.0)), table.job_time, len(slot))
-    return Scorer(table, _network(policy), plan, slot, rows, states)
+    if "move_every" in policy.settings:
+        fare = np.append(policy.fitted["fare"], table.unit)[slot]
+        every = policy.problem.move_every if policy.problem.moves else policy.settings["move_every"]
+        region = make_region(table, travel, fare, every, policy.settings["usual_fleet"])
+        region = region._replace(knows_weekends=bool(policy.settings["knows_weekends"]))
+    return Scorer(table, _network(policy), plan, region, slot, rows, states)
 
 
 def _network(policy: Policy) -> Perceptron:
     if policy.is_rule:
         return NO_PERCEPTRON
     # The kernel writes every feature into rows as wide as the first layer, and checks no bounds.
-    inputs = policy.arrays["layers.0.weight"].shape[1]
-    if inputs != len(FEATURES):
+    inputs, features = policy.arrays["layers.0.weight"].shape[1], len(feature_names(policy))
+    if inputs != features:
         raise InputError(
-            f"policy {policy.name!r} has weights for {inputs} inputs, and dispatch has {len(FEATURES)}. "
+            f"policy {policy.name!r} has weights for {inputs} inputs, and dispatch has {features}. "
             "Train it again."
         )
     return pack(policy.arrays, len(policy.settings["places"]) + 1)

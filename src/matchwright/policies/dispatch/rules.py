@@ -19,8 +19,10 @@ from matchwright.policies.dispatch.run import (
     BootstrapDays,
     rollout_dispatch,
     spread_days,
+    ticks_an_episode,
     trips_by_time_of_day,
 )
+from matchwright.policies.dispatch.slots import FLOW_NUMBERS
 from matchwright.policies.dispatch.value_function import ENDING, SLOPES
 from matchwright.policies.policy import Policy
 from matchwright.policies.rule_book import Rule, RuleBook, remembered
@@ -36,6 +38,8 @@ _REQUESTS_A_ROUND = 20_000
 _MOST_TRANSITIONS = 60_000  # that one round's regression reads
 _FULL_STEPS = 0.3  # the share of the rounds after which the steps shrink
 _PLAN_SHARE = 0.3  # a plan goes stale with every match, so more of it earns less
+_FLOW_REQUESTS, _FLOW_TICKS = 20_000, 1_200  # on which the numbers of `flow` are compared
+_FLOW_STEP, _MOST_FLOW_STEPS = 1.6, 2
 _DAMPING = 2.0
 _OWN_KNOT, _OWN_SLOPE = 0.5, 0.3
 """The scales of a place's own terms. Under damping, smaller ones lean more on the shared terms."""
@@ -54,6 +58,25 @@ def _fit_lookahead(policy: Policy, train: Episodes, seed: int) -> Policy:
     policy = _fit_supply(policy, train, seed)
     trips = trips_as_arrays(trips_by_time_of_day(spread_days(train)))
     return replace(policy, fitted={**policy.fitted, **trips}).with_settings(plan_share=_PLAN_SHARE)
+
+
+def _fit_flow(policy: Policy, train: Episodes, _seed: int) -> Policy:
+    """Raise or lower each of its numbers in turn, for as long as that earns more on some training days."""
+    affordable = _FLOW_TICKS / ticks_an_episode(train, policy.problem) * train.arrival_counts.mean()
+    days = spread_days(train, int(min(affordable, _FLOW_REQUESTS)))
+    best = with_fares(with_demand(policy, train), train)
+    best = best.with_settings(horizon=_HORIZONS[-1], plan_share=1.0, **FLOW_NUMBERS)
+    best_value = rollout_dispatch(best, days).value.sum()
+    for name in FLOW_NUMBERS:
+        for factor in (_FLOW_STEP, 1 / _FLOW_STEP):
+            for _ in range(_MOST_FLOW_STEPS):
+                other = best.with_settings(**{name: best.settings[name] * factor})
+                if (value := rollout_dispatch(other, days).value.sum()) <= best_value:
+                    break
+                best, best_value = other, value
+            if best.settings[name] != FLOW_NUMBERS[name]:
+                break
+    return best
 
 
 class Samples(NamedTuple):
@@ -207,6 +230,11 @@ RULE_BOOK = RuleBook(
         "planned": Rule(
             "Like nearest, but at each tick it sends idle vehicles to where the next requests are likeliest.",
             None,
+            (*_NEEDS, Trait.MOVES),
+        ),
+        "flow": Rule(
+            "Like planned, at today's pace. It also turns down poor trips when few vehicles are idle.",
+            _fit_flow,
             (*_NEEDS, Trait.MOVES),
         ),
     },

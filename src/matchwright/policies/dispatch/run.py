@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from matchwright.data.arrays import EARLIEST, NONE, SECOND, SKIP, Episodes, Offsets, offsets, owners
+from matchwright.data.arrays import EARLIEST, SECOND, SKIP, Episodes, Offsets, offsets, owners
 from matchwright.data.wall_clock import CLOCK, DAY, clocks_of, wall_times
 from matchwright.environments.dispatch.environment import DispatchEnvironment
 from matchwright.environments.dispatch.state import requests_of
@@ -24,16 +24,18 @@ from matchwright.policies.dispatch.loop import (
     begin_tick,
     make_transitions,
 )
+from matchwright.policies.dispatch.moving import NetworkMover
 from matchwright.policies.dispatch.packing import Futures, pack_scorer, weighs_offers
 from matchwright.policies.dispatch.planning import SPANS_A_JOB, solve_plan
-from matchwright.policies.dispatch.slots import PlannedMover
+from matchwright.policies.dispatch.slots import FlowMover, PlannedMover
 from matchwright.policies.own_rules import OwnRule
 from matchwright.policies.policy import Policy, diverged_error
 from matchwright.policies.rollout_buffer import NO_BUFFER, episode_seed
+from matchwright.problems import Problem
 
 _SPARE_OFFERS = 2  # the skip, and the one that is taken
 _BY_WAIT = ("nearest", "planned")
-_MOVERS = {"planned": PlannedMover}
+_MOVERS = {"planned": PlannedMover, "flow": FlowMover}
 
 
 class DispatchRun(DispatchEnvironment):
@@ -52,10 +54,10 @@ class DispatchRun(DispatchEnvironment):
         self.dispatcher = Dispatcher(kind, random_ties, np.zeros(0, np.int32), self.problem.must_accept)
         self.scorer = pack_scorer(policy, episodes, self.travel)
         self._kernel = advance
-        self._futures = Futures(policy, episodes) if self.scorer.plan.share else None
+        self._futures = Futures(policy, episodes) if "trip_time" in policy.fitted else None
         self._own_rule = OwnRule(policy.name) if is_import_path(policy.name) else None
-        mover = _MOVERS.get(policy.name) if policy.problem.moves else None
-        self.mover = mover and mover(policy, self)
+        mover = NetworkMover if self.scorer.region.move_every else _MOVERS.get(policy.name)
+        self.mover = mover(policy, self, self.scorer) if mover and policy.problem.moves else None
         self.buffer = NO_BUFFER
         self.transitions = make_transitions(0)
         self.offers = np.zeros(MOST_OFFERS + _SPARE_OFFERS, OFFER)
@@ -105,12 +107,13 @@ class DispatchRun(DispatchEnvironment):
             given: MOVEs to make in place of the policy's, where they are legal.
         """
         begin_tick(self.job, self.vehicles, self.fleet, self.scorer.table, time)
-        wanted = self.mover.destinations(self.job[0]) if self.mover else np.zeros(0, np.int64)
-        if given is None:
-            [positions] = np.nonzero(wanted != NONE)
-            given = np.zeros(len(positions), MOVE)
-            given["time"], given["resource"], given["destination"] = time, positions, wanted[positions]
-        return self.move(given)
+        self.job["slowness"] = self.slowness_at(time)
+        if self.mover is None:
+            return self.move(NO_MOVES if given is None else given)
+        moves = self.mover.tick(given)
+        if self.job["diverged"][0]:
+            raise diverged_error(self.policy)
+        return moves
 
     def advance(self, jobs: np.ndarray) -> None:
         """Decide each job's requests, and write the decisions in `log`. No tick falls between them.
@@ -174,12 +177,13 @@ class DispatchRun(DispatchEnvironment):
             jobs: As later calls will pass them.
         """
         if is_jitted(advance):
-            self._kernel = cast(Any, advance).compile(tuple(map(numba.typeof, self._arguments(jobs))))
+            self._kernel = cast(Any, advance).compile(tuple(map(numba.typeof, self.arguments(jobs))))
 
     def _advance(self, jobs: np.ndarray) -> None:
-        self._kernel(*self._arguments(jobs))
+        self._kernel(*self.arguments(jobs))
 
-    def _arguments(self, jobs: np.ndarray) -> tuple:
+    def arguments(self, jobs: np.ndarray) -> tuple:
+        """Those of the kernel `advance`, for some JOBs."""
         return (
             jobs, self.requests, self.vehicles, self.travel, self.fleet, self.dispatcher,
             self.scorer, self.buffer, self.transitions, self.offers, self.log,
@@ -223,14 +227,30 @@ def spread_days(train: Episodes, most_requests: int = _MOST_REQUESTS) -> Episode
     return train.take(np.linspace(len(train) - 1, 0, count).round()[::-1])
 
 
-def trips_by_time_of_day(train: Episodes) -> np.ndarray:
+def ticks_an_episode(episodes: Episodes, problem: Problem) -> int:
+    """How many ticks a mean episode has, with moves.
+
+    Args:
+        episodes: Of dispatch.
+        problem: It gives the time between ticks.
+    """
+    assert episodes.start is not None and episodes.end is not None
+    return math.ceil((episodes.end - episodes.start).mean() / SECOND / problem.move_every)
+
+
+def _time_of_day(wall_time: Offsets, by_kind: bool) -> Offsets:
+    return wall_time % DAY + (2 * DAY * (wall_time // DAY % 7 >= 5) if by_kind else 0)
+
+
+def trips_by_time_of_day(train: Episodes, by_kind: bool = False) -> np.ndarray:
     """[A] REQUEST, whose `time` is the time of day, in that order.
 
     Args:
         train: The training episodes.
+        by_kind: Put those of weekends two days later.
     """
     trips = requests_of(train)
-    trips["time"] = wall_times(train) % DAY
+    trips["time"] = _time_of_day(wall_times(train), by_kind)
     return trips[np.argsort(trips["time"], kind="stable")]
 
 
@@ -242,11 +262,14 @@ class BootstrapDays(DispatchRun):
         train: The training episodes.
         trips: From `trips_by_time_of_day`.
         variety: The share of days that get another volume.
+        by_kind: As the trips were listed. A weekend then draws only from weekends.
     """
 
-    def __init__(self, policy: Policy, train: Episodes, trips: np.ndarray, variety: float = 0.0) -> None:
+    def __init__(
+        self, policy: Policy, train: Episodes, trips: np.ndarray, variety: float = 0.0, by_kind: bool = False
+    ) -> None:
         super().__init__(policy, train)
-        self._trips, self._variety = trips, variety
+        self._trips, self._variety, self._by_kind = trips, variety, by_kind
         self._times_of_day = np.ascontiguousarray(trips["time"])
         self._real_jobs, self._real_times = self.make_jobs(), self.requests["time"].copy()
         self._reach = int(_REACH * policy.settings["job_time"] * SECOND)
@@ -268,7 +291,7 @@ class BootstrapDays(DispatchRun):
         step = np.arange(starts[-1]) - starts[day]
         time = self._real_times[days["next"][day] + step * real_counts[day] // counts[day]]
         offset = np.where(time >= days["change_at"][day], days["later_offset"][day], days["offset"][day])
-        self.requests = self._trips[self._draw_trips((time + offset) % DAY, random)]
+        self.requests = self._trips[self._draw_trips(_time_of_day(time + offset, self._by_kind), random)]
         self.requests["time"] = time
         days["next"], days["stop"] = starts[:-1], starts[1:]
 

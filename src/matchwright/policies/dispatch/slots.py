@@ -15,6 +15,9 @@ from matchwright.data.arrays import NONE, SECOND, Floats, Offsets
 from matchwright.data.travel import place_indices
 from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.environment import DispatchEnvironment
+from matchwright.environments.interface import MOVE
+from matchwright.policies.dispatch.loop import Scorer
+from matchwright.policies.dispatch.planning import SPANS
 from matchwright.policies.policy import Policy
 
 _HUBS, _VEHICLES_A_HUB = 60, 10
@@ -38,10 +41,11 @@ class PlannedMover:
     Args:
         policy: The policy that plays.
         environment: Where it plays.
+        scorer: How it scores matches.
     """
 
-    def __init__(self, policy: Policy, environment: DispatchEnvironment) -> None:
-        self._policy, self._environment = policy, environment
+    def __init__(self, policy: Policy, environment: DispatchEnvironment, scorer: Scorer) -> None:
+        self._policy, self._environment, self._scorer = policy, environment, scorer
         if "rate" in policy.fitted:
             slot = place_indices(environment.episodes.place_ids, policy.settings["places"])
             rate = np.pad(policy.fitted["rate"], ((0, 1), (0, 0)))[slot].T
@@ -50,22 +54,24 @@ class PlannedMover:
             self._count = rate * self._step / (policy.settings["job_time"] * SECOND)  # around each knot
             self._count_before = np.cumsum(np.vstack((0 * rate[0], self._count)), axis=0)
 
-    def destinations(self, job: np.void) -> Offsets:
-        """[V] where each vehicle is to go, or NONE.
+    def tick(self, given: np.ndarray | None) -> np.ndarray:
+        """Make the MOVEs of the tick that has begun, and return them.
 
         Args:
-            job: The episode's JOB, at a tick.
+            given: Those to make in place of the rule's.
         """
-        demand = self._usual(job, _HORIZON) if "rate" in self._policy.fitted else self._recent(job)
-        return self._solve(job, demand, 0.0)[0]
+        job, travel = self._environment.job[0], self._environment.travel
+        demand, vehicles = self._demand(job), self._environment.fleet.vehicles[: job["size"]]
+        if given is None:
+            hubs = np.argsort(-demand.requests, kind="stable")[: max(_HUBS, len(vehicles) // _VEHICLES_A_HUB)]
+            wanted = fill_slots(vehicles, job["time"], travel.drive, travel.cost, hubs, demand)
+            [positions] = np.nonzero(wanted != NONE)
+            given = np.zeros(len(positions), MOVE)
+            given["time"], given["resource"], given["destination"] = job["time"], positions, wanted[positions]
+        return self._environment.move(given)
 
-    def _solve(self, job: np.void, demand: Demand, time_cost: float) -> tuple[Offsets, Offsets, Floats]:
-        """Also returns the places with slots, and the price of one more vehicle at each."""
-        environment, size = self._environment, int(job["size"])
-        hubs = np.argsort(-demand.requests, kind="stable")[: max(_HUBS, size // _VEHICLES_A_HUB)]
-        travel, vehicles = environment.travel, environment.fleet.vehicles[:size]
-        wanted, price = fill_slots(vehicles, job["time"], travel.drive, travel.cost, hubs, demand, time_cost)
-        return wanted, hubs, price
+    def _demand(self, job: np.void) -> Demand:
+        return self._usual(job, _HORIZON) if "rate" in self._policy.fitted else self._recent(job)
 
     def _horizon(self, job: np.void, length: float) -> int:
         shortest = 2 * self._policy.problem.move_every * SECOND
@@ -93,6 +99,48 @@ class PlannedMover:
         return Demand(expected, np.full(places, today["value"].mean()), horizon)
 
 
+FLOW_NUMBERS = {
+    "slot_share": 0.5,  # of a slot's fare that counts, since its vehicle could have earned elsewhere
+    "slot_horizon": 2.0,  # in typical jobs
+    "scarce_price": 0.9,  # of a typical job's time when no vehicle is idle, in typical gains
+    "few_idle": 0.1,  # the idle share of the fleet at which that has fallen to 1 / e
+    "time_price": 0.05,  # of that time, however many are idle
+    "way_back": 0.3,  # the share of the drive to the city's core that a trip is charged for
+}
+"""Where the fit of the rule `flow` starts."""
+
+_CORE = 0.6  # the share of all requests that the places of the city's core have
+
+
+class FlowMover(PlannedMover):
+    """The rule `flow`. It follows today's pace, and at each tick puts a price on the vehicles' time.
+
+    Until the next tick, matches go by that price, so it turns down poor trips when few vehicles are idle.
+    """
+
+    def __init__(self, policy: Policy, environment: DispatchEnvironment, scorer: Scorer) -> None:
+        super().__init__(policy, environment, scorer)
+        travel, demand = environment.travel, self._count_before[-1]
+        busiest = np.argsort(-demand, kind="stable")
+        core = busiest[: np.searchsorted(demand[busiest].cumsum(), _CORE * demand.sum()) + 1]
+        way = np.arange(len(demand)), core[travel.drive[:, core].argmin(axis=1)]
+        self._way_cost, self._way = travel.cost[way], travel.drive[way].clip(max=SPANS * scorer.plan.span)
+        self._knots = scorer.plan.span * np.arange(SPANS + 1)
+
+    def _demand(self, job: np.void) -> Demand:
+        numbers, plan, table = self._policy.settings, self._scorer.plan, self._scorer.table
+        idle = self._environment.fleet.stands["idle"].sum() / max(job["on_shift"], 1)
+        price = numbers["time_price"] + numbers["scarce_price"] * math.exp(-idle / numbers["few_idle"])
+        left = np.maximum(min(job["end"] - job["time"], self._knots[-1]) - self._knots, 0.0)
+        way = numbers["way_back"] * (self._way_cost / job["unit"] + price / table.job_time * self._way)
+        plan.start[0], plan.worth[:] = job["time"], price / table.job_time * left - way[:, None]
+
+        usual, share = self._usual(job, numbers["slot_horizon"]), numbers["slot_share"]
+        return Demand(
+            usual.requests * job["pace"], usual.fare * (share * job["unit"] / table.unit), usual.horizon
+        )
+
+
 @inlined
 def _chance(count: int, mean: float) -> float:
     return math.exp(count * math.log(max(mean, 1e-300)) - mean - math.lgamma(count + 1.0))
@@ -100,10 +148,9 @@ def _chance(count: int, mean: float) -> float:
 
 @kernel(allocates=True)
 def fill_slots(
-    vehicles: np.ndarray, now: int, drive: np.ndarray, cost: Floats,
-    hubs: Offsets, demand: Demand, time_cost: float,
-) -> tuple[Offsets, Floats]:  # fmt: skip
-    """Each vehicle's hub, or NONE if it is to stay, and each hub's price.
+    vehicles: np.ndarray, now: int, drive: np.ndarray, cost: Floats, hubs: Offsets, demand: Demand
+) -> Offsets:
+    """Each vehicle's hub, or NONE if it is to stay.
 
     Args:
         vehicles: As they stand, with their shifts up to date.
@@ -112,7 +159,6 @@ def fill_slots(
         cost: [P, P]
         hubs: The places that have slots.
         demand: What to expect.
-        time_cost: What a microsecond of driving costs besides.
     """
     # Sources are the places with idle vehicles. After the hubs comes staying, which is free and worth 0.
     stay, sources = len(hubs), 0
@@ -126,9 +172,7 @@ def fill_slots(
             for hub in range(stay):
                 there = hubs[hub]
                 if there != place:
-                    is_open = drive[place, there] < DAY
-                    price_of_time = time_cost * drive[place, there]
-                    costs[sources, hub] = cost[place, there] + price_of_time if is_open else math.inf
+                    costs[sources, hub] = cost[place, there] if drive[place, there] < DAY else math.inf
             source_of[place] = sources
             sources += 1
 
@@ -157,7 +201,7 @@ def fill_slots(
             flow[hub, source] -= 1
             if hub != stay and hubs[hub] != vehicle.place:
                 wanted[position] = hubs[hub]
-    return wanted, price[:stay]
+    return wanted
 
 
 @kernel(allocates=True)

@@ -94,7 +94,7 @@ def fall(x: float) -> float:
 
 
 @inlined
-def _knot_at(table: ValueTable, job: Record, time: int) -> tuple[int, float]:
+def knot_at(table: ValueTable, job: Record, time: int) -> tuple[int, float]:
     wall_time = time + (job.later_offset if time >= job.change_at else job.offset)
     knots = wall_time % DAY * (len(table.rate) - 1) * (1.0 / DAY)
     return int(knots), knots - int(knots)
@@ -104,7 +104,7 @@ def _knot_at(table: ValueTable, job: Record, time: int) -> tuple[int, float]:
 def keep_pace(table: ValueTable, job: Record, time: int, requests: float) -> None:
     """Bring today's pace and the busy share up to a time, at which so many requests come."""
     kept = math.exp((job.time - time) / (_MEMORY * table.job_time))
-    knot, between = _knot_at(table, job, time)
+    knot, between = knot_at(table, job, time)
     rate = table.rate[knot] + between * (table.rate[knot + 1] - table.rate[knot])
     job.time = time
     job.recent = job.recent * kept + requests
@@ -135,21 +135,24 @@ def _log_count(table: ValueTable, count: int) -> float:
 
 @inlined
 def _describe_queue(
-    row: np.ndarray, table: ValueTable, fleet: Fleet, now: int, position: int, place: int, free: int
-) -> int:
+    row: np.ndarray, table: ValueTable, fleet: Fleet, now: int,
+    vehicle: Record, position: int, place: int, free: int,
+) -> int:  # fmt: skip
     """Write the features that count other vehicles, and return how many are ahead."""
-    vehicle, stand, per_job = fleet.vehicles[position], fleet.stands[place], 1.0 / table.job_time
+    stand, per_job = fleet.stands[place], 1.0 / table.job_time
     is_here, early = vehicle.place == place, max(now, free - table.max_wait)
     behind = free_by(fleet, place, free)  # the index of the first that comes free later
-    row[AHEAD] = _log_count(table, behind - is_here)
+    ahead, close = behind - (is_here and vehicle.free <= free), free + table.max_wait
+    row[AHEAD] = _log_count(table, ahead)
     row[BOUND] = _log_count(table, stand.count - is_here)
     row[IDLE] = _log_count(table, stand.idle - (is_here and vehicle.free <= now))
-    row[CLOSE_BEHIND] = _log_count(table, free_by(fleet, place, free + table.max_wait) - is_here)
+    row[CLOSE_BEHIND] = _log_count(table, free_by(fleet, place, close) - (is_here and vehicle.free <= close))
     row[LONG_AHEAD] = _log_count(table, free_by(fleet, place, early) - (is_here and vehicle.free <= early))
 
     row[NEXT_AHEAD] = row[NEXT_BEHIND] = 0.0
-    if behind < stand.count:
-        row[NEXT_BEHIND] = fall((fleet.vehicles[fleet.queues[place, behind]].free - free) * per_job)
+    after = behind + (behind < stand.count and fleet.queues[place, behind] == position)
+    if after < stand.count:
+        row[NEXT_BEHIND] = fall((fleet.vehicles[fleet.queues[place, after]].free - free) * per_job)
     before = behind - 1
     if before >= 0 and fleet.queues[place, before] == position:
         before -= 1
@@ -164,18 +167,18 @@ def _describe_queue(
             break
         nearby += fleet.stands[neighbour].count - (neighbour == vehicle.place)
     row[NEARBY] = _log_count(table, nearby) - 1.0 if table.neighbours[place, 0] >= 0 else 0.0
-    return behind - is_here
+    return ahead
 
 
 @inlined
 def describe(
     row: np.ndarray, state: Record, table: ValueTable, fleet: Fleet, job: Record,
-    position: int, place: int, free: int,
+    vehicle: Record, position: int, place: int, free: int,
 ) -> None:  # fmt: skip
-    """The vehicle at `position`, if it came free at this settled place and time. It does not count itself."""
-    ahead = _describe_queue(row, table, fleet, job.time, position, place, free)
+    """A vehicle, if it came free at this settled place and time. It does not count itself."""
+    ahead = _describe_queue(row, table, fleet, job.time, vehicle, position, place, free)
 
-    vehicle, per_job = fleet.vehicles[position], 1.0 / table.job_time
+    per_job = 1.0 / table.job_time
     lead, early = (free - job.time) * per_job, max(job.time, free - table.max_wait)
     left = max(min(job.end, vehicle.shift_end) - early, 0) * per_job
     soon, discount, lasting = fall(lead), fall(lead * table.fading), 1.0 - fall(left * table.fading)
@@ -185,7 +188,7 @@ def describe(
     earlier_end = vehicle.earlier_end if is_as_it_stands else vehicle.free
     row[USABLE] = fall(2 * (max(earlier_end, early) - job.time) * per_job)
 
-    knot, between = _knot_at(table, job, free)
+    knot, between = knot_at(table, job, free)
     cell, later = table.cells[place, knot], table.cells[place, knot + 1]
     rate = (cell.rate + between * (later.rate - cell.rate)) * job.pace
     backlog = ahead - rate * lead

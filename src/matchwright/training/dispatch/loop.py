@@ -1,10 +1,11 @@
 """The dispatch network's training loop: first it learns what vehicles are worth, then how to earn most.
 
 The two phases credit a decision with what came after it in different ways. Each turns a batch of bootstrap
-days into updates.
+days into updates. With moves there is one phase, which credits phantom vehicles.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -15,9 +16,10 @@ from matchwright.data.arrays import Episodes, Floats
 from matchwright.environments.dispatch.step import MOST_OFFERS
 from matchwright.policies.dispatch.loop import make_transitions
 from matchwright.policies.dispatch.rules import sample_worths
-from matchwright.policies.dispatch.run import BootstrapDays
+from matchwright.policies.dispatch.run import BootstrapDays, ticks_an_episode
 from matchwright.policies.dispatch.value_function import FEATURES
 from matchwright.policies.rollout_buffer import SAMPLE, make_rollout_buffer
+from matchwright.training.dispatch.phantoms import phantom_steps
 from matchwright.training.interface import DivergedError, Progress
 from matchwright.training.models import RowNetwork
 from matchwright.training.settings import TrainingConfig
@@ -49,9 +51,15 @@ def train(state: TrainState, days: Episodes, trips: np.ndarray, progress: Progre
     """
     network = state.network
     assert isinstance(network, RowNetwork)
-    run = BootstrapDays(state.policy(), days, trips, state.config.learner.variety)
-    switch = round(progress.total * vehicle_share(days))
-    for credit, until in ((VehicleCredit, switch), (FleetCredit, progress.stop)):
+    policy, variety = state.policy(), state.config.learner.variety
+    phases: list[tuple[type[VehicleCredit | FleetCredit | PhantomCredit], int]] = [
+        (VehicleCredit, round(progress.total * vehicle_share(days))),
+        (FleetCredit, progress.stop),
+    ]
+    if policy.problem.moves:
+        phases, variety = [(PhantomCredit, progress.stop)], min(variety * _VARIETY_FACTOR, 1.0)
+    run = BootstrapDays(policy, days, trips, variety, by_kind=policy.problem.moves)
+    for credit, until in phases:
         learner = credit(state.config, run, network)
         while progress.is_before(until):
             random = state.begin_batch(progress, learner.rate_factor)
@@ -64,8 +72,15 @@ _REQUESTS_AN_EPISODE = 16
 
 _ROWS_AN_UPDATE = 2048
 
+# With moves
+_TICKS_A_BATCH, _RECENT_BATCHES = 300, 8
+_PHANTOMS_A_ROLLOUT, _ROWS_AN_EPISODE = 4, 2  # for each of `learner.rollouts` and of `learner.batch`
+_USES = 2.0  # of each step, in updates
+
 _SHARPNESS_FACTOR, HORIZON_FACTOR = 0.5, 1.5
 """With each learner's `rate_factor`, these make the defaults that all problems share suit dispatch."""
+
+_VARIETY_FACTOR = 6.0  # where to wait depends on the day's volume far more than which vehicle to take
 
 
 class _Credit:
@@ -120,6 +135,49 @@ class VehicleCredit(_Credit):
             squares += loss.item()
             update()
         self.metrics = {"value": float(jobs["value"].mean()), "loss": squares / max(len(rows), 1)}
+
+
+class PhantomCredit(_Credit):
+    """Temporal differences for a fleet that moves: a worth is moved towards what a phantom added there.
+
+    One day's phantoms share its luck, so each update draws from the last few batches.
+    """
+
+    rate_factor = 0.4
+
+    def __init__(self, config: TrainingConfig, run: BootstrapDays, network: RowNetwork) -> None:
+        super().__init__(config, run, network)
+        self.batch = max(1, round(_TICKS_A_BATCH / ticks_an_episode(run.episodes, run.problem)))
+        self._recent: deque[list[np.ndarray]] = deque(maxlen=_RECENT_BATCHES)
+
+    def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
+        """Learn from one batch.
+
+        Args:
+            random: For the draws.
+            update: Applies the gradient that has been gathered.
+        """
+        run, learner = self._run, self._config.learner
+        self._load_weights()
+        jobs = run.draw_days(self.batch, random)
+        steps, rows = phantom_steps(run, jobs, learner.rollouts * _PHANTOMS_A_ROLLOUT)
+        self._check(jobs)
+        slots = run.scorer.slot[steps["place"]].astype(np.int64)
+        self._recent.append(
+            [rows, slots, steps["weight"].astype(np.float32), steps["target"].astype(np.float32)]
+        )
+        columns = [np.concatenate(column) for column in zip(*self._recent, strict=True)]
+        size, squares = _ROWS_AN_EPISODE * learner.batch, []
+        for _ in range(math.ceil(_USES * len(columns[0]) / _RECENT_BATCHES / size)):
+            drawn = random.integers(len(columns[0]), size=size)
+            features, slot, weight, target = self._tensors(
+                *(column.take(drawn, axis=0) for column in columns)
+            )
+            loss = (weight * self._network(features, slot) - target).square().mean()
+            loss.backward()
+            squares.append(loss.item())
+            update()
+        self.metrics = {"value": float(jobs["value"].mean()), "loss": sum(squares) / max(len(squares), 1)}
 
 
 class FleetCredit(_Credit):

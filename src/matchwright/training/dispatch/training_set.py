@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.wall_clock import DAY, wall_times
 from matchwright.environments.dispatch.state import make_travel_matrix
 from matchwright.environments.dispatch.step import MOST_OFFERS
-from matchwright.policies.dispatch.run import spread_days, trips_by_time_of_day
+from matchwright.policies.dispatch.city import with_demand, with_fares
+from matchwright.policies.dispatch.run import spread_days, ticks_an_episode, trips_by_time_of_day
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
@@ -22,25 +24,42 @@ from matchwright.training.settings import LearnerSettings, NetworkSettings
 if TYPE_CHECKING:
     from matchwright.training.state import TrainState
 
-_VALIDATION_REQUESTS = 200_000
+_VALIDATION_REQUESTS, _VALIDATION_TICKS = 200_000, 2_000
 _FEWEST_VALIDATED = 3
 _MOST_REPLAYS, _VALUE_NOISE = 12, 0.05
 
 # Microseconds of training on one core of an AMD EPYC.
 _REQUEST, _OFFER, _OFFER_AND_WEIGHT = 0.4, 0.15, 1e-4
+_SCORING, _A_TICK, _A_REQUEST = 0.7, 250, 20  # with moves: one more worth, and how many each event takes
+
+_MOVING_HORIZON = 1 / 3
+"""Of `learner.horizon`. A vehicle that may move is never stranded for long, and a short one learns better."""
 
 
 class DispatchTemplate:
     """All of the policy but its weights. It starts as the rule `supply`, and learns a correction to it.
 
+    With moves it starts from nothing, since `supply` has the worths of a fleet that strands.
+
     Args:
         train: The training episodes.
         problem: The problem to play.
         seed: For the random draws.
+        horizon: The setting `learner.horizon`.
     """
 
-    def __init__(self, train: Episodes, problem: Problem, seed: int) -> None:
-        self._anchor = replace(fit_rule("supply", problem, train, seed), name="price", is_rule=False)
+    def __init__(
+        self, train: Episodes, problem: Problem, seed: int, horizon: float = LearnerSettings().horizon
+    ) -> None:
+        anchor = fit_rule("greedy" if problem.moves else "supply", problem, train, seed)
+        if problem.moves:
+            anchor = with_fares(with_demand(anchor, train), train).with_settings(
+                horizon=horizon * _MOVING_HORIZON,
+                move_every=problem.move_every,
+                usual_fleet=max(float(train.resource_counts.mean()), 1.0),
+                knows_weekends=len(np.unique(wall_times(train) // DAY % 7 >= 5)) > 1,
+            )
+        self._anchor = replace(anchor, name="price", is_rule=False)
         self.ids_return = True
 
     def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
@@ -55,26 +74,34 @@ class DispatchTrainingSet:
         train: The training episodes.
         problem: The problem to play.
         _guard: Unused, since dispatch has none.
-        _learner: Unused, since days are drawn for each batch.
+        learner: It gives the horizon.
         seed: For the random draws.
     """
 
     def __init__(
-        self, train: Episodes, problem: Problem, _guard: Guard | None, _learner: LearnerSettings, seed: int
+        self, train: Episodes, problem: Problem, _guard: Guard | None, learner: LearnerSettings, seed: int
     ) -> None:
         self.problem, self.episodes, self._seed = problem, spread_days(train), seed
-        self.template = DispatchTemplate(train, problem, seed)
+        self.template = DispatchTemplate(train, problem, seed, learner.horizon)
+        self._ticks = ticks_an_episode(self.episodes, problem) if problem.moves else 0
 
     def steps_for(self, network: NetworkSettings, seconds: float) -> int:
         hidden, layers = network.shape
         offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
         request = _REQUEST + self.offers_a_request * offer
-        return max(1, round(1e6 * seconds / (10.0 + float(self.episodes.arrival_counts.mean()) * request)))
+        episode = 10.0 + float(self.episodes.arrival_counts.mean()) * request
+        if self._ticks:
+            scorings = self._ticks * (_A_TICK + float(self.episodes.resource_counts.mean()))
+            episode += (scorings + _A_REQUEST * float(self.episodes.arrival_counts.mean())) * (
+                offer + _SCORING
+            )
+        return max(1, round(1e6 * seconds / episode))
 
     def validation(
         self, episodes: Episodes, optimum: Floats, network: NetworkSettings
     ) -> tuple[Episodes, Floats]:
         affordable = int(_VALIDATION_REQUESTS / max(episodes.arrival_counts.mean(), 1.0))
+        affordable = min(affordable, _VALIDATION_TICKS // max(self._ticks, 1)) if self._ticks else affordable
         kept = np.arange(min(len(episodes), max(affordable, _FEWEST_VALIDATED)))
         replays = min(max(affordable // len(kept), 1), _MOST_REPLAYS)
         return _replayed(episodes.take(kept), replays, self._seed), optimum[kept]
@@ -86,7 +113,7 @@ class DispatchTrainingSet:
 
     @cached_property
     def trips(self) -> np.ndarray:
-        return trips_by_time_of_day(self.episodes)
+        return trips_by_time_of_day(self.episodes, by_kind=self.problem.moves)
 
     @cached_property
     def offers_a_request(self) -> float:

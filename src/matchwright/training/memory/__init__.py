@@ -30,7 +30,8 @@ def task_features(train: Episodes, problem: Problem, config: TrainingConfig, sec
         kind = "one-shot" if problem.has(Trait.CAPACITY_ONLY_FALLS) else "returning"
         numbers["edges"] = math.log10(max(1.0, len(train.value) / len(train) / arrivals))
         numbers["budgets"] = float(problem.has(Trait.USE_IS_VALUE))
-    texts = {"kind": kind, "network": config.policy.network, "baseline": config.learner.baseline}
+    baseline = "phantoms" if problem.has(Trait.MOVES) else config.learner.baseline
+    texts = {"kind": kind, "network": config.policy.network, "baseline": baseline}
     return {**texts, **{key: round(value, 2) for key, value in numbers.items()}}
 
 
