@@ -2,7 +2,7 @@
 
     MATCHWRIGHT_RELEASE=CHECKOUT python -m benchmarks.tuner.policies
 
-It takes about 15 minutes of one core, and resumes from --work. The checkout has its own .venv.
+It takes about 12 minutes of one core, and resumes from --work. The checkout has its own .venv.
 """
 
 import argparse
@@ -127,67 +127,50 @@ def _in_release(name: str, seeds: Iterable[int]) -> Iterator[Outcome]:
 
 
 def _kept(file: Path, seeds: range, run: Callable[[list[int]], Iterator[Outcome]]) -> np.ndarray:
-    """A row of score and steps for each seed, from `file` where it has them."""
+    """The score of each seed, from `file` where it has them."""
     done = dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
     if missing := [seed for seed in seeds if seed not in done]:
         for seed, outcome in zip(missing, run(missing), strict=True):
             done[seed] = outcome
             with file.open("a") as lines:
                 print(json.dumps([seed, outcome]), file=lines)
-    return np.array([done[seed] for seed in seeds])
+    return np.array([done[seed][0] for seed in seeds])
 
 
-def _rows(
-    make: Callable[[], Task], seeds: range, poor_seeds: range, work: Path
-) -> tuple[list[Any], list[Any]]:
-    """One task's row in each of the two tables."""
+def _row(make: Callable[[], Task], count: int, poor_count: int, work: Path) -> list[Any]:
     name = make.__name__
+    # Other seeds served to develop the method.
+    seeds, poor_seeds = range(3000, 3000 + count), range(4000, 4000 + poor_count)
 
-    def arm(label: str, some: range, **changes: Any) -> np.ndarray:
-        return _kept(
-            work / f"{name}-{label}.jsonl", some, lambda missing: make().outcomes(missing, **changes)
-        )
+    def scores(label: str, some: range, **changes: Any) -> np.ndarray:
+        return _kept(work / f"{name}-{label}.jsonl", some, lambda left: make().outcomes(left, **changes))
 
-    ours = arm("ours", seeds)
-    released = _kept(work / f"{name}-release.jsonl", seeds, functools.partial(_in_release, name))
-    beside = [name, len(seeds), f"{released[:, 0].mean():.2f}", f"{ours[:, 0].mean():.2f}"]
-    beside += [interval((ours - released)[:, 0], 2), f"{ours[:, 1].sum() / released[:, 1].sum():.2f}"]
-    if not poor_seeds:
-        return beside, []
-    poor = [name, len(poor_seeds), f"{arm('untuned', poor_seeds, tuned=False)[:, 0].mean():.2f}"]
+    poor = [f"{scores('untuned', poor_seeds, tuned=False).mean():.2f}"]
     for label, factor in (("low", 1 / 30), ("high", 30)):
-        alone = arm(f"{label}-untuned", poor_seeds, rate_factor=factor, tuned=False)
-        poor.append(
-            f"{alone[:, 0].mean():.2f}, then {arm(label, poor_seeds, rate_factor=factor)[:, 0].mean():.2f}"
-        )
-    return beside, poor
+        alone = scores(f"{label}-untuned", poor_seeds, rate_factor=factor, tuned=False)
+        poor.append(f"{alone.mean():.2f}, {scores(label, poor_seeds, rate_factor=factor).mean():.2f}")
+    ours = scores("ours", seeds)
+    released = _kept(work / f"{name}-release.jsonl", seeds, functools.partial(_in_release, name))
+    return [name, count, f"{ours.mean():.2f}", interval(ours - released, 2), *poor]
 
 
 def main() -> None:
-    tasks = {make.__name__: make for make in (gmission, movielens, manhattan)}
+    tasks = {"gmission": (gmission, 20), "movielens": (movielens, 6), "manhattan": (manhattan, 6)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--poor-seeds", type=int, default=4)
-    parser.add_argument("--first", type=int, default=3000, help="Seeds below 3000 are for development.")
+    parser.add_argument("--seeds", type=int, help="By default, fewer for the slower tasks.")
+    parser.add_argument("--poor-seeds", type=int, default=3)
     parser.add_argument("--work", type=Path, default=support.kept_results("tuner-policies"))
     arguments = parser.parse_args()
     if "MATCHWRIGHT_RELEASE" not in os.environ:
         parser.error("set MATCHWRIGHT_RELEASE to a checkout of release 8918009")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    seeds, poor_seeds = (
-        range(arguments.first, arguments.first + n) for n in (arguments.seeds, arguments.poor_seeds)
-    )
-    beside, poor = zip(
-        *(_rows(tasks[name], seeds, poor_seeds, arguments.work) for name in arguments.tasks), strict=True
-    )
-    print(support.table(["% over greedy", "Seeds", "8918009", "Now", "Gain", "Share of its steps"], beside))
-    if poor_seeds:
-        header = ["% over greedy", "Seeds", "The default config, untuned"]
-        print(
-            "\n"
-            + support.table([*header, "A 30th of its rate: untuned, then tuned", "30 times its rate"], poor)
-        )
+    rows = [
+        _row(make, arguments.seeds or seeds, arguments.poor_seeds, arguments.work)
+        for make, seeds in map(tasks.__getitem__, arguments.tasks)
+    ]
+    header = ["% over greedy", "Seeds", "Tuned", "Gain over 8918009", "Default config, untuned"]
+    print(support.table([*header, "Rate / 30: untuned, tuned", "Rate x 30"], rows))
 
 
 if __name__ == "__main__":
