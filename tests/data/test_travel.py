@@ -74,7 +74,8 @@ def test_a_stored_policy_keeps_its_matrix():
     assert np.array_equal(episodes.travel_duration[np.ix_(order, order)], city.travel_duration)
 
 
-def test_green_cab_trips_between_pairs_that_training_never_saw(outside_data):
+def estimates_for_unseen_pairs(outside_data):
+    """Estimate over real time, for the green cabs' last week, from the 23 days before."""
     columns = {
         "time": "lpep_pickup_datetime", "end": "lpep_dropoff_datetime", "value": "fare_amount",
         "origin": "PULocationID", "destination": "DOLocationID",
@@ -88,6 +89,10 @@ def test_green_cab_trips_between_pairs_that_training_never_saw(outside_data):
     is_seen = np.eye(len(month.place_ids), dtype=bool)
     is_seen[past.origin, past.destination] = True
     pairs = later.origin, later.destination
-    ratio = (later.travel_duration[pairs] / later.trip_duration)[~is_seen[pairs]]
+    return (later.travel_duration[pairs] / later.trip_duration)[~is_seen[pairs]]
+
+
+def test_green_cab_trips_between_pairs_that_training_never_saw(outside_data):
+    ratio = estimates_for_unseen_pairs(outside_data)
     assert np.mean(ratio < 1 / 3) <= 0.02
     assert np.median(ratio) == pytest.approx(1, abs=0.1)

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from matchwright import load_policy
-from matchwright.data.arrays import SECOND, SKIP, from_matrices, offsets, owners
+from matchwright.data.arrays import SECOND, SKIP, UNTOLD, from_matrices, offsets, owners
 from matchwright.policies.matching.rules import returning
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes
 from matchwright.training.matching.training_set import PolicyTemplate
 from matchwright.training.models import build_model, weights_of
 from matchwright.training.settings import NetworkSettings
@@ -71,6 +72,19 @@ def quiet(episodes, every):
 @pytest.mark.parametrize(("name", "problem"), SUBJECTS, ids=IDS)
 def test_a_quiet_day_costs_little_against_greedy(name, problem):
     assert over_greedy(fitted(name, problem), quiet(days(problem, 1), 4)) > 0.98
+
+
+def test_a_real_holiday_week_costs_no_more_than_with_fixed_prices(outside_data):
+    past, week = (
+        read_episodes(Source(path=str(outside_data / "logs/taxi-quotas" / part), cut="day"), Problem())
+        for part in ("past", "test")
+    )
+    past, week = (replace(one, forecast=np.full(len(one), UNTOLD)) for one in (past, week))
+    policy = fit_rule("paced-prices", Problem(), past)
+    fixed = policy.with_settings(slack_load=0.0, full_load=0.0)
+    assert np.mean(rollout(policy, week).value / rollout(fixed, week).value) > 0.998
+    assert over_greedy(policy, quiet(week, 4)) > 0.99
+    assert over_greedy(policy, replace(week, value=0.3 * week.value)) > 1
 
 
 @pytest.mark.parametrize("name", ONE_SHOT)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _EPISODES = 3000
 _MOST_COPIES, _FEWEST_EDGES = 3, 50_000  # more copies of a small log only make its fit slow
 
 _QUIET_VOLUMES = (0.25, 0.5, 0.75)
+_TRIFLE = 0.002
 _RAMPS = ((0.0, 0.0), (0.0, 0.5), (0.0, 1.0), (0.25, 0.5), (0.25, 1.0), (0.5, 0.75), (0.5, 1.0), (0.75, 1.0))
 """The slack load and the full load to try, as shares of a quiet training episode's. The first is no ramp."""
 
@@ -109,23 +111,35 @@ def with_scarcity(
     capacity = np.bincount(owners(train.resource_start), train.capacity, len(train))
     loads = expected_counts(train)[capacity > 0] / capacity[capacity > 0]
     quiet_load = 0.9 * float(np.quantile(loads, 0.1)) if len(loads) else 0.0
-    sample = _thinned(spread_sample(train, edges, 150), np.random.default_rng([seed, 5]))
-    trials = Trials(policy, sample)
+    days, random = spread_sample(train, edges, 150), np.random.default_rng([seed, 5])
 
-    def value(ramp: dict[str, float]) -> float:
+    def values(ramps: list[dict[str, float]], sample: Episodes) -> Floats:
         if controller is None:
-            return trials.mean_value(**ramp)
-        return mean_value(policy.with_settings(**ramp), sample, controller(policy, sample))
+            trials = Trials(policy, sample)
+            return np.array([trials.mean_value(**ramp) for ramp in ramps])
+        steering = controller(policy, sample)
+        return np.array([mean_value(policy.with_settings(**ramp), sample, steering) for ramp in ramps])
 
     ramps = [{"slack_load": slack * quiet_load, "full_load": full * quiet_load} for slack, full in _RAMPS]
-    return policy.with_settings(**max(ramps, key=value))
+    sample = _thinned(days, _QUIET_VOLUMES, random, starts_late=train.has_clock)
+    if train.has_clock:  # Care for a late start must not cost a day that stays quiet.
+        quietest = values(ramps, _thinned(days, _QUIET_VOLUMES[:1], random))
+        ramps = list(compress(ramps, quietest >= quietest.max() - _TRIFLE * abs(quietest.max())))
+    return policy.with_settings(**ramps[values(ramps, sample).argmax()])
 
 
-def _thinned(episodes: Episodes, random: np.random.Generator) -> Episodes:
-    """Each episode at each of the quiet volumes. Only a policy that is told the count knows beforehand."""
-    copies = episodes.take(np.arange(len(episodes)).repeat(len(_QUIET_VOLUMES)))
-    volume, episode = np.tile(_QUIET_VOLUMES, len(episodes)), owners(copies.arrival_start)
-    kept = np.flatnonzero(random.random(len(episode)) < volume[episode])
+def _thinned(
+    episodes: Episodes, volumes: tuple[float, ...], random: np.random.Generator, starts_late: bool = False
+) -> Episodes:
+    """Each episode at each of the `volumes`. Only a policy that is told the count knows beforehand.
+
+    With `starts_late`, every other one is quiet only for its first third, as on a holiday.
+    """
+    copies = episodes.take(np.arange(len(episodes)).repeat(len(volumes)))
+    volume, episode = np.tile(volumes, len(episodes)), owners(copies.arrival_start)
+    is_late = starts_late & (episode // len(volumes) % 2 == 1)
+    has_recovered = is_late & (copies.steps() > copies.arrival_counts[episode] / 3)
+    kept = np.flatnonzero(has_recovered | (random.random(len(episode)) < volume[episode]))
     counts = np.bincount(episode[kept], minlength=len(copies))
     thinned = copies.rearrange(np.arange(len(copies)), kept, offsets(counts), copies.episode_ids)
     return replace(thinned, forecast=np.where(copies.forecast == UNTOLD, UNTOLD, counts))
