@@ -185,6 +185,9 @@ class Task(Protocol):
             record: A folder with what the last contest of these params against this champion left there.
         """
 
+    def face_incumbent(self, root: Path, record: Path) -> Contest | None:
+        """As `hold_contest`, against what the user runs today. None if the project names nothing else."""
+
     def sweep_result(self, copy: Path) -> Any:
         """What `sweep_row` needs of the finished run in the folder `copy`."""
 

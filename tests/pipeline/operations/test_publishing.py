@@ -8,6 +8,8 @@ import pytest
 from matchwright import InputError
 from matchwright.data.seen import Seen
 from matchwright.data.store import load_episodes
+from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.pipeline.operations.publishing import publish_now
 from matchwright.pipeline.operations.registry import champion_folder, open_registry, promote, rollback
 from matchwright.pipeline.params import set_params
@@ -117,3 +119,25 @@ def test_somebody_elses_model_of_the_same_name_is_left_alone(project):
             with pytest.raises(InputError, match="'churn' was not published by Matchwright"):
                 change()
         assert (list(registry.versions()), registry.champion()) == ([1], None)
+
+
+@pytest.mark.operational
+def test_the_incumbent_is_the_opponent_of_the_verdict_and_for_promotion(project):
+    def run(*assignments):
+        run_project(project.root, assignments=["rivals.rules=[greedy, threshold]", *assignments])
+        with open_registry(project.root) as registry:
+            return publish_now(registry.store, registry.client)
+
+    with open_registry(project.root) as registry:
+        registry.client.delete_registered_model_alias(registry.name, "champion")
+    kept_out = run("rivals.incumbent=threshold", "select.policy=greedy")
+    assert kept_out.champion is None
+    assert (
+        "no champion yet: against threshold, it trails the incumbent over 24 test days (0 new)"
+        in kept_out.text
+    )
+
+    crowned = run("rivals.incumbent=tests.policies.own:greedy", "select.policy=threshold")
+    assert crowned.champion == crowned.version
+    verdict = reach_verdict(Summary.read(project.root / "reports/metrics.json"))
+    assert verdict.headline.startswith("threshold beats the incumbent, tests.policies.own:greedy, by")

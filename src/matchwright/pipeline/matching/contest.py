@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -16,10 +16,12 @@ from matchwright.data.days import day_means, day_numbers
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.data.store import load_episodes
 from matchwright.errors import InputError
-from matchwright.evaluation.selection import learned_from, read_record, values_of
+from matchwright.evaluation.selection import learned_from, read_record, read_selection, values_of
 from matchwright.layout import SPLITS, Layout
 from matchwright.pipeline import history
+from matchwright.pipeline.fingerprints import own_sources
 from matchwright.pipeline.matching.evidence import CONVINCING, LEAST_LOSS, evidence, worst_loss
+from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import digest, training_recipe
@@ -28,6 +30,7 @@ from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import needs_fit
+from matchwright.policies.sets import read_policies
 from matchwright.policies.store import read_policy, read_published
 
 _HELD_OUT_FILE = "held-out.json"
@@ -113,14 +116,43 @@ def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest
         champion = _read_champion(champion_folder, training_recipe(params))
     except InputError as error:
         return Contest(False, f"the champion cannot be loaded ({error})", True)
-    test, values = held_out(root, params.seed)
-    inherited = Seen.read(history.start_folder(root))
+    return _add_to_record(_challenger(root, params), champion, record_folder, params.seed)
+
+
+def challenge_incumbent(root: Path, record_folder: Path) -> Contest | None:
+    """Set the exported policy against the rule that the user runs today, if one is named and is not it.
+
+    Args:
+        root: The project's folder.
+        record_folder: Holds the challenger's record so far, if any, and gets the new one.
+    """
+    params, layout = load_params(root), Layout(root)
+    name = params.rivals.incumbent
+    if name is None or (selection := read_selection(layout.policy)).label == name:
+        return None
+    challenger, player = _challenger(root, params), selection.players(read_policies(layout.rivals))[name]
+    # A fitted rule is judged as the challenger is, by its backtest.
+    test, values = challenger.test, player.rollout(challenger.test, params.seed).value.tolist()
+    incumbent = Champion(player.latest, Seen.of(test), dict(zip(episode_keys(test), values, strict=True)))
+    challenger = replace(challenger, policy=challenger.policy.unguarded())  # A promise alone is no win.
+    record_folder /= digest(own_sources(root, [name]))  # An edited rule is another opponent.
+    record_folder.mkdir(parents=True, exist_ok=True)
+    contest = _add_to_record(challenger, incumbent, record_folder, params.seed)
+    reason = contest.reason.replace("the champion", "the incumbent")
+    return replace(contest, reason=f"against {name}, {reason}")
+
+
+def _challenger(root: Path, params: Params) -> Challenger:
     layout, before = Layout(root), SPLITS[:2] if params.data.is_log else ()
     earlier = [load_episodes(layout.split(name) / "episodes") for name in before]
-    challenger = Challenger(read_policy(layout.policy), test, values, inherited, earlier)
-    record = Record.read(record_folder)
-    contest = hold_contest(challenger, champion, record, params.seed)
-    record.save(record_folder)
+    inherited = Seen.read(history.start_folder(root))
+    return Challenger(read_policy(layout.policy), *held_out(root, params.seed), inherited, earlier)
+
+
+def _add_to_record(challenger: Challenger, champion: Champion, folder: Path, seed: int) -> Contest:
+    record = Record.read(folder)
+    contest = hold_contest(challenger, champion, record, seed)
+    record.save(folder)
     return contest
 
 

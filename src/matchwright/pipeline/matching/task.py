@@ -187,6 +187,11 @@ class MatchingTask:
 
         return challenge(root, champion, record)
 
+    def face_incumbent(self, root: Path, record: Path) -> Contest | None:
+        from matchwright.pipeline.matching.contest import challenge_incumbent
+
+        return challenge_incumbent(root, record)
+
     def sweep_result(self, copy: Path) -> Summary:
         from matchwright.evaluation.summary import Summary
 

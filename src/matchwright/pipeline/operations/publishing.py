@@ -9,6 +9,8 @@ import re
 import tempfile
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,10 +41,10 @@ from matchwright.pipeline.tracking.store import Store, TrackingError, database_f
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as LoggedRun
-    from mlflow.entities.model_registry import ModelVersion
     from mlflow.models import Model
 
 _CONTEST = "matchwright.contest"  # a tag of the runs that added to one challenger's record
+_INCUMBENT = "matchwright.incumbent_contest"  # and to its record against the incumbent
 WHEEL = f"wheels/matchwright-{matchwright.__version__}-py3-none-any.whl"
 """A published model carries the installed Matchwright here, since no index has the package."""
 
@@ -227,19 +229,38 @@ def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
 def _judge(registry: Registry, run: LoggedRun, version: int, code: str | None) -> Publication:
     subject = f"Version {version} of {registry.name!r}"
     champion = registry.champion()
-    if champion is None:
-        registry.crown(version, None)
-        return Publication(version, version, True, f"{subject} is the first champion.")
-    present = int(champion.version)
+    present = None if champion is None else int(champion.version)
     if present == version:
         return Publication(version, present, False, f"{subject} is the champion already.")
+    root, task = registry.store.root, registry.task
+    with _record(registry, run, _INCUMBENT, [code]) as record:
+        contest = task.face_incumbent(root, record)
+    if contest:
+        log(registry.client, run, [(f"incumbent/{key}", value, 0) for key, value in contest.figures.items()])
+    if champion is not None:
+        if not (against_champion := _kept_out(registry, run, version)):
+            with _record(
+                registry, run, _CONTEST, [code, champion.version, champion.creation_timestamp]
+            ) as record:
+                against_champion = task.hold_contest(root, registry.model_folder(champion), record)
+        figures = against_champion.figures.items()
+        log(
+            registry.client,
+            run,
+            [(f"champion/{key}", value, int(champion.version)) for key, value in figures],
+        )
+        if contest is None or contest.won or not against_champion.won:  # It has to beat both.
+            contest = against_champion
+    if contest is None:
+        registry.crown(version, None)
+        return Publication(version, version, True, f"{subject} is the first champion.")
 
-    contest = _kept_out(registry, run, version) or _contest(registry, run, champion, code)
-    log(registry.client, run, [(f"champion/{key}", value, present) for key, value in contest.figures.items()])
     if contest.won:
-        text = f"{subject} replaces version {present} as the champion: {contest.reason}."
+        rank = "is the first champion" if champion is None else f"replaces version {present} as the champion"
+        text = f"{subject} {rank}: {contest.reason}."
     else:
-        text = f"{subject} is registered, and version {present} stays the champion: {contest.reason}."
+        stays = "there is no champion yet" if champion is None else f"version {present} stays the champion"
+        text = f"{subject} is registered, and {stays}: {contest.reason}."
         if contest.is_for_the_user:
             text += f" To switch anyway: matchwright promote {version}"
     if "override.by" not in registry.version(version).tags:  # whose description is a record
@@ -263,22 +284,21 @@ def _kept_out(registry: Registry, run: LoggedRun, version: int) -> Contest | Non
     return Contest(False, f"it has the settings of version {origin}, which was rolled back", True)
 
 
-def _contest(registry: Registry, run: LoggedRun, champion: ModelVersion, code: str | None) -> Contest:
-    """The challenger is the project's params and plug-ins. Its record passes from run to run."""
-    client, root = registry.client, registry.store.root
-    recipe = provenance.training_recipe(load_params(root))
-    key = provenance.digest([recipe, code, champion.version, champion.creation_timestamp])
+@contextmanager
+def _record(registry: Registry, run: LoggedRun, tag: str, sides: list[object]) -> Iterator[Path]:
+    """A folder that passes from run to run, while the params and these `sides` of a contest stay."""
+    client = registry.client
+    key = provenance.digest([provenance.training_recipe(load_params(registry.store.root)), *sides])
     artifact = f"contest/{key}"
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch)
-        earlier = search(client, run.info.experiment_id, {_CONTEST: key})
+        earlier = search(client, run.info.experiment_id, {tag: key})
         if earlier:
             record = Path(client.download_artifacts(earlier[0].info.run_id, artifact, scratch))
-        contest = registry.task.hold_contest(root, registry.model_folder(champion), record)
+        yield record
         if any(record.iterdir()):
             client.log_artifacts(run.info.run_id, str(record), artifact)
-            log(client, run, tags={_CONTEST: key})
-    return contest
+            log(client, run, tags={tag: key})
 
 
 def _write_wheel(target: Path) -> None:

@@ -134,6 +134,9 @@ class TrainerTask:
     def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
         return versions.challenge(root, champion, record)
 
+    def face_incumbent(self, root: Path, record: Path) -> None:
+        """A trainer's only opponent is its champion."""
+
     def sweep_result(self, copy: Path) -> Results:
         return Results.read(Layout(copy).reports)
 
