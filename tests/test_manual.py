@@ -12,6 +12,7 @@ import pytest
 from docs import write_reference
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src/matchwright"
 API = (ROOT / "docs/api.md").read_text()
 
 
@@ -65,3 +66,9 @@ def test_links_from_outside_the_site_lead_to_a_page_and_a_heading(name):
         if not path.exists() or (anchor and anchor not in anchors):
             broken.append(f"{target}#{anchor}")
     assert broken == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+/\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 10
+    assert [one for one in named if not (ROOT / one).exists() and not (SOURCE / one).exists()] == []
