@@ -22,9 +22,9 @@ import httpx
 
 from matchwright.pipeline.matching.scaffold import create_project
 from matchwright.pipeline.operations.pages import serve_pages
-from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.prefect_server import prefect_server
 from matchwright.pipeline.processes import turn_off_telemetry
+from matchwright.pipeline.registry import open_registry
 from matchwright.pipeline.tracking.store import Store
 from tests.support.logs import RUSH, SETTINGS, TRIALS, calm_project, write_log
 from tests.support.scratch import flags, matchwright, mlflow_runs, orphans, prefect_runs, require, start

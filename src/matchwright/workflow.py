@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
-    from matchwright.pipeline.operations.publishing import publish_run
+    from matchwright.pipeline.publishing import publish_run
     from matchwright.pipeline.run import Run
     from matchwright.pipeline.runner import open_run, run_stage
     from matchwright.pipeline.tuning import Tuning

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from matchwright.data.arrays import from_matrices
-from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.processes import project_lock
+from matchwright.pipeline.registry import champion_folder
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import write_tables

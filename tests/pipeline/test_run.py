@@ -1,5 +1,5 @@
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.operations.publishing import publish_run
+from matchwright.pipeline.publishing import publish_run
 from matchwright.pipeline.run import Run
 
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from matchwright import load_policy
-from matchwright.pipeline.operations.registry import champion_folder
+from matchwright.pipeline.registry import champion_folder
 from matchwright.tuning import read_journal
 from tests.release.make_fixtures import play_live, read_days
 from tests.support.scratch import hashes, matchwright, mlflow_runs, orphans, prefect_runs

@@ -7,8 +7,8 @@ import subprocess
 import httpx
 import pytest
 
-from matchwright.pipeline.operations.registry import champion_folder, open_registry
 from matchwright.pipeline.operations.schedules import read_schedule
+from matchwright.pipeline.registry import champion_folder, open_registry
 from tests.release.second_release import FIXTURE, unpack
 from tests.support.scratch import matchwright, start
 

@@ -12,7 +12,7 @@ import pytest
 
 from matchwright.cli import main
 from matchwright.pipeline.matching.scaffold import create_project
-from matchwright.pipeline.operations.registry import open_registry
+from matchwright.pipeline.registry import open_registry
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.client import connect
 from matchwright.pipeline.tracking.store import Store

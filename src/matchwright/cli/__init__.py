@@ -67,6 +67,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line `arguments`, by default the process's own."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if sys.platform == "win32":  # Its workers and servers need process groups and inherited sockets.
         sys.exit("error: Matchwright runs on Linux and macOS. On Windows, install it in WSL (wsl --install).")

@@ -43,10 +43,10 @@ def run(
 ) -> None:
     """Run the stages that are out of date, then publish the policy and print its backtest."""
     from matchwright.pipeline.history import handing_over
-    from matchwright.pipeline.operations.publishing import PublishError, check_published
     from matchwright.pipeline.params import task_of
     from matchwright.pipeline.processes import ProjectBusyError, project_lock
     from matchwright.pipeline.progress import interruptible, say
+    from matchwright.pipeline.publishing import PublishError, check_published
     from matchwright.pipeline.runner import run_project
 
     root = find_project(project).root
@@ -81,7 +81,7 @@ def promote(
     reason: _Reason = "",
 ) -> None:
     """Make a version the champion, whatever the contest said. MLflow records who overrode what."""
-    from matchwright.pipeline.operations import registry
+    from matchwright.pipeline import registry
 
     _print_change(*registry.promote(project, version, reason))
 
@@ -94,7 +94,7 @@ def rollback(
     reason: _Reason = "",
 ) -> None:
     """Make the previous champion the champion again."""
-    from matchwright.pipeline.operations import registry
+    from matchwright.pipeline import registry
 
     _print_change(*registry.rollback(project, to, reason))
 

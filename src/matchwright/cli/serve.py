@@ -77,7 +77,7 @@ def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> 
         flag = "--problem" if fit is None else "--fit"
         raise InputError(f"{flag}: the champion plays as it was made. Leave the flag out.")
     from matchwright.layout import find_project
-    from matchwright.pipeline.operations.registry import champion_folder
+    from matchwright.pipeline.registry import champion_folder
 
     root = find_project(Path()).root
     changes = logging.getLogger("matchwright.serving")

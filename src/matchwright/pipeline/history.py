@@ -14,6 +14,8 @@ from matchwright.layout import CHECKPOINT, JOURNAL, Layout
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
 from matchwright.pipeline.params import task_of
+from matchwright.pipeline.registry import champion_folder
+from matchwright.pipeline.task import task_for
 
 POPULATION = "population"  # in models/tuned and history/: what a finished tuning needs to go on
 ORIGIN = "origin.txt"
@@ -26,10 +28,12 @@ def journals(root: Path) -> list[Path]:
 
 
 def start_folder(root: Path) -> Path:
+    """The weights that training starts from, in the project `root`."""
     return Layout(root).history / "start"
 
 
 def replay_journal(root: Path) -> Path:
+    """The journal whose schedule tune.replay trains on, in the project `root`."""
     return Layout(root).history / "replay" / JOURNAL
 
 
@@ -50,6 +54,7 @@ def remember(root: Path, source: Path, keep: int | None = None) -> bool:
 
 
 def replay(root: Path, source: Path) -> None:
+    """Store the journal of `source`, a file or a project, for the project `root` to replay."""
     write_bytes(replay_journal(root), _journal(source, "--replay"))
 
 
@@ -74,18 +79,28 @@ def start_from(root: Path, source: Path | None) -> None:
             shutil.copyfile(source, draft / CHECKPOINT)
 
 
+def tuning_identity(root: Path, params: Any) -> str:
+    """A hash of all that decides the tuning of `params` in `root`. Only the same one is resumed."""
+    return _hash_of_inputs(root, params, Layout(root).history, {}, {})
+
+
 def origin_of(root: Path, params: Any, whole: bool = False) -> str:
-    """A hash of the data, code and `params` that a tuning's sequel shares with it.
+    """A hash of the data, the user's code and the `params` that a tuning's sequel shares with it.
 
     With `whole`, it also covers those in which the two may differ.
     """
-    task, plain = task_of(root), params.plain()
-    sections = {key: plain[key] for key in ("seed", *task.code["tune"].sections)}
-    code = fingerprint(root, params, "tune") | {"library": ""}  # only the user's
-    if not whole:
-        fixed = ("enabled", "steps", "objective", "direction", "keep", "keep_base", "replay")
-        sections |= {"train": None, "tune": [plain["tune"][key] for key in fixed]}
-    inputs = file_digests(root, [*task.training_data(root), start_folder(root)])
+    fixed = ("enabled", "steps", "objective", "direction", "keep", "keep_base", "replay")
+    shared = {"train": None, "tune": [params.plain()["tune"][key] for key in fixed]}
+    return _hash_of_inputs(root, params, start_folder(root), {} if whole else shared, {"library": ""})
+
+
+def _hash_of_inputs(
+    root: Path, params: Any, handed_over: Path, other_sections: dict[str, Any], other_code: dict[str, str]
+) -> str:
+    task, plain = task_for(params), params.plain()
+    sections = {key: plain[key] for key in ("seed", *task.code["tune"].sections)} | other_sections
+    code = fingerprint(root, params, "tune") | other_code
+    inputs = file_digests(root, [*task.training_data(root), handed_over])
     return digest({"settings": json.dumps([sections, code]).encode(), **inputs})
 
 
@@ -181,8 +196,6 @@ def _written_at(path: Path) -> int | None:
 def _start_source(root: Path, typed: str) -> Path | None:
     if typed != "champion":
         return None if typed == "none" else Path(typed)
-    from matchwright.pipeline.operations.registry import champion_folder
-
     champion = champion_folder(root)
     if champion is None:
         raise InputError("--start-from: this project has no champion yet. Run it once without the flag.")

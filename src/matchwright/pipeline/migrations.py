@@ -96,7 +96,7 @@ def keep_released_tuning(layout: Layout, params: Any) -> None:
     inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
     for named in (settings, dict(zip(("seed", *task.code["tune"].sections), settings, strict=True))):
         folder = layout.tunings / digest({"settings": json.dumps([named, code]).encode(), **inputs})
-        if not (folder / JOURNAL).exists() or (kept := released_tuning(layout, params)).exists():
+        if not (folder / JOURNAL).exists() or (kept := _released_tuning(layout, params)).exists():
             continue
         first, _, rest = (folder / JOURNAL).read_bytes().partition(b"\n")
         if (header := json.loads(first))["version"] <= 2:
@@ -105,7 +105,15 @@ def keep_released_tuning(layout: Layout, params: Any) -> None:
             folder.rename(kept)
 
 
-def released_tuning(layout: Layout, params: Any) -> Path:
+def unfinished_released_tuning(layout: Layout, params: Any) -> Path | None:
+    """The folder of that tuning, if the project at `layout` has one for these `params`."""
+    if not any(layout.tunings.glob("released-*")):
+        return None
+    folder = _released_tuning(layout, params)
+    return folder if folder.exists() else None
+
+
+def _released_tuning(layout: Layout, params: Any) -> Path:
     """Where that tuning is, if it was made from the present `params`, data, plug-ins and history."""
     task, written = task_for(params), read_yaml(layout.params)
     settings = [written.get(key) for key in ("seed", *task.code["tune"].sections)]

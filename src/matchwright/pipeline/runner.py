@@ -15,7 +15,6 @@ from matchwright.pipeline.copies import check_copies
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
-from matchwright.pipeline.operations.publishing import catch_up, check_published, publish_run
 from matchwright.pipeline.params import load_params, set_params
 from matchwright.pipeline.prefect_server import PrefectDownError
 from matchwright.pipeline.processes import (
@@ -27,6 +26,7 @@ from matchwright.pipeline.processes import (
     turn_off_telemetry,
 )
 from matchwright.pipeline.progress import exiting_on_errors, interruptible, own_warnings_only, say
+from matchwright.pipeline.publishing import catch_up, check_published, publish_run
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.tracking.runs import tracked_run
 from matchwright.tuning.workers import RARE_COLLECTIONS

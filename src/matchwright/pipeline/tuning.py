@@ -1,6 +1,5 @@
 """The tune stage of any task: population based training on the workers, resumed from the last trial."""
 
-import json
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,8 +11,7 @@ from matchwright.errors import InputError
 from matchwright.files import atomic_folder
 from matchwright.layout import CHECKPOINT, JOURNAL
 from matchwright.pipeline import history
-from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
-from matchwright.pipeline.migrations import released_tuning
+from matchwright.pipeline.migrations import unfinished_released_tuning
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
@@ -49,8 +47,12 @@ class Tuning:
 
     def __init__(self, run: Run[Any]) -> None:
         self._run, self._stack, training = run, ExitStack(), run.task.training(run)
-        self._training, self._folder = training, run.layout.tunings / _identity(run)
+        self._training, self._folder = (
+            training,
+            run.layout.tunings / history.tuning_identity(run.root, run.params),
+        )
         population = history.inherited_population(run.root, run.params)
+        checkpoints = {path.stem: path for path in population.glob("*.checkpoint")} if population else {}
         if training.schedule:
             say("  replaying the schedule in history/replay")
         if population:
@@ -58,23 +60,17 @@ class Tuning:
         elif training.start:
             say("  starting from the weights in history/start")
         with _plain_errors(training.file):
-            if (
-                any(run.layout.tunings.glob("released-*"))
-                and (older := released_tuning(run.layout, run.params)).exists()
-            ):
-                # A default length of trial may have changed since.
-                steps = {"steps": read_journal(older).header.steps}
-                training, self._folder = (
-                    replace(training, settings=training.settings.model_copy(update=steps)),
-                    older,
-                )
+            if older := unfinished_released_tuning(run.layout, run.params):
+                steps = {"steps": read_journal(older).header.steps}  # The default may have changed since.
+                training = replace(training, settings=training.settings.model_copy(update=steps))
+                self._folder = older
             self._tuner = Tuner(
                 **_arguments(training, run.params.seed, history.journals(run.root)),
                 folder=self._folder,
                 identity=self._folder.name,
                 restart=True,
                 listeners=[_Scores(), *([run.tracking.listener(self._folder)] if run.tracking else [])],
-                sequel_of=_finished_tuning(population) if population else None,
+                sequel_of=(read_journal(population), checkpoints) if population else None,
             )
         if done := len(self._tuner.journal.trials):
             say(f"  going on after {done} finished trials")
@@ -212,10 +208,6 @@ def _arguments(training: Training, seed: int, journals: Sequence[Path]) -> dict[
     return same | {"seed": seed, "history": [*training.memory, *journals]}
 
 
-def _finished_tuning(folder: Path) -> tuple[Journal, dict[str, Path]]:
-    return read_journal(folder), {path.stem: path for path in folder.glob("*.checkpoint")}
-
-
 def check_tuning(run: Run[Any], settings: TuneSettings, config: Mapping[str, Any]) -> None:
     """Refuse a bad search space, and journals in history/ that cannot be read."""
     try:
@@ -245,15 +237,6 @@ def replayed_schedule(run: Run[Any]) -> list[dict[str, Any]]:
 
 def _rounded(value: Any) -> Any:
     return float(f"{value:.5g}") if isinstance(value, float) else value
-
-
-def _identity(run: Run[Any]) -> str:
-    """A hash of all that decides the stage's result, so that only its own unfinished work is resumed."""
-    plain = run.params.plain()
-    settings = {key: plain[key] for key in ("seed", *run.task.code["tune"].sections)}
-    inputs = file_digests(run.root, [*run.task.training_data(run.root), run.layout.history])
-    code = fingerprint(run.root, run.params, "tune")
-    return digest({"settings": json.dumps([settings, code]).encode(), **inputs})
 
 
 @contextmanager

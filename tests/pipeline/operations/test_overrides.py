@@ -6,15 +6,15 @@ import pytest
 from matchwright import InputError
 from matchwright.cli import main
 from matchwright.pipeline.operations.prune import prune
-from matchwright.pipeline.operations.publishing import publish_now
-from matchwright.pipeline.operations.registry import (
+from matchwright.pipeline.params import set_params
+from matchwright.pipeline.publishing import publish_now
+from matchwright.pipeline.registry import (
     champion_folder,
     open_registry,
     promote,
     rollback,
     settings_digest,
 )
-from matchwright.pipeline.params import set_params
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.store import Store
 from matchwright.policies.store import read_policy

@@ -5,8 +5,8 @@ import pytest
 
 from matchwright.pipeline.dvc_cache import copy_out
 from matchwright.pipeline.operations.prune import _ask, prune
-from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.params import set_params
+from matchwright.pipeline.registry import open_registry
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.store import Store, database_uri
 

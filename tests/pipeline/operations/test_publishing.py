@@ -10,9 +10,9 @@ from matchwright.data.seen import Seen
 from matchwright.data.store import load_episodes
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
-from matchwright.pipeline.operations.publishing import publish_now
-from matchwright.pipeline.operations.registry import champion_folder, open_registry, promote, rollback
 from matchwright.pipeline.params import set_params
+from matchwright.pipeline.publishing import publish_now
+from matchwright.pipeline.registry import champion_folder, open_registry, promote, rollback
 from matchwright.pipeline.runner import run_project
 from matchwright.policies.rollout import rollout
 from matchwright.policies.store import read_policy

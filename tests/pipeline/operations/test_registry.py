@@ -7,8 +7,8 @@ import pytest
 
 from matchwright import InputError
 from matchwright.layout import Layout
-from matchwright.pipeline.operations.publishing import publish_now
-from matchwright.pipeline.operations.registry import champion_folder, open_registry, rollback
+from matchwright.pipeline.publishing import publish_now
+from matchwright.pipeline.registry import champion_folder, open_registry, rollback
 from matchwright.pipeline.tracking.store import Store
 from matchwright.policies.store import read_policy
 from matchwright.serving.active_policy import following

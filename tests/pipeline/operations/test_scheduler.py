@@ -6,8 +6,8 @@ import pytest
 
 from matchwright import InputError
 from matchwright.cli import main
-from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.operations.schedules import Schedule, list_schedules, serve_schedule, stop_schedule
+from matchwright.pipeline.registry import champion_folder
 from tests.support.scratch import mlflow_runs, orphans, prefect_runs, start
 
 

@@ -1,13 +1,14 @@
 import os
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.schedules import Schedule, read_schedule, stop_schedule
+from matchwright.pipeline.operations.schedules import Schedule, _first_tick, read_schedule, stop_schedule
 from matchwright.pipeline.tracking.store import read_versioned
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -18,6 +19,14 @@ def test_a_reused_process_id_is_not_taken_for_the_schedule(tmp_path):
     schedule = Schedule(str(tmp_path), "* * * * *", pid=os.getpid(), process_started=me.create_time())
     assert schedule.process() == me
     assert replace(schedule, process_started=me.create_time() - 60).process() is None
+
+
+def test_the_first_tick_is_the_one_that_prefect_will_fire():
+    first = _first_tick(Schedule("", "@yearly", "Asia/Tokyo"))
+    assert (first.strftime("%m-%d %H:%M %z"), first > datetime.now(UTC)) == ("01-01 00:00 +0900", True)
+    for never in ("0 0 30 2 *", "at three"):
+        with pytest.raises(InputError, match="no cron expression, or never fires"):
+            _first_tick(Schedule("", never))
 
 
 def test_a_copy_of_a_project_has_no_schedule(tmp_path):

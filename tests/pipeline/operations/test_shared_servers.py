@@ -9,8 +9,8 @@ import pytest
 
 from matchwright.layout import Layout
 from matchwright.pipeline.operations.pages import serve_pages
-from matchwright.pipeline.operations.registry import champion_folder, open_registry
 from matchwright.pipeline.prefect_server import prefect_server
+from matchwright.pipeline.registry import champion_folder, open_registry
 from matchwright.pipeline.tracking.client import connect
 from matchwright.pipeline.tracking.store import Store
 from tests.support.logs import RUSH, TRIALS

@@ -8,8 +8,8 @@ from matchwright.cli import main
 from matchwright.evaluation.statistics import Estimate
 from matchwright.evaluation.summary import Summary
 from matchwright.pipeline.matching.task import summarise
-from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.operations.reruns import parse_axes, sweep
+from matchwright.pipeline.registry import champion_folder
 from tests.support.published import WORKING_FILES
 from tests.support.scratch import hashes
 

@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from matchwright.own_trainer import load_model
-from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.processes import own_python_first
+from matchwright.pipeline.registry import champion_folder
 from matchwright.tuning import read_journal
 from tests.support.scratch import hashes, matchwright, mlflow_runs, orphans, prefect_runs, start
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.registry import champion_folder, open_registry
+from matchwright.pipeline.registry import champion_folder, open_registry
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.database import version_numbers
 from matchwright.pipeline.tracking.runs import is_caught_up

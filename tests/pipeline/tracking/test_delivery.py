@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from matchwright import InputError, __version__
-from matchwright.pipeline.operations.registry import open_registry
 from matchwright.pipeline.params import set_params
+from matchwright.pipeline.registry import open_registry
 from matchwright.pipeline.tracking.outbox import Delivery, open_record, read_records
 from matchwright.pipeline.tracking.provenance import locked_hashes
 from matchwright.pipeline.tracking.store import Store, read_versioned

@@ -4,8 +4,8 @@ import socket
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.operations.publishing import PublishError, check_published
-from matchwright.pipeline.operations.registry import champion_folder
+from matchwright.pipeline.publishing import PublishError, check_published
+from matchwright.pipeline.registry import champion_folder
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.outbox import read_records
 from matchwright.pipeline.tracking.runs import is_caught_up

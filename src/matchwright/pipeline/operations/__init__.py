@@ -1,1 +1,1 @@
-"""Running a project over time: the registry, schedules, reruns, sweeps and pruning."""
+"""Running a project over time: schedules, reruns, sweeps, pruning and the web pages."""

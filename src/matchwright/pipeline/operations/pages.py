@@ -16,7 +16,6 @@ from matchwright.errors import InputError
 from matchwright.layout import Layout
 from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.history import restore_history
-from matchwright.pipeline.operations.publishing import catch_up
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
 from matchwright.pipeline.processes import (
@@ -26,6 +25,7 @@ from matchwright.pipeline.processes import (
     turn_off_telemetry,
     when_parent_leaves,
 )
+from matchwright.pipeline.publishing import catch_up
 from matchwright.pipeline.tracking.client import connect, prepare_import
 from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.outbox import experiment_name

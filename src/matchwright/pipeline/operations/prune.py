@@ -17,10 +17,10 @@ import httpx
 from matchwright.files import remove
 from matchwright.layout import Layout
 from matchwright.pipeline.dvc_cache import collect_garbage
-from matchwright.pipeline.operations.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.pipeline.operations.reruns import SWEEP_SUFFIX
 from matchwright.pipeline.prefect_server import prefect_server
 from matchwright.pipeline.processes import environment_variables, idle_project, project_lock
+from matchwright.pipeline.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.pipeline.tracking.client import search
 from matchwright.pipeline.tracking.database import compact
 from matchwright.pipeline.tracking.outbox import (

@@ -22,7 +22,6 @@ from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
 from matchwright.pipeline.copies import check_copies, upgrade
 from matchwright.pipeline.dvc_cache import cache_folder, copy_out, inside, start_dvc
-from matchwright.pipeline.operations.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.params import changed_text, load_params, parse_params, read_text, task_of
 from matchwright.pipeline.processes import (
     interrupt_when_parent_leaves,
@@ -30,6 +29,7 @@ from matchwright.pipeline.processes import (
     run_child,
 )
 from matchwright.pipeline.progress import exiting_on_errors, interruptible, say
+from matchwright.pipeline.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.task import Source, SweepRow
 from matchwright.pipeline.tracking import provenance

@@ -20,7 +20,6 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import psutil
-from cronsim import CronSim, CronSimError
 
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
@@ -49,16 +48,6 @@ _SECONDS_FOR_THE_COMMAND = 300
 
 stopping = threading.Event()
 """Set once the user stops the schedule. A tick that this cuts short is no failure."""
-
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 @dataclass(frozen=True)
@@ -233,23 +222,17 @@ def _prefect(schedule: Schedule) -> Iterator[str]:
 
 
 def _first_tick(schedule: Schedule) -> datetime:
-    from prefect.client.schemas.schedules import CronSchedule
+    from prefect.server.schemas.schedules import CronSchedule
 
     try:
-        CronSchedule(cron=schedule.cron)
-        start = datetime.now(UTC).astimezone(ZoneInfo(schedule.timezone))
-        return next(CronSim(_for_cronsim(schedule.cron), start))
-    except (ValueError, CronSimError, StopIteration):
+        dates = CronSchedule(cron=schedule.cron, timezone=schedule.timezone).get_dates(1)
+        first: datetime = asyncio.run(dates)[0]
+        return first
+    except (ValueError, IndexError):
         raise InputError(
             f"--cron: {schedule.cron!r} is no cron expression, or never fires. Give minute, hour, day, month "
             "and weekday in quotes: '0 3 * * *' is 03:00 every day."
         ) from None
-
-
-def _for_cronsim(cron: str) -> str:
-    """Prefect also takes nicknames, and reads a sixth field as seconds, which cronsim wants first."""
-    fields = _NICKNAMES.get(cron.strip().lower(), cron).split()
-    return " ".join([*fields[5:], *fields[:5]])
 
 
 async def _serve(flow: Any, schedule: Schedule, name: str, first: datetime, now: bool) -> None:

@@ -13,7 +13,6 @@ from matchwright.errors import InputError
 from matchwright.layout import JOURNAL, PIPELINE_FLOW, Layout
 from matchwright.pipeline import history
 from matchwright.pipeline.operations.prune import prune
-from matchwright.pipeline.operations.registry import champion_folder
 from matchwright.pipeline.operations.schedules import read_schedule, report_failure, stopping
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.processes import (
@@ -23,6 +22,7 @@ from matchwright.pipeline.processes import (
     project_lock,
     run_child,
 )
+from matchwright.pipeline.registry import champion_folder
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.runner import run_project
 from matchwright.pipeline.tracking.runs import is_caught_up

@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING, Any
 import matchwright
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
-from matchwright.pipeline.operations.registry import (
+from matchwright.pipeline.params import load_params
+from matchwright.pipeline.progress import say
+from matchwright.pipeline.registry import (
     MODEL_HASH,
     PROJECT,
     ROLLED_BACK,
@@ -27,8 +29,6 @@ from matchwright.pipeline.operations.registry import (
     checksums,
     open_registry,
 )
-from matchwright.pipeline.params import load_params
-from matchwright.pipeline.progress import say
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking import provenance
