@@ -346,7 +346,7 @@ def audit_sample(rollouts: Rollouts, most_episodes: int) -> int:
             moves = moves[is_whole[moves["episode"]] | (moves["time"] <= cut[moves["episode"]])]
         audited = audit(sample, rollouts.problem, outcome.choice[arrivals], moves, is_log=name == CHOSEN)
         costs = np.bincount(moves["episode"], moves["cost"], len(which))
-        so_far = np.bincount(owners(starts), outcome.gain[arrivals], len(which)) - costs
+        so_far: np.ndarray = np.bincount(owners(starts), outcome.gain[arrivals], len(which)) - costs
         # What a match lost may depend on arrivals after the cut, and penalties are no arrival's gain.
         if episodes.cancelled_after is not None or episodes.minimum is not None:
             so_far = replay(sample, rollouts.problem, outcome.choice[arrivals], moves).value

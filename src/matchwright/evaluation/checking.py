@@ -11,6 +11,7 @@ from matchwright.evaluation.headroom import Headroom, find_headroom
 from matchwright.evaluation.wording import amount, counted, percent, printable
 from matchwright.inputs import Inputs
 from matchwright.problems import Problem
+from matchwright.problems.contracts import NO_LIMIT
 from matchwright.readers.notes import LeftOut, Notes
 from matchwright.readers.reading import read_log
 
@@ -172,7 +173,7 @@ def _sizes(sizes: Sizes) -> _Rows:
         yield "places", f"{sizes.places:,}"
     else:
         yield "edges", f"{sizes.edges:,}; {spread(sizes.edges_per_arrival)} an arrival"
-        yield "capacity", spread(sizes.capacity)
+        yield "capacity", spread(sizes.capacity).replace(f"{NO_LIMIT:g}", "no limit")
     if sizes.duration:
         yield "duration", f"{spread(sizes.duration)} seconds"
     if sizes.value:
@@ -187,13 +188,19 @@ def _headroom(found: Headroom) -> _Rows:
     )
     yield "optimum", f"{amount(found.optimum)} an episode{'' if found.exact else ' (an upper bound)'}"
     shown = dict.fromkeys([*list(found.ratios)[:3], "greedy"])
-    yield "ratios", ", ".join(f"{name} {found.ratios[name]:.3f}" for name in shown)
+    scale = found.gap_scale
+
+    def figure(ratio: float) -> str:
+        return f"{amount((1 - ratio) * scale)} below it" if scale else f"{ratio:.3f}"
+
+    yield "rules" if scale else "ratios", ", ".join(f"{name} {figure(found.ratios[name])}" for name in shown)
     yield "they knew", found.told
     if found.stranding:
         yield "stranded", found.stranding
     if found.chosen is not None:
-        yield "your log", f"{found.chosen:.3f}"
-    verdict = f"{percent(found.headroom)} lies between the best rule, {found.best_rule}, and the optimum."
+        yield "your log", figure(found.chosen)
+    gap = amount(found.headroom * scale) if scale else percent(found.headroom)
+    verdict = f"{gap} lies between the best rule, {found.best_rule}, and the optimum."
     if found.headroom < _LITTLE_HEADROOM:
         verdict += " Training can add little."
     elif found.best_online is not None:

@@ -35,11 +35,13 @@ class Headroom:
     chosen: float | None  # the ratio of what was really chosen
     told: str  # what the rules knew of the arrivals to come
     stranding: str  # how much of a fleet that never moves strands under the best rule
+    gap_scale: float  # above 0 where penalties leave no ratios, as in a backtest's summary
 
 
 def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
     """The gap to the optimum bounds what any policy can add; an online one wins only a part of it."""
     from matchwright.bounds import needs_integer_programme, solve_optima
+    from matchwright.bounds.optima import gap_scale
     from matchwright.evaluation.fleet_use import stranding
     from matchwright.evaluation.rollouts import (
         CHOSEN,
@@ -65,8 +67,9 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         and (name != YARDSTICK or episodes.has_fixed_roster)
     }
     rollouts = roll_out_all(later, optima, problem, rules, seed=0)
+    has_penalties = episodes.minimum is not None
     ratios = {
-        name: float(statistics.ratios(outcome.value, optima.value).mean())
+        name: float(statistics.ratios(outcome.value, optima.value, has_penalties).mean())
         for name, outcome in rollouts.outcomes.items()
     }
     best_online, chosen = ratios.pop(YARDSTICK, None), ratios.pop(CHOSEN, None)
@@ -79,6 +82,7 @@ def find_headroom(episodes: Episodes, problem: Problem) -> Headroom:
         optimum=float(optima.value.mean()),
         exact=bool(optima.exact.all()),
         ratios=ratios,
+        gap_scale=gap_scale(optima.value, has_penalties),
         best_rule=best,
         headroom=max(0.0, round(1 - ratios[best], 12)),
         best_online=best_online,

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
 from matchwright.errors import InputError, suggest
 from matchwright.files import stamped_folder
-from matchwright.inputs import Inputs
 from matchwright.readers.cells import Marks
 from matchwright.readers.headers import Wanted
 from matchwright.readers.loading import load_table
@@ -142,7 +142,11 @@ class Hotel:
         for name in named.keys() - _COLUMNS.keys():
             raise InputError(f"--column: bookings have no column {name!r}. {suggest(name, _COLUMNS)}")
         columns = {ours: named.get(name, name) for name, ours in _COLUMNS.items()}
-        source = Inputs.from_keywords(**flags, column=columns).source(log)
+        try:
+            source = Source(path=log, columns=columns, **flags)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            raise InputError(f"{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}") from None
         files, marks = main_files(locate(source, Path(), notes)), Marks()
         table = load_table(files, Wanted("bookings", tuple(_COLUMNS.values()), True, source), marks, notes)[0]
         marks.check()

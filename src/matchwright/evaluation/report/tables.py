@@ -29,7 +29,7 @@ def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]
             "exact": optima.exact,
             "ratio": ratios(outcome.value, optima.value)
             if has_ratios
-            else pl.Series([None] * len(ids), dtype=float),
+            else pl.Series([None] * len(ids), dtype=pl.Float64),
             "arrivals": episodes.arrival_counts,
             "matched": per_episode(outcome.choice != SKIP),
             "overridden": per_episode(outcome.overridden),

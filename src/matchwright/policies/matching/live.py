@@ -244,7 +244,7 @@ class LiveMatching:
         edges.edge_start[1] = count
         pack_into(f"{count}i", edges.edge_resource, 0, *arrival.positions)
         pack_into(doubles, edges.value, 0, *arrival.values)
-        if buffer.option is not None and count:
+        if buffer.option is not None and arrival.options:
             buffer.option[:count] = arrival.options
             firsts = np.flatnonzero(np.diff(buffer.option[:count], prepend=NONE))
             self._stream.option_rows[:count] = 0
