@@ -65,10 +65,10 @@ def measure_fleet_use(episodes: Episodes, problem: Problem, outcome: Outcome) ->
         problem: The problem that was played.
         outcome: What a policy made of them.
     """
-    if not problem.has(Trait.PLACES) or not len(outcome.choice):
-        return None
     jobs, moves = job_times(episodes, problem, outcome.choice, outcome.moves), outcome.moves
-    assert jobs and jobs.wait is not None and episodes.time is not None and episodes.trip_duration is not None
+    if jobs is None or jobs.wait is None or not len(outcome.choice):
+        return None
+    assert episodes.time is not None and episodes.trip_duration is not None
     is_served = outcome.choice != SKIP
     busy = (jobs.ends - jobs.leaves) / SECOND
     fetching = np.minimum((episodes.time - jobs.leaves) / SECOND + jobs.wait, busy)[is_served].sum()

@@ -20,7 +20,7 @@ from matchwright.evaluation.verdict import withheld
 from matchwright.evaluation.what_if.changes import Change, Question
 from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.files import write_bytes
-from matchwright.problems import Problem, Trait
+from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,8 +91,8 @@ class Basis:
         cells = {"value": self.money(played.mean)}
         if played.served is not None:
             cells["served"] = percent(played.served)
-        if self.problem.has(Trait.PLACES):
-            cells["wait"] = "" if played.wait is None else f"{played.wait:,.0f} s"
+        if played.wait is not None:
+            cells["wait"] = f"{played.wait:,.0f} s"
         if played is self.unchanged:
             return cells
         test = self.test(played)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -46,14 +47,9 @@ class Change:
 
     def check_suits(self, problem: Problem) -> None:
         """Refuse a change to something that the problem does not have."""
-        changes_capacity = self.set_capacity or self.add_capacity or self.scale_capacity is not None
-        if changes_capacity and problem.lacks([Trait.LISTED_EDGES]):
-            raise InputError("what-if: a vehicle has no capacity to change. Give --set-fleet N.")
-        if self.set_fleet is not None and problem.lacks([Trait.PLACES]):
-            raise InputError(
-                f"--set-fleet: only dispatch has a fleet, and this is {problem}. "
-                "Give --add-capacity NAME=1 for one more like NAME, or --set-capacity NAME=0 for one less."
-            )
+        for lever in self.to_dict():
+            if problem.lacks(_LEVERS[lever].needs):
+                raise InputError(_LEVERS[lever].refusal.format(problem))
 
     def check_names(self, episodes: Episodes) -> None:
         """Refuse a resource that no episode lists."""
@@ -176,13 +172,24 @@ class _Lever:
     label: str  # of the axis in a sweep; {} is the resource
     each: str = ""  # what the setting counts, if that can have a cost
     is_whole: bool = False
+    needs: tuple[Trait, ...] = ()
+    refusal: str = ""  # of a problem that lacks them; {} is the problem
 
 
+_of_capacity = partial(
+    _Lever,
+    needs=(Trait.LISTED_EDGES,),
+    refusal="what-if: a vehicle has no capacity to change. Give --set-fleet N.",
+)
+_NO_FLEET = (
+    "--set-fleet: only dispatch has a fleet, and this is {}. "
+    "Give --add-capacity NAME=1 for one more like NAME, or --set-capacity NAME=0 for one less."
+)
 _LEVERS = {
-    "scale_capacity": _Lever(0, 1000, "Factor on every capacity"),
-    "set_capacity": _Lever(0, LARGEST_NUMBER, "Capacity of {}", "unit"),
-    "add_capacity": _Lever(-LARGEST_NUMBER, LARGEST_NUMBER, "Capacity added to {}", "unit"),
-    "set_fleet": _Lever(1, 100_000, "Vehicles", "vehicle", is_whole=True),
+    "scale_capacity": _of_capacity(0, 1000, "Factor on every capacity"),
+    "set_capacity": _of_capacity(0, LARGEST_NUMBER, "Capacity of {}", "unit"),
+    "add_capacity": _of_capacity(-LARGEST_NUMBER, LARGEST_NUMBER, "Capacity added to {}", "unit"),
+    "set_fleet": _Lever(1, 100_000, "Vehicles", "vehicle", True, needs=(Trait.PLACES,), refusal=_NO_FLEET),
     "scale_demand": _Lever(0.01, 10, "Factor on the demand"),
 }
 _BY_RESOURCE = ("set_capacity", "add_capacity")
