@@ -80,7 +80,8 @@ class Inputs:
             keys[key] = _number(key, keys[key])
         if saved is not None and keys.keys() <= _TERMS:
             return replace(saved, **keys)
-        return Problem(**{"kind": "adwords" if "part_pay" in keys else "matching"} | keys)
+        keys.setdefault("kind", "adwords" if "part_pay" in keys else "matching")
+        return Problem(**keys)
 
     def problem_in(self, data: object) -> Problem:
         """For a new policy: the flags' problem, with the bundles and minimums that `data` has columns for."""

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from matchwright.evaluation.report.brief import closing_brief
 from matchwright.evaluation.statistics import estimate, paired_test
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, WalkRecord
-from matchwright.evaluation.verdict import closing_brief, reach_verdict
+from matchwright.evaluation.verdict import reach_verdict
 
 LOW = np.arange(76.0, 85.0)  # The mean is 80.
 HIGH = LOW + 8

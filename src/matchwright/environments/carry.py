@@ -47,7 +47,7 @@ def _chain(
 ) -> tuple[list[Episodes], list[Outcome]]:
     """Episodes such as north/Monday and south/Monday run side by side, in chains of their own."""
     assert episodes.start is not None and episodes.end is not None
-    played, outcomes, latest = {}, {}, dict[str, int]()
+    played, outcomes, latest = dict[int, Episodes](), dict[int, Outcome](), dict[str, int]()
     for index in np.argsort(episodes.start, stable=True).tolist():
         one, chain = episodes.take([index]), episodes.episode_ids[index].rpartition("/")[0]
         before = latest.get(chain)

@@ -28,11 +28,18 @@ from matchwright.evaluation.lineup import (
     read_lineup,
 )
 from matchwright.evaluation.progress import solve_with_progress
-from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
+from matchwright.evaluation.report.brief import (
+    OPTIMUM,
+    OTHER,
+    OWN,
+    Brief,
+    Shown,
+    closing_brief,
+    draw_intervals,
+)
 from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.verdict import closing_brief
 from matchwright.evaluation.wording import shortened
 from matchwright.files import write_bytes
 from matchwright.inputs import Inputs

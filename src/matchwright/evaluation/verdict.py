@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from matchwright.evaluation.report.brief import Brief, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
 from matchwright.evaluation.wording import amount, counted, p_value, percent, printable
@@ -264,15 +263,7 @@ def _refusals(summary: Summary) -> str:
     )
 
 
-def closing_brief(summary: Summary) -> Brief:
-    """The table of every policy and the verdict, as a run and a comparison end."""
-    verdict = reach_verdict(summary)
-    marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
-    table = TextTable(*score_table(summary), marked)
-    return Brief(_scope(summary), verdict.headline, verdict.points, [table], tone=verdict.tone)
-
-
-def _scope(summary: Summary) -> str:
+def describe_scope(summary: Summary) -> str:
     scope = (
         f"{counted(summary.episodes, 'episode')} of {summary.problem}, {counted(summary.arrivals, 'arrival')}"
     )

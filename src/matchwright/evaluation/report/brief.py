@@ -14,6 +14,8 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from matchwright.evaluation.statistics import Estimate
+from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.verdict import describe_scope, reach_verdict, score_table
 from matchwright.evaluation.wording import amount, counted, p_value, percent, printable, shortened
 
 OWN, OTHER, OPTIMUM, FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
@@ -89,6 +91,14 @@ class Brief:
     def _pictures(self) -> dict[str, str]:
         drawn = {title: draw_picture(draw) for title, draw in self.charts.items()}
         return {title: base64.b64encode(svg).decode() for title, svg in drawn.items() if svg}
+
+
+def closing_brief(summary: Summary) -> Brief:
+    """The table of every policy and the verdict, as a run and a comparison end."""
+    verdict = reach_verdict(summary)
+    marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
+    table = TextTable(*score_table(summary), marked)
+    return Brief(describe_scope(summary), verdict.headline, verdict.points, [table], tone=verdict.tone)
 
 
 def render(template: str, filters: Mapping[str, Callable[..., str]] | None = None, **context: Any) -> str:

@@ -137,8 +137,8 @@ class MatchingTask:
     def print_results(self, root: Path) -> None:
         from rich.console import Console
 
+        from matchwright.evaluation.report.brief import closing_brief
         from matchwright.evaluation.summary import Summary
-        from matchwright.evaluation.verdict import closing_brief
 
         layout = Layout(root)
         metrics, report = layout.reports / "metrics.json", layout.reports / "report.html"
