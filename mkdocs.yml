@@ -12,12 +12,13 @@ nav:
   - index.md
   - Tutorials: [tutorial.md, dispatch.md, hotel.md, trainer.md, notebooks.md, examples.md]
   - Data: [problems.md, input.md, generators.md]
-  - Policies: [policies.md, training.md, guard.md, backtest.md, optimum.md]
+  - Policies: [policies.md, training.md, guard.md, backtest.md]
   - Tuning: [tuning.md, scaling.md, grads.md]
-  - Projects: [pipeline.md, params.md, tracking.md, champion.md, operations.md]
+  - Projects: [pipeline.md, tracking.md, champion.md, operations.md]
   - Serving: [serving.md, monitoring.md]
   - Reference:
       - reference/settings.md
+      - reference/generators.md
       - reference/commands.md
       - reference/routes.md
       - reference/python.md

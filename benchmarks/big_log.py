@@ -86,15 +86,45 @@ def _measure(scratch: Path, arrivals: int, format: str) -> dict[str, float]:
     return figures | {"wall": time.perf_counter() - start}
 
 
+_TIMED_READ = """
+import importlib, sys, time, polars
+readers = importlib.import_module(sys.argv[1])
+from matchwright.problems import Problem
+wall, cpu = time.perf_counter(), time.process_time()
+episodes = readers.read_episodes(readers.Source(path=sys.argv[2], cut="day"), Problem())
+print(time.perf_counter() - wall, time.process_time() - cpu, len(episodes.value), episodes.value.sum())
+"""
+
+
+def compare_with_release(python: Path, arrivals: int) -> None:
+    """Read one CSV with this checkout, and then with the Python of an installed 8918009."""
+    sides = ((sys.executable, "matchwright.readers"), (str(python), "matchwright.episodes.tables"))
+    with tempfile.TemporaryDirectory() as scratch:
+        _in_fresh_process(
+            "--write", folder := Path(scratch, "log"), "--arrivals", arrivals, "--format", "csv"
+        )
+        ours, theirs = (
+            subprocess.check_output([program, "-c", _TIMED_READ, module, str(folder)], cwd=scratch).split()
+            for program, module in sides
+        )
+    if ours[2:] != theirs[2:]:
+        raise SystemExit(f"The two read other edges: {ours[2:]} and {theirs[2:]}")
+    for name, now, before in zip(("Wall", "CPU"), map(float, ours), map(float, theirs), strict=False):
+        print(f"{name}: {now:.1f} s against {before:.1f} s, or {now / before:.2f} of the time")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arrivals", type=int, default=1_000_000)
     parser.add_argument("--format", choices=("csv", "parquet"), help="the default is both")
+    parser.add_argument("--against", type=Path, metavar="PYTHON", help="that of an installed 8918009")
     parser.add_argument("--write", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--read", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.write:
         return write_log(options.write, options.arrivals, options.format)
+    if options.against:
+        return compare_with_release(options.against, options.arrivals)
     if options.read:
         return read_and_score(options.read)
 

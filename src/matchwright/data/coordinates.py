@@ -77,6 +77,7 @@ class Region:
         Args:
             points: [N, 2] to judge.
         """
+        points = points.clip(-1e3, 1e3)  # infinity has no sine
         is_zero = (np.abs(points) < 1e-6).all(axis=1)
         is_possible, is_possible_swapped = _is_possible(points), _is_possible(points[:, ::-1])
         is_near, is_near_swapped = (

@@ -82,7 +82,7 @@ def measure_fleet_use(episodes: Episodes, problem: Problem, outcome: Outcome) ->
         stranded_after=after,
         empty=float((fetching + moving) / driving),
         moving=float(moving / driving),
-        stranded_at=stranded_at / max(np.count_nonzero(~is_served), 1),
+        stranded_at=stranded_at / (int(np.sum(~is_served)) or 1),
     )
 
 
@@ -124,7 +124,7 @@ def _stranded(episodes: Episodes, outcome: Outcome, jobs: JobTimes, after: float
     breaks = np.zeros((len(vehicles), 0, 2), np.int64) if episodes.breaks is None else episodes.breaks
     resting, breaks = vehicles.repeat(breaks.shape[1]), breaks.reshape(-1, 2)
     drivers = first_row[of_arrival[served]] + outcome.choice[served]
-    absences = (
+    absences: tuple[tuple[np.ndarray, ...], ...] = (
         (vehicles, start[of_row], opens, episodes.place),
         (drivers, jobs.leaves[served], jobs.ends[served], episodes.destination[served]),
         (

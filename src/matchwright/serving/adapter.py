@@ -80,6 +80,10 @@ class Adapter(ABC):
     @abstractmethod
     def _check_capacity(self, capacity: float, where: str) -> None: ...
 
+    def point_of(self, place: int) -> tuple[float, float] | tuple[()]:
+        """The latitude and longitude of the place with this index, if it has any."""
+        return ()
+
     def places(self, spec: EpisodeSpec) -> tuple[str, ...]:
         """Those of the episode `spec`, by index."""
         return ()

@@ -41,6 +41,9 @@ from matchwright.serving.requests import (
 from matchwright.serving.results import Decision, Status, VehicleMove
 from matchwright.serving.state import SavedEpisode, State
 
+Where = str | int | tuple[float, float]
+"""A place's name, or a latitude and a longitude."""
+
 
 class LiveEpisode:
     """An episode under way, in any environment, as a `LivePolicy` starts or restores it.
@@ -60,7 +63,7 @@ class LiveEpisode:
         Args:
             edges: Values by resource. In coverage a list of resources will do, and dispatch has none.
             **fields: The other fields of `matchwright.serving.requests.Arrival`; with bundles of
-                `BundleArrival`, and in dispatch of `Trip`.
+                `BundleArrival`, and in dispatch of `Trip` or `PointTrip`.
                 An `id` that was seen before gets its decision again, and is not charged again.
         """
         id = fields.pop("id", None)
@@ -90,7 +93,7 @@ class LiveEpisode:
             self._record(step, new)
             return decisions
 
-    def cancel(self, id: str | int, time: Time | None = None, *, place: str | int | None = None) -> None:
+    def cancel(self, id: str | int, time: Time | None = None, *, place: Where | None = None) -> None:
         """Say that a request is off. Its value and its capacity come back, at once.
 
         Args:
@@ -192,7 +195,7 @@ class LiveEpisode:
             self._report(JobEnd(step, ends))
 
     def move(
-        self, vehicle: str | int, place: str | int, *, id: str | int | None = None, time: Time | None = None
+        self, vehicle: str | int, place: Where, *, id: str | int | None = None, time: Time | None = None
     ) -> None:
         """Say that a vehicle has moved without a job. With an `id` or a `time`, this can be sent again.
 
@@ -231,7 +234,12 @@ class LiveEpisode:
                 self._record(state.rollout.step, made := [state.tick(moment)], key)
             ids, places, zone = state.spec.ids, self._adapter.places(state.spec), self._adapter.zone
             return [
-                VehicleMove(ids[drive.resource], places[drive.destination], as_datetime(drive.arrives, zone))
+                VehicleMove(
+                    ids[drive.resource],
+                    places[drive.destination],
+                    as_datetime(drive.arrives, zone),
+                    *self._adapter.point_of(drive.destination),
+                )
                 for drive in made[0].drives
             ]
 

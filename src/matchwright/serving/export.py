@@ -19,6 +19,7 @@ from matchwright.data.arrays import (
     Extras,
     Flags,
     Floats,
+    MapScale,
     Offsets,
     offsets,
     padded,
@@ -67,6 +68,7 @@ class _Log:
     edge_counts: Offsets
     columns: _Columns  # by their names in `Episodes`; places are the episode's own
     cancelled_by_clock: Floats  # `cancelled_after` in seconds; that of the columns counts arrivals
+    points: Floats  # [A, 2, 2], or none without coordinates
     arrival_extras: Extras
     edge_extras: Extras
     earned: Floats
@@ -143,6 +145,8 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
             "to a new folder."
         )
     episodes = (_with_interests if problem.has(Trait.LISTED_EDGES) else _with_places)(episodes, packed)
+    if all(len(log.points) for log in packed):
+        episodes = _with_points(episodes, packed)
     late, is_resized = (
         np.array([getattr(log.history, name) for log in packed]) for name in ("double_booked", "is_resized")
     )
@@ -277,6 +281,25 @@ def _with_places(episodes: Episodes, logs: list[_Log]) -> Episodes:
     )
 
 
+def _with_points(episodes: Episodes, logs: list[_Log]) -> Episodes:
+    """Trips are written with their coordinates, and vehicles start at the centres of their cells."""
+    logged, starts = [], []
+    for log in logs:
+        travel, columns = log.adapter.city.travel, log.columns
+        way_back = travel.trips(log.points, np.zeros(len(log.points)), columns["time"])[2]
+        logged.append(np.maximum(columns["trip_duration"] - way_back, 0.0))
+        starts.append(travel.cells.centres[columns["place"]])
+    return replace(
+        episodes,
+        map_scale=MapScale(logs[-1].adapter.problem.max_wait, travel.speed, False),
+        trip_points=np.concatenate([log.points for log in logs]),
+        logged_duration=np.concatenate(logged),
+        point=np.concatenate(starts),
+        travel_slowness=travel.slowness,
+        estimated=("travel",),
+    )
+
+
 def _with_interests(episodes: Episodes, logs: list[_Log]) -> Episodes:
     """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
     if not logs[0].adapter.problem.has(Trait.TOPICS):
@@ -358,6 +381,7 @@ def _pack(history: History | None, adapter: Any) -> _Log | None:
         edge_counts=edge_counts,
         columns=columns,
         cancelled_by_clock=cancelled[0],
+        points=np.reshape([getattr(row.arrival, "points", ()) for row in rows], (-1, 2, 2)),
         arrival_extras=_features_of([row.arrival.features or {} for row in rows]),
         edge_extras=_features_of(
             [one for each in arrivals for one in each.edge_features or [{}] * len(each.uses)]

@@ -121,6 +121,14 @@ def _as_pairs(shifts: Any) -> Any:
     return pairs
 
 
+def _point_as_text(place: Any) -> Any:
+    if isinstance(place, Mapping) and place.keys() == {"lat", "lon"}:
+        place = (place["lat"], place["lon"])
+    is_pair = isinstance(place, list | tuple | np.ndarray) and np.shape(np.array(place, object)) == (2,)
+    is_point = is_pair and all(isinstance(part, Real) and not isinstance(part, bool) for part in place)
+    return f"{place[0]},{place[1]}" if is_point else place
+
+
 def is_series(value: object) -> bool:
     """Whether `value` is a pandas Series, told without importing pandas."""
     return hasattr(value, "isna") and getattr(value, "ndim", None) == 1 and hasattr(value, "items")
@@ -166,6 +174,11 @@ Name = Annotated[str, Field(strict=True, min_length=1, max_length=LONGEST_ID), B
 
 Id = Annotated[Name, WrapValidator(_as_typed)]
 """A name that is kept as it was typed, and so may be an integer."""
+
+Place = Annotated[
+    Name, BeforeValidator(_point_as_text, json_schema_input_type=str | tuple[float, float] | dict[str, float])
+]
+"""A name. A point, which is a latitude and a longitude or a mapping with lat and lon, becomes "LAT,LON"."""
 
 Names = Annotated[tuple[Name, ...], AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
 Number = Annotated[float, _number(-LARGEST_NUMBER, LARGEST_NUMBER)]

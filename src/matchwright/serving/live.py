@@ -11,6 +11,7 @@ from typing import Any
 
 from matchwright.data.arrays import NONE
 from matchwright.errors import InputError
+from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import DESCRIPTION_FILE, read_published
 from matchwright.problems import Trait
@@ -19,6 +20,7 @@ from matchwright.serving.edges import EdgeAdapter
 from matchwright.serving.episode import LiveEpisode
 from matchwright.serving.fields import folded, parse, shown
 from matchwright.serving.options import OptionAdapter
+from matchwright.serving.points import PointAdapter
 from matchwright.serving.requests import Start
 from matchwright.serving.spec import Carried, EpisodeSpec
 from matchwright.serving.state import SavedEpisode
@@ -28,8 +30,11 @@ _ADAPTERS: dict[str, type[Adapter]] = {"edges": EdgeAdapter, "options": OptionAd
 
 
 def adapter_for(policy: Policy) -> Adapter:
-    """The adapter that the environment of `policy` names."""
-    return _ADAPTERS[policy.problem.environment.request](policy)
+    """The adapter that the environment of `policy` names, or that of its coordinates."""
+    city = city_of(policy)
+    return (PointAdapter if city and city.travel.cells else _ADAPTERS[policy.problem.environment.request])(
+        policy
+    )
 
 
 def load_policy(folder: str | PathLike[str]) -> LivePolicy:

@@ -21,6 +21,7 @@ from matchwright.serving.fields import (
     Name,
     Names,
     Number,
+    Place,
     Request,
     Seconds,
     Seed,
@@ -77,7 +78,9 @@ class Start(Request):
     features: ByName[ByName[Number | None] | None] | None = _optional(
         "Extra features by resource.", {"ann": {"rating": 4.5}}
     )
-    places: ById[Name | None] | None = _optional("Where each vehicle starts.", {"cab 1": "airport"})
+    places: ById[Place | None] | None = _optional(
+        "Where each vehicle starts: a zone, or [lat, lon].", {"cab 1": "airport"}
+    )
     shifts: ByName[Shifts | None] | None = _optional(
         "By resource: a start and an end, or a list of such pairs.",
         {"ann": ["2025-04-01T08:00", "2025-04-01T16:00"]},
@@ -161,12 +164,33 @@ class Trip(AnyArrival):
     duration: Seconds | None = _optional("In seconds; by default, the travel table's.")
 
 
+class PointTrip(AnyArrival):
+    """An arrival in dispatch, for a policy that was fitted on coordinates. They are in degrees."""
+
+    called = "a trip between coordinates"
+    model_config = _example(
+        id="trip-1",
+        origin_lat=40.76,
+        origin_lon=-73.98,
+        destination_lat=40.71,
+        destination_lon=-74.01,
+        value=31.0,
+    )
+
+    origin_lat: Number = Field(description="The latitude of the pick-up.")
+    origin_lon: Number = Field(description="The longitude of the pick-up.")
+    destination_lat: Number = Field(description="The latitude of the drop-off.")
+    destination_lon: Number = Field(description="The longitude of the drop-off.")
+    value: Number = Field(description="What the trip pays, net of the loaded drive's cost.")
+    duration: Seconds | None = _optional("In seconds; by default, what the policy's speed gives.")
+
+
 class ArrivalList(Request):
     """Arrivals that are decided in order. Each is checked in its turn, unless it is a repeat."""
 
     model_config = _example(arrivals=[{"id": "b", "edges": {"bo": 0.5}}, {"id": "c", "edges": {}}])
 
-    arrivals: SkipValidation[list[Arrival | CoverageArrival | BundleArrival | Trip]] = Field(
+    arrivals: SkipValidation[list[Arrival | CoverageArrival | BundleArrival | Trip | PointTrip]] = Field(
         description=f"A list of at most {LONGEST_LIST:,}."
     )
 
@@ -184,7 +208,7 @@ class ResourceChange(Request):
     group: Name | None = _optional("Of a new resource: a group's name, or a member's id.")
     topics: Names | None = _optional("Of a new resource.", ["jazz"])
     features: ByName[Number | None] | None = _optional("Of a new resource.", {"rating": 4.5})
-    place: Name | None = _optional("Of a new vehicle.")
+    place: Place | None = _optional("Of a new vehicle.")
     shift_start: Moment | None = _optional("It takes matches from then on. Shifts that end by then stand.")
     shift_end: Moment | None = _optional("The end of that shift, or of the last that has begun by then.")
 
@@ -205,7 +229,7 @@ class MoveBody(Request):
     model_config = _example(vehicle="cab 1", place="airport")
 
     vehicle: Name = Field(description="The id of the vehicle that moved.")
-    place: Name = Field(description="Where it is, or will be when its jobs are done.")
+    place: Place = Field(description="Where it is, or will be when its jobs are done.")
     id: Name | None = _optional("A move whose id was seen before changes nothing.")
     time: Moment | None = _optional("When it moved. A job or a move that is later than this overrules it.")
 
@@ -227,7 +251,7 @@ class CancelBody(Request):
 
     id: Name = Field(description="Give the id of its arrival.")
     time: Moment | None = _optional("When it was cancelled; by default, now.")
-    place: Name | None = _optional("Where its vehicle is; by default, where it was.")
+    place: Place | None = _optional("Where its vehicle is; by default, where it was.")
 
 
 class DeclineBody(Request):

@@ -132,6 +132,8 @@ class VehicleMove:
     resource: Any
     destination: str
     arrives: datetime | None
+    lat: float | None = None  # with coordinates, of the centre of that cell
+    lon: float | None = None
 
 
 @dataclass(frozen=True)

@@ -180,7 +180,11 @@ def _add_decision_routes(app: FastAPI, service: Service, commits: Commits, metri
     async def decide(
         episode: str,
         body: _Unchecked[
-            requests.Arrival | requests.CoverageArrival | requests.BundleArrival | requests.Trip
+            requests.Arrival
+            | requests.CoverageArrival
+            | requests.BundleArrival
+            | requests.Trip
+            | requests.PointTrip
         ],
     ) -> Response:
         """Match or skip an arrival. The decision is committed before the reply leaves."""

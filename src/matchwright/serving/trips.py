@@ -29,7 +29,8 @@ class TripAdapter(Adapter):
         city: The policy's places, travel times and fleet.
     """
 
-    schema, record = Trip, TripArrival
+    schema: Any = Trip
+    record = TripArrival
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)

@@ -18,9 +18,9 @@ _FIRST_TEST_DAY = np.datetime64("2025-01-01")
 
 
 class DayOptions(Options):
-    opens: int = Field(default=0, ge=0, le=23)
-    hours: int = Field(default=24, ge=1, le=24)
-    volume_spread: float = Field(default=0.15, ge=0, le=1)
+    opens: int = Field(default=0, ge=0, le=23, description="The hour at which the day starts, in UTC")
+    hours: int = Field(default=24, ge=1, le=24, description="The day's length")
+    volume_spread: float = Field(default=0.15, ge=0, le=1, description="How much days' volumes vary")
 
 
 class Wave(NamedTuple):
@@ -104,12 +104,12 @@ _MINUTES_OF_REACH = 10
 
 
 class CourierOptions(DayOptions):
-    opens: int = Field(default=10, ge=0, le=23)
-    hours: int = Field(default=12, ge=1, le=24)
-    shift_hours: int = Field(default=8, ge=1, le=24)
-    minutes: float = Field(default=25.0, gt=0, le=1440)  # the mean length of a delivery
-    degree: float = Field(default=4.0, ge=0.1)  # the mean number of couriers within reach of an order
-    duration_error: float = Field(default=0.0, ge=0, le=2)  # spread of real durations around the stated
+    opens: int = Field(default=10, ge=0, le=23, description="The hour at which the day starts, in UTC")
+    hours: int = Field(default=12, ge=1, le=24, description="The day's length")
+    shift_hours: int = Field(default=8, ge=1, le=24, description="Shifts are spread over the day")
+    minutes: float = Field(default=25.0, gt=0, le=1440, description="Of a mean delivery")
+    degree: float = Field(default=4.0, ge=0.1, description="Couriers within reach of a mean order")
+    duration_error: float = Field(default=0.0, ge=0, le=2, description="Spread of real durations")
 
 
 def couriers(request: Request, options: CourierOptions) -> Episodes:
@@ -157,14 +157,14 @@ _REACH = 4.0  # km; each such distance makes a destination e times less likely
 
 
 class CityOptions(DayOptions):
-    places: int = Field(default=40, ge=2, le=MOST_PLACES)
-    spacing: float = Field(default=1.0, ge=0.01, le=100)  # km between neighbouring places
-    speed: float = Field(default=20.0, ge=1, le=1000)  # km an hour
-    one_way: float = Field(default=0.9, ge=0.5, le=1)  # share of a rush's trips that go its way
-    base_fare: float = Field(default=1.0, ge=0, le=1e6)
-    fare: float = Field(default=1.0, ge=0, le=1e6)  # a km
-    fare_spread: float = Field(default=0.2, ge=0, le=2)
-    cost: float = Field(default=0.6, ge=0, le=1e6)  # a km, loaded or empty
+    places: int = Field(default=40, ge=2, le=MOST_PLACES, description="Of the city")
+    spacing: float = Field(default=1.0, ge=0.01, le=100, description="Km between neighbouring places")
+    speed: float = Field(default=20.0, ge=1, le=1000, description="In km/h; boarding adds a minute")
+    one_way: float = Field(default=0.9, ge=0.5, le=1, description="Share of a rush that goes its way")
+    base_fare: float = Field(default=1.0, ge=0, le=1e6, description="Of every trip")
+    fare: float = Field(default=1.0, ge=0, le=1e6, description="For each km")
+    fare_spread: float = Field(default=0.2, ge=0, le=2, description="How much fares vary")
+    cost: float = Field(default=0.6, ge=0, le=1e6, description="Of a km, loaded or empty")
 
 
 def city(request: Request, options: CityOptions) -> Episodes:

@@ -24,13 +24,18 @@ _VALUE_OPTIONS = {
 
 
 class ValueOptions(Options):
-    values: Literal["uniform", "normal", "power", "degree", "resource-normal"] = "uniform"
-    low: float = 0.0
-    high: float = 1.0
-    mean: float = 0.5
-    deviation: float = Field(default=0.15, ge=0)
-    exponent: float = Field(default=2.5, ge=0.1)
-    roster: Literal["fixed", "fresh"] = "fixed"
+    values: Literal["uniform", "normal", "power", "degree", "resource-normal"] = Field(
+        default="uniform",
+        description="uniform, normal, power, degree (which hints at later arrivals) or resource-normal",
+    )
+    low: float = Field(default=0.0, description="Of uniform values, or of resources' means")
+    high: float = Field(default=1.0, description="The same")
+    mean: float = Field(default=0.5, description="Of normal values, whose sign is dropped")
+    deviation: float = Field(default=0.15, ge=0, description="Of the normal part of values")
+    exponent: float = Field(default=2.5, ge=0.1, description="A power value exceeds x by chance x^-exponent")
+    roster: Literal["fixed", "fresh"] = Field(
+        default="fixed", description="Whether resources keep their means"
+    )
 
     @model_validator(mode="after")
     def _options_suit_the_values(self) -> Self:
@@ -46,11 +51,11 @@ class ValueOptions(Options):
 
 
 class ErOptions(ValueOptions):
-    p: float = Field(default=0.5, gt=0, le=1)
+    p: float = Field(default=0.5, gt=0, le=1, description="The chance of each edge")
 
 
 class BaOptions(ValueOptions):
-    degree: float = Field(default=3.0, gt=0)
+    degree: float = Field(default=3.0, gt=0, description="The mean number of an arrival's edges")
 
 
 def er(request: Request, options: ErOptions) -> Episodes:
@@ -130,7 +135,7 @@ _LEAST_REACH = 0.02
 
 class GeometricOptions(Options):
     roster: Roster = "fixed"
-    radius: float = Field(default=1.0, gt=0)
+    radius: float = Field(default=1.0, gt=0, description="How far a worker reaches")
 
 
 def mean_degree(resources: int, options: GeometricOptions) -> float:

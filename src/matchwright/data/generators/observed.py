@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from matchwright.data.arrays import NONE, Episodes, Floats, Offsets
 from matchwright.data.generators.parts import Options, Request, Roster
@@ -14,7 +15,9 @@ from matchwright.errors import InputError
 
 
 class TypesOptions(Options):
-    frequencies: Literal["observed", "uniform"] = "observed"
+    frequencies: Literal["observed", "uniform"] = Field(
+        default="observed", description="Of types: observed or uniform"
+    )
 
 
 def types(request: Request, options: TypesOptions) -> Episodes:
@@ -63,7 +66,7 @@ _EPISODES_AT_A_TIME = 1024
 
 class GmissionOptions(Options):
     roster: Roster = "fixed"
-    workers: tuple[int, ...] | None = None
+    workers: tuple[int, ...] | None = Field(default=None, description="Ids; for ten resources, CORL's")
 
 
 def gmission_files(path: Path) -> list[Path]:

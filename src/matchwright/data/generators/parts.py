@@ -4,16 +4,19 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
 from matchwright.data.generators.settings import LogReader
 from matchwright.problems import Problem, Trait
 
-Roster = Literal["fixed", "shuffled", "fresh"]
+Roster = Annotated[
+    Literal["fixed", "shuffled", "fresh"],
+    Field(description="fixed (the same resources in every episode), shuffled (in a new order) or fresh"),
+]
 Edges = tuple[Offsets, Indices, Floats]
 """`edge_start`, `edge_resource` and `value`."""
 

@@ -49,9 +49,9 @@ class Catalogue:
 
 class TopicsOptions(Options):
     roster: Roster = "fixed"
-    types: int = Field(default=50, ge=1)
-    topics: int = Field(default=12, ge=1)
-    p: float = Field(default=0.5, gt=0, le=1)
+    types: int = Field(default=50, ge=1, description="Of arrivals")
+    topics: int = Field(default=12, ge=1, description="In all")
+    p: float = Field(default=0.5, gt=0, le=1, description="The chance of each edge")
 
 
 def topics(request: Request, options: TopicsOptions) -> Episodes:
@@ -92,8 +92,8 @@ _GENRES_100K = (
 
 class MovielensOptions(Options):
     roster: Roster = "fixed"
-    users: int = Field(default=200, ge=1)
-    films: int = Field(default=100, ge=1)
+    users: int = Field(default=200, ge=1, description="Those with the most ratings")
+    films: int = Field(default=100, ge=1, description="In the pool of which rosters are drawn")
 
 
 def movielens_files(path: Path) -> list[Path]:

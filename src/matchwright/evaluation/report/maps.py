@@ -100,7 +100,7 @@ def _discs(axes: Axes, positions: Floats, amounts: Floats, **style: object) -> N
     if len(shown):
         areas = amounts[shown] * min(420 / amounts[shown].max(), 6000 / amounts[shown].sum())
         style = {key: one[shown] if isinstance(one, np.ndarray) else one for key, one in style.items()}
-        axes.scatter(*positions[shown].T, areas.clip(min=6), edgecolors="white", linewidths=0.3, **style)  # type: ignore[arg-type, misc]
+        axes.scatter(*positions[shown].T, areas.clip(min=6), edgecolors="white", linewidths=0.3, **style)  # type: ignore[arg-type, call-arg]
 
 
 def _demand(axes: Axes, study: Study) -> bool:

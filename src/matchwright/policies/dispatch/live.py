@@ -56,6 +56,9 @@ class TripArrival(NamedTuple):
     features: dict[str, float | None] | None = None
     declined: tuple[int, ...] = ()  # the vehicles that refused it
     waited: int = 0  # since it first came, which counts towards the longest wait
+    points: tuple[
+        float, ...
+    ] = ()  # with coordinates: the origin's latitude and longitude, and the destination's
 
     def again(self, choice: int, time: int, _paused: object) -> "TripArrival":
         """The request as it is decided again at this `time`, once the vehicle `choice` has refused it."""

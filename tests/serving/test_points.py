@@ -1,0 +1,112 @@
+"""Live dispatch between coordinates."""
+
+from datetime import UTC, datetime
+from functools import cache
+
+import numpy as np
+import pytest
+
+from matchwright.data.arrays import SECOND, SKIP
+from matchwright.data.coordinates import kilometres
+from matchwright.data.travel import Travel, with_estimates
+from matchwright.environments.audit import audit
+from matchwright.errors import InputError
+from matchwright.policies.rollout import rollout
+from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes, write_tables
+from matchwright.readers.settings import TRIP_POINTS
+from matchwright.serving.export import read_served
+from tests.data.test_coordinates import BAD_POINTS, BERLIN, KM_NORTH, fitted, read, trips, with_point
+
+MOVING = Problem("dispatch", max_wait=300, moves=True, move_every=900, empty_cost=2)
+AWAY = (BERLIN[0] + 20 * KM_NORTH, BERLIN[1])
+
+
+@cache
+def past_and_today():
+    """Speed halves at noon. One trip starts off the map and one ends there, and half have no duration."""
+    past = fitted(trips(), MOVING)
+    today = with_point(with_point(trips(80, seed=1, day=2), 3, "origin", AWAY), 70, "destination", AWAY)
+    today = today.with_columns(today["duration"].clone().scatter(range(1, 80, 2), None))
+    return past, with_estimates(read(today, MOVING), past)
+
+
+def moment(time):
+    return datetime.fromtimestamp(time / SECOND, UTC).isoformat()
+
+
+def test_a_server_matches_and_moves_as_the_backtest_does_and_exports_the_points(site, tmp_path):
+    past, today = past_and_today()
+    policy = fit_rule("planned", MOVING, past)
+    expected, centres = rollout(policy, today), Travel.of(today).cells.centres
+    assert len(expected.moves) and (expected.choice != SKIP).sum() > 20 and expected.choice[3] == SKIP
+    audit(today, MOVING, expected.choice, expected.moves)
+
+    server, names = site(policy), today.roster(0)
+    places = dict(zip(names, (centres[today.place] + 1e-4).tolist(), strict=True))
+    server.post(
+        "/episodes",
+        {"id": "day", "start": moment(today.start[0]), "end": moment(today.end[0]), "places": places},
+    )
+    ticks = list(range(today.start[0], today.time[-1] + 1, 900 * SECOND))
+    chosen, moves = [], []
+    for step, time in enumerate(today.time):
+        while ticks and ticks[0] <= time:
+            moves += server.post("/episodes/day/moves", {"time": moment(ticks.pop(0))}).json()["moves"]
+        duration = None if step % 2 else today.logged_duration[step]
+        trip = dict(zip(TRIP_POINTS, today.trip_points[step].ravel(), strict=True))
+        answer = server.post(
+            "/episodes/day/decide", trip | {"time": moment(time), "value": 10, "duration": duration}
+        )
+        chosen.append(answer.json()["resource"])
+        if step == 40:
+            server = site(policy)
+    assert chosen == [None if choice == SKIP else names[choice] for choice in expected.choice]
+    made = expected.moves[expected.moves["time"] <= today.time[-1]]
+    assert [move["resource"] for move in moves] == [names[vehicle] for vehicle in made["resource"]]
+    assert [(move["lat"], move["lon"]) for move in moves] == pytest.approx(centres[made["destination"]])
+
+    server.post("/episodes/day/close")
+    write_tables(read_served(tmp_path / "served.db").episodes, MOVING, tmp_path / "tables")
+    again = with_estimates(read_episodes(Source(path=tmp_path / "tables"), MOVING), past)
+    for name in ("trip_points", "origin", "destination", "trip_duration", "place"):
+        assert getattr(again, name) == pytest.approx(getattr(today, name))
+
+
+@pytest.fixture
+def day(live):
+    return live(fit_rule("nearest", MOVING, past_and_today()[0])).start(
+        places={"cab": BERLIN}, start="2025-03-02"
+    )
+
+
+def trip(origin, destination=BERLIN):
+    return dict(zip(TRIP_POINTS, (*origin, *destination), strict=True), value=9, time="2025-03-02 09:00")
+
+
+def test_a_point_beyond_all_past_trips_is_served_and_the_drive_takes_time(day):
+    outskirts = (BERLIN[0] + 3.5 * KM_NORTH, BERLIN[1])
+    assert day.decide(**trip(outskirts)).resource is None
+    day.move("cab", {"lat": outskirts[0], "lon": outskirts[1]})
+    decision = day.decide(**trip(outskirts))
+    assert decision.resource == "cab" and 0 < decision.wait < 120
+    assert decision.ends_in - decision.wait == pytest.approx(
+        120 * 1.3 * kilometres(*np.array([outskirts, BERLIN])), rel=0.05
+    )
+
+
+@pytest.mark.parametrize(("point", "fault"), [case[1:] for case in BAD_POINTS if case[0] == BERLIN])
+def test_a_bad_point_is_refused_by_name(day, point, fault):
+    with pytest.raises(InputError, match=f"^origin_lat, origin_lon: the point .* {fault}"):
+        day.decide(**trip(point))
+    with pytest.raises(InputError, match=f"^destination_lat, destination_lon: the point .* {fault}"):
+        day.decide(**trip(BERLIN, point))
+    with pytest.raises(InputError, match=fault):
+        day.move("cab", point)
+
+
+@pytest.mark.parametrize("place", ["harbour", "off the map", "52.5", "nan,13.4", (52.5, np.inf)])
+def test_a_vehicle_stands_only_at_a_point(day, place):
+    with pytest.raises(InputError, match=r"is no point|is out of range"):
+        day.move("cab", place)
