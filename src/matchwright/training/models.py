@@ -44,6 +44,7 @@ class RowNetwork(nn.Module):
         self.head = nn.Linear(hidden, 1)
         _start_at_zero(self.head)
         self.embedding = nn.Parameter(torch.zeros(embedded, hidden)) if embedded else None
+        self._named = list(self.named_parameters())  # each batch would otherwise walk the modules
 
     def forward(self, rows: Tensor, slots: Tensor) -> Tensor:
         """[N] outputs for `rows` [N, features], whose ids have these `slots`."""
@@ -57,7 +58,7 @@ class RowNetwork(nn.Module):
 
     def packed(self, slots: int) -> Perceptron:
         """The present weights, for a kernel whose policy has this many `slots`."""
-        return pack({name: tensor.numpy(force=True) for name, tensor in self.named_parameters()}, slots)
+        return pack({name: tensor.numpy(force=True) for name, tensor in self._named}, slots)
 
     def backpropagate(self, buffer: RolloutBuffer, slope: np.ndarray) -> None:
         """Finish the chain rule for the rows of a `buffer`, whose `slope` is d loss / d output."""

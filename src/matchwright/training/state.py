@@ -120,7 +120,11 @@ class TrainState:
         self._last_gradients, max_norm = gradients, self.config.optimizer.max_norm
         flat = [gradient.flatten() for gradient in gradients.values()]
         norm = clipped_norm = float(torch.cat(flat).double().norm()) if flat else 0.0
-        if self._layer_scale or norm > max_norm:  # else Grads would only cost copies
+        if norm > max_norm and len(self._groups) == 1 and not self._layer_scale:  # quicker without Grads
+            for name, gradient in gradients.items():
+                self._parameters[name].grad = gradient * (max_norm / norm)
+            clipped_norm = max_norm
+        elif self._layer_scale or norm > max_norm:
             scaled = Grads.of(self._parameters).scale(self._layer_scale)
             clipped = scaled.clip(max_norm, groups=self._groups)
             norm, clipped_norm = scaled.norm(), clipped.norm()
