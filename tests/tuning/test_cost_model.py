@@ -50,6 +50,12 @@ def test_the_shipped_prior_picks_from_the_first_trial_on_by_roles_alone():
     assert picks("x") == []
 
 
+@pytest.mark.parametrize("changes", [{"scouting": False}, {"population": 2}])
+def test_the_shipped_prior_stays_out_of_a_run_with_no_scouts_to_overrule_it(changes):
+    journal = tune(toys.planted, toys.scouting(memory=True, **changes)).journal
+    assert not journal.scouts() and {one.picked for one in journal.trials} == {"draw", "mutation", "kept"}
+
+
 def test_with_no_prior_the_runs_own_model_picks_from_the_second_wave_on():
     journal = tune(toys.planted, toys.scouting()).journal
     assert [entry.steering for entry in journal.generations[:6]] == [False, True, True, True, True, False]

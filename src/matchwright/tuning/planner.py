@@ -72,7 +72,9 @@ class Planner:
             raise TuningError(f"config: {fault}. Correct it.")
         self.shape = Shape(settings, self.space.count)
         self.is_modelled = settings.enabled and settings.cost_model.enabled and bool(self.space.leaves)
-        self._model = CostModel(self.space, past)
+        # Only scouts can overrule a prior from other tasks. Without them it picks worse than chance does.
+        is_usable = self.shape.sends_scouts or any(one.is_kin for one in past)
+        self._model = CostModel(self.space, past if is_usable else ())
 
     def exploit(self, journal: Journal, affordable: float) -> Lineup:
         """Who goes on, and who gives way to a copy. There is time for `affordable` steps."""
