@@ -99,7 +99,7 @@ def _version(policy: Policy) -> int:
     version = 1
     follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
     has_new_rules = policy.problem.moves or policy.problem.empty_cost is not None or policy.problem.terms
-    if follows_level or has_new_rules or policy.settings.keys() & {"full_load", "speed"}:
+    if follows_level or has_new_rules or policy.settings.keys() & {"full_load", "speed", "sees_jobs"}:
         version = 3
     elif (
         policy.forecast is not None

@@ -90,9 +90,9 @@ class LearnerSettings(_Section):
         le=1,
         description="Share of training episodes at another level of values, and of volume",
     )
-    credit: Literal["auto", "episode", "onward"] = Field(
+    credit: Literal["auto", "episode", "onward", "paired"] = Field(
         default="auto",
-        description="A choice gets the episode's value, or that onward; auto is onward with returns",
+        description="A choice gets the episode's value, that onward, or its gain over a skip; auto chooses",
     )
     horizon: float = Field(
         default=12.0,
@@ -126,6 +126,16 @@ class LearnerSettings(_Section):
         if self.credit == "auto":
             return is_returning and self.baseline == "shared" and self.n_step is None
         return self.credit == "onward"
+
+    def uses_branches(self, problem: Problem, network: str) -> bool:
+        """Whether prices are fitted to paired plays with and without a job, in place of REINFORCE.
+
+        Args:
+            problem: Its resources must come back, and it must allow a skip.
+            network: Its name.
+        """
+        is_asked = self.credit == "paired" or (self.credit == "auto" and self.uses_return_to_go(True))
+        return is_asked and network == "price" and problem.has(Trait.DURATIONS) and not problem.must_accept
 
 
 class NetworkSettings(_Section):
@@ -217,6 +227,10 @@ def check_training(config: TrainingConfig, problem: Problem, train: Episodes | N
         raise InputError(
             "learner.credit: 'onward' compares plays of the same whole episode. "
             "Set learner.baseline to shared and learner.n_step to null."
+        )
+    if learner.credit == "paired" and not learner.uses_branches(problem, name):
+        raise InputError(
+            "learner.credit: 'paired' needs the price network, returning resources and skips. Set it to auto."
         )
     if name in FIXED_ROSTER_NETWORKS and train is not None and not train.has_fixed_roster:
         others = ", ".join(other for other in NETWORKS if other not in FIXED_ROSTER_NETWORKS)

@@ -11,6 +11,7 @@ import numpy as np
 from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
+from matchwright.policies.matching.return_prices import JOB_FEATURES
 from matchwright.policies.policy import DivergedPolicyError, Guard, Policy
 from matchwright.policies.rollout import for_training, rollout
 from matchwright.problems import Problem
@@ -78,9 +79,15 @@ class PolicyTrainer:
         from matchwright.training.state import TrainState
 
         config = TrainingConfig.model_validate(trial.override(self._config.model_dump()))
-        if trial.checkpoint is not None:
-            config = _with_anchor(config, _read_best(trial.checkpoint)[0].anchor)
-        state = TrainState(config, self._template, trial.seed, trial.checkpoint)
+        checkpoint = trial.checkpoint
+        if checkpoint is not None:
+            network, weights, labels = _read_best(checkpoint)
+            config = _with_anchor(config, network.anchor)
+            policy = self._template.policy(network, weights)
+            # An earlier release's network of returning resources lacks the inputs on jobs under way.
+            if "sees_jobs" in policy.settings and JOB_FEATURES[0] not in labels["inputs"]:
+                checkpoint = self.checkpoint_from(self.export(checkpoint))
+        state = TrainState(config, self._template, trial.seed, checkpoint)
         progress = Progress(trial.start, trial.stop, trial.total, self._reporter(trial, state))
         try:
             if trial.start == 0:  # what an earlier run called best was measured on other episodes

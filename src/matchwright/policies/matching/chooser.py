@@ -59,6 +59,7 @@ class Chooser(NamedTuple):
     random_ties: bool = False
     sees_guard: bool = False
     sees_roster: bool = False
+    sees_jobs: bool = False
     legal_only: bool = False  # it follows the level of values, and illegal edges leave no trace
     cutoff: float = 0.0  # the least gain that a threshold rule takes
     levels: float = 0.0  # random-threshold: how many powers of e to draw from

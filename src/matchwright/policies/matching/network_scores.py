@@ -24,6 +24,7 @@ from matchwright.policies.matching.price_features import (
 )
 from matchwright.policies.matching.reserve import PackedGuard, margin, reserve_change
 from matchwright.policies.matching.return_prices import (
+    JOB_FEATURE_COUNT,
     RETURN_FEATURE_COUNT,
     holding_price,
     rush_now,
@@ -93,7 +94,7 @@ def score_by_network(
     if is_price:
         if stream.returning:
             write_return_rows(rows, network, forecast_state, stream, ours, offers, count, rate)
-            first_extra = RETURN_FEATURE_COUNT
+            first_extra = RETURN_FEATURE_COUNT + network.sees_jobs * JOB_FEATURE_COUNT
         else:
             write_price_rows(rows, network, ours, offers, count, rate)
             first_extra = PRICE_FEATURE_COUNT + network.sees_guard * GUARD_FEATURE_COUNT

@@ -17,7 +17,7 @@ from matchwright.policies.matching.history_features import (
 )
 from matchwright.policies.matching.price_features import GUARD_FEATURES, PRICE_FEATURES
 from matchwright.policies.matching.reserve import PackedGuard
-from matchwright.policies.matching.return_prices import POWERS, RETURN_FEATURES
+from matchwright.policies.matching.return_prices import JOB_FEATURES, POWERS, RETURN_FEATURES
 from matchwright.policies.perceptron import NO_PERCEPTRON, Perceptron, pack
 from matchwright.policies.policy import Guard, Policy
 from matchwright.problems import Trait
@@ -66,6 +66,7 @@ def feature_names(policy: Policy) -> tuple[str, ...]:
         return (
             *(RETURN_FEATURES if policy.problem.has(Trait.DURATIONS) else PRICE_FEATURES),
             *(CONTRACT_FEATURES if policy.problem.has_contracts else ()),
+            *(JOB_FEATURES if settings.get("sees_jobs") else ()),
             *(GUARD_FEATURES if settings["sees_guard"] else ()),
             *(f"used/{name}" for name in policy.catalogue.resource_ids if settings["sees_roster"]),
             *(f"{table}/{column['name']}" for table in EXTRA_TABLES for column in settings["extras"][table]),
@@ -113,6 +114,7 @@ def pack_chooser(policy: Policy, episodes: Episodes) -> Chooser:
         random_ties=policy.settings.get("ties") == "random",
         sees_guard=bool(policy.settings.get("sees_guard")),
         sees_roster=bool(policy.settings.get("sees_roster")),
+        sees_jobs=bool(policy.settings.get("sees_jobs")),
         legal_only="usual_rates" in arrays,
         **{name: float(policy.settings[name]) for name in _NUMBERS if name in policy.settings},
     )

@@ -32,6 +32,16 @@ RETURN_FEATURES = (
 ) = range(len(RETURN_FEATURES))  # fmt: skip
 RETURN_FEATURE_COUNT = len(RETURN_FEATURES)
 
+JOB_FEATURES = ("first_return", "first_overlap", "own_overlap", "all_overlap")
+"""When the jobs under way are due, which the rule ignores. A job's overlap is the share of the offered one
+that it outlasts: a last unit costs little if another comes back soon, and much if none does."""
+_FIRST_RETURN, _FIRST_OVERLAP, _OWN_OVERLAP, _ALL_OVERLAP = range(
+    RETURN_FEATURE_COUNT, RETURN_FEATURE_COUNT + len(JOB_FEATURES)
+)
+JOB_FEATURE_COUNT = len(JOB_FEATURES)
+
+_MOST_JOBS_READ = 64  # among more, a resource's mean stands for each, so that a decision costs no more
+
 _ERLANG_TERMS = 30  # the recursion has forgotten its start after these
 _TINY = 1e-300
 
@@ -99,6 +109,32 @@ def holding_price(rule: Chooser, rush: Rush, stream: Stream, state: State, offer
 
 
 @inlined
+def _write_job_features(
+    row: np.ndarray, network: Chooser, state: State, offer: Record, elapsed: float, held: float, wait: float
+) -> None:
+    """Of a job it reads only `due`, the estimate. `wait` is the mean time left of the resource's jobs."""
+    totals, resource = state.totals, state.resources[offer.resource]
+    per_held, used = 1.0 / max(held, 1e-6), max(resource.capacity - resource.left, 0.0)
+    first, own = wait, min(wait, held) * used
+    everyones = min(network.job_seconds, held) * max(totals.used, 0.0)
+    if totals.busy_count <= _MOST_JOBS_READ:
+        own = everyones = 0.0
+        for index in range(totals.busy_count):
+            job = state.busy[index]
+            left = max(job.due - elapsed, 0.0)
+            overlap = min(left, held) * job.use
+            everyones += overlap
+            if job.resource == offer.resource:
+                first, own = min(first, left), own + overlap
+    row[_ALL_OVERLAP] = 4.0 * everyones * per_held / (totals.capacity + _TINY) - 1.0
+    row[_FIRST_RETURN] = row[_FIRST_OVERLAP] = row[_OWN_OVERLAP] = 0.0
+    if resource.busy_count:
+        row[_FIRST_RETURN] = 2.0 * balance(first, 0.5 * network.job_seconds)
+        row[_FIRST_OVERLAP] = 2.0 * min(first, held) * per_held - 1.0
+        row[_OWN_OVERLAP] = 2.0 * min(own * per_held / (used + _TINY), 1.0) - 1.0
+
+
+@inlined
 def write_return_rows(
     rows: np.ndarray,
     network: Chooser,
@@ -140,3 +176,5 @@ def write_return_rows(
         row[_SHARE_LEFT] = 2.0 * resource.left / (resource.capacity + _TINY) - 1.0
         row[_LOAD] = 2.0 * balance(load * network.job_use, resource.capacity)
         row[_NEXT_RETURN] = 2.0 * balance(wait, network.job_seconds) if resource.busy_count else 0.0
+        if network.sees_jobs:
+            _write_job_features(row, network, state, offer, elapsed, length * network.job_seconds, wait)

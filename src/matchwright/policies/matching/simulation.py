@@ -99,7 +99,7 @@ class Simulation(MatchingEnvironment):
 
     def advance(self, jobs: np.ndarray, most_arrivals: int = TO_THE_END) -> None:
         """Call the kernel, to decide `most_arrivals` in each of the `jobs`."""
-        self._kernel(*self._arguments(jobs, most_arrivals))
+        self._kernel(jobs, most_arrivals, *self.arguments())
 
     def fix_types(self, jobs: np.ndarray) -> None:
         """Skip Numba's check of the arguments' types, which takes longer than deciding one arrival.
@@ -107,12 +107,13 @@ class Simulation(MatchingEnvironment):
         From now on `jobs`, and any attribute, may be replaced only by one of the same type.
         """
         if is_jitted(advance):
-            types = tuple(map(numba.typeof, self._arguments(jobs, TO_THE_END)))
+            types = tuple(map(numba.typeof, (jobs, TO_THE_END, *self.arguments())))
             self._kernel = cast(Any, advance).compile(types)
 
-    def _arguments(self, jobs: np.ndarray, most_arrivals: int) -> tuple:
+    def arguments(self) -> tuple:
+        """Those of the kernel `advance`, after its first two."""
         return (
-            jobs, most_arrivals, self.stream, self.states, self.expert_states, self.chooser,
+            self.stream, self.states, self.expert_states, self.chooser,
             self.forecast_state, self.perceptron, self.guard, self.buffer, self.offers, self.rows, self.log,
         )  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""The training loops: REINFORCE (Williams, 1992), and imitation of the hindsight optimum.
+"""The training loops: REINFORCE (Williams, 1992), a fit to paired branches, and imitation of the optimum.
 
 After them come two aids to REINFORCE. The return-to-go is less noisy on long episodes than the whole
 episode's value. Exploring starts show a policy late states with much capacity left: a good one seldom gets
@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import nn
 
 from matchwright.data.arrays import SECOND, Episodes, Flags, Floats
@@ -20,6 +21,7 @@ from matchwright.problems import Trait
 from matchwright.training.interface import Progress
 from matchwright.training.matching.baselines import Baselines
 from matchwright.training.matching.batches import Batches
+from matchwright.training.matching.branches import STATES, Lessons, branching, play_with_branches
 from matchwright.training.models import RowNetwork
 from matchwright.training.settings import LearnerSettings
 from matchwright.training.state import TrainState
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from matchwright.training.matching.training_set import MatchingTrainingSet
 
 _CRITIC_HEAD_START = 100  # updates
+_PASSES, _UPDATES_A_PASS = 2, 4  # over the lessons of one batch of branches
+_LARGEST_ERROR = 10.0  # in typical gains
 
 
 def train(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
@@ -35,8 +39,52 @@ def train(state: TrainState, training_set: MatchingTrainingSet, progress: Progre
     imitate_until = round(state.config.learner.imitation * progress.total)
     if progress.is_before(imitate_until):
         imitate(state, training_set, progress, imitate_until)
+    is_paired = state.config.learner.uses_branches(training_set.problem, state.config.policy.network)
     if progress.is_before(progress.stop):
-        reinforce(state, training_set, progress)
+        (fit_to_branches if is_paired else reinforce)(state, training_set, progress)
+
+
+def fit_to_branches(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
+    """Move each offer's score towards what taking it earned over a skip, by least squares.
+
+    Args:
+        state: The network and its optimiser.
+        training_set: What the network trains on.
+        progress: Where the trial stands.
+    """
+    network, episodes, size = state.network, training_set.episodes, 2 * state.config.learner.batch
+    assert isinstance(network, RowNetwork)
+    simulation = Simulation(state.policy(), episodes, env_count=STATES)
+    share = branching(episodes, training_set.template.job_seconds)[0]
+    while progress.is_before(progress.stop):
+        random = state.begin_batch(progress)
+        simulation.perceptron = network.packed(len(simulation.chooser.prices))
+        plays: list[tuple[Lessons, float]] = []
+        count = 0
+        while count < _UPDATES_A_PASS * size and progress.step + len(plays) < progress.stop:
+            episode, seed = random.integers((len(episodes), 2**62)).tolist()
+            plays.append(play_with_branches(simulation, episode, seed, share))
+            count += len(plays[-1][0].slot)
+
+        lessons, values = zip(*plays, strict=True)
+        device = network.head.weight.device
+        rows, slot, slope, error = (
+            torch.from_numpy(np.concatenate(part)).to(device) for part in zip(*lessons, strict=True)
+        )
+        slope, error = slope.float(), error.float().clamp(-_LARGEST_ERROR, _LARGEST_ERROR)
+        with torch.no_grad():
+            error = error - slope * network(rows, slot)
+        # A long job's cost is as much noisier as it is larger.
+        weight, loss = 1.0 / (2.0 * slope.abs()).clamp(min=1.0) ** 2, torch.zeros(())
+        for _ in range(_PASSES if count >= size // 2 else 0):
+            for part in torch.from_numpy(random.permutation(count)).tensor_split(max(1, count // size)):
+                loss = (
+                    weight[part] * (error[part] + slope[part] * network(rows[part], slot[part])) ** 2
+                ).mean()
+                loss.backward()
+                state.update()
+        metrics = {"value": float(np.mean(values)), "loss": float(loss.detach())}
+        progress.advance(len(plays), progress.stop, metrics | state.metrics)
 
 
 def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:

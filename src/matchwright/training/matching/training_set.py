@@ -24,6 +24,7 @@ from matchwright.policies.scales import scales_of
 from matchwright.problems import Problem, Trait
 from matchwright.training.effort import episodes_per_second
 from matchwright.training.interface import Progress
+from matchwright.training.matching.branches import branching
 from matchwright.training.settings import FIXED_ROSTER_NETWORKS, LearnerSettings, NetworkSettings
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class PolicyTemplate:
                 "sees_roster": network.embedding and len(anchor.catalogue.resource_ids) <= _MOST_WATCHED,
                 "extras": self._extras,
             }
+            if anchor.problem.has(Trait.DURATIONS):
+                settings["sees_jobs"] = True
         if network.network in FIXED_ROSTER_NETWORKS:
             settings |= {"roster": self._roster}
         return replace(anchor, name=network.network, settings=settings, arrays=dict(weights), fitted=fitted)
@@ -137,7 +140,7 @@ class MatchingTrainingSet:
     def __init__(
         self, train: Episodes, problem: Problem, guard: Guard | None, learner: LearnerSettings, seed: int
     ) -> None:
-        self.problem, self._noise, self._seed = problem, learner.forecast_noise, seed
+        self.problem, self._learner, self._seed = problem, learner, seed
         self.template = PolicyTemplate(train, problem, guard, seed)
         # Thinning a day of returning resources would change how often they are all busy.
         window = learner.window if problem.has(Trait.CAPACITY_ONLY_FALLS) else None
@@ -150,16 +153,21 @@ class MatchingTrainingSet:
         self.expert_choice = None if guard is None else rollout(guard.expert, self.episodes, seed).choice
 
     def steps_for(self, network: NetworkSettings, seconds: float) -> int:
+        if self._learner.uses_branches(self.problem, network.network):
+            seconds /= branching(self.episodes, self.template.job_seconds)[1]
         return max(1, round(seconds * episodes_per_second(network, self.episodes, self.problem)))
 
     def validation(
         self, episodes: Episodes, optimum: Floats, network: NetworkSettings
     ) -> tuple[Episodes, Floats]:
-        affordable = max(_FEWEST_VALIDATED, self.steps_for(network, _VALIDATION_SECONDS))
+        affordable = max(
+            _FEWEST_VALIDATED,
+            round(_VALIDATION_SECONDS * episodes_per_second(network, self.episodes, self.problem)),
+        )
         if affordable < len(episodes):
             episodes, optimum = episodes.take(np.arange(affordable)), optimum[:affordable]
-        if self._noise:  # or selection would undo what training was asked for
-            episodes = with_uncertain_lengths(episodes, self._noise, self._seed)
+        if noise := self._learner.forecast_noise:  # or selection would undo what training was asked for
+            episodes = with_uncertain_lengths(episodes, noise, self._seed)
             optimum = solve_optima(episodes, self.problem).value
         return episodes, optimum
 

@@ -1,0 +1,80 @@
+"""The price network of returning resources, and the paired branches that it is fitted to."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from matchwright.errors import InputError
+from matchwright.policies.matching.packing import feature_names
+from matchwright.policies.matching.return_prices import JOB_FEATURES
+from matchwright.policies.matching.simulation import Simulation
+from matchwright.problems import Problem
+from matchwright.readers import Source, read_episodes
+from matchwright.training.matching.branches import STATES, play_with_branches
+from matchwright.training.matching.training_set import PolicyTemplate
+from matchwright.training.models import build_model, weights_of
+from matchwright.training.settings import NetworkSettings, TrainingConfig, check_training
+from matchwright.training.trainer import PolicyTrainer
+from matchwright.tuning.trial import NullTrial
+
+RETURNING = Problem(returning=True)
+
+
+def morning(*jobs, capacity=1):
+    """A job is its time, its value, its stated minutes and its real ones."""
+    edges = pl.DataFrame(jobs, ["time", "value", "duration", "actual_duration"], orient="row")
+    edges = edges.with_row_index("arrival").with_columns(
+        time="2025-03-03 " + pl.col("time"), resource=pl.lit("a")
+    )
+    return read_episodes(Source(path=edges, cut="day", duration_unit="minutes", capacity=capacity), RETURNING)
+
+
+def lessons_of_greedy(day):
+    """An untrained network whose anchor charges nothing takes whatever it can."""
+    template = PolicyTemplate(day, RETURNING, None, 0)
+    policy = template.policy(NetworkSettings(), weights_of(build_model(template, NetworkSettings())))
+    policy = replace(policy, fitted={**policy.fitted, "prices": 0 * policy.fitted["prices"]})
+    return policy, *play_with_branches(Simulation(policy, day, env_count=STATES), 0, 0, 1.0)
+
+
+def test_a_job_costs_what_it_keeps_its_resource_from():
+    day = morning(("08:00", 2, 60, 60), ("08:30", 9, 20, 20), ("09:10", 4, 10, 10), ("09:15", 5, 10, 10))
+    policy, lessons, value = lessons_of_greedy(day)
+    assert value == 2 + 4
+    # The 2 blocks the 9 and the 4 blocks the 5, and a price of 0 is wrong by that much.
+    assert lessons.error * policy.settings["rate"] == pytest.approx([9, 5])
+
+
+def test_the_network_sees_when_jobs_are_due_and_not_when_they_will_end():
+    day = morning(("08:00", 5, 30, 90), ("08:00", 5, 60, 25), ("08:20", 5, 20, 20), capacity=3)
+    policy, lessons, _ = lessons_of_greedy(day)
+    seen = dict(zip(feature_names(policy), lessons.rows[2], strict=False))
+    # The two are due in 10 and 40 minutes, so they outlast half and all of the 20 that are offered.
+    assert (seen["first_overlap"], seen["own_overlap"], seen["all_overlap"]) == pytest.approx((0, 0.5, 1))
+
+
+def test_it_goes_on_from_a_checkpoint_that_lacks_those_inputs(monkeypatch):
+    day = morning(("08:00", 2, 60, 60), ("08:30", 9, 20, 20))
+    trainer = PolicyTrainer(day, day, np.array([9.0]), RETURNING, None, TrainingConfig(), 0)
+    with_jobs = PolicyTemplate.policy
+
+    def as_released(*arguments):
+        policy = with_jobs(*arguments)
+        return replace(
+            policy, settings={key: one for key, one in policy.settings.items() if key != "sees_jobs"}
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PolicyTemplate, "policy", as_released)
+        old = NullTrial(steps=1).run(trainer).checkpoint
+        assert not {*JOB_FEATURES} & {*feature_names(trainer.export(old))}
+    new = NullTrial(steps=1, checkpoint=old).run(trainer).checkpoint
+    assert {*JOB_FEATURES} <= {*feature_names(trainer.export(new))}
+
+
+@pytest.mark.parametrize("problem", [Problem(), Problem(returning=True, must_accept=True)])
+def test_branches_need_returns_and_skips(problem):
+    with pytest.raises(InputError, match="'paired' needs"):
+        check_training(TrainingConfig(learner={"credit": "paired"}), problem)
