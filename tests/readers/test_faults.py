@@ -213,9 +213,9 @@ def test_a_stray_cell_far_from_the_table_is_refused_before_the_sheet_is_loaded(l
     [
         ("formats.LARGEST_JSON", f"[{ROW}]\n", "JSON is past the limit of 2 bytes"),
         ("workbooks.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
-        ("formats.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
-        ("formats.MOST_COLUMNS", ROW + "\n", "3 columns"),
-        ("formats.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
+        ("text.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
+        ("text.MOST_COLUMNS", ROW + "\n", "3 columns"),
+        ("text.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
     ],
     ids=lambda case: case if isinstance(case, str) and "." in case else "",
 )
@@ -225,7 +225,7 @@ def test_input_past_a_limit_is_refused(logs, monkeypatch, limit, content, part):
 
 
 def test_a_file_that_unpacks_beyond_reason_is_refused(logs, monkeypatch):
-    monkeypatch.setattr("matchwright.readers.formats.ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr("matchwright.readers.text.ALWAYS_UNPACKED", 1000)
     assert "500 times its size" in logs.refusal(gzip.compress(bytes(10**6)))
 
 

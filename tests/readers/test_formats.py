@@ -13,8 +13,6 @@ import openpyxl
 import polars as pl
 import pytest
 
-from matchwright.readers import formats
-
 CLEAN = "arrival,resource,value\n007,José,1250.5\n007,Ann Lee,0\n008,,\n010,José,-3.25\n"
 EXPECTED = {"0": [("007", {"Ann Lee": 0, "José": 1250.5}), ("008", {}), ("010", {"José": -3.25})]}
 HEADER, *ROWS = (line.split(",") for line in CLEAN.splitlines())
@@ -118,7 +116,7 @@ def test_an_ordinary_file_reads_as_the_clean_one(logs, form):
 @pytest.mark.parametrize("form", ["decimal commas", "remarks", "empty rows", "joined files", "all quoted"])
 @pytest.mark.parametrize("size", [1, 25])
 def test_batch_boundaries_change_nothing(logs, monkeypatch, form, size):
-    monkeypatch.setattr(formats, "_CHARACTERS_A_CHUNK", size)
+    monkeypatch.setattr("matchwright.readers.text._CHARACTERS_A_CHUNK", size)
     assert logs.spelled(logs.read(FORMS[form])) == EXPECTED
 
 

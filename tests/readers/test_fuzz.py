@@ -10,7 +10,6 @@ import pytest
 
 from matchwright.errors import InputError
 from matchwright.problems import Problem
-from matchwright.readers import formats
 from tests.readers.test_formats import EXPECTED, FORMS, workbook
 
 PIECES = [
@@ -82,7 +81,7 @@ def read_rows(logs, content):
 def test_a_well_formed_log_is_never_refused_and_reads_as_it_was_written(logs, monkeypatch, writer, count):
     chance = random.Random(writer)
     for _ in range(count):
-        monkeypatch.setattr(formats, "_CHARACTERS_A_CHUNK", chance.choice([100, 10_000]))
+        monkeypatch.setattr("matchwright.readers.text._CHARACTERS_A_CHUNK", chance.choice([100, 10_000]))
         rows, cells = random_log(chance)
         assert read_rows(logs, WRITERS[writer](cells, chance)) == rows, cells
 

@@ -4,10 +4,15 @@
 
 - `settings`, `notes`: the user's options, and what is reported back
 - `locate`: which files hold each table
-- `headers`, `workbooks`, `formats`: from a file to its header and its rows of data
-- `table`, `cells`, `times`, `loading`, `doubts`: from those to typed columns
-- `arrivals`, `timeline`, `rosters`, `jobs`: what all layouts of log share
-- `edges`, `trips`: the two layouts, which make the episodes
+- `table`, `cells`, `times`: a table in memory, and how cells become ids, numbers and times
+- `headers`, `text`, `workbooks`, `formats`: from a file to its header and its rows of data
+- `matrices`, `loading`, `doubts`: from those to tables
+- `arrivals`, `timeline`, `rosters`, `clocks`, `jobs`: what all layouts of log share
+- `mechanics`, `edges`, `trips`: the two layouts, which make the episodes
+
+Throughout, `source` says where a log is and how to read it, its paths start from the folder `base`, and the
+`problem` decides which tables and columns are read. `notes` takes what is understood, left out and doubted.
+A table carries its log's `source` and `notes`.
 """
 
 from __future__ import annotations

@@ -8,8 +8,6 @@ import polars as pl
 from matchwright.data.arrays import EARLIEST, NONE, SECOND, Indices, Offsets, owners
 from matchwright.errors import InputError
 from matchwright.readers.locate import now
-from matchwright.readers.notes import Notes
-from matchwright.readers.settings import Source
 from matchwright.readers.table import Ids, Table, as_numbers, distinct, first_true, index_in
 from matchwright.readers.times import (
     DAY,
@@ -37,9 +35,21 @@ class Arrivals:
 
     def __post_init__(self) -> None:
         self.is_kept = np.ones(len(self), bool)  # not those that --drop-bad-rows leaves out
+        self.source, self.notes = self.tables[0].source, self.tables[0].notes
 
     def __len__(self) -> int:
         return len(self.first_rows)
+
+    @property
+    def moments(self) -> Moments:
+        """`time`, where the log is known to have it."""
+        assert self.time is not None
+        return self.time
+
+    @property
+    def zone(self) -> str:
+        """Times without dates are in none."""
+        return self.source.zone if self.moments.has_dates else "UTC"
 
     def holder(self, column: str) -> tuple[Table, Indices] | None:
         """The table that gives a column, and the arrival of each of its rows."""
@@ -73,10 +83,10 @@ class Arrivals:
                 f"{self.place(arrival, column)}: the arrival has no {column}. Fill it in, or remove it."
             )
 
-    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+    def leave_out(self, flags: np.ndarray, reason: str) -> None:
         """Note the rows of these arrivals, unless they are left out already."""
         for table, owner in zip(self.tables, self.owners, strict=True):
-            table.leave_out((flags & self.is_kept)[owner], reason, notes)
+            table.leave_out((flags & self.is_kept)[owner], reason)
 
     def tie_order(self) -> np.ndarray:
         """What orders the arrivals that time does not."""
@@ -86,39 +96,38 @@ class Arrivals:
         return np.arange(len(self))
 
 
-def find_arrivals(
-    edges: Table, listed: Table | None, is_typed: bool, needs_clock: bool, source: Source, notes: Notes
-) -> Arrivals:
+def find_arrivals(edges: Table, listed: Table | None, is_typed: bool, needs_clock: bool) -> Arrivals:
     tables = [table for table in (listed, None if is_typed else edges) if table is not None]
-    times = {table.name: _times(table, source, needs_clock, notes) for table in tables if "time" in table}
+    times = {table.name: _times(table, needs_clock) for table in tables if "time" in table}
     if needs_clock and not times:
         raise tables[0].missing("time", ", since --returning needs it")
-    found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times, source)
+    found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times)
     holder = found.holder("time")
     if holder is not None:
-        found.time = _first_times(found, *holder, times[holder[0].name], source, notes)
+        found.time = _first_times(found, *holder, times[holder[0].name])
     if listed is None and len(edges.files) > 1:
-        _doubt_if_across_files(edges, found, notes)
+        _doubt_if_across_files(edges, found)
     return found
 
 
-def find_requests(trips: Table, source: Source, notes: Notes) -> Arrivals:
+def find_requests(trips: Table) -> Arrivals:
     """In dispatch, each row is an arrival."""
     rows = np.arange(len(trips), dtype=np.int32)
     found = Arrivals([trips], [rows], rows.astype(np.int64), is_listed=True)
-    found.time = _first_times(found, trips, rows, _times(trips, source, True, notes), source, notes)
+    found.time = _first_times(found, trips, rows, _times(trips, True))
     return found
 
 
-def _times(table: Table, source: Source, needs_clock: bool, notes: Notes) -> Moments:
+def _times(table: Table, needs_clock: bool) -> Moments:
+    source = table.source
     if not len(table.ids["time"].names):
         table.require("time")
     is_by_date = source.window or source.since or source.until
     if source.cut in PERIODS or (is_by_date and "day" not in table):
-        return column_times(table, "time", source, "date")
-    times = column_times(table, "time", source, "seconds" if needs_clock else "order")
+        return column_times(table, "time", "date")
+    times = column_times(table, "time", "seconds" if needs_clock else "order")
     if times.kind == "seconds":
-        notes.say("The times are plain numbers, and count seconds.")
+        table.notes.say("The times are plain numbers, and count seconds.")
     return times
 
 
@@ -138,7 +147,7 @@ def _by_row(tables: list[Table]) -> Arrivals:
     return Arrivals(tables, owners, counts[0], is_listed=True)
 
 
-def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Arrivals:
+def _by_id(tables: list[Table], times: dict[str, Moments]) -> Arrivals:
     """An id may be used again in another episode, daily file or period."""
     for table in tables:
         if "arrival" not in table:
@@ -154,6 +163,7 @@ def _by_id(tables: list[Table], times: dict[str, Moments], source: Source) -> Ar
         keys = _extended(keys, parts, len(names))
     owner, first_rows = distinct(keys[0])
 
+    source = tables[0].source
     has_times = all("time" in table and table.is_filled("time").all() for table in tables)
     if isinstance(source.cut, str) and source.cut in PERIODS and has_times:
         moments, codes = times[tables[0].name].values, tables[0].ids["time"].codes
@@ -201,9 +211,7 @@ def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[O
     return keys
 
 
-def _first_times(
-    found: Arrivals, table: Table, owner: Indices, times: Moments, source: Source, notes: Notes
-) -> Moments:
+def _first_times(found: Arrivals, table: Table, owner: Indices, times: Moments) -> Moments:
     ids = table.ids["time"]
     # A row that repeats the arrival and the time of the row above says nothing new.
     rows = np.flatnonzero(np.append(True, (owner[1:] != owner[:-1]) | (ids.codes[1:] != ids.codes[:-1])))
@@ -211,8 +219,8 @@ def _first_times(
     first = np.full(len(found), NO_TIME)
     np.minimum.at(first, arrival, moments)
     is_empty = first == NO_TIME
-    if source.drop_bad_rows:
-        table.leave_out(is_empty[owner], "the time is empty", notes)
+    if found.source.drop_bad_rows:
+        table.leave_out(is_empty[owner], "the time is empty")
         found.is_kept &= ~is_empty
         first[is_empty] = first.min()
     else:
@@ -230,17 +238,17 @@ def _first_times(
                 f"{clash} If ids start again every day, give --cut day or an episode column; "
                 "otherwise give each arrival an id of its own."
             )
-        notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
+        found.notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
     return replace(times, values=first)
 
 
-def _doubt_if_across_files(edges: Table, found: Arrivals, notes: Notes) -> None:
+def _doubt_if_across_files(edges: Table, found: Arrivals) -> None:
     files = np.repeat(np.arange(len(edges.files), dtype=np.int32), np.diff(edges.file_start))
     strays = np.flatnonzero(files != files[found.first_rows][found.owners[0]])
     # A log that is rotated by size may cut one arrival in two at each file's end.
     if len(np.unique(found.owners[0][strays])) >= len(edges.files):
         row = int(strays[0])
-        notes.doubt(
+        edges.notes.doubt(
             "ids-across-files",
             f"{edges.place(row)}: the arrival {edges.cell(row, 'arrival')} is also in an earlier file, and "
             "the two are read as one. If ids start again in each file, give --cut file.",
@@ -264,20 +272,17 @@ def _in_order_of_rows(ids: Ids, times: Moments) -> Offsets:
     return moments
 
 
-def drop_repeats(table: Table, source: Source, notes: Notes, rows_are_distinct: bool = False) -> None:
+def drop_repeats(table: Table, rows_are_distinct: bool = False) -> None:
     """Take out the rows that an earlier file has too, as where two monthly exports overlap.
 
-    Args:
-        table: Edges or arrivals. Only rows with dates can be told to be the same.
-        source: The user's options.
-        notes: Takes the rows that are left out.
-        rows_are_distinct: Whether a row says so much that no two arrivals share all its cells by chance.
+    Only rows with dates can be told to be the same. `rows_are_distinct` is for a table whose rows say so much
+    that no two arrivals share all their cells by chance.
     """
     is_by_id = rows_are_distinct and "arrival" in table and table.is_filled("arrival").all()
-    if "time" not in table or source.cut == "file" or not (len(table.files) > 1 or is_by_id):
+    if "time" not in table or table.source.cut == "file" or not (len(table.files) > 1 or is_by_id):
         return
     try:
-        times = column_times(table, "time", source, "date")
+        times = column_times(table, "time", "date")
     except InputError:
         return
     time, file = table.ids["time"].spread(times.values, NO_TIME), owners(table.file_start)
@@ -285,10 +290,8 @@ def drop_repeats(table: Table, source: Source, notes: Notes, rows_are_distinct: 
     spans = timed.group_by("file").agg(first=pl.min("time"), last=pl.max("time")).sort("first")
     if not is_by_id and not (spans["first"] <= spans["last"].cum_max().shift()).any():
         return
-    ids = {name: ids.codes for name, ids in table.ids.items() if name not in ("day", "file", "time", "end")}
+    ids = {name: ids.codes for name, ids in table.ids.items() if name not in ("day", "file", "time")}
     cells = pl.DataFrame(ids | table.numbers | {"time": time})
-    if "end" in table:
-        cells = cells.with_columns(end=table.ids["end"].codes)
     rows = np.flatnonzero(cells.is_duplicated().to_numpy() & (time != NO_TIME))
     alike = pl.DataFrame({"cells": cells[rows].to_struct(), "file": file[rows]})
     nth = pl.lit(0) if is_by_id else pl.int_range(pl.len()).over("cells", "file")
@@ -303,7 +306,7 @@ def drop_repeats(table: Table, source: Source, notes: Notes, rows_are_distinct: 
     if is_by_id:
         _refuse_two_versions(table, time, file, ~is_repeat)
     if is_repeat.any():
-        table.drop(is_repeat, "it repeats an earlier row", notes)
+        table.drop(is_repeat, "it repeats an earlier row")
 
 
 def _refuse_two_versions(table: Table, time: Offsets, file: Offsets, is_kept: np.ndarray) -> None:
@@ -318,18 +321,19 @@ def _refuse_two_versions(table: Table, time: Offsets, file: Offsets, is_kept: np
         )
 
 
-def kept_arrivals(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> Offsets:
-    is_kept = arrivals.is_kept & _between_days(arrivals, local, source, notes)
+def kept_arrivals(arrivals: Arrivals, local: Offsets | None) -> Offsets:
+    is_kept = arrivals.is_kept & _between_days(arrivals, local)
     if not is_kept.any():
         raise InputError(
-            f"{arrivals.tables[0].path}: no arrival is left, since {notes.left_out[-1].reason}. "
+            f"{arrivals.tables[0].path}: no arrival is left, since {arrivals.notes.left_out[-1].reason}. "
             "Mend the rows, or the options that leave them out."
         )
-    return np.flatnonzero(_in_window(arrivals, is_kept, local, source, notes))
+    return np.flatnonzero(_in_window(arrivals, is_kept, local))
 
 
-def local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
+def local_times(arrivals: Arrivals) -> Offsets | None:
     """By the time column, or else by the dates of the files."""
+    source = arrivals.source
     if arrivals.time is not None and arrivals.time.has_dates:
         return to_local(arrivals.time.values, source.zone)
     days = arrivals.ids("day")
@@ -348,25 +352,25 @@ def local_times(arrivals: Arrivals, source: Source) -> Offsets | None:
     return None
 
 
-def _between_days(arrivals: Arrivals, local: Offsets | None, source: Source, notes: Notes) -> np.ndarray:
+def _between_days(arrivals: Arrivals, local: Offsets | None) -> np.ndarray:
+    source = arrivals.source
     keep = np.ones(len(arrivals), bool)
     if local is None:
         return keep
     days = (local // DAY).astype("datetime64[D]")
     if source.since:
         keep &= days >= np.datetime64(source.since)
-        arrivals.leave_out(~keep, f"the day is before --since {source.since}", notes)
+        arrivals.leave_out(~keep, f"the day is before --since {source.since}")
     if source.until:
         is_late = days > np.datetime64(source.until)
-        arrivals.leave_out(is_late, f"the day is after --until {source.until}", notes)
+        arrivals.leave_out(is_late, f"the day is after --until {source.until}")
         keep &= ~is_late
     return keep
 
 
-def _in_window(
-    arrivals: Arrivals, keep: np.ndarray, local: Offsets | None, source: Source, notes: Notes
-) -> np.ndarray:
+def _in_window(arrivals: Arrivals, keep: np.ndarray, local: Offsets | None) -> np.ndarray:
     """Daily files have been chosen by their names already, but may start or end within a period."""
+    source = arrivals.source
     is_daily = arrivals.ids("day") is not None
     if local is None or not (source.window or is_daily):
         return keep
@@ -375,9 +379,9 @@ def _in_window(
         moment = to_local(np.array([int(now().timestamp() * SECOND)]), source.zone)
         current = period_start(moment, every)
         if current[0] <= local[keep].max() < moment[0] + DAY:
-            arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished", notes)
+            arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished")
             keep &= local < current[0]
-            notes.say(f"The {every} {period_names(current, every)[0]} is unfinished, and left out.")
+            arrivals.notes.say(f"The {every} {period_names(current, every)[0]} is unfinished, and left out.")
         if not keep.any():
             raise InputError(
                 f"{arrivals.tables[0].path}: the log has no finished {every} yet. "
@@ -390,10 +394,10 @@ def _in_window(
             first = period_start(local.min(keepdims=True), "day")
         if source.cut == "week" and (monday := period_start(first + 6 * DAY, "week")) <= last:
             first = monday
-        arrivals.leave_out(keep & (local < first[0]), "the day is before the window", notes)
+        arrivals.leave_out(keep & (local < first[0]), "the day is before the window")
         keep &= local >= first[0]
         if not is_daily:
-            notes.say(
+            arrivals.notes.say(
                 f"The window keeps the days from {' to '.join(period_names(np.append(first, last), 'day'))}."
             )
     return keep

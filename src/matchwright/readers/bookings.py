@@ -147,20 +147,17 @@ class Hotel:
         except ValidationError as invalid:
             error = invalid.errors()[0]
             raise InputError(f"{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}") from None
-        files, marks = main_files(locate(source, Path(), notes)), Marks()
-        table = load_table(files, Wanted("bookings", tuple(_COLUMNS.values()), True, source), marks, notes)[0]
+        wanted, marks = Wanted("bookings", tuple(_COLUMNS.values()), True, source, notes), Marks()
+        table = load_table(main_files(locate(source, Path(), notes)), wanted, marks)[0]
         marks.check()
         for name, ours in _COLUMNS.items():
             if ours not in table:
                 raise table.missing(name)
-
-        def screen(is_bad: np.ndarray, column: str, trouble: str, fix: str) -> np.ndarray:
-            return table.screen(is_bad, column, trouble, fix, source.drop_bad_rows, notes)
-
+        screen = table.screen
         is_bad = np.any(
             [screen(~table.is_filled(one), one, "is empty", "Fill it in") for one in _COLUMNS.values()], 0
         )
-        booked, check_in, check_out = (_times(table, one, source) for one in ("time", "start", "end"))
+        booked, check_in, check_out = (_times(table, one) for one in ("time", "start", "end"))
         nights, types = check_out // DAY - check_in // DAY, table.ids["type"]
         is_known = types.spread(types.names.is_in(list(self._rooms)).to_numpy(), False)
         is_stay = (nights > 0) & (nights <= _LONGEST_STAY)
@@ -183,8 +180,8 @@ class Hotel:
         ).sort("booked", maintain_order=True)
 
 
-def _times(table: Table, column: str, source: Source) -> np.ndarray:
-    return table.ids[column].spread(column_times(table, column, source, "date").values, 0)
+def _times(table: Table, column: str) -> np.ndarray:
+    return table.ids[column].spread(column_times(table, column, "date").values, 0)
 
 
 def _of_stays(price: np.ndarray, nights: np.ndarray, price_per: str | None, table: Table) -> np.ndarray:

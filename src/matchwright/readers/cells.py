@@ -15,14 +15,16 @@ import polars as pl
 from matchwright.data.arrays import NONE, SECOND, Floats
 from matchwright.data.limits import ID_PADDING, LARGEST_NUMBER
 from matchwright.errors import InputError
+from matchwright.readers.settings import SHIFT
 from matchwright.readers.table import Ids, canonical, encode, first_true, unescape_formulas
 
 EMPTY_WORDS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n", "-", "\u2013", "\u2014")
+NULL_WORDS = (*EMPTY_WORDS, "nan")
 CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL|kr\.?|zł|Kč)"
 _FULL_WIDTH = {chr(ord(narrow) + 0xFEE0): narrow for narrow in "0123456789.,+-%"}
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity|∞)$"
 _LONGEST_EMPTY = max(len(word.encode()) for word in EMPTY_WORDS)
-_TIMES = ("time", "start", "end", "shift_start", "shift_end", "cancelled_at")
+_TIMES = ("time", "start", "end", *SHIFT, "cancelled_at")
 # NA is also North America, so it stays a name.
 _NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]
 UNITS = {

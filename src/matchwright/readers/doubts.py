@@ -3,8 +3,16 @@
 import difflib
 import shlex
 
-from matchwright.readers.cells import EMPTY_WORDS
-from matchwright.readers.headers import DURATIONS, END_HEADER, Wanted, plain, says_when_jobs_end, unit_of
+from matchwright.readers.cells import NULL_WORDS
+from matchwright.readers.headers import (
+    DURATIONS,
+    END_HEADER,
+    Wanted,
+    is_ignored,
+    plain,
+    says_when_jobs_end,
+    unit_of,
+)
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Table, first_true, united
@@ -20,7 +28,8 @@ _OTHER_WORDS = {
     "cancelled_at": (
         "cancelled",
         "canceled",
-        "canceled at",
+        "is cancelled",
+        "is canceled",
         "cancel time",
         "cancellation time",
         "cancelled time",
@@ -38,8 +47,8 @@ def doubt_tables(tables: dict[str, Table], wanted: dict[str, Wanted], source: So
     _doubt_idle_options(tables, has_jobs, source, notes)
     _doubt_unused_contracts(tables, source, notes)
     for table in tables.values():
-        _doubt_similar_ids(table, "resources" in tables, notes)
-        _doubt_empty_words(table, notes)
+        _doubt_similar_ids(table, "resources" in tables)
+        _doubt_empty_words(table)
 
 
 def _doubt_idle_options(tables: dict[str, Table], has_jobs: bool, source: Source, notes: Notes) -> None:
@@ -60,22 +69,19 @@ def _doubt_idle_options(tables: dict[str, Table], has_jobs: bool, source: Source
             notes.doubt("unused-option", message)
 
 
-def _doubt_empty_words(table: Table, notes: Notes) -> None:
+def _doubt_empty_words(table: Table) -> None:
     """Ids are text, so a database's NULL would be one more resource or group."""
     for column in ("resource", "group", "topics", "type", "origin", "destination", "place", "episode"):
         if column not in table.headers:
             continue
         ids = table.ids[column]
-        is_word = ids.names.str.to_lowercase().is_in((*EMPTY_WORDS, "nan")).to_numpy()
-        if not is_word.any():
-            continue
-        flags = ids.spread(is_word, False)
+        flags = ids.says(*NULL_WORDS)
         if column == "resource" and "value" in table:
             flags &= table.is_filled("value")  # with no value either, it is no edge anyway
         row = first_true(flags)
         if row is not None:
             meaning = "no edge" if column == "resource" else "an empty cell"
-            notes.doubt(
+            table.notes.doubt(
                 "null-id",
                 f"{table.place(row, column)}: {table.cell(row, column)} is read as a name. If it stands for "
                 f"{meaning}, give --empty {shlex.quote(ids.text(row))}",
@@ -83,7 +89,7 @@ def _doubt_empty_words(table: Table, notes: Notes) -> None:
 
 
 def _not_ignored(headers: list[str], source: Source) -> list[str]:
-    return [header for header in headers if plain(header) not in map(plain, source.ignore)]
+    return [header for header in headers if not is_ignored(header, source)]
 
 
 def _doubt_unused_columns(
@@ -152,7 +158,7 @@ def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -
                 )
 
 
-def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
+def _doubt_similar_ids(table: Table, has_roster: bool) -> None:
     """Ids are compared as typed, so a slip of the hand makes another resource or group."""
     columns = ("episode", "group", "type", "topic", *(() if has_roster else ("resource",)))
     named = {column: table.ids[column].names for column in columns if column in table}
@@ -163,7 +169,7 @@ def _doubt_similar_ids(table: Table, has_roster: bool, notes: Notes) -> None:
         repeats = ~keys.is_first_distinct()
         if repeats.any():
             first, second = names.filter(keys == keys.filter(repeats)[0]).head(2)
-            notes.doubt(
+            table.notes.doubt(
                 "similar-ids",
                 f"{table.path}: {first!r} and {second!r} are read as two {column}s. "
                 "If they are one, spell them alike.",

@@ -11,6 +11,7 @@ import polars as pl
 from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.readers.cells import UNITS
+from matchwright.readers.notes import Notes
 from matchwright.readers.settings import POINT, TRIP_POINTS, Source
 
 LINE = "line"
@@ -118,6 +119,10 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]+", " ", folded).strip(" #:*")
 
 
+def is_ignored(header: str, source: Source) -> bool:
+    return plain(header) in map(plain, source.ignore)
+
+
 @dataclass(frozen=True)
 class Wanted:
     """The columns that one table may have, under the user's names.
@@ -127,12 +132,14 @@ class Wanted:
         own: The columns that the problem reads. Any other is the user's, whatever its name.
         is_main: Whether this is the table that a log's path names, and whose sheet --sheet does.
         source: The user's options.
+        notes: Takes what is understood, left out and doubted.
     """
 
     table: str
     own: tuple[str, ...]
     is_main: bool
     source: Source
+    notes: Notes
 
     @property
     def is_wide(self) -> bool:
@@ -266,12 +273,7 @@ def data_rows(
 ) -> Iterator[pl.DataFrame]:
     """Chunks of the rows that are data: no empty rows, comments, units, repeated headers or footers.
 
-    Args:
-        grid: The file.
-        wanted: What the table may have.
-        columns: The index of each column to read, by our name.
-        resources: In a matrix, the indices of the resources' columns.
-        say: Hears of the rows that are left out.
+    `columns` has the index of each column to read, and `resources` those of a matrix's resources.
     """
     keys = [str(columns[name]) for name in _KEYS if name in columns]
     numbers = [str(index) for name, index in columns.items() if name in NUMBERS] + list(map(str, resources))

@@ -5,7 +5,7 @@ free.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +17,8 @@ from matchwright.errors import InputError
 from matchwright.files import STAMP
 from matchwright.readers.arrivals import Arrivals
 from matchwright.readers.cells import UNITS
-from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, first_true, inverted
+from matchwright.readers.table import Ids, Table, first_true
 from matchwright.readers.times import (
     DAY,
     HOUR,
@@ -44,31 +43,24 @@ _MOST_CARRIED = 0.05
 """The share of the resources that arrivals may find free only because a new episode has begun."""
 
 
-def job_seconds(
-    table: Table, owner: Indices, arrivals: Arrivals, source: Source, notes: Notes
-) -> Floats | None:
-    """Each row's duration, or the time from its arrival to its end. NaN where the cell is empty."""
-    column = duration_column(table, source)
-    if column is None:
-        return None
-    if column == "duration":
-        seconds = table.numbers["duration"]
-        if "end" not in table or _is_named("duration", table, source):
-            return seconds
-    assert arrivals.time is not None
-    time = arrivals.time.values[owner]
-    ends = times_beside(arrivals.time, table, "end", source)
+def job_seconds(table: Table, owner: Indices, arrivals: Arrivals) -> Floats:
+    """Each row's duration, or the time from its arrival to its end. NaN where no cell gives it."""
+    column = duration_column(table)
+    seconds = table.numbers.get("duration", np.full(len(table), np.nan))
+    if column != "end" and ("end" not in table or _is_named("duration", table)):
+        return seconds
+    time = arrivals.moments.values[owner]
+    ends = times_beside(arrivals.moments, table, "end")
     has_end = ends.values != NO_TIME
     end = np.where(has_end, ends.values, time)
     if ends.kind == "time of day":
-        end = next_showing(end, time, source.zone if arrivals.time.has_dates else "UTC")
-        notes.say("An end with no date is the next time that the clock shows it.")
-    elif arrivals.time.has_dates:
-        stated = table.numbers["duration"] if column == "duration" else None
-        time, end = _as_clocks_went_back(arrivals.time, owner, ends, stated)
+        end = next_showing(end, time, arrivals.zone)
+        table.notes.say("An end with no date is the next time that the clock shows it.")
+    elif arrivals.moments.has_dates:
+        time, end = _as_clocks_went_back(arrivals.moments, owner, ends, None if column == "end" else seconds)
     elapsed = np.where(has_end, (end - time) / SECOND, np.nan)
     if column == "end":
-        notes.say(f"A job lasts from its arrival's time until {table.headers['end']!r}.")
+        table.notes.say(f"A job lasts from its arrival's time until {table.headers['end']!r}.")
         return elapsed
     row = first_true(np.abs(elapsed - seconds) >= 60)
     if row is not None:
@@ -80,25 +72,23 @@ def job_seconds(
     return np.where(np.isnan(seconds), elapsed, seconds)
 
 
-def duration_column(table: Table, source: Source) -> str | None:
+def duration_column(table: Table) -> str | None:
     """Of a duration and an end, the one that the user has named comes first."""
-    if "end" in table and ("duration" not in table or _is_named("end", table, source)):
+    if "end" in table and ("duration" not in table or _is_named("end", table)):
         return "end"
     return "duration" if "duration" in table else None
 
 
-def _is_named(column: str, table: Table, source: Source) -> bool:
-    return column in source.columns or f"{table.name}.{column}" in source.columns
+def _is_named(column: str, table: Table) -> bool:
+    return bool({column, f"{table.name}.{column}"} & table.source.columns.keys())
 
 
-def bad_durations(table: Table, column: str, seconds: Floats, source: Source, notes: Notes) -> np.ndarray:
+def bad_durations(table: Table, column: str, seconds: Floats) -> np.ndarray:
     """The rows to leave out. Without --drop-bad-rows, the first of them is refused."""
     trouble = "is before its arrival's time" if column == "end" else "is negative"
     fix = "Mend it" if column == "end" else "Give 0 or more"
-    is_bad = table.screen(seconds < 0, column, trouble, fix, source.drop_bad_rows, notes)
-    return is_bad | table.screen(
-        seconds > LONGEST_DURATION, column, "is more than 300 years", "Mend it", source.drop_bad_rows, notes
-    )
+    is_bad = table.screen(seconds < 0, column, trouble, fix)
+    return is_bad | table.screen(seconds > LONGEST_DURATION, column, "is more than 300 years", "Mend it")
 
 
 def _as_clocks_went_back(
@@ -135,12 +125,10 @@ class Durations:
         return np.where(np.isnan(self.of_row[rows]), self.of_arrival[arrival], self.of_row[rows])
 
 
-def find_durations(
-    edges: Table, is_edge: np.ndarray, arrivals: Arrivals, source: Source, notes: Notes
-) -> dict[str, Durations]:
+def find_durations(edges: Table, is_edge: np.ndarray, arrivals: Arrivals) -> dict[str, Durations]:
     """By field of `Episodes`. Rows that --drop-bad-rows leaves out go from `is_edge` and from `arrivals`."""
     is_typed = arrivals.tables[-1] is not edges
-    if is_typed and duration_column(edges, source) == "end":
+    if is_typed and duration_column(edges) == "end":
         raise InputError(
             f"{edges.path}: edges by type have no time, so they have no end. Give them a duration, or move "
             f"the column {edges.headers['end']!r} to the arrivals table."
@@ -149,13 +137,10 @@ def find_durations(
     for table in (edges, *(table for table in arrivals.tables if table is not edges)):
         owner = arrivals.owners[-1 if table is edges else 0]
         columns = {}
-        column = duration_column(table, source)
+        column = duration_column(table)
         if column is not None:
             is_plain = table is edges and is_typed
-            seconds = (
-                table.numbers[column] if is_plain else job_seconds(table, owner, arrivals, source, notes)
-            )
-            assert seconds is not None  # since the table has the column
+            seconds = table.numbers[column] if is_plain else job_seconds(table, owner, arrivals)
             columns["duration"] = (column, seconds)
         if "actual_duration" in table:
             columns["actual_duration"] = ("actual_duration", table.numbers["actual_duration"])
@@ -164,18 +149,18 @@ def find_durations(
             found = given.setdefault(name, empty)
             if table is edges:
                 found.of_row[:] = np.where(is_edge, seconds, np.nan)
-                is_edge &= ~bad_durations(table, column, found.of_row, source, notes)
+                is_edge &= ~bad_durations(table, column, found.of_row)
             else:
                 found.of_arrival[owner] = seconds
-                arrivals.is_kept[owner[bad_durations(table, column, seconds, source, notes)]] = False
+                arrivals.is_kept[owner[bad_durations(table, column, seconds)]] = False
     if "duration" not in given:
         raise edges.missing(
             "duration", ", or its end time with --column end=NAME, since --returning needs one"
         )
-    if not is_typed and (column := duration_column(edges, source)) is not None:
+    if not is_typed and (column := duration_column(edges)) is not None:
         owner = arrivals.owners[-1]
         is_empty = is_edge & np.isnan(given["duration"].of_edges(np.arange(len(edges)), owner))
-        is_edge &= ~edges.screen(is_empty, column, "is empty", "Fill it in", source.drop_bad_rows, notes)
+        is_edge &= ~edges.screen(is_empty, column, "is empty", "Fill it in")
     return given
 
 
@@ -197,10 +182,10 @@ def duration_fields(
     return {"duration": duration, "actual_duration": np.where(np.isnan(actual), duration, actual)}
 
 
-def refuse_bookings(table: Table, source: Source, notes: Notes) -> None:
+def refuse_bookings(table: Table) -> None:
     """Refuse a log whose unused column, such as check_in, shows that jobs start long after they arrive."""
     for header, ids in table.starts.items() if "time" in table else ():
-        lead = _lead(table, ids, source)
+        lead = _lead(table, ids)
         is_given = ~np.isnan(lead)
         if not is_given.any():
             continue
@@ -217,19 +202,19 @@ def refuse_bookings(table: Table, source: Source, notes: Notes) -> None:
                 f"If they are assigned only as they start, give --column time={header!r}. {fix}"
             )
         if np.median(lead[is_given]) >= _LATER:
-            notes.doubt("later-start", f"{case} {fix}")
+            table.notes.doubt("later-start", f"{case} {fix}")
 
 
-def _lead(table: Table, starts: Ids, source: Source) -> Floats:
+def _lead(table: Table, starts: Ids) -> Floats:
     """How long after its arrival each job starts. NaN where that is not known, as in a column of places."""
-    is_time = starts.names.str.contains(r"\d[-./:]\d|\d{4}")
-    starts = Ids(starts.spread(inverted(np.flatnonzero(is_time), len(is_time))), starts.names.filter(is_time))
+    source = table.source
+    starts = starts.only(starts.names.str.contains(r"\d[-./:]\d|\d{4}").to_numpy())
     # The arrivals may show an order of day and month that the starts leave open.
     for style in dict.fromkeys([source.date_format, None, "day-first", "month-first"]):
-        own = source if style is None else source.model_copy(update={"date_format": style})
+        own = table if style is None else replace(table, source=source.with_date_format(style))
         with suppress(InputError):
-            arrived = column_times(table, "time", own, "date")
-            start = parse_times(starts.names, source.model_copy(update={"date_format": style}), str, False)
+            arrived = column_times(own, "time", "date")
+            start = parse_times(starts.names, source.with_date_format(style), str, False)
             if start.kind == "order" or not len(start.values):
                 continue
             time = table.ids["time"].spread(arrived.values.astype(float), np.nan)
@@ -260,26 +245,19 @@ class Demand:
     seconds: Floats
 
 
-def refuse_outlasting(episodes: Episodes, demand: Demand, table: Table, source: Source) -> None:
-    """Refuse episodes that start with resources free which earlier episodes' jobs would still hold.
-
-    Args:
-        episodes: The log as it is cut.
-        demand: Its jobs.
-        table: Its main table.
-        source: The user's options.
-    """
+def refuse_outlasting(episodes: Episodes, demand: Demand, table: Table) -> None:
+    """Refuse episodes that start with resources free which earlier episodes' jobs would still hold."""
     # What a server decided was really played with these episodes.
     is_export = (Path(table.path).parent / STAMP).is_file()
     if len(episodes) < 2 or episodes.time is None or is_export or not len(demand.arrival):
         return
-    chain = _chains(episodes, source)
+    chain = _chains(episodes, table.source)
     episode = owners(episodes.arrival_start)
     if chain is None or (share := _carried(episodes.time, chain[episode], episode, demand)) <= _MOST_CARRIED:
         return
     usual = float(np.median(demand.seconds))
     unit = next((unit for unit in ("days", "hours", "minutes") if usual >= 2 * UNITS[unit]), "seconds")
-    fix = _longer_cut(episodes, chain[episode], demand, table, source)
+    fix = _longer_cut(episodes, chain[episode], demand, table)
     if "episode" in table.headers and not chain.any():
         fix = f"leave out the column with --ignore {table.headers['episode']!r}, and {fix}"
     raise InputError(
@@ -330,13 +308,13 @@ def _carried(time: Offsets, chain: Offsets, episode: Offsets, demand: Demand) ->
     return float(shares @ demand.share[is_scarce] / demand.share.sum())
 
 
-def _longer_cut(episodes: Episodes, chain: Offsets, demand: Demand, table: Table, source: Source) -> str:
+def _longer_cut(episodes: Episodes, chain: Offsets, demand: Demand, table: Table) -> str:
     assert episodes.time is not None
     step = np.empty(len(chain), np.int64)
     step[np.argsort(chain, stable=True)] = np.arange(len(chain)) - np.sort(offsets(np.bincount(chain))[chain])
     cuts: dict[object, Offsets] = {}
     if episodes.time.min() >= FIRST_DATE:
-        local = to_local(episodes.time, source.zone)
+        local = to_local(episodes.time, table.source.zone)
         cuts = {every: period_start(local, every) for every in ("day", "week")}
     count = 2 * int(episodes.arrival_counts.max())
     while 3 * count <= step.max():

@@ -1,9 +1,8 @@
-"""Reads the files of one table into a `Table`. A matrix is unfolded into a row for each edge."""
+"""Reads the files of one table into a `Table`."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -11,26 +10,28 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import NONE, Floats, offsets
-from matchwright.data.limits import LONGEST_ID, MOST_COLUMNS
+from matchwright.data.limits import LONGEST_ID
 from matchwright.errors import InputError, suggest
-from matchwright.readers.cells import CURRENCY, EMPTY_WORDS, DurationColumn, IdColumn, Marks, NumberColumn
-from matchwright.readers.formats import open_frame, open_grid, too_many_columns, too_many_rows
+from matchwright.readers.cells import DurationColumn, IdColumn, Marks, NumberColumn
+from matchwright.readers.formats import open_frame, open_grid, too_many_rows
 from matchwright.readers.headers import (
     DURATIONS,
     LINE,
     NUMBERS,
-    TOTAL,
     Grid,
     Wanted,
     data_rows,
+    is_ignored,
     plain,
     says_when_jobs_end,
     unit_of,
 )
 from matchwright.readers.locate import TableFile, is_daily
-from matchwright.readers.notes import MOST_NAMED, Notes, TableNote
+from matchwright.readers.matrices import CELL, COLUMN_BITS, matrix_columns, unfold
+from matchwright.readers.notes import MOST_NAMED, TableNote
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Ids, Table, encode, first_true, missing_column
+from matchwright.readers.text import check_width
 
 _MATRIX_ADVICE = " If the column is no resource, give --column arrival=NAME or --ignore NAME."
 _REQUIRED = {
@@ -40,9 +41,6 @@ _REQUIRED = {
     "travel": ("origin", "destination", "duration"),
     "chosen_moves": ("episode", "time", "resource", "origin", "destination"),
 }
-_CELL, _COLUMN_BITS = "cell", 24
-"""An unfolded chunk's column with each value's line in its high bits, and its column in these low ones."""
-
 _DATE_WORD = re.compile(r"(date|day|datum|tag|fecha|data|jour)$|^(date|fecha|data)")
 _TIME_WORD = re.compile(r"(time of day|time|uhrzeit|zeit|tijd|hora|heure|ora)$|^(time|hora|heure|ora)")
 _MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$"
@@ -82,17 +80,9 @@ class FileRead:
         return sum(map(len, self.lines))
 
 
-def load_table(
-    files: list[TableFile], wanted: Wanted, marks: Marks, notes: Notes
-) -> tuple[Table, list[FileRead]]:
-    """The table, and what was read of each file.
-
-    Args:
-        files: Its files, in order.
-        wanted: The columns to look for.
-        marks: What the log's files show of the decimal mark, which this adds to.
-        notes: Takes what was understood and left out.
-    """
+def load_table(files: list[TableFile], wanted: Wanted, marks: Marks) -> tuple[Table, list[FileRead]]:
+    """The table, and what was read of each file. `marks` is shared by all the tables of a log."""
+    notes = wanted.notes
     read: list[FileRead] = []
     ids: dict[str, IdColumn] = {}
     kept, room = [], wanted.source.max_rows
@@ -101,7 +91,7 @@ def load_table(
             notes.doubt("empty-file", f"{file.path} is empty, and is left out.")
             notes.leave_out("file", "it is empty", [str(file.path)])
             continue
-        read.append(_read_file(file, wanted, ids, room, marks, notes))
+        read.append(_read_file(file, wanted, ids, room, marks))
         kept.append(file)
         room -= read[-1].rows
         differing = {
@@ -114,13 +104,18 @@ def load_table(
                 f"{lacks.place}: the column {has.headers[name]!r} is missing, though {has.place} has it. "
                 "Give all files the same columns, or leave it out with --ignore."
             )
-    _note_unused_columns(read, notes)
+    unused: dict[str, str] = {}  # each is named in the first file that has it
+    for one in read:
+        unused |= {name: f"{one.place}, column {name!r}" for name in one.unused if name not in unused}
+    notes.leave_out("column", "it is not used", list(unused.values()))
     counts = [file.rows for file in read]
     if not sum(counts):
         raise InputError(f"{files[0].path}: the {wanted.table} table has no rows. Add some below the header.")
     first = read[0]
     table = Table(
         wanted.table,
+        wanted.source,
+        notes,
         [f"{file.place}, {file.grid.unit}" for file in read],
         offsets(counts),
         np.concatenate([part for file in read for part in file.lines]),
@@ -146,31 +141,30 @@ def load_table(
     return table, read
 
 
-def open_table(file: TableFile, wanted: Wanted, room: int, notes: Notes) -> Grid:
+def open_table(file: TableFile, wanted: Wanted, room: int) -> Grid:
     """A file or a frame, of which at most `room` rows may be read."""
-    return open_frame(file.frame.content, wanted) if file.frame else open_grid(file.path, wanted, room, notes)
+    return open_frame(file.frame.content, wanted) if file.frame else open_grid(file.path, wanted, room)
 
 
 def _read_file(
-    origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks, notes: Notes
+    origin: TableFile, wanted: Wanted, ids: dict[str, IdColumn], room: int, marks: Marks
 ) -> FileRead:
     path, source = origin.path, wanted.source
-    own = open_table(origin, wanted, room, notes)
+    own = open_table(origin, wanted, room)
     place = f"{path}, sheet {own.sheet!r}" if own.sheet else str(path)
-    if len(own.names) > MOST_COLUMNS:
-        raise too_many_columns(place, len(own.names))
+    check_width(place, len(own.names))
     grid = _with_partitions(own, origin, wanted)
     columns = wanted.columns(grid.names, place)
     halves = _other_halves(grid, columns, source, place)
     columns |= halves
-    resources = _matrix_columns(grid, wanted, columns, place, notes) if wanted.is_wide else {}
+    resources = matrix_columns(grid, wanted, columns, place) if wanted.is_wide else {}
     _check_required(grid, wanted, columns, place)
     taken = {*columns.values(), *resources}
     unused = {index: name for index, name in enumerate(grid.names) if name and index not in taken}
     headers = {name: grid.names[index] for name, index in columns.items()}
     used = {index for index in taken if index < len(own.names)}
     file = FileRead(path, place, own, used, headers, list(unused.values()))
-    _note_unnamed_columns(file, taken, wanted.is_wide, notes)
+    _note_unnamed_columns(file, taken, wanted)
 
     starts = _start_columns(unused, wanted)
     cells = {name: str(index) for name, index in (columns | starts).items() if name not in halves}
@@ -185,7 +179,7 @@ def _read_file(
         ids["resource"].announce(list(resources.values()))
 
     def left_out(reason: str, lines: Sequence[int]) -> None:
-        notes.leave_out(
+        wanted.notes.leave_out(
             "row", reason, [f"{place}, {grid.unit} {line}" for line in lines[:MOST_NAMED]], len(lines)
         )
 
@@ -195,32 +189,32 @@ def _read_file(
         _check_flat(chunk, grid, taken - {columns.get("topics", NONE)}, place)
         chunk = _joined(chunk, columns, halves)
         if resources:
-            chunk = _unfold(chunk, resources, source.no_edge)
+            chunk = unfold(chunk, resources, source.no_edge)
         file.lines.append(chunk[LINE].to_numpy())
         if file.rows > room:
-            raise too_many_rows(place, wanted.table, source.max_rows)
+            raise too_many_rows(place, wanted)
         for name, column in cells.items():
             if name not in numbers and not (name in starts and chunk[column].dtype.is_nested()):
                 ids[name].add(chunk[column])
-        kept.append(chunk.select({LINE, _CELL, *(cells[name] for name in numbers)} & {*chunk.columns}))
+        kept.append(chunk.select({LINE, CELL, *(cells[name] for name in numbers)} & {*chunk.columns}))
     if kept:
         frame = pl.concat(kept, how="diagonal_relaxed")
-        _read_numbers(file, frame, {name: cells[name] for name in numbers}, wanted, marks, notes)
+        _read_numbers(file, frame, {name: cells[name] for name in numbers}, wanted, marks)
     return file
 
 
 def _read_numbers(
-    file: FileRead, frame: pl.DataFrame, cells: dict[str, str], wanted: Wanted, marks: Marks, notes: Notes
+    file: FileRead, frame: pl.DataFrame, cells: dict[str, str], wanted: Wanted, marks: Marks
 ) -> None:
-    numbers = {name: _number_column(file, name, wanted, marks, notes) for name in cells}
+    numbers = {name: _number_column(file, name, wanted, marks) for name in cells}
     for name, column in numbers.items():
-        column.read(frame[cells[name]], frame[_CELL if cells[name] == "value" else LINE])
+        column.read(frame[cells[name]], frame[CELL if cells[name] == "value" else LINE])
     proven = {mark for column in numbers.values() if (mark := column.proven_mark)}
     if file.grid.separator is None:
         proven.discard(".")  # a typed number has a point, whatever the mark of the text beside it
     if "," in proven and not wanted.source.decimal:
         marks.comma_in = marks.comma_in or file.place
-        notes.say(f"The {wanted.table} table has decimal commas.")
+        wanted.notes.say(f"The {wanted.table} table has decimal commas.")
     file.numbers = {name: column.finish(proven, file.grid.separator) for name, column in numbers.items()}
 
 
@@ -230,8 +224,7 @@ def _other_halves(grid: Grid, columns: dict[str, int], source: Source, place: st
     halves: dict[str, int] = {}
     for name in (name for name in ("end", "start", "time") if name in columns):
         ours, taken = columns[name], {*columns.values(), *halves.values()}
-        free = [index for index, key in enumerate(keys) if index not in taken]
-        free = [index for index in free if keys[index] not in map(plain, source.ignore)]
+        free = [index for index, key in enumerate(keys) if index not in taken and not is_ignored(key, source)]
         for half, word, other_word, shapes in (
             ("date", _DATE_WORD, _TIME_WORD, (_IS_TIME_OF_DAY, _IS_DATE)),
             ("time of day", _TIME_WORD, _DATE_WORD, (_IS_DATE, _IS_TIME_OF_DAY)),
@@ -283,24 +276,14 @@ def _start_columns(unused: dict[int, str], wanted: Wanted) -> dict[str, int]:
     """They are looked at only to see whether jobs were booked ahead."""
     if "duration" not in wanted.own or "time" not in wanted.own:
         return {}
-    ignored = set(map(plain, wanted.source.ignore))
     return {
         f"start: {name}": index
         for index, name in unused.items()
-        if plain(name) not in ignored and _START_HEADER.fullmatch(plain(name))
+        if _START_HEADER.fullmatch(plain(name)) and not is_ignored(name, wanted.source)
     }
 
 
-def _note_unused_columns(files: list[FileRead], notes: Notes) -> None:
-    """Each is named in the first file that has it."""
-    places: dict[str, str] = {}
-    for file in files:
-        for name in file.unused:
-            places.setdefault(name, f"{file.place}, column {name!r}")
-    notes.leave_out("column", "it is not used", list(places.values()))
-
-
-def _note_unnamed_columns(file: FileRead, taken: set[int], is_matrix: bool, notes: Notes) -> None:
+def _note_unnamed_columns(file: FileRead, taken: set[int], wanted: Wanted) -> None:
     """Judged by the first chunk, since most such columns are only a trailing separator."""
     unnamed = [index for index, name in enumerate(file.grid.names) if not name and index not in taken]
     if not unnamed:
@@ -310,9 +293,9 @@ def _note_unnamed_columns(file: FileRead, taken: set[int], is_matrix: bool, note
         cells = chunk[str(index)].drop_nulls()
         if cells.is_empty():
             continue
-        notes.leave_out("column", "it has no header", [f"{file.place}, column {index + 1}"])
-        if is_matrix and not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d").any():
-            notes.doubt(
+        wanted.notes.leave_out("column", "it has no header", [f"{file.place}, column {index + 1}"])
+        if wanted.is_wide and not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d").any():
+            wanted.notes.doubt(
                 "unnamed-column",
                 f"{file.place}: column {index + 1} has cells but no header, and is left out. "
                 "If it is a resource, give it a name.",
@@ -340,8 +323,8 @@ def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: 
         otherwise = f". If the first row is data, also give --no-header {wanted.table}"
     if wanted.source.separator and len(grid.names) == 1:
         otherwise = f". With --separator {wanted.source.separator!r} it has one column, so check that option"
-    required = () if wanted.is_wide else _REQUIRED.get(wanted.table, ())
-    for name in required:
+    required = _REQUIRED.get(wanted.table, ())
+    for name in () if wanted.is_wide else required:
         if name not in columns and name not in wanted.mapped:
             if wanted.table == "edges":
                 otherwise += ". If each resource has a column, give --wide"
@@ -349,10 +332,7 @@ def _check_required(grid: Grid, wanted: Wanted, columns: dict[str, int], place: 
                     otherwise = ". If these are trips, give --problem dispatch"
             raise missing_column(place, wanted.table, name, have, otherwise)
     for name, theirs in wanted.mapped.items():
-        is_needed = (
-            name in _REQUIRED.get(wanted.table, ()) or f"{wanted.table}.{name}" in wanted.source.columns
-        )
-        if is_needed and name not in columns:
+        if name not in columns and (name in required or f"{wanted.table}.{name}" in wanted.source.columns):
             raise no_such_column(place, name, theirs, have)
     if columns or wanted.is_wide:
         return
@@ -375,15 +355,13 @@ def _check_flat(chunk: pl.DataFrame, grid: Grid, indices: set[int], place: str) 
             )
 
 
-def _number_column(
-    file: FileRead, name: str, wanted: Wanted, marks: Marks, notes: Notes
-) -> NumberColumn | DurationColumn:
+def _number_column(file: FileRead, name: str, wanted: Wanted, marks: Marks) -> NumberColumn | DurationColumn:
     is_value = name == "value" and wanted.table == "edges"
 
     def place(spot: int) -> str:
         if name in file.headers:
             return f"{file.place}, {file.grid.unit} {spot}, column {file.headers[name]!r}"
-        line, index = divmod(spot, 1 << _COLUMN_BITS)
+        line, index = divmod(spot, 1 << COLUMN_BITS)
         return f"{file.place}, {file.grid.unit} {line}, column {file.grid.names[index]!r}"
 
     numbers = NumberColumn(
@@ -399,7 +377,7 @@ def _number_column(
         return numbers
     header = file.headers[name]
     unit = unit_of(header, file.place, wanted.source)
-    notes.say(f"In the {wanted.table} table's {header!r}, plain numbers are in {unit or 'seconds'}.")
+    wanted.notes.say(f"In the {wanted.table} table's {header!r}, plain numbers are in {unit or 'seconds'}.")
     return DurationColumn(numbers, unit)
 
 
@@ -427,87 +405,3 @@ def _add_file_names(table: Table, files: list[TableFile], counts: list[int], wan
     for column, texts in labels.items():
         ids = encode(pl.Series(texts))
         table.ids[column] = Ids(np.repeat(ids.codes, counts), ids.names)
-
-
-def _matrix_columns(
-    grid: Grid, wanted: Wanted, columns: dict[str, int], place: str, notes: Notes
-) -> dict[int, str]:
-    """The resource of each column. An unnamed first column, as pandas writes it, goes into `columns`."""
-    if plain(grid.names[0]) in ("", "unnamed: 0") and "arrival" not in columns:
-        columns["arrival"] = 0
-    ignored = set(map(plain, wanted.source.ignore))
-    resources = {
-        index: name
-        for index, name in enumerate(grid.names)
-        if name and index not in columns.values() and plain(name) not in ignored
-    }
-    if {"resource", "value"} <= set(map(plain, resources.values())):
-        raise InputError(
-            f"{place}: with the columns resource and value, this is no matrix. Leave out --wide."
-        )
-    seen = set()
-    for index, name in resources.items():
-        if name in seen or (not columns and re.fullmatch(r"-?\d+[.,]\d+", name)):
-            raise InputError(
-                f"{place}: column {index + 1} has the header {name!r}, which is "
-                f"{'taken' if name in seen else 'a number with decimals'}. Give each resource a name of its "
-                "own; if the first row is data, give --no-header edges."
-            )
-        seen.add(name)
-    for name in wanted.source.ignore:
-        if plain(name) not in map(plain, grid.names) and get_close_matches(name, resources.values()):
-            notes.doubt(
-                "unknown-column",
-                f"{place}: there is no column {name!r} to ignore. {suggest(name, resources.values())}",
-            )
-    for index in _columns_of_words(grid, resources, wanted.source.no_edge):
-        notes.doubt(
-            "text-column",
-            f"{place}: the column {resources.pop(index)!r} holds no numbers, and is left out. "
-            "If it names the arrivals, give --column arrival=NAME; if not, --ignore NAME.",
-        )
-    if len(resources) > 1 and TOTAL.fullmatch(plain(resources[max(resources)])):
-        notes.doubt(
-            "total-column",
-            f"{place}: the last column, {resources.pop(max(resources))!r}, is taken for a sum and left out. "
-            "If it is a resource, move it to the left.",
-        )
-    if not resources:
-        raise InputError(f"{place}: no column is left for a resource. Leave out --wide, or give --separator.")
-    return resources
-
-
-def _columns_of_words(grid: Grid, resources: dict[int, str], no_edge: tuple[str, ...]) -> list[int]:
-    """Names and remarks: columns that have words and never a number. Most are cleared by the first chunk."""
-    marks = [*EMPTY_WORDS, *(word.lower() for word in no_edge)]
-    wordy: set[int] | None = None
-    for chunk in grid.chunks(sorted({0, *resources})):
-        texts = [
-            index for index in (resources if wordy is None else wordy) if chunk[str(index)].dtype == pl.String
-        ]
-        cells = {index: chunk[str(index)].str.strip_chars().str.to_lowercase() for index in texts}
-        wordy = {
-            index
-            for index, words in cells.items()
-            if not words.str.contains(rf"(?i)^\W*{CURRENCY}?\W*(\d|nan$|inf(inity)?$)|^#\w+[!?]").any()
-            and (wordy is not None or (~words.is_in(marks)).sum() > max(1, len(words) // 2))
-        }
-        if not wordy:
-            break
-    return sorted(wordy or ())
-
-
-def _unfold(chunk: pl.DataFrame, resources: dict[int, str], no_edge: tuple[str, ...]) -> pl.DataFrame:
-    """A row for each filled cell, with `resource` and `value`; and one with neither for a row without any."""
-    names = [str(index) for index in resources]
-    cells = chunk.select(names)
-    is_exact = all(dtype.is_integer() or dtype in (pl.Float64, pl.Null) for dtype in cells.dtypes)
-    cells = cells.cast(pl.Float64 if is_exact else pl.String).with_columns(chunk[LINE])
-    long = cells.unpivot(index=LINE, variable_name="index").drop_nulls("value")
-    if no_edge and not is_exact:
-        long = long.filter(~pl.col("value").is_in(no_edge))
-    long = long.with_columns(
-        pl.col("index").replace_strict(names, list(resources.values())).alias("resource"),
-        (pl.col(LINE).cast(pl.Int64) * (1 << _COLUMN_BITS) + pl.col("index").cast(pl.Int64)).alias(_CELL),
-    )
-    return chunk.drop(names).join(long, on=LINE, how="left", maintain_order="left_right")

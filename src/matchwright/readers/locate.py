@@ -53,11 +53,7 @@ def now() -> datetime:
 
 @contextmanager
 def as_of(moment: datetime) -> Iterator[None]:
-    """Read logs as at this moment, which decides what is unfinished.
-
-    Args:
-        moment: With its time zone.
-    """
+    """Read logs as at this moment, with its time zone, which decides what is unfinished."""
     token = _MOMENT.set(moment)
     try:
         yield
@@ -66,23 +62,12 @@ def as_of(moment: datetime) -> Iterator[None]:
 
 
 def is_glob(text: str | None, base: Path) -> bool:
-    """Whether a path is a pattern, and no file has that very name.
-
-    Args:
-        text: The path as the user gave it.
-        base: The folder from which it starts.
-    """
+    """Whether a path is a pattern, and no file has that very name."""
     return text is not None and bool(re.search(r"[*?[]", text)) and not (base / text).exists()
 
 
 def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
-    """The files of each table that the log has, in order of date and then of name.
-
-    Args:
-        source: Where the log is, and its window.
-        base: The folder from which its paths start.
-        notes: Takes the files that are left out.
-    """
+    """The files of each table that the log has, in order of date and then of name."""
     found: dict[str, list[TableFile]] = {}
     skipped: Skipped = {}
     if "path" in source.frames:
@@ -140,11 +125,7 @@ def served_folders(source: Source, base: Path) -> list[Path]:
 
 
 def own_tables(path: str) -> set[str]:
-    """The tables that a folder, or a glob of folders, holds.
-
-    Args:
-        path: The folder or the glob.
-    """
+    """The tables that a folder, or a glob of folders, holds."""
     return set(_tables_at(path, Path(), {}))
 
 
@@ -264,20 +245,12 @@ def _within_window(
 
 
 def main_files(found: dict[str, list[TableFile]]) -> list[TableFile]:
-    """Those of the edges, or in dispatch of the arrivals.
-
-    Args:
-        found: What `locate` gave.
-    """
+    """Those of the edges, or in dispatch of the arrivals, among what `locate` found."""
     return found.get("edges") or found["arrivals"]
 
 
 def is_daily(files: list[TableFile]) -> bool:
-    """Whether every file has a date in its name.
-
-    Args:
-        files: Those of one table.
-    """
+    """Whether every file of a table has a date in its name."""
     return all(file.day is not None for file in files)
 
 

@@ -15,7 +15,7 @@ from matchwright.data.joining import join_episodes
 from matchwright.data.seen import Seen
 from matchwright.errors import InputError
 from matchwright.problems import Problem
-from matchwright.readers.cells import EMPTY_WORDS, Marks
+from matchwright.readers.cells import NULL_WORDS, Marks
 from matchwright.readers.doubts import doubt_tables
 from matchwright.readers.edges import edge_columns, read_edges
 from matchwright.readers.headers import Wanted, plain
@@ -23,7 +23,7 @@ from matchwright.readers.jobs import refuse_bookings
 from matchwright.readers.loading import FileRead, load_table, no_such_column, open_table
 from matchwright.readers.locate import TableFile, locate, no_main_table, served_folders
 from matchwright.readers.notes import Notes
-from matchwright.readers.settings import POINT, TRIP_POINTS, Source
+from matchwright.readers.settings import JOB, POINT, SHIFT, TRIP_POINTS, Source
 from matchwright.readers.table import Ids, Table, encode, lookup
 from matchwright.readers.times import DAY, PERIODS, period_around, to_local
 from matchwright.readers.trips import read_trips, trip_columns
@@ -32,7 +32,7 @@ from matchwright.readers.workbooks import is_workbook, tables_in_workbook
 _FLAG_FOR = {
     "option": "--bundles",
     **dict.fromkeys(("minimum", "penalty"), "--minimums"),
-    **dict.fromkeys(("duration", "end", "actual_duration", "shift_start", "shift_end"), "--returning"),
+    **dict.fromkeys((*JOB, *SHIFT), "--returning"),
     **dict.fromkeys(("origin", "destination", "place", *TRIP_POINTS, *POINT), "--problem dispatch"),
 }
 _FLAG_FOR_TABLE = {"interests": " Give --problem coverage?", "travel": " Give --problem dispatch?"}
@@ -53,11 +53,11 @@ class Reader:
 
     Attributes:
         columns: For a problem and the user's options, the tables that are read and the columns of each.
-        episodes: Makes episodes of those tables, for a problem and options, and adds to the notes.
+        episodes: Makes episodes of those tables, for a problem.
     """
 
     columns: Callable[[Problem, Source], dict[str, tuple[str, ...]]]
-    episodes: Callable[[dict[str, Table], Problem, Source, Notes], Episodes]
+    episodes: Callable[[dict[str, Table], Problem], Episodes]
 
 
 READERS = {"edges": Reader(edge_columns, read_edges), "trips": Reader(trip_columns, read_trips)}
@@ -65,11 +65,6 @@ READERS = {"edges": Reader(edge_columns, read_edges), "trips": Reader(trip_colum
 
 def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Episodes, Notes]:
     """A log's episodes, oldest first, and what was understood, left out and doubted in reading it.
-
-    Args:
-        source: Where the log is, and how to read it.
-        problem: Decides which tables and columns are read.
-        base: The folder from which the source's paths start.
 
     Raises:
         InputError: With the place, the value and the fix, if the log is wrong or ambiguous.
@@ -87,23 +82,15 @@ def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Epi
 
 
 def stated_problem(source: Source, problem: Problem, base: Path = Path()) -> Problem:
-    """The problem, with bundles if the edges have an option column, and minimums if the resources have those.
-
-    Args:
-        source: Where the log is. Only its headers are read.
-        problem: As the flags give it.
-        base: The folder from which the source's paths start.
-    """
+    """The problem, with bundles and minimums if the headers have their columns. No row is read."""
     if not problem.takes_contracts:
         return problem
     columns = edge_columns(replace(problem, bundles=True, minimums=True), source)
     files, found = _files_for(problem, columns, source, base, Notes()), {}
     for name in ("edges", "resources"):
-        wanted = Wanted(name, columns[name], name == "edges", source)
+        wanted = Wanted(name, columns[name], name == "edges", source, Notes())
         file = next((file for file in files.get(name, ()) if file.frame or file.path.stat().st_size), None)
-        found[name] = (
-            wanted.candidates(open_table(file, wanted, source.max_rows, Notes()).names) if file else {}
-        )
+        found[name] = wanted.candidates(open_table(file, wanted, source.max_rows).names) if file else {}
     has_minimums = "minimum" in found["resources"] or {"minimum", "penalty"} <= found["edges"].keys()
     return replace(
         problem,
@@ -131,8 +118,7 @@ def export_source(folder: Path, source: Source) -> Source:
 
 def _read_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> Episodes:
     tables = load_tables(source, problem, base, notes)[0]
-    source = _with_stated_zone(source, tables.get("episodes"))
-    return READERS[problem.environment.reader].episodes(tables, problem, source, notes)
+    return READERS[problem.environment.reader].episodes(tables, problem)
 
 
 def load_tables(
@@ -140,24 +126,23 @@ def load_tables(
 ) -> tuple[dict[str, Table], list[FileRead]]:
     """The tables that the log has and the problem reads, by name; and what was read of each file."""
     # A word such as NULL that means no edge means it in the resource's column too. The number 0 does not.
-    nulls = tuple(word for word in source.no_edge if word.lower() in (*EMPTY_WORDS, "nan"))
+    nulls = tuple(word for word in source.no_edge if word.lower() in NULL_WORDS)
     source = source.model_copy(update={"empty": source.empty + nulls})
-    columns, main = (
-        READERS[problem.environment.reader].columns(problem, source),
-        problem.environment.main_table,
-    )
+    columns = READERS[problem.environment.reader].columns(problem, source)
     files = _files_for(problem, columns, source, base, notes)
-    wanted = {name: Wanted(name, own, name == main, source) for name, own in columns.items() if name in files}
-    marks, tables, read = Marks(), {}, []
-    for name in wanted:
-        tables[name], of_table = load_table(files[name], wanted[name], marks, notes)
+    marks, wanted, tables, read = Marks(), {}, {}, []
+    for name in (name for name in columns if name in files):
+        wanted[name] = Wanted(name, columns[name], name == problem.environment.main_table, source, notes)
+        tables[name], of_table = load_table(files[name], wanted[name], marks)
         read += of_table
     marks.check()
     _check_named_columns(list(tables.values()), source)
     for names in _SAME_IDS:
         _unfloat([(table, name) for table in tables.values() for name in names if name in table.ids])
+    source = _with_stated_zone(source, tables.get("episodes"))
     for table in tables.values():
-        refuse_bookings(table, _with_stated_zone(source, tables.get("episodes")), notes)
+        table.source = source
+        refuse_bookings(table)
     doubt_tables(tables, wanted, source, notes)
     return tables, read
 
@@ -189,10 +174,8 @@ def _unfloat(columns: list[tuple[Table, str]]) -> None:
     floats = []
     for table, name in columns:
         ids = table.ids[name]
-        is_float, is_in_floats = (
-            ids.names.str.contains(r"^-?\d+\.0$").to_numpy(),
-            np.zeros(len(ids.names), bool),
-        )
+        is_float = ids.names.str.contains(r"^-?\d+\.0$").to_numpy()
+        is_in_floats = np.zeros_like(is_float)
         for codes in np.split(ids.codes, table.file_start[1:-1]):
             is_in_floats[codes[codes != NONE]] |= is_float[codes[codes != NONE]].all()
         floats.append(ids.names.str.strip_suffix(".0").zip_with(pl.Series(is_in_floats), ids.names))

@@ -1,6 +1,6 @@
 """Each episode's resources, with their capacities and groups, and which of them were chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -8,22 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import (
-    NONE,
-    Extras,
-    Floats,
-    Indices,
-    Offsets,
-    offsets,
-    owners,
-    spans,
-)
+from matchwright.data.arrays import NONE, Extras, Floats, Indices, Offsets, offsets, owners, spans
 from matchwright.errors import InputError, suggest
 from matchwright.problems.contracts import NO_LIMIT
 from matchwright.readers.arrivals import Arrivals
-from matchwright.readers.cells import EMPTY_WORDS
+from matchwright.readers.cells import NULL_WORDS
 from matchwright.readers.headers import TOTAL, plain
-from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Ids, Table, distinct, first_true, inverted, lookup, sorted_order
 from matchwright.readers.timeline import Scope, Timeline
@@ -38,6 +28,11 @@ class Rosters:
     start: Offsets
     resource: Indices  # [R] into names
     sources: list[tuple[Table, Scope]]  # the tables that may describe resources, the resources table first
+
+    @property
+    def table(self) -> Table:
+        """The resources table, or the one that stands for it."""
+        return self.sources[0][0]
 
     @cached_property
     def episode(self) -> Offsets:
@@ -57,8 +52,8 @@ class Rosters:
     def holder(self, column: str) -> tuple[Table, Scope] | None:
         return next((pair for pair in self.sources if column in pair[0]), None)
 
-    def attribute(self, column: str, carries: bool = True) -> np.ndarray | None:
-        """[R] codes or numbers. With `carries`, an empty one is taken from the episode before."""
+    def attribute(self, column: str, carries: Collection[str] = ("resources", "edges")) -> np.ndarray | None:
+        """[R] codes or numbers. In a table that `carries`, an empty one is that of the episode before."""
         holder = self.holder(column)
         if holder is None:
             return None
@@ -76,18 +71,18 @@ class Rosters:
         )
         cells = table.gather(column, pair_of_row, len(known), "resource in one episode")[pair_of_roster]
         is_empty = np.isnan(cells) if column in table.numbers else cells == NONE
-        if not carries or not is_empty.any():
+        if table.name not in carries or not is_empty.any():
             return cells
         frame = pl.DataFrame({"cell": pl.Series(cells).set(pl.Series(is_empty), None), "id": self.resource})
         carried = frame.select(pl.col("cell").forward_fill().backward_fill().over("id"))["cell"]
         return (carried if column in table.numbers else carried.fill_null(NONE)).to_numpy(writable=True)
 
-    def refuse(self, flags: np.ndarray, column: str, trouble: str) -> None:
-        """Raise for the first flagged roster row, at its row in the table that gives the column."""
-        index = first_true(flags)
-        if index is None or (holder := self.holder(column)) is None:
+    def refuse(self, bad: np.ndarray, column: str, trouble: str) -> None:
+        """Raise for the first of these roster rows, given by flags or indices, where the column is given."""
+        bad = np.flatnonzero(bad) if bad.dtype == bool else bad
+        if not len(bad) or (holder := self.holder(column)) is None:
             return
-        table, scope = holder
+        index, (table, scope) = bad[0], holder
         rows = table.ids["resource"].among(self.names) == self.resource[index]
         here = rows & (scope.of_row == scope.of_episode[self.episode[index]])
         choices = (first_true(some) for some in (here & table.is_filled(column), here, rows))
@@ -95,14 +90,17 @@ class Rosters:
         place = table.path if row is None else table.place(row, column)
         raise InputError(f"{place}: the resource {self.names[int(self.resource[index])]!r} {trouble}")
 
+    def refuse_negative(self, cells: Floats, column: str) -> None:
+        lowest = cells[np.argmax(cells < 0)]
+        self.refuse(cells < 0, column, f"has the negative {column} {lowest:.15g}. Give 0 or more.")
+
 
 def unknown_resource(place: str, name: str, rosters: Rosters) -> InputError:
     known = [other for other in rosters.names.head(5000) if other.isprintable()]
     alike = [other for other in known if other.casefold().lstrip("0") == name.casefold().lstrip("0")]
     hint = f"Did you mean {alike[0]!r}?" if alike else suggest(name, known)
     return InputError(
-        f"{place}: the resource {name!r} is not in {rosters.sources[0][0].path}. "
-        f"Add it there, or mend the id. {hint}"
+        f"{place}: the resource {name!r} is not in {rosters.table.path}. Add it there, or mend the id. {hint}"
     )
 
 
@@ -117,20 +115,18 @@ def _find(known: Offsets, answers: Indices, keys: Offsets, size: int) -> Indices
     return np.where(known[nearest] == keys, answers[nearest], np.int32(NONE))
 
 
-def listed_rosters(
-    table: Table, scope: Scope, edges: tuple[Table, Scope] | None, source: Source, notes: Notes
-) -> Rosters:
+def listed_rosters(table: Table, scope: Scope, edges: tuple[Table, Scope] | None) -> Rosters:
     """From the resources table, in its order."""
     table.require("resource")
     ids = table.ids["resource"]
     _, rows = distinct(scope.of_row.astype(np.int64) * len(ids.names) + ids.codes)
     if _ends_in_total(table, edges[0] if edges else None):
         rows = rows[rows != len(table) - 1]
-        notes.leave_out("row", "it holds totals", [table.place(len(table) - 1)])
-    table.leave_out(~np.isin(scope.of_row, scope.of_episode), "no arrival is in the episode", notes)
+        table.notes.leave_out("row", "it holds totals", [table.place(len(table) - 1)])
+    table.leave_out(~np.isin(scope.of_row, scope.of_episode), "no arrival is in the episode")
     rows = rows[np.argsort(scope.of_row[rows], stable=True)]
     start = offsets(np.bincount(scope.of_row[rows], minlength=scope.of_row.max() + 1))
-    check_size(int(np.diff(start)[scope.of_episode].sum()), "roster rows", table, source)
+    table.check_size(int(np.diff(start)[scope.of_episode].sum()), "roster rows")
     which, resource_start = spans(start, scope.of_episode)
     return Rosters(
         ids.names, resource_start, ids.codes[rows[which]], [(table, scope), *([edges] if edges else [])]
@@ -143,8 +139,9 @@ def _ends_in_total(table: Table, edges: Table | None) -> bool:
     return len(table) > 1 and bool(TOTAL.fullmatch(plain(last))) and not has_edges
 
 
-def implied_rosters(edges: Table, scope: Scope, source: Source, notes: Notes) -> Rosters:
+def implied_rosters(edges: Table, scope: Scope) -> Rosters:
     """From the edges, in an order that does not depend on that of the rows."""
+    source = edges.source
     ids = edges.ids["resource"]
     if not len(ids.names):
         edges.require("resource")
@@ -161,33 +158,27 @@ def implied_rosters(edges: Table, scope: Scope, source: Source, notes: Notes) ->
     count = len(scope.of_episode)
     # Where most resources turn up in most episodes, they are a standing roster.
     if source.wide or 2 * len(resource) > count * len(everyone):
-        check_size(count * len(everyone), "roster rows", edges, source)
+        edges.check_size(count * len(everyone), "roster rows")
         resource_start, resource = np.arange(count + 1) * len(everyone), np.tile(everyone, count)
-        notes.say("There is no resources table: every episode has all the resources of the edges table.")
+        edges.notes.say(
+            "There is no resources table: every episode has all the resources of the edges table."
+        )
     else:
-        notes.say("There is no resources table: an episode has the resources that its edges name.")
+        edges.notes.say("There is no resources table: an episode has the resources that its edges name.")
     if not len(resource):
         raise InputError(f"{edges.path}: no edge lies in the window. Give a longer --window.")
     return Rosters(names, resource_start, resource, [(edges, scope)])
 
 
-def check_size(count: int, what: str, table: Table, source: Source) -> None:
-    if count > source.max_rows:
-        raise InputError(
-            f"{table.path}: the episodes would have {count:,} {what}, past the limit of {source.max_rows:,}. "
-            "Read less with --window, or raise --max-rows if there is memory for it."
-        )
-
-
-def capacities(rosters: Rosters, source: Source, notes: Notes) -> Floats:
+def capacities(rosters: Rosters) -> Floats:
+    source, notes = rosters.table.source, rosters.table.notes
     capacity = rosters.attribute("capacity")
     if capacity is None:
-        table = rosters.sources[0][0]
         if rosters.holder("minimum") and source.capacity is None:
             notes.say("There is no capacity column: resources have minimums, and no limits.")
             return np.full(len(rosters.resource), NO_LIMIT)
-        if table.name == "resources" and source.capacity is None:
-            raise table.missing("capacity", ", or give all resources the same with --capacity N")
+        if rosters.table.name == "resources" and source.capacity is None:
+            raise rosters.table.missing("capacity", ", or give all resources the same with --capacity N")
         default = 1.0 if source.capacity is None else source.capacity
         notes.say(f"There is no capacity column: every capacity is {default:g}.")
         return np.full(len(rosters.resource), default)
@@ -202,26 +193,17 @@ def capacities(rosters: Rosters, source: Source, notes: Notes) -> Floats:
     rosters.refuse(
         np.isnan(capacity), "capacity", "has no capacity. Fill it in, or give a default with --capacity N."
     )
-    lowest = capacity[np.argmax(capacity < 0)]
-    rosters.refuse(capacity < 0, "capacity", f"has the negative capacity {lowest:.15g}. Give 0 or more.")
+    rosters.refuse_negative(capacity, "capacity")
     return capacity
 
 
 def groups(rosters: Rosters) -> Indices | None:
     """[R] the position of the first resource of each one's group."""
-    holder = rosters.holder("group")
-    codes = rosters.attribute("group", carries=holder is not None and holder[0].name == "edges")
+    codes = rosters.attribute("group", carries=["edges"])
     if codes is None:
         return None
     number, firsts = distinct(rosters.episode * (int(codes.max()) + 2) + codes)
     return np.where(codes == NONE, NONE, firsts[number] - rosters.start[rosters.episode]).astype(np.int32)
-
-
-def topic_lists(rosters: Rosters) -> Ids | None:
-    """[R] each one's topics, as typed."""
-    holder = rosters.holder("topics")
-    codes = rosters.attribute("topics", carries=holder is not None and holder[0].name == "edges")
-    return None if holder is None or codes is None else Ids(codes, holder[0].ids["topics"].names)
 
 
 def chosen_codes(
@@ -229,22 +211,18 @@ def chosen_codes(
 ) -> Indices | None:
     """For each arrival, what was really chosen: by a column of ids, or by one that marks the chosen edges.
 
-    Args:
-        arrivals: With their tables.
-        names: Of the resources, or of the options.
-        resource: Each edge row's, as an index into those.
-        unknown: Makes the error for a place and an id that is not among them.
+    `names` are those of the resources or the options, and `resource` is each edge row's index into them.
+    `unknown` makes the error for a place and an id that is not among them.
     """
     holder = arrivals.holder("chosen")
     if holder is None:
         return None
     table, owner = holder
     ids = table.ids["chosen"]
-    words = ids.names.str.to_lowercase()
     known = lookup(ids.names, names)
     known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), names), known)
     if _marks_edges(table, owner, len(arrivals), known, resource):
-        rows = np.flatnonzero(ids.spread(words.is_in(_YES).to_numpy(), False))
+        rows = np.flatnonzero(ids.says(*_YES))
         codes = np.full(len(arrivals), NONE, np.int32)
         codes[owner[rows]] = resource[rows]
         index = first_true(codes[owner[rows]] != resource[rows])
@@ -254,8 +232,7 @@ def chosen_codes(
                 "Mark at most one, or leave the column out with --ignore."
             )
     else:
-        is_skip = words.is_in((*EMPTY_WORDS, "nan", "skip", "skipped", "-1")).to_numpy()
-        row = first_true(ids.spread((known == NONE) & ~is_skip, False))
+        row = first_true(ids.spread(known == NONE, False) & ~ids.says(*NULL_WORDS, "skip", "skipped", "-1"))
         if row is not None:
             raise unknown(table.place(row, "chosen"), ids.text(row))
         codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
@@ -283,10 +260,9 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
 def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resource: Indices) -> bool:
     """Where resources are numbered, a 1 may be a mark or an id. Most logs allow only one of the two."""
     ids = table.ids["chosen"]
-    words = ids.names.str.to_lowercase()
-    if "resource" not in table.headers or not words.is_in((*_YES, *_NO)).all():
+    if "resource" not in table.headers or not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
         return False
-    is_filled, is_yes = ids.codes != NONE, ids.spread(words.is_in(_YES).to_numpy(), False)
+    is_filled, is_yes = ids.codes != NONE, ids.says(*_YES)
     one = np.full(count, NONE, np.int32)
     one[owner[is_filled]] = ids.codes[is_filled]
     if np.any(known == NONE) or np.any(one[owner[is_filled]] != ids.codes[is_filled]):
@@ -309,7 +285,7 @@ def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resou
     return False
 
 
-def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, source: Source) -> dict[str, Any]:
+def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters) -> dict[str, Any]:
     number, firsts = distinct(rosters.resource)
     return {
         "episode_ids": tuple(timeline.names),
@@ -319,15 +295,17 @@ def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, sour
         "resource_ids": tuple(rosters.names.gather(rosters.resource[firsts])),
         "resource": number,
         "arrival_ids": _arrival_ids(arrivals, timeline),
-        "resource_extras": _extras(source, "resources", lambda name: _resource_feature(rosters, name)),
+        "resource_extras": _extras(
+            arrivals.source, "resources", lambda name: _resource_feature(rosters, name)
+        ),
         "arrival_extras": _extras(
-            source, "arrivals", lambda name: _arrival_feature(arrivals, timeline, name)
+            arrivals.source, "arrivals", lambda name: _arrival_feature(arrivals, timeline, name)
         ),
     }
 
 
-def edge_extras(edges: Table, rows: np.ndarray, source: Source) -> Extras:
-    return _extras(source, "edges", lambda name: _edge_feature(edges, rows, name))
+def edge_extras(edges: Table, rows: np.ndarray) -> Extras:
+    return _extras(edges.source, "edges", lambda name: _edge_feature(edges, rows, name))
 
 
 def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
@@ -377,9 +355,5 @@ def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np
 
 def _edge_feature(edges: Table, rows: np.ndarray, feature: str) -> np.ndarray:
     values = edges.numbers[feature][rows]
-    edge = first_true(np.isnan(values))
-    if edge is not None:
-        raise InputError(
-            f"{edges.place(int(rows[edge]), feature)}: the feature is empty. Fill it in for every edge."
-        )
+    edges.refuse(rows[np.isnan(values)], feature, "is empty. Fill it in for every edge.", "feature")
     return values

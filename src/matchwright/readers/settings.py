@@ -14,8 +14,8 @@ from matchwright.errors import suggest
 
 TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel", "chosen_moves"]
 
-_JOB = ("duration", "end", "actual_duration")
-_SHIFT = ("shift_start", "shift_end")
+JOB = ("duration", "end", "actual_duration")
+SHIFT = ("shift_start", "shift_end")
 MINIMUM = ("minimum", "penalty")
 CANCELLED = ("cancelled_at", "cancelled_after")
 TRIP_POINTS = ("origin_lat", "origin_lon", "destination_lat", "destination_lon")
@@ -25,11 +25,11 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     # An edges table can stand alone, so it may also describe its arrivals and resources.
     "edges": (
         "episode", "arrival", "type", "resource", "value", "use", "time",
-        "chosen", "capacity", "group", "topics", "option", *MINIMUM, *_JOB, *_SHIFT, *CANCELLED,
+        "chosen", "capacity", "group", "topics", "option", *MINIMUM, *JOB, *SHIFT, *CANCELLED,
     ),
-    "resources": ("episode", "resource", "capacity", *MINIMUM, "group", "topics", "place", *POINT, *_SHIFT),
+    "resources": ("episode", "resource", "capacity", *MINIMUM, "group", "topics", "place", *POINT, *SHIFT),
     "arrivals": (
-        "episode", "arrival", "type", "time", "chosen", "origin", "destination", *TRIP_POINTS, "value", *_JOB,
+        "episode", "arrival", "type", "time", "chosen", "origin", "destination", *TRIP_POINTS, "value", *JOB,
         *CANCELLED,
     ),
     "interests": ("type", "topic", "value"),
@@ -264,6 +264,9 @@ class Source(BaseModel):
         source = self.model_copy()
         source._usual_zone = zone
         return source
+
+    def with_date_format(self, style: str | None) -> "Source":
+        return self.model_copy(update={"date_format": style})
 
     @field_validator("time_zone")
     @classmethod

@@ -8,7 +8,9 @@ import polars as pl
 from matchwright.data.arrays import NONE, Floats, Indices, Offsets, offsets
 from matchwright.errors import InputError
 from matchwright.readers.notes import MOST_NAMED, Notes
+from matchwright.readers.settings import Source
 
+READ_LESS = "Read less with --window, or raise --max-rows if there is memory for it."
 _FORMULA = r"'*\s*[-=+@]"
 
 
@@ -29,6 +31,16 @@ class Ids:
     def among(self, names: pl.Series) -> Indices:
         """Each row's index in other names, or NONE."""
         return self.spread(lookup(self.names, names))
+
+    def only(self, is_kept: np.ndarray) -> "Ids":
+        """With only these of the names. Rows that have another are empty."""
+        kept = np.flatnonzero(is_kept)
+        return Ids(self.spread(inverted(kept, len(self.names))), self.names.gather(kept))
+
+    def says(self, *words: str) -> np.ndarray:
+        """Which rows hold one of these lower-case words, in any case."""
+        is_word = self.names.str.to_lowercase().is_in(words).to_numpy()
+        return self.spread(is_word, False) if is_word.any() else np.zeros(len(self.codes), bool)
 
 
 def encode(cells: pl.Series) -> Ids:
@@ -128,6 +140,8 @@ class Table:
 
     Attributes:
         name: Our name for it, such as edges.
+        source: The options with which its log is read.
+        notes: Takes what is understood, left out and doubted of that log.
         files: Each ends in its word for a row, as in "log.csv, line".
         file_start: Each file's first row, and then the number of rows.
         lines: Each row's place in its file.
@@ -139,6 +153,8 @@ class Table:
     """
 
     name: str
+    source: Source
+    notes: Notes
     files: list[str]
     file_start: Offsets
     lines: np.ndarray
@@ -171,34 +187,38 @@ class Table:
     def is_filled(self, column: str) -> np.ndarray:
         return self.ids[column].codes != NONE if column in self.ids else ~np.isnan(self.numbers[column])
 
-    def require(self, column: str, where: np.ndarray | bool = True) -> None:
-        row = first_true(~self.is_filled(column) & where)
-        if row is not None:
-            raise InputError(
-                f"{self.place(row, column)}: the {column} is empty. Fill in the cell, or remove the row."
-            )
-
-    def screen(
-        self, is_bad: np.ndarray, column: str, trouble: str, fix: str, drops: bool, notes: Notes
-    ) -> np.ndarray:
-        """Refuse the first bad row or, if bad rows are to be dropped, note them all. Returns `is_bad`."""
-        row, name = first_true(is_bad), column.replace("_", " ")
-        if row is not None and not drops:
+    def refuse(self, rows: np.ndarray, column: str, trouble: str, what: str = "") -> None:
+        """Raise for the first of these rows, given by flags or indices, with its place and its cell."""
+        for row in (np.flatnonzero(rows) if rows.dtype == bool else rows)[:1].tolist():
             cell = f" {self.cell(row, column)}" if column in self and self.is_filled(column)[row] else ""
-            raise InputError(
-                f"{self.place(row, column)}: the {name}{cell} {trouble}. {fix}, or leave out such rows with "
-                f"--drop-bad-rows: there are {np.count_nonzero(is_bad):,}."
-            )
-        self.leave_out(is_bad, f"the {name} {trouble}", notes)
+            name = what or column.replace("_", " ")
+            raise InputError(f"{self.place(row, column)}: the {name}{cell} {trouble}")
+
+    def require(self, column: str, where: np.ndarray | bool = True) -> None:
+        self.refuse(~self.is_filled(column) & where, column, "is empty. Fill in the cell, or remove the row.")
+
+    def screen(self, is_bad: np.ndarray, column: str, trouble: str, fix: str) -> np.ndarray:
+        """Refuse the first bad row or, if bad rows are to be dropped, note them all. Returns `is_bad`."""
+        if not self.source.drop_bad_rows:
+            otherwise = f"leave out such rows with --drop-bad-rows: there are {np.count_nonzero(is_bad):,}"
+            self.refuse(is_bad, column, f"{trouble}. {fix}, or {otherwise}.")
+        self.leave_out(is_bad, f"the {column.replace('_', ' ')} {trouble}")
         return is_bad
 
-    def leave_out(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
-        rows = np.flatnonzero(flags)
-        notes.leave_out("row", reason, [self.place(int(row)) for row in rows[:MOST_NAMED]], len(rows))
+    def check_size(self, count: int, what: str) -> None:
+        if count > self.source.max_rows:
+            raise InputError(
+                f"{self.path}: the episodes would have {count:,} {what}, past the limit of "
+                f"{self.source.max_rows:,}. {READ_LESS}"
+            )
 
-    def drop(self, flags: np.ndarray, reason: str, notes: Notes) -> None:
+    def leave_out(self, flags: np.ndarray, reason: str) -> None:
+        rows = np.flatnonzero(flags)
+        self.notes.leave_out("row", reason, [self.place(int(row)) for row in rows[:MOST_NAMED]], len(rows))
+
+    def drop(self, flags: np.ndarray, reason: str) -> None:
         """Take these rows out, as if the files had never had them."""
-        self.leave_out(flags, reason, notes)
+        self.leave_out(flags, reason)
         self.file_start, self.lines = offsets(~flags)[self.file_start], self.lines[~flags]
         self.ids = {name: Ids(ids.codes[~flags], ids.names) for name, ids in self.ids.items()}
         self.starts = {name: Ids(ids.codes[~flags], ids.names) for name, ids in self.starts.items()}

@@ -17,7 +17,7 @@ import polars as pl
 from matchwright.data.arrays import SECOND, Offsets
 from matchwright.errors import InputError
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Table, as_numbers, encode, first_true
+from matchwright.readers.table import Ids, Table, as_numbers, encode, first_true
 
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
@@ -141,10 +141,9 @@ class Moments:
         return np.where(is_given, _to_utc(local, self.local_to, "latest"), NO_TIME)
 
 
-def column_times(
-    table: Table, column: str, source: Source, needs: Literal["date", "seconds", "order"]
-) -> Moments:
+def column_times(table: Table, column: str, needs: Literal["date", "seconds", "order"]) -> Moments:
     """The times of a column's distinct cells. Where durations are added, plain numbers count seconds."""
+    source = table.source
     ids = table.ids[column]
 
     def place(name: int) -> str:
@@ -157,25 +156,25 @@ def column_times(
     could_be_days = numbers.is_between(36_526, 73_050).all() and (numbers % 1 != 0).any()
     if numbers.null_count() or could_be_days or source.duration_unit not in (None, "seconds"):
         return parse_times(ids.names, source, place, True)
-    in_seconds = source.model_copy(update={"date_format": "seconds"})
-    return Moments(parse_times(ids.names, in_seconds, place, True).values, "seconds")
+    return Moments(parse_times(ids.names, source.with_date_format("seconds"), place, True).values, "seconds")
 
 
-def times_beside(like: Moments, table: Table, column: str, source: Source) -> Moments:
-    """Each row's time, or NO_TIME, in a column that is compared with the arrivals' times `like`."""
+def times_beside(like: Moments, table: Table, column: str, codes: np.ndarray | None = None) -> Moments:
+    """Each row's time, or each code's, or NO_TIME; in a column that is compared with the times `like`."""
     if column not in table or not len(table.ids[column].names):
         return Moments(np.full(len(table), NO_TIME), like.kind)
     names = table.ids[column].names
     if like.has_dates and names.str.find(":", literal=True).is_in((1, 2)).all(ignore_nulls=False):
-        source = source.model_copy(update={"date_format": None})  # it is the format of dates
-    times = column_times(table, column, source, "seconds")
+        table = replace(table, source=table.source.with_date_format(None))  # the stated one is that of dates
+    times = column_times(table, column, "seconds")
     if times.kind not in (like.kind, "time of day"):
         row = int(table.is_filled(column).argmax())
         raise InputError(
             f"{table.place(row, column)}: {table.cell(row, column)} cannot be compared with the arrivals' "
             f"times, which {'have dates' if like.has_dates else 'have no dates'}. Write both alike."
         )
-    return replace(times, values=table.ids[column].spread(times.values, NO_TIME))
+    ids = table.ids[column] if codes is None else Ids(codes, names)
+    return replace(times, values=ids.spread(times.values, NO_TIME))
 
 
 def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], needs_clock: bool) -> Moments:
@@ -249,9 +248,9 @@ def _in_range(microseconds: pl.Series) -> pl.Series:
 def _from_pattern(names: pl.Series, pattern: str, zone: str, refuse: Refuse) -> Moments:
     """A pattern of a date alone may have a time of day beside it, as from a column of its own."""
     try:
-        parsed = _strptime(names, pattern.replace(".%f", "%.f"))
-        if not parsed.null_count():
-            return _as_moments(parsed, zone)
+        whole = _strptime(names, pattern.replace(".%f", "%.f"))
+        if not whole.null_count():
+            return _as_moments(whole, zone)
         days, clocks = _split(names, zone)
         parsed = _strptime(days.str.strip_chars(), pattern.replace(".%f", "%.f"))
     except (pl.exceptions.PolarsError, ValueError) as error:
@@ -259,9 +258,8 @@ def _from_pattern(names: pl.Series, pattern: str, zone: str, refuse: Refuse) -> 
         raise InputError(
             f"--date-format: {pattern!r} is no pattern ({reason}). Try '%d/%m/%Y %H:%M'."
         ) from None
-    misfits = parsed.is_null() | clocks["clock"].is_null()
-    if re.search("%-?[HIkTRXcs+]", pattern):
-        misfits = _strptime(names, pattern.replace(".%f", "%.f")).is_null()
+    has_time = re.search("%-?[HIkTRXcs+]", pattern)
+    misfits = whole.is_null() if has_time else parsed.is_null() | clocks["clock"].is_null()
     refuse(misfits.to_numpy(), f"does not fit --date-format {pattern!r}. Mend the cell or the pattern.")
     return _at_clocks(parsed.cast(pl.Int64), clocks, zone)
 

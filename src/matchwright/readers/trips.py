@@ -12,7 +12,7 @@ from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem, Trait
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_requests
-from matchwright.readers.cancellations import with_cancellations
+from matchwright.readers.clocks import clock_fields, shift_fields, with_cancellations
 from matchwright.readers.jobs import (
     LONGEST_DURATION,
     Demand,
@@ -22,22 +22,15 @@ from matchwright.readers.jobs import (
     refuse_outlasting,
 )
 from matchwright.readers.notes import Notes
-from matchwright.readers.rosters import (
-    Rosters,
-    check_size,
-    choices,
-    listed_rosters,
-    shared_fields,
-)
-from matchwright.readers.settings import CANCELLED, COLUMNS, POINT, TRIP_POINTS, Source
-from matchwright.readers.shifts import shift_fields
+from matchwright.readers.rosters import Rosters, choices, listed_rosters, shared_fields
+from matchwright.readers.settings import CANCELLED, COLUMNS, POINT, SHIFT, TRIP_POINTS, Source
 from matchwright.readers.table import Table, first_true, lookup, sorted_order, united
-from matchwright.readers.timeline import Scope, Timeline, build_timeline, clock_fields
+from matchwright.readers.timeline import Scope, Timeline, build_timeline
 from matchwright.readers.times import times_beside
 
 ENDS = ("origin", "destination")
 _TABLES = {
-    "resources": ("episode", "resource", "place", *POINT, "shift_start", "shift_end"),
+    "resources": ("episode", "resource", "place", *POINT, *SHIFT),
     "arrivals": tuple(name for name in COLUMNS["arrivals"] if name != "actual_duration"),
     "episodes": COLUMNS["episodes"],
     "travel": COLUMNS["travel"],
@@ -62,26 +55,26 @@ def trip_columns(problem: Problem, source: Source) -> dict[str, tuple[str, ...]]
     return _TABLES | {"chosen_moves": COLUMNS["chosen_moves"]} if problem.has(Trait.MOVES) else _TABLES
 
 
-def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes: Notes) -> Episodes:
-    """The episodes of a trip log. The arguments are those of `Reader.episodes`.
+def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
+    """The episodes of a trip log.
 
     What no table gives is named in `estimated` and left None, since it must come from training days.
     """
     trips = tables["arrivals"]
+    source, notes = trips.source, trips.notes
     has_points = any(name in trips for name in TRIP_POINTS)
     _check_tables(tables, has_points, source)
     _doubt_options(has_points, source, notes)
-    drop_repeats(trips, source, notes, rows_are_distinct=True)
-    arrivals = find_requests(trips, source, notes)
-    assert arrivals.time is not None
-    places = _places_of_travel(tables["travel"], notes) if "travel" in tables else None
+    drop_repeats(trips, rows_are_distinct=True)
+    arrivals = find_requests(trips)
+    places = _places_of_travel(tables["travel"]) if "travel" in tables else None
     if source.fare is not None:
         trips.numbers["value"] = np.full(len(trips), source.fare)
-    seconds = _screen_trips(trips, arrivals, places, source, notes)
-    points, region = _screen_points(trips, arrivals, source, notes) if has_points else (None, None)
-    timeline = build_timeline(arrivals, tables.get("episodes"), source, notes)
+    seconds = _screen_trips(trips, arrivals, places)
+    points, region = _screen_points(trips, arrivals) if has_points else (None, None)
+    timeline = build_timeline(arrivals, tables.get("episodes"))
     rows = timeline.order
-    rosters = _vehicles(tables, timeline, source, notes)
+    rosters = _vehicles(trips, tables.get("resources"), timeline)
     if region:  # The cells depend on the training days, so until `with_estimates` there is one place.
         places, point = Places(pl.Series([OFF_THE_MAP]), trips.path), _starting_points(rosters, region)
         origin = destination = np.zeros(len(rows), np.int32)
@@ -90,12 +83,12 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         places = places or _places_of_trips(trips, rows)
         origin, destination = (trips.ids[end].among(places.names)[rows] for end in ENDS)
         place = _starting_places(rosters, places)
-    clock = clock_fields(tables.get("episodes"), arrivals, timeline, True, source, notes)
+    clock = clock_fields(tables.get("episodes"), arrivals, timeline, True)
     lacking = {"travel": places.duration, "place": place}
     episodes = Episodes(
-        **shared_fields(arrivals, timeline, rosters, source),
+        **shared_fields(arrivals, timeline, rosters),
         **clock,
-        **shift_fields(rosters, arrivals.time, clock, source, notes),
+        **shift_fields(rosters, arrivals.moments, clock),
         **_types(trips, rows),
         capacity=np.ones(len(rosters.resource)),
         edge_start=np.zeros(len(rows) + 1, np.int64),
@@ -121,31 +114,30 @@ def read_trips(tables: dict[str, Table], problem: Problem, source: Source, notes
         )
     problem.check_costs(episodes)
     if "chosen_moves" in tables and points is None:
-        moves = _chosen_moves(tables["chosen_moves"], arrivals, timeline, rosters, places, source)
+        moves = _chosen_moves(tables["chosen_moves"], arrivals, timeline, rosters, places)
         episodes = replace(episodes, chosen_moves=moves)
     elif "chosen_moves" in tables:
         notes.say(
             "The log's moves are between cells that depend on the training days, so its choices are left out."
         )
         episodes = replace(episodes, chosen=None)
-    episodes = with_cancellations(episodes, arrivals, timeline, source, notes)
+    episodes = with_cancellations(episodes, arrivals, timeline)
     fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
     demand = Demand(
         np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, np.nan_to_num(seconds[rows])
     )
     if not problem.carry_over:
-        refuse_outlasting(episodes, demand, trips, source)
+        refuse_outlasting(episodes, demand, trips)
     return episodes
 
 
 def _chosen_moves(
-    table: Table, arrivals: Arrivals, timeline: Timeline, rosters: Rosters, places: Places, source: Source
+    table: Table, arrivals: Arrivals, timeline: Timeline, rosters: Rosters, places: Places
 ) -> np.ndarray:
     """Those of episodes that are not read are left out."""
-    assert arrivals.time is not None
     table.require("time")
     episode = table.ids["episode"].among(timeline.names)
-    is_read, time = episode != NONE, times_beside(arrivals.time, table, "time", source).values
+    is_read, time = episode != NONE, times_beside(arrivals.moments, table, "time").values
     found = {end: table.ids[end].among(places.names) for end in ENDS}
     found["resource"] = rosters.positions(episode.clip(0), table.ids["resource"].among(rosters.names))
     for column, codes in found.items():
@@ -193,7 +185,7 @@ def _check_tables(tables: dict[str, Table], has_points: bool, source: Source) ->
             "Leave it out, or name the trips' zones with --column origin=NAME --column destination=NAME."
         )
     has_times = source.speed is not None if has_points else "travel" in tables
-    if not has_times and duration_column(trips, source) is None:
+    if not has_times and duration_column(trips) is None:
         otherwise = "--speed KM_PER_HOUR" if has_points else "--travel"
         raise trips.missing("duration", f", or its end time with --column end=NAME, or give {otherwise}")
     if "resources" not in tables and source.fleet is None:
@@ -207,27 +199,25 @@ def _check_tables(tables: dict[str, Table], has_points: bool, source: Source) ->
         )
 
 
-def _screen_trips(
-    trips: Table, arrivals: Arrivals, places: Places | None, source: Source, notes: Notes
-) -> Floats:
+def _screen_trips(trips: Table, arrivals: Arrivals, places: Places | None) -> Floats:
     """Each row's duration. A bad row is refused, or with --drop-bad-rows left out for its first fault."""
-    is_kept, drops = arrivals.is_kept, source.drop_bad_rows
+    is_kept = arrivals.is_kept
 
     def screen(is_bad: np.ndarray, column: str, trouble: str, fix: str) -> None:
-        is_kept[trips.screen(is_bad & is_kept, column, trouble, fix, drops, notes)] = False
+        is_kept[trips.screen(is_bad & is_kept, column, trouble, fix)] = False
 
     for name in (*ENDS, *TRIP_POINTS, "value"):
         if name in trips:
             screen(~trips.is_filled(name), name, "is empty", "Fill it in")
-    column = duration_column(trips, source) or "duration"
-    seconds = job_seconds(trips, arrivals.owners[0], arrivals, source, notes)
-    if seconds is None:
-        seconds = np.full(len(trips), np.nan)
-    is_kept[bad_durations(trips, column, np.where(is_kept, seconds, np.nan), source, notes)] = False
+    column = duration_column(trips) or "duration"
+    seconds = job_seconds(trips, arrivals.owners[0], arrivals)
+    is_kept[bad_durations(trips, column, np.where(is_kept, seconds, np.nan))] = False
     stands = ~np.any(
         [np.zeros(len(trips), bool), *(trips.is_filled(one) for one in CANCELLED if one in trips)], 0
     )
-    if drops:  # These break no rule, but in a trip log they are refunds and trips that never took place.
+    if (
+        trips.source.drop_bad_rows
+    ):  # These break no rule, but in a trip log they are refunds and trips that never took place.
         screen((seconds == 0) & stands, column, "leaves the trip no time", "")
         screen((trips.numbers["value"] <= 0) & stands, "value", "is 0 or less", "")
     if places is None or places.duration is None:
@@ -258,7 +248,7 @@ def _as_trips_that_stand(trips: Table, seconds: Floats, stands: np.ndarray) -> F
     return np.where(np.isnan(seconds), usual, seconds)
 
 
-def _screen_points(trips: Table, arrivals: Arrivals, source: Source, notes: Notes) -> tuple[Floats, Region]:
+def _screen_points(trips: Table, arrivals: Arrivals) -> tuple[Floats, Region]:
     """[rows, 2, 2] the origins and destinations, and where the origins lie."""
     points = np.column_stack([trips.numbers[name] for name in TRIP_POINTS]).reshape(-1, 2, 2)
     region = Region(points[arrivals.is_kept, 0])
@@ -266,7 +256,7 @@ def _screen_points(trips: Table, arrivals: Arrivals, source: Source, notes: Note
         for fault, is_bad in region.faults(points[:, index]).items():
             is_bad, count = is_bad & arrivals.is_kept, np.count_nonzero(arrivals.is_kept)
             row, is_everywhere = first_true(is_bad), 2 * is_bad.sum() > count
-            if row is not None and (is_everywhere or not source.drop_bad_rows):
+            if row is not None and (is_everywhere or not trips.source.drop_bad_rows):
                 fix = f"Mend it, or leave out such rows with --drop-bad-rows: there are {is_bad.sum():,}."
                 if is_everywhere:
                     fix = (
@@ -276,7 +266,7 @@ def _screen_points(trips: Table, arrivals: Arrivals, source: Source, notes: Note
                 raise InputError(
                     f"{trips.place(row, f'{end}_lat')}: the {end} {_shown(points[row, index])} {fault}. {fix}"
                 )
-            trips.leave_out(is_bad, f"the {end} {fault}", notes)
+            trips.leave_out(is_bad, f"the {end} {fault}")
             arrivals.is_kept &= ~is_bad
     return points, region
 
@@ -286,9 +276,7 @@ def _starting_points(rosters: Rosters, region: Region) -> Floats | None:
     if lat is None and lon is None and not rosters.holder("place"):
         return None
     if lat is None or lon is None:
-        raise rosters.sources[0][0].missing(
-            "lat" if lat is None else "lon", ", since the trips have coordinates"
-        )
+        raise rosters.table.missing("lat" if lat is None else "lon", ", since the trips have coordinates")
     points = np.column_stack((lat, lon))
     rosters.refuse(np.isnan(points).any(axis=1), "lat", "lacks a coordinate. Fill in where it starts.")
     for fault, is_bad in region.faults(points).items():
@@ -300,20 +288,20 @@ def _shown(point: Floats) -> str:
     return f"({point[0]:.10g}, {point[1]:.10g})"
 
 
-def _vehicles(tables: dict[str, Table], timeline: Timeline, source: Source, notes: Notes) -> Rosters:
-    if source.fleet is None:
-        return listed_rosters(
-            tables["resources"], timeline.scope(tables["resources"], source), None, source, notes
-        )
-    check_size(len(timeline) * source.fleet, "roster rows", tables["arrivals"], source)
-    names = "vehicle-" + pl.Series(np.arange(1, source.fleet + 1)).cast(pl.String)
-    notes.say(f"There is no resources table: every episode has {source.fleet:,} vehicles.")
-    everywhere = Scope(np.zeros(len(tables["arrivals"]), np.int32), np.zeros(len(timeline), np.int32))
+def _vehicles(trips: Table, resources: Table | None, timeline: Timeline) -> Rosters:
+    if resources is not None:
+        return listed_rosters(resources, timeline.scope(resources), None)
+    fleet = trips.source.fleet
+    assert fleet is not None  # `_check_tables` found one of the two
+    trips.check_size(len(timeline) * fleet, "roster rows")
+    names = "vehicle-" + pl.Series(np.arange(1, fleet + 1)).cast(pl.String)
+    trips.notes.say(f"There is no resources table: every episode has {fleet:,} vehicles.")
+    everywhere = Scope(np.zeros(len(trips), np.int32), np.zeros(len(timeline), np.int32))
     return Rosters(
         names,
-        np.arange(len(timeline) + 1) * source.fleet,
-        np.tile(np.arange(source.fleet, dtype=np.int32), len(timeline)),
-        [(tables["arrivals"], everywhere)],
+        np.arange(len(timeline) + 1) * fleet,
+        np.tile(np.arange(fleet, dtype=np.int32), len(timeline)),
+        [(trips, everywhere)],
     )
 
 
@@ -324,12 +312,8 @@ def _starting_places(rosters: Rosters, places: Places) -> Indices | None:
     table = holder[0]
     rosters.refuse(codes == NONE, "place", "has no place. Fill in where it starts.")
     is_unknown = table.is_filled("place") & (table.ids["place"].among(places.names) == NONE)
-    row = first_true(is_unknown)
-    if row is not None:
-        raise InputError(
-            f"{table.place(row, 'place')}: the place {table.cell(row, 'place')} is not in {places.path}. "
-            f"Mend it, or list it in a travel table. {places.hint(table, 'place', is_unknown)}"
-        )
+    fix = f"Mend it, or list it in a travel table. {places.hint(table, 'place', is_unknown)}"
+    table.refuse(is_unknown, "place", f"is not in {places.path}. {fix}")
     return lookup(table.ids["place"].names, places.names)[codes]
 
 
@@ -340,18 +324,15 @@ def _places_of_trips(trips: Table, rows: np.ndarray) -> Places:
     return Places(names.gather(sorted_order(names)), trips.path)
 
 
-def _places_of_travel(travel: Table, notes: Notes) -> Places:
+def _places_of_travel(travel: Table) -> Places:
     """An unlisted pair cannot be driven, and staying in a place takes nothing unless it is listed."""
     for end in ENDS:
         travel.require(end)
     names = united(*(travel.ids[end].names for end in ENDS))
     _check_count(names, travel)
     for column in ("duration", "cost"):
-        if column in travel and (row := first_true(travel.numbers[column] < 0)) is not None:
-            raise InputError(
-                f"{travel.place(row, column)}: the {column} {travel.cell(row, column)} is negative. "
-                "Give 0 or more."
-            )
+        if column in travel:
+            travel.refuse(travel.numbers[column] < 0, column, "is negative. Give 0 or more.")
     seconds = travel.numbers["duration"]
     has_route = seconds <= LONGEST_DURATION
     if not has_route.any():
@@ -359,7 +340,7 @@ def _places_of_travel(travel: Table, notes: Notes) -> Places:
             f"{travel.place(0, 'duration')}: there is no route, here or in any other row. "
             "Give each pair that can be driven its duration."
         )
-    travel.leave_out(~has_route, "the duration is empty, so the pair cannot be driven", notes)
+    travel.leave_out(~has_route, "the duration is empty, so the pair cannot be driven")
 
     count = len(names)
     origin, destination = (travel.ids[end].among(names) for end in ENDS)
@@ -371,7 +352,7 @@ def _places_of_travel(travel: Table, notes: Notes) -> Places:
     if "cost" in travel:
         cost = np.nan_to_num(travel.gather("cost", pair, count**2, "pair of places")).reshape(count, count)
     else:
-        notes.say("The travel table has no cost column: driving empty costs only time.")
+        travel.notes.say("The travel table has no cost column: driving empty costs only time.")
     return Places(names, travel.path, duration, cost)
 
 

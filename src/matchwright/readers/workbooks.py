@@ -22,13 +22,13 @@ from matchwright.data.limits import LARGEST_WORKBOOK, MOST_SHEET_CELLS
 from matchwright.errors import InputError, suggest
 from matchwright.readers.cells import without_point
 from matchwright.readers.headers import HEAD_ROWS, Grid, Row, Wanted, grid_of, plain
-from matchwright.readers.notes import Notes
 from matchwright.readers.settings import COLUMNS
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?"}
 _DAY_ZERO = r"^(1899-12-31|1904-01-01) "  # in Excel's two date systems
 _WITH_COMMA = r"^\W*[\d. ]+,\d+\W*$"
 _GROUPED = r"^\W*[1-9]\d{0,2}\.\d{3}\W*$"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, expat.ExpatError, SyntaxError, LookupError, OSError, EOFError)
 _BLOCK = 1 << 22
 _FILLED_CELL = r'<(?:\w+:)?c [^>]*?r="[A-Z]{1,3}\d{1,9}"(?:[^>]*[^/>])?>'
 _BARE_FORMULA = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
@@ -60,7 +60,7 @@ def tables_in_workbook(path: Path) -> list[str]:
     return [plain(name) for name in _workbook(path).sheet_names if plain(name) in COLUMNS]
 
 
-def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
+def open_workbook(path: Path, wanted: Wanted) -> Grid:
     book = _workbook(path)
     names: list[str] = book.sheet_names
     stated = wanted.source.sheet
@@ -71,9 +71,7 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
     else:
         named = [name for name in names if plain(name) == wanted.table]
         sheets = named or [name for name in names if plain(name) not in COLUMNS] or names
-    signs = {name: Notes() for name in sheets}
-    for name in sheets:
-        _check_sheet(path, name, signs[name])
+    bare_formulas = {name: _check_sheet(path, name) for name in sheets}
     cells = {name: _sheet_cells(book, name, path, wanted.source.decimal) for name in sheets}
     found = {name: wanted.find_header(_first_rows(frame)) for name, frame in cells.items() if frame.height}
     if not found:
@@ -86,11 +84,15 @@ def open_workbook(path: Path, wanted: Wanted, notes: Notes) -> Grid:
         raise InputError(
             f"{path}: the sheets {sheet!r} and {others[0]!r} could both hold the table. {choose}."
         )
-    for doubt in signs[sheet].doubts:
-        notes.doubt(doubt.sign, doubt.message)
+    if bare_formulas[sheet]:
+        wanted.notes.doubt(
+            "uncalculated-formula",
+            f"{path}, sheet {sheet!r}, cell {bare_formulas[sheet][0]}: the formula has no stored result, "
+            "and is read as empty. Open the workbook in a spreadsheet program and save it.",
+        )
     if wanted.is_main:
         unread = [name for name in names if name != sheet and plain(name) not in COLUMNS]
-        notes.leave_out(
+        wanted.notes.leave_out(
             "sheet", "it holds no table of the log", [f"{path}, sheet {name!r}" for name in unread]
         )
     frame, index = cells[sheet], found[sheet][0]
@@ -161,12 +163,12 @@ def _check_workbook(path: Path) -> None:
             _OpenDocument(path).scan(archive.open("content.xml"))
 
 
-def _check_sheet(path: Path, sheet: str, notes: Notes) -> None:
-    """Before a sheet of an xlsx file is loaded."""
+def _check_sheet(path: Path, sheet: str) -> list[str]:
+    """Before a sheet of an xlsx file is loaded. Returns some cells whose formulas have no result."""
     if not zipfile.is_zipfile(path):
-        return
+        return []
     with _archive(path) as archive:
-        rows, letters = 0, "A"
+        rows, letters, formulas = 0, "A", []
         for block in _sheet_blocks(archive, sheet):
             cells = pl.Series([block.decode(errors="replace")]).str.extract_all(_FILLED_CELL).explode()
             found = cells.drop_nulls().str.extract_groups(r'r="([A-Z]+)(\d+)"').struct.unnest()
@@ -174,11 +176,8 @@ def _check_sheet(path: Path, sheet: str, notes: Notes) -> None:
             letters = max([letters, *found["1"].unique()], key=_column_number)
             _check_cells(path, sheet, rows, _column_number(letters), f"column {letters}")
             if b"</f>" in block and (bare := _BARE_FORMULA.search(block)):
-                notes.doubt(
-                    "uncalculated-formula",
-                    f"{path}, sheet {sheet!r}, cell {bare[1].decode()}: the formula has no stored result, "
-                    "and is read as empty. Open the workbook in a spreadsheet program and save it.",
-                )
+                formulas.append(bare[1].decode())
+    return formulas
 
 
 @contextmanager
@@ -188,17 +187,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        expat.ExpatError,
-        SyntaxError,
-        LookupError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        ValueError,
-    ) as error:
+    except (*_DAMAGE, RuntimeError, ValueError) as error:
         raise InputError(f"{path}: the workbook is damaged or locked ({error}). Save it again.") from None
 
 

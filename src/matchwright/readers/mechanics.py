@@ -1,14 +1,16 @@
-"""The columns of bundles and of minimums: an edge's option, and a resource's minimum and penalty."""
+"""The columns that only some problems have: options, minimums, and the topics and interests of coverage."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from matchwright.data.arrays import NONE, Floats, Indices
+from matchwright.data.interests import Interests, make_interests
 from matchwright.errors import InputError, suggest
 from matchwright.readers.arrivals import Arrivals
 from matchwright.readers.rosters import Rosters, chosen_codes
-from matchwright.readers.table import Ids, Table, distinct, first_true, united
+from matchwright.readers.table import Ids, Table, distinct, encode, first_true, lookup, united
 
 _IF_NO_OPTION = "If the column is not about bundles, leave it out with --ignore."
 
@@ -81,22 +83,79 @@ def option_fields(options: Ids, rows: np.ndarray, arrivals: Arrivals, order: np.
 
 def minimum_fields(rosters: Rosters, capacity: Floats, factor: np.ndarray | int) -> dict[str, Any]:
     """The fields of `Episodes` for minimums, which are multiplied by `factor`. An empty minimum is none."""
-    holder = rosters.holder("minimum")
-    carries = holder is not None and holder[0].name == "edges"
-    minimum, penalty = rosters.attribute("minimum", carries), rosters.attribute("penalty")
+    minimum, penalty = rosters.attribute("minimum", carries=["edges"]), rosters.attribute("penalty")
     if minimum is None:
-        raise rosters.sources[0][0].missing("minimum", ", or turn minimums off")
+        raise rosters.table.missing("minimum", ", or turn minimums off")
     if penalty is None:
-        raise rosters.sources[0][0].missing(
+        raise rosters.table.missing(
             "penalty", ": what each unit below the minimum costs. If that is no promise, --ignore the minimum"
         )
     minimum = np.nan_to_num(minimum) * factor
     is_unpriced, is_above = np.isnan(penalty) & (minimum > 0), minimum > capacity * (1 + 1e-12)
     rosters.refuse(is_unpriced, "penalty", "has a minimum and no penalty. Say what each unit short costs.")
-    for column, cells in (("minimum", minimum), ("penalty", penalty)):
-        lowest = cells[np.argmax(cells < 0)]
-        rosters.refuse(cells < 0, column, f"has the negative {column} {lowest:.15g}. Give 0 or more.")
+    rosters.refuse_negative(minimum, "minimum")
+    rosters.refuse_negative(penalty, "penalty")
     index = np.argmax(is_above)
     amounts = f"has the minimum {minimum[index]:.15g}, above its capacity of {capacity[index]:.15g}."
     rosters.refuse(is_above, "minimum", f"{amounts} Lower the one, or raise the other.")
     return {"minimum": minimum, "penalty": np.nan_to_num(penalty)}
+
+
+def coverage_fields(table: Table, types: Ids, rosters: Rosters) -> dict[str, Any]:
+    """The fields of `Episodes` for coverage. `types` has each arrival's type, and none is empty."""
+    holder, codes = rosters.holder("topics"), rosters.attribute("topics", carries=["edges"])
+    if holder is None or codes is None:
+        raise rosters.table.missing("topics", ", since coverage needs each resource's topics")
+    typed, has_value = Ids(codes, holder[0].ids["topics"].names), table.is_filled("value")
+    for column in ("type", "topic"):
+        table.require(column, has_value)
+    table.refuse(table.numbers["value"] < 0, "value", "is negative. Give 0 or more.", "interest")
+
+    liked = table.ids["topic"].names
+    lists = typed.names.str.split("|").to_frame("topic").with_row_index("list").explode("topic")
+    lists = lists.with_columns(pl.col("topic").str.strip_chars()).filter(pl.col("topic") != "")
+    unliked = lists["topic"].filter(lookup(lists["topic"], liked) == NONE).unique(maintain_order=True)
+    if len(unliked):
+        case = f"{rosters.table.path}: the topic {unliked[0]!r} is not in {table.path}."
+        if len(unliked) == lists["topic"].n_unique():
+            raise InputError(f"{case} Nor is any other. Spell them alike, and separate topics with |.")
+        table.notes.doubt(
+            "unknown-topic", f"{case} It earns nothing. Are topics spelled alike, and separated by |?"
+        )
+    topic_ids = pl.concat([liked.alias("topic"), unliked])
+
+    known = table.ids["type"].names
+    strangers = types.names.filter(lookup(types.names, known) == NONE)
+    type_ids = encode(pl.concat([known.alias("type"), strangers.alias("type")])).names
+    arrival_type = types.among(type_ids)
+    index = first_true(arrival_type >= len(known))
+    if index is not None:
+        case = f"{table.path}: arrivals of the type {types.text(index)!r} have no interests."
+        if np.all(arrival_type >= len(known)):
+            raise InputError(f"{case} Nor have any others. Spell the types alike in all tables.")
+        table.notes.doubt("no-interests", f"{case} They earn nothing.")
+
+    size = len(topic_ids)
+    table.check_size(len(rosters.resource) // 8 * size, "pairs with a topic")
+    flags = np.zeros((len(typed.names) + 1, size), bool)  # the last row is for resources with no topics
+    flags[lists["list"].to_numpy(), lookup(lists["topic"], topic_ids)] = True
+    table.leave_out(~has_value, "it has no value, and is no interest")
+    return {
+        "topic_ids": tuple(topic_ids),
+        "topics": flags[typed.codes],
+        "type_ids": tuple(type_ids),
+        "arrival_type": arrival_type,
+        "interests": _interests(table, len(type_ids), size),
+    }
+
+
+def _interests(table: Table, types: int, topics: int) -> Interests:
+    has_value = table.is_filled("value")
+    type_of_row, topic_of_row = table.ids["type"].codes, table.ids["topic"].codes
+    cells, cell_of_filled = np.unique(
+        type_of_row[has_value].astype(np.int64) * topics + topic_of_row[has_value], return_inverse=True
+    )
+    cell_of_row = np.full(len(table), NONE, np.int32)
+    cell_of_row[has_value] = cell_of_filled
+    values = table.gather("value", cell_of_row, len(cells), "type and topic")
+    return make_interests((types, topics), cells // topics, cells % topics, values)
