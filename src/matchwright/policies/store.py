@@ -98,7 +98,8 @@ def _version(policy: Policy) -> int:
     """The lowest that holds the policy, so that an older Matchwright serves it alike or not at all."""
     version = 1
     follows_level = "follows_level" in policy.settings or (policy.is_rule and "usual_rates" in policy.fitted)
-    has_new_rules = policy.problem.moves or policy.problem.empty_cost is not None or policy.problem.terms
+    problem = policy.problem
+    has_new_rules = problem.moves or problem.empty_cost is not None or problem.terms or problem.has_contracts
     if follows_level or has_new_rules or policy.settings.keys() & {"full_load", "speed", "sees_jobs"}:
         version = 3
     elif (
