@@ -21,7 +21,8 @@ _NUMBERS = {
     "max_overtime": "overtime. Give a number of seconds",
     "empty_cost": "cost. Give a number",
 }
-_TERMS = {"must_accept", "max_overtime", "carry_over"}
+_VARIANTS = {"kind", "free_disposal", "part_pay", "pooled", "returning"}
+_SWITCHES = {field.name for field in fields(Problem) if field.default is False}
 _OF_ONE_LOG = ("edges", "arrivals", "episodes", "served", "since", "until")
 
 
@@ -74,14 +75,25 @@ class Inputs:
         return any(key in _PROBLEM_KEYS for key in self._given_keys())
 
     def problem(self, saved: Problem | None = None) -> Problem:
-        """What the flags give. If they name no kind or variant, they only change a policy's `saved` one."""
+        """What the flags give. If they name no kind or variant, they only change a policy's `saved` one.
+
+        Its bundles and minimums stay in any case, since a log's columns gave those, and no flag.
+        """
         keys = {key: value for key, value in self._given_keys().items() if key in _PROBLEM_KEYS}
         for key in _NUMBERS.keys() & keys:
             keys[key] = _number(key, keys[key])
-        if saved is not None and keys.keys() <= _TERMS:
+        for key in _SWITCHES & keys.keys():
+            if keys[key] not in (0, 1):
+                raise InputError(f"{key}: {keys[key]!r:.60} is neither True nor False. Give one of those.")
+        if saved is not None and _VARIANTS.isdisjoint(keys):
             return replace(saved, **keys)
         keys.setdefault("kind", "adwords" if "part_pay" in keys else "matching")
-        return Problem(**keys)
+        problem = Problem(**keys)
+        if saved is None or not problem.takes_contracts:
+            return problem
+        return replace(
+            problem, bundles=problem.bundles or saved.bundles, minimums=problem.minimums or saved.minimums
+        )
 
     def problem_in(self, data: object) -> Problem:
         """For a new policy: the flags' problem, with the bundles and minimums that `data` has columns for."""

@@ -179,3 +179,13 @@ def test_a_vehicle_starts_where_the_job_that_it_carries_ends(tmp_path):
     assert found.results()["value"].to_list() == [1, 4, 0, 16] and found.results()["ratio"].max() <= 1
     found.write_report(tmp_path / "report.html")
     assert "Another 2 were <b>unreachable</b>" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("cancelled_at", "value"), [("2025-03-03 23:55", 2), ("2025-03-04 00:10", 0)])
+def test_a_carried_ride_does_not_show_that_it_will_be_cancelled(cancelled_at, value):
+    trips = pl.DataFrame(
+        {"time": ["2025-03-03 23:50", "2025-03-04 00:05"], "value": [1, 2], "duration": 3600}
+        | {"origin": "a", "destination": "a", "cancelled_at": [cancelled_at, None]}
+    )
+    flags = {"problem": "dispatch", "max_wait": 600, "fleet": 1, "cut": "day", "carry_over": True}
+    assert matchwright.compare(trips, "greedy", **flags).results()["value"].to_list() == [0, value]

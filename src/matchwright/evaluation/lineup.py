@@ -1,5 +1,6 @@
 """From what a user typed or passed to the episodes and policies of `compare` and `what_if`."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -192,8 +193,21 @@ def problem_of(inputs: Inputs, contenders: Mapping[str, Contender], data: object
     problems = {inputs.problem(policy.problem) for policy in policies.values()}
     if len(problems) > 1:
         made_for = ", ".join(f"{name} for {policy.problem}" for name, policy in policies.items())
-        raise InputError(f"--policy: these were made for different problems: {made_for}. Add --problem KIND.")
-    return problems.pop() if problems else inputs.problem_in(data)
+        raise InputError(
+            f"--policy: these were made for different problems: {made_for}. Add --problem KIND, and any "
+            "other flag of the problem to play."
+        )
+    problem = problems.pop() if problems else inputs.problem_in(data)
+    for name, policy in policies.items():
+        lost = sorted(policy.problem.as_json().keys() - problem.as_json().keys() - {"move_every"})
+        if lost and policy.problem.kind == problem.kind:
+            logging.getLogger(__name__).warning(
+                "warning: %s was fitted with %s, and plays without, since the flags name a problem afresh. "
+                "Leave out the problem's flags to play it as it was fitted.",
+                name,
+                ", ".join(f"--{key.replace('_', '-')}" for key in lost),
+            )
+    return problem
 
 
 @dataclass(frozen=True)
