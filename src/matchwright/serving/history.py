@@ -213,7 +213,7 @@ def _settle_edges(history: History, timeline: _Timeline, adapter: Adapter) -> No
         return
     held, returns = [0.0] * len(capacity), list[tuple[int, int, float]]()
     has_bids = problem.has(Trait.USE_IS_VALUE)
-    taken = [
+    taken: list[tuple[Any, ...]] = [
         (row, *one)
         for row in matches
         for one in row.arrival.held(row.choice, row.use, row.paid if has_bids else None)
