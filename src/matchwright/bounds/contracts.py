@@ -35,9 +35,9 @@ def solve_contracts(episode: Episodes, problem: Problem, bound_only: bool, effor
     earned, choice = _rounded(episode, programme.shares(solution))
     is_small = not bound_only and len(programme.column_edge) <= effort * MOST_COLUMNS
     if earned < bound * (1 - CLOSE) and is_small:
-        solution, proven = branch(programme, whole_matches(programme), effort)
-        if solution is not None:
-            found = _rounded(episode, programme.shares(solution))
+        whole, proven = branch(programme, whole_matches(programme), effort)
+        if whole is not None:
+            found = _rounded(episode, programme.shares(whole))
             earned, choice = max((earned, choice), found, key=lambda pair: pair[0])
         bound = min(bound, max(proven, earned))
     optima = Optima.of_bound(bound, earned, choice)
@@ -55,7 +55,8 @@ def _programme(episode: Episodes) -> Programme:
     starts, (minimum, penalty), size = episode.option_start(), _terms(episode), len(episode.capacity)
     edge_start = np.unique(episode.edge_start)
     is_first = np.bincount(starts[:-1], minlength=len(episode.value))
-    keys = [episode.edge_resource, episode.value.view(np.int64), episode.use.view(np.int64), is_first]
+    value_bits, use_bits = episode.value.view(np.int64), episode.use.view(np.int64)
+    keys: list[np.ndarray] = [episode.edge_resource, value_bits, use_bits, is_first]
     blocks = in_blocks(keys, edge_start, np.searchsorted(starts, edge_start))
 
     edges, column_start = spans(starts, blocks.column_edge)

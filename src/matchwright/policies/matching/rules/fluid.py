@@ -81,7 +81,7 @@ def pooled_prices(episodes: Episodes, problem: Problem, softness: float) -> Floa
     node = np.where(limit > 0, np.arange(limit.size), NONE)
     prices = np.full(limit.shape, worth / use)
     least, penalty = np.zeros((2, *limit.shape))
-    if problem.has(Trait.MINIMUMS) and episodes.minimum is not None:
+    if problem.has(Trait.MINIMUMS) and episodes.minimum is not None and episodes.penalty is not None:
         least[0] = np.bincount(episodes.resource, episodes.minimum, limit.size)
         at_stake = np.bincount(episodes.resource, episodes.minimum * episodes.penalty, limit.size)
         penalty[0] = at_stake / np.maximum(least[0], 1e-300)
