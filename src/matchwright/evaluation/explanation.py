@@ -150,7 +150,8 @@ def explain_logged(
     ((played, one),) = player.turns(episodes.take([index]))
     step = _find(arrival, one.arrival_names().tolist(), "--arrival")
     made = step_at(played, one, step, options.seed)
-    choices = {made.choice, made.runner_up, *(offer[0] for offer in (made.offers or list)())} - {SKIP}
+    weighed = made.weigh(made.offers) if made.offers else ()
+    choices = {made.choice, made.runner_up, *(offer[0] for offer in weighed)} - {SKIP}
     names: Any = {choice: one.choice_name(0, choice) for choice in choices}
     decision = decision_of(made, names, step, arrival, False, "guard" if played.guard else "must-accept")
     time = None if one.time is None else int(one.time[step])

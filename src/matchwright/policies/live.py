@@ -64,7 +64,8 @@ class Step(NamedTuple):
     runner_up_price: float | None
     overridden: bool  # the guard, or the duty to accept, changed the choice
     outside: bool  # the arrival went beyond the guard's maxima
-    offers: Callable[[], list[Weighed]] | None  # worked out only if asked for; None if there were none
+    offers: Any  # as the loop left them; None if there were none
+    weigh: Callable[[Any], list[Weighed]]  # makes sense of those. Few callers ask, so it is called only then
     wait: float | None = None  # seconds until its job begins
     ends_in: float | None = None  # and until that should end
 

@@ -117,7 +117,7 @@ class _ArrivalReader:
     def read(self, _spec: EpisodeSpec, request: Arrival, time: int | None) -> EdgeArrival:
         edges = self._by_position(request.edges, "edges")
         positions = sorted(edges.keys() - self._paused if self._paused else edges)
-        values = [0.0] * len(positions) if self._has_topics else [edges[position] for position in positions]
+        values = [0.0] * len(positions) if self._has_topics else list(map(edges.__getitem__, positions))
         features = edge_features = durations = None
         if request.features is not None or self._needed:
             features = with_needed(request.features, self._needed, "features")

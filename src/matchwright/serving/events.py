@@ -103,10 +103,10 @@ class Log:
     """
 
     def __init__(self, record: Callable[..., Any], saved: dict[str, Any]) -> None:
-        self._decided: dict[str, Decided] = {}
+        self._record, self._decisions, self._arrivals = record, dict[str, Decision](), dict[str, tuple]()
         for arrival, choice, fields in saved.get("decided", ()):
             decided = Decided(arrival and record(**arrival), choice, decision_from(fields))
-            self._decided[fields["id"].strip(ID_PADDING)] = decided
+            self._keep(fields["id"].strip(ID_PADDING), decided)
         self._reports = {key: list(map(report_from, all)) for key, all in saved.get("reports", {}).items()}
 
     def add(self, step: int, events: Sequence[Event], key: str | None) -> None:
@@ -116,11 +116,14 @@ class Log:
                 if key is not None:
                     self._reports.setdefault(key, []).append(event)
             elif event.decision.id is not None:
-                self._decided[event.decision.id] = event
+                self._keep(event.decision.id, event)
 
     def decided(self, id: str) -> Decided | None:
         """The latest decision of the arrival with this `id`."""
-        return self._decided.get(id)
+        if id not in self._decisions:
+            return None
+        choice, *fields = self._arrivals[id]
+        return Decided(self._record(*map(_as_lists, fields)) if fields else None, choice, self._decisions[id])
 
     def reports(self, key: str) -> list[Any]:
         """Those that were kept under this `key`, in order."""
@@ -128,14 +131,19 @@ class Log:
 
     def ids_of(self, steps: set[int]) -> dict[int, str]:
         """By step, the ids of those of these `steps` that have one."""
-        return {one.decision.step: id for id, one in self._decided.items() if one.decision.step in steps}
+        return {decision.step: id for id, decision in self._decisions.items() if decision.step in steps}
 
     def as_json(self) -> dict[str, Any]:
         """As a saved episode holds it."""
         return {
             "decided": [
                 (arrival and arrival._asdict(), choice, fields_of(decision))
-                for arrival, choice, decision in self._decided.values()
+                for arrival, choice, decision in filter(None, map(self.decided, self._decisions))
             ],
             "reports": {key: list(map(report_fields, all)) for key, all in self._reports.items()},
         }
+
+    def _keep(self, id: str, decided: Decided) -> None:
+        """In plain tuples, which the garbage collector soon stops searching."""
+        arrival, choice, self._decisions[id] = decided
+        self._arrivals[id] = (choice, *[tuple(one) if type(one) is list else one for one in arrival or ()])

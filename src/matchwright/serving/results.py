@@ -1,12 +1,12 @@
 """What a live episode tells its caller."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from matchwright.data.arrays import SKIP
-from matchwright.policies.live import Step
+from matchwright.policies.live import Step, Weighed
 
 Reason = Literal["matched", "no-offer", "not-worth-it", "guard", "must-accept"]
 
@@ -24,8 +24,10 @@ class Score:
 class _Scored:
     """Few callers read the scores, so they are worked out when one does."""
 
-    __slots__ = ("_offers",)
-    _offers: tuple[Callable[[], Iterable[tuple]], Sequence[Any] | None]  # and the names of their choices
+    __slots__ = ("_names", "_offers", "_weigh")
+    _weigh: Callable[[Any], list[Weighed]] | None  # None if the offers are scores that were stored
+    _offers: Any
+    _names: Sequence[Any]  # of their choices
 
     @property
     def scores(self) -> tuple[Score, ...]:
@@ -33,10 +35,10 @@ class _Scored:
         return tuple(Score(**fields) for fields in self._score_fields())
 
     def _score_fields(self) -> list[dict[str, Any]]:
-        offers, names = getattr(self, "_offers", (list, None))
-        if names is None:
-            return list(offers())
-        ranked = sorted(offers(), key=lambda offer: offer[3] or 0.0, reverse=True)
+        offers, weigh = getattr(self, "_offers", None), getattr(self, "_weigh", None)
+        if offers is None or weigh is None:
+            return list(offers or ())
+        ranked, names = sorted(weigh(offers), key=lambda offer: offer[3] or 0.0, reverse=True), self._names
         return [
             {"resource": names[choice], "gain": gain, "price": price, "score": score}
             for choice, gain, price, score in ranked
@@ -69,6 +71,15 @@ class JobDecision(Decision):
     ends_in: float | None  # until it is expected to end
 
 
+def _thawed(kind: type[Decision]) -> Any:
+    """Filling in a frozen dataclass takes a tenth of a decision's time, so it is frozen afterwards."""
+    plain = {"__slots__": (), "__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
+    return type(kind.__name__, (kind,), plain)
+
+
+_DRAFTS = _thawed(Decision), _thawed(JobDecision)
+
+
 def decision_of(
     made: Step, names: Sequence[Any], step: int, id: str | None, has_jobs: bool, overrider: Any
 ) -> Decision:
@@ -82,31 +93,25 @@ def decision_of(
         has_jobs: Whether resources come back.
         overrider: The reason if the policy's choice was changed.
     """
-    choice, value, use, price, second, its_value, its_price, overridden, outside, offers, wait, ends_in = made
-    reason = overrider if overridden else _reason(choice != SKIP, offers is not None)
-    resource, runner_up = None if choice == SKIP else names[choice], None if second == SKIP else names[second]
-    shared = (
-        resource,
-        value,
-        use,
-        price,
-        runner_up,
-        its_value,
-        its_price,
-        overridden,
-        outside,
-        step,
-        id,
-        reason,
+    new = object.__new__(_DRAFTS[has_jobs])
+    (
+        choice, new.value, new.use, new.price, second, new.runner_up_value, new.runner_up_price,
+        new.overridden, new.outside, new._offers, new._weigh, wait, ends_in,
+    ) = made  # fmt: skip
+    new.resource, new.runner_up = (
+        None if choice == SKIP else names[choice],
+        None if second == SKIP else names[second],
     )
-    decision = JobDecision(*shared, wait, ends_in) if has_jobs else Decision(*shared)
-    if offers is not None:
-        object.__setattr__(decision, "_offers", (offers, names))
-    return decision
+    new.step, new.id, new._names = step, id, names
+    new.reason = overrider if new.overridden else "matched" if choice != SKIP else _why_skipped(new._offers)
+    if has_jobs:
+        new.wait, new.ends_in = wait, ends_in
+    new.__class__ = JobDecision if has_jobs else Decision
+    return new  # type: ignore[no-any-return]
 
 
-def _reason(is_matched: bool, had_offers: bool) -> Reason:
-    return "matched" if is_matched else "not-worth-it" if had_offers else "no-offer"
+def _why_skipped(offer: object) -> Reason:
+    return "no-offer" if offer is None else "not-worth-it"
 
 
 def fields_of(decision: Decision) -> dict[str, Any]:
@@ -117,11 +122,11 @@ def fields_of(decision: Decision) -> dict[str, Any]:
 
 def decision_from(fields: dict[str, Any]) -> Decision:
     """The decision whose `fields` were stored. Earlier releases stored no reason and no scores."""
-    reason = _reason(fields["resource"] is not None, fields["runner_up"] is not None)
+    reason = _why_skipped(fields["runner_up"]) if fields["resource"] is None else "matched"
     own: dict[str, Any] = {"reason": "guard" if fields["overridden"] else reason} | fields
     scores = own.pop("scores", [])
     decision = JobDecision(**own) if "ends_in" in own else Decision(**own)
-    object.__setattr__(decision, "_offers", (scores.copy, None))
+    object.__setattr__(decision, "_offers", scores)
     return decision
 
 

@@ -134,7 +134,8 @@ class State:
         """Match or skip an `arrival`. If this raises nothing changes, unless the caller `is_backed_up`."""
         step = self.rollout.step
         made = self.rollout.decide(arrival, is_backed_up)
-        self.clock.reach(step, arrival.time)
+        if arrival.time is not None:
+            self.clock.reach(step, arrival.time)
         names = self.adapter.choice_names(self.spec, arrival)
         decision = decision_of(made, names, step, id, self._has_jobs, self._overrider)
         return Decided(arrival, made.choice, decision)

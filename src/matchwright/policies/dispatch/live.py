@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -289,28 +288,42 @@ def last_step(run: DispatchRun, job: Any, entry: int, shown: np.ndarray | None) 
         shown: The CANDIDATEs of a user's own rule, which leaves no scores.
     """
     gain, used, vehicle, overridden, _, _, runner_up, _, _, pick_up, ends = run.log.item(entry)
-    request, its_gain, offers = run.requests.item(entry), None, None
+    request, its_gain = run.requests.item(entry), None
+    offers: Any = None
     if runner_up != SKIP:
         its_gain = request[4] - run.travel.cost.item(run.fleet.vehicles[runner_up]["place"], request[1])
     if count := job["offers"]:
-        offers = partial(_scored, run.offers[:count].tobytes(), job["unit"])
+        offers = run.offers[:count].tobytes(), float(job["unit"])
     elif shown is not None and len(shown):
-        offers = partial(_unscored, *shown[["resource", "gain"]].tolist())
+        offers = shown[["resource", "gain"]].tolist()
     elif vehicle != SKIP or runner_up != SKIP:  # a rule that ranks vehicles stops at the best two
-        offers = partial(_unscored, (vehicle, gain), (runner_up, its_gain))
+        offers = (vehicle, gain), (runner_up, its_gain)
     times = (
         (None, None) if vehicle == SKIP else ((pick_up - request[0]) / SECOND, (ends - request[0]) / SECOND)
     )
-    return Step(vehicle, gain, used, None, runner_up, its_gain, None, bool(overridden), False, offers, *times)
+    return Step(
+        vehicle,
+        gain,
+        used,
+        None,
+        runner_up,
+        its_gain,
+        None,
+        bool(overridden),
+        False,
+        offers,
+        _scored if count else _unscored,
+        *times,
+    )
 
 
-def _scored(offers: bytes, unit: float) -> list[Weighed]:
+def _scored(offers: tuple[bytes, float]) -> list[Weighed]:
     """The loop scores in typical gains. A vehicle's price is how far the job would lower its worth."""
-    rows, unit = np.frombuffer(offers, OFFER)[["vehicle", "gain", "score"]].tolist(), float(unit)
+    rows, unit = np.frombuffer(offers[0], OFFER)[["vehicle", "gain", "score"]].tolist(), offers[1]
     return [(vehicle, gain, gain - score * unit, score * unit) for vehicle, gain, score in rows]
 
 
-def _unscored(*offers: tuple[int, Any]) -> list[Weighed]:
+def _unscored(offers: Sequence[tuple[int, Any]]) -> list[Weighed]:
     return [(vehicle, gain, None, None) for vehicle, gain in offers if vehicle != SKIP]
 
 

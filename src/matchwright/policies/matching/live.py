@@ -76,7 +76,8 @@ class LiveMatching:
         needs_marks = self._can_fail and not is_backed_up
         marks = [player.mark(arrival) for player in self._players.values()] if needs_marks else ()
         try:
-            self._move_expert(arrival)
+            if self._expert is not None:
+                self._move_expert(self._expert, arrival)
             self._ours.move(arrival)
         except BaseException:
             for player, mark in zip(self._players.values(), marks, strict=False):
@@ -90,7 +91,8 @@ class LiveMatching:
         if not all(0 <= position < len(self._buffer.resource) for position in arrival.positions):
             raise IndexError("kernels check no bounds, and a stored row can be edited")
         self._fill_buffer(arrival)
-        self._move_expert(arrival)
+        if self._expert is not None:
+            self._move_expert(self._expert, arrival)
         mark, log = self._ours.mark(arrival), self._ours.log
         self._ours.move(arrival)
         if log.choice[0] != choice:
@@ -258,12 +260,11 @@ class LiveMatching:
         if buffer.arrival_type is not None:
             buffer.arrival_type[0] = self._types[arrival.type or ""]
 
-    def _move_expert(self, arrival: EdgeArrival) -> None:
+    def _move_expert(self, expert: Player, arrival: EdgeArrival) -> None:
         """It has had its turn at an arrival that is decided again."""
-        if self._expert is not None:
-            if not arrival.declined:
-                self._expert.move(arrival)
-            self._simulation.guard.expert_choice[0] = SKIP if arrival.declined else self._expert.log.choice[0]
+        if not arrival.declined:
+            expert.move(arrival)
+        self._simulation.guard.expert_choice[0] = SKIP if arrival.declined else expert.log.choice[0]
 
     def _count(self, arrival: EdgeArrival, choice: int, overridden: bool, outside: bool) -> None:
         if arrival.durations is not None and arrival.time is not None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -28,6 +27,7 @@ from matchwright.policies.policy import Policy, diverged_error
 _Features = Mapping[str, float | None]
 _Mark = tuple[list[snapshot.Backup], Snapshot]  # of the states, and of a controller's memory
 
+_OFFER_SIZE = OFFER.itemsize
 _STORED_AS = {"states": "ledger", "expert_states": "expert_ledger"}
 
 
@@ -107,38 +107,39 @@ class Watcher:
     def last_step(self, entry: int, arrival: EdgeArrival | None = None) -> Step:
         """The arrival decided last, at `entry` of the log. The `arrival` gives its job's duration."""
         log, offers, count = self._log, self._offers, self._count[0]
-        choice, use, price = log.choice[entry], log.used[entry], None
+        is_scored = self._is_scored
+        choice, use, price = log.choice[entry], log.used[entry], math.nan
         positions = offers.choice[:count].tolist()
-        ranks = (offers.score if self._is_scored else offers.gain)[:count].tolist()
+        ranks = (offers.score if is_scored else offers.gain)[:count].tolist()
         if choice in positions:
             index = positions.index(choice)
-            price, ranks[index] = self._price(index), -math.inf
+            price, ranks[index] = offers.price[index], -math.inf
             if not self._keeps_best:
                 use = offers.use[index]  # the log's is a difference of sums, so it is rounded
-        runner_up, its_value, its_price, weighed = SKIP, None, None, None
+        runner_up, its_value, its_price, weighed = SKIP, None, math.nan, None
         if ranks:
-            weighed = partial(_weighed, self._bytes[: count * OFFER.itemsize].tobytes(), self._is_scored)
+            weighed = self._bytes[: count * _OFFER_SIZE].tobytes()
             if (best := max(ranks)) > -math.inf:
                 index = ranks.index(best)
-                runner_up, its_value, its_price = positions[index], offers.gain[index], self._price(index)
+                runner_up, its_value, its_price = positions[index], offers.gain[index], offers.price[index]
         wait = ends_in = None
         if arrival is not None and arrival.durations is not None and choice != SKIP:
             wait, ends_in = 0.0, arrival.durations[arrival.positions.index(choice)]
-        return Step(
-            choice, log.gain[entry], use, price, runner_up, its_value, its_price, log.overridden[entry],
-            log.outside[entry], weighed, wait, ends_in,
-        )  # fmt: skip
-
-    def _price(self, offer: int) -> float | None:
-        price = self._offers.price[offer]
-        return price if self._is_scored and math.isfinite(price) else None
+        weigh = _scored if is_scored else _unscored
+        return tuple.__new__(Step, (  # twice as quick as its own constructor
+            choice, log.gain[entry], use, price if is_scored and math.isfinite(price) else None,
+            runner_up, its_value, its_price if is_scored and math.isfinite(its_price) else None,
+            log.overridden[entry], log.outside[entry], weighed, weigh, wait, ends_in,
+        ))  # fmt: skip
 
 
-def _weighed(offers: bytes, is_scored: bool) -> list[Weighed]:
+def _scored(offers: bytes) -> list[Weighed]:
     rows = np.frombuffer(offers, OFFER)[["choice", "gain", "price", "score"]].tolist()
-    if not is_scored:
-        return [(position, gain, None, None) for position, gain, _, _ in rows]
     return [(at, gain, price if math.isfinite(price) else None, score) for at, gain, price, score in rows]
+
+
+def _unscored(offers: bytes) -> list[Weighed]:
+    return [(choice, gain, None, None) for choice, gain, _, _ in _scored(offers)]
 
 
 def views(columns: Any, *names: str) -> Any:
@@ -174,7 +175,9 @@ class Player:
 
     def move(self, arrival: EdgeArrival) -> None:
         """Decide the arrival in the buffer. The outcome is in `log`."""
-        self._prepare(arrival)
+        self.job.next[0] = 0
+        if self._needs_room or self._reads_features:
+            self._prepare(arrival)
         if self._own_rule is not None:
             features = arrival.edge_features or [{}] * len(arrival.positions)
             rows = reversed(list(zip(arrival.choices, arrival.positions, features, strict=True)))
@@ -198,6 +201,7 @@ class Player:
         """Book a choice that has been given out already, whatever the policy or the guard now thinks."""
         simulation = self.simulation
         chooser, guard = simulation.chooser, simulation.guard
+        self.job.next[0] = 0
         self._prepare(arrival)
         simulation.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
         simulation.guard = guard._replace(slack=np.inf)
@@ -259,7 +263,6 @@ class Player:
 
     def _prepare(self, arrival: EdgeArrival) -> None:
         simulation = self.simulation
-        self.job.next[0] = 0
         if self._needs_room:
             if self._room_lasts == 0:
                 self.make_room()
