@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from matchwright.bounds import solve_optima
-from matchwright.data.aligning import aligned
 from matchwright.data.arrays import from_matrices
 from matchwright.data.interests import SparseInterests, make_interests
+from matchwright.data.joining import aligned
 from matchwright.data.store import load_episodes, save_episodes
 from matchwright.environments.audit import audit
 from matchwright.environments.matching import snapshot

@@ -54,6 +54,7 @@ def test_cancellations_are_seconds_with_a_clock_and_counts_without(column, flags
         ({"cancelled_at": [None, TIMES[0], None, None]}, "row 2, column 'cancelled_at'.* before its arrival"),
         ({"cancelled_at": ["yes", None, None, None]}, "column 'cancelled_at': 'yes'"),
         ({"cancelled_after": [0.5, None, None, None]}, "0.5 is no count"),
+        ({"Cancelled after (min)": [5, None, None, None]}, "is in 'min', but cancelled_after counts later"),
     ],
 )
 def test_a_cancellation_that_cannot_be_is_refused(column, message):
@@ -103,3 +104,16 @@ def test_a_rota_gives_each_episode_the_shifts_of_its_own_day():
 def test_shifts_that_overlap_are_refused():
     with pytest.raises(InputError, match="'van' has shifts that overlap at 2025-03-03 11:00"):
         shifts(("van", "08:00", "12:00"), ("van", "11:00", "17:00"))
+
+
+def test_a_rota_with_a_column_of_days_is_not_worked_on_every_day():
+    rota = pl.DataFrame(
+        {"resource": "van", "capacity": 1, "Date": ["2025-03-03", "2025-03-04"]}
+        | {"shift_start": ["08:00", "13:00"], "shift_end": ["12:00", "17:00"]}
+    )
+    edges, flags = EDGES.with_columns(duration=60), {"resources": rota, "returning": True, "cut": "day"}
+    with pytest.raises(InputError, match=r"would hold on every day.* --column resources\.episode='Date'"):
+        read(edges, **flags)
+    day = read(edges, **flags, column={"resources.episode": "Date"})
+    assert day.breaks is None and (day.shift_end - day.start).tolist() == [12 * 3600 * SECOND]
+    assert hours(read(edges, **flags, ignore=["Date"])).tolist() == [[8, 12, 13, 17]]

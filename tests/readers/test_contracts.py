@@ -1,9 +1,11 @@
 """The columns option, minimum and penalty, and a hotel's bookings."""
 
+import re
 from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 
 from matchwright import Hotel, InputError
@@ -157,3 +159,42 @@ def test_a_stay_takes_its_nights_and_is_shared_between_weeks(tmp_path):
 def test_a_doubtful_booking_is_refused(changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
         Hotel({"double": 2}).write_tables(bookings(tmp_path, **changes), tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("clock", "flags"),
+    [
+        ("", {"time_zone": "Europe/Berlin"}),
+        ("T00:00:00+01:00", {}),
+        (" 22:00-05:00", {}),
+        (" 00:00 +0100", {"date_format": "%Y-%m-%d %H:%M %z"}),
+    ],
+)
+def test_a_night_is_that_of_the_hotels_own_calendar(clock, flags, tmp_path):
+    hotel, file = Hotel({"double": 2}), bookings(tmp_path)
+    hotel.write_tables(file, tmp_path / "plain")
+    file.write_text(re.sub(r"(2025-\d\d-\d\d)", rf"\1{clock}", file.read_text()))
+    hotel.write_tables(file, tmp_path / "zoned", **flags)
+    plain, zoned = (pl.read_csv(tmp_path / name / "edges.csv").drop("time") for name in ("plain", "zoned"))
+    assert zoned.equals(plain)
+
+
+def test_bookings_that_two_exports_share_count_once(tmp_path):
+    hotel, file = Hotel({"double": 2}), bookings(tmp_path)
+    header, *rows = file.read_text().splitlines(keepends=True)
+    (tmp_path / "part-a.csv").write_text("".join([header, *rows[:30]]))
+    (tmp_path / "part-b.csv").write_text("".join([header, *rows[20:]]))
+    hotel.write_tables(file, tmp_path / "whole")
+    assert hotel.write_tables(tmp_path / "part-*.csv", tmp_path / "parts")[2].endswith("earlier row: 10.")
+    assert (tmp_path / "parts/edges.csv").read_bytes() == (tmp_path / "whole/edges.csv").read_bytes()
+
+
+def test_a_column_of_cancelled_bookings_is_not_passed_over_in_silence(tmp_path):
+    stays = pl.read_csv(bookings(tmp_path)).with_columns(is_canceled=0, guest=pl.lit("Ann"))
+    (warning,) = Hotel({"double": 2}).write_tables(stays, tmp_path / "out")[2:]
+    assert "'is_canceled' is not used" in warning
+
+
+def test_a_penalty_shows_that_the_minimum_has_another_name(tmp_path):
+    source = log(tmp_path, ADS, "resource,capacity,goal,penalty\nshoes,2,1,5\nhats,2,1,5\n")
+    assert [doubt.sign for doubt in read_log(source, Problem())[1].doubts] == ["unused-minimum"]

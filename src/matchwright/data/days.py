@@ -15,9 +15,6 @@ def day_numbers(episodes: Episodes) -> Offsets:
     """[E] 0, 1, ... in order of first appearance. Episodes that begin on one date share a number.
 
     Episodes with no dates, and those that run at the same time, are no parts of a day: each has its own.
-
-    Args:
-        episodes: In any order.
     """
     spans = _spans(episodes)
     if spans is None:

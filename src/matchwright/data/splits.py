@@ -70,11 +70,7 @@ class SplitSettings(BaseModel):
 
 
 def parse_forecast(typed: object) -> Forecast:
-    """A forecast from its spelling.
-
-    Args:
-        typed: learned, exact, mean or a whole number, as a flag or params.yaml gives it.
-    """
+    """A forecast from how it is `typed` in a flag or in params.yaml."""
     for name in ("learned", "exact", "mean"):
         if typed == name:
             return name
@@ -267,12 +263,7 @@ def _on_its_own_clock(part: Episodes, whole: Episodes, first: int, stop: int) ->
 
 
 def scaled_forecast(forecast: Offsets, factor: float) -> Offsets:
-    """What a policy is told of episodes that are `factor` times as long.
-
-    Args:
-        forecast: [E] what it is told of the whole ones.
-        factor: On their lengths.
-    """
+    """[E] what a policy is told in place of `forecast`, for episodes that are `factor` times as long."""
     return np.where(forecast == UNTOLD, UNTOLD, np.maximum(1, np.rint(forecast * factor))).astype(np.int64)
 
 

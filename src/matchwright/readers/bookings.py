@@ -5,7 +5,9 @@ resources are the room types on each weekday. A stay that runs into another week
 its price shared by nights.
 """
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -17,20 +19,25 @@ from pydantic import ValidationError
 
 from matchwright.errors import InputError, suggest
 from matchwright.files import stamped_folder
+from matchwright.readers.arrivals import drop_repeats
 from matchwright.readers.cells import Marks
-from matchwright.readers.headers import Wanted
+from matchwright.readers.headers import Wanted, is_ignored, plain
 from matchwright.readers.loading import load_table
 from matchwright.readers.locate import locate, main_files
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Table
-from matchwright.readers.times import DAY, column_times
+from matchwright.readers.table import Ids, Table
+from matchwright.readers.times import DAY, column_times, to_local
 from matchwright.readers.writing import write_table
 
 _COLUMNS = {"booked": "time", "check_in": "start", "check_out": "end", "room_type": "type", "price": "value"}
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _WEEK, _OPENS_BEFORE = timedelta(weeks=1), timedelta(weeks=53)
 _LONGEST_STAY = 366
+_OFFSET = r"(\d:\d\d(?:[.,]\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_CHANGES_A_BOOKING = re.compile(
+    r".*(cancel|no ?show).*|(.* )?status|((number|no\.?|num)( of)? )?rooms|quantity"
+)
 
 Options = dict[str, dict[str, Any]]
 
@@ -153,6 +160,14 @@ class Hotel:
         for name, ours in _COLUMNS.items():
             if ours not in table:
                 raise table.missing(name)
+        for header in table.unused:
+            if _CHANGES_A_BOOKING.fullmatch(plain(header)) and not is_ignored(header, source):
+                notes.doubt(
+                    f"unused-{header}",
+                    f"{table.path}: the column {header!r} is not used, so each row is one room that is paid "
+                    "for. Remove the rows of cancelled bookings, and give each room a row.",
+                )
+        drop_repeats(table, rows_are_distinct=True)
         screen = table.screen
         is_bad = np.any(
             [screen(~table.is_filled(one), one, "is empty", "Fill it in") for one in _COLUMNS.values()], 0
@@ -181,7 +196,13 @@ class Hotel:
 
 
 def _times(table: Table, column: str) -> np.ndarray:
-    return table.ids[column].spread(column_times(table, column, "date").values, 0)
+    """As the hotel's clocks show them, since midnight in Berlin is still the night before in UTC."""
+    ids, source = table.ids[column], table.source
+    if source.time_zone is None:  # the offset that a cell states is the hotel's
+        ids = Ids(ids.codes, ids.names.str.replace(_OFFSET, "${1}"))
+        source = source.with_date_format(source.date_format and re.sub(r" ?%[:#]*z", "", source.date_format))
+    times = column_times(replace(table, source=source, ids={column: ids}), column, "date")
+    return ids.spread(to_local(times.values, source.zone), 0)
 
 
 def _of_stays(price: np.ndarray, nights: np.ndarray, price_per: str | None, table: Table) -> np.ndarray:

@@ -3,6 +3,7 @@
 A policy sees both ends of the clock from the first arrival on, so neither is read off later arrivals.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, Episodes, Fl
 from matchwright.data.cancellations import later_arrivals
 from matchwright.errors import InputError
 from matchwright.readers.arrivals import Arrivals
+from matchwright.readers.headers import is_ignored, plain, unit_in
 from matchwright.readers.notes import Notes
 from matchwright.readers.rosters import Rosters
 from matchwright.readers.settings import SHIFT
@@ -31,6 +33,7 @@ from matchwright.readers.times import (
 )
 
 _Span = tuple[Offsets, Offsets]
+_DAY_HEADER = re.compile(r"((shift|work) ?)?(date|day|datum|tag)|week ?day|day of (the )?week")
 _NO_CLOCK = "There is no clock, so policies cannot plan by the time of day."
 
 _Shifts = tuple[Offsets, Offsets, Offsets]
@@ -115,8 +118,7 @@ def _forecasts(table: Table, rows: Offsets) -> Floats | None:
 
 def _stated_span(table: Table, rows: Offsets, arrivals: Arrivals, first: Offsets, cut: _Span | None) -> _Span:
     """The table's start and end, within the cut's. A bare time of day is on the first arrival's day."""
-    notes = table.notes
-    zone = arrivals.zone
+    notes, zone = table.notes, arrivals.zone
     starts, ends = (times_beside(arrivals.moments, table, column) for column in ("start", "end"))
     start, end = starts.values[rows], ends.values[rows]
     has_start, has_end = start != NO_TIME, end != NO_TIME
@@ -144,11 +146,10 @@ def _stated_span(table: Table, rows: Offsets, arrivals: Arrivals, first: Offsets
 
 def _check_within(span: _Span, arrivals: Arrivals, timeline: Timeline, path: str) -> None:
     (start, end), time, zone = span, arrivals.moments.values[timeline.order], arrivals.zone
-    episode_of = owners(timeline.arrival_start)
-    index = first_true((time < start[episode_of]) | (time >= end[episode_of]))
+    index = first_true((time < start[timeline.episode]) | (time >= end[timeline.episode]))
     if index is None:
         return
-    episode = int(episode_of[index])
+    episode = int(timeline.episode[index])
     raise InputError(
         f"{arrivals.place(int(timeline.order[index]), 'time')}: the time {show_time(time[index], zone)} is "
         f"outside its episode {timeline.names[episode]!r}, which runs from {show_time(start[episode], zone)} "
@@ -195,6 +196,7 @@ def shift_fields(rosters: Rosters, like: Moments, clock: dict[str, Any]) -> dict
         )
     start, end = (given[name].values if name in given else np.full(len(row), NO_TIME) for name in SHIFT)
     if "time of day" in kinds:
+        _check_for_days(rosters.table, has_several=len(row) > len(rosters.resource))
         row, start, end = _daily((row, start, end), rosters, clock)
         rosters.table.notes.say("Shifts are times of day, and hold on every day.")
     start, end = np.where(start == NO_TIME, EARLIEST, start), np.where(end == NO_TIME, LATEST, end)
@@ -223,6 +225,20 @@ def shift_fields(rosters: Rosters, like: Moments, clock: dict[str, Any]) -> dict
     return fields
 
 
+def _check_for_days(table: Table, has_several: bool) -> None:
+    """In a rota with a column of days, Monday's shift and Tuesday's would both be worked on every day."""
+    for header in table.unused if table.name == "resources" and "episode" not in table else ():
+        if _DAY_HEADER.fullmatch(plain(header)) and not is_ignored(header, table.source):
+            message = (
+                f"{table.path}: the shifts are times of day and would hold on every day, whatever the column "
+                f"{header!r} says. Write each with its date, or give --column resources.episode={header!r} "
+                f"if it names the episodes. If they do hold on every day, give --ignore {header!r}."
+            )
+            if has_several:
+                raise InputError(message)
+            table.notes.doubt("unused-episode", message)
+
+
 def _holder(rosters: Rosters, column: str) -> Table:
     return next(table for table, _ in rosters.sources if column in table)
 
@@ -241,10 +257,8 @@ def _listed_shifts(rosters: Rosters) -> tuple[Offsets, dict[str, np.ndarray]]:
         table.check_size(len(shifts) * len(scope.of_episode) // (int(scope.of_row.max()) + 1), "shifts")
         keys = scope.of_episode[rosters.episode].astype(np.int64) * size + rosters.resource
         joined = pl.DataFrame({"key": keys, "row": row}).join(shifts, "key", "left").sort("row", *names)
-        row, cells = (
-            joined["row"].to_numpy(),
-            {name: joined[name].fill_null(NONE).to_numpy() for name in names},
-        )
+        row = joined["row"].to_numpy()
+        cells = {name: joined[name].fill_null(NONE).to_numpy() for name in names}
     return row, {name: codes for name, codes in cells.items() if np.any(codes != NONE)}
 
 
@@ -328,6 +342,12 @@ def _cancelled_counts(arrivals: Arrivals, timeline: Timeline) -> Floats | None:
     holder = arrivals.holder("cancelled_after")
     if holder is None:
         return None
+    header = holder[0].headers["cancelled_after"]
+    if unit := unit_in(header):
+        raise InputError(
+            f"{holder[0].path}: the column {header!r} is in {unit!r}, but cancelled_after counts later "
+            "arrivals. Give each cancellation's time in a column cancelled_at."
+        )
     counts = holder[0].gather("cancelled_after", holder[1], len(arrivals), "arrival")[timeline.order]
     if (index := first_true((counts < 0) | (counts % 1 > 0))) is not None:
         raise InputError(

@@ -14,7 +14,7 @@ from matchwright.readers.headers import (
     unit_of,
 )
 from matchwright.readers.notes import Notes
-from matchwright.readers.settings import Source
+from matchwright.readers.settings import MINIMUM, SHIFT, Source
 from matchwright.readers.table import Table, first_true, united
 
 # Leaving out one of these columns changes the result without any error.
@@ -42,10 +42,10 @@ _OTHER_WORDS = {
 def doubt_tables(tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes) -> None:
     """Add to `notes` what is doubtful in the loaded `tables`, given the columns that were `wanted`."""
     has_jobs = any("duration" in columns.own for columns in wanted.values())
-    _doubt_unused_columns(tables, wanted, source, notes)
-    (_doubt_unused_ends if has_jobs else _doubt_unused_jobs)(tables, source, notes)
+    _doubt_unused_columns(tables, wanted, source)
+    (_doubt_unused_ends if has_jobs else _doubt_unused_jobs)(tables)
     _doubt_idle_options(tables, has_jobs, source, notes)
-    _doubt_unused_contracts(tables, source, notes)
+    _doubt_unused_contracts(tables)
     for table in tables.values():
         _doubt_similar_ids(table, "resources" in tables)
         _doubt_empty_words(table)
@@ -88,74 +88,64 @@ def _doubt_empty_words(table: Table) -> None:
             )
 
 
-def _not_ignored(headers: list[str], source: Source) -> list[str]:
-    return [header for header in headers if not is_ignored(header, source)]
+def _unused(tables: dict[str, Table], *names: str) -> list[tuple[Table, str]]:
+    """The headers of these tables that are neither read nor ignored."""
+    pairs = [(tables[name], header) for name in names if name in tables for header in tables[name].unused]
+    return [(table, header) for table, header in pairs if not is_ignored(header, table.source)]
 
 
-def _doubt_unused_columns(
-    tables: dict[str, Table], wanted: dict[str, Wanted], source: Source, notes: Notes
-) -> None:
+def _doubt_unused_columns(tables: dict[str, Table], wanted: dict[str, Wanted], source: Source) -> None:
     for name, words in _OTHER_WORDS.items():
         if any(name in table for table in tables.values()) or (name == "episode" and source.cut):
             continue
-        for table in tables.values():
-            for header in _not_ignored(table.unused, source) if name in wanted[table.name].own else ():
-                key = plain(header)
-                if key in words or difflib.get_close_matches(key, [plain(name)], cutoff=0.8):
-                    notes.doubt(
-                        f"unused-{name}",
-                        f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
-                        f"--column {name}={header!r}; if not, --ignore {header!r}.",
-                    )
+        for table, header in _unused(tables, *(one for one in tables if name in wanted[one].own)):
+            if plain(header) in words or difflib.get_close_matches(plain(header), [plain(name)], cutoff=0.8):
+                table.notes.doubt(
+                    f"unused-{name}",
+                    f"{table.path}: the column {header!r} is not used. If it is the {name}, give "
+                    f"--column {name}={header!r}; if not, --ignore {header!r}.",
+                )
 
 
-def _doubt_unused_contracts(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+def _doubt_unused_contracts(tables: dict[str, Table]) -> None:
     """A project or a policy that was made without bundles or minimums goes on without them."""
-    for name, column, mechanic in (("edges", "option", "bundles"), ("resources", "minimum", "minimums")):
-        for header in _not_ignored(tables[name].unused, source) if name in tables else ():
-            if plain(header) == column:
-                notes.doubt(
-                    f"unused-{column}",
-                    f"{tables[name].path}: the column {header!r} is not used. If it states {mechanic}, which "
-                    f"plain matching and adwords can have, give --{mechanic} (problem.{mechanic}); if not, "
+    for name, columns, mechanic in (("edges", ("option",), "bundles"), ("resources", MINIMUM, "minimums")):
+        for table, header in _unused(tables, name):
+            if plain(header) in columns:
+                table.notes.doubt(
+                    f"unused-{columns[0]}",
+                    f"{table.path}: the column {header!r} is not used. If it states {mechanic}, which plain "
+                    f"matching and adwords can have, give --{mechanic} (problem.{mechanic}); if not, "
                     f"--ignore {header!r}.",
                 )
 
 
-def _doubt_unused_ends(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+def _doubt_unused_ends(tables: dict[str, Table]) -> None:
     """An end time would show it if a duration of 30, which is read as seconds, meant minutes."""
-    if source.duration_unit:
-        return
-    for table in (tables[name] for name in ("edges", "arrivals") if name in tables):
-        if (
-            "end" in table
-            or "duration" not in table
-            or unit_of(table.headers["duration"], table.path, source)
-        ):
-            continue
-        for header in _not_ignored(table.unused, source):
-            if END_HEADER.fullmatch(plain(header)):
-                notes.doubt(
-                    "unused-end",
-                    f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
-                    f"used. If jobs end then, give --column end={header!r}; if not, state --duration-unit.",
-                )
+    for table, header in _unused(tables, "edges", "arrivals"):
+        is_unchecked = "duration" in table and "end" not in table and END_HEADER.fullmatch(plain(header))
+        if is_unchecked and not unit_of(table.headers["duration"], table.path, table.source):
+            table.notes.doubt(
+                "unused-end",
+                f"{table.path}: plain durations are read as seconds, and the column {header!r} is not "
+                f"used. If jobs end then, give --column end={header!r}; if not, state --duration-unit.",
+            )
 
 
-def _doubt_unused_jobs(tables: dict[str, Table], source: Source, notes: Notes) -> None:
+def _doubt_unused_jobs(tables: dict[str, Table]) -> None:
     """Without --returning, a resource that is busy for half an hour would be used up for the episode."""
-    for table in (tables[name] for name in ("edges", "arrivals", "resources") if name in tables):
-        features = [header for name, header in table.headers.items() if "." in name]
-        for header in _not_ignored(table.unused + features, source):
-            key = plain(header)
-            is_job = table.name != "resources" and says_when_jobs_end(header)
-            if is_job or key in ("shift start", "shift end"):
-                notes.doubt(
-                    "unused-duration",
-                    f"{table.path}: the column {header!r} may say when a resource is free, but as the log is "
-                    "read, a resource that is used stays used. If resources come back, give --returning"
-                    + (f"; if not, --ignore {header!r}." if header in table.unused else "."),
-                )
+    features = [
+        (table, header) for table in tables.values() for name, header in table.headers.items() if "." in name
+    ]
+    for table, header in _unused(tables, "edges", "arrivals", "resources") + features:
+        is_job = table.name != "resources" and says_when_jobs_end(header)
+        if is_job or plain(header) in map(plain, SHIFT):
+            table.notes.doubt(
+                "unused-duration",
+                f"{table.path}: the column {header!r} may say when a resource is free, but as the log is "
+                "read, a resource that is used stays used. If resources come back, give --returning"
+                + (f"; if not, --ignore {header!r}." if header in table.unused else "."),
+            )
 
 
 def _doubt_similar_ids(table: Table, has_roster: bool) -> None:

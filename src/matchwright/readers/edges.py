@@ -1,8 +1,5 @@
 """From a log of edges to episodes: matching, adwords and coverage, with or without resources that return."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from matchwright.data.arrays import NONE, Episodes, Floats, Indices, Offsets, offsets, owners, spans
@@ -15,8 +12,9 @@ from matchwright.readers.clocks import clock_fields, shift_fields, with_cancella
 from matchwright.readers.jobs import Demand, duration_fields, find_durations, refuse_outlasting
 from matchwright.readers.matrices import check_matrix
 from matchwright.readers.mechanics import (
-    OptionRows,
+    Edges,
     coverage_fields,
+    in_order_of_options,
     minimum_fields,
     option_fields,
     option_names,
@@ -33,12 +31,10 @@ from matchwright.readers.rosters import (
     unknown_resource,
 )
 from matchwright.readers.settings import CANCELLED, COLUMNS, JOB, MINIMUM, POINT, SHIFT, TRIP_POINTS, Source
-from matchwright.readers.table import Ids, Table, first_true, inverted
+from matchwright.readers.table import Table, first_true, inverted
 from matchwright.readers.timeline import Scope, Timeline, build_timeline
 
-_BESIDE_A_MATRIX = (
-    "episode", "arrival", "type", "time", "chosen", *CANCELLED, *JOB,
-)  # fmt: skip
+_BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", *CANCELLED, *JOB)
 _ONLY_WITH = {Trait.BUNDLES: ("option",), Trait.MINIMUMS: MINIMUM, Trait.DURATIONS: JOB, Trait.SHIFTS: SHIFT}
 
 
@@ -72,70 +68,59 @@ def read_edges(tables: dict[str, Table], problem: Problem) -> Episodes:
     if options is not None:  # a row without a value must not leave the rest of its option standing
         is_edge |= table.is_filled("resource") & table.is_filled("option")
     arrivals = find_arrivals(table, tables.get("arrivals"), is_typed, needs_clock)
-    durations = None
-    if problem.has(Trait.DURATIONS):
-        durations = find_durations(table, is_edge, arrivals)
+    durations = find_durations(table, is_edge, arrivals) if problem.has(Trait.DURATIONS) else None
     timeline = build_timeline(arrivals, tables.get("episodes"))
-    episode = owners(timeline.arrival_start).astype(np.int32)
-
-    if is_typed:
-        scope = timeline.scope(table)
+    scope = timeline.scope(table) if is_typed else _scope_by_arrival(arrivals, timeline)
+    if "resources" in tables:
+        rosters = listed_rosters(tables["resources"], timeline.scope(tables["resources"]), (table, scope))
     else:
-        episode_of_arrival = np.append(episode, np.int32(NONE))[inverted(timeline.order, len(arrivals))]
-        scope = Scope(episode_of_arrival[arrivals.owners[-1]], np.arange(len(timeline), dtype=np.int32))
-    if "resources" not in tables:
         rosters = implied_rosters(table, scope)
-    else:
-        listed = timeline.scope(tables["resources"])
-        rosters = listed_rosters(tables["resources"], listed, (table, scope))
     is_edge &= scope.of_row != NONE
-    resource = _resource_codes(table, is_edge, rosters)
+    resource = table.ids["resource"].among(rosters.names)
+    if (row := first_true(is_edge & (resource == NONE))) is not None:
+        raise unknown_resource(table.place(row, "resource"), table.ids["resource"].text(row), rosters)
 
     if is_typed:
         rows, arrival = _rows_by_type(table, is_edge, scope, arrivals, timeline)
     else:
-        rows, arrival = _rows_by_arrival(is_edge, arrivals, timeline)
-    position = rosters.positions(episode[arrival], resource[rows])
-    edge = first_true(position == NONE)
+        rows = np.flatnonzero(is_edge).astype(np.int32)
+        arrival = inverted(timeline.order, len(arrivals))[arrivals.owners[-1][rows]]
+    edges = Edges(rows, arrival, rosters.positions(timeline.episode[arrival], resource[rows]))
+    del rows, arrival
+    edge = first_true(edges.position == NONE)
     if edge is not None and not is_typed:
-        where = f"the episode {timeline.names[int(episode[arrival[edge]])]!r} of {rosters.table.path}"
-        table.refuse(rows[[edge]], "resource", f"is not in {where}. Add it there, or remove the edge.")
+        where = f"{timeline.names[int(timeline.episode[edges.arrival[edge]])]!r} of {rosters.table.path}"
+        fix = "Add it there, or remove the edge."
+        table.refuse(edges.rows[[edge]], "resource", f"is not in the episode {where}. {fix}")
     if options is not None:
-        rows, arrival, position = OptionRows(rows, arrival, position).in_order(table, options)
-        edges = Edges(offsets(np.bincount(arrival, minlength=len(episode))), position, rows)
-    else:
-        if edge is not None:  # A type's edges hold for whichever of their resources an episode has.
-            rows, arrival, position = (column[position != NONE] for column in (rows, arrival, position))
-        edges = _sort_edges(table, rows, arrival, position, len(episode))
-    del rows, arrival, position
+        edges = in_order_of_options(edges, table, options)
+    else:  # A type's edges hold for whichever of their resources an episode has.
+        edges = _sorted(edges if edge is None else edges.take(edges.position != NONE), table)
     value, use = _values_and_uses(table, edges.rows, problem)
 
-    clock = clock_fields(tables.get("episodes"), arrivals, timeline, needs_clock)
-    mechanics: dict[str, Any] = {}
+    fields = clock_fields(tables.get("episodes"), arrivals, timeline, needs_clock)
     if durations is not None:
-        mechanics |= duration_fields(
-            durations, table, edges.rows, timeline.order[owners(edges.start)], arrivals
-        )
+        fields |= duration_fields(durations, table, edges.rows, timeline.order[edges.arrival], arrivals)
     if problem.has(Trait.SHIFTS) and arrivals.time is not None:
-        mechanics |= shift_fields(rosters, arrivals.time, clock)
+        fields |= shift_fields(rosters, arrivals.time, fields)
     if options is not None:
-        mechanics |= option_fields(options, edges.rows, arrivals, timeline.order)
+        fields |= option_fields(options, edges.rows, arrivals, timeline.order)
     else:
-        mechanics["chosen"] = choices(arrivals, timeline, rosters, resource)
+        fields["chosen"] = choices(arrivals, timeline, rosters, resource)
     capacity = _capacity(rosters, timeline, use, problem)
     if problem.has(Trait.MINIMUMS):
         counts = np.diff(timeline.arrival_start)[rosters.episode]
-        mechanics |= minimum_fields(rosters, capacity, counts if table.source.capacity_per_arrival else 1)
+        fields |= minimum_fields(rosters, capacity, counts if table.source.capacity_per_arrival else 1)
+    fields |= shared_fields(arrivals, timeline, rosters)
+    if "interests" in tables:
+        fields |= coverage_fields(tables["interests"], arrivals, timeline.order, rosters)
     group = groups(rosters)
     if problem.has(Trait.GROUPS) and group is None:
         raise rosters.table.missing("group", ", since pooled scoring needs the resources' groups")
     episodes = Episodes(
-        **shared_fields(arrivals, timeline, rosters),
-        **clock,
-        **mechanics,
-        **_types(tables.get("interests"), arrivals, timeline, rosters),
+        **fields,
         capacity=capacity,
-        edge_start=edges.start,
+        edge_start=offsets(np.bincount(edges.arrival, minlength=len(timeline.order))),
         edge_resource=edges.position,
         value=value,
         use=use,
@@ -146,6 +131,12 @@ def read_edges(tables: dict[str, Table], problem: Problem) -> Episodes:
     if durations is not None and not problem.carry_over:
         refuse_outlasting(episodes, _demand(episodes), table)
     return episodes
+
+
+def _scope_by_arrival(arrivals: Arrivals, timeline: Timeline) -> Scope:
+    """An edge holds in its arrival's episode, and in none if that arrival is left out."""
+    episode = np.append(timeline.episode, np.int32(NONE))[inverted(timeline.order, len(arrivals))]
+    return Scope(episode[arrivals.owners[-1]], np.arange(len(timeline), dtype=np.int32))
 
 
 def _demand(episodes: Episodes) -> Demand:
@@ -181,13 +172,6 @@ def _check_tables(tables: dict[str, Table], problem: Problem) -> bool:
     return is_typed
 
 
-@dataclass(frozen=True)
-class Edges:
-    start: Offsets
-    position: Indices
-    rows: np.ndarray  # in the edges table
-
-
 def _edge_rows(table: Table, problem: Problem) -> np.ndarray:
     """Which rows are edges. The others only say that an arrival came, or what a capacity is."""
     ids = table.ids["resource"]
@@ -211,15 +195,6 @@ def _edge_rows(table: Table, problem: Problem) -> np.ndarray:
     return has_value
 
 
-def _resource_codes(table: Table, is_edge: np.ndarray, rosters: Rosters) -> Indices:
-    ids = table.ids["resource"]
-    codes = ids.among(rosters.names)
-    row = first_true(is_edge & (codes == NONE))
-    if row is not None:
-        raise unknown_resource(table.place(row, "resource"), ids.text(row), rosters)
-    return codes
-
-
 def _rows_by_type(
     table: Table, is_edge: np.ndarray, scope: Scope, arrivals: Arrivals, timeline: Timeline
 ) -> tuple[np.ndarray, Indices]:
@@ -234,7 +209,7 @@ def _rows_by_type(
     order = np.argsort(keys, stable=True)
     rows, keys = rows[order], keys[order]
     codes = arriving.among(types.names)[timeline.order]
-    wanted = scope.of_episode[owners(timeline.arrival_start)].astype(np.int64) * size + codes + 1
+    wanted = scope.of_episode[timeline.episode].astype(np.int64) * size + codes + 1
     first, end = np.searchsorted(keys, wanted), np.searchsorted(keys, wanted, side="right")
     table.check_size(int((end - first).sum()), "edges")
     index = first_true(codes == NONE)
@@ -252,27 +227,19 @@ def _rows_by_type(
     return rows[picked], owners(start).astype(np.int32)
 
 
-def _rows_by_arrival(
-    is_edge: np.ndarray, arrivals: Arrivals, timeline: Timeline
-) -> tuple[np.ndarray, Indices]:
-    arrival = inverted(timeline.order, len(arrivals))[arrivals.owners[-1]]
-    rows = np.flatnonzero(is_edge & (arrival != NONE)).astype(np.int32)
-    return rows, arrival[rows]
-
-
-def _sort_edges(table: Table, rows: np.ndarray, arrival: Indices, position: Indices, count: int) -> Edges:
+def _sorted(edges: Edges, table: Table) -> Edges:
     """Of edges that join the same pair, the one with the best value is kept."""
-    keys = arrival.astype(np.int64)
-    keys *= int(position.max(initial=0)) + 1
-    keys += position
-    if np.any(keys[1:] <= keys[:-1]):
-        order = np.argsort(keys, stable=True)
-        keys = keys[order]
-        if np.any(repeats := keys[1:] == keys[:-1]):
-            order = _best_of_duplicates(table, rows, order, keys, repeats)
-        del keys
-        rows, position, arrival = rows[order], position[order], arrival[order]
-    return Edges(offsets(np.bincount(arrival, minlength=count)), position, rows)
+    keys = edges.arrival.astype(np.int64)
+    keys *= int(edges.position.max(initial=0)) + 1
+    keys += edges.position
+    if np.all(keys[1:] > keys[:-1]):
+        return edges
+    order = np.argsort(keys, stable=True)
+    keys = keys[order]
+    if np.any(repeats := keys[1:] == keys[:-1]):
+        order = _best_of_duplicates(table, edges.rows, order, keys, repeats)
+    del keys
+    return edges.take(order)
 
 
 def _best_of_duplicates(
@@ -339,17 +306,3 @@ def _capacity(rosters: Rosters, timeline: Timeline, use: Floats, problem: Proble
         rosters.refuse(is_broken, "capacity", f"has the capacity {trouble}")
         raise InputError(f"--capacity: it is {trouble}")
     return capacity
-
-
-def _types(
-    interests: Table | None, arrivals: Arrivals, timeline: Timeline, rosters: Rosters
-) -> dict[str, Any]:
-    types = arrivals.ids("type")
-    if interests is not None:
-        if types is None:
-            raise arrivals.tables[0].missing("type", ", since coverage needs each arrival's type")
-        arrivals.require(types.codes == NONE, "type")
-        return coverage_fields(interests, Ids(types.codes[timeline.order], types.names), rosters)
-    if types is None:
-        return {}
-    return {"type_ids": tuple(types.names), "arrival_type": types.codes[timeline.order]}

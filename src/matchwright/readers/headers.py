@@ -255,11 +255,15 @@ def numbered(width: int) -> list[str]:
     return [str(index + 1) for index in range(width)]
 
 
-def unit_of(header: str, place: str, source: Source) -> str | None:
-    """The unit of a column's plain numbers, from --duration-unit or from a header such as "Ride (min)"."""
+def unit_in(header: str) -> str | None:
+    """The unit of time that a header such as "Ride (min)" ends in."""
     last_word = re.findall(r"[a-z]+", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)))[-1:]
-    own = next((word for word in last_word if word in UNITS), None)
-    stated = source.duration_unit
+    return next((word for word in last_word if word in UNITS), None)
+
+
+def unit_of(header: str, place: str, source: Source) -> str | None:
+    """The unit of a column's plain numbers, from --duration-unit or from its header."""
+    own, stated = unit_in(header), source.duration_unit
     if own and stated and UNITS[own] != UNITS[stated]:
         raise InputError(
             f"{place}: the header {header!r} gives another unit than --duration-unit {stated}. "

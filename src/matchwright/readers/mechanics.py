@@ -25,44 +25,46 @@ def option_names(table: Table) -> Ids:
     return Ids(np.where(is_alone, resources.among(names), given.among(names)), names)
 
 
-class OptionRows(NamedTuple):
+class Edges(NamedTuple):
     """Rows of the edges table, each with its arrival and its resource's position, or NONE."""
 
     rows: np.ndarray
     arrival: Indices
     position: Indices
 
-    def in_order(self, table: Table, options: Ids) -> "OptionRows":
-        """By arrival, then by option as they are listed, and then by position.
+    def take(self, which: np.ndarray) -> "Edges":
+        return Edges(self.rows[which], self.arrival[which], self.position[which])
 
-        An option is left out if it has no value, or takes a resource that its episode lacks.
-        """
-        option, firsts = distinct(
-            self.arrival.astype(np.int64) * len(options.names) + options.codes[self.rows]
+
+def in_order_of_options(edges: Edges, table: Table, options: Ids) -> Edges:
+    """By arrival, then by option as they are listed, and then by position.
+
+    An option is left out if it has no value, or takes a resource that its episode lacks.
+    """
+    option, firsts = distinct(edges.arrival.astype(np.int64) * len(options.names) + options.codes[edges.rows])
+    value = table.numbers["value"][edges.rows]
+    first_value = value[firsts[option]]
+    index = first_true((value != first_value) & ~(np.isnan(value) & np.isnan(first_value)))
+    if index is not None:
+        row, other = int(edges.rows[index]), int(edges.rows[firsts[option[index]]])
+        here, there = (table.cell(one, "value").replace("nan", "no value") for one in (row, other))
+        raise InputError(
+            f"{table.place(row, 'value')}: the option {options.text(row)!r} has {here} here, and {there} "
+            f"in {table.place(other)}. It earns once, so write its whole value in each of its rows. "
+            + _IF_NO_OPTION
         )
-        value = table.numbers["value"][self.rows]
-        first_value = value[firsts[option]]
-        index = first_true((value != first_value) & ~(np.isnan(value) & np.isnan(first_value)))
-        if index is not None:
-            row, other = int(self.rows[index]), int(self.rows[firsts[option[index]]])
-            here, there = (table.cell(one, "value").replace("nan", "no value") for one in (row, other))
-            raise InputError(
-                f"{table.place(row, 'value')}: the option {options.text(row)!r} has {here} here, and {there} "
-                f"in {table.place(other)}. It earns once, so write its whole value in each of its rows. "
-                + _IF_NO_OPTION
-            )
-        is_void = np.bincount(option, np.isnan(value) | (self.position == NONE), len(firsts)) > 0
-        order = np.lexsort((self.position, option, self.arrival))
-        order = order[~is_void[option[order]]]
-        index = first_true((np.diff(option[order]) == 0) & (np.diff(self.position[order]) == 0))
-        if index is not None:
-            other, row = self.rows[order[index : index + 2]].tolist()
-            raise InputError(
-                f"{table.place(row, 'resource')}: the option {options.text(row)!r} names the resource "
-                f"{table.cell(row, 'resource')} twice, here and in {table.place(other)}. Keep one row, with "
-                f"the sum as its use. {_IF_NO_OPTION}"
-            )
-        return OptionRows(self.rows[order], self.arrival[order], self.position[order])
+    is_void = np.bincount(option, np.isnan(value) | (edges.position == NONE), len(firsts)) > 0
+    order = np.lexsort((edges.position, option, edges.arrival))
+    order = order[~is_void[option[order]]]
+    index = first_true((np.diff(option[order]) == 0) & (np.diff(edges.position[order]) == 0))
+    if index is not None:
+        other, row = edges.rows[order[index : index + 2]].tolist()
+        raise InputError(
+            f"{table.place(row, 'resource')}: the option {options.text(row)!r} names the resource "
+            f"{table.cell(row, 'resource')} twice, here and in {table.place(other)}. Keep one row, with "
+            f"the sum as its use. {_IF_NO_OPTION}"
+        )
+    return edges.take(order)
 
 
 def option_fields(options: Ids, rows: np.ndarray, arrivals: Arrivals, order: np.ndarray) -> dict[str, Any]:
@@ -101,8 +103,13 @@ def minimum_fields(rosters: Rosters, capacity: Floats, factor: np.ndarray | int)
     return {"minimum": minimum, "penalty": np.nan_to_num(penalty)}
 
 
-def coverage_fields(table: Table, types: Ids, rosters: Rosters) -> dict[str, Any]:
-    """The fields of `Episodes` for coverage. `types` has each arrival's type, and none is empty."""
+def coverage_fields(table: Table, arrivals: Arrivals, order: np.ndarray, rosters: Rosters) -> dict[str, Any]:
+    """The fields of `Episodes` for coverage, from the interests, with the arrivals in this `order`."""
+    types = arrivals.ids("type")
+    if types is None:
+        raise arrivals.tables[0].missing("type", ", since coverage needs each arrival's type")
+    arrivals.require(types.codes == NONE, "type")
+    types = Ids(types.codes[order], types.names)
     holder, codes = rosters.holder("topics"), rosters.attribute("topics", carries=["edges"])
     if holder is None or codes is None:
         raise rosters.table.missing("topics", ", since coverage needs each resource's topics")

@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
-from matchwright.data.aligning import aligned
 from matchwright.data.arrays import NONE, Episodes, Flags, Offsets, owners
 from matchwright.data.days import FIRST_DATE
-from matchwright.data.joining import join_episodes
+from matchwright.data.joining import aligned, join_episodes
 from matchwright.data.seen import Seen
 from matchwright.errors import InputError
 from matchwright.problems import Problem

@@ -245,14 +245,13 @@ def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: 
     if codes is None:
         return None
     codes = codes[timeline.order]
-    episode = owners(timeline.arrival_start)
-    chosen = rosters.positions(episode, codes)
+    chosen = rosters.positions(timeline.episode, codes)
     index = first_true((codes != NONE) & (chosen == NONE))
     if index is not None:
+        name, episode = rosters.names[int(codes[index])], timeline.names[int(timeline.episode[index])]
         raise InputError(
-            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource "
-            f"{rosters.names[int(codes[index])]!r} is not in the episode "
-            f"{timeline.names[int(episode[index])]!r}. Add it to that episode's resources, or mend the id."
+            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource {name!r} is not in the "
+            f"episode {episode!r}. Add it to that episode's resources, or mend the id."
         )
     return chosen
 
@@ -286,8 +285,11 @@ def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resou
 
 
 def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters) -> dict[str, Any]:
-    number, firsts = distinct(rosters.resource)
+    """The fields of `Episodes` that every layout of log gives alike."""
+    (number, firsts), types = distinct(rosters.resource), arrivals.ids("type")
     return {
+        "type_ids": () if types is None else tuple(types.names),
+        "arrival_type": None if types is None else types.codes[timeline.order],
         "episode_ids": tuple(timeline.names),
         "forecast": np.diff(timeline.arrival_start),
         "resource_start": rosters.start,

@@ -1,11 +1,12 @@
 """Cuts the arrivals into episodes, and puts both in order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Indices, Offsets, offsets
+from matchwright.data.arrays import NONE, Indices, Offsets, offsets, owners
 from matchwright.errors import InputError
 from matchwright.readers.arrivals import Arrivals, kept_arrivals, local_times
 from matchwright.readers.settings import Source
@@ -40,6 +41,11 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def episode(self) -> Indices:
+        """Of each arrival in `order`."""
+        return owners(self.arrival_start).astype(np.int32)
 
     def scope(self, table: Table) -> Scope:
         """For a table that does not name arrivals: the resources, or edges by type."""

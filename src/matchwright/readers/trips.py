@@ -1,12 +1,11 @@
 """From a log of trips to the episodes of dispatch, with its places and the travel between them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, owners, padded
+from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, padded
 from matchwright.data.coordinates import OFF_THE_MAP, Region
 from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
@@ -73,7 +72,7 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
     seconds = _screen_trips(trips, arrivals, places)
     points, region = _screen_points(trips, arrivals) if has_points else (None, None)
     timeline = build_timeline(arrivals, tables.get("episodes"))
-    rows = timeline.order
+    rows, busy = timeline.order, np.nan_to_num(seconds[timeline.order])
     rosters = _vehicles(trips, tables.get("resources"), timeline)
     if region:  # The cells depend on the training days, so until `with_estimates` there is one place.
         places, point = Places(pl.Series([OFF_THE_MAP]), trips.path), _starting_points(rosters, region)
@@ -89,7 +88,6 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         **shared_fields(arrivals, timeline, rosters),
         **clock,
         **shift_fields(rosters, arrivals.moments, clock),
-        **_types(trips, rows),
         capacity=np.ones(len(rosters.resource)),
         edge_start=np.zeros(len(rows) + 1, np.int64),
         edge_resource=np.zeros(0, np.int32),
@@ -101,7 +99,7 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         origin=origin,
         destination=destination,
         trip_value=trips.numbers["value"][rows],
-        trip_duration=np.nan_to_num(seconds[rows]),
+        trip_duration=busy,
         travel_duration=places.duration,
         travel_cost=places.cost,
         estimated=tuple(name for name, given in lacking.items() if given is None),
@@ -122,11 +120,9 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         )
         episodes = replace(episodes, chosen=None)
     episodes = with_cancellations(episodes, arrivals, timeline)
-    fleet, each = episodes.resource_counts[owners(episodes.arrival_start)].astype(float), np.ones(len(rows))
-    demand = Demand(
-        np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, np.nan_to_num(seconds[rows])
-    )
-    if not problem.carry_over:
+    if not problem.carry_over:  # The whole fleet counts as one resource.
+        fleet, each = episodes.resource_counts[timeline.episode].astype(float), np.ones(len(rows))
+        demand = Demand(np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, busy)
         refuse_outlasting(episodes, demand, trips)
     return episodes
 
@@ -138,6 +134,7 @@ def _chosen_moves(
     table.require("time")
     episode = table.ids["episode"].among(timeline.names)
     is_read, time = episode != NONE, times_beside(arrivals.moments, table, "time").values
+    table.leave_out(~is_read, "no arrival is in the episode")
     found = {end: table.ids[end].among(places.names) for end in ENDS}
     found["resource"] = rosters.positions(episode.clip(0), table.ids["resource"].among(rosters.names))
     for column, codes in found.items():
@@ -147,13 +144,6 @@ def _chosen_moves(
             )
     moves = np.column_stack((time, found["origin"], found["destination"]))[is_read]
     return padded((rosters.start[episode] + found["resource"])[is_read], moves, len(rosters.resource), NONE)
-
-
-def _types(trips: Table, rows: np.ndarray) -> dict[str, Any]:
-    """Only a user's own rule reads them."""
-    if "type" not in trips:
-        return {}
-    return {"type_ids": tuple(trips.ids["type"].names), "arrival_type": trips.ids["type"].codes[rows]}
 
 
 def _doubt_options(has_points: bool, source: Source, notes: Notes) -> None:

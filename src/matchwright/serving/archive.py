@@ -16,9 +16,8 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from matchwright.data.aligning import aligned
 from matchwright.data.arrays import SECOND, Episodes, Extras
-from matchwright.data.joining import join_episodes
+from matchwright.data.joining import aligned, join_episodes
 from matchwright.errors import InputError
 from matchwright.files import STAMP, remove, stamped_folder
 from matchwright.problems import Problem
