@@ -30,7 +30,8 @@ def step_at(policy: Policy, episode: Episodes, arrival: int, seed: int) -> Step:
         seed: As in `rollout`.
     """
     cancelled = np.full(episode.arrival_start[1], np.inf)
-    if (counts := later_arrivals(episode)) is not None:  # only those that are known by then
+    if episode.cancelled_after is not None and (counts := later_arrivals(episode)) is not None:
+        # Only those that are known by then
         cancelled = np.where(np.arange(len(counts)) + counts < arrival, episode.cancelled_after, np.inf)
     play = {"matching": _in_matching, "dispatch": _in_dispatch}[policy.problem.environment.name]
     made, jobs = play(policy, replace(episode, cancelled_after=cancelled), arrival, seed)

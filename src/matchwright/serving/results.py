@@ -107,7 +107,7 @@ def decision_of(
     if has_jobs:
         new.wait, new.ends_in = wait, ends_in
     new.__class__ = JobDecision if has_jobs else Decision
-    return new  # type: ignore[no-any-return]
+    return new
 
 
 def _why_skipped(offer: object) -> Reason:
