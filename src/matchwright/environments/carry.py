@@ -60,11 +60,12 @@ def _chain(
 def _after(episode: Episodes, before: Episodes, outcome: Outcome, problem: Problem) -> Episodes:
     """Resources pair by id. A vehicle with a job under way starts where that ends."""
     assert episode.start is not None and before.start is not None and before.time is not None
+    known = before
     if before.duration is None and before.cancelled_after is not None:
         # A job with no expected end beside its real one would show the policy a cancellation that is to come.
         is_known = before.cancelled_after <= (episode.start - before.time) / SECOND
-        before = replace(before, cancelled_after=np.where(is_known, before.cancelled_after, np.inf))
-    times = make_environment(problem, before).job_times(outcome.choice, outcome.moves)
+        known = replace(before, cancelled_after=np.where(is_known, before.cancelled_after, np.inf))
+    times = make_environment(problem, known).job_times(outcome.choice, outcome.moves)
     assert times is not None
     ends = due = (times.ends - episode.start) / SECOND
     if before.duration is not None:
