@@ -94,11 +94,9 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks) -> tuple[Ta
         read.append(_read_file(file, wanted, ids, room, marks))
         kept.append(file)
         room -= read[-1].rows
-        differing = {
-            name for name in {*read[-1].headers} ^ {*read[0].headers} if not name.endswith(")") or "." in name
-        }
-        if differing:
-            name = min(differing)
+        differing = read[-1].headers.keys() ^ read[0].headers.keys()
+        # A time may stand in two columns in only some of the files.
+        for name in sorted(name for name in differing if not name.endswith(")") or "." in name):
             has, lacks = (read[0], read[-1]) if name in read[0].headers else (read[-1], read[0])
             raise InputError(
                 f"{lacks.place}: the column {has.headers[name]!r} is missing, though {has.place} has it. "
@@ -132,7 +130,7 @@ def load_table(files: list[TableFile], wanted: Wanted, marks: Marks) -> tuple[Ta
             _check_lengths(table, name)
         elif len(column.codes) == len(table):
             table.starts[name.removeprefix("start: ")] = column
-    _add_file_names(table, kept, counts, wanted)
+    _add_file_names(table, kept)
     paths = [str(file.path) for file in kept]
     rows = sum(np.count_nonzero(np.diff(part, prepend=0)) for file in read for part in file.lines)
     notes.tables.append(
@@ -233,11 +231,8 @@ def _other_halves(grid: Grid, columns: dict[str, int], source: Source, place: st
             stems = {index: word.sub("", keys[index]).strip() for index in free if word.search(keys[index])}
             others = [index for index in stems if stems[index] == stem]
             if name == "time" and not others:
-                others = [
-                    index
-                    for index in stems
-                    if not (stem and stems[index]) and not says_when_jobs_end(grid.names[index])
-                ]
+                others = [index for index in stems if not (stem and stems[index])]
+                others = [index for index in others if not says_when_jobs_end(grid.names[index])]
             if not others:
                 continue
             head = next(grid.chunks(sorted({0, ours, *others})), pl.DataFrame()).head(100)
@@ -391,11 +386,11 @@ def _check_lengths(table: Table, column: str) -> None:
         )
 
 
-def _add_file_names(table: Table, files: list[TableFile], counts: list[int], wanted: Wanted) -> None:
+def _add_file_names(table: Table, files: list[TableFile]) -> None:
     labels = {}
     if is_daily(files):
         labels["day"] = [str(file.day) for file in files]
-    if wanted.source.cut == "file" and (files[0].label or table.name in ("edges", "arrivals")):
+    if table.source.cut == "file" and (files[0].label or table.name in ("edges", "arrivals")):
         # Without the table's own name, so that edges-a.csv goes with arrivals-a.csv.
         labels["file"] = [re.sub(rf"(?i){table.name}[-_. ]*", "", file.label) or "0" for file in files]
         if "day" in labels and len(set(labels["day"])) == len(files):
@@ -404,4 +399,4 @@ def _add_file_names(table: Table, files: list[TableFile], counts: list[int], wan
             labels["file"] = [file.path.stem for file in files]
     for column, texts in labels.items():
         ids = encode(pl.Series(texts))
-        table.ids[column] = Ids(np.repeat(ids.codes, counts), ids.names)
+        table.ids[column] = Ids(np.repeat(ids.codes, np.diff(table.file_start)), ids.names)

@@ -17,12 +17,12 @@ from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
 from matchwright.readers import source_files
-from matchwright.readers.headers import LINE, numbered
+from matchwright.readers.headers import DURATIONS, LINE, numbered
 from matchwright.readers.loading import FileRead
 from matchwright.readers.locate import served_folders
 from matchwright.readers.notes import Notes
 from matchwright.readers.reading import export_source, load_tables
-from matchwright.readers.settings import POINT, TRIP_POINTS, Source
+from matchwright.readers.settings import POINT, SHIFT, TRIP_POINTS, Source
 from matchwright.readers.table import escape_formulas
 
 _FORMATS = ("parquet", "csv")
@@ -133,18 +133,15 @@ def _with_extras(columns: dict[str, object], extras: Extras) -> pl.DataFrame:
 
 
 def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
-    episode_of_row, episode_of_arrival = owners(episodes.resource_start), owners(episodes.arrival_start)
-    arrival_of_edge = owners(episodes.edge_start)
+    episode_of_arrival, arrival_of_edge = owners(episodes.arrival_start), owners(episodes.edge_start)
     resource_ids = _named(episodes.resource_ids, episodes.resource)
     episode_ids = _named(episodes.episode_ids, episode_of_arrival)
     arrival_ids = pl.Series(episodes.arrival_names().tolist(), dtype=pl.String)
     if pl.DataFrame({"episode": episode_of_arrival, "arrival": arrival_ids}).is_duplicated().any():
         arrival_ids = pl.Series(episodes.steps()).cast(pl.String)
 
-    resources: dict[str, object] = {
-        "episode": _named(episodes.episode_ids, episode_of_row),
-        "resource": resource_ids,
-    }
+    episode_of_row = _named(episodes.episode_ids, owners(episodes.resource_start))
+    resources: dict[str, object] = {"episode": episode_of_row, "resource": resource_ids}
     if problem.has(Trait.LISTED_EDGES):
         resources["capacity"] = episodes.capacity
     arrivals: dict[str, object] = {"episode": episode_ids, "arrival": arrival_ids}
@@ -177,24 +174,17 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
     if episodes.chosen is not None:
         arrivals["chosen"] = pl.Series(episodes.choice_names(episodes.chosen).tolist(), dtype=pl.String)
 
-    for name in ("duration", "actual_duration"):
-        seconds = getattr(episodes, name)
-        if seconds is not None:
-            edges[name] = seconds
-    for name in ("shift_start", "shift_end"):
-        moments = getattr(episodes, name)
-        if moments is not None:
-            resources[name] = _times(moments)
+    given = {name: cells for name in (*DURATIONS, *SHIFT) if (cells := getattr(episodes, name)) is not None}
+    edges |= {name: given[name] for name in DURATIONS if name in given}
+    resources |= {name: _times(given[name]) for name in SHIFT if name in given}
     if episodes.point is not None:
         resources |= dict(zip(POINT, episodes.point.T, strict=True))
     elif episodes.place is not None and "place" not in episodes.estimated:
         resources["place"] = _named(episodes.place_ids, episodes.place)
     if episodes.trip_points is not None:
         arrivals |= dict(zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True))
-        arrivals |= {
-            "value": episodes.trip_value,
-            "duration": pl.Series(episodes.logged_duration, nan_to_null=True),
-        }
+        logged = pl.Series(episodes.logged_duration, nan_to_null=True)
+        arrivals |= {"value": episodes.trip_value, "duration": logged}
     elif episodes.origin is not None and episodes.destination is not None:
         arrivals["origin"] = _named(episodes.place_ids, episodes.origin)
         arrivals["destination"] = _named(episodes.place_ids, episodes.destination)
@@ -362,13 +352,10 @@ def _copy_lines(extract: _Extract, source: Source, target: Path) -> None:
             return cells.to_struct().struct.rename_fields(extract.names).struct.json_encode()
         cell = pl.all().str.replace_all("\\", "\\\\", literal=True) if source.backslash_escapes else pl.all()
         is_bare = ~cell.str.contains(rf'["\n\t\x{ord(separator):02x}]|^\s*$')
-        quoted = (
-            pl.when(is_bare).then(cell).otherwise('"' + cell.str.replace_all('"', '""') + '"').name.keep()
-        )
+        quoted = pl.when(is_bare).then(cell).otherwise('"' + cell.str.replace_all('"', '""') + '"')
         empty = '""' if separator == " " or cells.width == 1 else ""
-        return cells.select(quoted).select(pl.concat_str(pl.all().fill_null(empty), separator=separator))[
-            :, 0
-        ]
+        line = pl.concat_str(pl.all().fill_null(empty), separator=separator)
+        return cells.select(quoted.name.keep()).select(line).to_series()
 
     with target.open("w", encoding=source.encoding or "utf-8", newline="") as stream:
         line = 1  # the one that is written next
