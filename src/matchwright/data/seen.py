@@ -128,7 +128,7 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
 
 
 def _row_hashes(column: np.ndarray) -> Hashes:
-    return _mix(column.view(np.uint64)).sum(axis=tuple(range(1, column.ndim)))  # type: ignore[no-any-return]
+    return _mix(column.view(np.uint64)).sum(axis=tuple(range(1, column.ndim)))
 
 
 def _text_hashes(texts: tuple[str, ...]) -> Hashes:
