@@ -117,3 +117,34 @@ def test_a_rota_with_a_column_of_days_is_not_worked_on_every_day():
     day = read(edges, **flags, column={"resources.episode": "Date"})
     assert day.breaks is None and (day.shift_end - day.start).tolist() == [12 * 3600 * SECOND]
     assert hours(read(edges, **flags, ignore=["Date"])).tolist() == [[8, 12, 13, 17]]
+
+
+@pytest.mark.parametrize("drop_bad_rows", [False, True])
+@pytest.mark.parametrize("unpaid", [0, None, -3])
+@pytest.mark.parametrize(
+    "lengths",
+    [{"duration": [600, 60, 0]}, {"end": [TIMES[1], "2025-03-03 08:11", TIMES[3][:-2] + "21"]}],
+)
+def test_a_cancelled_trip_looks_like_those_that_stand(lengths, unpaid, drop_bad_rows):
+    trips = pl.DataFrame(
+        {"time": TIMES[:3], "origin": "town", "destination": ["airport", "zoo", "airport"]}
+        | {"value": [50, 8, unpaid], "cancelled_at": ["NULL", None, "2025-03-03 08:21"], **lengths}
+    )
+    day = read(trips, problem="dispatch", max_wait=60, fleet=1, cut="day", drop_bad_rows=drop_bad_rows)
+    assert (day.trip_value.tolist(), day.trip_duration.tolist()) == ([50, 8, 50], [600, 60, 600])
+
+
+def test_between_points_a_cancelled_trip_has_the_fare_of_one_as_long():
+    trips = pl.DataFrame(
+        {"time": TIMES, "origin_lat": 52.5, "origin_lon": 13.4, "destination_lon": 13.4}
+        | {"destination_lat": [52.51, 52.51, 52.6, 52.4], "value": [5, 5, 30, 0]}
+        | {"cancelled_at": [None, None, None, TIMES[3]]}
+    )
+    day = read(trips, problem="dispatch", max_wait=60, fleet=1, cut="day", speed=20)
+    assert day.trip_value.tolist() == [5, 5, 30, 30]
+
+
+@pytest.mark.parametrize("value", [0, 2])
+def test_edges_that_give_their_cancellation_away_are_doubted(value, caplog):
+    read(EDGES.with_columns(value=pl.Series([1, 1, 1, value]), cancelled_after=pl.Series([None] * 3 + [0])))
+    assert ("policies know beforehand" in caplog.text) == (value == 0)

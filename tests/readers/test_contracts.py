@@ -62,6 +62,8 @@ def test_a_types_option_is_offered_only_where_all_its_resources_are(tmp_path):
             r"line 4, .*'via hub' has 300 here, and 310 in .*line 2",
         ),
         (TRIPS.replace("A-hub,310", "A-hub,"), None, r"line 4, .*'via hub' has no value here, and 310"),
+        ("arrival,option,resource,value\na,1,2,5\na,1,3,5\na,,1,5\n", None, "line 4, .*another option of"),
+        ("arrival,option,resource,value\na,x,A,5\n,,B,\n", None, "line 3, .*'B' has no option or value"),
         (TRIPS.replace("A-hub", "hub-B"), None, r"line 4, .*names the resource 'hub-B' twice, .*line 2"),
         (
             ADS,
@@ -198,3 +200,16 @@ def test_a_column_of_cancelled_bookings_is_not_passed_over_in_silence(tmp_path):
 def test_a_penalty_shows_that_the_minimum_has_another_name(tmp_path):
     source = log(tmp_path, ADS, "resource,capacity,goal,penalty\nshoes,2,1,5\nhats,2,1,5\n")
     assert [doubt.sign for doubt in read_log(source, Problem())[1].doubts] == ["unused-minimum"]
+
+
+@pytest.mark.parametrize(
+    ("edges", "problem", "sign"),
+    [
+        ("arrival,option,resource,value\na,NULL,A,5\na,NULL,B,5\n", BUNDLES, "null-id"),
+        ("arrival,option,resource,value\na,12,A,5\na,12.0,B,5\n", BUNDLES, "similar-ids"),
+        ("arrival,option_id,resource,value\na,x,A,5\n", Problem(free_disposal=True), "unused-option"),
+        ("arrival,resource,value,Minimum (ads)\na,A,5,1\n", Problem(), "unused-minimum"),
+    ],
+)
+def test_a_contract_that_may_be_misread_is_doubted(edges, problem, sign, tmp_path):
+    assert [doubt.sign for doubt in read_log(log(tmp_path, edges), problem)[1].doubts] == [sign]

@@ -72,6 +72,7 @@ def test_a_server_matches_and_moves_as_the_backtest_does_and_exports_the_points(
     again = with_estimates(read_episodes(Source(path=tmp_path / "tables"), MOVING), past)
     for name in ("trip_points", "origin", "destination", "trip_duration", "place"):
         assert getattr(again, name) == pytest.approx(getattr(today, name))
+    assert read(trips(), MOVING, served=str(tmp_path / "tables")).arrival_counts.tolist() == [600, 80]
 
 
 @pytest.fixture

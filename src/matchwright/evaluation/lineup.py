@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -34,7 +34,7 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.settings import GuardSettings
 from matchwright.policies.store import read_policy
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 from matchwright.readers import read_episodes, source_files
 from matchwright.readers.settings import Source
 
@@ -239,9 +239,12 @@ class Lineup:
         """With the rules fitted. `chosen` is left out, since the log has played it already."""
         for name, contender in contenders.items():
             if contender.policy == CHOSEN and self.episodes.chosen is None:
+                limit = " Choices that went with moves between coordinates cannot be replayed: use `monitor`."
                 raise InputError(
                     f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to "
                     "the arrivals table, or name yours with --column chosen=YOURS."
+                    + limit
+                    * bool(self.problem.has(Trait.MOVES) and self.episodes.map_scale)
                 )
             if (name == CHOSEN) != (contender.policy == CHOSEN):
                 raise InputError(f"--policy: {CHOSEN!r} names your log's decisions, and nothing else.")
@@ -324,8 +327,11 @@ def with_travel(
     for name, policy in saved.items():
         city = city_of(policy)
         if city:
-            episodes = with_given_travel(episodes, city.travel, city.starting_place)
-            return episodes, f"{subject} are those that {name} was trained with."
+            travel, scale, source = city.travel, episodes.map_scale, f"those that {name} was trained with"
+            if travel.cells and scale and scale.is_stated and scale.speed:
+                duration, source = travel.cells.durations(scale.speed), f"{source}, at {scale.speed:g} km/h"
+                travel = replace(travel, duration=duration, slowness=None, speed=scale.speed)
+            return with_given_travel(episodes, travel, city.starting_place), f"{subject} are {source}."
     caveat = (
         f"{subject} were estimated from these same trips. Give --fit DATA to take them from earlier ones."
     )

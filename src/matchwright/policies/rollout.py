@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from matchwright.data.arrays import NONE, Episodes, owners
-from matchwright.data.travel import Travel
 from matchwright.environments.carry import as_played, in_a_chain
-from matchwright.environments.dispatch.state import microseconds
 from matchwright.environments.interface import MOVE, NO_MOVES, JobTimes, Outcome
 from matchwright.environments.registry import make_environment
 from matchwright.policies.catalogue import Catalogue
@@ -84,16 +82,27 @@ def replay_chosen(problem: Problem, episodes: Episodes) -> Outcome:
     if episodes.chosen_moves is None or not problem.has(Trait.MOVES):
         return replay(episodes, problem, episodes.chosen)
     rows, nth = np.nonzero(episodes.chosen_moves[:, :, 1] != NONE)
-    moves, travel = np.zeros(len(rows), MOVE), Travel.of(episodes)
+    moves = np.zeros(len(rows), MOVE)
     moves["episode"] = owners(episodes.resource_start)[rows]
     moves["resource"] = rows - episodes.resource_start[moves["episode"]]
     moves["time"], moves["origin"], moves["destination"] = episodes.chosen_moves[rows, nth].T
-    route = moves["origin"], moves["destination"]
-    moves["arrives"] = moves["time"] + microseconds(
-        travel.duration[route] * travel.slowness_at(moves["time"])
-    )
-    moves["cost"] = problem.empty_costs(episodes)[route]
-    return replay(episodes, problem, episodes.chosen, np.sort(moves, order=["episode", "time", "resource"]))
+    moves.sort(order=["episode", "time", "resource"])
+    return replay(episodes, problem, episodes.chosen, _as_made(moves, episodes, problem))
+
+
+def _as_made(moves: np.ndarray, episodes: Episodes, problem: Problem) -> np.ndarray:
+    """Under other rules than the log's own, a vehicle may be busy or elsewhere when it is to move."""
+    assert episodes.chosen is not None and episodes.time is not None
+    environment, made = make_environment(problem, episodes), [NO_MOVES]
+    for episode in np.unique(moves["episode"]).tolist():
+        own, (first, stop) = moves[moves["episode"] == episode], episodes.arrival_start[episode : episode + 2]
+        environment.reset(episode)
+        for time in np.unique(own["time"]):
+            until = first + np.searchsorted(episodes.time[first:stop], time)
+            environment.apply(first, episodes.chosen[first:until])
+            made.append(environment.move(own[own["time"] == time]))
+            first = until
+    return np.concatenate(made)
 
 
 def job_times(

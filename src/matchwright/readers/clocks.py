@@ -310,6 +310,13 @@ def with_cancellations(episodes: Episodes, arrivals: Arrivals, timeline: Timelin
     if not given or not (count := np.isfinite(after := np.min(given, axis=0)).sum()):
         return episodes
     arrivals.notes.say(f"Arrivals that were cancelled, and earn nothing: {count:,} of {len(after):,}.")
+    values = episodes.value[np.isfinite(after)[owners(episodes.edge_start)]]
+    if len(values) and not values.any() and episodes.value.any():
+        arrivals.notes.doubt(
+            "cancelled-for-nothing",
+            "Every cancelled arrival has the value 0, so policies know beforehand to skip it, and earn too "
+            "much. Give it the values that were expected.",
+        )
     return replace(episodes, cancelled_after=after)
 
 

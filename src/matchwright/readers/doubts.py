@@ -71,7 +71,8 @@ def _doubt_idle_options(tables: dict[str, Table], has_jobs: bool, source: Source
 
 def _doubt_empty_words(table: Table) -> None:
     """Ids are text, so a database's NULL would be one more resource or group."""
-    for column in ("resource", "group", "topics", "type", "origin", "destination", "place", "episode"):
+    places = ("origin", "destination", "place")
+    for column in ("resource", "option", "group", "topics", "type", *places, "episode"):
         if column not in table.headers:
             continue
         ids = table.ids[column]
@@ -109,15 +110,18 @@ def _doubt_unused_columns(tables: dict[str, Table], wanted: dict[str, Wanted], s
 
 def _doubt_unused_contracts(tables: dict[str, Table]) -> None:
     """A project or a policy that was made without bundles or minimums goes on without them."""
-    for name, columns, mechanic in (("edges", ("option",), "bundles"), ("resources", MINIMUM, "minimums")):
-        for table, header in _unused(tables, name):
-            if plain(header) in columns:
-                table.notes.doubt(
-                    f"unused-{columns[0]}",
-                    f"{table.path}: the column {header!r} is not used. If it states {mechanic}, which plain "
-                    f"matching and adwords can have, give --{mechanic} (problem.{mechanic}); if not, "
-                    f"--ignore {header!r}.",
-                )
+    for table, header in _unused(tables, "edges", "resources"):
+        own = ("option", *MINIMUM) if table.name == "edges" else MINIMUM
+        for column in (
+            Wanted(table.name, own, False, table.source, table.notes).candidates([header]).keys() & own
+        ):
+            sign, mechanic = ("option", "bundles") if column == "option" else ("minimum", "minimums")
+            table.notes.doubt(
+                f"unused-{sign}",
+                f"{table.path}: the column {header!r} is not used. If it states {mechanic}, which plain "
+                f"matching and adwords can have, give --{mechanic} (problem.{mechanic}); if not, "
+                f"--ignore {header!r}.",
+            )
 
 
 def _doubt_unused_ends(tables: dict[str, Table]) -> None:
@@ -150,7 +154,7 @@ def _doubt_unused_jobs(tables: dict[str, Table]) -> None:
 
 def _doubt_similar_ids(table: Table, has_roster: bool) -> None:
     """Ids are compared as typed, so a slip of the hand makes another resource or group."""
-    columns = ("episode", "group", "type", "topic", *(() if has_roster else ("resource",)))
+    columns = ("episode", "option", "group", "type", "topic", *(() if has_roster else ("resource",)))
     named = {column: table.ids[column].names for column in columns if column in table}
     if "origin" in table and "destination" in table:
         named["place"] = united(table.ids["origin"].names, table.ids["destination"].names)

@@ -21,6 +21,16 @@ def option_names(table: Table) -> Ids:
         raise table.missing("option", ", or turn bundles off")
     given, resources = table.ids["option"], table.ids["resource"]
     is_alone = (given.codes == NONE) & (resources.codes != NONE)
+    if not table.source.no_edge and "capacity" not in table:
+        follows = np.append(False, given.codes[:-1] != NONE)
+        for key in (table.ids[name].codes for name in ("arrival", "type") if name in table):
+            follows &= (key == np.roll(key, 1)) | (key == NONE)
+        fix = (
+            "If it is part of the option above, write that option and its value here too; if not, remove it."
+        )
+        table.refuse(
+            is_alone & follows & ~table.is_filled("value"), "resource", f"has no option or value. {fix}"
+        )
     names = united(given.names, resources.names.gather(np.unique(resources.codes[is_alone])))
     return Ids(np.where(is_alone, resources.among(names), given.among(names)), names)
 
@@ -42,6 +52,12 @@ def in_order_of_options(edges: Edges, table: Table, options: Ids) -> Edges:
     An option is left out if it has no value, or takes a resource that its episode lacks.
     """
     option, firsts = distinct(edges.arrival.astype(np.int64) * len(options.names) + options.codes[edges.rows])
+    is_alone = ~table.is_filled("option")[edges.rows]
+    table.refuse(
+        edges.rows[is_alone & (np.bincount(option, ~is_alone) > 0)[option]],
+        "resource",
+        "has no option, and another option of its arrival has that name. Give this row a name of its own.",
+    )
     value = table.numbers["value"][edges.rows]
     first_value = value[firsts[option]]
     index = first_true((value != first_value) & ~(np.isnan(value) & np.isnan(first_value)))

@@ -100,7 +100,8 @@ def stated_problem(source: Source, problem: Problem, base: Path = Path()) -> Pro
 
 def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:
     served = _read_tables(export_source(folder, source), problem, Path(), Notes())
-    if served.time is None or served.chosen is None:
+    # Between coordinates, choices that went with moves are not read.
+    if served.time is None or (served.chosen is None and served.trip_points is None):
         raise InputError(
             f"--served: {folder} lacks the times and choices of what was served. "
             "Name a folder that `matchwright served` wrote."

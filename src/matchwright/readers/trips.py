@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import NONE, Episodes, Floats, Indices, MapScale, padded
-from matchwright.data.coordinates import OFF_THE_MAP, Region
+from matchwright.data.coordinates import OFF_THE_MAP, Region, kilometres
 from matchwright.data.limits import MOST_PLACES
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem, Trait
@@ -196,20 +196,22 @@ def _screen_trips(trips: Table, arrivals: Arrivals, places: Places | None) -> Fl
     def screen(is_bad: np.ndarray, column: str, trouble: str, fix: str) -> None:
         is_kept[trips.screen(is_bad & is_kept, column, trouble, fix)] = False
 
-    for name in (*ENDS, *TRIP_POINTS, "value"):
-        if name in trips:
-            screen(~trips.is_filled(name), name, "is empty", "Fill it in")
-    column = duration_column(trips) or "duration"
-    seconds = job_seconds(trips, arrivals.owners[0], arrivals)
-    is_kept[bad_durations(trips, column, np.where(is_kept, seconds, np.nan))] = False
     stands = ~np.any(
         [np.zeros(len(trips), bool), *(trips.is_filled(one) for one in CANCELLED if one in trips)], 0
     )
-    if (
-        trips.source.drop_bad_rows
-    ):  # These break no rule, but in a trip log they are refunds and trips that never took place.
+    for name in (*ENDS, *TRIP_POINTS, "value"):
+        if name in trips:
+            screen(~trips.is_filled(name) & (stands | (name != "value")), name, "is empty", "Fill it in")
+    column = duration_column(trips) or "duration"
+    seconds, value = job_seconds(trips, arrivals.owners[0], arrivals), trips.numbers["value"]
+    # How a cancelled trip ended, and that it paid nothing, would tell a policy beforehand.
+    seconds = np.where(~stands & ((seconds == 0) | (column == "end")), np.nan, seconds)
+    is_kept[bad_durations(trips, column, np.where(is_kept, seconds, np.nan))] = False
+    if trips.source.drop_bad_rows:  # These break no rule, but they are refunds and trips that never were.
         screen((seconds == 0) & stands, column, "leaves the trip no time", "")
-        screen((trips.numbers["value"] <= 0) & stands, "value", "is 0 or less", "")
+        screen((value <= 0) & stands, "value", "is 0 or less", "")
+    value = np.where(stands | (value > 0), value, np.nan)
+    trips.numbers["value"] = _as_trips_that_stand(trips, value, stands & is_kept)
     if places is None or places.duration is None:
         if "origin" in trips:  # Between points, the speed gives a duration.
             screen(np.isnan(seconds) & stands, column, "is empty", "Fill it in")
@@ -228,19 +230,27 @@ def _screen_trips(trips: Table, arrivals: Arrivals, places: Places | None) -> Fl
     return seconds
 
 
-def _as_trips_that_stand(trips: Table, seconds: Floats, stands: np.ndarray) -> Floats:
-    """A cancelled trip with no duration gets the median of its pair of places, or else of all trips."""
-    if not np.isnan(seconds).any():
-        return seconds
-    frame = pl.DataFrame({end: trips.ids[end].codes for end in ENDS} | {"seconds": seconds, "stands": stands})
-    median = pl.col("seconds").filter("stands").median()
-    usual = frame.select(pl.coalesce(median.over(*ENDS), median, 0.0)).to_series().to_numpy()
-    return np.where(np.isnan(seconds), usual, seconds)
+def _as_trips_that_stand(trips: Table, amounts: Floats, stands: np.ndarray) -> Floats:
+    """NaN becomes the median of the same pair of places, or of trips about as long, or else of all."""
+    if not np.isnan(amounts).any():
+        return amounts
+    if "origin" in trips:
+        keys = {end: trips.ids[end].codes for end in ENDS}
+    else:
+        keys = {"length": np.rint(4 * np.log1p(kilometres(*_points(trips).swapaxes(0, 1))))}
+    frame = pl.DataFrame(keys | {"amount": amounts, "stands": stands})
+    median = pl.col("amount").filter("stands").median()
+    usual = frame.select(pl.coalesce(median.over(*keys), median, 0.0)).to_series().to_numpy()
+    return np.where(np.isnan(amounts), usual, amounts)
+
+
+def _points(trips: Table) -> Floats:
+    return np.column_stack([trips.numbers[name] for name in TRIP_POINTS]).reshape(-1, 2, 2)
 
 
 def _screen_points(trips: Table, arrivals: Arrivals) -> tuple[Floats, Region]:
     """[rows, 2, 2] the origins and destinations, and where the origins lie."""
-    points = np.column_stack([trips.numbers[name] for name in TRIP_POINTS]).reshape(-1, 2, 2)
+    points = _points(trips)
     region = Region(points[arrivals.is_kept, 0])
     for index, end in enumerate(ENDS):
         for fault, is_bad in region.faults(points[:, index]).items():
@@ -298,6 +308,12 @@ def _vehicles(trips: Table, resources: Table | None, timeline: Timeline) -> Rost
 def _starting_places(rosters: Rosters, places: Places) -> Indices | None:
     holder, codes = rosters.holder("place"), rosters.attribute("place")
     if holder is None or codes is None or np.all(codes == NONE):
+        if rosters.holder("lat"):
+            rosters.table.notes.doubt(
+                "unused-lat",
+                f"{rosters.table.path}: the vehicles' coordinates are not used, since the trips are between "
+                "zones. Give each vehicle its zone in a column place.",
+            )
         return None
     table = holder[0]
     rosters.refuse(codes == NONE, "place", "has no place. Fill in where it starts.")
