@@ -114,6 +114,10 @@ def test_a_rota_with_a_column_of_days_is_not_worked_on_every_day():
     edges, flags = EDGES.with_columns(duration=60), {"resources": rota, "returning": True, "cut": "day"}
     with pytest.raises(InputError, match=r"would hold on every day.* --column resources\.episode='Date'"):
         read(edges, **flags)
+    one_each = rota.with_columns(resource=pl.Series(["van", "bus"]))
+    with pytest.raises(InputError, match="would hold on every day"):
+        read(edges, **flags | {"resources": one_each})
+    assert read(edges, **flags | {"resources": rota.head(1)}).roster(0) == ["van"]
     day = read(edges, **flags, column={"resources.episode": "Date"})
     assert day.breaks is None and (day.shift_end - day.start).tolist() == [12 * 3600 * SECOND]
     assert hours(read(edges, **flags, ignore=["Date"])).tolist() == [[8, 12, 13, 17]]

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from matchwright import Hotel, InputError
+from matchwright.cli import main
 from matchwright.inputs import Inputs
 from matchwright.problems import Problem
 from matchwright.problems.contracts import NO_LIMIT
@@ -193,8 +194,16 @@ def test_bookings_that_two_exports_share_count_once(tmp_path):
 
 def test_a_column_of_cancelled_bookings_is_not_passed_over_in_silence(tmp_path):
     stays = pl.read_csv(bookings(tmp_path)).with_columns(is_canceled=0, guest=pl.lit("Ann"))
-    (warning,) = Hotel({"double": 2}).write_tables(stays, tmp_path / "out")[2:]
-    assert "'is_canceled' is not used" in warning
+    with pytest.raises(InputError, match="then give --ignore 'is_canceled'"):
+        Hotel({"double": 2}).write_tables(stays, tmp_path / "out")
+    assert len(Hotel({"double": 2}).write_tables(stays, tmp_path / "out", ignore="is_canceled")) == 2
+    stays.write_csv(file := tmp_path / "stays.csv")
+    with pytest.raises(SystemExit) as ending:
+        main(
+            ["bookings", str(file), str(tmp_path / "again"), "--rooms", "double=2", "--ignore", "is_canceled"]
+        )
+    assert not ending.value.code
+    assert (tmp_path / "again/edges.csv").read_bytes() == (tmp_path / "out/edges.csv").read_bytes()
 
 
 def test_a_penalty_shows_that_the_minimum_has_another_name(tmp_path):

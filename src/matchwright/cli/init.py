@@ -151,12 +151,13 @@ def bookings(
         Text, flag("--date-format", None, "day-first, month-first or a pattern.", "FORMAT")
     ] = None,
     drop_bad_rows: Annotated[bool, flag("--drop-bad-rows", None, "Leave out impossible bookings.")] = False,
+    ignore: Annotated[Texts, flag("--ignore", None, "A column to leave out.", "COLUMN")] = None,
 ) -> None:
     """Turn a hotel's log of bookings into tables of bundles, with a week of nights as an episode."""
     from matchwright.readers.bookings import Hotel
 
     counts: dict[str, Any] = dict(pair.rpartition("=")[::2] for pair in rooms)
     names = dict(pair.partition("=")[::2] for pair in columns or ())
-    flags = {"date_format": date_format, "drop_bad_rows": drop_bad_rows}
+    flags = {"date_format": date_format, "drop_bad_rows": drop_bad_rows, "ignore": ignore or ()}
     print(*Hotel(counts).write_tables(log, folder, names, price_per, **flags), sep="\n", file=sys.stderr)
     print(f"Wrote {folder}. Next:\n  matchwright init PROJECT --data {shlex.quote(str(folder))}")

@@ -110,7 +110,7 @@ class Hotel:
             folder: A new one, or one that this wrote before.
             column: Your names for those columns.
             price_per: "stay" or "night". By default it is the stay's, unless prices look like nightly rates.
-            **flags: Those of the file's format, such as `date_format` and `drop_bad_rows`.
+            **flags: Those of the file's format, such as `date_format`, `drop_bad_rows` and `ignore`.
         """
         notes = Notes()
         stays = self._read(log, column or {}, price_per, flags, notes)
@@ -149,6 +149,8 @@ class Hotel:
         for name in named.keys() - _COLUMNS.keys():
             raise InputError(f"--column: bookings have no column {name!r}. {suggest(name, _COLUMNS)}")
         columns = {ours: named.get(name, name) for name, ours in _COLUMNS.items()}
+        if isinstance(flags.get("ignore"), str):
+            flags["ignore"] = [flags["ignore"]]
         try:
             source = Source(path=log, columns=columns, **flags)
         except ValidationError as invalid:
@@ -162,10 +164,10 @@ class Hotel:
                 raise table.missing(name)
         for header in table.unused:
             if _CHANGES_A_BOOKING.fullmatch(plain(header)) and not is_ignored(header, source):
-                notes.doubt(
-                    f"unused-{header}",
-                    f"{table.path}: the column {header!r} is not used, so each row is one room that is paid "
-                    "for. Remove the rows of cancelled bookings, and give each room a row.",
+                raise InputError(
+                    f"{table.path}: each row would count as one room that is paid for, whatever the column "
+                    f"{header!r} says. Remove the rows of cancelled bookings, give each room a row, and then "
+                    f"give --ignore {header!r}."
                 )
         drop_repeats(table, rows_are_distinct=True)
         screen = table.screen

@@ -3,7 +3,6 @@
 A policy sees both ends of the clock from the first arrival on, so neither is read off later arrivals.
 """
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, Episodes, Fl
 from matchwright.data.cancellations import later_arrivals
 from matchwright.errors import InputError
 from matchwright.readers.arrivals import Arrivals
-from matchwright.readers.headers import is_ignored, plain, unit_in
+from matchwright.readers.headers import unit_in
 from matchwright.readers.notes import Notes
 from matchwright.readers.rosters import Rosters
 from matchwright.readers.settings import SHIFT
@@ -33,7 +32,6 @@ from matchwright.readers.times import (
 )
 
 _Span = tuple[Offsets, Offsets]
-_DAY_HEADER = re.compile(r"((shift|work) ?)?(date|day|datum|tag)|week ?day|day of (the )?week")
 _NO_CLOCK = "There is no clock, so policies cannot plan by the time of day."
 
 _Shifts = tuple[Offsets, Offsets, Offsets]
@@ -196,7 +194,7 @@ def shift_fields(rosters: Rosters, like: Moments, clock: dict[str, Any]) -> dict
         )
     start, end = (given[name].values if name in given else np.full(len(row), NO_TIME) for name in SHIFT)
     if "time of day" in kinds:
-        _check_for_days(rosters.table, has_several=len(row) > len(rosters.resource))
+        _check_for_days(rosters.table)
         row, start, end = _daily((row, start, end), rosters, clock)
         rosters.table.notes.say("Shifts are times of day, and hold on every day.")
     start, end = np.where(start == NO_TIME, EARLIEST, start), np.where(end == NO_TIME, LATEST, end)
@@ -225,18 +223,17 @@ def shift_fields(rosters: Rosters, like: Moments, clock: dict[str, Any]) -> dict
     return fields
 
 
-def _check_for_days(table: Table, has_several: bool) -> None:
+def _check_for_days(table: Table) -> None:
     """In a rota with a column of days, Monday's shift and Tuesday's would both be worked on every day."""
-    for header in table.unused if table.name == "resources" and "episode" not in table else ():
-        if _DAY_HEADER.fullmatch(plain(header)) and not is_ignored(header, table.source):
-            message = (
-                f"{table.path}: the shifts are times of day and would hold on every day, whatever the column "
-                f"{header!r} says. Write each with its date, or give --column resources.episode={header!r} "
-                f"if it names the episodes. If they do hold on every day, give --ignore {header!r}."
-            )
-            if has_several:
-                raise InputError(message)
-            table.notes.doubt("unused-episode", message)
+    for header, days in table.starts.items() if table.name == "resources" and "episode" not in table else ():
+        message = (
+            f"{table.path}: the shifts are times of day and would hold on every day, whatever the column "
+            f"{header!r} says. Write each with its date, or give --column resources.episode={header!r} "
+            f"if it names the episodes. If they do hold on every day, give --ignore {header!r}."
+        )
+        if len(days.names) > 1:
+            raise InputError(message)
+        table.notes.doubt("unused-episode", message)
 
 
 def _holder(rosters: Rosters, column: str) -> Table:

@@ -45,6 +45,7 @@ _DATE_WORD = re.compile(r"(date|day|datum|tag|fecha|data|jour)$|^(date|fecha|dat
 _TIME_WORD = re.compile(r"(time of day|time|uhrzeit|zeit|tijd|hora|heure|ora)$|^(time|hora|heure|ora)")
 _MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$"
 _IS_DATE, _IS_TIME_OF_DAY = r"^[^:]*(\d[-./ ]\w+[-./ ]+\d|\d{4})[^:]*$", r"^\d\d?:\d\d[^/]*$"
+_DAY_HEADER = re.compile(r"((shift|work) ?)?(date|day|datum|tag)|week ?day|day of (the )?week")
 _START_HEADER = re.compile(
     r"(.* )?(starts?|begins?|beginn|check ?in|pick ?up|from|von|anreise|scheduled|appointment|stay)"
     r"( ?(at|on|for|date|day|time|datetime))?|arriv(al|e) ?(date|day)"
@@ -268,13 +269,15 @@ def _joined(chunk: pl.DataFrame, columns: dict[str, int], halves: dict[str, int]
 
 
 def _start_columns(unused: dict[int, str], wanted: Wanted) -> dict[str, int]:
-    """They are looked at only to see whether jobs were booked ahead."""
-    if "duration" not in wanted.own or "time" not in wanted.own:
+    """They are looked at only to see whether jobs were booked ahead, or a rota's shifts have days."""
+    is_rota = wanted.table == "resources" and "shift_start" in wanted.own
+    if not is_rota and ("duration" not in wanted.own or "time" not in wanted.own):
         return {}
     return {
         f"start: {name}": index
         for index, name in unused.items()
-        if _START_HEADER.fullmatch(plain(name)) and not is_ignored(name, wanted.source)
+        if (_DAY_HEADER if is_rota else _START_HEADER).fullmatch(plain(name))
+        and not is_ignored(name, wanted.source)
     }
 
 

@@ -149,7 +149,7 @@ class Table:
         unused: The headers of the other columns.
         ids: Text by our names. Besides, `day` is the date in a daily file's name, and `file` that name.
         numbers: Numbers by our names, with NaN for an empty cell.
-        starts: By header, the unused columns that may say when jobs start.
+        starts: By header, the unused columns that may say when jobs start, or on which day a shift does.
     """
 
     name: str
