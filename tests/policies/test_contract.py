@@ -18,6 +18,7 @@ from matchwright.policies.store import fingerprint, read_policy, save_policy
 from matchwright.problems import Problem, Trait
 from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, NetworkSettings
 from tests.policies.clocked import on_days, untold, with_jobs
+from tests.support.contracts import BUNDLES, random_contracts
 from tests.support.guard_attacks import CASES, hostile_episodes
 from tests.support.timed import RETURNING
 
@@ -105,7 +106,9 @@ def subject(request):
 
 
 def test_every_rule_is_a_subject():
-    assert {subject.values[0][1] for subject in subjects()} >= set(RULE_NAMES) - set(RULE_BOOK.rules)
+    """Those of dispatch and of bundles are held to the same in their own tests."""
+    elsewhere = {*RULE_BOOK.rules, *suitable_rules(BUNDLES, random_contracts(BUNDLES, 5, 4, seed=0))}
+    assert {subject.values[0][1] for subject in subjects()} | elsewhere >= set(RULE_NAMES)
 
 
 def test_the_audit_accepts_the_choices_and_finds_the_same_values(subject):

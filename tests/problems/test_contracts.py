@@ -90,6 +90,18 @@ def test_every_policy_passes_the_audit_and_decides_alike_once_stored(case, tmp_p
         assert earned[name] > earned["greedy"], earned
 
 
+@pytest.mark.parametrize("case", PROBLEMS)
+def test_later_arrivals_change_no_earlier_choice(case):
+    episodes = random_contracts(PROBLEMS[case], 10, 16, seed=6)
+    is_early = np.arange(160) % 16 < 9
+    arrivals = np.where(is_early, np.arange(160), np.arange(160) - 9)
+    changed = episodes.rearrange(np.arange(10), arrivals, episodes.arrival_start, episodes.episode_ids)
+    for name, policy in policies_for(case).items():
+        before, after = (rollout(policy, one, seed=3).choice for one in (episodes, changed))
+        assert np.array_equal(before[is_early], after[is_early]), name
+        assert not np.array_equal(before, after), name
+
+
 def test_a_programme_prices_a_last_seat_at_what_it_should_still_earn():
     """One seat. The second request pays 10 in every other episode, and otherwise 2."""
     train = replace(trips([[[1], [10]], [[1], [2]]] * 100, [1], 1), forecast=np.full(200, UNTOLD))

@@ -77,6 +77,7 @@ def test_a_types_option_is_offered_only_where_all_its_resources_are(tmp_path):
             "line 3, .*'shoes' has a minimum and no penalty",
         ),
         (ADS, "resource,minimum,penalty\nhats,1,-2\nshoes,5,1\n", "line 2, .*negative penalty -2"),
+        (ADS, "resource,minimum,penalty\nhats,1,2\nshoes,80%,1\n", "line 3, .*as if it were a share"),
         (ADS, "resource,minimum\nhats,1\nshoes,5\n", "has no column 'penalty'"),
     ],
 )

@@ -110,7 +110,8 @@ def read_edges(tables: dict[str, Table], problem: Problem) -> Episodes:
     capacity = _capacity(rosters, timeline, use, problem)
     if problem.has(Trait.MINIMUMS):
         counts = np.diff(timeline.arrival_start)[rosters.episode]
-        fields |= minimum_fields(rosters, capacity, counts if table.source.capacity_per_arrival else 1)
+        factor = counts if table.source.capacity_per_arrival else None
+        fields |= minimum_fields(rosters, capacity, use, factor)
     fields |= shared_fields(arrivals, timeline, rosters)
     if "interests" in tables:
         fields |= coverage_fields(tables["interests"], arrivals, timeline.order, rosters)

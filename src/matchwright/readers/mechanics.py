@@ -99,8 +99,10 @@ def option_fields(options: Ids, rows: np.ndarray, arrivals: Arrivals, order: np.
     }
 
 
-def minimum_fields(rosters: Rosters, capacity: Floats, factor: np.ndarray | int) -> dict[str, Any]:
-    """The fields of `Episodes` for minimums, which are multiplied by `factor`. An empty minimum is none."""
+def minimum_fields(
+    rosters: Rosters, capacity: Floats, use: Floats, factor: np.ndarray | None
+) -> dict[str, Any]:
+    """The fields of `Episodes` for minimums, which any `factor` multiplies. An empty minimum is none."""
     minimum, penalty = rosters.attribute("minimum", carries=["edges"]), rosters.attribute("penalty")
     if minimum is None:
         raise rosters.table.missing("minimum", ", or turn minimums off")
@@ -108,7 +110,10 @@ def minimum_fields(rosters: Rosters, capacity: Floats, factor: np.ndarray | int)
         raise rosters.table.missing(
             "penalty", ": what each unit below the minimum costs. If that is no promise, --ignore the minimum"
         )
-    minimum = np.nan_to_num(minimum) * factor
+    minimum = np.nan_to_num(minimum) * (1 if factor is None else factor)
+    if factor is None and np.all(use >= 1):
+        share = "has a minimum below one match's use, as if it were a share. Give it in units of use."
+        rosters.refuse((minimum > 0) & (minimum < 1), "minimum", share)
     is_unpriced, is_above = np.isnan(penalty) & (minimum > 0), minimum > capacity * (1 + 1e-12)
     rosters.refuse(is_unpriced, "penalty", "has a minimum and no penalty. Say what each unit short costs.")
     rosters.refuse_negative(minimum, "minimum")
