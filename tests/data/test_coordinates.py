@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -7,8 +8,10 @@ import pytest
 from matchwright.data.arrays import SECOND
 from matchwright.data.coordinates import DETOUR, OFF_THE_MAP, kilometres
 from matchwright.data.seen import Seen
-from matchwright.data.travel import Travel, with_estimates
+from matchwright.data.travel import Travel, place_indices, with_estimates, with_given_travel
 from matchwright.errors import InputError
+from matchwright.policies.dispatch.city import city_of
+from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes, write_tables
 from matchwright.readers.reading import read_log
@@ -100,6 +103,22 @@ def test_later_trips_change_neither_the_map_nor_the_speed():
     assert np.isinf(test.travel_duration[:-1, -1]).all()
     # The vehicle that went 18 km beyond the town has to come back, at 30 km/h.
     assert test.trip_duration[1] - later["duration"][1] == pytest.approx(3600 * DETOUR * 17 / 30, rel=0.15)
+
+
+def test_cells_of_another_size_pair_with_the_nearest():
+    small, large = (Travel.of(fitted(trips(), speed=speed)) for speed in (20, 40))
+    paired = place_indices(small.place_ids, large.place_ids)
+    assert large.place_ids[paired[-1]] == OFF_THE_MAP
+    apart = kilometres(small.cells.centres[:, None], large.cells.centres)
+    assert np.array_equal(paired[:-1], apart.argmin(axis=1))
+
+
+def test_a_stored_policy_brings_its_map_and_its_speeds():
+    city = city_of(read_policy(Path(__file__).parents[1] / "fixtures/points-policy-v3"))
+    expected = fitted(trips(), Problem("dispatch", max_wait=1800))
+    again = with_given_travel(read(trips()), city.travel, city.starting_place)
+    for name in ("place_ids", "origin", "destination", "place", "travel_duration", "travel_slowness"):
+        assert np.array_equal(getattr(again, name), getattr(expected, name))
 
 
 def test_a_fleet_starts_at_its_points():

@@ -1,25 +1,32 @@
 """The price network of returning resources, and the paired branches that it is fitted to."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
+from matchwright.data.arrays import LATEST, owners
+from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.policies.matching.packing import feature_names
 from matchwright.policies.matching.return_prices import JOB_FEATURES
 from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.rollout import rollout
+from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
 from matchwright.training.matching.branches import STATES, play_with_branches
-from matchwright.training.matching.training_set import PolicyTemplate
+from matchwright.training.matching.training_set import MatchingTrainingSet, PolicyTemplate
 from matchwright.training.models import build_model, weights_of
-from matchwright.training.settings import NetworkSettings, TrainingConfig, check_training
+from matchwright.training.settings import LearnerSettings, NetworkSettings, TrainingConfig, check_training
 from matchwright.training.trainer import PolicyTrainer
 from matchwright.tuning.trial import NullTrial
 
 RETURNING = Problem(returning=True)
+STORED = Path(__file__).parents[1] / "fixtures/returning-policy-v3"
+HOUR = DAY // 24
 
 
 def morning(*jobs, capacity=1):
@@ -53,6 +60,35 @@ def test_the_network_sees_when_jobs_are_due_and_not_when_they_will_end():
     seen = dict(zip(feature_names(policy), lessons.rows[2], strict=False))
     # The two are due in 10 and 40 minutes, so they outlast half and all of the 20 that are offered.
     assert (seen["first_overlap"], seen["own_overlap"], seen["all_overlap"]) == pytest.approx((0, 0.5, 1))
+
+
+def test_training_days_move_to_other_weekdays_with_their_shifts():
+    day = morning(("08:00", 2, 60, 60), ("08:30", 9, 20, 20))
+    day = replace(day, shift_start=day.time[:1], shift_end=np.array([LATEST]))
+    pool = MatchingTrainingSet(day, RETURNING, None, LearnerSettings(), 0).episodes
+    moved = pool.start - day.start
+    assert set(moved / DAY) == set(range(7)) and np.mean(moved > 0) == pytest.approx(0.4, abs=0.02)
+    assert np.array_equal(pool.shift_start, day.shift_start + moved) and np.all(pool.shift_end == LATEST)
+    assert set((pool.time - moved[owners(pool.arrival_start)] - day.start) // HOUR) == {8}
+
+
+def test_a_stored_network_decides_as_it_did():
+    day = morning(
+        *((f"08:{2 * step:02}", 1 + step * 7 % 5, *[5 + step * 11 % 30] * 2) for step in range(30)),
+        capacity=3,
+    )
+    assert np.flatnonzero(rollout(read_policy(STORED), day).choice == 0).tolist() == [
+        0,
+        1,
+        2,
+        3,
+        7,
+        9,
+        16,
+        17,
+        21,
+        24,
+    ]
 
 
 def test_it_goes_on_from_a_checkpoint_that_lacks_those_inputs(monkeypatch):

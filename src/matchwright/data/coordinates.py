@@ -78,7 +78,7 @@ class Region:
             points: [N, 2] to judge.
         """
         points = points.clip(-1e3, 1e3)  # infinity has no sine
-        is_zero = (np.abs(points) < 1e-6).all(axis=1)
+        is_zero = np.abs(points).max(axis=1) < 1e-6
         is_possible, is_possible_swapped = _is_possible(points), _is_possible(points[:, ::-1])
         is_near, is_near_swapped = (
             kilometres(either, self.middle) <= self.radius for either in (points, points[:, ::-1])
@@ -197,7 +197,7 @@ class Cells:
     def _nearest(self) -> Callable[[Floats], tuple[Floats, Indices]]:
         from scipy.spatial import KDTree
 
-        return KDTree(_in_space(self.centres)).query  # type: ignore[no-any-return]
+        return KDTree(_in_space(self.centres)).query
 
 
 def _spacing(resolution: int) -> float:

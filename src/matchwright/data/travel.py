@@ -278,10 +278,17 @@ def describe_estimates(episodes: Episodes) -> list[str]:
 def place_indices(ids: Sequence[str], among: Sequence[str]) -> Indices:
     """Where each id stands in `among`, or their number for one that is not there.
 
+    Cells of two maps with other sizes, as when a log has grown, pair with the nearest.
+
     Args:
         ids: The places to look up.
         among: The places to look in.
     """
+    if min(len(ids), len(among)) > 1 and ids[-1] == among[-1] == OFF_THE_MAP:
+        ours, theirs = Cells(ids[:-1]), Cells(among[:-1])
+        if ours.resolution != theirs.resolution:
+            cell, beyond = theirs.locate(ours.centres)
+            return np.append(np.where(beyond > 0, len(among), cell), len(among) - 1).astype(np.int32)
     index = {name: position for position, name in enumerate(among)}
     return np.array([index.get(name, len(among)) for name in ids], np.int32)
 

@@ -88,7 +88,7 @@ class LearnerSettings(_Section):
         default=0.04,
         ge=0,
         le=1,
-        description="Share of training episodes at another level of values, and of volume",
+        description="Share of training episodes at other values, and at other volumes; more with returns",
     )
     credit: Literal["auto", "episode", "onward", "paired"] = Field(
         default="auto",

@@ -114,13 +114,14 @@ def _branch(
     offers: np.ndarray, rows: np.ndarray, log: np.ndarray,
 ) -> int:  # fmt: skip
     play, branch, totals, length = jobs[0], jobs[1], states.totals[_PLAY], 0
+    # Counts are int64, since Numba would compile `advance` again for each literal.
     rest = (forecast_state, perceptron, guard, buffer, offers, rows, log)
-    advance(jobs[:1], np.int64(0), stream, states, unused, network, *rest)
+    advance(jobs[:1], np.int64(0), stream, states, unused, network, *rest)  # type: ignore[arg-type]
     for step, arrival in enumerate(range(play.next, play.stop)):
         is_tried = uniform(play.seed, PER_THINNING, step) < share
         if is_tried:
             copy_state(states, _PLAY, _BEFORE)
-        advance(jobs[:1], np.int64(1), stream, states, unused, network, *rest)
+        advance(jobs[:1], np.int64(1), stream, states, unused, network, *rest)  # type: ignore[arg-type]
         earned[step] = play.value
         if not is_tried or play.offers == 0 or play.diverged:
             continue
@@ -149,8 +150,8 @@ def _branch(
             if proposal != made:
                 copy_state(states, _BEFORE, _BRANCH)
                 branch.next, branch.stop, branch.proposal = arrival, stop, proposal
-                advance(jobs[1:], np.int64(1), stream, states, unused, proposer, *rest)
-                advance(jobs[1:], np.int64(TO_THE_END), stream, states, unused, network, *rest)
+                advance(jobs[1:], np.int64(1), stream, states, unused, proposer, *rest)  # type: ignore[arg-type]
+                advance(jobs[1:], np.int64(TO_THE_END), stream, states, unused, network, *rest)  # type: ignore[arg-type]
                 value = branch.value
             if index < first:
                 skipped = value

@@ -6,14 +6,15 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from matchwright.bounds import solve_optima
-from matchwright.data.arrays import Episodes, Floats, Indices
+from matchwright.data.arrays import LATEST, Episodes, Floats, Indices, owners
 from matchwright.data.measures import counts_matches, spread_sample, without_hopeless_edges
 from matchwright.data.resample import resampled, with_other_levels, with_uncertain_lengths
+from matchwright.data.wall_clock import DAY
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.matching.packing import EXTRA_TABLES
@@ -129,6 +130,22 @@ def _extra_scales(sample: Episodes, table: str) -> list[dict[str, object]]:
 _POOL_EPISODES, _POOL_EDGES = 20_000, (1_000_000, 3_000_000)
 _MOST_COPIES = 60  # of the training data, within those bounds on the edges
 _VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
+_MORE_VARIETY = 5
+
+
+def _on_other_weekdays(pool: Episodes, share: float, seed: int) -> Episodes:
+    """This share of the episodes moves by up to six days, so that their forecast is wrong as on a holiday."""
+    random = np.random.default_rng([seed, 5])
+    delay = DAY * random.integers(1, 7, len(pool)) * (random.random(len(pool)) < share)
+    of_row = delay[owners(pool.resource_start)]
+    delays = {"start": delay, "end": delay, "time": delay[owners(pool.arrival_start)]}
+    delays |= {"shift_start": of_row, "shift_end": of_row, "breaks": of_row[:, None, None]}
+    moved: dict[str, Any] = {
+        name: np.where(np.abs(times) < LATEST, times + later, times)
+        for name, later in delays.items()
+        if (times := getattr(pool, name)) is not None
+    }
+    return replace(pool, **moved)
 
 
 class MatchingTrainingSet:
@@ -147,7 +164,12 @@ class MatchingTrainingSet:
         edges = int(np.clip(_MOST_COPIES * len(train.value), *_POOL_EDGES))
         pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, edges, seed, window)
         highest_level = 3.0 if guard is None else 1.0  # a guard assumes that values stay within its maxima
-        self.episodes = with_other_levels(pool, problem, learner.variety, highest_level, seed)
+        variety = learner.variety
+        if learner.uses_branches(problem, "price"):
+            # Branches learn the training days' habits so well that they need many more unusual days.
+            variety = min(_MORE_VARIETY * variety, 1.0)
+            pool = _on_other_weekdays(pool, 2 * variety, seed)
+        self.episodes = with_other_levels(pool, problem, variety, highest_level, seed)
         if learner.forecast_noise:
             self.episodes = with_uncertain_lengths(self.episodes, learner.forecast_noise, seed)
         self.expert_choice = None if guard is None else rollout(guard.expert, self.episodes, seed).choice
