@@ -31,7 +31,7 @@ from matchwright.training.trainer import make_trainer
 
 CITY = OUTSIDE / "logs/green-city"
 MOVING = Problem("dispatch", max_wait=600.0, moves=True)
-TRAINING_DAYS = 200
+TRAINING_DAYS = 100
 
 
 def days_of(part: str, vehicles: int = 50, copies: int = 1) -> Episodes:

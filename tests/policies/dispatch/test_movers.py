@@ -1,6 +1,8 @@
 """What every policy that moves vehicles promises, and the flow that the rules solve."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import poisson
 
 from matchwright.data.arrays import NONE, SECOND, offsets
+from matchwright.data.store import load_episodes
 from matchwright.environments.audit import audit
 from matchwright.environments.dispatch.state import VEHICLE
 from matchwright.environments.interface import Outcome
@@ -18,6 +21,7 @@ from matchwright.policies.store import read_policy, save_policy
 from tests.support.cities import DISPATCH, MOVERS, MOVING, fitted, mornings, random_network, with_shifts
 from tests.support.timed import random_rides
 
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "policy-v3"
 DAYS = with_shifts(mornings(4, "test"))
 
 
@@ -53,6 +57,14 @@ def test_a_stored_policy_moves_alike_and_stays_put_where_moves_are_off(policy, t
     stored = read_policy(tmp_path / "policy")
     assert rollout(stored, DAYS).moves.tolist() == rollout(policy, DAYS).moves.tolist()
     assert not len(rollout(stored.for_problem(DISPATCH), DAYS).moves)
+
+
+@pytest.mark.parametrize("name", ["flow", "price"])
+def test_the_fixture_moves_as_when_it_was_stored(name):
+    expected = json.loads((FIXTURE / "moves/moves.json").read_text())[name]
+    outcome = rollout(read_policy(FIXTURE / "moves" / name), load_episodes(FIXTURE / "dispatch"))
+    assert outcome.moves[["time", "resource", "destination"]].tolist() == list(map(tuple, expected["moves"]))
+    assert outcome.choice.tolist() == expected["choices"] and expected["moves"]
 
 
 def test_outcomes_keep_their_moves_when_they_are_cut_and_joined():

@@ -96,12 +96,7 @@ _PRIOR_FARES = 3.0
 
 
 def with_rates(policy: Policy, train: Episodes) -> Policy:
-    """The policy with a typical job's time and gain, and the requests in that time by place and time of day.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-    """
+    """The `policy` with the typical job of `train`, and the requests in its time by place and hour."""
     assert train.trip_value is not None and train.trip_duration is not None
     job_time = _trimmed_mean(train.trip_duration, default=60.0)
     knots = min(_KNOTS_A_DAY, key=lambda count: abs(DAY / SECOND / count - _JOBS_A_KNOT * job_time))
@@ -112,12 +107,7 @@ def with_rates(policy: Policy, train: Episodes) -> Policy:
 
 
 def with_fares(policy: Policy, train: Episodes) -> Policy:
-    """The policy with the mean value of a trip from each place, leaning on the city's where there are few.
-
-    Args:
-        policy: From `with_rates`.
-        train: The training episodes.
-    """
+    """A `policy` that has rates, with each place's mean fare in `train`. Few trips lean on the city's."""
     assert train.origin is not None and train.trip_value is not None
     places, unit = len(train.place_ids), policy.settings["unit"]
     total = np.bincount(train.origin, train.trip_value.clip(0.0, 8 * unit), places) + _PRIOR_FARES * unit
@@ -126,12 +116,7 @@ def with_fares(policy: Policy, train: Episodes) -> Policy:
 
 
 def with_demand(policy: Policy, train: Episodes) -> Policy:
-    """The policy with its scales, its demand, and a table in which no vehicle is worth anything.
-
-    Args:
-        policy: One with nothing fitted yet.
-        train: The training episodes.
-    """
+    """The `policy` with the scales and demand of `train`, and a table in which no vehicle has worth."""
     assert train.origin is not None
     policy = with_rates(policy, train)
     places, knots = policy.fitted["rate"].shape

@@ -60,11 +60,7 @@ class Transitions(NamedTuple):
 
 
 def make_transitions(entries: int) -> Transitions:
-    """Room for transitions.
-
-    Args:
-        entries: Decisions in the log. With 0, the loop keeps none.
-    """
+    """Room for the transitions of so many `entries` of the log. With 0, the loop keeps none."""
     return Transitions(
         np.zeros((entries, 2), STATE), np.zeros((entries, 2, len(FEATURES)), np.float32), np.zeros(entries)
     )

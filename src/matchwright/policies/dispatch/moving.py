@@ -58,23 +58,12 @@ def _hub_count(vehicles: int) -> int:
 
 
 def make_survey(places: int, vehicles: int) -> Survey:
-    """Room for a survey.
-
-    Args:
-        places: How many the city has.
-        vehicles: On the roster.
-    """
+    """Room for a survey of a city of so many `places` and `vehicles`."""
     return Survey(np.zeros(min(places, _hub_count(vehicles)), HUB), np.zeros(1), make_nobody())
 
 
 class NetworkMover:
-    """The moves of a network.
-
-    Args:
-        _policy: Unused, since the scorer holds it.
-        environment: Where it plays.
-        scorer: Its value function.
-    """
+    """The moves of a network, whose value function is the `scorer`, in an `environment`."""
 
     def __init__(self, _policy: Policy, environment: DispatchEnvironment, scorer: Scorer) -> None:
         self._environment, self._scorer = environment, scorer
@@ -82,11 +71,7 @@ class NetworkMover:
         self._survey = make_survey(len(scorer.slot), len(self._moves))
 
     def tick(self, given: np.ndarray | None) -> np.ndarray:
-        """Make the MOVEs of the tick that has begun, and return them.
-
-        Args:
-            given: Those to make in place of the network's.
-        """
+        """Make and return the MOVEs of the tick that has begun: the `given` ones, or else the network's."""
         run, moves = self._environment, self._moves
         if given is not None:
             return run.move(given)

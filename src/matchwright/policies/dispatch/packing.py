@@ -31,31 +31,17 @@ _NO_TABLE = ValueTable(
 
 
 def weighs_offers(policy: Policy) -> bool:
-    """Whether a policy has a value function.
-
-    Args:
-        policy: Any of dispatch.
-    """
+    """Whether a `policy` has a value function."""
     return "worth" in policy.fitted
 
 
 def feature_names(policy: Policy) -> tuple[str, ...]:
-    """The columns of a row.
-
-    Args:
-        policy: Any of dispatch.
-    """
+    """The columns of a `policy`'s rows."""
     return FEATURES + MOVE_FEATURES if "move_every" in policy.settings else FEATURES
 
 
 def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Scorer:
-    """The policy's value function, network and plan, in the order of the episodes' places.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-        travel: The travel matrix.
-    """
+    """The `policy`'s value function, network and plan, for the `episodes`' places and their `travel`."""
     rows = np.zeros((2 * MOST_OFFERS, len(feature_names(policy))), np.float32)
     states, region = np.zeros(len(rows), STATE), NO_REGION
     if not weighs_offers(policy):
@@ -142,22 +128,13 @@ _COLUMNS = ("time", "origin", "destination", "duration", "value")
 
 
 def trips_as_arrays(trips: np.ndarray) -> dict[str, np.ndarray]:
-    """An even sample of past trips, for the rule `lookahead` to keep.
-
-    Args:
-        trips: REQUESTs in order of their time of day.
-    """
+    """An even sample of `trips`, which are in order of their time of day, for `lookahead` to keep."""
     kept = trips[:: max(1, -(-len(trips) // _MOST_TRIPS))]
     return {f"trip_{name}": kept[name].copy() for name in _COLUMNS}
 
 
 class Futures:
-    """The requests that the rule `lookahead` expects, drawn from the past trips that it keeps.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """The requests that a `policy` of `lookahead` expects in some `episodes`, drawn from its past trips."""
 
     def __init__(self, policy: Policy, episodes: Episodes) -> None:
         trips = np.zeros(len(policy.fitted["trip_time"]), REQUEST)

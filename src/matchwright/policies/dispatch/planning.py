@@ -30,13 +30,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(share: float, job_time: float, places: int) -> Plan:
-    """A plan that is still to be solved.
-
-    Args:
-        share: Of a vehicle's worth that is the plan's.
-        job_time: Of a typical job, in microseconds.
-        places: How many the city has.
-    """
+    """An unsolved plan with a `share`, for jobs of `job_time` microseconds among so many `places`."""
     return Plan(share, job_time / SPANS_A_JOB, np.array([EARLIEST]), np.zeros((places, SPANS + 1)))
 
 

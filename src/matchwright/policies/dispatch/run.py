@@ -39,12 +39,7 @@ _MOVERS = {"planned": PlannedMover, "flow": FlowMover}
 
 
 class DispatchRun(DispatchEnvironment):
-    """The environment with a policy in it: the arguments of the compiled loop, held together.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-    """
+    """Some `episodes` with a `policy` in them: the arguments of the compiled loop, held together."""
 
     def __init__(self, policy: Policy, episodes: Episodes) -> None:
         super().__init__(policy.problem, episodes)
@@ -78,11 +73,7 @@ class DispatchRun(DispatchEnvironment):
         return jobs
 
     def rollout(self, jobs: np.ndarray) -> np.ndarray:
-        """Play whole episodes, with their ticks. The decisions go in `log`, and the MOVEs are returned.
-
-        Args:
-            jobs: Fresh JOBs, which this moves on.
-        """
+        """Play fresh `jobs` whole, with ticks. The decisions go in `log`, and the MOVEs are returned."""
         if self.mover is None:
             self.advance(jobs)
             return NO_MOVES
@@ -95,9 +86,8 @@ class DispatchRun(DispatchEnvironment):
                 moves.append(self.tick(time))
                 moves[-1]["episode"], job["stop"] = index, until
                 self.advance(self.job)
-        return np.frombuffer(
-            b"".join(made.tobytes() for made in moves), MOVE
-        ).copy()  # quicker than concatenate
+        # NumPy is slow to concatenate records.
+        return np.frombuffer(b"".join(made.tobytes() for made in moves), MOVE).copy()
 
     def tick(self, time: int, given: np.ndarray | None = None) -> np.ndarray:
         """Make the moves of the episode in `job`, and return them as MOVEs.
@@ -191,13 +181,7 @@ class DispatchRun(DispatchEnvironment):
 
 
 def rollout_dispatch(policy: Policy, episodes: Episodes, seed: int = 0) -> Outcome:
-    """Let a policy decide every request.
-
-    Args:
-        policy: The policy that plays.
-        episodes: Those to play.
-        seed: For the random draws.
-    """
+    """Let a `policy` decide every request of some `episodes`. Any lots are drawn from `seed`."""
     run = DispatchRun(policy, episodes)
     jobs = run.make_jobs()
     jobs["seed"] = [episode_seed(seed, name) for name in episodes.episode_ids]
@@ -215,12 +199,7 @@ _VOLUMES = (0.5, 1.5)
 
 
 def spread_days(train: Episodes, most_requests: int = _MOST_REQUESTS) -> Episodes:
-    """Evenly spread days, and at least one.
-
-    Args:
-        train: The training episodes.
-        most_requests: In all of them.
-    """
+    """Evenly spread days of `train`, with `most_requests` in all. There is at least one."""
     count = max(1, int(most_requests / max(train.arrival_counts.mean(), 1.0)))
     if count >= len(train):
         return train
@@ -228,12 +207,7 @@ def spread_days(train: Episodes, most_requests: int = _MOST_REQUESTS) -> Episode
 
 
 def ticks_an_episode(episodes: Episodes, problem: Problem) -> int:
-    """How many ticks a mean episode has, with moves.
-
-    Args:
-        episodes: Of dispatch.
-        problem: It gives the time between ticks.
-    """
+    """How many of the `problem`'s ticks the `episodes` have on average."""
     assert episodes.start is not None and episodes.end is not None
     return math.ceil((episodes.end - episodes.start).mean() / SECOND / problem.move_every)
 
@@ -243,11 +217,9 @@ def _time_of_day(wall_time: Offsets, by_kind: bool) -> Offsets:
 
 
 def trips_by_time_of_day(train: Episodes, by_kind: bool = False) -> np.ndarray:
-    """[A] REQUEST, whose `time` is the time of day, in that order.
+    """The REQUESTs of `train`, with the time of day as `time`, in that order.
 
-    Args:
-        train: The training episodes.
-        by_kind: Put those of weekends two days later.
+    With `by_kind`, those of weekends come two days later.
     """
     trips = requests_of(train)
     trips["time"] = _time_of_day(wall_times(train), by_kind)

@@ -55,11 +55,7 @@ class PlannedMover:
             self._count_before = np.cumsum(np.vstack((0 * rate[0], self._count)), axis=0)
 
     def tick(self, given: np.ndarray | None) -> np.ndarray:
-        """Make the MOVEs of the tick that has begun, and return them.
-
-        Args:
-            given: Those to make in place of the rule's.
-        """
+        """Make and return the MOVEs of the tick that has begun: the `given` ones, or else the rule's."""
         job, travel = self._environment.job[0], self._environment.travel
         demand, vehicles = self._demand(job), self._environment.fleet.vehicles[: job["size"]]
         if given is None:

@@ -113,12 +113,7 @@ class VehicleCredit(_Credit):
         return max(1, round(self._plays))
 
     def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
-        """Learn from one batch.
-
-        Args:
-            random: For the draws.
-            update: Applies the gradient that has been gathered.
-        """
+        """Learn from one batch that `random` draws. `update` applies the gradient gathered so far."""
         run = self._run
         self._load_weights()
         jobs = run.draw_days(self.batch, random)
@@ -151,12 +146,7 @@ class PhantomCredit(_Credit):
         self._recent: deque[list[np.ndarray]] = deque(maxlen=_RECENT_BATCHES)
 
     def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
-        """Learn from one batch.
-
-        Args:
-            random: For the draws.
-            update: Applies the gradient that has been gathered.
-        """
+        """Learn from one batch that `random` draws. `update` applies the gradient gathered so far."""
         run, learner = self._run, self._config.learner
         self._load_weights()
         jobs = run.draw_days(self.batch, random)
@@ -191,12 +181,7 @@ class FleetCredit(_Credit):
         return max(1, round(self._plays / rollouts)) * rollouts
 
     def learn(self, random: np.random.Generator, update: Callable[[], None]) -> None:
-        """Learn from one batch.
-
-        Args:
-            random: For the draws.
-            update: Applies the gradient that has been gathered.
-        """
+        """Learn from one batch that `random` draws. `update` applies the gradient gathered so far."""
         run, learner = self._run, self._config.learner
         self._load_weights()
         jobs = run.draw_days(self.batch // learner.rollouts, random, learner.rollouts)

@@ -184,20 +184,14 @@ def _meet_request(
 
 @called
 def _choose(
-    world: Phantoms,
-    survey: Survey,
-    scorer: Scorer,
-    travel: TravelMatrix,
-    fleet: Fleet,
-    job: Record,
+    world: Phantoms, survey: Survey, scorer: Scorer, travel: TravelMatrix, fleet: Fleet, job: Record,
     one: Record,
-) -> None:
+) -> None:  # fmt: skip
     """Let a phantom move if it is idle and that pays, and note its `reward` and its `worth` with that."""
     one.reward, one.worth = 0.0, _worth(world, scorer, fleet, job, one)
     if one.free <= job.time:
-        hub, one.worth = best_move(
-            survey, scorer, travel, fleet, job, world.body[0], NONE, one.place, one.worth
-        )
+        body = world.body[0]
+        hub, one.worth = best_move(survey, scorer, travel, fleet, job, body, NONE, one.place, one.worth)
         if hub != NONE:
             place = survey.hubs[hub].place
             one.reward = -travel.cost[one.place, place] / job.unit
@@ -234,9 +228,8 @@ def _meet_tick(
             if math.isnan(freed.worth):
                 _put(freed, move.origin, job.time, EARLIEST, fleet.vehicles[move.resource].shift_end)
                 _choose(world, survey, scorer, travel, fleet, job, freed)
-                freed.lost = (
-                    _real_worth(scorer, fleet, job, move.resource, move.arrives) - move.cost / job.unit
-                )
+                freed.lost = _real_worth(scorer, fleet, job, move.resource, move.arrives)
+                freed.lost -= move.cost / job.unit
             saved = _real_worth(scorer, fleet, job, move.resource, arrives) - cost / job.unit - freed.lost
             if saved + freed.worth > one.worth:
                 _become(one, freed)
@@ -246,18 +239,14 @@ def _meet_tick(
 
 @called
 def _place_anew(
-    world: Phantoms,
-    survey: Survey,
-    scorer: Scorer,
-    fleet: Fleet,
-    job: Record,
-    one: Record,
-    requests: np.ndarray,
-    draws: int,
-) -> None:
+    world: Phantoms, survey: Survey, scorer: Scorer, fleet: Fleet, job: Record, one: Record,
+    requests: np.ndarray, draws: int,
+) -> None:  # fmt: skip
     """An exploring start: as after some request of today, or on the way to a hub, or where a vehicle is."""
     kind, which = uniform(job.seed, PER_RESOURCE, draws + 1), uniform(job.seed, PER_RESOURCE, draws + 2)
     delay, one.step = uniform(job.seed, PER_RESOURCE, draws + 3), NONE
+    if not job.size:
+        return
     vehicle = fleet.vehicles[int(uniform(job.seed, PER_RESOURCE, draws + 4) * job.size)]
     if not vehicle.is_queued:
         return

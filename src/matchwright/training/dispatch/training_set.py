@@ -89,19 +89,19 @@ class DispatchTrainingSet:
         hidden, layers = network.shape
         offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
         request = _REQUEST + self.offers_a_request * offer
-        episode = 10.0 + float(self.episodes.arrival_counts.mean()) * request
+        requests = float(self.episodes.arrival_counts.mean())
+        episode = 10.0 + requests * request
         if self._ticks:
             scorings = self._ticks * (_A_TICK + float(self.episodes.resource_counts.mean()))
-            episode += (scorings + _A_REQUEST * float(self.episodes.arrival_counts.mean())) * (
-                offer + _SCORING
-            )
+            episode += (scorings + _A_REQUEST * requests) * (offer + _SCORING)
         return max(1, round(1e6 * seconds / episode))
 
     def validation(
         self, episodes: Episodes, optimum: Floats, network: NetworkSettings
     ) -> tuple[Episodes, Floats]:
         affordable = int(_VALIDATION_REQUESTS / max(episodes.arrival_counts.mean(), 1.0))
-        affordable = min(affordable, _VALIDATION_TICKS // max(self._ticks, 1)) if self._ticks else affordable
+        if self._ticks:
+            affordable = min(affordable, _VALIDATION_TICKS // self._ticks)
         kept = np.arange(min(len(episodes), max(affordable, _FEWEST_VALIDATED)))
         replays = min(max(affordable // len(kept), 1), _MOST_REPLAYS)
         return _replayed(episodes.take(kept), replays, self._seed), optimum[kept]
@@ -120,7 +120,7 @@ class DispatchTrainingSet:
         """Roughly: one for each place from which a vehicle could come in time, at a gain."""
         days, max_wait = self.episodes, self.problem.max_wait
         assert days.travel_duration is not None and days.trip_value is not None and max_wait is not None
-        travel = make_travel_matrix(days.travel_duration, days.travel_cost, max_wait)
+        travel = make_travel_matrix(days.travel_duration, self.problem.empty_costs(days), max_wait)
         affordable = np.sum(
             travel.approaches["cost"] <= 3 * days.trip_value.sum() / max(len(days.trip_value), 1)
         )
