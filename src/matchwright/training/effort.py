@@ -29,7 +29,7 @@ def share_of_tuning(problem: Problem) -> float:
     With moves in the `problem`, new days teach more than tuning does: they show where the rare requests are.
     With returns, what is left to learn is small, and takes many days to tell from noise.
     """
-    return 1.0 if problem.has(Trait.MOVES) or problem.has(Trait.DURATIONS) else 1 / 3
+    return 2.0 if problem.has(Trait.MOVES) or problem.has(Trait.DURATIONS) else 1 / 3
 
 
 def episodes_per_second(network: NetworkSettings, episodes: Episodes, problem: Problem) -> float:

@@ -162,7 +162,7 @@ def move_by_worth(
         place = 0
         for other in waiting:
             if gain[other] > gain[place]:
-                place = other
+                place = int(other)
         if gain[place] <= 0.0 or job.diverged:
             return count
         position = fleet.queues[place, 0]

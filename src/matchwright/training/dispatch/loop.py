@@ -13,6 +13,7 @@ import torch
 
 from matchwright.compiled import kernel
 from matchwright.data.arrays import Episodes, Floats
+from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.step import MOST_OFFERS
 from matchwright.policies.dispatch.loop import make_transitions
 from matchwright.policies.dispatch.rules import sample_worths
@@ -76,6 +77,7 @@ _ROWS_AN_UPDATE = 2048
 _TICKS_A_BATCH, _RECENT_BATCHES = 300, 8
 _PHANTOMS_A_ROLLOUT, _ROWS_AN_EPISODE = 4, 2  # for each of `learner.rollouts` and of `learner.batch`
 _USES = 2.0  # of each step, in updates
+_HOLIDAYS = 0.1  # the share of days that are given another weekday, since the calendar can mislead
 
 _SHARPNESS_FACTOR, HORIZON_FACTOR = 0.5, 1.5
 """With each learner's `rate_factor`, these make the defaults that all problems share suit dispatch."""
@@ -150,6 +152,9 @@ class PhantomCredit(_Credit):
         run, learner = self._run, self._config.learner
         self._load_weights()
         jobs = run.draw_days(self.batch, random)
+        mistaken = DAY * (random.random(len(jobs)) < _HOLIDAYS) * random.integers(1, 7, len(jobs))
+        jobs["offset"] += mistaken
+        jobs["later_offset"] += mistaken
         steps, rows = phantom_steps(run, jobs, learner.rollouts * _PHANTOMS_A_ROLLOUT)
         self._check(jobs)
         slots = run.scorer.slot[steps["place"]].astype(np.int64)

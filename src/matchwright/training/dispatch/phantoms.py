@@ -74,7 +74,7 @@ class Phantoms(NamedTuple):
     spare: np.ndarray  # [V] PHANTOM, scratch for the real vehicles that they would set free
     body: np.ndarray  # [1] VEHICLE that stands for the one in hand
     must_accept: bool
-    count: np.ndarray  # [1] steps so far
+    length: np.ndarray  # [1] steps so far
     steps: np.ndarray  # [N] STEP
     rows: np.ndarray  # [N, features]
 
@@ -96,7 +96,7 @@ def phantom_steps(run: BootstrapDays, jobs: np.ndarray, count: int) -> tuple[np.
         spare=np.zeros(vehicles + 1, PHANTOM),
         body=make_nobody(),
         must_accept=run.problem.must_accept,
-        count=np.zeros(1, np.int64),
+        length=np.zeros(1, np.int64),
         steps=np.empty(room, STEP),
         rows=np.empty((room, scorer.rows.shape[1]), np.float32),
     )
@@ -107,7 +107,7 @@ def phantom_steps(run: BootstrapDays, jobs: np.ndarray, count: int) -> tuple[np.
             job, run.arguments(job)[1:], run.requests, run.vehicles, run.log, run.travel, run.fleet, scorer,
             survey, moves, world, run.slowness_at(times),
         )  # fmt: skip
-    steps, job_time = world.steps[: world.count[0]], scorer.table.job_time
+    steps, job_time = world.steps[: world.length[0]], scorer.table.job_time
     fill_targets(steps, scorer.table.fading / job_time, 1 / (_TRACE * job_time))
     [kept] = np.nonzero(~np.isnan(steps["target"]))
     return steps[kept], world.rows.take(kept, axis=0)
@@ -136,14 +136,14 @@ def _become(one: Record, other: Record) -> None:
 def _keep_step(
     world: Phantoms, scorer: Scorer, fleet: Fleet, job: Record, one: Record, reward: float
 ) -> None:
-    at = world.count[0]
+    at = world.length[0]
     step = world.steps[at]
     step.worth = _worth(world, scorer, fleet, job, one)
     step.time, step.place, step.earlier, step.reward = job.time, one.place, one.step, reward
     step.weight, step.target = scorer.states[0].weight, math.nan
     for column in range(world.rows.shape[1]):
         world.rows[at, column] = scorer.rows[0, column]
-    one.step, world.count[0] = at, at + 1
+    one.step, world.length[0] = at, at + 1
 
 
 @inlined
