@@ -14,6 +14,7 @@ data:                               # Where episodes come from
     path: null                      # An edges file, a folder of tables, or a glob of either
 rivals:                             # The classical rules to beat
   rules: auto                       # Rules to fit, by name or import path; auto stands for all that suit the problem
+  incumbent: null                   # The rule that you run today, by name or import path: the opponent in the verdict, and the one to beat for promotion
 train:                              # The first member's config; tune.space varies it
   optimizer:                        # Adam
     lr: 0.008                       # Adam's learning rate at the start of the run

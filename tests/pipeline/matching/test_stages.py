@@ -226,7 +226,7 @@ def test_the_backtest_leaves_out_what_the_starting_policy_learned_from(root):
 
     test, start = load_episodes(root / "data/test/episodes"), history.start_folder(root)
     history.start_from(root, root / "models/tuned")
-    assert not backtest().caution
+    assert "is not recorded" not in backtest().caution
     (start / "seen.safetensors").unlink()  # as for weights from outside any project
     assert "is not recorded" in backtest().caution
     Seen.of(test.take(range(5))).save(start)
