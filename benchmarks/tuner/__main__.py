@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about 35 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about an hour of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from matchwright.tuning.memory import shipped_prior
 RANDOM, OPTUNA, OURS = "Random search", "Optuna", "Ours"
 HALF, NO_MODEL = "Ours, on half the steps", "Ours, with random picks"
 NO_NAMES, WRONG = "Ours, with meaningless names", "Ours, with its prior upside down"
+CLOSELY = (OPTUNA, OURS, NO_MODEL, NO_NAMES)  # are compared on more seeds
 PRUNER = "halving by 3"  # the best on the taught families: python -m benchmarks.tuner.prior --pruners
 Losses = dict[tuple[str, int], dict[tuple[str, int], float]]  # by family and seed, then by arm and budget
 
@@ -109,37 +110,60 @@ def _regrets(losses: Losses) -> Losses:
     }
 
 
-def _tables(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> str:
+def _column(regrets: Losses, arm: str, budget: int, family: str = "") -> np.ndarray:
+    return np.array([case[arm, budget] for key, case in regrets.items() if family in ("", key[0])])
+
+
+def _by_arm(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> str:
     regrets = _regrets(losses)
 
-    def column(arm: str, budget: int, family: str = "") -> np.ndarray:
-        return np.array([case[arm, budget] for key, case in regrets.items() if family in ("", key[0])])
-
     def cells(arm: str, budget: int) -> list[str]:
-        ours, theirs = column(arm, budget), column(OPTUNA, budget)
+        ours, theirs = _column(regrets, arm, budget), _column(regrets, OPTUNA, budget)
         return [f"{ours.mean():.2f}", interval(ours - theirs, 2) if arm != OPTUNA else ""]
 
     header = [text for budget in budgets for text in (f"Steps of {budget} trainings", "Less Optuna's")]
     rows = [[arm, *itertools.chain(*(cells(arm, budget) for budget in budgets))] for arm in arms]
-    parts = [table([f"Regret, {len(regrets)} paired cases", *header], rows)]
-    for budget in budgets:
-        ours = column(OURS, budget)
-        share = ours.mean() / column(OPTUNA, budget).mean()
-        parts.append(f"With {budget} trainings, ours has {share:.2f} of Optuna's regret.")
-        if NO_MODEL in arms:
-            parts[-1] += f" Its model takes off {interval(column(NO_MODEL, budget) - ours, 2)}."
-    shown = list(itertools.product(budgets, (OPTUNA, OURS)))
-    by_family = [
-        [family, *(f"{column(arm, budget, family).mean():.2f}" for budget, arm in shown)]
-        for family in dict.fromkeys(family for family, _ in regrets)
+    return table([f"Regret, {len(regrets)} cases", *header], rows)
+
+
+def _by_family(losses: Losses) -> str:
+    regrets = _regrets(losses)
+    rows = [
+        [family or "All", *(f"{_column(regrets, arm, 8, family).mean():.2f}" for arm in CLOSELY)]
+        for family in [*dict.fromkeys(family for family, _ in regrets), ""]
     ]
-    return "\n\n".join([*parts, table(["Family", *(f"{arm}, {budget}" for budget, arm in shown)], by_family)])
+    for label, rival in (("Less Optuna's", OPTUNA), ("Less random picks'", NO_MODEL)):
+        gaps = [_column(regrets, arm, 8) - _column(regrets, rival, 8) for arm in CLOSELY]
+        rows.append([label, *(interval(gap, 2) if gap.any() else "" for gap in gaps)])
+    return table([f"8 trainings, {len(regrets)} cases", *CLOSELY], rows)
+
+
+def _losses(arguments: argparse.Namespace, seeds: int, arms: Sequence[str], budgets: Sequence[int]) -> Losses:
+    """From the file in --work, where it has them."""
+    file = arguments.work / f"length-{arguments.length:g}.jsonl"
+    lines = file.read_text().splitlines() if file.exists() else []
+    done = {tuple(key): loss for *key, loss in map(json.loads, lines)}
+    losses: Losses = defaultdict(dict)
+    for seed, kind in itertools.product(range(1, seeds + 1), TAUGHT[:-1] if arguments.taught else HELD_OUT):
+        case = (kind.__name__, seed)
+        for arm in [RANDOM, *arms]:
+            wanted = [8] if arm == RANDOM else budgets
+            if missing := [budget for budget in wanted if (*case, arm, budget) not in done]:
+                found = _run(kind(seed, arguments.length), seed, arm, missing)
+                for budget, loss in zip(missing, found, strict=True):
+                    done[*case, arm, budget] = loss
+                    with file.open("a") as results:
+                        print(json.dumps([*case, arm, budget, loss]), file=results)
+            losses[case] |= {(arm, budget): done[*case, arm, budget] for budget in wanted}
+        print(f"{case}: {time.process_time():.0f} s", file=sys.stderr, flush=True)
+    return losses
 
 
 def main() -> None:
     arms = [OPTUNA, OURS, NO_MODEL, HALF, NO_NAMES, WRONG]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=4, help="For each family.")
+    parser.add_argument("--more-seeds", type=int, default=4, help="For the table by family.")
     parser.add_argument("--budgets", type=int, nargs="+", default=[8, 24], help="In whole trainings.")
     parser.add_argument("--arms", nargs="+", choices=arms[2:], default=arms[2:], metavar="ARM")
     parser.add_argument("--length", type=float, default=1, help="Multiplies the steps of a training.")
@@ -148,27 +172,11 @@ def main() -> None:
     arguments = parser.parse_args()
     use_one_core()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    file, arms = arguments.work / f"length-{arguments.length:g}.jsonl", [OPTUNA, OURS, *arguments.arms]
-    lines = file.read_text().splitlines() if file.exists() else []
-    done = {tuple(key): loss for *key, loss in map(json.loads, lines)}
-    losses: Losses = defaultdict(dict)
-    for seed, kind in itertools.product(
-        range(1, arguments.seeds + 1), TAUGHT[:-1] if arguments.taught else HELD_OUT
-    ):
-        case, began = (kind.__name__, seed), time.process_time()
-        for arm in [RANDOM, *arms]:
-            budgets = [8] if arm == RANDOM else arguments.budgets
-            if missing := [budget for budget in budgets if (*case, arm, budget) not in done]:
-                for budget, loss in zip(
-                    missing, _run(kind(seed, arguments.length), seed, arm, missing), strict=True
-                ):
-                    done[*case, arm, budget] = loss
-                    with file.open("a") as results:
-                        print(json.dumps([*case, arm, budget, loss]), file=results)
-            losses[case] |= {(arm, budget): done[*case, arm, budget] for budget in budgets}
-        print(f"{case}: {time.process_time() - began:.0f} s", file=sys.stderr, flush=True)
-    print(_tables(losses, arms, arguments.budgets))
-    print(f"\nThe tuner's own CPU time is {_own_milliseconds():.1f} ms a trial.")
+    chosen = [OPTUNA, OURS, *arguments.arms]
+    losses = _losses(arguments, arguments.seeds, chosen, arguments.budgets)
+    print(_by_arm(losses, chosen, arguments.budgets), end="\n\n")
+    print(_by_family(_losses(arguments, arguments.more_seeds, CLOSELY, [8])), end="\n\n")
+    print(f"The tuner's own CPU time is {_own_milliseconds():.1f} ms a trial.")
 
 
 if __name__ == "__main__":
