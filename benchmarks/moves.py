@@ -31,7 +31,7 @@ from matchwright.training.trainer import make_trainer
 
 CITY = OUTSIDE / "logs/green-city"
 MOVING = Problem("dispatch", max_wait=600.0, moves=True)
-TRAINING_DAYS = 100
+TRAINING_DAYS = {30: (100,), 150: (100, 400)}  # by the size of the fleet
 
 
 def days_of(part: str, vehicles: int = 50, copies: int = 1) -> Episodes:
@@ -101,10 +101,10 @@ def report(project: Path, past: Episodes, test: Episodes) -> None:
 
 
 def fleets(_folder: Path) -> None:
-    for vehicles in (30, 150):
+    for vehicles, lengths in TRAINING_DAYS.items():
         past = days_of("past", vehicles)
         policies = {name: fit_rule(name, MOVING, past) for name in ("planned", "flow")}
-        policies["network"] = trained(past, TRAINING_DAYS)
+        policies |= {f"network, {days} days": trained(past, days) for days in lengths}
         print(
             table([f"{vehicles} cars", *HEADINGS], results(policies, days_of("test", vehicles))), end="\n\n"
         )
