@@ -36,7 +36,8 @@ def test_no_module_that_decides_a_result_is_overlooked():
     counted = set().union(*(library_files(Params, stage) for stage in STAGES))
     parts = ("data", "environments", "bounds", "policies", "training")
     modules = {path for part in parts for path in (package / part).rglob("[!_]*.py")}
-    assert {path.name for path in modules - counted} <= {"live.py", "cancel.py", "grads.py"}  # no stage's
+    of_no_stage = {"live.py", "cancel.py", "last_step.py", "grads.py"}
+    assert {path.name for path in modules - counted} <= of_no_stage
 
 
 def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):

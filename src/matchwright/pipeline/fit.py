@@ -148,7 +148,7 @@ def fit(
         InputError: A mistake in the log or in a keyword.
     """
     inputs = Inputs.from_keywords(**flags)
-    problem, name = inputs.problem_in(data), _policy_name(policy)
+    problem, name = inputs.problem(), _policy_name(policy)
     options = RuleOptions.from_flags(seed, ties or "first", "learned" if forecast is None else forecast)
     expert = rule_name(expert) if callable(expert) else expert
     check_guard_flags(rho, slack, expert)
@@ -166,16 +166,15 @@ def fit(
         "select.policy": NETWORK if name in NETWORKS else name,
     }
     job = _Job(_settings(set_param or {}, keywords), seconds, workers, _schedule(replay))
+    _check_job(job)
+    if (stated := inputs.problem_in(data)) != problem:  # The log's columns state bundles or minimums.
+        problem = stated
+        job.settings |= {f"problem.{key}": value for key, value in asdict(problem).items()}
+        _check_job(job)
     params = job.params
     is_one_rule = params.select.policy not in (BEST, NETWORK)
-    if params.guard.rho:
-        check_guard_suits(problem)
     if is_one_rule:
         job.settings |= {"rivals.rules": [name], "data.split.walk": True}  # which ends in a fit on all
-    else:
-        check_training(params.train, problem)
-    if params.tune.replay and replay is None:
-        raise InputError("set_param: tune.replay needs a schedule. Name its project with replay=PATH.")
 
     with Progress(2, progress) as bar:
         bar.say("Reading")
@@ -192,6 +191,17 @@ def fit(
             elif not splits.blocks and len(episodes) >= FEWEST_TO_WALK:  # The test stayed unread.
                 episodes = join_episodes([splits.train, splits.validation])
     return FittedPolicy(selection, episodes, job.settings)
+
+
+def _check_job(job: _Job) -> None:
+    params = job.params
+    problem = params.problem.build()
+    if params.guard.rho:
+        check_guard_suits(problem)
+    if params.select.policy in (BEST, NETWORK):
+        check_training(params.train, problem)
+    if params.tune.replay and not job.schedule:
+        raise InputError("set_param: tune.replay needs a schedule. Name its project with replay=PATH.")
 
 
 def _policy_name(policy: object) -> str:

@@ -175,7 +175,7 @@ def test_a_day_that_the_project_has_since_tested_on_still_raises_its_alarm(monit
         ("", "holds no finished run"),
         ("--cut day", "describes the log of --baseline"),
         ("--baseline log", "has 1 day, and a range needs 3"),
-        ("--baseline log --problem adwords", "what was served, which is matching"),
+        ("--baseline log --problem adwords", "what was served is matching"),
         ("--baseline log --report served.db", "the server's state"),
         ("--baseline log --state other.db", "no file that `matchwright serve` wrote"),
         ("--max-age 0", "is no age"),

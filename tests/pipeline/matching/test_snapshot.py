@@ -15,7 +15,7 @@ from matchwright.readers.locate import as_of
 from tests.support.projects import params_with, take_snapshot
 from tests.support.scratch import hashes
 
-FIXTURE = Path(__file__).parents[3] / "fixtures" / "snapshot-v1"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "snapshot-v1"
 
 
 def write(path, *values):

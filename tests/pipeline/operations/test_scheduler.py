@@ -6,6 +6,7 @@ import pytest
 
 from matchwright import InputError
 from matchwright.cli import main
+from matchwright.layout import TICK_FLOW
 from matchwright.pipeline.operations.schedules import Schedule, list_schedules, serve_schedule, stop_schedule
 from matchwright.pipeline.registry import champion_folder
 from tests.support.scratch import mlflow_runs, orphans, prefect_runs, start
@@ -47,9 +48,9 @@ def test_a_schedule_retries_then_reports_a_failure_and_leaves_nothing_when_kille
 
 def test_an_unknown_time_zone_and_a_dead_prefect_server_are_named(original, monkeypatch):
     with pytest.raises(InputError, match="'Mars/Base' is unknown"):
-        serve_schedule(Schedule(str(original.root), "* * * * *", "Mars/Base"))
+        serve_schedule(Schedule(str(original.root), "* * * * *", "Mars/Base"), TICK_FLOW)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{unused.getsockname()[1]}/api")
         with pytest.raises(InputError, match="Prefect at PREFECT_API_URL is down"):
-            serve_schedule(Schedule(str(original.root), "* * * * *"))
+            serve_schedule(Schedule(str(original.root), "* * * * *"), TICK_FLOW)
