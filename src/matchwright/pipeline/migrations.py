@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safetensors.numpy import load_file
+
 from matchwright.files import write_bytes
 from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.fingerprints import digest, file_digests, plug_in_sources
@@ -117,9 +119,18 @@ def _released_tuning(layout: Layout, params: Any) -> Path:
     """Where that tuning is, if it was made from the present `params`, data, plug-ins and history."""
     task, written = task_for(params), read_yaml(layout.params)
     settings = [written.get(key) for key in ("seed", *task.code["tune"].sections)]
-    inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
-    parts = plug_in_sources(layout.root, settings) | inputs
+    parts = plug_in_sources(layout.root, settings) | file_digests(layout.root, [layout.history])
+    for folder in task.training_data(layout.root):
+        parts |= _logged_columns(folder) or file_digests(layout.root, [folder])
     return layout.tunings / f"released-{digest({'settings': repr(settings).encode(), **parts})}"
+
+
+def _logged_columns(split: Path) -> dict[str, bytes]:
+    """Those that the log itself gives. This release adds others to the same episodes, such as their clock."""
+    file = split / "episodes" / "episodes.safetensors"
+    arrays = load_file(file) if file.exists() else {}
+    logged = ("arrival_start", "capacity", "edge_resource", "value", "use", "time", "trip_value")
+    return {f"{split.name}/{name}": arrays[name].astype(float).tobytes() for name in logged if name in arrays}
 
 
 def _as_written(written: Any, present: Any) -> Any:
