@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about an hour of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about 40 minutes of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
@@ -163,7 +163,7 @@ def main() -> None:
     arms = [OPTUNA, OURS, NO_MODEL, HALF, NO_NAMES, WRONG]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=4, help="For each family.")
-    parser.add_argument("--more-seeds", type=int, default=4, help="For the table by family.")
+    parser.add_argument("--more-seeds", type=int, default=6, help="For the table by family.")
     parser.add_argument("--budgets", type=int, nargs="+", default=[8, 24], help="In whole trainings.")
     parser.add_argument("--arms", nargs="+", choices=arms[2:], default=arms[2:], metavar="ARM")
     parser.add_argument("--length", type=float, default=1, help="Multiplies the steps of a training.")

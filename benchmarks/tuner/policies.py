@@ -155,7 +155,7 @@ def _row(make: Callable[[], Task], count: int, poor_count: int, work: Path) -> l
 
 
 def main() -> None:
-    tasks = {"gmission": (gmission, 20), "movielens": (movielens, 6), "manhattan": (manhattan, 6)}
+    tasks = {"gmission": (gmission, 20), "movielens": (movielens, 6), "manhattan": (manhattan, 14)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
     parser.add_argument("--seeds", type=int, help="By default, fewer for the slower tasks.")
