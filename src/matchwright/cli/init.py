@@ -75,7 +75,7 @@ def init(
         notes = create_project(root, _matching_changes(root, inputs, data, example) | changes)
     for note in notes:
         print(note, file=sys.stderr)
-    print(f"Made a project in {folder}. Its settings are in {folder / 'params.yaml'}. Next:")
+    print(f"Made a project, whose settings are in {folder / 'params.yaml'}. Next:")
     print(f"  matchwright run -C {shlex.quote(str(folder))}")
 
 
