@@ -5,8 +5,9 @@ import os
 import pickle
 import sys
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import Any, Self
@@ -78,14 +79,21 @@ class TrialPool:
             return
         had_neighbours, crowded_out = min(len(records), self._workers.count) > 1, []
         with self._workers.executor() as executor:
-            futures = {executor.submit(copy_context().run, train, record): record for record in records}
-            if meanwhile:
-                meanwhile()
-            for future in as_completed(futures):
-                if future.result().out_of_memory and had_neighbours:
-                    crowded_out.append(futures[future])
-                else:
-                    yield future.result()
+            waiting, running = deque(records), dict[Future[TrialResult], TrialRecord]()
+            while waiting or running:
+                # None starts until a result is taken, or checkpoints that are to be dropped would pile up.
+                while waiting and len(running) < max(self._workers.count, 1):
+                    record = waiting.popleft()
+                    running[executor.submit(copy_context().run, train, record)] = record
+                if meanwhile:
+                    meanwhile()
+                    meanwhile = None
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    record = running.pop(future)
+                    if future.result().out_of_memory and had_neighbours:
+                        crowded_out.append(record)
+                    else:
+                        yield future.result()
         # A neighbour may have taken the memory. Only a trial that runs out alone has its config to blame.
         yield from map(train, crowded_out)
 
