@@ -67,6 +67,8 @@ def publish_run(run: Run[Any]) -> str:
         The backtest's verdict, what publishing did and a link to the MLflow run, as Markdown.
     """
     run.stop_workers()
+    if run.before_publish:
+        run.before_publish()
     with run.timings.of("publish"):
         publication = run.tracking and _publish(run.tracking)
     if publication:

@@ -43,6 +43,7 @@ class Run(Generic[_Params]):
         self.spent: list[Path] = []  # folders in .work to delete once the present stage is recorded
         self.tracking: Tracker | None = None  # what logs the run, unless another process does
         self.before_tune: Callable[[], None] | None = None  # may add to history/, if tune is stale anyway
+        self.before_publish: Callable[[], None] | None = None  # may raise, to keep the model back
         self.updated: list[str] = []  # the stages that ran or were restored
         self._pipeline = pipeline
         self._visited: set[str] = set()

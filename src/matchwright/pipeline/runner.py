@@ -16,7 +16,7 @@ from matchwright.pipeline.dvc_driver import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
 from matchwright.pipeline.params import load_params, set_params
-from matchwright.pipeline.prefect_server import PrefectDownError
+from matchwright.pipeline.prefect_server import PrefectDownError, server_problem
 from matchwright.pipeline.processes import (
     HELD_BY_PARENT,
     ONE_THREAD,
@@ -163,6 +163,12 @@ def _started(run: Run[Any], stale: list[str]) -> Iterator[None]:
 
 
 def _run_flow(run: Run[Any], flow: str, url: str) -> None:
+    def require_prefect() -> None:
+        """Tasks run in this process, so a flow may not notice until its end that the server is gone."""
+        if problem := server_problem(url, seconds=60):
+            raise PrefectDownError(f"Prefect failed ({problem})")
+
+    run.before_publish = require_prefect
     try:
         run_flow(flow, run.root, url)
     except PrefectDownError as error:
