@@ -5,8 +5,6 @@ The parts are gains, growth, offers and large. Only gains and offers read the ou
 
 import json
 import statistics
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import pipeline
-from benchmarks.support import OUTSIDE, Task, gmission, table, train_once
+from benchmarks.support import OUTSIDE, Task, gmission, run_parts, table, train_once
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
@@ -167,12 +165,5 @@ def large(folder: Path) -> None:
 PARTS = {"gains": gains, "growth": growth, "offers": offers, "large": large}
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or PARTS:
-            PARTS[name](Path(folder))
-            print(flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS)

@@ -4,8 +4,6 @@ The parts are run, fleets and ticks. All read the outside data.
 """
 
 import statistics
-import sys
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 
 from benchmarks import pipeline
 from benchmarks.dispatch import lead
-from benchmarks.support import OUTSIDE, table, train_once
+from benchmarks.support import OUTSIDE, run_parts, table, train_once
 from matchwright.data.arrays import SECOND, SKIP, Episodes
 from matchwright.evaluation.selection import read_record
 from matchwright.pipeline.matching.stored import BASE_NETWORK
@@ -148,12 +146,5 @@ def ticks(_folder: Path) -> None:
 PARTS = {"run": run, "fleets": fleets, "ticks": ticks}
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or PARTS:
-            PARTS[name](Path(folder))
-            print(flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS)

@@ -1,7 +1,9 @@
 """What the benchmarks share: the outside data and tasks to train on."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,3 +75,11 @@ def kept_results(name: str) -> Path:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def run_parts(parts: Mapping[str, Callable[[Path], None]]) -> None:
+    """Run the `parts` that the command line names, or else all, in one scratch folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))
+            print(flush=True)
