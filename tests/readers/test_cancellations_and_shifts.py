@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import matchwright
 from matchwright import InputError
 from matchwright.data.arrays import LATEST, SECOND
 from matchwright.data.cancellations import later_arrivals
@@ -152,3 +153,11 @@ def test_between_points_a_cancelled_trip_has_the_fare_of_one_as_long():
 def test_edges_that_give_their_cancellation_away_are_doubted(value, caplog):
     read(EDGES.with_columns(value=pl.Series([1, 1, 1, value]), cancelled_after=pl.Series([None] * 3 + [0])))
     assert ("policies know beforehand" in caplog.text) == (value == 0)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("cancelled_after", "0"), ("cancelled_at", "2025-03-04 10:00")])
+def test_values_that_were_zeroed_on_cancelling_are_refused(column, cell, tmp_path):
+    rows = [f"{n},2025-03-04 09:{n:02},ann," + (f"0,{cell}" if n % 4 == 1 else "7,") for n in range(40)]
+    (log := tmp_path / "log.csv").write_text("\n".join([f"arrival,time,resource,value,{column}", *rows]))
+    with pytest.raises(InputError, match=r"line 3.*Every cancelled arrival has the value 0"):
+        matchwright.check(log, cut="day", no_headroom=True)

@@ -309,11 +309,16 @@ def with_cancellations(episodes: Episodes, arrivals: Arrivals, timeline: Timelin
     arrivals.notes.say(f"Arrivals that were cancelled, and earn nothing: {count:,} of {len(after):,}.")
     values = episodes.value[np.isfinite(after)[owners(episodes.edge_start)]]
     if len(values) and not values.any() and episodes.value.any():
-        arrivals.notes.doubt(
-            "cancelled-for-nothing",
+        message = (
             "Every cancelled arrival has the value 0, so policies know beforehand to skip it, and earn too "
-            "much. Give it the values that were expected.",
+            "much. Give it the values that were expected."
         )
+        # A few may truly have been worth nothing. More than chance explains were zeroed afterwards.
+        if count >= 5 and np.mean(episodes.value == 0) ** count < 0.001:
+            first = int(timeline.order[np.isfinite(after).argmax()])
+            column = "cancelled_after" if by_time is None else "cancelled_at"
+            raise InputError(f"{arrivals.place(first, column)}: {message}")
+        arrivals.notes.doubt("cancelled-for-nothing", message)
     return replace(episodes, cancelled_after=after)
 
 
