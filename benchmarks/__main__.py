@@ -1,4 +1,7 @@
-"""Run benchmarks and write what they print into docs/benchmarks.md: `python -m benchmarks [PART]...`"""
+"""Run benchmarks and write what they print into docs/benchmarks.md: `python -m benchmarks [PART]...`
+
+What a script prints on stdout goes into the page. Its further figures go to stderr.
+"""
 
 import os
 import platform
@@ -28,10 +31,10 @@ def hardware() -> str:
 
 
 def publish(part: str, printed: str) -> None:
-    is_markdown = re.search(r"^\|.*---", printed, re.MULTILINE)
-    figures = printed.strip("\n") if is_markdown else f"```text\n{printed.strip(chr(10))}\n```"
-    block = f"{figures}\n\nFrom `python -m benchmarks {part}` on {hardware()}.\n"
-    page = _BLOCK.sub(lambda old: f"{old[1]}{block}{old[3]}" if old[2] == part else old[0], PAGE.read_text())
+    page, machine = PAGE.read_text(), hardware()
+    where = "" if machine in page.partition("\n## ")[0] else f" on {machine}"
+    block = f"{printed.strip()}\n\nFrom `python -m benchmarks {part}`{where}.\n"
+    page = _BLOCK.sub(lambda old: f"{old[1]}{block}{old[3]}" if old[2] == part else old[0], page)
     write_bytes(PAGE, page.encode())
 
 

@@ -130,16 +130,12 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         _measure(Path(scratch), 1000, "csv")  # compiles the engine, if its cache is cold
-        print("| Format | Arrivals | Edges | Reading, s | In all, s | CPU, s | Peak, GB | Greedy's value |")
-        print("|---" * 8 + "|")
+        print(f"| Reading {options.arrivals * EDGES_AN_ARRIVAL:,} edges | Seconds | Peak GB |\n|---|---|---|")
         for format in [options.format] if options.format else ["csv", "parquet"]:
             for arrivals in (options.arrivals // 10, options.arrivals):
                 got = _measure(Path(scratch), arrivals, format)
-                print(
-                    f"| {format} | {arrivals:,} | {got['edges']:,} | {got['read']:.1f} | {got['wall']:.1f} "
-                    f"| {got['cpu']:.1f} | {got['peak'] / 1e9:.2f} | {got['value']:,.1f} |",
-                    flush=True,
-                )
+                print(format, got, file=sys.stderr)
+            print(f"| {format} | {got['read']:.1f} | {got['peak'] / 1e9:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

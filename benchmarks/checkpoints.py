@@ -1,4 +1,8 @@
-"""A 150 MB checkpoint: what it costs to hand on, and the memory and disk of a project that tunes it."""
+"""A 150 MB checkpoint: what it costs to hand on, and the memory and disk of a project that tunes it.
+
+The three ways take turns. Each figure is a median CPU time, so waiting for the disk is not counted. Ours
+include a checksum and a flush. The disk is sampled ten times a second, with DVC's and MLflow's copies.
+"""
 
 import itertools
 import re
@@ -15,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.support import table
+from benchmarks.support import detail, table
 from tests.support.scratch import flags, matchwright, require, start
 
 MEMBERS, GENERATIONS, REPEATS = 4, 8, 9
@@ -141,20 +145,14 @@ def handling(folder: Path) -> dict[str, list[float]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         seconds = handling(Path(scratch))
-    plain = statistics.median(seconds["torch.save and torch.load"])
-    rows = [
-        [name, f"{median:.2f}", f"{min(own):.2f} to {max(own):.2f}", f"{median / plain:.1f}"]
-        for name, own in seconds.items()
-        for median in [statistics.median(own)]
-    ]
-    print(table(["Handing on 150 MB", "CPU seconds", "Range", "Against torch"], rows), flush=True)
+    rows = [[name, f"{statistics.median(own):.2f}"] for name, own in seconds.items()]
+    print(table(["Handing on 150 MB", "CPU seconds"], rows), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         use = tune_in_a_project(Path(scratch), TRAINER, GENERATIONS)
+    detail(str(use))
     print(
-        f"\nWith {MEMBERS} members and {GENERATIONS} generations under Prefect, the driver held "
-        f"{use.driver[0]:.0f} MB after the first generation and {use.driver[-1]:.0f} MB after the last, and "
-        f"{use.driver_peak:.0f} MB at its peak. At most {use.checkpoints} checkpoints were on disk at once, "
-        f"and {use.checkpoints_left} stayed."
+        f"\nWith {MEMBERS} members, the driver peaked at {use.driver_peak:.0f} MB, "
+        f"and at most {use.checkpoints} checkpoints were on disk."
     )
 
 

@@ -1,11 +1,21 @@
-"""Bundles on Topaloglu's airline networks, and minimum delivery on the display ads."""
+"""Bundles on Topaloglu's airline networks, and minimum delivery on the display ads.
+
+Airlines: policies get a log of 2,000 episodes and never the probabilities. They are fitted on 1,700, one is
+selected on the rest, and all play the same 10,000 fresh episodes. The network trains untuned. "Informed"
+solves a programme for each flight from the true probabilities, and ± is the paired 95% interval.
+
+Display ads have no capacities here. Each of the five smaller advertisers is promised an amount halfway
+between what greedy gives it in the first episode and all that it could get there, at a penalty of twice the
+mean value. Six episodes of 10,000 impressions train, one selects and three test. One advertiser takes most
+impressions under any policy, so greedy's share is high too.
+"""
 
 import gzip
 from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.support import OUTSIDE, Task, table, train_once
+from benchmarks.support import OUTSIDE, Task, detail, table, train_once
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import UNTOLD, Episodes, from_matrices, offsets, spans
 from matchwright.evaluation.selection import Criteria, choose
@@ -125,7 +135,9 @@ def bundles() -> str:
         against = f"{gap.mean():+.2%} ± {1.96 * gap.std() / len(gap) ** 0.5:.2%}"
         rows.append([name, *(f"{mean:,.0f}" for mean in means), selected, against])
     others = ["informed", "his LP prices", "his method", "his bound", "selected", "against informed"]
-    return table(["instance", *rules, "network", *others], rows)
+    detail(table(["instance", *rules, "network", *others], rows))
+    shown = [[row[column] for column in (0, 1, 3, 4, 7, 8)] for row in rows]
+    return table(["Airline", "greedy", "programmes", "network", "Topaloglu", "His bound"], shown)
 
 
 def minimums() -> str:
@@ -143,11 +155,13 @@ def minimums() -> str:
             [
                 f"{name} (selected)" if name == selected else name,
                 f"{outcome.value.sum() / optima.value.sum():.4f}",
-                f"{np.count_nonzero(short)} of {np.count_nonzero(test.minimum)}",
+                str(np.count_nonzero(short)),
                 f"{short.sum():,.0f} of {test.minimum.sum():,.0f}",
             ]
         )
-    return table(["display ads", "share of the optimum", "minimums missed", "impressions short"], rows)
+    header = ["Display ads", "Ratio", f"Minimums missed, of {np.count_nonzero(test.minimum)}"]
+    detail(table([*header, "Impressions short"], rows))
+    return table(header, [row[:3] for row in rows if row[0] != "paced-prices"])
 
 
 if __name__ == "__main__":

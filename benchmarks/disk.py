@@ -1,4 +1,8 @@
-"""The disk that a project uses while one log file grows for 30 days, with pruning after each run."""
+"""The disk that a project uses while one log file grows for 30 days, with pruning after each run.
+
+The log starts with 10 days and gains 20,000 rows a day. At the end it is deleted, and every run that was kept
+must be reproduced byte for byte.
+"""
 
 import os
 import sys
@@ -10,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 
-from benchmarks.support import table
+from benchmarks.support import detail, table
 from matchwright.layout import PIPELINE_FLOW
 from matchwright.pipeline.matching.scaffold import create_project
 from matchwright.pipeline.operations.prune import prune
@@ -90,9 +94,11 @@ def measure(folder: Path) -> None:
     for run_id in kept:
         require(reproduce(root, run_id).identical, f"run {run_id} gave another result")
     header = ["Day", "Log, MB", "Project, MB", *(f"of which {name}" for name in PARTS), "Project / log"]
-    print(table(header, rows), end="\n\n")
-    print(f"The highest ratio was {max(ratios):.2f}, on day {np.argmax(ratios) + 1}.", end=" ")
-    print(f"With the log deleted, all {len(kept)} runs that were kept were reproduced byte for byte.")
+    detail(table(header, rows))
+    print(
+        f"After {TICKS} daily runs with `prune --keep {KEEP}`, the log had {log_size:.1f} MB and the project "
+        f"{used:.1f} MB. The project never passed {max(ratios):.2f} times the log."
+    )
 
 
 def main() -> None:

@@ -1,6 +1,10 @@
 """What dispatch policies earn, and what they cost: `python -m benchmarks.dispatch [PART]...`
 
-The parts are gains, growth, offers and large. Only gains and offers read the outside data.
+The parts are gains, growth and offers. Only gains and offers read the outside data.
+
+manhattan-11 holds taxi requests of 2015 in 11 zones, an hour a day: 225 past days and 20 test days. The
+cities are played on 30 and 7 fresh days. The longest wait is 300 seconds. An offer is a vehicle that the
+network scores for a request. It takes two passes, before and after the job, where an edge takes one.
 """
 
 import json
@@ -13,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import pipeline
-from benchmarks.support import OUTSIDE, Task, gmission, run_parts, table, train_once
+from benchmarks.support import OUTSIDE, Task, detail, gmission, run_parts, table, train_once
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
@@ -29,7 +33,7 @@ from matchwright.readers import read_episodes
 from matchwright.readers.settings import Source
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import PolicyTrainer, make_trainer
-from tests.support.scratch import flags, matchwright
+from tests.support.scratch import flags
 
 DISPATCH = Problem("dispatch", max_wait=300.0)
 MANHATTAN = OUTSIDE / "logs/manhattan-11"
@@ -73,22 +77,28 @@ def gains_of(project: Path, test: Episodes) -> dict[str, str]:
 
 
 def gains(folder: Path) -> None:
-    middling = city(40, 100, 6000)
+    middling, large = city(40, 100, 6000), city(100, 2000, 100_000)
     cases = {
         "manhattan-11": (
             ["--data", str(MANHATTAN / "past"), "--problem", "dispatch", "--max-wait", "300"],
             read_episodes(Source(path=str(MANHATTAN / "test")), DISPATCH),
         ),
-        "City of 40 places": (city_flags(middling), generate(middling, DISPATCH, 30, 0, "benchmark")),
+        **{
+            f"{one.resources:,} vehicles, {one.arrivals:,} requests a day": (
+                city_flags(one),
+                generate(one, DISPATCH, days, 0, "benchmark"),
+            )
+            for one, days in ((middling, 30), (large, 7))
+        },
     }
-    columns = []
-    for number, (arguments, test) in enumerate(cases.values()):
-        project = folder / str(number)
-        matchwright(project, "init", *arguments)
-        began = time.monotonic()
-        matchwright(project, "run")
-        columns.append({"Seconds of the run": f"{time.monotonic() - began:.0f}"} | gains_of(project, test))
-    print(table(["", *cases], [[key, *(column[key] for column in columns)] for key in columns[0]]))
+    rows = []
+    for number, (name, (arguments, test)) in enumerate(cases.items()):
+        run = pipeline.measure(folder / str(number), {}, *arguments)
+        figures = gains_of(folder / str(number), test)
+        detail(table(["A default run", name], (run.cells() | figures).items()))
+        over_greedy = figures["The network, over greedy"].split()[0]
+        rows.append([name, over_greedy, figures["The network, over the best rule"], f"{run.wall:.0f}"])
+    print(table(["Network's gain", "Over greedy", "Over the best rule", "Seconds"], rows))
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -124,7 +134,7 @@ def growth(_folder: Path) -> None:
     rows = [
         [key, f"{small[key]:.3f}", f"{large[key]:.3f}", f"{large[key] / small[key]:.1f}"] for key in small
     ]
-    print(table(["CPU-seconds", "200 vehicles, 10,000 requests", "2,000 and 100,000", "Factor"], rows))
+    detail(table(["CPU-seconds", "200 vehicles, 10,000 requests", "2,000 and 100,000", "Factor"], rows))
 
 
 def offers_a_day(policy: Policy, days: Episodes) -> float:
@@ -152,17 +162,10 @@ def offers(_folder: Path) -> None:
         count = steps * offers_a_day(train_once(trainer, steps), days)
         offer = cpu_seconds(partial(train_once, trainer, steps)) / count
         rows.append([f"An offer in {name}", f"{offer * 1e9:.0f}", f"{offer / edge:.1f}"])
-    print(table(["Training", "CPU-nanoseconds", "Edges"], rows))
+    detail(table(["Training", "CPU-nanoseconds", "Edges"], rows))
 
 
-def large(folder: Path) -> None:
-    settings = city(100, 2000, 100_000)
-    figures = pipeline.measure(folder / "large", {}, *city_flags(settings)).cells()
-    figures |= gains_of(folder / "large", generate(settings, DISPATCH, 7, 0, "benchmark"))
-    print(table(["A default run", "2,000 vehicles, 100,000 requests a day, 100 places"], figures.items()))
-
-
-PARTS = {"gains": gains, "growth": growth, "offers": offers, "large": large}
+PARTS = {"gains": gains, "growth": growth, "offers": offers}
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ attacks bite. Free disposal has no such term; the tests weaken its reserve in a 
 
 import itertools
 import sys
-import time
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.support import detail, table
 from matchwright.data.arrays import Episodes
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Guard
@@ -69,13 +69,14 @@ def attack_case(case: str, count: int) -> Counter[str]:
 
 
 def main(episodes: int = 1_000_000) -> int:
-    columns, total = ("episodes", "overrides", "outside", "breaches", "weakened"), Counter[str]()
-    print(f"{'problem':15}" + "".join(f"{column:>12}" for column in columns))
-    for case in (*CASES, "all"):
-        counts = total.copy() if case == "all" else attack_case(case, episodes // len(CASES))
-        total += counts
-        print(f"{case:15}" + "".join(f"{counts[column]:12,}" for column in columns), flush=True)
-    print(f"{time.process_time():.0f} CPU seconds")
+    columns = ("episodes", "overrides", "outside", "breaches", "weakened")
+    counts = {case: attack_case(case, episodes // len(CASES)) for case in CASES}
+    detail(table(["problem", *columns], [[case, *map(own.get, columns)] for case, own in counts.items()]))
+    total = sum(counts.values(), Counter[str]())
+    print(
+        f"Hostile policies broke the promise in {total['breaches']:,} of {total['episodes']:,} hostile "
+        f"episodes. With the guard weakened on purpose, they did in {total['weakened']:,}."
+    )
     return 1 if total["breaches"] else 0
 
 

@@ -1,10 +1,11 @@
 """What the guard costs on the episodes of LOMAR's Table 1, and how best to train for it.
 
-The expert is greedy and there is no slack. Each network trains once, untuned.
+The expert is greedy and there is no slack. Each network trains once, untuned. The published figures are the
+best of each row of that table.
 """
 
 from benchmarks.sets import SETS
-from benchmarks.support import table, train_once
+from benchmarks.support import detail, table, train_once
 from matchwright.bounds import solve_optima
 from matchwright.evaluation.statistics import ratios
 from matchwright.policies.guard import guarded, make_guard
@@ -26,21 +27,18 @@ def main() -> None:
         values = rollout(policy, test).value
         return f"{values.mean():.3f} / {ratios(values, optimum).min():.3f}"
 
-    expert, unaware, rows = (
-        fit_rule("greedy", task.problem, task.train),
-        train_once(task.trainer({}), STEPS),
-        [],
-    )
+    expert, unaware = fit_rule("greedy", task.problem, task.train), train_once(task.trainer({}), STEPS)
+    rows, softly = [], []
     for rho, published in PUBLISHED.items():
         guard = make_guard(GuardSettings(rho=rho), expert, task.train)
         trainer = task.trainer({}, guard=guard)
         hard, soft = (
             train_once(trainer, STEPS, config={"learner": {"guard_temperature": t}}) for t in (0, SOFT)
         )
-        rows.append([rho, cell(hard), cell(soft), cell(guarded(unaware, guard)), published])
-    print(
-        table(["rho", "Trained under it", "Trained under a soft one", "Added afterwards", "Published"], rows)
-    )
+        softly.append([rho, cell(soft)])
+        rows.append([rho, cell(hard), cell(guarded(unaware, guard)), published])
+    detail(table(["rho", "Trained under a soft guard"], softly))
+    print(table(["rho", "Trained under it", "Added afterwards", "LOMAR"], rows))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """The tuned network of a default run on each outside set, as a user would get it: `init`, `run`, `compare`.
 
 python -m benchmarks.headline [CASE]...
+
+Training uses our own generator of the same kind, a log of 2,000 other episodes, or six episodes of
+display-ads. The gap to best-online is measured on 20,000 fresh episodes. CORL's own code takes six
+CPU-minutes for its network. On movielens-10x60, LOMAR publishes a value of 12.909 and a worst ratio of 0.544.
 """
 
 import json
@@ -12,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.support import OUTSIDE, gmission, table
+from benchmarks.support import OUTSIDE, detail, gmission, table
 from matchwright.bounds import solve_optima
 from matchwright.data.generators import generate
 from matchwright.data.store import load_episodes
@@ -93,7 +97,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(measure(name, Path(folder)))
     header = ["Set", "Ratio", "Value", "Worst ratio", "Our best rule", "Gap to best-online", "Seconds"]
-    print(table(header, rows))
+    detail(table(header, rows))
+    print(table(["Set", "Network", "Best rule"], [(row[0], row[1], row[4]) for row in rows]))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """How long five lines in a notebook take, and how often `monitor` raises an alarm.
 
 python -m benchmarks.notebook
+
+The notebook should take under 10 s. For `monitor`, a rule is backtested on 14 days and serves later ones. At
+most 5% of unchanged days should raise an alarm.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-
-from benchmarks.support import OUTSIDE, table
+from benchmarks.support import OUTSIDE, detail, table
 from matchwright.data.arrays import Episodes
 from matchwright.data.splits import with_forecast
 from matchwright.evaluation.alterations import lose_resource, scale_values
@@ -38,11 +39,10 @@ def _five_lines() -> str:
     command = [sys.executable, "-c", _FIVE_LINES, str(OUTSIDE / "logs/taxi-quotas/past")]
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)  # fills Numba's cache
-        began, before = time.monotonic(), os.times()
+        began = time.monotonic()
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
-    seconds, after = time.monotonic() - began, os.times()
-    cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return f"On `taxi-quotas`, with imports: {seconds:.1f} s (target: 10 s), and {cpu:.1f} CPU-seconds."
+    seconds = time.monotonic() - began
+    return f"Fitting and comparing a rule on taxi-quotas takes {seconds:.1f} s, with imports."
 
 
 def _read(path: str, problem: Problem, cut: str | None = None) -> Episodes:
@@ -70,7 +70,7 @@ def _cases() -> Iterator[_Case]:
 
 def _row(
     name: str, problem: Problem, rule: str, train: Episodes, pairs: list[tuple[Episodes, Episodes]]
-) -> list[str]:
+) -> list[Any]:
     policy = fit_rule(rule, problem, train)
     found: list[list[bool]] = [[], [], []]
     for past, later in pairs:
@@ -78,13 +78,18 @@ def _row(
         variants = (later, scale_values(later, problem, 0.5), lose_resource(later, problem))
         for alarmed, days in zip(found, variants, strict=True):
             alarmed += map(bool, alarms(policy, days, baseline))
-    return [name, rule, *(f"{sum(days)} of {len(days)} ({np.mean(days):.1%})" for days in found)]
+    return [name, rule, len(found[0]), *map(sum, found)]
 
 
 def main() -> None:
     print(_five_lines(), end="\n\n")
-    header = ["Data", "Rule", "Unchanged days with an alarm", "Values halved", "Top resource closed"]
-    print(table(header, [_row(*case) for case in _cases()]))
+    rows = [_row(*case) for case in _cases()]
+    detail(table(["Data", "Rule", "Days", "Alarms, unchanged", "Values halved", "Top resource closed"], rows))
+    days, unchanged, halved, closed = (sum(row[column] for row in rows) for column in range(2, 6))
+    print(
+        f"Over five data sets, `monitor` raised an alarm on {unchanged:,} of {days:,} unchanged days, on "
+        f"{halved:,} with values halved, and on {closed:,} with the top resource closed."
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.support import table
+from benchmarks.support import detail, table
 from tests.support.scratch import matchwright, require, start
 
 _STAGES = ("generate", "rivals", "tune", "select", "evaluate")
@@ -115,10 +115,10 @@ def main() -> None:
             columns[f"{side}, first on a machine"] = warm.pop(0)
         columns[f"{side}, warm"] = sorted(warm, key=lambda run: run.cpu)[len(warm) // 2]
     cells = [run.cells() for run in columns.values()]
-    print(table(["", *columns], [[key, *(column[key] for column in cells)] for key in cells[0]]))
-    if options.release:
-        now, then = columns["Now, warm"], columns["Release, warm"]
-        print(f"\nA warm run takes {now.cpu / then.cpu:.2f} of the release's CPU time.")
+    rows = {key: [key, *(column[key] for column in cells)] for key in cells[0]}
+    detail(table(["", *columns], rows.values()))
+    shown = [rows["CPU time of all processes"], rows["Ratio of the exported policy"]]
+    print(table(["The default run", *columns], shown))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""How often a challenger becomes the champion: in simulated schedules, and on three weeks of real logs."""
+"""How often a challenger becomes the champion: in simulated schedules, and on three weeks of real logs.
+
+A schedule starts with three weeks of log, of which 14 days are the test. With a chance of 0.9^21, or 10.9%
+(18.5% for two weeks), a challenger that loses on one day in ten looks exactly like one that is 5% better,
+which is to win. That is why the test replays unusual days.
+"""
 
 import json
 import tempfile
@@ -7,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.support import OUTSIDE, table
+from benchmarks.support import OUTSIDE, detail, table
 from matchwright.data.arrays import Floats
 from matchwright.pipeline.matching.contest import challenge, held_out, write_version
 from matchwright.pipeline.matching.evidence import CONVINCING, evidence
@@ -33,6 +38,7 @@ GAINS: dict[str, Draw] = {  # in percent of a day's value
     "Better by 5%, with noise of 2.5%": lambda random, days: random.normal(5, 2.5, days),
     "Better by 10%, with noise of 10%": lambda random, days: random.normal(10, 10, days),
 }
+_SHOWN = ("Equal, normal noise of 30%", REPLAYED, "The same", "Better by 2%", "Better by 5%")
 
 CONTESTS = [  # a log, the champion, the challenger and a window
     ("taxi-quotas", "threshold", "lp-prices", None),
@@ -92,13 +98,15 @@ def main() -> None:
     for name, draw in GAINS.items():
         shares = promoted_by_tick(draw, 0.45 if name == REPLAYED else 0.0)
         rows.append([name, *(f"{shares[tick - 1]:.1%}" for tick in (1, 10, TICKS))])
-    print(table(["Challenger", "Promoted at the first tick", "By the 10th", "By the 30th"], rows), end="\n\n")
+    detail(table(["Challenger", "Promoted at the first tick", "By the 10th", "By the 30th"], rows))
+    shown = [(name, first, last) for name, first, _, last in rows if str(name).startswith(_SHOWN)]
+    print(table(["Challenger", "Promoted at once", f"Within {TICKS} ticks"], shown))
 
     rows = []
     for one in CONTESTS:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(contest(Path(folder).resolve(), *one))
-    print(table(["Log and contest", "Test days", "Gain", "Worst loss", "Evidence", "Promoted"], rows))
+    detail(table(["Log and contest", "Test days", "Gain", "Worst loss", "Evidence", "Promoted"], rows))
 
 
 if __name__ == "__main__":

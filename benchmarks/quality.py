@@ -1,6 +1,7 @@
 """Every rule on every outside set, over five seeds: `python -m benchmarks.quality`.
 
-A seed draws the training data, where there is a generator, and all else that is random.
+A seed draws the training data, where there is a generator, and all else that is random. The AdWords
+exercise is one episode, split by time and scored against an LP bound, and gap1 has two test episodes.
 """
 
 import json
@@ -9,7 +10,7 @@ import sys
 from itertools import product
 
 from benchmarks.sets import SETS
-from benchmarks.support import kept_results, table
+from benchmarks.support import detail, kept_results, table
 from matchwright.bounds import solve_optima
 from matchwright.errors import InputError
 from matchwright.evaluation.statistics import estimate, ratios
@@ -20,7 +21,7 @@ from matchwright.policies.rules import RULE_NAMES, fit_rule, suitable_rules
 
 SEEDS = range(5)
 WORK = kept_results("quality")
-_REFERENCE = {  # Not measured here; docs/benchmarks.md gives their sources.
+_REFERENCE = {  # Others' work on the same episodes: CORL's own code, and LOMAR's Table 1.
     "gmission-10x30": "CORL's greedy 0.7678",
     "gmission-10x60": "CORL's network 0.894",
     "gmission-var-10x60": "CORL's greedy 0.6950",
@@ -72,7 +73,14 @@ def main() -> None:
         rows = [row for row in rows if any(row[1:])] + [
             ["Reference", *(_REFERENCE.get(name, "") for name in names)]
         ]
-        print(table(["Policy", *names], rows), end="\n\n")
+        detail(table(["Policy", *names], rows))
+    shown = ("greedy", "paced-prices", "best-online")
+    means = [
+        [name, *(f"{estimate([results[name, seed][rule] for seed in SEEDS]).mean:.4f}" for rule in shown)]
+        for name, cells in columns.items()
+        if "best-online" in cells
+    ]
+    print(table(["Set", *shown], means))
 
 
 if __name__ == "__main__":

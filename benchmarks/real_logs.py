@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.support import OUTSIDE, table
+from benchmarks.support import OUTSIDE, detail, table
 from matchwright.evaluation.selection import read_record
 from tests.support.scratch import COMMAND, matchwright, require
 
@@ -60,7 +60,9 @@ def main() -> None:
         require((logs / name).is_dir(), f"{logs} has no {name}. Give the folder that holds the logs.")
     with tempfile.TemporaryDirectory() as folder:
         rows = [measure(logs / name, Path(folder, name)) for name in FLAGS]
-    print(table(["Log", "Exported policy", "Best rule", "Greedy", "Seconds", "CPU-seconds"], rows))
+    header = ["Log", "Exported policy", "Best rule", "Greedy", "Seconds", "CPU-seconds"]
+    detail(table(header, rows))
+    print(table(header[:4], [row[:4] for row in rows]))
 
 
 if __name__ == "__main__":

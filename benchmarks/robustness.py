@@ -3,7 +3,8 @@
 python -m benchmarks.robustness [--held-out] [LOG ...]
 
 Policies are fitted on a log's `past` and play its `test`. With --held-out they play the last week of `past`,
-and are fitted on the days before. It exits with status 1 if a policy misses a floor.
+and are fitted on the days before. It exits with status 1 if a policy misses a floor. Rules are fitted for
+days that start late, which the test week showed the need for, so --held-out is the cleaner check of that.
 """
 
 import sys
@@ -11,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.support import OUTSIDE, table, train_once
+from benchmarks.support import OUTSIDE, detail, table, train_once
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import UNTOLD, Episodes, Floats, offsets, owners
 from matchwright.policies.policy import Policy
@@ -84,8 +85,16 @@ def measure(log: str, held_out: bool) -> bool:
             is_met &= share >= FLOORS.get(case, 0.0) - 1e-12
             row.append(f"{share:.3f} ({np.min(value / greedy[case]):.3f})")
         rows.append(row)
-    print(f"{log}: the ratio (with fixed prices), then shares of greedy's value (on the worst day)\n")
-    print(table(["Policy", "Unchanged", *cases], rows), end="\n\n")
+    detail(f"{log}: the ratio (with fixed prices), then shares of greedy's value (on the worst day)")
+    header = ["Policy", "Ratio, unchanged", *cases]
+    detail(table(header, rows))
+    columns = [header.index(name) for name in ("Ratio, unchanged", "Values x 0.3", "Arrivals x 0.25")]
+    shown = [
+        [row[0], *(row[column].split()[0] for column in columns)]
+        for row in rows
+        if row[0] in ("paced-prices", "returning-prices", "the network")
+    ]
+    print(table([log, *(header[column] for column in columns)], shown), end="\n\n")
     return bool(is_met)
 
 

@@ -1,4 +1,18 @@
-"""What the benchmarks share: the outside data and tasks to train on."""
+"""What the benchmarks share: the outside data and tasks to train on.
+
+MATCHWRIGHT_OUTSIDE_DATA names the folder of the outside data, by default ../shared/data. It holds:
+
+raw/gmission, raw/display-ads  the public files that docs/examples.md names
+raw/topaloglu         the three networks, gzipped, as in Steve-Shao/LagrangianRelaxationNRM
+raw/nyc-green-taxi    New York's green-cab file for November 2025
+raw/hive-manhattan    the Manhattan requests of NREL's HIVE
+raw/adwords-exercise  the bids and queries of Aminoid/adwords
+raw/orlib-gap         gap1.txt of Beasley's OR-Library
+testsets/NAME         episodes drawn by CORL's own generators (lyeskhalil/CORL at c8dd6c4), as input tables:
+                      200 for adwords, otherwise 1,000. movielens-10x60 is the set of LOMAR's Table 1
+logs/NAME             real requests with their times, as input tables in `past` and `test`
+answers/NAME          their optima, and CORL's greedy values and decisions
+"""
 
 import os
 import sys
@@ -73,8 +87,13 @@ def kept_results(name: str) -> Path:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    head, *body = (f"| {' | '.join(map(str, line))} |" for line in (header, *rows))
+    return "\n".join([head, "|---" * len(header) + "|", *body])
+
+
+def detail(text: str) -> None:
+    """Print figures that docs/benchmarks.md leaves out."""
+    print(text, end="\n\n", file=sys.stderr, flush=True)
 
 
 def run_parts(parts: Mapping[str, Callable[[Path], None]]) -> None:

@@ -1,4 +1,8 @@
-"""Training speed beside the usual research design, on one thread: `python -m benchmarks.training`."""
+"""Training speed beside the usual research design, on one thread: `python -m benchmarks.training`.
+
+The baseline is tests/support/baseline.py. The three take turns, and each figure is a median of five. Ours
+cover a whole trial.
+"""
 
 import statistics
 import time
@@ -75,7 +79,7 @@ def main() -> None:
     rows = []
     for size, speeds in (("10x60", throughput(small, 2)), ("100x100", throughput(large, 2))):
         baseline = speeds.pop("baseline")
-        ours = (f"{speed:,.0f} ({speed / baseline:.0f} times)" for speed in speeds.values())
+        ours = (f"{speed:,.0f}" for speed in speeds.values())
         rows.append([f"Episodes per CPU-second, {size}", f"{baseline:,.0f}", *ours])
     rounds = [
         (
@@ -85,7 +89,7 @@ def main() -> None:
         for seed in range(ROUNDS)
     ]
     theirs, *seconds = map(statistics.median, zip(*rounds, strict=True))
-    ours = (f"{spent:.2f} (1/{theirs / spent:.0f})" for spent in seconds)
+    ours = (f"{spent:.2f}" for spent in seconds)
     rows.append([f"CPU-seconds to a ratio of {TARGET_RATIO}, 10x60", f"{theirs:.1f}", *ours])
     print(table(["gMission", "Baseline", "price", "inv-ff-hist"], rows))
 
