@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from matchwright.cli import build_app
-from matchwright.data.generators.registry import GENERATORS
+from matchwright.data.generators.draw import GENERATORS
 from matchwright.pipeline.matching.params import Params as MatchingParams
 from matchwright.pipeline.own_trainer.params import Params as TrainerParams
 from matchwright.serving.routes import make_app

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from matchwright.data.arrays import SECOND, from_matrices
-from matchwright.data.days import day_means, day_numbers
+from matchwright.data.wall_clock import day_means, day_numbers
 
 HOUR = 3600 * SECOND
 MIDNIGHT = int(datetime(2025, 11, 3, tzinfo=UTC).timestamp()) * SECOND

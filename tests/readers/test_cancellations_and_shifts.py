@@ -7,7 +7,6 @@ import pytest
 import matchwright
 from matchwright import InputError
 from matchwright.data.arrays import LATEST, SECOND
-from matchwright.data.cancellations import later_arrivals
 from matchwright.data.travel import with_estimates
 from matchwright.inputs import Inputs
 from matchwright.readers import read_episodes, write_tables
@@ -45,7 +44,7 @@ def test_cancellations_are_seconds_with_a_clock_and_counts_without(column, flags
     episodes = read(EDGES.hstack(pl.DataFrame(column)), **flags)
     assert episodes.cancelled_after.tolist() == after
     assert np.array_equal(
-        later_arrivals(written_and_read(episodes, tmp_path / "copy")), later_arrivals(episodes)
+        written_and_read(episodes, tmp_path / "copy").later_arrivals(), episodes.later_arrivals()
     )
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from matchwright import InputError
-from matchwright.data.cancellations import later_arrivals
 from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import replay, rollout
@@ -399,5 +398,5 @@ def test_without_a_clock_a_cancellation_is_exported_by_the_arrivals_before_it(si
     served.post("/episodes/day/cancel", {"id": "a"})
     served.post("/episodes/day/decide", {"edges": {"ann": 3}})
     read = exported(tmp_path, Problem())
-    assert (later_arrivals(read).tolist(), read.chosen.tolist()) == ([1, np.inf, np.inf], [0, -1, 0])
+    assert (read.later_arrivals().tolist(), read.chosen.tolist()) == ([1, np.inf, np.inf], [0, -1, 0])
     assert replay(read, Problem(), read.chosen).value.tolist() == [3]

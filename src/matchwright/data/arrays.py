@@ -33,21 +33,12 @@ EARLIEST, LATEST = -(2**62), 2**62
 
 
 def offsets(counts: ArrayLike) -> Offsets:
-    """Where each of some consecutive runs starts, and where the last ends.
-
-    Args:
-        counts: The length of each run.
-    """
+    """Where each of some consecutive runs of these lengths starts, and where the last ends."""
     return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
 
 
 def spans(starts: Offsets, which: ArrayLike) -> tuple[Offsets, Offsets]:
-    """The rows of the runs `which`, one run after another, and the offsets of those runs.
-
-    Args:
-        starts: The offsets of all runs.
-        which: The runs to take, in order.
-    """
+    """The rows of the runs `which`, one run after another, and the offsets of those runs."""
     runs = np.asarray(which, dtype=np.int64)
     counts = starts[runs + 1] - starts[runs]
     new_starts = offsets(counts)
@@ -55,11 +46,7 @@ def spans(starts: Offsets, which: ArrayLike) -> tuple[Offsets, Offsets]:
 
 
 def owners(starts: Offsets) -> Offsets:
-    """For each row, the run it belongs to.
-
-    Args:
-        starts: The offsets of the runs.
-    """
+    """For each row, the run it belongs to, given the runs' offsets."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
@@ -224,6 +211,17 @@ class Episodes:
             return False
         return bool(np.all(self.resource.reshape(len(self), size) == self.resource[:size]))
 
+    @property
+    def first_times(self) -> Offsets:
+        """[E] of each episode's first arrival. Every episode must have one, with a time."""
+        assert self.time is not None
+        return self.time[self.arrival_start[:-1]]
+
+    @property
+    def last_times(self) -> Offsets:
+        assert self.time is not None
+        return self.time[self.arrival_start[1:] - 1]
+
     def roster(self, episode: int) -> list[str]:
         """The ids of one episode's resources, by position."""
         rows = self.resource[self.resource_start[episode] : self.resource_start[episode + 1]]
@@ -276,6 +274,30 @@ class Episodes:
             return self.edge_rows()[self.option == choice[owners(self.edge_start)]]
         return (self.resource_start[owners(self.arrival_start)] + choice)[choice != SKIP]
 
+    def cancellation_times(self) -> tuple[Offsets, Offsets]:
+        """The arrivals that were cancelled, and when. The episodes have a clock and cancellations."""
+        assert self.cancelled_after is not None and self.time is not None
+        arrivals = np.flatnonzero(np.isfinite(self.cancelled_after))
+        after = np.rint(self.cancelled_after[arrivals] * SECOND).astype(np.int64)
+        return arrivals, self.time[arrivals] + after
+
+    def later_arrivals(self) -> Floats | None:
+        """[A] how many later arrivals of its episode come before each one's cancellation, or inf."""
+        if self.cancelled_after is None or self.time is None or not self.has_clock:
+            return self.cancelled_after
+        counts, starts = self.cancelled_after.copy(), self.arrival_start
+        arrivals, times = self.cancellation_times()
+        episode = owners(starts)[arrivals]
+        for one in np.unique(episode):
+            own = slice(*np.searchsorted(episode, [one, one + 1]))
+            before = starts[one] + np.searchsorted(self.time[starts[one] : starts[one + 1]], times[own])
+            counts[arrivals[own]] = np.maximum(before - arrivals[own] - 1, 0)
+        return counts
+
+    def without_clock(self) -> Episodes:
+        """The same episodes with no start or end, and so with cancellations that count arrivals."""
+        return replace(self, start=None, end=None, cancelled_after=self.later_arrivals())
+
     def with_minimums_times(self, factor: float | Floats) -> Episodes:
         """For episodes of another size. `factor` is one number, or one for each roster row."""
         return self if self.minimum is None else replace(self, minimum=self.minimum * factor)
@@ -307,12 +329,7 @@ class Episodes:
         """
         rows, resource_start = spans(self.resource_start, sources)
         edges, edge_start = spans(self.edge_start, arrivals)
-        picks: dict[Axis, Offsets] = {
-            "episode": sources,
-            "resource": rows,
-            "arrival": arrivals,
-            "edge": edges,
-        }
+        picks = dict(zip(get_args(Axis), (sources, rows, arrivals, edges), strict=False))
         columns: dict[str, Any] = {
             name: column[picked]
             for axis, picked in picks.items()
@@ -333,14 +350,7 @@ class Episodes:
 
 
 def padded(rows: ArrayLike, items: np.ndarray, count: int, empty: float) -> np.ndarray:
-    """[count, K, fields] the items of each row in their order, and then as many empty ones as are needed.
-
-    Args:
-        rows: [N] the row of each item.
-        items: [N, fields].
-        count: Of the rows.
-        empty: In every field of an empty item.
-    """
+    """[count, K, fields] the `items` [N, fields] that each row owns by `rows` [N], padded with `empty`."""
     order = np.argsort(rows, kind="stable")
     owner = np.asarray(rows, np.int64)[order]
     nth = np.arange(len(owner)) - np.searchsorted(owner, owner)
@@ -349,24 +359,31 @@ def padded(rows: ArrayLike, items: np.ndarray, count: int, empty: float) -> np.n
     return table
 
 
-def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:
-    """Episodes from `values[episode, arrival, resource]`, with resources named 0, 1, ...
+def without_edges(resources: int, arrival_start: Offsets) -> Episodes:
+    """Episodes that are told their counts, all with the resources 0, 1, ... of capacity 1."""
+    count = len(arrival_start) - 1
+    return Episodes(
+        episode_ids=tuple(map(str, range(count))),
+        forecast=np.diff(arrival_start),
+        resource_start=np.arange(count + 1) * resources,
+        arrival_start=arrival_start,
+        resource_ids=tuple(map(str, range(resources))),
+        resource=np.tile(np.arange(resources, dtype=np.int32), count),
+        capacity=np.ones(count * resources),
+        edge_start=np.zeros(arrival_start[-1] + 1, np.int64),
+        edge_resource=np.zeros(0, np.int32),
+        value=np.zeros(0),
+        use=np.zeros(0),
+    )
 
-    Args:
-        values: NaN is no edge.
-        capacity: Broadcasts to [episode, resource].
-        uses: Broadcasts to the shape of `values`.
-    """
+
+def from_matrices(values: ArrayLike, capacity: ArrayLike = 1.0, uses: ArrayLike = 1.0) -> Episodes:
+    """Episodes from `values[episode, arrival, resource]`, where NaN is no edge. The others broadcast."""
     dense = np.asarray(values, dtype=np.float64)
     count, arrivals, resources = dense.shape
     is_edge = ~np.isnan(dense)
-    return Episodes(
-        episode_ids=tuple(str(index) for index in range(count)),
-        forecast=np.full(count, arrivals, np.int64),
-        resource_start=np.arange(count + 1) * resources,
-        arrival_start=np.arange(count + 1) * arrivals,
-        resource_ids=tuple(str(index) for index in range(resources)),
-        resource=np.tile(np.arange(resources, dtype=np.int32), count),
+    return replace(
+        without_edges(resources, np.arange(count + 1) * arrivals),
         capacity=np.broadcast_to(np.asarray(capacity, np.float64), (count, resources)).flatten(),
         edge_start=offsets(is_edge.sum(axis=2).ravel()),
         edge_resource=np.nonzero(is_edge)[2].astype(np.int32),

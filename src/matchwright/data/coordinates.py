@@ -35,12 +35,7 @@ _PRIOR_TRIPS = 20
 
 
 def kilometres(starts: Floats, ends: Floats) -> Floats:
-    """The straight line between points, whose arrays broadcast. Within a region it is as long as the arc.
-
-    Args:
-        starts: [..., 2] points.
-        ends: [..., 2] points.
-    """
+    """The straight line between points [..., 2], which broadcast. In a region it is as long as the arc."""
     return np.asarray(np.linalg.norm(_in_space(starts) - _in_space(ends), axis=-1))
 
 
@@ -51,10 +46,7 @@ def _in_space(points: Floats) -> Floats:
 
 
 class Region:
-    """Where most of some points lie, which shows the ones that cannot be right.
-
-    Args:
-        points: [N, 2] some of which may be wrong.
+    """Where most of some points [N, 2] lie, which shows the ones that cannot be right.
 
     Attributes:
         middle: The point nearest to their median.
@@ -72,11 +64,7 @@ class Region:
             self.radius = max(_FAR_KM, _FAR_SPREADS * float(spread))
 
     def faults(self, points: Floats) -> dict[str, Flags]:
-        """Which points have each fault, in words that follow "the point". The first that applies names it.
-
-        Args:
-            points: [N, 2] to judge.
-        """
+        """Which points have each fault, in words that follow "the point". The first that applies names it."""
         points = points.clip(-1e3, 1e3)  # infinity has no sine
         is_zero = np.abs(points).max(axis=1) < 1e-6
         is_possible, is_possible_swapped = _is_possible(points), _is_possible(points[:, ::-1])
@@ -120,11 +108,7 @@ def fit_speed(trips: Floats, seconds: Floats, hour: Indices) -> tuple[float, Flo
 
 
 class Cells:
-    """H3 cells of one size. A point belongs to the one with the nearest centre.
-
-    Args:
-        ids: H3's names of the cells.
-    """
+    """H3 cells of one size. A point belongs to the one with the nearest centre."""
 
     def __init__(self, ids: Sequence[str]) -> None:
         import h3
@@ -138,11 +122,8 @@ class Cells:
     def covering(cls, points: Floats, reach: float) -> "Cells":
         """The cells of these points, and around them a sparser margin for points that are yet to come.
 
-        Two cells fit in the reach. In a large region one does, if that keeps their number down.
-
-        Args:
-            points: [N, 2] where trips began and ended.
-            reach: The kilometres of straight line that a vehicle covers in the longest wait.
+        Two cells fit in the `reach`, the kilometres of straight line that a vehicle covers in the longest
+        wait. In a large region one does, if that keeps their number down.
         """
         import h3
 
@@ -163,29 +144,16 @@ class Cells:
         return Region(self.centres)
 
     def locate(self, points: Floats) -> tuple[Indices, Floats]:
-        """Each point's cell, and its kilometres from there if it lies off the map, or else 0.
-
-        Args:
-            points: [N, 2] any points.
-        """
+        """Each point's cell, and its kilometres from there if it lies off the map, or else 0."""
         distance, cell = self._nearest(_in_space(points))
         return cell.astype(np.int32), np.where(distance > _spacing(self.resolution - 1), distance, 0.0)
 
     def seconds(self, distance: Floats, speed: float) -> Floats:
-        """How long drives take at the usual speed. One within a cell takes time too.
-
-        Args:
-            distance: Kilometres of straight line.
-            speed: In km/h.
-        """
+        """How long drives of so many straight km take at this km/h. One within a cell takes time too."""
         return np.rint(np.maximum(distance, _WITHIN_A_CELL * self.spacing) * (DETOUR * 3600 / speed))
 
     def durations(self, speed: float) -> Floats:
-        """[P + 1, P + 1] seconds among the cells and OFF_THE_MAP.
-
-        Args:
-            speed: In km/h.
-        """
+        """[P + 1, P + 1] seconds among the cells and OFF_THE_MAP, at this km/h."""
         from scipy.spatial.distance import cdist
 
         spots = _in_space(self.centres)

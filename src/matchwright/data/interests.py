@@ -51,14 +51,7 @@ Interests = NDArray[np.float64] | SparseInterests
 def make_interests(
     shape: tuple[int, int], types: ArrayLike, topics: ArrayLike, values: ArrayLike
 ) -> Interests:
-    """The table with these distinct cells. It is a full array unless it is both large and mostly 0.
-
-    Args:
-        shape: The numbers of types and of topics.
-        types: The type of each cell that is given.
-        topics: Its topic.
-        values: Its interest.
-    """
+    """The table with these distinct cells. It is a full array unless it is both large and mostly 0."""
     cell = np.asarray(types, np.int64) * shape[1] + np.asarray(topics, np.int64)
     value = np.asarray(values, np.float64)
     order = np.argsort(cell)
@@ -69,11 +62,7 @@ def make_interests(
 
 
 def listed(interests: Interests) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
-    """The type, the topic and the value of each cell that the table holds, by type and then by topic.
-
-    Args:
-        interests: A full or a sparse table.
-    """
+    """The type, the topic and the value of each cell that the table holds, by type and then by topic."""
     if isinstance(interests, SparseInterests):
         cell, value = interests.cell, interests.value
     else:
@@ -83,12 +72,7 @@ def listed(interests: Interests) -> tuple[NDArray[np.int64], NDArray[np.int64], 
 
 
 def overlay(shape: tuple[int, int], layers: Iterable[tuple[Interests, np.ndarray, np.ndarray]]) -> Interests:
-    """Each layer is a table, with the types and the topics where it goes. It hides what lies under it.
-
-    Args:
-        shape: The result's numbers of types and of topics.
-        layers: From the lowest up.
-    """
+    """Each layer is a table, with the types and the topics where it goes. It hides the earlier ones."""
     types, topics, values = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
     for table, rows, columns in layers:
         shows = ~(np.isin(types, rows) & np.isin(topics, columns))
@@ -100,12 +84,7 @@ def overlay(shape: tuple[int, int], layers: Iterable[tuple[Interests, np.ndarray
 
 
 def interests_of(interests: Interests, kind: int) -> dict[int, float]:
-    """One type's interests by topic, without those of 0.
-
-    Args:
-        interests: A full or a sparse table.
-        kind: The type's index.
-    """
+    """One type's interests by topic, without those of 0."""
     row = interests[np.full(interests.shape[1], kind), np.arange(interests.shape[1])]
     return {topic: float(row[topic]) for topic in np.flatnonzero(row).tolist()}
 
@@ -113,14 +92,7 @@ def interests_of(interests: Interests, kind: int) -> dict[int, float]:
 def total_interest(
     interests: Interests, topics: NDArray[np.bool_], types: np.ndarray, rows: np.ndarray
 ) -> NDArray[np.float64]:
-    """For each pair of a type and a row of `topics`, the sum of the type's interests in the row's topics.
-
-    Args:
-        interests: A full or a sparse table.
-        topics: [R, K] the topics of each roster row.
-        types: The type of each pair.
-        rows: The roster row of each pair.
-    """
+    """For each pair of a type and a row of `topics`, the sum of the type's interests in the row's topics."""
     topic_row, topic = np.nonzero(topics)
     start = np.searchsorted(topic_row, np.arange(len(topics) + 1))
     total = np.zeros(len(rows))
@@ -135,11 +107,7 @@ def total_interest(
 
 
 def as_arrays(interests: Interests | None) -> dict[str, np.ndarray]:
-    """For storing. `from_arrays` reads them back.
-
-    Args:
-        interests: A full or a sparse table, or None outside coverage.
-    """
+    """For storing. `from_arrays` reads them back."""
     if isinstance(interests, SparseInterests):
         shape = np.array(interests.shape, np.int64)
         return {"interest_shape": shape, "interest_cell": interests.cell, "interest_value": interests.value}
@@ -147,11 +115,7 @@ def as_arrays(interests: Interests | None) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
-    """The stored arrays, with the parts of a sparse table put together as `interests`.
-
-    Args:
-        arrays: All stored arrays of some episodes, by name.
-    """
+    """The stored arrays, with the parts of a sparse table put together as `interests`."""
     if "interest_shape" not in arrays:
         return arrays
     others = dict(arrays)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Indices, offsets
-from matchwright.data.cancellations import without_clock
 from matchwright.data.interests import overlay
 
 _CODES = {
@@ -68,7 +67,7 @@ def _recoded(log: Episodes, ids: dict[str, tuple[str, ...]]) -> Episodes:
 
 def _with_columns_of(log: Episodes, other: Episodes) -> Episodes:
     """A column that only the other has is filled in with what its absence means."""
-    log = log if other.has_clock else without_clock(log)
+    log = log if other.has_clock else log.without_clock()
     rows, arrivals = len(log.resource), int(log.arrival_start[-1])
     neutral = {
         "arrival_ids": log.arrival_names(),

@@ -18,12 +18,7 @@ def expected_counts(episodes: Episodes) -> Offsets:
 
 
 def edge_worths(episodes: Episodes, problem: Problem) -> Floats:
-    """[M] what each edge would earn in a fresh episode.
-
-    Args:
-        episodes: Whose edges to measure.
-        problem: Decides whether an edge earns its value or the interests that it meets.
-    """
+    """[M] what each edge would earn in a fresh episode."""
     if not problem.has(Trait.TOPICS) or episodes.topics is None:
         return episodes.value
     assert episodes.interests is not None and episodes.arrival_type is not None
@@ -32,24 +27,13 @@ def edge_worths(episodes: Episodes, problem: Problem) -> Floats:
 
 
 def counts_matches(episodes: Episodes, problem: Problem) -> bool:
-    """Whether capacities are numbers of matches of fixed value, which makes the optimum a quick flow.
-
-    Args:
-        episodes: Whose uses to look at.
-        problem: How they are scored.
-    """
+    """Whether capacities are numbers of matches of fixed value, which makes the optimum a quick flow."""
     is_matching = problem.has(Trait.EDGE_VALUES) and not problem.has(Trait.USE_IS_VALUE)
     return is_matching and not problem.has_contracts and bool(np.all(episodes.use == 1))
 
 
 def spread_sample(episodes: Episodes, most_edges: int, most_episodes: int | None = None) -> Episodes:
-    """Evenly spaced episodes with about this many edges in all, and at least one.
-
-    Args:
-        episodes: To sample from. The last is always taken.
-        most_edges: The size to aim at; in dispatch, in requests.
-        most_episodes: A further limit, or None.
-    """
+    """Evenly spaced episodes up to the last, with about this many edges (in dispatch, requests) in all."""
     size = max(len(episodes.value), int(episodes.arrival_start[-1]), 1)
     count = min(max(1, len(episodes) * most_edges // size), most_episodes or len(episodes))
     if count >= len(episodes):
@@ -58,12 +42,7 @@ def spread_sample(episodes: Episodes, most_edges: int, most_episodes: int | None
 
 
 def without_hopeless_edges(episodes: Episodes, problem: Problem) -> Episodes:
-    """Drop the edges that no policy could ever take: those above a whole capacity, or outside a shift.
-
-    Args:
-        episodes: Left as they are if no edge is hopeless.
-        problem: Decides what is legal.
-    """
+    """Drop the edges that no policy could ever take: those above a whole capacity, or outside a shift."""
     if not problem.has(Trait.LISTED_EDGES):
         return episodes
     rows = episodes.edge_rows()

@@ -28,13 +28,6 @@ def resampled(train: Episodes, episodes: int, edges: int, seed: int, window: int
 
     Episodes longer than `window` arrivals are replaced by thinned copies with capacities to match.
     Where policies are not told the count, a new episode's count strays from its source's as real ones do.
-
-    Args:
-        train: The training split.
-        episodes: How many episodes to aim at.
-        edges: How many edges to stop at.
-        seed: Decides the draw.
-        window: The most arrivals of an episode, or None for no limit.
     """
     lengths = train.arrival_counts
     kept_lengths = lengths if window is None else np.minimum(lengths, max(window, _shortest_window(train)))
@@ -59,33 +52,18 @@ def resampled(train: Episodes, episodes: int, edges: int, seed: int, window: int
 
 
 def with_uncertain_lengths(train: Episodes, noise: float, seed: int) -> Episodes:
-    """The same forecasts and capacities, with the lengths times a log-normal factor of spread `noise`.
+    """The same forecasts and capacities, with the lengths times a log-normal factor of sigma `noise`.
 
     Blurring the forecast instead would teach a network to ignore it, and to count to the true length.
-
-    Args:
-        train: The training split.
-        noise: The standard deviation of the factor's logarithm.
-        seed: Decides the draw.
     """
     random = np.random.default_rng([seed, 3])
-    lengths, is_original = _strayed(train.arrival_counts, noise, random), np.zeros(len(train), bool)
-    pool = _redrawn(
-        train, np.arange(len(train)), lengths, is_original, _are_exchangeable(train, random), random
-    )
+    lengths, mix = _strayed(train.arrival_counts, noise, random), _are_exchangeable(train, random)
+    pool = _redrawn(train, np.arange(len(train)), lengths, np.zeros(len(train), bool), mix, random)
     return replace(pool, forecast=train.forecast)
 
 
 def with_other_levels(pool: Episodes, problem: Problem, share: float, highest: float, seed: int) -> Episodes:
-    """This share of the episodes gets another volume, and as many get values from 0.3 to `highest` times.
-
-    Args:
-        pool: Training episodes.
-        problem: Decides whether uses change with the values.
-        share: Of the episodes, for each of the two changes.
-        highest: The largest factor on values.
-        seed: Decides the draw.
-    """
+    """This share of the episodes gets another volume, and as many get values from 0.3 to `highest` times."""
     random, count = np.random.default_rng([seed, 4]), int(share * len(pool))
     if count == 0:
         return pool
@@ -123,11 +101,8 @@ def _redrawn(
     """Episodes of these lengths on the rosters and clocks of `sources`. An original keeps its arrivals."""
     starts = offsets(lengths)
     arrivals = np.arange(starts[-1]) + np.repeat(train.arrival_start[sources] - starts[:-1], lengths)
-    is_new, new_sources, new_lengths = (
-        np.repeat(~is_original, lengths),
-        sources[~is_original],
-        lengths[~is_original],
-    )
+    is_new = np.repeat(~is_original, lengths)
+    new_sources, new_lengths = sources[~is_original], lengths[~is_original]
     arrivals[is_new], _ = _draw_arrivals(train, new_sources, new_lengths, mix, random)
     bare = replace(train, arrival_ids=None, chosen=None, time=train.time if train.has_clock else None)
     pool = bare.rearrange(sources, arrivals, starts, [train.episode_ids[source] for source in sources])
@@ -142,9 +117,8 @@ def _draw_times(train: Episodes, sources: Offsets, lengths: Offsets, random: np.
     starts = offsets(lengths)
     owner = owners(starts)
     first, count = train.arrival_start[sources][owner], train.arrival_counts[sources][owner]
-    rank = (
-        (np.arange(starts[-1]) - starts[owner] + random.random(len(sources))[owner]) * count / lengths[owner]
-    )
+    step = np.arange(starts[-1]) - starts[owner] + random.random(len(sources))[owner]
+    rank = step * count / lengths[owner]
     index = np.minimum(rank.astype(np.int64), count - 1)
     is_repeat = (np.diff(index, prepend=-1) == 0) & (np.diff(owner, prepend=-1) == 0)
     time, following = train.time[first + index], train.time[first + np.minimum(index + 1, count - 1)]

@@ -6,7 +6,7 @@ Episode ids cannot tell: a rolling window, another split or another way of cutti
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from matchwright.data.arrays import Axis, Episodes, Flags, Offsets, owners
-from matchwright.data.days import FIRST_DATE
+from matchwright.data.wall_clock import has_dates
 from matchwright.files import write_bytes
 from matchwright.formats import check_version
 
@@ -59,9 +59,7 @@ class Seen:
         return touched | np.isin(whole, self.hashes)
 
     def save(self, folder: Path) -> None:
-        write_bytes(
-            folder / FILE, save({"spans": self.spans, "hashes": self.hashes}, {"version": str(_FORMAT)})
-        )
+        write_bytes(folder / FILE, save(asdict(self), {"version": str(_FORMAT)}))
 
     @classmethod
     def read(cls, folder: Path) -> Seen:
@@ -96,7 +94,7 @@ def _spans(episodes: Episodes) -> tuple[Offsets, Offsets]:
     Plain numbers do not count: as seconds since each episode began, they would all overlap.
     """
     which = np.flatnonzero(episodes.arrival_counts)
-    if episodes.time is None or not len(which) or episodes.time.min() < FIRST_DATE:
+    if episodes.time is None or not has_dates(episodes):
         return which[:0], np.zeros((0, 2), np.int64)
     starts = episodes.arrival_start[which]
     ends = [np.minimum.reduceat(episodes.time, starts), np.maximum.reduceat(episodes.time, starts)]

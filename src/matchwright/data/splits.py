@@ -8,9 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from matchwright.data.arrays import UNTOLD, Episodes, Floats, Offsets, Splits, offsets
-from matchwright.data.cancellations import without_clock
-from matchwright.data.days import day_numbers
 from matchwright.data.travel import with_estimates
+from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
 
 Forecast = Literal["learned", "exact", "mean"] | int
@@ -58,9 +57,7 @@ class SplitSettings(BaseModel):
     @model_validator(mode="after")
     def _check_walk(self) -> Self:
         if self.walk and self.shuffle:
-            raise ValueError(
-                "a walk goes forward in time, so it cannot be shuffled. Turn walk or shuffle off."
-            )
+            raise ValueError("a walk goes forward in time, so it cannot be shuffled. Turn one of them off.")
         return self
 
     @field_validator("forecast", mode="before")
@@ -80,13 +77,7 @@ def parse_forecast(typed: object) -> Forecast:
 
 
 def with_forecast(episodes: Episodes, forecast: Forecast, train: Episodes | None = None) -> Episodes:
-    """The same episodes, in which a policy is told to expect `forecast` arrivals, or nothing if learned.
-
-    Args:
-        episodes: Those to play.
-        forecast: learned, exact, mean or a number of arrivals.
-        train: Gives the mean.
-    """
+    """The same episodes, in which a policy is told `forecast` arrivals. `train` gives their mean."""
     if forecast == "exact":
         return episodes
     if forecast == "learned":
@@ -99,37 +90,25 @@ def with_forecast(episodes: Episodes, forecast: Forecast, train: Episodes | None
 
 
 def split_episodes(episodes: Episodes, settings: SplitSettings, seed: int = 0) -> Splits:
-    """Whole episodes for each split; of only one or two, the first is cut into consecutive parts.
-
-    Args:
-        episodes: A whole log.
-        settings: How much to hold out, and whether to walk forward.
-        seed: Decides a shuffle, and the rounding of the parts' capacities.
-    """
+    """Whole episodes for each split; of only one or two, the first is cut into consecutive parts."""
     random = np.random.default_rng(seed)
     order = random.permutation(len(episodes)) if settings.shuffle else np.array(in_order(episodes))
     if len(episodes) < FEWEST_TO_WALK:
-        return _estimated_from_training(_split_in_parts(episodes.take(order), settings, random))
+        return _splits(_split_in_parts(episodes.take(order), settings, random))
     days = np.unique(day_numbers(episodes)[order], return_index=True)[1]
     day_starts = np.sort(days) if len(days) >= FEWEST_TO_WALK else np.arange(len(episodes))
     if _walks(settings, len(day_starts)):
         ends, blocks = _walk_ends(day_starts, len(episodes), settings), settings.blocks
     else:
         ends, blocks = np.cumsum(_sizes(len(episodes), settings, "episodes"))[:2].tolist(), 0
-    train, validation, test = (episodes.take(part) for part in np.split(order, ends))
-    told = [with_forecast(part, settings.forecast, train) for part in (train, validation, test)]
-    return _estimated_from_training(Splits(told[0], told[1], told[2], blocks))
+    parts = [episodes.take(part) for part in np.split(order, ends)]
+    return _splits([with_forecast(part, settings.forecast, parts[0]) for part in parts], blocks)
 
 
-def _estimated_from_training(splits: Splits) -> Splits:
+def _splits(parts: list[Episodes], blocks: int = 0) -> Splits:
     """Travel times and starting places that no table gave must not come from the episodes held out."""
-    train = splits.train
-    return replace(
-        splits,
-        train=with_estimates(train, train),
-        validation=with_estimates(splits.validation, train),
-        test=with_estimates(splits.test, train),
-    )
+    train, validation, test = (with_estimates(part, parts[0]) for part in parts)
+    return Splits(train, validation, test, blocks)
 
 
 def _walks(settings: SplitSettings, days: int) -> bool:
@@ -155,7 +134,9 @@ def _walk_ends(day_starts: Offsets, episodes: int, settings: SplitSettings) -> l
     return [validation_start, test_start]
 
 
-def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: np.random.Generator) -> Splits:
+def _split_in_parts(
+    episodes: Episodes, settings: SplitSettings, random: np.random.Generator
+) -> list[Episodes]:
     """A part of an episode teaches nothing about the length of a whole one, so counts are told."""
     test = settings.test or _TEST_SHARE
     if settings.walk:
@@ -173,14 +154,12 @@ def _split_in_parts(episodes: Episodes, settings: SplitSettings, random: np.rand
     first = with_forecast(first, forecast, first)
     arrivals = int(first.arrival_counts[0])
     if len(episodes) == 1:
-        train, validation, last = cut_into_parts(first, _sizes(arrivals, settings, "arrivals"), random)
-        return Splits(train, validation, last)
+        return cut_into_parts(first, _sizes(arrivals, settings, "arrivals"), random)
     if arrivals < 2:
         raise InputError(f"split: {arrivals} arrivals are too few to train and validate on. Give more.")
     held_out = min(max(1, round(settings.validation * arrivals)), arrivals - 1)
-    train, validation = cut_into_parts(first, [arrivals - held_out, held_out], random)
-    second = with_forecast(episodes.take([1]), forecast, first)
-    return Splits(train, validation, second)
+    parts = cut_into_parts(first, [arrivals - held_out, held_out], random)
+    return [*parts, with_forecast(episodes.take([1]), forecast, first)]
 
 
 def in_order(episodes: Episodes) -> list[int]:
@@ -216,13 +195,7 @@ def _nothing_left(settings: SplitSettings, test: float, total: int, unit: str) -
 
 
 def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Generator) -> list[Episodes]:
-    """One part per split. Only the first part's edges bear on how capacities are rounded.
-
-    Args:
-        episode: A single episode.
-        sizes: The arrivals of each part, for at most three.
-        random: Rounds the capacities.
-    """
+    """A part for each split. Only the first part's edges bear on how capacities are rounded."""
     starts = offsets(sizes)
     seen = slice(0, episode.edge_start[sizes[0]])
     largest_use = np.zeros(len(episode.capacity))
@@ -233,21 +206,16 @@ def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Ge
     parts = []
     for name, start, size in zip(_PART_NAMES, starts, sizes, strict=False):
         share = size / starts[-1]
-        part = episode.rearrange(
-            np.zeros(1, np.int64),
-            np.arange(start, start + size),
-            offsets([size]),
-            [f"{episode.episode_ids[0]}/{name}"],
-        )
+        arrivals, ids = np.arange(start, start + size), [f"{episode.episode_ids[0]}/{name}"]
         part = replace(
-            part,
+            episode.rearrange(np.zeros(1, np.int64), arrivals, offsets([size]), ids),
             forecast=scaled_forecast(episode.forecast, share),
-            arrival_ids=episode.arrival_names()[start : start + size],
+            arrival_ids=episode.arrival_names()[arrivals],
             stated_forecast=None,
         )
         if episode.duration is None and episode.origin is None:
             capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
-            parts.append(without_clock(replace(part.with_minimums_times(share), capacity=capacity)))
+            parts.append(replace(part.with_minimums_times(share), capacity=capacity).without_clock())
         else:
             parts.append(_on_its_own_clock(part, episode, start, start + size))
     return parts

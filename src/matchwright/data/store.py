@@ -23,15 +23,8 @@ _NAMES = ("episode_ids", "resource_ids", "topic_ids", "type_ids")
 _NAMES_SINCE_2 = ("place_ids", "estimated")
 _NAMES_SINCE_3 = ("option_ids",)
 _COLUMNS_SINCE_3 = {
-    "option",
-    "minimum",
-    "penalty",
-    "trip_points",
-    "cancelled_after",
-    "breaks",
-    "carried",
-    "chosen_moves",
-}
+    "option", "minimum", "penalty", "trip_points", "cancelled_after", "breaks", "carried", "chosen_moves",
+}  # fmt: skip
 _COLUMNS_OF_1 = {
     "forecast", "resource", "capacity", "edge_resource", "value", "use",
     "group", "topics", "arrival_type", "interests", "time", "chosen",
@@ -39,12 +32,7 @@ _COLUMNS_OF_1 = {
 
 
 def save_episodes(episodes: Episodes, folder: Path) -> None:
-    """In the oldest version that holds everything. Older readers would drop a column in silence.
-
-    Args:
-        episodes: What to store.
-        folder: Replaced whole.
-    """
+    """In the oldest version that holds everything. Older readers would drop a column in silence."""
     arrays = episodes.columns(*get_args(Axis))
     arrival_ids = arrays.pop("arrival_ids", None)
     version = 1 if arrays.keys() <= _COLUMNS_OF_1 and UNTOLD not in episodes.forecast else 2
@@ -69,11 +57,7 @@ def save_episodes(episodes: Episodes, folder: Path) -> None:
 
 
 def load_episodes(folder: Path) -> Episodes:
-    """Stored episodes of any version.
-
-    Args:
-        folder: One that `save_episodes` wrote.
-    """
+    """Stored episodes of any version."""
     fields: dict[str, Any] = from_arrays(read_arrays(folder, "episodes", VERSION))
     texts = json.loads(fields.pop("texts").tobytes())
     fields.setdefault("use", fields["value"])
@@ -88,14 +72,7 @@ def load_episodes(folder: Path) -> Episodes:
 
 
 def write_arrays(folder: Path, kind: str, version: int, arrays: Mapping[str, np.ndarray]) -> None:
-    """Replace `folder` with `KIND.json` and `KIND.safetensors`, each array as small as loses nothing.
-
-    Args:
-        folder: One that exists must hold this kind.
-        kind: What the arrays are, such as episodes or optima.
-        version: Of that kind's format.
-        arrays: By name.
-    """
+    """Replace `folder` with `KIND.json` and `KIND.safetensors`, each array as small as loses nothing."""
     content = safetensors.numpy.save({name: _shrink(array) for name, array in arrays.items()})
     header = {
         "format": f"matchwright-{kind}",
@@ -109,13 +86,7 @@ def write_arrays(folder: Path, kind: str, version: int, arrays: Mapping[str, np.
 
 
 def read_arrays(folder: Path, kind: str, version: int) -> dict[str, np.ndarray]:
-    """The arrays by name, with their own types and shapes. Damage is an InputError.
-
-    Args:
-        folder: One that `write_arrays` wrote.
-        kind: What the arrays are.
-        version: The newest that the caller can read.
-    """
+    """What `write_arrays` wrote, in this `version` or an older one. Damage is an InputError."""
     header_file, array_file = Path(folder) / f"{kind}.json", Path(folder) / f"{kind}.safetensors"
     remedy = "Restore it with `matchwright dvc checkout`, or make it again with `matchwright run`."
     try:

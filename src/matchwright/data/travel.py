@@ -52,11 +52,7 @@ class Travel:
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Travel":
-        """That of these episodes.
-
-        Args:
-            episodes: Of dispatch, with a travel table or after `with_estimates`.
-        """
+        """That of dispatch episodes, with a travel table or after `with_estimates`."""
         duration, cost, scale = episodes.travel_duration, episodes.travel_cost, episodes.map_scale
         assert duration is not None
         cost = np.zeros(duration.shape) if cost is None else cost
@@ -74,11 +70,7 @@ class Travel:
         return 1.0 if self.slowness is None else float(self.slowness.min())
 
     def slowness_at(self, times: ArrayLike) -> Floats:
-        """The factor on the drives that are decided at these times.
-
-        Args:
-            times: One or many, in microseconds.
-        """
+        """The factor on the drives that are decided at these times."""
         if self.slowness is None:
             return np.ones(np.shape(times))
         return self.slowness[_hours(np.asarray(times), self.time_zone)]
@@ -102,11 +94,7 @@ class Travel:
         return origin, destination, np.where(np.isnan(logged), driven, logged) + back
 
     def among(self, place_ids: tuple[str, ...]) -> "Travel":
-        """The same zones in another order. No road leads to one that is new.
-
-        Args:
-            place_ids: The zones that the result has.
-        """
+        """The same zones in another order. No road leads to one that is new."""
         if place_ids == self.place_ids:
             return self
         rows = place_indices(place_ids, self.place_ids)
@@ -120,10 +108,6 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
     """The episodes, with what `episodes.estimated` lists worked out from the trips of `train` alone.
 
     Places pair by id, and those that only `train` knows are added. It may be called again with other days.
-
-    Args:
-        episodes: Those to play.
-        train: The days that a policy may know.
     """
     if not episodes.estimated:
         return episodes
@@ -146,10 +130,7 @@ def with_estimates(episodes: Episodes, train: Episodes) -> Episodes:
 def with_given_travel(episodes: Episodes, travel: Travel, starts: Indices) -> Episodes:
     """The episodes, with what `episodes.estimated` lists taken from elsewhere, such as a stored policy.
 
-    Args:
-        episodes: Those to play.
-        travel: Takes the place of a travel table.
-        starts: Places of `travel`. Each fleet stands at even steps along them.
+    Each fleet stands at even steps along `starts`, which are places of `travel`.
     """
     if (episodes.trip_points is None) != (travel.cells is None):
         ours, theirs = ("zones", "coordinates") if travel.cells else ("coordinates", "zones")
@@ -169,9 +150,8 @@ def with_given_travel(episodes: Episodes, travel: Travel, starts: Indices) -> Ep
     if "place" not in episodes.estimated:
         return episodes
     episode = owners(episodes.resource_start)
-    share = (np.arange(len(episode)) - episodes.resource_start[episode] + 0.5) / episodes.resource_counts[
-        episode
-    ]
+    position = np.arange(len(episode)) - episodes.resource_start[episode]
+    share = (position + 0.5) / episodes.resource_counts[episode]
     return replace(episodes, place=starts[(share * len(starts)).astype(np.int64)])
 
 
@@ -180,9 +160,8 @@ def _fit_cells(train: Episodes) -> Travel:
     assert scale and points is not None and train.time is not None and train.logged_duration is not None
     speed, slowness = scale.speed, None
     if not scale.is_stated:
-        fitted = fit_speed(
-            points, _standing(train, train.logged_duration), _hours(train.time, train.time_zone)
-        )
+        seconds = _standing(train, train.logged_duration)
+        fitted = fit_speed(points, seconds, _hours(train.time, train.time_zone))
         if fitted is None:
             raise InputError(
                 "No trip of the training days is over 400 m long and took a plausible time, so they show no "
@@ -234,22 +213,15 @@ def _hours(times: Offsets, time_zone: str) -> Indices:
 
 
 def describe_estimates(episodes: Episodes) -> list[str]:
-    """A sentence for each thing that `with_estimates` works out, counted on these episodes' trips.
-
-    Args:
-        episodes: A whole log, after `with_estimates`.
-    """
+    """A sentence for each thing that `with_estimates` works out, counted on its result for a whole log."""
     assert episodes.origin is not None and episodes.destination is not None
     sentences = []
     if episodes.map_scale:
         sentences += _describe_cells(Travel.of(episodes), episodes.map_scale.is_stated)
     elif "travel" in episodes.estimated:
-        assert episodes.travel_duration is not None
-        count = len(episodes.place_ids)
-        assert episodes.trip_duration is not None
-        pair, seconds = _driven(
-            episodes.origin, episodes.destination, _standing(episodes, episodes.trip_duration), count
-        )
+        assert episodes.travel_duration is not None and episodes.trip_duration is not None
+        count, standing = len(episodes.place_ids), _standing(episodes, episodes.trip_duration)
+        pair, seconds = _driven(episodes.origin, episodes.destination, standing, count)
         seen = len(np.unique(pair))
         routes = np.isfinite(episodes.travel_duration).sum() - count
         sentences.append(
@@ -279,10 +251,6 @@ def place_indices(ids: Sequence[str], among: Sequence[str]) -> Indices:
     """Where each id stands in `among`, or their number for one that is not there.
 
     Cells of two maps with other sizes, as when a log has grown, pair with the nearest.
-
-    Args:
-        ids: The places to look up.
-        among: The places to look in.
     """
     if min(len(ids), len(among)) > 1 and ids[-1] == among[-1] == OFF_THE_MAP:
         ours, theirs = Cells(ids[:-1]), Cells(among[:-1])
@@ -366,10 +334,8 @@ def _error_on_later_days(episodes: Episodes) -> list[str]:
     assert later.travel_duration is not None and later.trip_duration is not None
     is_seen = np.zeros_like(later.travel_duration, bool)
     is_seen[earlier.origin, earlier.destination] = True
-    estimate, real = (
-        later.travel_duration[later.origin, later.destination],
-        _standing(later, later.trip_duration),
-    )
+    estimate = later.travel_duration[later.origin, later.destination]
+    real = _standing(later, later.trip_duration)
     is_scored = (later.origin != later.destination) & np.isfinite(estimate) & (real > 0)
     was_seen = is_seen[later.origin, later.destination]
     sentences = []

@@ -12,9 +12,9 @@ import numpy as np
 
 from matchwright.bounds import Optima
 from matchwright.data.arrays import UNTOLD, Episodes, Flags, Floats, Offsets
-from matchwright.data.days import day_numbers
 from matchwright.data.measures import edge_counts
 from matchwright.data.splits import Forecast, in_order
+from matchwright.data.wall_clock import day_numbers
 from matchwright.environments.carry import as_played, in_a_chain
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.summary import Role

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from matchwright.data.arrays import Episodes, Floats, Offsets, Splits
-from matchwright.data.days import day_numbers
 from matchwright.data.joining import join_episodes
 from matchwright.data.seen import FILE as SEEN_FILE
 from matchwright.data.seen import Seen
 from matchwright.data.splits import Forecast
 from matchwright.data.store import load_episodes
 from matchwright.data.travel import with_estimates
+from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import YARDSTICK, Player, forecast_of, outcomes_of

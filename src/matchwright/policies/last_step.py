@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes
-from matchwright.data.cancellations import later_arrivals
 from matchwright.environments.matching.cancellations import Cancellations
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.live import last_step
@@ -30,7 +29,7 @@ def step_at(policy: Policy, episode: Episodes, arrival: int, seed: int) -> Step:
         seed: As in `rollout`.
     """
     cancelled = np.full(episode.arrival_start[1], np.inf)
-    if episode.cancelled_after is not None and (counts := later_arrivals(episode)) is not None:
+    if episode.cancelled_after is not None and (counts := episode.later_arrivals()) is not None:
         # Only those that are known by then
         cancelled = np.where(np.arange(len(counts)) + counts < arrival, episode.cancelled_after, np.inf)
     play = {"matching": _in_matching, "dispatch": _in_dispatch}[policy.problem.environment.name]

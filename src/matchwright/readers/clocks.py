@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, SECOND, Episodes, Floats, Offsets, offsets, owners
-from matchwright.data.cancellations import later_arrivals
 from matchwright.errors import InputError
 from matchwright.readers.arrivals import Arrivals
 from matchwright.readers.headers import unit_in
@@ -300,7 +299,7 @@ def with_cancellations(episodes: Episodes, arrivals: Arrivals, timeline: Timelin
     by_time, by_count = _cancelled_seconds(arrivals, timeline), _cancelled_counts(arrivals, timeline)
     if by_time is not None and not episodes.has_clock:
         time = arrivals.moments.values[timeline.order]
-        by_time = later_arrivals(replace(episodes, time=time, start=time[:1], cancelled_after=by_time))
+        by_time = replace(episodes, time=time, start=time[:1], cancelled_after=by_time).later_arrivals()
     if by_count is not None and episodes.has_clock:
         by_count = _as_seconds(by_count, episodes)
     given = [after for after in (by_time, by_count) if after is not None]

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes, Floats, Indices, Offsets, offsets, owners
-from matchwright.data.days import FIRST_DATE
+from matchwright.data.wall_clock import FIRST_DATE
 from matchwright.errors import InputError
 from matchwright.files import STAMP
 from matchwright.readers.arrivals import Arrivals

@@ -9,9 +9,9 @@ import polars as pl
 from pydantic import ValidationError
 
 from matchwright.data.arrays import NONE, Episodes, Flags, Offsets, owners
-from matchwright.data.days import FIRST_DATE
 from matchwright.data.joining import aligned, join_episodes
 from matchwright.data.seen import Seen
+from matchwright.data.wall_clock import FIRST_DATE
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.readers.cells import NULL_WORDS, Marks

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Offsets, owners
-from matchwright.data.cancellations import cancellation_times
 from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
@@ -166,7 +165,7 @@ def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
     if episodes.time is not None:
         arrivals["time"] = _times(episodes.time)
     if episodes.cancelled_after is not None and episodes.has_clock:
-        cancelled_at, (cancelled, times) = np.full(len(arrival_ids), LATEST), cancellation_times(episodes)
+        cancelled_at, (cancelled, times) = np.full(len(arrival_ids), LATEST), episodes.cancellation_times()
         cancelled_at[cancelled] = times
         arrivals["cancelled_at"] = _times(cancelled_at)
     elif episodes.cancelled_after is not None:

@@ -1,15 +1,15 @@
 """Days with a clock, and the two generators that draw them: couriers who come back, and a city."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from matchwright.data.arrays import SECOND, UNTOLD, Episodes, Flags, Floats, Offsets, offsets, owners
-from matchwright.data.generators.parts import Options, Request
+from matchwright.data.arrays import SECOND, UNTOLD, Episodes, Floats, Offsets, offsets, owners, without_edges
+from matchwright.data.generators.parts import Block, Options, Request
 
 HOUR, MINUTE = 3600, 60  # in seconds
 # Training and validation end just before these dates, so that no split shares a day with test.
@@ -35,38 +35,8 @@ class Wave(NamedTuple):
         return self.share / self.width * np.exp(-0.5 * (distance / self.width) ** 2)
 
 
-@dataclass(frozen=True, eq=False)
-class Days:
-    dates: np.ndarray  # [E] datetime64[D]
-    start: Offsets  # [E]
-    end: Offsets  # [E]
-    arrival_start: Offsets  # [E + 1]
-    time: Offsets  # [A] in whole seconds
-    wave: Offsets  # [A] which wave each arrival belongs to
-
-    def episodes(self, resources: int) -> Episodes:
-        """These days with no edges yet, for resources of capacity 1 that are named by position."""
-        count = len(self.dates)
-        return Episodes(
-            episode_ids=tuple(map(str, self.dates)),
-            forecast=np.full(count, UNTOLD, np.int64),
-            resource_start=np.arange(count + 1) * resources,
-            arrival_start=self.arrival_start,
-            resource_ids=tuple(map(str, range(resources))),
-            resource=np.tile(np.arange(resources, dtype=np.int32), count),
-            capacity=np.ones(count * resources),
-            edge_start=np.zeros(len(self.time) + 1, np.int64),
-            edge_resource=np.zeros(0, np.int32),
-            value=np.zeros(0),
-            use=np.zeros(0),
-            time=self.time,
-            start=self.start,
-            end=self.end,
-        )
-
-
-def draw_days(request: Request, options: DayOptions, waves: Sequence[Wave]) -> Days:
-    """Consecutive days of `request.arrivals` arrivals on average, within the opening hours."""
+def draw_days(request: Request, options: DayOptions, waves: Sequence[Wave]) -> tuple[Episodes, Offsets]:
+    """Consecutive days of `request.arrivals` arrivals on average, with no edges; and each arrival's wave."""
     rng = request.rng
     volume = factors(rng, options.volume_spread, request.count)
     arrival_start = offsets(np.maximum(rng.poisson(request.arrivals * volume), 1))
@@ -81,8 +51,15 @@ def draw_days(request: Request, options: DayOptions, waves: Sequence[Wave]) -> D
     first = _SPLIT_ENDS[request.stream] - request.count if request.stream in _SPLIT_ENDS else _FIRST_TEST_DAY
     dates = first + np.arange(request.count)
     start = dates.astype("datetime64[us]").astype(np.int64) + options.opens * HOUR * SECOND
-    end = start + options.hours * HOUR * SECOND
-    return Days(dates, start, end, arrival_start, start[day] + second[order] * SECOND, wave[order])
+    days = replace(
+        without_edges(request.resources, arrival_start),
+        episode_ids=tuple(map(str, dates)),
+        forecast=np.full(request.count, UNTOLD, np.int64),
+        time=start[day] + second[order] * SECOND,
+        start=start,
+        end=start + options.hours * HOUR * SECOND,
+    )
+    return days, wave[order]
 
 
 def factors(rng: np.random.Generator, spread: float, count: int) -> Floats:
@@ -114,16 +91,17 @@ class CourierOptions(DayOptions):
 
 def couriers(request: Request, options: CourierOptions) -> Episodes:
     """Each courier waits at a spot of their own, and returns to it. The town's edges wrap around."""
-    rng, days = request.rng, draw_days(request, options, _MEALS)
+    rng, (days, waves) = request.rng, draw_days(request, options, _MEALS)
+    assert days.start is not None
     spot = request.shared("couriers").random((request.resources, 2))
     reach = math.sqrt(options.degree / (math.pi * request.resources))
 
-    def block(orders: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+    def block(orders: Offsets) -> Block:
         gap = np.abs(rng.random((len(orders), 1, 2)) - spot)
         distance = np.linalg.norm(np.minimum(gap, 1 - gap), axis=2) / reach
         return distance <= 1, lambda order, courier: distance[order, courier]
 
-    orders = len(days.time)
+    orders = len(waves)
     edge_start, edge_resource, distance = request.edges_in_blocks(block, orders)
     order = owners(edge_start)
     length = factors(rng, _LENGTH_SPREAD, orders)
@@ -136,7 +114,7 @@ def couriers(request: Request, options: CourierOptions) -> Episodes:
     begins = np.linspace(0, options.hours - shift_hours, request.resources).round().astype(np.int64)
     shift_start = (days.start[:, None] + begins * HOUR * SECOND).ravel()
     return replace(
-        days.episodes(request.resources),
+        days,
         edge_start=edge_start,
         edge_resource=edge_resource,
         value=np.round(pay[order] - _COST_OF_REACH * distance, 2),
@@ -175,10 +153,10 @@ def city(request: Request, options: CityOptions) -> Episodes:
     demand = _demand(layout, position, distance, options.one_way)
     home_base = draw_cells(layout, demand[0].sum(axis=1), request.resources)
 
-    days = draw_days(request, options, _WAVES)
-    route = np.zeros(len(days.time), np.int64)
+    days, waves = draw_days(request, options, _WAVES)
+    route = np.zeros(len(waves), np.int64)
     for wave, weights in enumerate(demand):
-        in_wave = np.flatnonzero(days.wave == wave)
+        in_wave = np.flatnonzero(waves == wave)
         route[in_wave] = draw_cells(request.rng, weights, len(in_wave))
     origin, destination = np.unravel_index(route, distance.shape)
     length = distance[origin, destination]
@@ -186,7 +164,7 @@ def city(request: Request, options: CityOptions) -> Episodes:
     fare = (options.base_fare + options.fare * length) * price_level
     travel_duration = np.round(distance / options.speed * HOUR)
     return replace(
-        days.episodes(request.resources),
+        days,
         place_ids=tuple(map(str, range(options.places))),
         place=np.tile(home_base.astype(np.int32), request.count),
         origin=origin.astype(np.int32),

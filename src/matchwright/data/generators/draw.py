@@ -1,17 +1,19 @@
-"""Runs a generator, then adds what all of them share: capacities, uses, groups, and the sizes of splits."""
+"""The generators by name, and what all of them share: capacities, uses, groups, and the sizes of splits."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from matchwright.data.arrays import Episodes, Floats, Splits
-from matchwright.data.generators.observed import needed
+from matchwright.data.generators import days, graphs, typed
 from matchwright.data.generators.own import own, own_files
-from matchwright.data.generators.parts import Request, random_stream
-from matchwright.data.generators.registry import GENERATORS, NEEDED_DATA, find_generator, parse_options
+from matchwright.data.generators.parts import Options, Request, random_stream
 from matchwright.data.generators.settings import GeneratorSettings, LogReader
-from matchwright.errors import InputError
+from matchwright.errors import InputError, suggest
 from matchwright.plugins import is_import_path
 from matchwright.problems import Problem, Trait
 
@@ -43,6 +45,80 @@ _BYTES_PER_ROW = 20
 _PILOT_EPISODES, _PILOT_ARRIVALS, _PILOT_EDGES = 50, 3_000, 10_000_000
 _SPLITS = ("train", "validation", "test")
 
+_NEEDED_DATA = {Trait.TOPICS: "topics", Trait.DURATIONS: "durations", Trait.PLACES: "places"}
+"""What a problem with each of these traits needs a generator to give."""
+
+
+@dataclass(frozen=True)
+class Generator:
+    draw: Callable[[Request, Any], Episodes]
+    options: type[Options]
+    # About how many edges an arrival has, given the number of resources and the options.
+    degree: Callable[[int, Any], float] = lambda resources, options: 0
+    gives: Trait | None = None  # of _NEEDED_DATA
+    files: Callable[[Path], list[Path]] | None = None
+    reads_log: bool = False  # whether its files are a user's tables
+    sets_capacity: bool = False
+
+
+def _by_chance(resources: int, options: Any) -> float:
+    return options.p * resources
+
+
+def _as_stated(resources: int, options: Any) -> float:
+    return options.degree
+
+
+def _half(resources: int, options: Any) -> float:
+    return resources / 2
+
+
+GENERATORS = {
+    "geometric": Generator(graphs.geometric, graphs.GeometricOptions, graphs.mean_degree),
+    "er": Generator(graphs.er, graphs.ErOptions, _by_chance),
+    "ba": Generator(graphs.ba, graphs.BaOptions, _as_stated),
+    "triangular": Generator(graphs.triangular, Options, _half, sets_capacity=True),
+    "thick-z": Generator(graphs.thick_z, Options, _half, sets_capacity=True),
+    "topics": Generator(typed.topics, typed.TopicsOptions, _by_chance, Trait.TOPICS),
+    "couriers": Generator(
+        days.couriers, days.CourierOptions, _as_stated, Trait.DURATIONS, sets_capacity=True
+    ),
+    "city": Generator(days.city, days.CityOptions, gives=Trait.PLACES, sets_capacity=True),
+    "gmission": Generator(typed.gmission, typed.GmissionOptions, files=typed.gmission_files),
+    "movielens": Generator(
+        typed.movielens, typed.MovielensOptions, _half, Trait.TOPICS, typed.movielens_files
+    ),
+    "types": Generator(
+        typed.types, typed.TypesOptions, gives=Trait.TOPICS, reads_log=True, sets_capacity=True
+    ),
+}
+
+
+def find_generator(name: str) -> Generator:
+    if name not in GENERATORS:
+        raise InputError(
+            f"generator.name: {name!r} is not a generator. {suggest(name, GENERATORS)} "
+            "Write your own as package.module:function."
+        )
+    return GENERATORS[name]
+
+
+def parse_options(name: str, given: dict[str, Any]) -> Options:
+    model = find_generator(name).options
+    for key in given:
+        if key not in model.model_fields:
+            fix = suggest(key, model.model_fields) if model.model_fields else "It takes none: remove it."
+            raise InputError(f"generator.options.{key}: {name} has no such option. {fix}")
+    try:
+        return model(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if not first["loc"]:
+            raise InputError(f"generator.options: {first['ctx']['error']}.") from None
+        raise InputError(
+            f"generator.options.{first['loc'][0]}: {first['input']!r} will not do. {first['msg']}."
+        ) from None
+
 
 def generate(
     settings: GeneratorSettings,
@@ -53,16 +129,10 @@ def generate(
     base: Path = Path(),
     logs: LogReader | None = None,
 ) -> Episodes:
-    """Draw random episodes.
+    """Draw `count` random episodes.
 
-    Args:
-        settings: Which generator, and with what sizes and options.
-        problem: What the episodes are for.
-        count: How many to draw.
-        seed: With `stream`, it decides the draw.
-        stream: The split's name. Streams are independent of each other, but share a fixed roster.
-        base: The folder from which `settings.path` starts.
-        logs: Reads a user's tables. Only the `types` generator needs it.
+    `stream` is the split's name. Streams are independent of each other, but share a fixed roster.
+    `settings.path` starts from `base`, and only the `types` generator needs `logs`, to read a user's tables.
     """
     if count < 1:
         raise InputError(f"generator: cannot draw {count} episodes. Ask for at least 1.")
@@ -99,36 +169,22 @@ def generate_splits(
     base: Path = Path(),
     logs: LogReader | None = None,
 ) -> Splits:
-    """Draw training, validation and test episodes, as many as the settings say or as are affordable.
-
-    Args:
-        settings: Which generator, and with what sizes and options.
-        problem: What the episodes are for.
-        seed: Decides all three draws.
-        base: The folder from which `settings.path` starts.
-        logs: Reads a user's tables. Only the `types` generator needs it.
-    """
+    """Draw training, validation and test episodes, as many as the settings say or as are affordable."""
     counts = split_sizes(settings, problem, _pilot(settings, problem, seed, base, logs))
-    drawn = {
-        name: generate(settings, problem, count, seed, name, base, logs) for name, count in counts.items()
-    }
-    return Splits(drawn["train"], drawn["validation"], drawn["test"])
+    train, validation, test = (
+        generate(settings, problem, counts[name], seed, name, base, logs) for name in _SPLITS
+    )
+    return Splits(train, validation, test)
 
 
 def generator_files(
     settings: GeneratorSettings, base: Path = Path(), logs: LogReader | None = None
 ) -> list[Path]:
-    """The files that the episodes depend on.
-
-    Args:
-        settings: Which generator, and with what sizes and options.
-        base: The folder from which `settings.path` starts.
-        logs: Reads a user's tables. Only the `types` generator needs it.
-    """
+    """The files that the episodes depend on."""
     if is_import_path(settings.name):
         return own_files(settings.name, base) + _files_under(settings, base)
     generator = find_generator(settings.name)
-    files = needed(logs).files if generator.reads_log else generator.files
+    files = typed.needed(logs).files if generator.reads_log else generator.files
     if files is None:
         if settings.path is not None:
             raise InputError(
@@ -144,14 +200,7 @@ def generator_files(
 def check_generator(
     settings: GeneratorSettings, problem: Problem, base: Path = Path(), logs: LogReader | None = None
 ) -> None:
-    """Raise InputError for whatever would stop `generate_splits`, at the cost of a few episodes.
-
-    Args:
-        settings: Which generator, and with what sizes and options.
-        problem: What the episodes are for.
-        base: The folder from which `settings.path` starts.
-        logs: Reads a user's tables. Only the `types` generator needs it.
-    """
+    """Raise InputError for whatever would stop `generate_splits`, at the cost of a few episodes."""
     split_sizes(settings, problem, _pilot(settings, problem, 0, base, logs))
 
 
@@ -171,22 +220,20 @@ def _files_under(settings: GeneratorSettings, base: Path) -> list[Path]:
 def _check_combination(settings: GeneratorSettings, problem: Problem) -> None:
     name = settings.name
     # A user's function may return topics, which its reader checks.
-    gives = (Trait.TOPICS,) if is_import_path(name) else GENERATORS[name].gives
-    for trait, data in NEEDED_DATA.items():
-        if problem.has(trait) and trait not in gives:
-            suitable = ", ".join(other for other, generator in GENERATORS.items() if trait in generator.gives)
+    gives = Trait.TOPICS if is_import_path(name) else GENERATORS[name].gives
+    for trait, data in _NEEDED_DATA.items():
+        if problem.has(trait) and trait != gives:
+            suitable = ", ".join(other for other, generator in GENERATORS.items() if trait == generator.gives)
             raise InputError(
                 f"generator.name: {name} has no {data}, which {problem} needs. "
                 f"Use one of: {suitable}. Or give a log of your own with --data."
             )
-    for trait, fix in (
-        (Trait.DURATIONS, "problem.returning: true"),
-        (Trait.PLACES, "problem.kind: dispatch"),
-    ):
-        if trait in gives and not problem.has(trait):
-            raise InputError(
-                f"generator.name: {name} has {NEEDED_DATA[trait]}, which {problem} would ignore. Set {fix}."
-            )
+    fixes = {Trait.DURATIONS: "problem.returning: true", Trait.PLACES: "problem.kind: dispatch"}
+    if gives in fixes and not problem.has(gives):
+        raise InputError(
+            f"generator.name: {name} has {_NEEDED_DATA[gives]}, which {problem} would ignore. "
+            f"Set {fixes[gives]}."
+        )
     if not problem.has(Trait.LISTED_EDGES):
         for key in ("capacity", "use", "group_size"):
             if getattr(settings, key) is not None:
@@ -216,9 +263,8 @@ def _capacities(settings: GeneratorSettings, request: Request, episodes: Episode
     is_fixed = settings.options.get("roster", "fixed") == "fixed"
     rng = request.shared("capacities") if is_fixed else request.rng
     size = int(episodes.resource_start[1]) if is_fixed else len(episodes.capacity)
-    counts_slots = (
-        not request.problem.has(Trait.USE_IS_VALUE) and settings.use is None and low % 1 == high % 1 == 0
-    )
+    uses_vary = request.problem.has(Trait.USE_IS_VALUE) or settings.use is not None
+    counts_slots = not uses_vary and low % 1 == high % 1 == 0
     drawn = np.floor(rng.uniform(low, high + 1, size)) if counts_slots else rng.uniform(low, high, size)
     return np.tile(drawn, request.count) if is_fixed else drawn
 

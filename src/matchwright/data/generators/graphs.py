@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
-from matchwright.data.generators.parts import Options, Request, Roster
+from matchwright.data.generators.parts import Block, Options, Request, Roster
 from matchwright.errors import InputError
 from matchwright.problems import Trait
 
@@ -167,7 +167,7 @@ def geometric(request: Request, options: GeometricOptions) -> Episodes:
             return (worker_x - x) ** 2 + (worker_y - y) ** 2 <= reach
         return (worker_x.take(episode, axis=1) - x) ** 2 + (worker_y.take(episode, axis=1) - y) ** 2 <= reach
 
-    def block(arrivals: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+    def block(arrivals: Offsets) -> Block:
         episode = arrivals // request.arrivals
         near = draw_tasks(episode)
         is_edge = np.ascontiguousarray(near.T)
@@ -208,7 +208,7 @@ def _shuffled(request: Request, sees: Callable[[Offsets, Offsets], Flags]) -> Ep
     bid = request.rng.uniform(*BID, request.count).round(_DECIMALS)
     rank = request.shuffles()
 
-    def block(arrivals: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+    def block(arrivals: Offsets) -> Block:
         episode, step = np.divmod(arrivals, request.arrivals)
         bids = bid[episode]
         return sees(step[:, None] // block_size, rank.take(episode, axis=0)), lambda arrival, _: bids[arrival]

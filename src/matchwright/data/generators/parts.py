@@ -2,14 +2,14 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans
+from matchwright.data.arrays import Episodes, Flags, Floats, Indices, Offsets, offsets, spans, without_edges
 from matchwright.data.generators.settings import LogReader
 from matchwright.problems import Problem, Trait
 
@@ -19,6 +19,9 @@ Roster = Annotated[
 ]
 Edges = tuple[Offsets, Indices, Floats]
 """`edge_start`, `edge_resource` and `value`."""
+
+Block = tuple[Flags, Callable[[Offsets, Offsets], Floats]]
+"""Of some arrivals: `is_edge[arrival, position]`, and a function for the values at such indices."""
 
 # Arrival-resource pairs held densely at a time: few enough to stay in the processor's cache.
 _BLOCK_CELLS = 1 << 18
@@ -54,19 +57,9 @@ class Request:
     def episodes(self, edges: Edges) -> Episodes:
         """Episodes with resources named by position, of capacity 1. An edge uses 1, or in adwords its bid."""
         edge_start, edge_resource, value = edges
-        return Episodes(
-            episode_ids=tuple(map(str, range(self.count))),
-            forecast=np.full(self.count, self.arrivals, np.int64),
-            resource_start=np.arange(self.count + 1) * self.resources,
-            arrival_start=np.arange(self.count + 1) * self.arrivals,
-            resource_ids=tuple(map(str, range(self.resources))),
-            resource=np.tile(np.arange(self.resources, dtype=np.int32), self.count),
-            capacity=np.ones(self.count * self.resources),
-            edge_start=edge_start,
-            edge_resource=edge_resource,
-            value=value,
-            use=np.maximum(value, 0.0) if self.problem.has(Trait.USE_IS_VALUE) else np.ones(len(value)),
-        )
+        use = np.maximum(value, 0.0) if self.problem.has(Trait.USE_IS_VALUE) else np.ones(len(value))
+        bare = without_edges(self.resources, np.arange(self.count + 1) * self.arrivals)
+        return replace(bare, edge_start=edge_start, edge_resource=edge_resource, value=value, use=use)
 
     def shuffles(self) -> Offsets:
         """[episode, position] an order of the resources for each episode."""
@@ -80,14 +73,9 @@ class Request:
             return fixed[self.shuffles()]
         return np.array([self.rng.choice(candidates, len(fixed), replace=False) for _ in range(self.count)])
 
-    def edges_in_blocks(
-        self,
-        block: Callable[[Offsets], tuple[Flags, Callable[[Offsets, Offsets], Floats]]],
-        total: int | None = None,
-    ) -> Edges:
+    def edges_in_blocks(self, block: Callable[[Offsets], Block], total: int | None = None) -> Edges:
         """Build edges a few arrivals at a time, so that memory follows the edges and not all pairs.
 
-        `block(arrivals)` gives `is_edge[arrival, position]` and a function for the values at such indices.
         `total` is the number of arrivals, where episodes differ in length.
         """
         total, step = total or self.count * self.arrivals, max(1, _BLOCK_CELLS // self.resources)
@@ -110,7 +98,7 @@ class Request:
             rows, edge_start = spans(offsets(is_edge.sum(axis=1)), types)
             return edge_start, np.nonzero(is_edge)[1].astype(np.int32)[rows], values[is_edge][rows]
 
-        def block(arrivals: Offsets) -> tuple[Flags, Callable[[Offsets, Offsets], Floats]]:
+        def block(arrivals: Offsets) -> Block:
             cells = rosters.take(arrivals // self.arrivals, axis=0) + table.shape[1] * types[arrivals, None]
             values = table.take(cells)
             return ~np.isnan(values), lambda arrival, position: values[arrival, position]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from matchwright.data.arrays import NONE, SKIP, Episodes, owners
-from matchwright.data.cancellations import later_arrivals
 from matchwright.environments.matching.cancel import MATCH, SHARED_SCORINGS, give_back, take_back
 from matchwright.environments.matching.state import PART_PAY, States, Stream
 
@@ -21,7 +20,7 @@ class Cancellations:
 
     def __init__(self, episodes: Episodes, stream: Stream, states: States) -> None:
         self._episodes, self._stream, self._states = episodes, stream, states
-        counts = later_arrivals(episodes)
+        counts = episodes.later_arrivals()
         assert counts is not None
         stops = episodes.arrival_start[1:][owners(episodes.arrival_start)]
         # The first arrival to be decided after each one's cancellation, or NONE

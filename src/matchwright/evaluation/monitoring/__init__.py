@@ -7,8 +7,8 @@ import numpy as np
 
 from matchwright.bounds import load_optima
 from matchwright.data.arrays import SECOND
-from matchwright.data.days import day_numbers
 from matchwright.data.store import load_episodes
+from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.lineup import RuleOptions, check_outputs, read_lineup
 from matchwright.evaluation.monitoring.alarms import (

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from matchwright.bounds import Optima
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
-from matchwright.data.days import day_means, day_numbers
+from matchwright.data.wall_clock import day_means, day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.monitoring.figures import (
     Figures,

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.data.arrays import SKIP, Episodes, Floats, Offsets, owners
-from matchwright.data.days import day_means
 from matchwright.data.measures import edge_worths
-from matchwright.data.wall_clock import DAY, wall_spans, wall_times
+from matchwright.data.wall_clock import DAY, day_means, wall_spans, wall_times
 from matchwright.evaluation.statistics import ratios
 from matchwright.policies.rollout import replay
 from matchwright.problems import Problem, Trait

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import Episodes, Floats, Offsets
-from matchwright.data.days import day_numbers
 from matchwright.data.splits import in_order
+from matchwright.data.wall_clock import day_numbers
 from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
 from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, paired_test
 from matchwright.evaluation.verdict import withheld

@@ -12,9 +12,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, owners
-from matchwright.data.days import day_means, day_numbers
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.data.store import load_episodes
+from matchwright.data.wall_clock import day_means, day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.selection import learned_from, read_record, read_selection, values_of
 from matchwright.layout import SPLITS, Layout

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.data.arrays import Episodes, Floats
-from matchwright.data.days import day_means, day_numbers
+from matchwright.data.wall_clock import day_means, day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.alterations import scale_arrivals, scale_values
 from matchwright.evaluation.rollouts import sample_indices
