@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 
+import numpy as np
 import psutil
 import pytest
 
@@ -24,6 +26,25 @@ def test_results_keep_their_order_and_prints_do_not_garble_them(workers):
     assert workers.map(operator.mul, [(n, n) for n in range(9)]) == [n * n for n in range(9)]
     assert workers.call(print, "noise") is None
     assert {workers.call(os.getenv, "NUMBER") for _ in range(2)} == {"0", "1"}
+
+
+def test_large_arrays_arrive_whole_and_writable(workers):
+    large = np.arange(60_000.0).reshape(200, 300)
+    arrays = [large, large.T, large[:, ::2], np.arange(3), np.zeros(0)]
+    for sent, back in zip(arrays, workers.call(list, arrays), strict=True):
+        np.testing.assert_array_equal(back, sent)
+    assert workers.call(operator.iadd, large, 1)[0, 0] == 1
+
+
+def test_a_worker_keeps_nothing_of_a_call_that_left_a_cycle():
+    def leave_a_cycle():
+        cycle = [sys.modules.setdefault("kept", weakref.WeakSet()), lambda: None]
+        cycle[0].add(cycle[1])
+        cycle.append(cycle)
+
+    with LocalWorkers([{}]) as worker:
+        worker.call(leave_a_cycle)
+        assert worker.call(lambda: len(sys.modules["kept"])) == 0
 
 
 class NewOnEachArrival:

@@ -34,7 +34,7 @@ import cloudpickle
 from matchwright.errors import InputError
 
 _Result = TypeVar("_Result")
-_ATTEMPTS, _SECONDS_TO_LEAVE = 3, 5
+_ATTEMPTS, _SECONDS_TO_LEAVE, _LARGE_BYTES = 3, 5, 2**16
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 GPU_SHARE, GPU_SHIFT = "MATCHWRIGHT_GPU_SHARE", "MATCHWRIGHT_GPU_SHIFT"
 """A worker's variables: its share of a GPU, and which of the driver's GPUs it sees first."""
@@ -277,10 +277,18 @@ class _Process:
             )
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        request = cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
+        arrays: list[memoryview] = []  # Large ones go as they lie, so that no process holds them twice.
+
+        def stays_in(array: pickle.PickleBuffer) -> bool:
+            if is_large := array.raw().nbytes >= _LARGE_BYTES:
+                arrays.append(array.raw())
+            return not is_large
+
+        request = cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL, stays_in)
         try:
             with self._calling:
-                self._channel.send_bytes(request)
+                for part in (request, *arrays, b""):
+                    self._channel.send_bytes(part)
                 reply = self._channel.recv_bytes()
         except (OSError, EOFError):
             self.stop()
@@ -331,7 +339,9 @@ def _serve(descriptor: int) -> None:
     atexit.register(_leave)  # first, so that it comes after whatever the user's code registers
     with suppress(OSError, EOFError):
         while request := channel.recv_bytes():
-            channel.send_bytes(_answer(request))
+            channel.send_bytes(_answer(request, list(map(bytearray, iter(channel.recv_bytes, b"")))))
+            # Rare collections count objects, not bytes, and a few cycles can hold all of a call's arrays.
+            gc.collect(1)
 
 
 def _leave() -> None:
@@ -344,9 +354,9 @@ def _leave() -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _answer(request: bytes) -> bytes:
+def _answer(request: bytes, arrays: list[bytearray]) -> bytes:
     try:
-        function, arguments = pickle.loads(request)
+        function, arguments = pickle.loads(request, buffers=arrays)
         return pickle.dumps((None, function(*arguments)), pickle.HIGHEST_PROTOCOL)
     except InputError as error:
         return pickle.dumps((InputError(str(error)), None))

@@ -68,6 +68,7 @@ def run_backtest(run: Run[Params], candidates: Mapping[str, Policy], selection: 
 
 def store_reports(run: Run[Params], study: Study) -> None:
     """Write the metrics, plots, tables and report to reports/."""
+    run.stop_workers()  # Their memory and that of the charts would add up to the run's peak.
     write_reports(study, run.params.evaluate, run.layout.reports)
 
 
