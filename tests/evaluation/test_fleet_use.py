@@ -6,7 +6,7 @@ from matchwright import check, what_if
 from matchwright.data.arrays import SECOND, SKIP
 from matchwright.data.travel import Travel
 from matchwright.environments.interface import MOVE
-from matchwright.evaluation.fleet_use import measure_fleet_use, stranding
+from matchwright.evaluation.environments.dispatch import measure_fleet_use, stranding
 from matchwright.evaluation.report.maps import lay_out
 from matchwright.policies.rollout import replay
 from matchwright.problems import Problem

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from matchwright.evaluation.report.brief import closing_brief
 from matchwright.evaluation.statistics import estimate, paired_test
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, WalkRecord
 from matchwright.evaluation.verdict import reach_verdict
@@ -85,7 +84,7 @@ def test_a_loss_under_a_guard_is_put_down_to_it():
 
 def printed(summary):
     console = Console(file=io.StringIO(), width=200)
-    console.print(closing_brief(summary).for_terminal())
+    console.print(reach_verdict(summary))
     return console.file.getvalue()
 
 

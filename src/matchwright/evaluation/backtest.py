@@ -12,18 +12,12 @@ from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
 from matchwright.environments.interface import moves_in
 from matchwright.errors import InputError
-from matchwright.evaluation.diagnosis import (
-    GIVE_POSSIBLE_MATCHES,
-    SINGLE_EDGES,
-    has_room_for_all,
-    has_single_edges,
-)
+from matchwright.evaluation.environments import matching, specifics
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import (
     CHOSEN,
     Player,
     Rollouts,
-    describe_forecast,
     forecast_of,
     lacks_forecast,
     player_for,
@@ -40,101 +34,67 @@ from matchwright.policies.rollout import Outcome, job_times, replay
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Problem, Trait
 
+_ROLES = ("learned", "rule", "yardstick", "log")
+"""The verdict is on the best candidate of the first role that has one."""
+
 _ARRIVALS_PER_EPISODE = 100
 """The budget that each audited episode adds. A longer episode is audited as far as the budget goes."""
 
 
 @dataclass(frozen=True)
 class Backtest:
-    """What to test. A project's evaluate stage and `compare` both fill this in.
-
-    Attributes:
-        episodes: What every policy decides.
-        optima: Of those episodes.
-        problem: Their rules.
-        policies: By name.
-        candidates: The verdict is on the best learned policy among these names, or else on the best rule.
-        against: Its opponent. By default that is the best other rule.
-        is_incumbent: Whether that opponent is the rule that the user runs today.
-        settings: The `evaluate` section of params.yaml.
-        seed: For rules that draw lots, and for the stress tests.
-        forecast: The setting that the episodes were prepared with. By default it is read from them.
-        estimates: Where travel times and starting places came from, if no table gave them.
-        learned: [E] the episodes that some policy has learned from, which the verdict leaves out.
-        caution: What else a reader of the verdict should know.
-        train: What the rules were fitted on. The price of safety fits its guard on it.
-        guard: The guard whose price that is, if the selected policy has none.
-        provenance: Where the episodes came from, for the report.
-    """
+    """What to test. A project's evaluate stage and `compare` both fill this in."""
 
     episodes: Episodes
     optima: Optima
     problem: Problem
     policies: Mapping[str, Policy | Player]
-    candidates: Sequence[str]
-    against: str | None = None
-    is_incumbent: bool = False
+    candidates: Sequence[str]  # the names of which the verdict is on the best
+    against: str | None = None  # its opponent, by default the best other rule
+    is_incumbent: bool = False  # whether that is the rule that the user runs today
     settings: EvaluateSettings = field(default_factory=EvaluateSettings)
-    seed: int = 0
-    forecast: Forecast | None = None
-    estimates: str = ""
-    learned: Flags | None = None
-    caution: str = ""
-    train: Episodes | None = None
-    guard: GuardSettings = field(default_factory=GuardSettings)
-    provenance: str = ""
+    seed: int = 0  # for rules that draw lots, and for the stress tests
+    forecast: Forecast | None = None  # what the episodes were prepared with; by default read from them
+    estimated_from: str = "were estimated from the training episodes' trips."  # said of what no table gave
+    learned: Flags | None = None  # [E] those that some policy has learned from, which the verdict leaves out
+    caution: str = ""  # what else a reader of the verdict should know
+    train: Episodes | None = None  # what the rules were fitted on, and the price of safety fits its guard on
+    guard: GuardSettings = field(default_factory=GuardSettings)  # for that price, if the policy has none
+    provenance: str = ""  # where the episodes came from, for the report
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a backtest found.
-
-    Attributes:
-        backtest: What was asked.
-        scored: The rollouts of every episode that has a score.
-        tested: Those of them that the summary rests on.
-        summary: The figures.
-    """
+    """What a backtest found."""
 
     backtest: Backtest
-    scored: Rollouts
-    tested: Rollouts
+    scored: Rollouts  # of every episode that has a score
+    tested: Rollouts  # those of them that the summary rests on
     summary: Summary
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Which episodes a verdict may rest on.
+    """Which episodes a verdict may rest on."""
 
-    Attributes:
-        scored: [E] all but one in which a rule would need a made-up forecast.
-        tested: [E] those that no policy has learned from; if there is none, all that are scored.
-        caution: What was left out, and any doubt about the log.
-        no_verdict: If the episodes allow none: a sentence that says why, and then what to do.
-    """
-
-    scored: Flags
-    tested: Flags
-    caution: str
-    no_verdict: str
+    scored: Flags  # [E] all but one in which a rule would need a made-up forecast
+    tested: Flags  # [E] those that no policy has learned from; if there is none, all that are scored
+    caution: str  # what was left out, and any doubt about the log
+    no_verdict: str  # if the episodes allow none: a sentence that says why, and then what to do
 
 
 def run(backtest: Backtest, mapper: Mapper = in_turn) -> Findings:
-    """Roll out every policy, audit it, and score it on the episodes that are fair to all.
-
-    Args:
-        backtest: What to test.
-        mapper: Makes the calls, here or on workers.
-    """
+    """Roll out every policy, audit it, and score it on the episodes that are fair to all."""
     episodes, problem, seed = backtest.episodes, backtest.problem, backtest.seed
     players = {name: player_for(policy, episodes) for name, policy in backtest.policies.items()}
     evidence = weigh_evidence(episodes, players, seed, backtest.learned)
     rollouts = roll_out_all(episodes, backtest.optima, problem, players, seed, mapper)
     tested = rollouts.only(evidence.tested)
     summary = summarise(tested, backtest.settings, backtest.candidates, backtest.against, backtest.forecast)
+    estimates = specifics(problem).estimates(episodes, backtest.estimated_from)
     summary = replace(
         summary,
-        told=f"{summary.told} {backtest.estimates}".strip(),
+        told=f"{summary.told} {estimates}".strip(),
         caution=f"{evidence.caution} {backtest.caution}".strip(),
         no_verdict=evidence.no_verdict,
         incumbent=backtest.against if backtest.is_incumbent else None,
@@ -145,14 +105,7 @@ def run(backtest: Backtest, mapper: Mapper = in_turn) -> Findings:
 def weigh_evidence(
     episodes: Episodes, players: Mapping[str, Player], seed: int, learned: Flags | None
 ) -> Evidence:
-    """Find the episodes that would flatter or wrong a policy, and a log that can show nothing.
-
-    Args:
-        episodes: All that the players will decide.
-        players: By name.
-        seed: For rules that draw lots.
-        learned: [E] the episodes that some player has learned from.
-    """
+    """Find the episodes that would flatter or wrong a policy, and a log that can show nothing."""
     scored, cautions, no_verdict = np.ones(len(episodes), bool), [], ""
     for name, player in players.items():
         lacking = lacks_forecast(player, episodes, seed) & scored
@@ -179,10 +132,12 @@ def weigh_evidence(
         cautions.append(
             f"Left out of the figures: {count:,} of the {total}, which a policy has learned from."
         )
-    if has_single_edges(episodes) and has_room_for_all(episodes):
-        no_verdict = f"this log seems to list only the matches that were made. {GIVE_POSSIBLE_MATCHES}"
-    elif has_single_edges(episodes):
-        cautions.append(SINGLE_EDGES)
+    if matching.has_single_edges(episodes) and matching.has_room_for_all(episodes):
+        no_verdict = (
+            f"this log seems to list only the matches that were made. {matching.GIVE_POSSIBLE_MATCHES}"
+        )
+    elif matching.has_single_edges(episodes):
+        cautions.append(matching.SINGLE_EDGES)
     return Evidence(scored, tested, " ".join(cautions), no_verdict)
 
 
@@ -195,16 +150,14 @@ def summarise(
 ) -> Summary:
     """Audit and score the rollouts. The other arguments are the attributes of `Backtest`."""
     audited = audit_sample(rollouts, settings.audit_episodes)
-    scores = sorted(
-        (_score(rollouts, name) for name in rollouts.outcomes), key=lambda score: -score.value.mean
-    )
-    selected = _leader([score for score in scores if score.name in candidates], against)
+    scores = [_score(rollouts, name) for name in rollouts.outcomes]
+    scores.sort(key=lambda score: -score.value.mean)
+    contenders = [score for score in scores if score.name in candidates]
+    selected = min(contenders, key=lambda score: (score.name == against, _ROLES.index(score.role))).name
     opponents = [score for score in scores if score.name != selected and not score.is_mix]
     rules = [score.name for score in opponents if score.role == "rule"]
     others = [score.name for score in opponents if score.role in ("learned", "log")]
-    is_its_own = (
-        against == selected and len(candidates) == 1 and len(scores) > 1
-    )  # an incumbent that was kept
+    is_its_own = against == selected and len(candidates) == 1 and len(scores) > 1  # an incumbent, kept
     rival = next(iter(rules + others), None) if is_its_own or not against else against
     rival = None if rival == selected else rival
 
@@ -235,7 +188,7 @@ def summarise(
         scores=tuple(scores),
         comparisons=tuple(comparisons),
         forecast=forecast,
-        told=describe_forecast(rollouts.episodes, forecast, rollouts.players),
+        told=rollouts.told(forecast),
         days=days if days < len(rollouts.episodes) else None,
     )
 
@@ -244,16 +197,9 @@ def measure_tuning_gain(
     rollouts: Rollouts, tuned: Policy, base: Policy, mapper: Mapper = in_turn
 ) -> TuningGain:
     """The `tuned` network against the `base` config's, on the episodes of the rollouts."""
-    earned = mapper(
-        Player.rollout, [(Player((one,)), rollouts.episodes, rollouts.seed) for one in (tuned, base)]
-    )
-    tuned_value, base_value = (rollouts.by_day(outcome.value) for outcome in earned)
+    calls = [(Player((policy,)), rollouts.episodes, rollouts.seed) for policy in (tuned, base)]
+    tuned_value, base_value = (rollouts.by_day(outcome.value) for outcome in mapper(Player.rollout, calls))
     return TuningGain(float(base_value.mean()), paired_test(tuned_value, base_value))
-
-
-def _leader(scores: list[Score], against: str | None) -> str:
-    order = ("learned", "rule", "yardstick", "log")
-    return min(scores, key=lambda score: (score.name == against, order.index(score.role))).name
 
 
 def _score(rollouts: Rollouts, name: str) -> Score:
@@ -284,14 +230,7 @@ def _estimate(rollouts: Rollouts, values: Floats) -> Estimate:
 def measure_service(
     episodes: Episodes, problem: Problem, outcome: Outcome, kept: Flags | None = None
 ) -> tuple[float | None, float | None]:
-    """The share of arrivals that are served where resources come back, and in dispatch their mean wait.
-
-    Args:
-        episodes: Those that were played.
-        problem: Their rules.
-        outcome: What came of them.
-        kept: [E] the episodes to count. The default is all.
-    """
+    """Where resources come back: the share of arrivals served in the `kept` episodes, and any mean wait."""
     choice = outcome.choice
     counts = np.ones(len(choice), bool) if kept is None else np.repeat(kept, episodes.arrival_counts)
     if not problem.has(Trait.NEEDS_CLOCK) or not counts.any():

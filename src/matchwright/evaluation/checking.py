@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import polars as pl
 
 from matchwright.data.travel import describe_estimates, with_estimates
-from matchwright.evaluation.diagnosis import Sizes, Spread, doubtful_signs, measure
-from matchwright.evaluation.headroom import Headroom, find_headroom
-from matchwright.evaluation.wording import amount, counted, percent, printable
+from matchwright.evaluation.diagnosis import Headroom, Sizes, Spread, doubtful_signs, find_headroom, measure
+from matchwright.evaluation.environments import specifics
+from matchwright.evaluation.report.brief import Brief, Shown
+from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.inputs import Inputs
 from matchwright.problems import Problem
 from matchwright.problems.contracts import NO_LIMIT
 from matchwright.readers.notes import LeftOut, Notes
 from matchwright.readers.reading import read_log
-
-if TYPE_CHECKING:
-    import polars as pl
-    from rich.console import Console, ConsoleOptions, RenderResult
 
 _Rows = Iterator[tuple[str, str]]
 
@@ -48,7 +46,7 @@ def check(data: object = None, *, no_headroom: bool = False, **flags: Any) -> "L
 
 
 @dataclass(frozen=True, repr=False)
-class LogCheck:
+class LogCheck(Shown):
     """What `check` found. It prints as the command's summary, and shows as tables in a notebook.
 
     Attributes:
@@ -72,61 +70,22 @@ class LogCheck:
             "headroom": None if self.headroom is None else asdict(self.headroom),
         }
 
-    def left_out(self) -> "pl.DataFrame":
+    def left_out(self) -> pl.DataFrame:
         """A row for each file, row and column that is named as left out, with the reason."""
-        import polars as pl
-
         rows = [(entry.what, place, entry.reason) for entry in self.notes.left_out for place in entry.places]
         return pl.DataFrame(rows, dict.fromkeys(("what", "place", "reason"), pl.String), orient="row")
 
-    def _sections(self) -> dict[str, list[tuple[str, str]]]:
-        doubts = [(doubt.sign, doubt.message) for doubt in self.notes.doubts]
+    def _brief(self) -> Brief:
+        notes = self.notes
         sections = {
-            "Understood": [("problem", str(self.problem)), *_understood(self.notes)],
-            "Left out": [_left_out(entry) for entry in self.notes.left_out],
-            "Sizes": list(_sizes(self.sizes)),
-            "Doubtful signs": doubts or [("", "None found.")],
+            "Understood": list(_understood(notes)),
+            "Left out": [_left_out(entry) for entry in notes.left_out],
+            "Sizes": list(_sizes(self.sizes, self.problem)),
+            "Doubtful signs": [(doubt.sign, doubt.message) for doubt in notes.doubts],
             "Headroom": list(_headroom(self.headroom)) if self.headroom else [],
         }
-        return {
-            title: [(label, printable(text)) for label, text in rows]
-            for title, rows in sections.items()
-            if rows
-        }
-
-    def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> "RenderResult":
-        """Everything goes through Text, so that a user's names are never read as markup."""
-        from rich.table import Table
-        from rich.text import Text
-
-        for title, rows in self._sections().items():
-            table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-            table.add_column(style="dim", no_wrap=True, min_width=11)
-            table.add_column(overflow="fold")
-            for label, text in rows:
-                encoded = text.encode(console.encoding, "backslashreplace")
-                table.add_row(label, Text(encoded.decode(console.encoding)))
-            yield from (Text(title, "bold"), table, "")
-
-    def __repr__(self) -> str:
-        return "\n\n".join(
-            "\n".join([title, *(f"  {label:<11}  {text}" for label, text in rows)])
-            for title, rows in self._sections().items()
-        )
-
-    def _repr_html_(self) -> str:
-        cell = 'style="text-align: left; vertical-align: top"'
-        html = []
-        for title, rows in self._sections().items():
-            lines = (
-                f"<tr><th {cell}>{escape(label)}</th><td {cell}>{escape(text)}</td></tr>"
-                for label, text in rows
-            )
-            # The classes keep a notebook from reading a user's $ signs as mathematics.
-            html.append(
-                f'<h4>{title}</h4><table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
-            )
-        return "\n".join(html)
+        doubts = counted(len(notes.doubts), "doubtful sign") if notes.doubts else "no doubtful sign"
+        return Brief(f"Read as {self.problem}", f"The log has {doubts}.", sections=sections)
 
 
 def _left_out(entry: LeftOut) -> tuple[str, str]:
@@ -146,34 +105,29 @@ def _understood(notes: Notes) -> _Rows:
         first, last = table.files[0], table.files[-1]
         files = first if len(table.files) == 1 else f"{len(table.files):,} files, {first} to {last}"
         yield table.table, f"{files} ({table.format}; {counted(table.rows, 'row')})"
-        columns = [
-            ours if ours == theirs else f"{ours} = {theirs!r}" for ours, theirs in table.columns.items()
-        ]
+        columns = [ours if ours == its else f"{ours} = {its!r}" for ours, its in table.columns.items()]
         if columns:
             yield "", f"columns: {', '.join(columns)}"
     for index, fact in enumerate(notes.understood):
         yield "" if index else "reading", fact
 
 
-def _sizes(sizes: Sizes) -> _Rows:
+def _sizes(sizes: Sizes, problem: Problem) -> _Rows:
     def spread(numbers: Spread) -> str:
         least, median, most = (f"{number:,.8g}" for number in (numbers.least, numbers.median, numbers.most))
         return least if least == most else f"{least} to {most} (median {median})"
 
     span = f", from {sizes.first_time} to {sizes.last_time}" if sizes.first_time else ""
-    roster = (
-        "the same in every episode"
-        if sizes.fixed_roster
-        else f"{spread(sizes.resources_per_episode)} an episode"
-    )
+    roster = f"{spread(sizes.resources_per_episode)} an episode"
     yield "episodes", f"{sizes.episodes:,}{span}"
-    yield "resources", f"{sizes.resources:,}; {roster}"
+    yield "resources", f"{sizes.resources:,}; {'the same in every episode' if sizes.fixed_roster else roster}"
     yield "arrivals", f"{sizes.arrivals:,}; {spread(sizes.arrivals_per_episode)} an episode"
-    if sizes.places:
-        yield "places", f"{sizes.places:,}"
-    else:
-        yield "edges", f"{sizes.edges:,}; {spread(sizes.edges_per_arrival)} an arrival"
-        yield "capacity", spread(sizes.capacity).replace(f"{NO_LIMIT:g}", "no limit")
+    rows = {
+        "places": f"{sizes.places:,}",
+        "edges": f"{sizes.edges:,}; {spread(sizes.edges_per_arrival)} an arrival",
+        "capacity": spread(sizes.capacity).replace(f"{NO_LIMIT:g}", "no limit"),
+    }
+    yield from ((label, rows[label]) for label in specifics(problem).SIZES)
     if sizes.duration:
         yield "duration", f"{spread(sizes.duration)} seconds"
     if sizes.value:
@@ -182,10 +136,8 @@ def _sizes(sizes: Sizes) -> _Rows:
 
 def _headroom(found: Headroom) -> _Rows:
     fitting = "with rules fitted on earlier ones" if found.fitted else "too few to fit rules on"
-    yield (
-        "scored on",
-        f"{counted(found.arrivals, 'arrival')} in {counted(found.episodes, 'episode')}, {fitting}",
-    )
+    scope = f"{counted(found.arrivals, 'arrival')} in {counted(found.episodes, 'episode')}"
+    yield "scored on", f"{scope}, {fitting}"
     yield "optimum", f"{amount(found.optimum)} an episode{'' if found.exact else ' (an upper bound)'}"
     shown = dict.fromkeys([*list(found.ratios)[:3], "greedy"])
     scale = found.gap_scale

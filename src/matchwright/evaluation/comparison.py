@@ -11,42 +11,21 @@ import polars as pl
 from matchwright.bounds.solve import MOST_EFFORT
 from matchwright.data.splits import in_order
 from matchwright.errors import InputError
-from matchwright.evaluation import backtest
+from matchwright.evaluation import backtest, lineup
 from matchwright.evaluation.backtest import Findings
-from matchwright.evaluation.lineup import (
-    Entry,
-    RuleOptions,
-    Ties,
-    check_guard_flags,
-    check_guard_suits,
-    check_outputs,
-    finished_policies,
-    look_up,
-    name_entries,
-    name_opponent,
-    problem_of,
-    read_lineup,
-)
+from matchwright.evaluation.lineup import Entry, RuleOptions, Ties, look_up
 from matchwright.evaluation.progress import solve_with_progress
-from matchwright.evaluation.report.brief import (
-    OPTIMUM,
-    OTHER,
-    OWN,
-    Brief,
-    Shown,
-    closing_brief,
-    draw_intervals,
-)
+from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.evaluation.wording import shortened
 from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
 from matchwright.policies.own_rules import RuleFunction, rule_name
 from matchwright.policies.settings import GuardSettings
 from matchwright.problems import Trait
-from matchwright.readers.settings import Source
 from matchwright.readers.writing import write_table
 
 if TYPE_CHECKING:
@@ -83,24 +62,19 @@ class Comparison(Shown):
 
     def _figures(self, name: str) -> dict[str, Any]:
         score = self.summary.score(name)
-        entry: dict[str, Any] = {
+        test = self.summary.test(name, self.findings.backtest.against)
+        entry = {
             "name": name,
             "value": score.value.mean,
             "ratio": score.ratio.mean,
             "worst_ratio": score.worst_ratio,
+            "served": score.served,
+            "wait": score.wait,
+            "guard": asdict(score.guard) if score.guard else None,
+            "refused": score.refused if score.role == "log" else None,
+            "test": asdict(test) | {"finding": self.summary.finding(test)} if test else None,
         }
-        if score.served is not None:
-            entry["served"] = score.served
-        if score.wait is not None:
-            entry["wait"] = score.wait
-        if score.guard:
-            entry["guard"] = asdict(score.guard)
-        if score.role == "log":
-            entry["refused"] = score.refused
-        test = self.summary.test(name, self.findings.backtest.against)
-        if test:
-            entry["test"] = asdict(test) | {"finding": self.summary.finding(test)}
-        return entry
+        return {key: figure for key, figure in entry.items() if figure is not None}
 
     def decisions(self) -> pl.DataFrame:
         """A row for each policy and arrival, as --decisions writes them. A skip has no resource."""
@@ -124,12 +98,10 @@ class Comparison(Shown):
 
     def write_report(self, file: str | Path) -> None:
         """Write the full report to `file`. Its stress tests take longer than the comparison."""
-        from matchwright.evaluation.report.charts import draw_pictures
         from matchwright.evaluation.report.page import render_report
         from matchwright.evaluation.report.study import make_study
 
-        study = make_study(self.findings)
-        write_bytes(Path(file), render_report(study, draw_pictures(study)).encode())
+        write_bytes(Path(file), render_report(make_study(self.findings)).encode())
 
     def _decision_rows(self) -> list[pl.LazyFrame]:
         return decision_rows(self.findings.scored, self.findings.backtest.candidates)
@@ -141,7 +113,7 @@ class Comparison(Shown):
 
     def _brief(self) -> Brief:
         charts = {"Share of the optimum": self._draw_ratios, "Value of each episode": self._draw_values}
-        return replace(closing_brief(self.summary), charts=charts)
+        return replace(reach_verdict(self.summary), charts=charts)
 
     def _draw_ratios(self, axes: "Axes") -> bool:
         if self.summary.gap_scale:
@@ -158,9 +130,8 @@ class Comparison(Shown):
         axes.plot(numbers, rollouts.optima.value[order], "--", color=OPTIMUM, label="hindsight")
         for name, colour in ((summary.rival, OTHER), (summary.selected, OWN)):
             if name:
-                axes.plot(
-                    numbers, rollouts.outcomes[name].value[order], ".-", color=colour, label=shortened(name)
-                )
+                values = rollouts.outcomes[name].value[order]
+                axes.plot(numbers, values, ".-", color=colour, label=shortened(name))
         axes.set(xlabel="Episode", ylabel="Value")
         axes.locator_params(axis="x", integer=True)
         return len(order) > 1
@@ -215,35 +186,39 @@ def compare(
         InputError: A mistake in the log or in a keyword.
     """
     # Mistakes that need no data are found before it is read.
-    named = name_entries(flags.pop("policy", None) if policies is None else policies)
+    named = lineup.name_entries(flags.pop("policy", None) if policies is None else policies)
     inputs, options = Inputs.from_keywords(**flags), RuleOptions.from_flags(seed, ties, forecast)
-    _check_flags(audit, effort)
+    if audit is not None and not (isinstance(audit, Integral) and int(audit) >= 0):
+        raise InputError(f"--audit: {audit!r} is no number of episodes. Give a whole number of 0 or more.")
+    if not 0 < effort <= MOST_EFFORT:
+        raise InputError(
+            f"--effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}."
+        )
     expert = rule_name(expert) if callable(expert) else expert
-    check_guard_flags(rho, slack, expert)
-    guard = GuardSettings(**_given(rho=rho, slack=slack, expert=expert))
-    has_fit = fit is not None
+    lineup.check_guard_flags(rho, slack, expert)
+    guard, has_fit = GuardSettings(**_given(rho=rho, slack=slack, expert=expert)), fit is not None
     candidates = look_up(named, "--policy", has_fit)
-    opponents = look_up(name_opponent(against, named), "--against", has_fit)
-    experts = look_up({guard.expert: guard.expert}, "--expert", has_fit)
-    problem = problem_of(inputs, candidates | opponents, data)
+    opponents = look_up(lineup.name_opponent(against, named), "--against", has_fit)
+    [guide] = look_up({guard.expert: guard.expert}, "--expert", has_fit).values()
+    problem = lineup.problem_of(inputs, candidates | opponents, data)
     if rho:
-        check_guard_suits(problem)
-    source, fit_source = inputs.source(data), inputs.fit_source(fit, data) if has_fit else None
+        lineup.check_guard_suits(problem)
     if moves_file and not problem.has(Trait.MOVES):
         raise InputError(f"--moves-file: {problem} has no moves to write. Add --moves, or leave it out.")
     outputs = {"--decisions": decisions, "--moves-file": moves_file, "--results": results, "--report": report}
-    check_outputs(outputs, source, fit_source)
 
-    lineup = read_lineup(source, fit_source, problem, finished_policies(candidates | opponents), options)
-    candidates = candidates or lineup.default_contenders()
-    made = lineup.policies(candidates)
+    log = lineup.read_lineup(inputs, data, fit, problem, candidates | opponents, options, outputs)
+    candidates = candidates or log.default_contenders()
+    made = log.policies(candidates)
     if rho is not None:
-        made = lineup.with_guard(made, guard, experts[guard.expert])
-    made |= lineup.policies({name: one for name, one in opponents.items() if name not in candidates})
-    learned, caution = lineup.learned(candidates | opponents, made)
+        made = log.with_guard(made, guard, guide)
+    made |= log.policies({name: one for name, one in opponents.items() if name not in candidates})
+    learned, caution = log.learned(candidates | opponents, made)
+    earlier = fit if isinstance(fit, str | Path) else "the table of --fit"
+    fitting = f"The rules were fitted on {earlier}." if has_fit else "No rule was fitted."
     asked = backtest.Backtest(
-        lineup.episodes,
-        solve_with_progress(lineup.episodes, problem, effort),
+        log.episodes,
+        solve_with_progress(log.episodes, problem, effort),
         problem,
         made,
         candidates=tuple(candidates),
@@ -251,15 +226,14 @@ def compare(
         settings=EvaluateSettings(**_given(unit=unit, audit_episodes=audit)),
         seed=options.seed,
         forecast=options.forecast,
-        estimates=lineup.estimates,
+        estimated_from=log.estimated_from,
         learned=learned,
         caution=caution,
-        train=lineup.fit,
+        train=log.fit,
         guard=guard,
-        provenance=_provenance(fit_source),
+        provenance=f"The winner was picked on these same episodes. {fitting}",
     )
     result = Comparison(backtest.run(asked))
-
     if decisions:
         result.write_decisions(decisions)
     if moves_file:
@@ -271,21 +245,5 @@ def compare(
     return result
 
 
-def _check_flags(audit: object, effort: float) -> None:
-    if audit is not None and not (isinstance(audit, Integral) and int(audit) >= 0):
-        raise InputError(f"--audit: {audit!r} is no number of episodes. Give a whole number of 0 or more.")
-    if not 0 < effort <= MOST_EFFORT:
-        raise InputError(
-            f"--effort: {effort:g} is out of range. Give more than 0 and at most {MOST_EFFORT:,}."
-        )
-
-
 def _given(**keys: Any) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
-
-
-def _provenance(fit: Source | None) -> str:
-    text = "The winner was picked on these same episodes."
-    if fit is None:
-        return f"{text} No rule was fitted."
-    return f"{text} The rules were fitted on {'the table of --fit' if fit.frames else fit.path}."

@@ -11,7 +11,8 @@ import orjson
 from matchwright.data.arrays import SKIP
 from matchwright.environments.carry import as_played
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.lineup import RuleOptions, finished_policies, look_up, problem_of, read_lineup
+from matchwright.evaluation.environments import specifics
+from matchwright.evaluation.lineup import RuleOptions, look_up, problem_of, read_lineup
 from matchwright.evaluation.report.brief import Brief, Shown, TextTable
 from matchwright.evaluation.rollouts import CHOSEN, player_for
 from matchwright.evaluation.wording import amount
@@ -50,42 +51,33 @@ class Explanation(Shown):
     def _brief(self) -> Brief:
         decision, policy, scores = self.decision, self.policy, self.decision.scores
         moment = as_datetime(self.time, "UTC" if policy.forecast is None else policy.forecast.time_zone)
-        scope = f"Arrival {self.arrival} of episode {self.episode}" + (
-            f", at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else ""
-        )
+        when = f", at {moment:%Y-%m-%d %H:%M:%S %Z}" if moment else ""
+        scope = f"Arrival {self.arrival} of episode {self.episode}{when}, under {shown_name(policy.name)}"
         headline = "It was turned down."
         if decision.resource is not None:
             headline = f"It went to {decision.resource}, for {amount(decision.value)}."
-        points = {
-            "Before": " ".join(f"{name} declined it." for name in self.declined_by),
-            "Why": self._why(),
-            "Later": "It was cancelled, and earned nothing."
-            if self.is_cancelled
-            else ""
-            if self.paid is None
-            else f"It really paid {amount(self.paid)}.",
-            "Notes": f"The table has the best {_MOST_OFFERS} of {len(scores):,} offers, and --json has all."
-            * (len(scores) > _MOST_OFFERS),
-        }
-        rows = [
-            [
-                str(one.resource),
-                *("" if figure is None else amount(figure) for figure in (one.gain, one.price, one.score)),
-            ]
-            for one in scores[:_MOST_OFFERS]
-        ]
-        marked = [row for row, one in enumerate(scores) if one.resource == decision.resource]
+        points = {"Before": " ".join(f"{name} declined it." for name in self.declined_by), "Why": self._why()}
+        if self.is_cancelled:
+            points["Later"] = "It was cancelled, and earned nothing."
+        elif self.paid is not None:
+            points["Later"] = f"It really paid {amount(self.paid)}."
+        if len(scores) > _MOST_OFFERS:
+            points["Notes"] = (
+                f"The table has the best {_MOST_OFFERS} of {len(scores):,} offers. --json has all."
+            )
+        rows = []
+        for offer in scores[:_MOST_OFFERS]:
+            figures = (offer.gain, offer.price, offer.score)
+            rows.append([str(offer.resource), *("" if one is None else amount(one) for one in figures)])
+        marked = [row for row, offer in enumerate(scores) if offer.resource == decision.resource]
         tables = [TextTable(["resource", "gain", "price", "score"], rows, marked)] if rows else []
-        said = {label: text for label, text in points.items() if text}
-        return Brief(f"{scope}, under {shown_name(policy.name)}", headline, said, tables)
+        return Brief(scope, headline, points, tables)
 
     def _why(self) -> str:
         decision, problem, second = self.decision, self.policy.problem, self.decision.runner_up
         by_resource = {one.resource: one for one in decision.scores}
         if decision.reason == "no-offer":
-            if problem.has(Trait.LISTED_EDGES):
-                return "No resource that it had an edge to was free to take it, and would gain by it."
-            return f"No vehicle on shift could pick it up within {problem.max_wait:g} seconds, at a gain."
+            return specifics(problem).NO_OFFER.format(problem)
         if decision.reason == "must-accept":
             return "The policy would have turned it down, but no request that can be served may be."
         if decision.reason == "guard":
@@ -97,19 +89,16 @@ class Explanation(Shown):
         figures = ""
         if best is not None and best.price is not None:
             held = "the time of the job" if problem.has(Trait.SHIFTS) else "a unit of its capacity"
-            figures = (
-                f" {best.resource} gains {amount(best.gain)}, and {held} is priced at {amount(best.price)}."
-            )
+            figures = f" {best.resource} gains {amount(best.gain)}, and {held} is priced at "
+            figures += f"{amount(best.price)}."
         if decision.reason == "not-worth-it":
             return (
                 f"It could have been served, but the policy expects more from keeping the capacity.{figures}"
             )
+        if len(by_resource) < 2 and second is None:
+            return f"It had no other offer.{figures}"
         if second is None:
-            return (
-                f"It had no other offer.{figures}"
-                if len(by_resource) < 2
-                else "The policy picked this offer."
-            )
+            return "The policy picked this offer."
         return f"The policy ranked this offer first, before that of {second}.{figures}"
 
 
@@ -122,26 +111,13 @@ def explain_logged(
     episode: str | None,
     arrival: str,
 ) -> Explanation:
-    """Play a log as `compare` does, up to one arrival.
-
-    Args:
-        data: The log.
-        inputs: How to read it.
-        policy: A rule or a policy's folder.
-        fit: Earlier episodes, to fit a rule on.
-        options: How a rule is fitted and played.
-        episode: Its id, unless there is only one.
-        arrival: Its id.
-    """
+    """Play a log as `compare` does, up to one arrival. The only episode need not be named."""
     if policy == CHOSEN:
         raise InputError(
             f"--policy: a log does not say why it has {CHOSEN!r}. Name a policy, or explain served.db."
         )
     contenders = look_up({policy: policy}, "--policy", fit is not None)
-    source, train = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
-    lineup = read_lineup(
-        source, train, problem_of(inputs, contenders, data), finished_policies(contenders), options
-    )
+    lineup = read_lineup(inputs, data, fit, problem_of(inputs, contenders, data), contenders, options)
     episodes, problem = lineup.episodes, lineup.problem
     index = _find(episode, episodes.episode_ids, "--episode")
     player = player_for(lineup.policies(contenders)[policy], episodes)
@@ -160,13 +136,7 @@ def explain_logged(
 
 
 def explain_served(state: Path, episode: str | None, arrival: str) -> Explanation:
-    """What a server stored when it decided.
-
-    Args:
-        state: Its file, or an export's record.
-        episode: Its id, unless there is only one.
-        arrival: Its id, or the step of one that had none.
-    """
+    """What a server stored when it decided. An arrival that had no id goes by its step."""
     with open_database(state, to_serve=False) as database:
         rows = database.episodes()
         row = rows[_find(episode, [one.id for one in rows], "--episode")]
@@ -178,11 +148,8 @@ def explain_served(state: Path, episode: str | None, arrival: str) -> Explanatio
         reports = (one for _, one in database.reports(row) if isinstance(one, Amendment))
         later = {one.kind: one for one in reports if one.match.step == steps[-1]}
         paid = later["correct"].paid if "correct" in later else None
-        policy, time, refusers = (
-            database.policy(row.policy),
-            stored[steps[-1]].time,
-            [one.resource for one in declined],
-        )
+        policy, time = database.policy(row.policy), stored[steps[-1]].time
+    refusers = [one.resource for one in declined]
     return Explanation(policy, row.id, arrival, time, decision, refusers, paid, "cancel" in later)
 
 

@@ -1,9 +1,9 @@
-"""From what a user typed or passed to the episodes and policies of `compare` and `what_if`."""
+"""From what a user typed or passed to the episodes and policies that a command plays."""
 
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -14,27 +14,20 @@ import numpy as np
 from matchwright.data.arrays import Episodes, Flags
 from matchwright.data.seen import Seen
 from matchwright.data.splits import Forecast, parse_forecast, with_forecast
-from matchwright.data.travel import with_estimates, with_given_travel
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.rollouts import (
-    CHOSEN,
-    lacks_forecast,
-    may_plan,
-    player_for,
-    what_was_estimated,
-    zones_learned,
-)
+from matchwright.evaluation.environments import specifics
+from matchwright.evaluation.rollouts import CHOSEN, lacks_forecast, may_plan, player_for, zones_learned
 from matchwright.evaluation.selection import learned_from
 from matchwright.inputs import Inputs
+from matchwright.layout import Layout
 from matchwright.plugins import is_import_path
-from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.guard import check_guard, guarded, make_guard
 from matchwright.policies.own_rules import RuleFunction, rule_name, short_name, shown_name
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.settings import GuardSettings
-from matchwright.policies.store import read_policy
-from matchwright.problems import Problem, Trait
+from matchwright.policies.store import DESCRIPTION_FILE, read_policy
+from matchwright.problems import Problem
 from matchwright.readers import read_episodes, source_files
 from matchwright.readers.settings import Source
 
@@ -51,18 +44,16 @@ Entry = str | Path | Policy | PolicyHolder | RuleFunction
 
 Ties = Literal["first", "random"]
 
+Outputs = Mapping[str, str | PathLike[str] | None]
+"""Files to write, by their flags."""
+
 
 @dataclass(frozen=True)
 class Contender:
-    """An entry that has been looked up.
+    """An entry that has been looked up."""
 
-    Attributes:
-        policy: A finished policy, or the name of a rule that is still to fit, or `chosen`.
-        seen: What a finished policy has learned from, or None if nothing records that.
-    """
-
-    policy: Policy | str
-    seen: Seen | None = field(default_factory=Seen)
+    policy: Policy | str  # a finished policy, or the name of a rule that is still to fit, or `chosen`
+    seen: Seen | None = field(default_factory=Seen)  # what it has learned from; None if nothing records that
 
 
 @dataclass(frozen=True)
@@ -132,13 +123,7 @@ def _unwrapped(entry: Entry) -> Entry:
 
 
 def look_up(entries: Mapping[str, Entry], flag: str, has_fit: bool) -> dict[str, Contender]:
-    """Read the folders and check the names, so that a mistake shows before any data is read.
-
-    Args:
-        entries: By name.
-        flag: Where they were given, for messages.
-        has_fit: Whether there are episodes to fit rules on.
-    """
+    """Read the folders and check the names, so that a mistake shows before any data is read."""
     return {name: _look_up(entry, flag, has_fit) for name, entry in entries.items()}
 
 
@@ -162,24 +147,18 @@ def _look_up(entry: Entry, flag: str, has_fit: bool) -> Contender:
         return Contender(entry)
     file, _, function = str(entry).partition(":")
     if file.endswith(".py") and Path(file).is_file():
-        raise InputError(f"{flag}: {_how_to_name_a_rule(Path(file), function)}")
+        script = Path(file).resolve()
+        where = "" if script.parent == Path.cwd().resolve() else f", with PYTHONPATH={script.parent}"
+        raise InputError(
+            f"{flag}: {file!r} is a file, and a rule of your own is named by its module and function. "
+            f"Write {script.stem}:{function or 'FUNCTION'}{where}."
+        )
     if isinstance(entry, Path) or (entry and Path(entry).exists()):
         return Contender(read_policy(Path(entry)), learned_from(Path(entry)))
     if is_import_path(entry):
         return Contender(entry)
     fix = "Check the path." if Path(entry).name != entry else suggest(entry, [*RULE_NAMES, CHOSEN])
     raise InputError(f"{flag}: {entry!r} is neither a rule nor a policy folder. {fix}")
-
-
-def _how_to_name_a_rule(file: Path, function: str) -> str:
-    folder = file.resolve().parent
-    where = (
-        "" if folder == Path.cwd().resolve() else f", with PYTHONPATH={folder} or that as the working folder"
-    )
-    return (
-        f"{str(file)!r} is a file, and a rule of your own is named by its module and function. "
-        f"Write {file.stem}:{function or 'FUNCTION'}{where}."
-    )
 
 
 def finished_policies(contenders: Mapping[str, Contender]) -> dict[str, Policy]:
@@ -205,7 +184,7 @@ def problem_of(inputs: Inputs, contenders: Mapping[str, Contender], data: object
                 "warning: %s was fitted with %s, and plays without, since the flags name a problem afresh. "
                 "Leave out the problem's flags to play it as it was fitted.",
                 name,
-                ", ".join(f"--{key.replace('_', '-')}" for key in lost),
+                ", ".join(map(flag_of, lost)),
             )
     return problem
 
@@ -218,7 +197,7 @@ class Lineup:
     episodes: Episodes
     fit: Episodes | None
     options: RuleOptions
-    estimates: str = ""  # where travel times and starting places came from, if no table gave them
+    estimated_from: str = ""  # said of what no table gave
 
     def default_contenders(self) -> dict[str, Contender]:
         """Every rule that suits, and has what it needs."""
@@ -239,12 +218,9 @@ class Lineup:
         """With the rules fitted. `chosen` is left out, since the log has played it already."""
         for name, contender in contenders.items():
             if contender.policy == CHOSEN and self.episodes.chosen is None:
-                limit = " Choices that went with moves between coordinates cannot be replayed: use `monitor`."
                 raise InputError(
-                    f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to "
-                    "the arrivals table, or name yours with --column chosen=YOURS."
-                    + limit
-                    * bool(self.problem.has(Trait.MOVES) and self.episodes.map_scale)
+                    f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to the "
+                    "arrivals table, or name yours with --column chosen=YOURS. `check` says if it is unread."
                 )
             if (name == CHOSEN) != (contender.policy == CHOSEN):
                 raise InputError(f"--policy: {CHOSEN!r} names your log's decisions, and nothing else.")
@@ -271,12 +247,7 @@ class Lineup:
     def learned(
         self, contenders: Mapping[str, Contender], policies: Mapping[str, Policy]
     ) -> tuple[Flags, str]:
-        """[E] the episodes that some policy has learned from, and a sentence on any that keeps no record.
-
-        Args:
-            contenders: What was given, by name.
-            policies: What was made of them.
-        """
+        """[E] the episodes that some policy has learned from, and a sentence on any that keeps no record."""
         learners = {name: contenders[name] for name, policy in policies.items() if may_plan(policy)}
         records = [one.seen for one in learners.values() if one.seen is not None]
         if self.fit is not None and any(isinstance(one.policy, str) for one in learners.values()):
@@ -286,56 +257,47 @@ class Lineup:
             if len(seen.hashes):
                 learned |= seen.touches(self.episodes)
         unknown = ", ".join(name for name, one in learners.items() if one.seen is None)
-        return (
-            learned,
-            unknown and f"Nothing records what {unknown} learned from. Test only on later episodes.",
-        )
+        caution = f"Nothing records what {unknown} learned from. Test only on later episodes."
+        return learned, caution if unknown else ""
 
 
 def read_lineup(
-    data: Source, fit: Source | None, problem: Problem, finished: Mapping[str, Policy], options: RuleOptions
+    inputs: Inputs,
+    data: object,
+    fit: object,
+    problem: Problem,
+    contenders: Mapping[str, Contender],
+    options: RuleOptions,
+    outputs: Outputs | None = None,
 ) -> Lineup:
-    """Read the logs.
+    """Read the log `data`, and any earlier one to `fit` rules on, once the `outputs` are known to be safe.
 
-    Args:
-        data: The episodes to roll out.
-        fit: Earlier ones, to fit rules on.
-        problem: Their rules.
-        finished: The log takes its time zone from these policies, and with no `fit` its travel times.
-        options: How rules are fitted and rolled out.
+    The log takes its time zone from the finished policies, and with no `fit` its travel times.
     """
+    source, earlier = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
+    check_outputs(outputs or {}, source, earlier)
+    finished, complete = finished_policies(contenders), specifics(problem).completed
     if len(zones := zones_learned(finished.values())) == 1:
-        data, fit = data.with_usual_zone(*zones), fit and fit.with_usual_zone(*zones)
-    episodes = read_episodes(data, problem)
-    train = None
-    if fit is not None:
-        train = episodes if fit == data else read_episodes(fit, problem)
-        train = with_estimates(with_forecast(train, options.forecast, train), train)
-    episodes, estimates = with_travel(with_forecast(episodes, options.forecast, train), train, finished)
-    return Lineup(problem, episodes, train, options, estimates)
+        source, earlier = source.with_usual_zone(*zones), earlier and earlier.with_usual_zone(*zones)
+    episodes, train = read_episodes(source, problem), None
+    if earlier is not None:
+        train = episodes if earlier == source else read_episodes(earlier, problem)
+        train, _ = complete(with_forecast(train, options.forecast, train), train, {})
+    episodes, estimated_from = complete(with_forecast(episodes, options.forecast, train), train, finished)
+    return Lineup(problem, episodes, train, options, estimated_from)
 
 
-def with_travel(
-    episodes: Episodes, fit: Episodes | None, saved: Mapping[str, Policy]
-) -> tuple[Episodes, str]:
-    """Fill in what no table gave, from training days if there are any, and say from where."""
-    if not episodes.estimated:
-        return episodes, ""
-    subject = what_was_estimated(episodes)
-    if fit is not None:
-        return with_estimates(episodes, fit), f"{subject} were estimated from the trips of --fit."
-    for name, policy in saved.items():
-        city = city_of(policy)
-        if city:
-            travel, scale, source = city.travel, episodes.map_scale, f"those that {name} was trained with"
-            if travel.cells and scale and scale.is_stated and scale.speed:
-                duration, source = travel.cells.durations(scale.speed), f"{source}, at {scale.speed:g} km/h"
-                travel = replace(travel, duration=duration, slowness=None, speed=scale.speed)
-            return with_given_travel(episodes, travel, city.starting_place), f"{subject} are {source}."
-    caveat = (
-        f"{subject} were estimated from these same trips. Give --fit DATA to take them from earlier ones."
-    )
-    return with_estimates(episodes, episodes), caveat
+def finished_project(root: Path, fix: str) -> Layout:
+    """Refuse a folder that holds no exported policy and test split, and say what to give instead."""
+    layout = Layout(root)
+    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
+        raise InputError(f"{root.resolve()} holds no finished run. Name a project with -C DIR, or {fix}.")
+    return layout
+
+
+def flag_of(keyword: str) -> str:
+    """As it is typed in a command."""
+    return f"--{keyword.replace('_', '-')}"
 
 
 def check_guard_flags(rho: float | None, slack: float | None, expert: str | None) -> None:
@@ -358,8 +320,8 @@ def check_guard_suits(problem: Problem) -> None:
         raise InputError(str(error).replace("guard.rho", "--rho")) from None
 
 
-def check_outputs(outputs: Mapping[str, str | PathLike[str] | None], *sources: Source | None) -> None:
-    """Refuse a file to write, given by its flag, that is no ordinary file or that the `sources` read."""
+def check_outputs(outputs: Outputs, *sources: Source | None) -> None:
+    """Refuse a file to write that is no ordinary file or that the `sources` read."""
     read = [file for source in sources if source is not None for file in source_files(source, Path())]
     taken = {file.resolve(): "part of the input" for file in read}
     for flag, file in {flag: Path(file) for flag, file in outputs.items() if file}.items():

@@ -16,7 +16,9 @@ from matchwright.data.measures import edge_counts
 from matchwright.data.splits import Forecast, in_order
 from matchwright.data.wall_clock import day_numbers
 from matchwright.environments.carry import as_played, in_a_chain
+from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.progress import Mapper, in_turn
+from matchwright.evaluation.statistics import by_day
 from matchwright.evaluation.summary import Role
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import Outcome, replay_chosen, rollout
@@ -47,24 +49,15 @@ class Player:
     """A policy as a backtest rolls it out. In a walk forward, each block has a version of its own.
 
     Episodes are known by their ids, so a sample or an altered copy meets the same versions.
-
-    Attributes:
-        versions: The policy as it stood at each time, oldest first.
-        version_of: The version of each episode, by id. The last version takes any other episode.
-        expects: The count of arrivals by episode id, for a policy that carries no forecast.
     """
 
-    versions: tuple[Policy, ...]
-    version_of: Mapping[str, int] = field(default_factory=dict)
-    expects: Mapping[str, int] = field(default_factory=dict)
+    versions: tuple[Policy, ...]  # oldest first
+    version_of: Mapping[str, int] = field(default_factory=dict)  # the last version takes any other episode
+    expects: Mapping[str, int] = field(default_factory=dict)  # counts of arrivals, if it carries no forecast
 
     @property
     def latest(self) -> Policy:
         return self.versions[-1]
-
-    @property
-    def is_rule(self) -> bool:
-        return all(version.is_rule for version in self.versions)
 
     def changed(self, change: Callable[[Policy], Policy]) -> Player:
         """The same player, with `change` applied to each version."""
@@ -109,9 +102,7 @@ class Rollouts:
     players: dict[str, Player]
     outcomes: dict[str, Outcome]  # those of the players, and of CHOSEN where the log has it
     seed: int
-    carried: dict[str, Episodes] = field(
-        default_factory=dict
-    )  # by policy, with the jobs that it carried over
+    carried: dict[str, Episodes]  # by policy, with the jobs that it carried over
 
     def played_by(self, name: str) -> Episodes:
         """The episodes as each began for the policy `name`."""
@@ -125,7 +116,7 @@ class Rollouts:
     def role(self, name: str) -> Role:
         if name not in self.players:
             return "log"
-        if not self.players[name].is_rule:
+        if not all(version.is_rule for version in self.players[name].versions):
             return "learned"
         return "yardstick" if self.players[name].latest.name == YARDSTICK else "rule"
 
@@ -134,9 +125,39 @@ class Rollouts:
         return day_numbers(self.episodes)
 
     def by_day(self, values: Floats) -> Floats:
-        """Each day's total, scaled so that the mean over days is the mean over episodes."""
-        totals = np.bincount(self.days, values).astype(np.float64)
-        return totals * (len(totals) / len(values))
+        return by_day(values, self.days)
+
+    def stranding(self, name: str) -> str:
+        """In words, how much of a fleet strands under the policy `name`."""
+        return specifics(self.problem).stranding(
+            self.played_by(name), self.problem, self.outcomes[name], name
+        )
+
+    def told(self, forecast: Forecast) -> str:
+        """What the players knew of the arrivals still to come, in sentences."""
+        episodes, policies = self.episodes, self.policies.values()
+        reads_clock = episodes.has_clock and bool(zones_learned(policies))
+        if forecast != "learned":
+            cost = (
+                "That count replaced the forecast by the clock, which can cost value." if reads_clock else ""
+            )
+            effect = specifics(self.problem).COUNT_IS_IGNORED or cost
+            return f"{_describe_count(episodes, forecast)} {effect}".strip()
+        sentences = ["No policy was told how many arrivals would come."]
+        if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
+            sentences.append("They had the forecasts in your episodes table.")
+        unfitted = [player.latest for player in self.players.values() if player.expects]
+        if len(unfitted) < len(policies):
+            clock = " and the clock" if reads_clock else ""
+            subject = "A fitted one" if unfitted else "Each"
+            sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
+        if any(map(may_plan, unfitted)):
+            sentences.append(
+                "A rule that plans and had no data to fit on expected the mean count of the earlier episodes."
+            )
+        if mismatch := clock_mismatch(episodes, policies):
+            sentences.append(f"Take care: {mismatch}")
+        return " ".join(sentences)
 
     def only(self, kept: Flags) -> Rollouts:
         """The same rollouts, of the episodes that are `kept`."""
@@ -160,16 +181,7 @@ def roll_out_all(
     seed: int,
     mapper: Mapper = in_turn,
 ) -> Rollouts:
-    """Roll out every policy, and replay the log's own choices if it has them.
-
-    Args:
-        episodes: What they all decide.
-        optima: Of those episodes.
-        problem: Their rules.
-        policies: By name.
-        seed: For rules that draw lots.
-        mapper: Makes the calls.
-    """
+    """Roll out every policy, and replay the log's own choices if it has them."""
     players = {name: player_for(policy, episodes) for name, policy in policies.items()}
     outcomes = outcomes_of(players, episodes, seed, mapper)
     if episodes.chosen is not None:
@@ -198,22 +210,17 @@ def _joined(outcomes: list[Outcome]) -> Outcome:
 
 
 def player_for(policy: Policy | Player, episodes: Episodes) -> Player:
-    """A policy with no forecast of its own expects the mean of the earlier episodes."""
-    player = policy if isinstance(policy, Player) else Player((policy,))
-    if player.latest.catalogue.forecast is None and UNTOLD in episodes.forecast:
-        return replace(player, expects=earlier_means(episodes))
-    return player
+    """A policy with no forecast of its own expects the mean count of the earlier episodes.
 
-
-def earlier_means(episodes: Episodes) -> dict[str, int]:
-    """By id, the mean count of the episodes before each: all that an unfitted rule can know.
-
-    The first gets 1, and is scored only if that changes no decision: see `lacks_forecast`.
+    In the first it expects 1, and is scored only if that changes no decision: see `lacks_forecast`.
     """
+    player = policy if isinstance(policy, Player) else Player((policy,))
+    if player.latest.catalogue.forecast is not None or UNTOLD not in episodes.forecast:
+        return player
     order = in_order(episodes)
     means = np.cumsum(episodes.arrival_counts[order]) / np.arange(1, len(order) + 1)
     counts = [1, *np.maximum(1, np.rint(means[:-1])).astype(int).tolist()]
-    return {episodes.episode_ids[index]: count for index, count in zip(order, counts, strict=True)}
+    return replace(player, expects={episodes.episode_ids[at]: n for at, n in zip(order, counts, strict=True)})
 
 
 def lacks_forecast(player: Player, episodes: Episodes, seed: int) -> Flags:
@@ -235,12 +242,6 @@ def lacks_forecast(player: Player, episodes: Episodes, seed: int) -> Flags:
     return lacking
 
 
-def what_was_estimated(episodes: Episodes) -> str:
-    """What no table of a trip log gave, as the subject of a sentence."""
-    names = {"travel": "travel times", "place": "starting places"}
-    return f"The {' and '.join(names[name] for name in episodes.estimated)}"
-
-
 def forecast_of(episodes: Episodes) -> Forecast:
     """The setting that these episodes were prepared with. A mean shows as its number."""
     if np.all(episodes.forecast == UNTOLD):
@@ -248,34 +249,6 @@ def forecast_of(episodes: Episodes) -> Forecast:
     if np.array_equal(episodes.forecast, episodes.arrival_counts):
         return "exact"
     return round(float(episodes.forecast.mean()))
-
-
-def describe_forecast(episodes: Episodes, forecast: Forecast, players: Mapping[str, Player]) -> str:
-    """What the players knew of the arrivals still to come, in sentences."""
-    policies = [player.latest for player in players.values()]
-    reads_clock = episodes.has_clock and bool(zones_learned(policies))
-    if forecast != "learned":
-        count = _describe_count(episodes, forecast)
-        if episodes.origin is not None:
-            return f"{count} Dispatch policies ignore that count, and plan by the clock."
-        if reads_clock:
-            return f"{count} That count replaced the forecast by the clock, which can cost value."
-        return count
-    sentences = ["No policy was told how many arrivals would come."]
-    if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():
-        sentences.append("They had the forecasts in your episodes table.")
-    unfitted = [player.latest for player in players.values() if player.expects]
-    if len(unfitted) < len(players):
-        clock = " and the clock" if reads_clock else ""
-        subject = "A fitted one" if unfitted else "Each"
-        sentences.append(f"{subject} made its own forecast, from its training data{clock}.")
-    if any(map(may_plan, unfitted)):
-        sentences.append(
-            "A rule that plans and had no data to fit on expected the mean count of the earlier episodes."
-        )
-    if mismatch := clock_mismatch(episodes, policies):
-        sentences.append(f"Take care: {mismatch}")
-    return " ".join(sentences)
 
 
 def clock_mismatch(episodes: Episodes, policies: Iterable[Policy]) -> str:

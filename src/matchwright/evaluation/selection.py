@@ -112,24 +112,17 @@ class FurtherTraining:
 
 @dataclass(frozen=True)
 class Criteria:
-    """How to choose.
+    """How to choose. Of equal candidates, the one that is listed first wins."""
 
-    Attributes:
-        wanted: A candidate's name, or best for any but the yardstick.
-        seed: For rules that draw lots, for training, and for the stress tests.
-        make_guard: The guard to judge and export under, from the episodes known by then.
-        training: How a network trains on in a walk. With none it stays as it is.
-    """
-
-    wanted: str = "best"
-    seed: int = 0
-    make_guard: Callable[[Episodes], Guard | None] = lambda episodes: None
-    training: FurtherTraining | None = None
+    wanted: str = "best"  # a candidate's name, or best for any but the yardstick
+    seed: int = 0  # for rules that draw lots, for training, and for the stress tests
+    make_guard: Callable[[Episodes], Guard | None] = lambda episodes: None  # from the episodes known by then
+    training: FurtherTraining | None = None  # without it, a network stays as it is through a walk
 
     def eligible(self, names: Iterable[str]) -> list[str]:
-        return [
-            name for name in names if name == self.wanted or (self.wanted == "best" and name != YARDSTICK)
-        ]
+        if self.wanted == "best":
+            return [name for name in names if name != YARDSTICK]
+        return [name for name in names if name == self.wanted]
 
 
 def values_of(policy: Policy, episodes: Episodes, seed: int) -> Floats:
@@ -145,16 +138,7 @@ def choose(
     criteria: Criteria,
     mapper: Mapper = in_turn,
 ) -> Selection:
-    """Choose once, on validation.
-
-    Args:
-        candidates: By name. The one listed first wins a tie.
-        train: What they were fitted on.
-        validation: What they are judged on.
-        optimum: Of each validation episode.
-        criteria: How to choose.
-        mapper: Makes the calls.
-    """
+    """Choose once among candidates that were fitted on `train`. `optimum` is of each validation episode."""
     guard = criteria.make_guard(train)
     policies = {name: guarded(candidates[name], guard) for name in criteria.eligible(candidates)}
     players = {name: Player((policy,)) for name, policy in policies.items()}
@@ -174,12 +158,7 @@ def walk_forward(
 ) -> Selection:
     """Refit and choose before each block of the test, and then refit the last choice on the whole log.
 
-    Args:
-        candidates: By name, as they were fitted on `splits.train`. The one listed first wins a tie.
-        splits: The log, and the most blocks.
-        optimum: Of each validation episode, and then of each test episode.
-        criteria: How to choose.
-        mapper: Makes a call for each candidate in each block.
+    The candidates were fitted on `splits.train`. `optimum` is of each validation and then each test episode.
     """
     log, seed = join_episodes([splits.train, splits.validation, splits.test]), criteria.seed
     first, eligible = len(splits.train), criteria.eligible(candidates)

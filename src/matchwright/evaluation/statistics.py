@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.bounds.optima import ratios as ratios
-from matchwright.data.arrays import SKIP, Floats, Indices
+from matchwright.data.arrays import SKIP, Floats, Indices, Offsets
 
 LEVEL = 0.05
 """Intervals cover 1 - LEVEL, and a p below it is significant."""
@@ -62,6 +62,12 @@ class PairedTest:
         if self.p < LEVEL and self.low > 0:
             return "better"
         return "worse" if self.p < LEVEL and self.high < 0 else "unclear"
+
+
+def by_day(values: Floats, days: Offsets) -> Floats:
+    """Each day's total, scaled so that the mean over days is the mean over episodes."""
+    totals = np.bincount(days, values).astype(np.float64)
+    return totals * (len(totals) / len(values))
 
 
 def estimate(sample: ArrayLike) -> Estimate:

@@ -106,9 +106,7 @@ class Summary:
     caution: str = ""  # such as which episodes were left out, and why
     no_verdict: str = ""  # if the episodes allow none: a sentence that says why, and then what to do
     incumbent: str | None = None  # the rule that the user runs today. It is the rival, unless it was selected
-    gap_scale: float = (
-        0.0  # if penalties leave no ratios: a "ratio" is 1 less the gap to the optimum over this
-    )
+    gap_scale: float = 0.0  # if penalties leave no ratios: a "ratio" is 1 less the gap over this
 
     @property
     def exported(self) -> str:
@@ -144,9 +142,8 @@ class Summary:
         return next((score for score in self.scores if score.role == role and not score.is_mix), None)
 
     def test(self, policy: str, against: str | None) -> PairedTest | None:
-        return {(pair.policy, pair.against): pair.test for pair in self.comparisons}.get(
-            (policy, against or "")
-        )
+        pairs = (pair for pair in self.comparisons if (pair.policy, pair.against) == (policy, against))
+        return next((pair.test for pair in pairs), None)
 
     def finding(self, test: PairedTest) -> str:
         """What one of this backtest's tests allows us to say."""
@@ -166,10 +163,8 @@ class Summary:
         own = self.score(self.selected)
         figures = {"value": own.value.mean, "ratio": own.ratio.mean, "worst_ratio": own.worst_ratio}
         figures["optimum"] = self.optimum
-        for label, other in (
-            ("rival", self.score(self.rival) if self.rival else None),
-            ("chosen", self.best("log")),
-        ):
+        rival = self.score(self.rival) if self.rival else None
+        for label, other in (("rival", rival), ("chosen", self.best("log"))):
             test = self.test(self.selected, other.name) if other else None
             if other and test:
                 figures[f"{label}_ratio"] = other.ratio.mean
@@ -178,22 +173,17 @@ class Summary:
         if self.tuning_gain:
             figures["test_gain_over_base"] = self.tuning_gain.test.difference
             figures["test_p_against_base"] = self.tuning_gain.test.p
-        if own.guard:
-            figures["overridden"] = own.guard.overridden
-        if own.served is not None:
-            figures["served"] = own.served
-        if own.wait is not None:
-            figures["wait"] = own.wait
-        return figures
+        others = {
+            "overridden": own.guard.overridden if own.guard else None,
+            "served": own.served,
+            "wait": own.wait,
+        }
+        return figures | {key: figure for key, figure in others.items() if figure is not None}
 
     def write(self, file: Path) -> None:
         # `dvc metrics` shows a column for each number or text and ignores lists, so a list holds the details.
-        headline: dict[str, object] = {
-            "selected": self.selected,
-            "rival": self.rival,
-            "forecast": self.forecast,
-        }
-        headline |= self._headline_figures()
+        names = {"selected": self.selected, "rival": self.rival, "forecast": self.forecast}
+        headline = {**names, **self._headline_figures()}
         # The lowest version that holds it, so that an older Matchwright still reads what it can.
         details = {key: value for key, value in asdict(self).items() if value or key not in _SINCE_VERSION_3}
         version = _VERSION if any(getattr(self, key) for key in _SINCE_VERSION_3) else 2

@@ -1,79 +1,63 @@
 """A backtest's findings in plain words, and as the closing table of a run or a comparison."""
 
-from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
+from matchwright.evaluation.report.brief import Brief, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
-from matchwright.evaluation.wording import amount, counted, p_value, percent, printable
+from matchwright.evaluation.wording import amount, counted, p_value, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import is_import_path
 
-Tone = Literal["win", "rule", "doubt"]
+
+def reach_verdict(summary: Summary) -> Brief:
+    """The verdict on the selected policy, with every policy's row, as terminal, report and MLflow show it."""
+    own = summary.score(summary.selected)
+    (headline, points), tone = withheld(summary.no_verdict), "doubt"
+    if not summary.no_verdict:
+        headline, tone, points = _judged(summary, own)
+    points |= {
+        "What they knew": summary.told,
+        "How it was tested": _walked(summary, summary.walk) if summary.walk else "",
+        "Guarantee": _guarantee(summary, own),
+        "Take care": f"{summary.caution} {_refusals(summary)}".strip(),
+    }
+    scope = f"{counted(summary.episodes, 'episode')} of {summary.problem}, "
+    scope += counted(summary.arrivals, "arrival")
+    if summary.empty_episodes:
+        scope += f"; {summary.empty_episodes:,} with an optimum of 0, counted as ratio 1"
+    return Brief(scope, headline, points, [_score_table(summary)], tone=tone)
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """A backtest's findings, as the terminal, the report and MLflow show them."""
-
-    headline: str
-    tone: Tone
-    points: dict[str, str]  # a short label and its answer
-
-    def __str__(self) -> str:
-        return " ".join([self.headline, *self.points.values()])
-
-
-def reach_verdict(summary: Summary) -> Verdict:
-    """The verdict on the summary's selected policy."""
-    own, opponent = summary.score(summary.selected), main_opponent(summary)
-    if summary.no_verdict:
-        headline, points = withheld(summary.no_verdict)
-        return _printable(headline, "doubt", points | _circumstances(summary, own))
+def _judged(summary: Summary, own: Score) -> tuple[str, str, dict[str, str]]:
+    """The headline, its tone, and the points that back it."""
+    opponent, mean = main_opponent(summary), _money(summary, own.value.mean)
     test = summary.test(own.name, opponent.name) if opponent else None
-    points = {}
+    headline, tone, points = f"{own.name} earns {mean} an episode.", "doubt", {}
     if opponent and test:
         headline, tone = _headline(summary, own, opponent, test)
-        mean, gap = _money(summary, own.value.mean), _gap(summary, opponent, test)
-        points["How much"] = f"On average {own.name} earns {mean} an episode: {gap}."
+        points["How much"] = (
+            f"On average {own.name} earns {mean} an episode: {_gap(summary, opponent, test)}."
+        )
         points["How sure"] = _how_sure(summary, own, test)
-    else:
-        headline, tone = f"{own.name} earns {_money(summary, own.value.mean)} an episode.", "doubt"
     for other in summary.scores:
         is_shown = other is not opponent and (other.role == "log" or other.name == summary.rival)
-        second_test = summary.test(own.name, other.name)
-        if is_shown and second_test:
+        if is_shown and (second_test := summary.test(own.name, other.name)):
             label = "Against your log" if other.role == "log" else "Against the next rule"
             gap, sureness = _gap(summary, other, second_test), _how_sure(summary, own, second_test)
             points[label] = f"{own.name} earns {gap}. {sureness}"
             if other.role == "log" and second_test.finding == "worse":
                 headline, tone = _headline(summary, own, other, second_test)
-    points |= {
-        "Service": " ".join(_service(one) for one in (own, opponent) if one and one.served is not None),
-        "Recommended": _recommendation(summary, own, opponent, test),
-        "Headroom": _headroom(summary, own),
-    }
-    return _printable(headline, tone, points | _circumstances(summary, own))
+    points["Service"] = " ".join(_service(one) for one in (own, opponent) if one and one.served is not None)
+    points["Recommended"] = _recommendation(summary, own, opponent, test)
+    points["Headroom"] = _headroom(summary, own)
+    return headline, tone, points
 
 
 def withheld(no_verdict: str) -> tuple[str, dict[str, str]]:
     """The headline and the advice, where the episodes allow no verdict."""
     reason, _, advice = no_verdict.partition(". ")
     return f"No verdict: {reason}.", {"What to do": advice}
-
-
-def _circumstances(summary: Summary, own: Score) -> dict[str, str]:
-    return {
-        "What they knew": summary.told,
-        "How it was tested": _walked(summary, summary.walk) if summary.walk else "",
-        "Guarantee": _guarantee(summary, own) if own.guard else "",
-        "Take care": f"{summary.caution} {_refusals(summary)}".strip(),
-    }
-
-
-def _printable(headline: str, tone: Tone, points: dict[str, str]) -> Verdict:
-    answered = {label: printable(text) for label, text in points.items() if text}
-    return Verdict(printable(headline), tone, answered)
 
 
 def main_opponent(summary: Summary) -> Score | None:
@@ -108,8 +92,8 @@ def _described(summary: Summary, score: Score) -> str:
     return score.name
 
 
-def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -> tuple[str, Tone]:
-    """It is always about `own`, which a project has exported, and crowns no other policy."""
+def _headline(summary: Summary, own: Score, opponent: Score, test: PairedTest) -> tuple[str, str]:
+    """It is always about `own`, which a project has exported, and crowns no other policy. Then its tone."""
     subject = "The network" if own.name == NETWORK else own.name
     other = "the decisions in your log" if opponent.role == "log" else opponent.name
     roles = (own.role, opponent.role)
@@ -234,8 +218,8 @@ def _headroom(summary: Summary, own: Score) -> str:
 
 
 def _guarantee(summary: Summary, own: Score) -> str:
-    guard = own.guard
-    assert guard
+    if not (guard := own.guard):
+        return ""
     slack = f", less {_money(summary, guard.slack)}" if guard.slack else ""
     record = f"failed in {guard.breaches:,} of" if guard.breaches else "held in all"
     text = (
@@ -263,59 +247,36 @@ def _refusals(summary: Summary) -> str:
     )
 
 
-def describe_scope(summary: Summary) -> str:
-    scope = (
-        f"{counted(summary.episodes, 'episode')} of {summary.problem}, {counted(summary.arrivals, 'arrival')}"
-    )
-    if summary.empty_episodes:
-        scope += f"; {summary.empty_episodes:,} with an optimum of 0, counted as ratio 1"
-    return scope
-
-
-def score_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
-    """Headings, then a row for each policy and one for the optimum."""
-    service = _service_columns(summary)
+def _score_table(summary: Summary) -> TextTable:
     measure = "ratio" if summary.exact else "ratio to bound"
     if summary.gap_scale:
         measure = "below optimum" if summary.exact else "below bound"
-    headings = ["policy", "value", measure, "±", "worst", *service]
-    if summary.rival:
-        headings.append(f"against {summary.rival}")
+    rows = [_cells(summary, score, measure) for score in summary.shown_scores]
     optimum = "hindsight optimum" if summary.exact else "optimum (upper bound)"
-    rows = [_cells(summary, score, service) for score in summary.shown_scores]
-    return headings, [*rows, [optimum, amount(summary.optimum)]]
+    marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
+    return TextTable.of([*rows, {"policy": optimum, "value": amount(summary.optimum)}], marked)
 
 
-def _service_columns(summary: Summary) -> list[str]:
-    return [
-        name for name in ("served", "wait") if any(getattr(one, name) is not None for one in summary.scores)
-    ]
-
-
-def _cells(summary: Summary, score: Score, service: list[str]) -> list[str]:
+def _cells(summary: Summary, score: Score, measure: str) -> dict[str, str]:
+    money, ratio = partial(amount, like=summary.optimum), score.ratio
     note = {"yardstick": " (yardstick)", "log": " (your log)"}.get(score.role, "")
     if score.name == summary.incumbent:
         note = " (incumbent)"
     if score.guard:
         note += f" (rho {score.guard.rho:g})"
-    cells = [
-        score.name + note,
-        amount(score.value.mean, like=summary.optimum),
-        f"{score.ratio.mean:.4f}",
-        "" if score.ratio.high is None else f"{score.ratio.high - score.ratio.mean:.4f}",
-        f"{score.worst_ratio:.3f}",
-    ]
+    margin = (ratio.high or 0) - ratio.mean
+    mean, spread, worst = f"{ratio.mean:.4f}", f"{margin:.4f}", f"{score.worst_ratio:.3f}"
     if summary.gap_scale:
-        gaps = (score.ratio.mean, 1 - ((score.ratio.high or 0) - score.ratio.mean), score.worst_ratio)
-        cells[2:] = [
-            cell and amount(summary.gap(gap), like=summary.optimum)
-            for cell, gap in zip(cells[2:], gaps, strict=True)
-        ]
-    if "served" in service:
-        cells.append(percent(score.served or 0))
-    if "wait" in service:
-        cells.append("" if score.wait is None else f"{score.wait:,.0f} s")
-    test = summary.test(score.name, summary.rival)
-    if test:
-        cells.append(f"{amount(test.difference, like=summary.optimum, signed=True)} {summary.finding(test)}")
+        mean, spread, worst = (money(summary.gap(one)) for one in (ratio.mean, 1 - margin, score.worst_ratio))
+    cells = {"policy": score.name + note, "value": money(score.value.mean), measure: mean}
+    cells |= {"±": "" if ratio.high is None else spread, "worst": worst}
+    cells |= service_cells(score.served, score.wait)
+    if test := summary.test(score.name, summary.rival):
+        cells[f"against {summary.rival}"] = f"{money(test.difference, signed=True)} {summary.finding(test)}"
     return cells
+
+
+def service_cells(served: float | None, wait: float | None) -> dict[str, str]:
+    """By heading, those of the two figures that there are."""
+    cells = {} if served is None else {"served": percent(served)}
+    return cells if wait is None else cells | {"wait": f"{wait:,.0f} s"}

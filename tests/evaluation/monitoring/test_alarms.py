@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from matchwright.data.arrays import from_matrices
-from matchwright.evaluation.alterations import lose_resource, scale_values
+from matchwright.evaluation.alterations import scale_values
+from matchwright.evaluation.environments.dispatch import with_fleet
+from matchwright.evaluation.environments.matching import lose_resource
 from matchwright.evaluation.monitoring.alarms import _lower_limit
-from matchwright.evaluation.what_if.changes import with_demand, with_fleet
+from matchwright.evaluation.what_if.changes import with_demand
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from tests.support import frames

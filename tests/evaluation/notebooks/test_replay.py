@@ -6,7 +6,8 @@ import matchwright
 from matchwright import InputError
 from matchwright.data.arrays import from_matrices
 from matchwright.evaluation.alterations import lending_cycles
-from matchwright.evaluation.what_if.changes import with_demand, with_fleet
+from matchwright.evaluation.what_if.changes import with_demand
+from matchwright.evaluation.environments.dispatch import with_fleet
 from matchwright.inputs import Inputs
 from matchwright.readers import read_episodes
 from tests.support import frames, timed
@@ -193,7 +194,7 @@ def test_a_real_log_that_was_thinned_gets_its_value_back(outside_data, tmp_path,
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--set-capacity =1+2=5", "no resource '=1+2'. The nearest are '=1+1', "),
+        ("--set-capacity =1+2=5", "no resource '=1+2'. Did you mean '=1+1'?"),
         ("--set-capacity 5", "names no resource"),
         ("--set-capacity =1+1=1,500", "'1,500' is no number"),
         ("--set-capacity =1+1=-1", "out of range"),

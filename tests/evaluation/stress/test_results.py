@@ -8,9 +8,8 @@ from matchwright.data.arrays import UNTOLD, Extras, from_matrices, offsets, owne
 from matchwright.data.splits import with_forecast
 from matchwright.environments.audit import audit
 from matchwright.evaluation import alterations, stress
-from matchwright.evaluation.alterations import scaled_down
 from matchwright.evaluation.rollouts import roll_out_all, sample_indices, sizes
-from matchwright.evaluation.stress import SCENARIOS, measure_price_of_safety
+from matchwright.evaluation.stress import SCENARIOS, measure_price_of_safety, scaled_down
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.settings import GuardSettings
@@ -102,7 +101,7 @@ def test_more_arrivals_are_no_twins_of_the_days_own(name, timed_episodes):
 def test_a_forecast_keeps_its_error_at_another_size(random_episodes):
     episodes = replace(random_episodes(1), forecast=np.array([20]))
     assert altered("Half the size", episodes).forecast.tolist() == [10]
-    assert scaled_down(episodes, 0.25).forecast.tolist() == [5]
+    assert scaled_down(episodes, Problem(), 0.25).forecast.tolist() == [5]
 
 
 def test_a_policy_that_is_told_no_count_learns_of_another_size_but_not_of_the_count(random_episodes):
@@ -165,7 +164,7 @@ def test_stress_ratios_match_the_hand_solution():
 def test_a_policy_tied_to_its_roster_is_not_applicable(random_episodes):
     rollouts = played(random_episodes(4), ["greedy", "best-online"], random_episodes(50, seed=1))
     results = {result.name: result.ratios for result in stress.run_stress_tests(rollouts, 4).results}
-    assert results["Twice the resources"]["best-online"] is None
+    assert "best-online" not in results["Twice the resources"]
     assert len(results["Twice the resources"]["greedy"]) == len(results["Values up 50%"]["best-online"]) == 4
 
 
@@ -178,7 +177,7 @@ def test_samples_are_spread_and_bounded(random_episodes):
 
 def test_a_huge_episode_is_scaled_down(monkeypatch):
     episodes = from_matrices(np.ones((1, 999, 2)), capacity=[100, 1])
-    smaller = scaled_down(episodes, 0.1)
+    smaller = scaled_down(episodes, Problem(), 0.1)
     assert (smaller.arrival_counts.tolist(), smaller.capacity.tolist()) == ([100], [10, 1])
     monkeypatch.setattr(stress, "_MOST_SIZE", 300)
     assert stress.run_stress_tests(played(episodes, ["greedy"]), 200).share == pytest.approx(0.1, abs=1e-3)
@@ -186,7 +185,7 @@ def test_a_huge_episode_is_scaled_down(monkeypatch):
 
 @pytest.mark.parametrize("use", [1.0, 0.5])
 def test_scaling_down_keeps_small_capacities_as_scarce_as_they_were(use):
-    smaller = scaled_down(from_matrices(np.ones((1, 200, 50)), use, use), 0.1)
+    smaller = scaled_down(from_matrices(np.ones((1, 200, 50)), use, use), Problem(), 0.1)
     assert smaller.arrival_counts.tolist() == [20]
     assert sorted(smaller.capacity) == [0] * 45 + [use] * 5
 

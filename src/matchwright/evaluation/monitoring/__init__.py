@@ -10,23 +10,23 @@ from matchwright.data.arrays import SECOND
 from matchwright.data.store import load_episodes
 from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
-from matchwright.evaluation.lineup import RuleOptions, check_outputs, read_lineup
-from matchwright.evaluation.monitoring.alarms import (
-    FEWEST_DAYS,
-    Alarm,
-    Baseline,
-    judge,
-    values_of,
+from matchwright.evaluation.lineup import (
+    Contender,
+    RuleOptions,
+    check_outputs,
+    finished_project,
+    flag_of,
+    read_lineup,
 )
+from matchwright.evaluation.monitoring.alarms import FEWEST_DAYS, Alarm, Baseline, judge, values_of
 from matchwright.evaluation.monitoring.report import ServedReport
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import lacks_forecast, player_for
 from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.wording import counted
 from matchwright.inputs import Inputs
-from matchwright.layout import Layout
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_policy
+from matchwright.policies.store import fingerprint, read_policy
 from matchwright.problems import Problem
 from matchwright.serving.clock import now
 from matchwright.serving.database import open_database
@@ -45,19 +45,12 @@ def monitor(
     max_age: float | None,
     report: Path | None,
 ) -> ServedReport:
-    """Hold what was served against its backtest.
+    """Hold the `last` episodes in a server's `state` against a backtest, as the command's flags say.
 
-    Args:
-        state: The server's SQLite file.
-        log: Earlier days to backtest on. The default is the test split of the project in the current folder.
-        inputs: How to read that log.
-        last: How many of the newest closed episodes to read.
-        alert_on: How many of the newest days can raise the alarm.
-        max_age: Hours without a closed episode that raise it too.
-        report: A file for a page with plots.
+    That is on the `log`, or else on the test split of the project in the current folder.
     """
     if log is None and inputs.keywords():
-        flag = "--" + next(iter(inputs.keywords())).replace("_", "-")
+        flag = flag_of(next(iter(inputs.keywords())))
         raise InputError(f"{flag} describes the log of --baseline. Give that too, or leave the flag out.")
     if max_age is not None and not max_age > 0:
         raise InputError(f"--max-age: {max_age:g} is no age. Give a number of hours above 0.")
@@ -79,12 +72,7 @@ def monitor(
 
 
 def _project_baseline(root: Path, problem: Problem, policies: Mapping[str, Policy]) -> Baseline:
-    layout = Layout(root)
-    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
-        raise InputError(
-            f"{root.resolve()} holds no finished run to hold the served days against. Name a project with "
-            "-C DIR, or a log of earlier days with --baseline DATA."
-        )
+    layout = finished_project(root, "a log of earlier days with --baseline DATA")
     exported = read_policy(layout.policy)
     if exported.problem != problem:
         raise InputError(
@@ -110,8 +98,8 @@ def _log_baseline(data: str, inputs: Inputs, problem: Problem, policies: Mapping
             f"--problem: the flags describe {inputs.problem(problem)}, and what was served is {problem}. "
             "Leave them out."
         )
-    newest_first = dict(reversed(list(policies.items())))
-    episodes = read_lineup(inputs.source(data), None, problem, newest_first, RuleOptions()).episodes
+    newest_first = {key: Contender(policies[key]) for key in reversed(list(policies))}
+    episodes = read_lineup(inputs, data, None, problem, newest_first, RuleOptions()).episodes
     values = {key: values_of(policy, episodes) for key, policy in policies.items()}
     baseline = Baseline(episodes, solve_with_progress(episodes, problem), values, data)
     lacking = [lacks_forecast(player_for(policy, episodes), episodes, 0) for policy in policies.values()]
@@ -126,9 +114,7 @@ def _without_newest_days(baseline: Baseline, served: Served, count: int) -> Base
     newest = {served.episodes.episode_ids[index] for index in np.flatnonzero(days > days.max() - count)}
     kept = [number for number, name in enumerate(baseline.episodes.episode_ids) if name not in newest]
     days_left = len(np.unique(day_numbers(baseline.episodes)[kept]))
-    return (
-        baseline.take(kept) if days_left >= FEWEST_DAYS and len(kept) < len(baseline.episodes) else baseline
-    )
+    return baseline.take(kept) if days_left >= FEWEST_DAYS else baseline
 
 
 def _silence(state: Path, served: Served, baseline: Baseline, max_age: float | None) -> list[Alarm]:

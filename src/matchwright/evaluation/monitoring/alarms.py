@@ -1,9 +1,9 @@
 """Each served day's figures against the limits that its policy's backtest sets."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -11,25 +11,38 @@ from scipy.special import stdtrit
 
 from matchwright.bounds import Optima
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
-from matchwright.data.wall_clock import day_means, day_numbers
+from matchwright.data.wall_clock import DAY, day_means, day_numbers, wall_spans, wall_times
 from matchwright.errors import InputError
-from matchwright.evaluation.monitoring.figures import (
-    Figures,
-    listed_resources,
-    longest_gaps,
-    main_resources,
-    measure,
-    presence,
-)
+from matchwright.evaluation.alterations import time_spans
+from matchwright.evaluation.environments import matching, specifics
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import player_for
+from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import unpinned
-from matchwright.policies.dispatch.city import without_stints
 from matchwright.policies.policy import Policy
+from matchwright.policies.rollout import replay
 from matchwright.policies.rules import fit_rule
+from matchwright.problems import Problem, Trait
 from matchwright.serving.export import Served
+
+FEWEST_DAYS = 3
+
+_TAIL = 0.002
+"""The chance that an unchanged day falls beyond one limit. There are eight, so a day's is under 2%."""
+
+_LEAST_GAP, _LEAST_DOUBLE_BOOKED = 0.15, 0.1
+"""Shares of a day's arrivals, and of its matches, up to which neither raises an alarm."""
+
+_WHOLE_DAY = 0.9
+"""A day that has a smaller share of a usual day's episodes is still under way, or was cut off by --last."""
+
+_MAIN_SHARE, _STEADY_SHARE = 0.05, 0.99
+"""A main resource earns this share of the hindsight value, and is there on this share of the days."""
+
+_STEADY_EDGES = 8
+"""A resource with this many edges on a usual day has none by chance on about one day in 3,000."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +59,6 @@ class Baseline:
         return Baseline(self.episodes.take(kept), self.optima.take(self.episodes, kept), values, self.source)
 
 
-def values_of(policy: Policy, episodes: Episodes) -> Floats:
-    """[E] what the policy earns in each episode."""
-    return player_for(policy, episodes).rollout(episodes, seed=0).value
-
-
-_TAIL = 0.002
-"""The chance that an unchanged day falls beyond one limit. There are eight, so a day's is under 2%."""
-
-
 @dataclass(frozen=True)
 class Limits:
     """A figure in the backtest: its mean and range, and the limits beyond which a day raises an alarm."""
@@ -64,55 +68,6 @@ class Limits:
     most: float
     alarm_below: float
     alarm_above: float | None
-
-
-def find_limits(backtest: Figures) -> dict[str, Limits]:
-    """A figure that the backtest never measured has none."""
-    value = backtest.value
-    found = {
-        "value": _floor(value, nearest=0.1 * value.mean(), farthest=0.4 * value.min()),
-        "ratio": _floor(backtest.ratio, nearest=0.05, farthest=0.15),
-    }
-    for name, nearest, farthest in (("arrivals", 2, 2), ("level", 1.2, 1.5), ("capacity", 1.2, 1.5)):
-        sample = getattr(backtest, name)
-        if np.any(sample > 0):
-            found[name] = _band(sample[sample > 0], nearest, farthest)
-    return found
-
-
-def _floor(sample: Floats, nearest: float, farthest: float) -> Limits:
-    low = _lower_limit(sample, nearest, farthest)
-    return Limits(float(sample.mean()), float(sample.min()), float(sample.max()), low, None)
-
-
-def _band(sample: Floats, nearest: float, farthest: float) -> Limits:
-    """On a log scale, where `nearest` and `farthest` are factors."""
-    low, high = (
-        math.exp(side * _lower_limit(side * np.log(sample), math.log(nearest), math.log(farthest)))
-        for side in (1, -1)
-    )
-    return Limits(float(sample.mean()), float(sample.min()), float(sample.max()), low, high)
-
-
-def _lower_limit(sample: Floats, nearest: float, farthest: float) -> float:
-    """Student's prediction limit for one more day, or the sample's own quantile where its tail is longer.
-
-    A steady figure would make it trip on a trifle, so it is at least `nearest` below the mean.
-    A few days would make it too loose for anything to trip, so it is at most `farthest` below the lowest.
-    """
-    count = len(sample)
-    margin = stdtrit(count - 1, 1 - _TAIL) * sample.std(ddof=1) * math.sqrt(1 + 1 / count)
-    limit = min(sample.mean() - margin, np.quantile(sample, _TAIL))
-    return float(min(max(limit, sample.min() - farthest), sample.mean() - nearest))
-
-
-FEWEST_DAYS = 3
-_SUPPLY = {"matching": "The total capacity", "dispatch": "The mean number of vehicles on shift"}
-_LEAST_GAP, _LEAST_DOUBLE_BOOKED = 0.15, 0.1
-"""Shares of a day's arrivals, and of its matches, up to which neither raises an alarm."""
-
-_WHOLE_DAY = 0.9
-"""A day that has a smaller share of a usual day's episodes is still under way, or was cut off by --last."""
 
 
 @dataclass(frozen=True)
@@ -136,8 +91,8 @@ class Day:
     hindsight: float
     ratio: float
     arrivals: float
-    level: float | None
-    capacity: float
+    level: float | None  # of values: the geometric mean of each arrival's best, if any is above 0
+    capacity: float  # of all resources together, each for the share of the episode that it is on shift
     backtest: dict[str, Limits]
     judged: bool
     alarms: list[Alarm]
@@ -154,169 +109,235 @@ class Judgement:
     missing_resources: list[str]  # in each of the backtest's last episodes, and not in the newest day
 
 
+def values_of(policy: Policy, episodes: Episodes) -> Floats:
+    """[E] what the policy earns in each episode."""
+    return player_for(policy, episodes).rollout(episodes, seed=0).value
+
+
 def judge(served: Served, baseline: Baseline) -> Judgement:
     """Hold each day that was `served` against the limits that the `baseline` sets for its policy."""
-    episodes, problem = served.episodes, served.problem
-    days, past_days = _day_numbers(episodes, baseline.episodes)
-    if past_days.max() + 1 < FEWEST_DAYS:
+    episodes, problem, past = served.episodes, served.problem, baseline.episodes
+    days, past_days = day_numbers(episodes), day_numbers(past)
+    # Episodes are gathered into days only if both sides have days of several, so that like meets like.
+    are_gathered = days.max() + 1 < len(days) and past_days.max() + 1 < len(past_days)
+    if not are_gathered:
+        days, past_days = np.arange(len(days)), np.arange(len(past_days))
+    if (past_count := int(past_days.max()) + 1) < FEWEST_DAYS:
         raise InputError(
-            f"{baseline.source} has {counted(int(past_days.max()) + 1, 'day')}, and a range needs "
-            f"{FEWEST_DAYS}. Give a longer log with --baseline DATA, and --cut if it is one stream."
+            f"{baseline.source} has {counted(past_count, 'day')}, and a range needs {FEWEST_DAYS}. "
+            "Give a longer log with --baseline DATA, and --cut if it is one stream."
         )
     optima = solve_with_progress(episodes, problem)
     earned = np.bincount(owners(episodes.arrival_start), served.earned, len(episodes)).astype(np.float64)
-    now = measure(episodes, problem, days, earned, optima.value)
-    greedy = day_means(values_of(fit_rule(problem.yardstick, problem, None), episodes), days)
+    figures = _measure(episodes, problem, days, earned, optima.value)
+    figures["greedy"] = day_means(values_of(fit_rule(problem.yardstick, problem, None), episodes), days)
     limits = {
-        key: find_limits(measure(baseline.episodes, problem, past_days, values, baseline.optima.value))
+        key: _find_limits(_measure(past, problem, past_days, values, baseline.optima.value))
         for key, values in baseline.values.items()
     }
-    causes = zip(
-        _gaps(episodes, days, baseline.episodes, past_days),
-        _double_bookings(served, days),
-        _vanished(served, days, baseline, past_days),
-        strict=True,
-    )
-    is_judged = now.episodes >= _WHOLE_DAY * np.median(np.bincount(past_days))
+    causes = [
+        *_gaps(episodes, days, past, past_days),
+        *_double_bookings(served, days),
+        *_vanished(served, days, baseline, past_days),
+    ]
 
     found = []
-    for number, (ratio, its_causes) in enumerate(zip(now.ratio.tolist(), causes, strict=True)):
+    for number in range(days.max() + 1):
         own = np.flatnonzero(days == number)
         row = served.rows[own[-1]]
         policy = served.policies[row.policy]
         day = Day(
-            day=row.id if past_days.max() + 1 == len(past_days) else _date(episodes, own[0]),
+            day=_date(episodes, own[0]) if are_gathered else row.id,
             episodes=len(own),
             policy=unpinned(policy.name) if policy.is_rule else NETWORK,
             version=row.version,
-            value=float(now.value[number]),
-            greedy=float(greedy[number]),
-            hindsight=float(now.hindsight[number]),
-            ratio=ratio,
-            arrivals=float(now.arrivals[number]),
-            level=None if np.isnan(now.level[number]) else float(now.level[number]),
-            capacity=float(now.capacity[number]),
+            **{kind: np.where(np.isnan(one), None, one).item(number) for kind, one in figures.items()},
             backtest=limits[row.policy],
-            judged=bool(is_judged[number]),
+            judged=bool(len(own) >= _WHOLE_DAY * np.median(np.bincount(past_days))),
             alarms=[],
         )
         if day.judged:
-            day.alarms.extend(chain(*its_causes, _strays(day, _SUPPLY[problem.environment.name])))
-            if served.is_resized[own].any():  # hindsight has a late top-up from the start
-                day.alarms[:] = [alarm for alarm in day.alarms if alarm.kind != "ratio"]
+            day.alarms.extend(alarm for its_day, alarm in causes if its_day == number)
+            day.alarms.extend(_strays(day, specifics(problem).SUPPLY, served.is_resized[own].any()))
         found.append(day)
 
-    newest = listed_resources(episodes.take(np.flatnonzero(days == days.max())))
-    newest = without_stints(newest)
-    known = set(listed_resources(baseline.episodes))
-    latest = range(len(past_days))[-FEWEST_DAYS:]
-    regulars = known.intersection(*(listed_resources(baseline.episodes.take([one])) for one in latest))
-    return Judgement(
-        found,
-        exact=bool(optima.exact.all()),
-        baseline_days=int(past_days.max()) + 1,
-        new_resources=[name for name in newest if name not in known],
-        missing_resources=sorted(regulars - set(newest)),
-    )
-
-
-def _day_numbers(served: Episodes, past: Episodes) -> tuple[Offsets, Offsets]:
-    """Episodes are gathered into days only if both sides have days of several, so that like meets like."""
-    days, past_days = day_numbers(served), day_numbers(past)
-    if days.max() + 1 == len(served) or past_days.max() + 1 == len(past):
-        return np.arange(len(served)), np.arange(len(past))
-    return days, past_days
+    newest = specifics(problem).own_names(_listed(episodes.take(np.flatnonzero(days == days.max()))))
+    known = set(_listed(past))
+    regulars = known.intersection(*(_listed(past.take([one])) for one in range(len(past))[-FEWEST_DAYS:]))
+    new, missing = [name for name in newest if name not in known], sorted(regulars - set(newest))
+    return Judgement(found, bool(optima.exact.all()), past_count, new, missing)
 
 
 def _date(episodes: Episodes, episode: int) -> str:
-    assert episodes.time is not None
-    start = (
-        episodes.time[episodes.arrival_start[episode]] if episodes.start is None else episodes.start[episode]
+    start = int(time_spans(episodes)[0][episode])
+    return datetime.fromtimestamp(start // SECOND, ZoneInfo(episodes.time_zone)).date().isoformat()
+
+
+def _listed(episodes: Episodes) -> list[str]:
+    """The resources with capacity in some episode."""
+    return [episodes.resource_ids[index] for index in np.unique(episodes.resource[episodes.capacity > 0])]
+
+
+def _measure(
+    episodes: Episodes, problem: Problem, days: Offsets, value: Floats, hindsight: Floats
+) -> dict[str, Floats]:
+    """[D] the figures of `Day`, from each episode's `value` and `hindsight` value."""
+    supply = np.bincount(
+        owners(episodes.resource_start), episodes.capacity * _on_shift(episodes), len(episodes)
     )
-    return datetime.fromtimestamp(int(start) // SECOND, ZoneInfo(episodes.time_zone)).date().isoformat()
+    totals = {"value": value, "hindsight": hindsight, "arrivals": episodes.arrival_counts, "capacity": supply}
+    figures = {kind: day_means(np.asarray(one, np.float64), days) for kind, one in totals.items()}
+    figures["ratio"] = ratios(figures["value"], figures["hindsight"])
+
+    # A geometric mean halves when the values do, and one huge value hardly moves it.
+    best = np.zeros(episodes.arrival_start[-1])
+    np.maximum.at(best, *specifics(problem).offers(episodes, problem)[:2])
+    day, count = days[owners(episodes.arrival_start)][best > 0], days.max() + 1
+    with np.errstate(invalid="ignore"):
+        level = np.exp(np.bincount(day, np.log(best[best > 0]), count) / np.bincount(day, minlength=count))
+    return figures | {"level": level}
 
 
-def _gaps(served: Episodes, days: Offsets, past: Episodes, past_days: Offsets) -> list[list[Alarm]]:
-    """A feed that dies in mid-day leaves too many arrivals for their number to stray."""
-    if not (served.has_clock and past.has_clock and past.arrival_start[-1]):
-        return [[] for _ in range(days.max() + 1)]
-    usual = 1.5 * max(gap.share for gap in longest_gaps(past, past_days, past))
-    alarms: list[list[Alarm]] = []
-    for gap, count in zip(
-        longest_gaps(served, days, past), np.bincount(days, served.arrival_counts), strict=True
-    ):
-        by_chance = 1 - (_TAIL / (count + 1)) ** (1 / max(count, 1))
-        since, until = (
-            f"{datetime.fromtimestamp(time // SECOND, UTC):%H:%M}" for time in (gap.since, gap.until)
-        )
-        message = (
-            f"Nothing arrived from {since} to {until}, when {gap.share:.0%} of a day's arrivals usually do."
-        )
-        alarms.append([Alarm("gap", message)] if gap.share > max(_LEAST_GAP, usual, by_chance) else [])
-    return alarms
+def _on_shift(episodes: Episodes) -> Floats:
+    """[R] the share of its episode."""
+    if episodes.start is None or episodes.end is None:
+        return np.ones(len(episodes.capacity))
+    opens, closes = (times[owners(episodes.resource_start)] for times in (episodes.start, episodes.end))
+    start = opens if episodes.shift_start is None else episodes.shift_start.clip(opens, closes)
+    end = closes if episodes.shift_end is None else episodes.shift_end.clip(start, closes)
+    breaks = np.zeros((len(start), 0, 2)) if episodes.breaks is None else episodes.breaks
+    resting = np.diff(breaks.clip(start[:, None, None], end[:, None, None])).sum(axis=(1, 2))
+    return (end - start - resting) / (closes - opens)
 
 
-def _double_bookings(served: Served, days: Offsets) -> list[list[Alarm]]:
-    episodes, alarms = served.episodes, []
-    matches = np.bincount(days[owners(episodes.arrival_start)], episodes.chosen != SKIP, days.max() + 1)
-    for late, count in zip(np.bincount(days, served.double_booked), matches, strict=True):
-        message = f"Jobs ran late, and left no room for {late:,.0f} of the {count:,.0f} matches."
-        alarms.append(
-            [Alarm("double-booked", message)] if late > max(2, _LEAST_DOUBLE_BOOKED * count) else []
-        )
-    return alarms
+def _find_limits(backtest: dict[str, Floats]) -> dict[str, Limits]:
+    """A figure that the backtest never measured has none."""
+
+    def limits(sample: Floats, low: float, high: float | None = None) -> Limits:
+        return Limits(float(sample.mean()), float(sample.min()), float(sample.max()), low, high)
+
+    value, ratio = backtest["value"], backtest["ratio"]
+    found = {
+        "value": limits(value, _lower_limit(value, nearest=0.1 * value.mean(), farthest=0.4 * value.min())),
+        "ratio": limits(ratio, _lower_limit(ratio, nearest=0.05, farthest=0.15)),
+    }
+    # These are on a log scale, so the nearest and the farthest limits are factors.
+    for kind, factors in {"arrivals": (2, 2), "level": (1.2, 1.5), "capacity": (1.2, 1.5)}.items():
+        if len(sample := backtest[kind][backtest[kind] > 0]):
+            ends = (side * _lower_limit(side * np.log(sample), *map(math.log, factors)) for side in (1, -1))
+            found[kind] = limits(sample, *map(math.exp, ends))
+    return found
 
 
-def _vanished(served: Served, days: Offsets, baseline: Baseline, past_days: Offsets) -> list[list[Alarm]]:
-    alarms: list[list[Alarm]] = [[] for _ in range(days.max() + 1)]
-    for main in main_resources(baseline.episodes, served.problem, past_days, baseline.optima.choice):
-        capacity, edges = presence(served.episodes, days, main.name)
-        subject = (
-            f"The resource {main.name}, which carried {main.share:.0%} of the backtest's hindsight value,"
-        )
-        for day, found in enumerate(alarms):
-            if not capacity[day]:
-                found.append(Alarm("resource", f"{subject} is off the roster or has no capacity."))
-            elif main.always_has_edges and not edges[day]:
-                found.append(Alarm("resource", f"{subject} had no edge. It may be paused."))
-    return alarms
+def _lower_limit(sample: Floats, nearest: float, farthest: float) -> float:
+    """Student's prediction limit for one more day, or the sample's own quantile where its tail is longer.
+
+    A steady figure would make it trip on a trifle, so it is at least `nearest` below the mean.
+    A few days would make it too loose for anything to trip, so it is at most `farthest` below the lowest.
+    """
+    count = len(sample)
+    margin = stdtrit(count - 1, 1 - _TAIL) * sample.std(ddof=1) * math.sqrt(1 + 1 / count)
+    limit = min(sample.mean() - margin, np.quantile(sample, _TAIL))
+    return float(min(max(limit, sample.min() - farthest), sample.mean() - nearest))
 
 
-def _strays(day: Day, supply: str) -> list[Alarm]:
+def _strays(day: Day, supply: str, is_resized: bool) -> Iterator[Alarm]:
     """Causes come before their effects."""
-    alarms = []
-    for kind, subject in (
-        ("level", "A typical arrival was worth"),
-        ("arrivals", "The number of arrivals was"),
-        ("capacity", f"{supply} was"),
-    ):
+    subjects = {
+        "level": "A typical arrival was worth",
+        "arrivals": "The number of arrivals was",
+        "capacity": f"{supply} was",
+    }
+    for kind, subject in subjects.items():
         figure, limits = getattr(day, kind), day.backtest.get(kind)
-        if (
-            figure is not None
-            and limits
-            and not limits.alarm_below <= figure <= (limits.alarm_above or np.inf)
-        ):
-            alarms.append(
-                Alarm(kind, f"{subject} {_number(figure)}, against {_range(limits)} in the backtest.")
-            )
-
+        if figure is not None and limits and not limits.alarm_below <= figure <= (limits.alarm_above or 0):
+            yield Alarm(kind, f"{subject} {_against(figure, limits)}")
     value, ratio, usual = day.backtest["value"], day.backtest["ratio"], day.backtest.get("arrivals")
     # A quiet day earns less through no fault of the policy.
-    busyness = min(1.0, day.arrivals / usual.mean) if usual else 1.0
-    if day.value < value.alarm_below * busyness:
-        alarms.append(
-            Alarm("value", f"It earned {_number(day.value)}, against {_range(value)} in the backtest.")
-        )
-    if day.ratio < ratio.alarm_below:
+    if day.value < value.alarm_below * (min(1.0, day.arrivals / usual.mean) if usual else 1.0):
+        yield Alarm("value", f"It earned {_against(day.value, value)}")
+    if day.ratio < ratio.alarm_below and not is_resized:  # hindsight has a late top-up from the start
         shares = f"{percent(day.ratio)} of hindsight, against {percent(ratio.least)} to {percent(ratio.most)}"
-        alarms.append(Alarm("ratio", f"It earned {shares} in the backtest."))
-    return alarms
+        yield Alarm("ratio", f"It earned {shares} in the backtest.")
 
 
-def _number(figure: float) -> str:
-    return f"{figure:,.0f}" if figure.is_integer() else amount(figure)
+def _against(figure: float, limits: Limits) -> str:
+    numbers = (figure, limits.least, limits.most)
+    own, least, most = (f"{one:,.0f}" if one.is_integer() else amount(one) for one in numbers)
+    return f"{own}, against {least if least == most else f'{least} to {most}'} in the backtest."
 
 
-def _range(limits: Limits) -> str:
-    least, most = _number(limits.least), _number(limits.most)
-    return least if least == most else f"{least} to {most}"
+def _gaps(served: Episodes, days: Offsets, past: Episodes, past_days: Offsets) -> Iterator[tuple[int, Alarm]]:
+    """A feed that dies in mid-day leaves too many arrivals for their number to stray."""
+    if not (served.has_clock and past.has_clock and past.arrival_start[-1]):
+        return
+    usual, counts = (
+        1.5 * max(_longest_gaps(past, past_days, past))[0],
+        np.bincount(days, served.arrival_counts),
+    )
+    for day, (share, *ends) in enumerate(_longest_gaps(served, days, past)):
+        by_chance = 1 - (_TAIL / (counts[day] + 1)) ** (1 / max(counts[day], 1))
+        if share > max(_LEAST_GAP, usual, by_chance):
+            hours = " to ".join(f"{datetime.fromtimestamp(time // SECOND, UTC):%H:%M}" for time in ends)
+            yield (
+                day,
+                Alarm(
+                    "gap", f"Nothing arrived from {hours}, when {share:.0%} of a day's arrivals usually do."
+                ),
+            )
+
+
+def _longest_gaps(episodes: Episodes, days: Offsets, usual: Episodes) -> list[tuple[float, int, int]]:
+    """For each day, the gap that holds the largest share of a `usual` day's arrivals, and its wall times."""
+    times_of_day, times = np.sort(wall_times(usual) % DAY), wall_times(episodes)
+    gaps, totals = [(0, 0, 0)] * (days.max() + 1), np.zeros(days.max() + 1)
+    for index, (day, start, end) in enumerate(zip(days, *wall_spans(episodes), strict=True)):
+        marks = np.concatenate(([start], times[slice(*episodes.arrival_start[index : index + 2])], [end]))
+        counts = np.diff(marks // DAY * len(times_of_day) + np.searchsorted(times_of_day, marks % DAY))
+        at = counts.argmax()
+        gaps[day] = max(gaps[day], (counts[at], int(marks[at]), int(marks[at + 1])))
+        totals[day] += counts.sum()
+    return [(count / max(totals[day], 1), since, until) for day, (count, since, until) in enumerate(gaps)]
+
+
+def _double_bookings(served: Served, days: Offsets) -> Iterator[tuple[int, Alarm]]:
+    episodes, late = served.episodes, np.bincount(days, served.double_booked)
+    matches = np.bincount(days[owners(episodes.arrival_start)], episodes.chosen != SKIP, len(late))
+    for day in np.flatnonzero(late > np.maximum(2, _LEAST_DOUBLE_BOOKED * matches)).tolist():
+        message = f"Jobs ran late, and left no room for {late[day]:,.0f} of the {matches[day]:,.0f} matches."
+        yield day, Alarm("double-booked", message)
+
+
+def _vanished(
+    served: Served, days: Offsets, baseline: Baseline, past_days: Offsets
+) -> Iterator[tuple[int, Alarm]]:
+    """Resources with no edges are alike, so none of them is a main one."""
+    past, plan = baseline.episodes, baseline.optima.choice
+    if not (len(past.value) and served.problem.has(Trait.SINGLE_RESOURCES)):
+        return
+    gains = replay(past, served.problem, plan).gain[plan != SKIP]
+    if gains.sum() <= 0:
+        return
+    shares = np.bincount(past.resource[past.matched_rows(plan)], gains) / gains.sum()
+    for index in np.flatnonzero(shares >= min(_MAIN_SHARE, shares.max()))[:100]:
+        name = past.resource_ids[index]
+        capacity, edges = _presence(past, past_days, name)
+        if np.mean(capacity > 0) < _STEADY_SHARE:
+            continue
+        always_has_edges = np.mean(edges > 0) >= _STEADY_SHARE and edges.mean() >= _STEADY_EDGES
+        subject = f"The resource {name}, which carried {shares[index]:.0%} of the backtest's hindsight value,"
+        for day, (has_capacity, has_edges) in enumerate(
+            zip(*_presence(served.episodes, days, name), strict=True)
+        ):
+            if not has_capacity:
+                yield day, Alarm("resource", f"{subject} is off the roster or has no capacity.")
+            elif always_has_edges and not has_edges:
+                yield day, Alarm("resource", f"{subject} had no edge. It may be paused.")
+
+
+def _presence(episodes: Episodes, days: Offsets, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """[D] a resource's capacity and its number of edges, summed over each day."""
+    is_its = matching.is_named(episodes, name)
+    day, count = days[owners(episodes.resource_start)][is_its], days.max() + 1
+    edges = np.bincount(episodes.edge_rows(), minlength=len(is_its))
+    return np.bincount(day, episodes.capacity[is_its], count), np.bincount(day, edges[is_its], count)

@@ -1,6 +1,6 @@
 """The report on what was served, as JSON, in a terminal and as a page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,6 @@ from matchwright.evaluation.monitoring.alarms import Alarm, Day, Judgement
 from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, Brief, Shown, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
 from matchwright.evaluation.wording import amount, counted, percent, shortened
-from matchwright.files import write_bytes
 from matchwright.problems import Problem
 
 if TYPE_CHECKING:
@@ -20,6 +19,12 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _MOST_NAMES, _MOST_DAYS_EXPLAINED = 31, 5, 5
 _ALARM_COLOUR = "#a32014"
+_CHARTS = (
+    ("Value by day", "value", "Value an episode"),
+    ("Share of hindsight", "ratio", "Ratio to hindsight"),
+    ("Volume", "arrivals", "Arrivals an episode"),
+    ("Level of values", "level", "A typical arrival's best value"),
+)
 _CAUSES = {
     "gap": "arrivals stopped for a time",
     "double-booked": "jobs take longer than their estimates",
@@ -62,17 +67,20 @@ class ServedReport(Shown):
         }
 
     def write_report(self, file: Path) -> None:
-        write_bytes(file, self._brief().page("Matchwright monitor").encode())
+        self._brief().write_page(file, "Matchwright monitor")
 
     def _judged(self) -> list[Day]:
         return [day for day in self.judgement.days if day.judged]
+
+    def _typical(self) -> list[Day]:
+        return self._judged() or self.judgement.days
 
     def _alerting(self) -> list[Day]:
         return [day for day in self._judged()[-self.alert_on :] if day.alarms]
 
     def _drift(self, kind: str) -> float | None:
         """The served mean against the backtest's, as a share: -0.5 is half."""
-        changes = [_change(day, kind) for day in self._judged() or self.judgement.days]
+        changes = [_change(day, kind) for day in self._typical()]
         known = [change for change in changes if change is not None]
         return float(np.mean(known)) if known else None
 
@@ -81,25 +89,14 @@ class ServedReport(Shown):
         points = {"Silence": " ".join(alarm.message for alarm in self.silence)}
         for day in self._alerting()[::-1][:_MOST_DAYS_EXPLAINED]:
             points[f"Alarm, {shortened(day.day)}"] = " ".join(alarm.message for alarm in day.alarms)
-        points |= {
-            "Value": self._value(),
-            f"Against {self.problem.yardstick}": self._greedy(),
-            "Hindsight": self._hindsight(),
-        }
-        points |= {"Drift": self._drifts(), "Roster": self._roster(), "Notes": " ".join(self._notes())}
-        charts: dict[str, Callable[[Axes], bool]] = {
-            "Value by day": self._draw_values,
-            "Share of hindsight": partial(self._draw_figure, kind="ratio", label="Ratio to hindsight"),
-            "Volume": partial(self._draw_figure, kind="arrivals", label="Arrivals an episode"),
-            "Level of values": partial(
-                self._draw_figure, kind="level", label="A typical arrival's best value"
-            ),
-        }
+        changes = {"New": self.judgement.new_resources, "Missing": self.judgement.missing_resources}
+        roster = " ".join(f"{label}: {_names(names)}." for label, names in changes.items() if names)
+        points |= self._means() | {"Roster": roster or "Unchanged.", "Notes": " ".join(self._notes())}
+        charts = {title: partial(self._draw, kind=kind, label=label) for title, kind, label in _CHARTS}
         scope = f"{counted(len(days), 'served day')} of {self.problem}, against "
         scope += f"{counted(self.judgement.baseline_days, 'day')} of {self.baseline}"
         tone = "rule" if self.alarm else "win" if self._judged() else "doubt"
-        said = {label: text for label, text in points.items() if text}
-        return Brief(scope, self._headline(), said, [self._table()], charts, tone)
+        return Brief(scope, self._headline(), points, [self._table()], charts, tone)
 
     def _headline(self) -> str:
         judged, alerting = self._judged(), self._alerting()
@@ -114,50 +111,32 @@ class ServedReport(Shown):
             return f"No alarm now, but {counted(earlier, 'earlier day')} had one."
         return f"No alarm: {judged[-1].policy} earns within the limits of its backtest."
 
-    def _means(self, *kinds: str) -> list[float]:
-        days = self._judged() or self.judgement.days
-        return [float(np.mean([getattr(day, kind) for day in days])) for kind in kinds]
-
-    def _value(self) -> str:
-        [value], past = self._means("value"), self.judgement.days[-1].backtest["value"]
-        return (
-            f"{amount(value)} an episode. The backtest earned {amount(past.mean)}, and its days ranged from "
-            f"{amount(past.least)} to {amount(past.most)}."
-        )
-
-    def _greedy(self) -> str:
-        days = self._judged() or self.judgement.days
+    def _means(self) -> dict[str, str]:
+        days, problem = self._typical(), self.problem
+        value, ratio = (float(np.mean([getattr(day, kind) for day in days])) for kind in ("value", "ratio"))
+        past, usual = (self.judgement.days[-1].backtest[kind] for kind in ("value", "ratio"))
         test = paired_test([day.value for day in days], [day.greedy for day in days])
-        money = partial(amount, like=days[-1].backtest["value"].mean, signed=True)
-        text = f"{money(test.difference)} an episode on the same arrivals"
-        if test.low is None or test.high is None:
-            return f"{text}."
-        return f"{text} (95% interval {money(test.low)} to {money(test.high)})."
-
-    def _hindsight(self) -> str:
-        [ratio], past = self._means("ratio"), self.judgement.days[-1].backtest["ratio"]
+        money = partial(amount, like=past.mean, signed=True)
+        lead, interval = money(test.difference), ""
+        if test.low is not None and test.high is not None:
+            interval = f" (95% interval {money(test.low)} to {money(test.high)})"
         ceiling = "what knowing every arrival would earn"
         ceiling = ceiling if self.judgement.exact else f"an upper bound on {ceiling}"
-        return f"{percent(ratio)} of {ceiling}, against {percent(past.mean)} in the backtest."
-
-    def _drifts(self) -> str:
-        supply = self.problem.environment.supply
         arrivals, level, size = (_signed(self._drift(kind)) for kind in ("arrivals", "level", "capacity"))
-        return f"Against the backtest: arrivals {arrivals}, values {level}, {supply} {size}."
-
-    def _roster(self) -> str:
-        changes = {"New": self.judgement.new_resources, "Missing": self.judgement.missing_resources}
-        return (
-            " ".join(f"{label}: {_names(names)}." for label, names in changes.items() if names)
-            or "Unchanged."
-        )
+        supply = problem.environment.supply
+        return {
+            "Value": f"{amount(value)} an episode. The backtest earned {amount(past.mean)}, and its days "
+            f"ranged from {amount(past.least)} to {amount(past.most)}.",
+            f"Against {problem.yardstick}": f"{lead} an episode on the same arrivals{interval}.",
+            "Hindsight": f"{percent(ratio)} of {ceiling}, against {percent(usual.mean)} in the backtest.",
+            "Drift": f"Against the backtest: arrivals {arrivals}, values {level}, {supply} {size}.",
+        }
 
     def _notes(self) -> list[str]:
         notes, days = [], self.judgement.days
         if self.judgement.baseline_days < FEWEST_EPISODES:
             notes.append("The backtest has so few days that its limits are rough.")
-        partial_days = len(days) - len(self._judged())
-        if partial_days:
+        if partial_days := len(days) - len(self._judged()):
             notes.append(f"Days with fewer episodes than usual, which are not judged: {partial_days:,}.")
         if len(days) > _MOST_ROWS:
             notes.append(f"The table has the newest {_MOST_ROWS} days, and --json has all.")
@@ -165,37 +144,27 @@ class ServedReport(Shown):
 
     def _table(self) -> TextTable:
         days = self.judgement.days[-_MOST_ROWS:]
-        rows = []
+        rows, yardstick = [], self.problem.yardstick
         for day in days:
-            money = [
-                amount(one, like=day.backtest["value"].mean) for one in (day.value, day.greedy, day.hindsight)
-            ]
-            drifts = [_signed(_change(day, kind)) for kind in ("arrivals", "level")]
+            values = {"value": day.value, yardstick: day.greedy, "hindsight": day.hindsight}
+            row = {"day": day.day} | {
+                key: amount(one, like=day.backtest["value"].mean) for key, one in values.items()
+            }
+            row |= {"ratio": f"{day.ratio:.3f}"} | {
+                key: _signed(_change(day, key)) for key in ("arrivals", "level")
+            }
             kinds = ", ".join(dict.fromkeys(alarm.kind for alarm in day.alarms))
-            rows.append([day.day, *money, f"{day.ratio:.3f}", *drifts, kinds if day.judged else "not judged"])
-        headings = [
-            "day",
-            "value",
-            self.problem.yardstick,
-            "hindsight",
-            "ratio",
-            "arrivals",
-            "level",
-            "alarms",
-        ]
-        return TextTable(headings, rows, marked=[row for row, day in enumerate(days) if day.alarms])
+            rows.append(row | {"alarms": kinds if day.judged else "not judged"})
+        return TextTable.of(rows, marked=[row for row, day in enumerate(days) if day.alarms])
 
-    def _draw_values(self, axes: "Axes") -> bool:
-        days = self.judgement.days
-        axes.plot([day.hindsight for day in days], ".--", color=OPTIMUM, label="hindsight")
-        axes.plot([day.greedy for day in days], ".:", color=OTHER, label=self.problem.yardstick)
-        axes.set_position((0.16, 0.17, 0.81, 0.64))  # Its legend has two rows.
-        return self._draw_figure(axes, kind="value", label="Value an episode")
-
-    def _draw_figure(self, axes: "Axes", kind: str, label: str) -> bool:
+    def _draw(self, axes: "Axes", kind: str, label: str) -> bool:
         days = self.judgement.days
         if kind not in days[-1].backtest:
             return False
+        if kind == "value":
+            axes.plot([day.hindsight for day in days], ".--", color=OPTIMUM, label="hindsight")
+            axes.plot([day.greedy for day in days], ".:", color=OTHER, label=self.problem.yardstick)
+            axes.set_position((0.16, 0.17, 0.81, 0.64))  # Its legend has two rows.
         figures = np.array([getattr(day, kind) for day in days], np.float64)
         least, most = ([getattr(day.backtest[kind], end) for day in days] for end in ("least", "most"))
         edges = np.arange(len(days) + 1) - 0.5

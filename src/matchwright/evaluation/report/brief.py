@@ -4,25 +4,27 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import rich.table
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.text import Text
 
 from matchwright.evaluation.statistics import Estimate
-from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.verdict import describe_scope, reach_verdict, score_table
 from matchwright.evaluation.wording import amount, counted, p_value, percent, printable, shortened
-
-OWN, OTHER, OPTIMUM, FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
-
+from matchwright.files import write_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+OWN, OTHER, OPTIMUM, FAINT = "#1f62b4", "#d9730d", "#39434f", "#b4bcc6"
 
 _PRINTED_WIDTH = 110
 _MOST_INTERVALS, _WIDEST_FIGURE = 15, 11
@@ -52,53 +54,64 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class TextTable:
-    """Cells that are ready to show. A row may be shorter than the headings."""
+    """Cells that are ready to show."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     marked: Collection[int] = ()  # rows to stand out
 
+    @staticmethod
+    def of(rows: Sequence[Mapping[str, str]], marked: Collection[int]) -> "TextTable":
+        """From each row's cells by heading. A row may lack some."""
+        headings = list(dict.fromkeys(heading for row in sorted(rows, key=len)[::-1] for heading in row))
+        return TextTable(headings, [[row.get(heading, "") for heading in headings] for row in rows], marked)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Brief:
     """All of it is plain text, which may hold a user's names: each way of showing it escapes them."""
 
     scope: str
     headline: str
-    points: Mapping[str, str]  # a short label and its answer
+    points: Mapping[str, str] = field(default_factory=dict)  # labels and answers; empty ones are dropped
     tables: Sequence[TextTable] = ()
     charts: Mapping[str, Callable[["Axes"], bool]] = field(default_factory=dict)  # by title
-    tone: str = "doubt"  # a class of the style sheet
+    tone: str = "doubt"  # a class of the style sheet: win, rule or doubt
+    sections: Mapping[str, Sequence[tuple[str, str]]] = field(
+        default_factory=dict
+    )  # further points, by title
 
-    def for_terminal(self) -> RenderableType:
-        """What Rich prints."""
-        points = rich.table.Table.grid(padding=(0, 2))
-        points.add_column(style="dim", no_wrap=True)
-        points.add_column(overflow="fold")
-        for label, answer in self.points.items():
-            points.add_row(_text(label), _text(answer))
-        tables = [part for table in self.tables for part in (_for_terminal(table), Text())]
-        return Group(_text(self.scope, "dim"), *tables, _text(self.headline, "bold"), points)
+    def __post_init__(self) -> None:
+        self.scope, self.headline = printable(self.scope), printable(self.headline)
+        self.points = {printable(label): printable(text) for label, text in self.points.items() if text}
+        self.sections = {title: rows for title, rows in self.sections.items() if rows}
+
+    def __str__(self) -> str:
+        return " ".join([self.headline, *self.points.values()])
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        parts: list[RenderableType] = [Text(self.scope, "dim")]
+        for title, rows in self.sections.items():
+            parts += [Text(title, "bold"), Padding.indent(_labelled(rows), 2), Text()]
+        for table in self.tables:
+            parts += [_for_terminal(table), Text()]
+        parts += [Text(self.headline, "bold"), _labelled(self.points.items())]
+        encoding = console.encoding  # which may lack the letters of a user's names
+        for segment in console.render(Group(*parts), options):
+            yield segment._replace(text=segment.text.encode(encoding, "backslashreplace").decode(encoding))
 
     def for_notebook(self) -> str:
         """HTML for a notebook's cell."""
         return render("brief_cell.html", brief=self, pictures=self._pictures())
 
-    def page(self, title: str) -> str:
+    def write_page(self, file: str | PathLike[str], title: str) -> None:
         """A whole page, which needs no network and no script."""
-        return render("brief_page.html", brief=self, pictures=self._pictures(), title=title)
+        page = render("brief_page.html", brief=self, pictures=self._pictures(), title=title)
+        write_bytes(Path(file), page.encode())
 
     def _pictures(self) -> dict[str, str]:
         drawn = {title: draw_picture(draw) for title, draw in self.charts.items()}
         return {title: base64.b64encode(svg).decode() for title, svg in drawn.items() if svg}
-
-
-def closing_brief(summary: Summary) -> Brief:
-    """The table of every policy and the verdict, as a run and a comparison end."""
-    verdict = reach_verdict(summary)
-    marked = [row for row, score in enumerate(summary.shown_scores) if score.name == summary.selected]
-    table = TextTable(*score_table(summary), marked)
-    return Brief(describe_scope(summary), verdict.headline, verdict.points, [table], tone=verdict.tone)
 
 
 def render(template: str, filters: Mapping[str, Callable[..., str]] | None = None, **context: Any) -> str:
@@ -117,14 +130,14 @@ def render(template: str, filters: Mapping[str, Callable[..., str]] | None = Non
     return environment.get_template(template).render(context)
 
 
-class Shown:
+class Shown(ABC):
     """A result that prints its summary, and shows it with its charts in a notebook."""
 
-    def _brief(self) -> Brief:
-        raise NotImplementedError
+    @abstractmethod
+    def _brief(self) -> Brief: ...
 
     def __rich__(self) -> RenderableType:
-        return self._brief().for_terminal()
+        return self._brief()
 
     def __repr__(self) -> str:
         text = io.StringIO()
@@ -135,15 +148,25 @@ class Shown:
         return self._brief().for_notebook()
 
 
-def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+def _text(text: str) -> Text:
+    """Rich would read a plain string as markup."""
+    return Text(printable(text))
+
+
+def _labelled(rows: Iterable[tuple[str, str]]) -> rich.table.Table:
+    grid = rich.table.Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_text, row))
+    return grid
 
 
 def _for_terminal(table: TextTable) -> rich.table.Table:
     shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, heading in enumerate(table.headings):
         # A column of figures is never folded, and its heading goes on two lines.
-        widest = max((len(row[column]) for row in table.rows if column < len(row)), default=0)
+        widest = max((len(row[column]) for row in table.rows), default=0)
         are_figures = column > 0 and widest <= _WIDEST_FIGURE and len(heading) <= 2 * _WIDEST_FIGURE
         lines = textwrap.wrap(printable(heading), max(widest, 8), break_long_words=False)
         title = Text("\n".join(lines)) if are_figures else _text(heading)

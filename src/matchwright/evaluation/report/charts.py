@@ -1,20 +1,32 @@
 """The report's plots. Each function draws one on the axes, or returns False if it has nothing to show."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLocator, PercentFormatter
 
 from matchwright.data.arrays import Offsets
-from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN, draw_picture
-from matchwright.evaluation.report.maps import MAPS
+from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
 from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import shortened
 from matchwright.problems import Trait
+
+Chart = Callable[[Axes, Study], bool]
+
+
+def coloured(study: Study) -> list[tuple[str, str]]:
+    """The selected policy and its opponent, each with its colour."""
+    return list(zip(study.pair, (OWN, OTHER), strict=False))
+
+
+def shares_up(axes: Axes, **labels: str) -> None:
+    """Label the axes, of which the upright one runs from 0 to 100%."""
+    axes.set(ylim=(-0.03, 1.03), **labels)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _differences(axes: Axes, study: Study) -> bool:
@@ -42,17 +54,15 @@ def _differences(axes: Axes, study: Study) -> bool:
 
 
 def _ratios(axes: Axes, study: Study) -> bool:
-    if study.summary.gap_scale:
-        return False
-    if len(study.rollouts.episodes) < 2:
+    if study.summary.gap_scale or len(study.rollouts.episodes) < 2:
         return False
     optimum = study.rollouts.optima.value
     shares = np.linspace(0, 1, min(len(optimum), 201))
-    for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER)):
-        if name:
-            ratio = ratios(study.rollouts.outcomes[name].value, optimum)
-            axes.plot(shares, np.quantile(ratio, shares), color=colour, label=shortened(name))
-    axes.set(xlabel="Episodes, from each policy's worst to its best", ylabel=_ratio_label(study))
+    for name, colour in coloured(study):
+        ratio = ratios(study.rollouts.outcomes[name].value, optimum)
+        axes.plot(shares, np.quantile(ratio, shares), color=colour, label=shortened(name))
+    label = "Ratio to the optimum" if study.summary.exact else "Ratio to the upper bound"
+    axes.set(xlabel="Episodes, from each policy's worst to its best", ylabel=label)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_formatter(lambda ratio, _: f"{100 * ratio:g}%")
     return True
@@ -66,8 +76,7 @@ def _safety(axes: Axes, study: Study) -> bool:
     axes.plot(rhos, [point.ratio for point in points], "o-", color=OWN, label="mean ratio")
     axes.plot(rhos, [point.worst_ratio for point in points], "s--", color=OTHER, label="worst ratio")
     axes.plot(rhos, [point.overridden for point in points], "^:", color=OPTIMUM, label="overridden")
-    axes.set(xlabel="rho (0 is no guard)", ylim=(-0.03, 1.03))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    shares_up(axes, xlabel="rho (0 is no guard)")
     return True
 
 
@@ -75,24 +84,23 @@ def _over_steps(axes: Axes, study: Study, label: str, lines: list[tuple[str, np.
     steps = study.behaviour.steps
     for name, shares, colour, style in lines:
         axes.plot(steps, shares, style if len(steps) > 1 else "o", color=colour, label=shortened(name))
-    axes.set(xlabel="Arrival", ylabel=label, ylim=(-0.03, 1.03))
+    shares_up(axes, xlabel="Arrival", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return bool(len(steps))
 
 
 def _forecasts(axes: Axes, study: Study) -> bool:
-    rows = study.daily
+    rows = study.forecasts
     if len(rows) < 2:
         return False
     numbers, marker = np.arange(1, len(rows) + 1), "o" if len(rows) <= 40 else ""
     for label, counts, colour, style in (
-        ("came", [row.arrivals for row in rows], OPTIMUM, "-"),
-        ("forecast at the start", [row.forecast for row in rows], OTHER, "--"),
-        ("halfway", [row.halfway_forecast for row in rows], OWN, ":"),
+        ("came", study.rollouts.episodes.arrival_counts, OPTIMUM, "-"),
+        ("forecast at the start", rows[:, 0], OTHER, "--"),
+        ("halfway", rows[:, 1], OWN, ":"),
     ):
-        axes.plot(numbers, np.array(counts, float), style, marker=marker, color=colour, label=label)
+        axes.plot(numbers, counts, style, marker=marker, color=colour, label=label)
     axes.set(xlabel="Test episode", ylabel="Arrivals")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     return True
@@ -101,11 +109,8 @@ def _forecasts(axes: Axes, study: Study) -> bool:
 def _capacity(axes: Axes, study: Study) -> bool:
     if study.rollouts.problem.has(Trait.NEEDS_CLOCK):  # What comes back is shown as the share that is busy.
         return False
-    lines = [
-        (name, study.behaviour.policies[name].capacity_used, colour, "-")
-        for name, colour in ((study.summary.selected, OWN), (study.opponent, OTHER))
-        if name
-    ]
+    habits = study.behaviour.policies
+    lines = [(name, habits[name].capacity_used, colour, "-") for name, colour in coloured(study)]
     lines.append(("hindsight", study.behaviour.optimum.capacity_used, OPTIMUM, "--"))
     return _over_steps(axes, study, "Capacity used", lines)
 
@@ -169,14 +174,7 @@ def _gradient_norm(axes: Axes, study: Study) -> bool:
     return bool(axes.lines)
 
 
-def _ratio_label(study: Study) -> str:
-    return "Ratio to the optimum" if study.summary.exact else "Ratio to the upper bound"
-
-
-_MOST_PLACES = 12
-
-
-def _time_of_day(axes: Axes, study: Study, activity: Activity) -> None:
+def _time_of_day(axes: Axes, study: Study) -> None:
     axes.set(xlabel=f"Time of day ({study.rollouts.episodes.time_zone})")
     low, high = axes.get_xlim()
     ticks = (1 / 12, 1 / 4, 1 / 2, 1, 2, 4)
@@ -188,28 +186,33 @@ def _busy(axes: Axes, study: Study) -> bool:
     activity = study.activity
     if not activity or not len(activity.moments):
         return False
-    for (name, workload), colour in zip(activity.workloads.items(), (OWN, OTHER), strict=False):
-        axes.plot(activity.moments, workload.busy, color=colour, label=shortened(name))
-    axes.set(ylabel="Resources busy", ylim=(-0.03, 1.03))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _time_of_day(axes, study, activity)
+    for name, colour in coloured(study):
+        axes.plot(activity.moments, activity.workloads[name].busy, color=colour, label=shortened(name))
+    shares_up(axes, ylabel="Resources busy")
+    _time_of_day(axes, study)
     return True
 
 
-def _served_and_lost(
-    axes: Axes, activity: Activity, bins: Offsets, edges: np.ndarray, orientation: str
+def served_and_lost(
+    axes: Axes, activity: Activity, bins: Offsets, edges: np.ndarray, orientation: Any
 ) -> None:
     """`bins` has each arrival's bar. Those past the last bar are left out."""
-    size = len(edges) - 1
-    came = np.bincount(bins, minlength=size)[:size]
-    styles = ({"fill": True, "color": OWN}, {"baseline": None, "color": OTHER, "linewidth": 1.5})
-    axes.stairs(came, edges, fill=True, color=FAINT, label="lost", orientation=orientation)  # type: ignore[arg-type]
-    for (name, workload), style, label in zip(
-        activity.workloads.items(), styles, ("served", ""), strict=False
-    ):
-        served = np.bincount(bins, workload.is_served, size)[:size]
-        label = label or f"served by {shortened(name, 14)}"
-        axes.stairs(served, edges, label=label, orientation=orientation, **style)  # type: ignore[arg-type]
+
+    def bars(weights: np.ndarray | None, **style: Any) -> None:
+        counts = np.bincount(bins, weights, len(edges))[: len(edges) - 1]
+        axes.stairs(counts, edges, orientation=orientation, **style)
+
+    (_, own), *others = activity.workloads.items()
+    bars(None, fill=True, color=FAINT, label="lost")
+    bars(own.is_served, fill=True, color=OWN, label="served")
+    for name, other in others:
+        bars(
+            other.is_served,
+            baseline=None,
+            color=OTHER,
+            linewidth=1.5,
+            label=f"served by {shortened(name, 14)}",
+        )
 
 
 def _by_hour(axes: Axes, study: Study) -> bool:
@@ -218,61 +221,15 @@ def _by_hour(axes: Axes, study: Study) -> bool:
         return False
     bins = (activity.hours / activity.stretch + 1e-9).astype(np.int64)
     edges = np.arange(bins.min(), bins.max() + 2) * activity.stretch
-    _served_and_lost(axes, activity, bins - bins.min(), edges, "vertical")
+    served_and_lost(axes, activity, bins - bins.min(), edges, "vertical")
     axes.set(ylabel="Arrivals, in all episodes")
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    _time_of_day(axes, study, activity)
+    _time_of_day(axes, study)
     return True
 
 
-def _by_place(axes: Axes, study: Study) -> bool:
-    episodes = study.rollouts.episodes
-    if not study.activity or episodes.origin is None:
-        return False
-    requests = np.bincount(episodes.origin)
-    ranked = np.argsort(-requests, kind="stable")
-    shown = ranked[: min(_MOST_PLACES, np.count_nonzero(requests))]
-    bins = np.argsort(ranked)[episodes.origin]
-    _served_and_lost(axes, study.activity, bins, np.arange(len(shown) + 1) - 0.5, "horizontal")
-    axes.set(xlabel="Requests, in all episodes", ylim=(len(shown) - 0.5, -0.5))
-    axes.set_yticks(np.arange(len(shown)), [shortened(episodes.place_ids[place], 14) for place in shown])
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_position((0.24, 0.17, 0.73, 0.7))
-    return True
-
-
-def _waits(axes: Axes, study: Study) -> bool:
-    workloads = study.activity.workloads if study.activity else {}
-    for (name, workload), colour in zip(workloads.items(), (OWN, OTHER), strict=False):
-        if workload.waits is not None and len(workload.waits):
-            shares = np.linspace(0, 1, 201)
-            axes.plot(np.quantile(workload.waits, shares), shares, color=colour, label=shortened(name))
-    axes.set(xlabel="Wait for the pick-up (seconds)", ylabel="Served within it", ylim=(-0.03, 1.03))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return bool(axes.lines)
-
-
-_CHARTS = (
-    _differences,
-    _ratios,
-    _forecasts,
-    _safety,
-    _capacity,
-    _agreement,
-    _tuning,
-    _gradients,
-    _gradient_norm,
+CHARTS: tuple[Chart, ...] = (
+    *(_differences, _ratios, _forecasts, _safety, _capacity, _agreement),
+    *(_tuning, _gradients, _gradient_norm, _busy, _by_hour),
 )
-_ACTIVITY_CHARTS = (_busy, _by_hour, _by_place, _waits)
-
-
-def draw_pictures(study: Study) -> dict[str, bytes]:
-    """Every plot that the study has something for, as SVG files by name."""
-    drawn = _CHARTS + _ACTIVITY_CHARTS if study.activity else _CHARTS
-    charts = {draw.__name__.lstrip("_"): draw for draw in drawn} | (MAPS if study.activity else {})
-    pictures = {name: draw_picture(partial(_on_axes, draw, study)) for name, draw in charts.items()}
-    return {name: picture for name, picture in pictures.items() if picture}
-
-
-def _on_axes(draw: Callable[[Axes, Study], bool], study: Study, axes: Axes) -> bool:
-    return draw(axes, study)
+"""Those of every environment. Each is stored under its function's name."""

@@ -1,20 +1,20 @@
-"""The report's maps of a fleet. They are drawn from the log alone, with no tiles to fetch."""
-
-from collections.abc import Callable
+"""The report's plots of a fleet. Maps are drawn from the log alone, with no tiles to fetch."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from matchwright.data.arrays import SKIP, Floats
 from matchwright.data.coordinates import kilometres
 from matchwright.data.travel import Travel
+from matchwright.evaluation.environments.dispatch import FleetUse, measure_fleet_use
 from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.report.charts import Chart, coloured, served_and_lost, shares_up
 from matchwright.evaluation.report.study import Study
 from matchwright.evaluation.wording import shortened
 
-_MOST_SHOWN, _MOST_NAMED, _MOST_ARROWS = 1200, 6, 60
+_MOST_BARS, _MOST_SHOWN, _MOST_NAMED, _MOST_ARROWS = 12, 1200, 6, 60
 _LABEL = {"boxstyle": "square,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
 _DISTRICTS = 14
 """Moves are gathered into a grid of this many squares a side, since few join the same two cells."""
@@ -23,14 +23,42 @@ _LEFT_OUT = 0.01
 """The share of requests that may lie beyond each edge, so that a few far ones do not shrink the city."""
 
 
+def fleet_use(study: Study, name: str) -> FleetUse:
+    """Under the policy `name`."""
+    rollouts = study.rollouts
+    return measure_fleet_use(rollouts.played_by(name), rollouts.problem, rollouts.outcomes[name])
+
+
+def _by_place(axes: Axes, study: Study) -> bool:
+    episodes = study.rollouts.episodes
+    assert study.activity and episodes.origin is not None
+    requests = np.bincount(episodes.origin)
+    ranked = np.argsort(-requests, kind="stable")
+    shown = ranked[: min(_MOST_BARS, np.count_nonzero(requests))]
+    bins = np.argsort(ranked)[episodes.origin]
+    served_and_lost(axes, study.activity, bins, np.arange(len(shown) + 1) - 0.5, "horizontal")
+    axes.set(xlabel="Requests, in all episodes", ylim=(len(shown) - 0.5, -0.5))
+    axes.set_yticks(np.arange(len(shown)), [shortened(episodes.place_ids[place], 14) for place in shown])
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_position((0.24, 0.17, 0.73, 0.7))
+    return True
+
+
+def _waits(axes: Axes, study: Study) -> bool:
+    assert study.activity
+    shares = np.linspace(0, 1, 201)
+    for name, colour in coloured(study):
+        if (waits := study.activity.workloads[name].waits) is not None and len(waits):
+            axes.plot(np.quantile(waits, shares), shares, color=colour, label=shortened(name))
+    shares_up(axes, xlabel="Wait for the pick-up (seconds)", ylabel="Served within it")
+    return bool(axes.lines)
+
+
 def lay_out(travel: Travel, requests: Floats) -> Floats:
     """[P, 2] positions, or NaN for a place that is not shown: kilometres for cells, minutes for zones.
 
     Zones have no coordinates, so they are placed by classical scaling (Torgerson, 1952) of their drive times.
-
-    Args:
-        travel: Among the places.
-        requests: [P] those that start or end at each. Busy zones are placed best.
+    Those with most `requests` are placed best.
     """
     positions = np.full((len(requests), 2), np.nan)
     if cells := travel.cells:
@@ -45,10 +73,8 @@ def lay_out(travel: Travel, requests: Floats) -> Floats:
     if len(shown) < 2:
         return positions
     minutes, weight = minutes[np.ix_(shown, shown)], np.sqrt(requests[shown] + 1.0)
-    squares, weight = (
-        np.minimum(minutes, 1.5 * minutes[np.isfinite(minutes)].max()) ** 2,
-        weight / weight.sum(),
-    )
+    squares = np.minimum(minutes, 1.5 * minutes[np.isfinite(minutes)].max()) ** 2
+    weight /= weight.sum()
     centring = np.eye(len(shown)) - weight
     products = -0.5 * centring @ squares @ centring.T
     sizes, axes = np.linalg.eigh(products * np.sqrt(np.outer(weight, weight)))
@@ -61,8 +87,7 @@ def lay_out(travel: Travel, requests: Floats) -> Floats:
 def _background(axes: Axes, study: Study) -> tuple[Floats, Floats] | None:
     """Frame the city. Returns each place's position and its requests, or None if there is no map."""
     episodes = study.rollouts.episodes
-    if episodes.origin is None or episodes.destination is None:
-        return None
+    assert episodes.origin is not None and episodes.destination is not None
     travel, count = Travel.of(episodes), len(episodes.place_ids)
     requests = np.bincount(episodes.origin, minlength=count).astype(float)
     positions = lay_out(travel, requests + np.bincount(episodes.destination, minlength=count))
@@ -103,7 +128,7 @@ def _discs(axes: Axes, positions: Floats, amounts: Floats, **style: object) -> N
         axes.scatter(*positions[shown].T, areas.clip(min=6), edgecolors="white", linewidths=0.3, **style)  # type: ignore[arg-type, call-arg]
 
 
-def _demand(axes: Axes, study: Study) -> bool:
+def _map_demand(axes: Axes, study: Study) -> bool:
     if not (city := _background(axes, study)):
         return False
     (positions, requests), origin = city, study.rollouts.episodes.origin
@@ -122,7 +147,7 @@ def _demand(axes: Axes, study: Study) -> bool:
     return True
 
 
-def _moves(axes: Axes, study: Study) -> bool:
+def _map_moves(axes: Axes, study: Study) -> bool:
     moves = study.rollouts.outcomes[study.summary.selected].moves
     if not len(moves) or not (city := _background(axes, study)):
         return False
@@ -142,22 +167,16 @@ def _moves(axes: Axes, study: Study) -> bool:
     return True
 
 
-def _stranded(axes: Axes, study: Study) -> bool:
+def _map_stranded(axes: Axes, study: Study) -> bool:
     outcome = study.rollouts.outcomes[study.summary.selected]
-    use = study.fleet_use.get(study.summary.selected)
-    if not use or len(outcome.moves) or not use.stranded or not (city := _background(axes, study)):
+    use = fleet_use(study, study.summary.selected)
+    if len(outcome.moves) or not use.stranded or not (city := _background(axes, study)):
         return False
-    for amounts, colour, label in (
-        (city[1], FAINT, "requests"),
-        (use.stranded_at, OPTIMUM, "stranded vehicles"),
-    ):
+    layers = ((city[1], FAINT, "requests"), (use.stranded_at, OPTIMUM, "stranded vehicles"))
+    for amounts, colour, label in layers:
         _discs(axes, city[0], amounts / amounts.sum(), color=colour, alpha=0.8)
         axes.plot([], "o", color=colour, label=label)
     return True
 
 
-MAPS: dict[str, Callable[[Axes, Study], bool]] = {
-    "map_demand": _demand,
-    "map_moves": _moves,
-    "map_stranded": _stranded,
-}
+CHARTS: tuple[Chart, ...] = (_by_place, _waits, _map_demand, _map_moves, _map_stranded)

@@ -3,24 +3,25 @@
 import base64
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from matchwright.evaluation import wording
-from matchwright.evaluation.report.brief import render
-from matchwright.evaluation.report.charts import draw_pictures
-from matchwright.evaluation.report.study import Study
+from matchwright.evaluation.report import charts, maps
+from matchwright.evaluation.report.brief import draw_picture, render
+from matchwright.evaluation.report.study import Study, measure_delivery, measure_refusals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows
 from matchwright.evaluation.report.tuning_story import describe_tuning, gradient_flow
 from matchwright.evaluation.rollouts import Rollouts
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
-from matchwright.evaluation.stress import StressResult
+from matchwright.evaluation.stress import Stress, StressResult
 from matchwright.evaluation.summary import BEST_TO_DATE, Summary
 from matchwright.evaluation.verdict import reach_verdict
 from matchwright.files import atomic_folder, write_json
@@ -30,23 +31,19 @@ from matchwright.readers.writing import write_table
 
 _MOST_RESOURCES, _MOST_DAILY_ROWS = 12, 100
 
+_OWN_CHARTS = {"matching": (), "dispatch": maps.CHARTS}
+"""By environment. A template of that name is its own section."""
+
 
 @dataclass(frozen=True)
 class _StressRow:
     result: StressResult
-    means: dict[str, float | None]
     best: float  # among the contenders, which the yardstick is not
     beaten_by: str | None  # the contender that clearly beats the exported policy here
 
 
 def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
-    """Write the metrics, the page, its plots and the tables.
-
-    Args:
-        study: What they show.
-        settings: Which tables to write, and in what format.
-        out: A project's own folder, which is replaced.
-    """
+    """Write the metrics, the page, its plots and the tables, in place of the folder `out`."""
     rollouts, summary, pictures = study.rollouts, study.summary, draw_pictures(study)
     tables = {"episodes": episode_rows(rollouts, rollouts.outcomes)}
     if settings.decisions != "none":
@@ -64,16 +61,22 @@ def write_reports(study: Study, settings: EvaluateSettings, out: Path) -> None:
             write_table(table, folder / "tables" / f"{name}.{settings.table_format}")
 
 
-def render_report(study: Study, pictures: dict[str, bytes]) -> str:
-    """The page, with the `pictures` of `draw_pictures` inside it."""
-    summary = study.summary
+def draw_pictures(study: Study) -> dict[str, bytes]:
+    """Every plot that the study has something for, as SVG files by name."""
+    own = _OWN_CHARTS[study.rollouts.problem.environment.name] if study.activity else ()
+    drawn = {one.__name__[1:]: draw_picture(partial(one, study=study)) for one in (*charts.CHARTS, *own)}
+    return {name: picture for name, picture in drawn.items() if picture}
+
+
+def render_report(study: Study, pictures: dict[str, bytes] | None = None) -> str:
+    """The page, with its `pictures` inside it. By default they are drawn now."""
+    summary, pictures = study.summary, draw_pictures(study) if pictures is None else pictures
     filters: dict[str, Callable[..., str]] = {
         "money": partial(wording.amount, like=summary.optimum),
-        "described": partial(describe, study.rollouts),
+        "described": partial(_describe, study.rollouts),
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     }
     stress = [_stress_row(summary, result) for result in study.stress.results] if study.stress else []
-    use = None if study.rollouts.problem.has(Trait.MOVES) else study.fleet_use.get(summary.selected)
     return render(
         "report.html",
         filters,
@@ -83,14 +86,17 @@ def render_report(study: Study, pictures: dict[str, bytes]) -> str:
         verdict=reach_verdict(summary),
         pictures={name: base64.b64encode(svg).decode() for name, svg in pictures.items()},
         axis_start=min(0.9, math.floor(10 * min(score.worst_ratio for score in summary.scores)) / 10),
-        stranding=use.stranding(summary.selected) if use else "",
+        stranding=study.rollouts.stranding(summary.selected),
+        fleet_use=maps.fleet_use,
+        refusals=measure_refusals(study.rollouts, summary.selected),
+        delivery=measure_delivery(study.rollouts, summary.selected),
         stress=stress,
         stress_failures=_stress_failures(stress),
         stress_finding=_stress_finding(study, stress),
         resources=_busiest_resources(study),
         tuning_answers=describe_tuning(study.tuning, summary) if study.tuning else {},
-        daily=study.daily[-_MOST_DAILY_ROWS:],
-        blocks=_blocks(summary)[-_MOST_DAILY_ROWS:],
+        daily=range(len(study.forecasts))[-_MOST_DAILY_ROWS:],
+        blocks=_blocks(summary),
         has_guard=study.rollouts.problem.has(Trait.HAS_RESERVE),
         fewest_episodes=FEWEST_EPISODES,
     )
@@ -105,18 +111,14 @@ def _blocks(summary: Summary) -> list[str]:
 
 
 def _stress_row(summary: Summary, result: StressResult) -> _StressRow:
-    means, stressed = result.mean_ratios(), summary.selected
-    contenders = {
-        name: ratio
-        for name, ratio in result.ratios.items()
-        if ratio is not None and (name == stressed or summary.score(name).role != "yardstick")
-    }
-    if not contenders:
-        return _StressRow(result, means, 0.0, None)
-    leader = max(contenders, key=lambda name: contenders[name].mean())
-    own = contenders.get(stressed)
-    is_beaten = own is not None and paired_test(contenders[leader], own).finding == "better"
-    return _StressRow(result, means, float(contenders[leader].mean()), leader if is_beaten else None)
+    names = [
+        name for name in result.ratios if name == summary.selected or summary.score(name).role != "yardstick"
+    ]
+    if not names:
+        return _StressRow(result, 0.0, None)
+    leader, own = max(names, key=lambda name: result.ratios[name].mean()), result.ratios.get(summary.selected)
+    is_beaten = own is not None and paired_test(result.ratios[leader], own).finding == "better"
+    return _StressRow(result, float(result.ratios[leader].mean()), leader if is_beaten else None)
 
 
 def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
@@ -124,21 +126,18 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
     hardest = study.stress.hardest(name) if study.stress else None
     if not study.stress or not hardest:
         return ""
-    played = [row for row in rows[1:] if row.means[name] is not None]
-    ratio = wording.percent(hardest.mean_ratios()[name] or 0)
     reference = "the optimum" if hardest.exact else "an upper bound on the optimum"
-    text = (
-        f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches {ratio} "
-        f"of {f'what {study.stress.yardstick} earns' if study.stress.is_against_greedy else reference}."
-    )
+    if study.stress.yardstick:
+        reference = f"what {study.stress.yardstick} earns"
+    text = f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches "
+    text += f"{wording.percent(hardest.mean(name) or 0)} of {reference}."
     if failures := _stress_failures(rows).get(name):
         text += f" It {failures}"
     if len(study.rollouts.policies) == 1:
         return text
     if study.stress.episodes < FEWEST_EPISODES:
         return f"{text} The sample is too small to rank the policies."
-    beaten = sum(row.beaten_by is not None for row in played)
-    if beaten:
+    if beaten := sum(row.beaten_by is not None for row in rows[1:]):
         return f"{text} Another policy is clearly better in {beaten} of them."
     return f"{text} No rival is clearly better in any."
 
@@ -156,15 +155,13 @@ def _stress_failures(rows: list[_StressRow]) -> dict[str, str]:
 
 def _busiest_resources(study: Study) -> list[tuple[str, list[float]]]:
     """Matches an episode: of the selected policy, its opponent if it has one, and hindsight."""
-    names = [name for name in (study.summary.selected, study.opponent) if name]
-    matches = np.array(
-        [*(study.behaviour.policies[name].matches for name in names), study.behaviour.optimum.matches]
-    )
+    habits = [*(study.behaviour.policies[name] for name in study.pair), study.behaviour.optimum]
+    matches = np.array([one.matches for one in habits])
     busiest = np.argsort(-matches.sum(axis=0), kind="stable")[:_MOST_RESOURCES]
     return [(study.rollouts.episodes.resource_ids[index], matches[:, index].tolist()) for index in busiest]
 
 
-def describe(rollouts: Rollouts, name: str) -> str:
+def _describe(rollouts: Rollouts, name: str) -> str:
     """A policy in a line, for a reader who has not seen the docs."""
     if name not in rollouts.policies:
         return "The decisions that your log says were really made."
@@ -177,63 +174,47 @@ def describe(rollouts: Rollouts, name: str) -> str:
     return text
 
 
-Rows = list[dict[str, Any]]
-
-
-def plot_data(study: Study) -> dict[str, Rows]:
+def plot_data(study: Study) -> dict[str, list[dict[str, Any]]]:
     """Rows for `dvc plots`, by file. The columns that dvc.yaml names must not depend on the policies."""
-    summary, behaviour = study.summary, study.behaviour
-    own = behaviour.policies[summary.selected]
-    rival = behaviour.policies[summary.rival or summary.selected]
-    steps = behaviour.steps.tolist()
+    summary, behaviour, steps = study.summary, study.behaviour, study.behaviour.steps
+    sides = {"selected": summary.selected, "rival": summary.rival or summary.selected}
+    habits = {side: behaviour.policies[name] for side, name in sides.items()} | {"optimum": behaviour.optimum}
+    own, generations = habits["selected"], study.tuning["generations"] if study.tuning else []
     return {
         "policies": [
             {
-                "policy": score.name,
-                "value": score.value.mean,
-                "ratio": score.ratio.mean,
-                "worst_ratio": score.worst_ratio,
+                "policy": one.name,
+                "value": one.value.mean,
+                "ratio": one.ratio.mean,
+                "worst_ratio": one.worst_ratio,
             }
-            for score in summary.scores
+            for one in summary.scores
         ],
-        "stress": [_stress_means(study, result) for result in study.stress.results] if study.stress else [],
+        "stress": _stress_means(study.stress, sides, study.rollouts.players) if study.stress else [],
         "safety": [asdict(point) for point in study.safety.points] if study.safety else [],
-        "agreement": _rows(
-            step=steps, greedy=own.agreement_with_greedy.tolist(), optimum=own.agreement_with_optimum.tolist()
-        ),
-        "capacity": _rows(
-            step=steps,
-            selected=own.capacity_used.tolist(),
-            rival=rival.capacity_used.tolist(),
-            optimum=behaviour.optimum.capacity_used.tolist(),
-        ),
+        "agreement": _rows(step=steps, greedy=own.agreement_with_greedy, optimum=own.agreement_with_optimum),
+        "capacity": _rows(step=steps, **{side: one.capacity_used for side, one in habits.items()}),
         "resources": _rows(
-            resource=list(study.rollouts.episodes.resource_ids),
-            selected=own.matches.tolist(),
-            rival=rival.matches.tolist(),
-            optimum=behaviour.optimum.matches.tolist(),
+            resource=study.rollouts.episodes.resource_ids,
+            **{side: one.matches for side, one in habits.items()},
         ),
         "tuning": [
             {"generation": row["number"], "best": row["best"], "median": row["median"]}
-            for row in (study.tuning["generations"] if study.tuning else [])
+            for row in generations
             if row["number"]
         ],
         "gradients": [asdict(layer) for layer in gradient_flow(study.tuning)] if study.tuning else [],
     }
 
 
-def _rows(**columns: list[Any]) -> Rows:
-    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+def _rows(**columns: Any) -> list[dict[str, Any]]:
+    return pl.DataFrame(columns).to_dicts()
 
 
-def _stress_means(study: Study, result: StressResult) -> dict[str, Any]:
-    means = result.mean_ratios()
-    return {
-        "test": result.name,
-        "selected": means[study.summary.selected],
-        "rival": means.get(study.summary.rival or study.summary.selected),
-        "exact": result.exact,
-        "ratio_to": study.stress.yardstick
-        if study.stress and study.stress.is_against_greedy
-        else "hindsight",
-    } | {f"policy {name}": mean for name, mean in means.items()}
+def _stress_means(stress: Stress, sides: dict[str, str], names: Iterable[str]) -> list[dict[str, Any]]:
+    return [
+        {"test": result.name, **{side: result.mean(name) for side, name in sides.items()}}
+        | {"exact": result.exact, "ratio_to": stress.yardstick or "hindsight"}
+        | {f"policy {name}": result.mean(name) for name in names}
+        for result in stress.results
+    ]

@@ -15,44 +15,24 @@ from matchwright.data.splits import with_forecast
 from matchwright.data.store import load_episodes
 from matchwright.environments.carry import as_played
 from matchwright.errors import InputError
+from matchwright.evaluation import lineup
 from matchwright.evaluation.alterations import lending_cycles
 from matchwright.evaluation.backtest import measure_service, weigh_evidence
-from matchwright.evaluation.fleet_use import stranding
-from matchwright.evaluation.lineup import (
-    Contender,
-    Entry,
-    Lineup,
-    RuleOptions,
-    Ties,
-    check_outputs,
-    finished_policies,
-    look_up,
-    name_entries,
-    problem_of,
-    read_lineup,
-    with_travel,
-)
+from matchwright.evaluation.environments import dispatch, matching, specifics
+from matchwright.evaluation.lineup import Contender, Entry, Lineup, RuleOptions, Ties
 from matchwright.evaluation.progress import Progress
 from matchwright.evaluation.rollouts import CHOSEN, Player, clock_mismatch, forecast_of, player_for
 from matchwright.evaluation.selection import read_selection
 from matchwright.evaluation.what_if.answers import Answer, Basis, Played, Ranking, Single, Sweep
-from matchwright.evaluation.what_if.changes import (
-    Change,
-    Question,
-    read_question,
-    with_capacities,
-    with_demand,
-    with_fleet,
-    with_vehicle_at,
-)
+from matchwright.evaluation.what_if.changes import Change, Question, read_question, with_demand
 from matchwright.evaluation.wording import counted
 from matchwright.inputs import Inputs
 from matchwright.layout import Layout
 from matchwright.policies.policy import Policy
 from matchwright.policies.rules import RULE_NAMES, needs_fit
-from matchwright.policies.store import DESCRIPTION_FILE, fingerprint
+from matchwright.policies.store import fingerprint
 
-MOST_RANKED = 1000
+_MOST_RANKED = 1000
 _Alteration = Callable[[Episodes], Episodes]
 
 
@@ -108,32 +88,32 @@ def what_if(
     Raises:
         InputError: A mistake in the log or in a keyword.
     """
-    question = read_question(
-        cost,
-        scale_capacity=scale_capacity,
-        set_capacity=set_capacity,
-        add_capacity=add_capacity,
-        set_fleet=set_fleet,
-        scale_demand=scale_demand,
-    )
-    if rank and question.changes != [Change()]:
+    capacities = {
+        "scale_capacity": scale_capacity,
+        "set_capacity": set_capacity,
+        "add_capacity": add_capacity,
+    }
+    question = read_question(cost, capacities | {"set_fleet": set_fleet, "scale_demand": scale_demand})
+    if rank and question.changes != [{}]:
         raise InputError("--rank adds one unit to each resource as it is. Leave out the other changes.")
     inputs, options = Inputs.from_keywords(**flags), RuleOptions.from_flags(seed, ties, forecast)
-    layout = None if project is None else _finished_project(Path(project))
+    layout = None if project is None else lineup.finished_project(Path(project), "a log as DATA")
     if layout is not None and data is None:
-        _refuse_input_flags(inputs.keywords() | ({} if fit is None else {"fit": fit}))
-        check_outputs({"--report": report})
+        if given := [*inputs.keywords(), *([] if fit is None else ["fit"])]:
+            flag = lineup.flag_of(given[0])
+            raise InputError(
+                f"{flag} goes with DATA, and a project has read its own. Give DATA, or leave it out."
+            )
+        lineup.check_outputs({"--report": report})
         replay = _on_project(layout, policy, options)
     else:
         if policy is None:
             policy = inputs.problem().yardstick if layout is None else layout.policy
         contenders = _one_contender(policy, has_fit=fit is not None)
-        problem = problem_of(inputs, contenders, data)
-        question.changes[0].check_suits(problem)
-        source, fit_source = inputs.source(data), None if fit is None else inputs.fit_source(fit, data)
-        check_outputs({"--report": report}, source, fit_source)
-        lineup = read_lineup(source, fit_source, problem, finished_policies(contenders), options)
-        replay = _Replay.of(lineup, contenders)
+        problem = lineup.problem_of(inputs, contenders, data)
+        question.check_suits(problem)
+        log = lineup.read_lineup(inputs, data, fit, problem, contenders, options, {"--report": report})
+        replay = _Replay.of(log, contenders)
 
     answer = _answer(replace(replay, refits=replay.refits and not no_refit), question, rank, unit, progress)
     if report:
@@ -144,25 +124,7 @@ def what_if(
 def _one_contender(policy: Entry, has_fit: bool) -> dict[str, Contender]:
     if policy == CHOSEN:
         raise InputError("--policy: your log's decisions cannot answer a change. Name a rule or a policy.")
-    return look_up(name_entries([policy]), "--policy", has_fit)
-
-
-def _finished_project(root: Path) -> Layout:
-    layout = Layout(root)
-    if not (layout.split("test").is_dir() and (layout.policy / DESCRIPTION_FILE).is_file()):
-        raise InputError(
-            f"DATA: {root.resolve()} holds no finished run. Name a log, or with -C DIR a project in which "
-            "`matchwright run` has ended."
-        )
-    return layout
-
-
-def _refuse_input_flags(given: Mapping[str, Any]) -> None:
-    if given:
-        flag = "--" + next(iter(given)).replace("_", "-")
-        raise InputError(
-            f"{flag} goes with DATA, and a project has read its own. Give DATA, or leave it out."
-        )
+    return lineup.look_up(lineup.name_entries([policy]), "--policy", has_fit)
 
 
 def _on_project(layout: Layout, policy: Entry | None, options: RuleOptions) -> "_Replay":
@@ -171,21 +133,22 @@ def _on_project(layout: Layout, policy: Entry | None, options: RuleOptions) -> "
     train, test = (load_episodes(layout.split(name) / "episodes") for name in ("train", "test"))
     if options.forecast == "learned":
         options = replace(options, forecast=forecast_of(test))
-    lineup = Lineup(selection.policy.problem, with_forecast(test, options.forecast, train), train, options)
+    log = Lineup(selection.policy.problem, with_forecast(test, options.forecast, train), train, options)
     if policy is not None:
         contenders = _one_contender(policy, has_fit=True)
-        if list(map(fingerprint, finished_policies(contenders).values())) != [fingerprint(selection.policy)]:
-            return _Replay.of(lineup, contenders)
+        finished = lineup.finished_policies(contenders).values()
+        if list(map(fingerprint, finished)) != [fingerprint(selection.policy)]:
+            return _Replay.of(log, contenders)
     # After a walk the export has seen the test, so each day goes to the fit that came before it.
     player = selection.players({})[selection.label]
-    return _Replay(lineup, selection.label, selection.policy, player)
+    return _Replay(log, selection.label, selection.policy, player)
 
 
 @dataclass(frozen=True)
 class _Replay:
     """One policy, to roll out on changed copies of the episodes."""
 
-    lineup: Lineup
+    log: Lineup
     name: str
     given: Policy | str  # a finished policy, or a rule's name
     player: Player
@@ -194,11 +157,11 @@ class _Replay:
     caution: str = ""
 
     @classmethod
-    def of(cls, lineup: Lineup, contenders: Mapping[str, Contender]) -> "_Replay":
-        [(name, contender)], policies = contenders.items(), lineup.policies(contenders)
-        refits = isinstance(contender.policy, str) and lineup.fit is not None
-        learned, caution = lineup.learned(contenders, policies)
-        return cls(lineup, name, contender.policy, Player((policies[name],)), refits, learned, caution)
+    def of(cls, log: Lineup, contenders: Mapping[str, Contender]) -> "_Replay":
+        [(name, contender)], policies = contenders.items(), log.policies(contenders)
+        refits = isinstance(contender.policy, str) and log.fit is not None
+        learned, caution = log.learned(contenders, policies)
+        return cls(log, name, contender.policy, Player((policies[name],)), refits, learned, caution)
 
     def fitting(self) -> str:
         if self.refits:
@@ -208,41 +171,49 @@ class _Replay:
             if self.given.is_rule and rule in RULE_NAMES and needs_fit(rule):
                 advice = f"to refit it, give --policy {rule}, and with DATA also --fit"
             return f"No. The policy played as it was saved; {advice}."
-        if self.lineup.fit is None:
+        if self.log.fit is None:
             return "No. The rule was played with no fitting."
         return "No. The rule was fitted once, on the earlier days as they were."
 
     def play(self, kept: Flags, alter: _Alteration | None = None) -> Played:
         """What the policy makes of the altered episodes that are `kept`."""
-        lineup, options, player = self.lineup, self.lineup.options, self.player
-        episodes, train = lineup.episodes, lineup.fit
+        log, problem, options, player = self.log, self.log.problem, self.log.options, self.player
+        episodes, train = log.episodes, log.fit
         if alter is not None:
             episodes = alter(episodes)
             if self.refits and train is not None:
                 train = alter(train)
                 train = with_forecast(train, options.forecast, train)
-                player = Player((replace(lineup, episodes=episodes, fit=train).policy(self.given),))
+                player = Player((replace(log, episodes=episodes, fit=train).policy(self.given),))
             episodes = with_forecast(episodes, options.forecast, train)
         outcome = player_for(player, episodes).rollout(episodes, options.seed)
-        service = measure_service(as_played(episodes, lineup.problem, outcome), lineup.problem, outcome, kept)
-        stranded = "" if alter else stranding(episodes, lineup.problem, outcome, self.name)
+        service = measure_service(as_played(episodes, problem, outcome), problem, outcome, kept)
+        stranded = "" if alter else specifics(problem).stranding(episodes, problem, outcome, self.name)
         return Played(outcome.value[kept], *service, float(episodes.resource_counts[kept].mean()), stranded)
 
     def changed(self, episodes: Episodes, change: Change) -> Episodes:
-        episodes = with_capacities(episodes, change)
-        if change.set_fleet is not None:
-            # A fleet that no table placed is spread anew, as it would be with --fleet.
-            saved = {self.name: self.given} if isinstance(self.given, Policy) else {}
-            episodes, _ = with_travel(with_fleet(episodes, change.set_fleet), self.lineup.fit, saved)
-        if change.scale_demand is not None:
-            episodes = with_demand(episodes, change.scale_demand, self.lineup.options.seed)
+        for (lever, name), number in change.items():
+            match lever:
+                case "scale_capacity":
+                    episodes = matching.scale_capacity(episodes, number)
+                case "set_capacity":
+                    episodes = matching.set_capacity(episodes, number, name)
+                case "add_capacity":
+                    episodes = matching.add_capacity(episodes, number, name)
+                case "set_fleet":  # A fleet that no table placed is spread anew, as it would be with --fleet.
+                    saved = {self.name: self.given} if isinstance(self.given, Policy) else {}
+                    episodes, _ = dispatch.completed(
+                        dispatch.with_fleet(episodes, int(number)), self.log.fit, saved
+                    )
+                case "scale_demand":
+                    episodes = with_demand(episodes, number, self.log.options.seed)
         return episodes
 
 
 def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress: bool) -> Answer:
-    problem, episodes, options = replay.lineup.problem, replay.lineup.episodes, replay.lineup.options
-    question.changes[0].check_suits(problem)
-    question.changes[0].check_names(episodes)
+    problem, episodes, options = replay.log.problem, replay.log.episodes, replay.log.options
+    question.check_suits(problem)
+    question.check_names(episodes)
     if options.forecast == "learned" and (mismatch := clock_mismatch(episodes, [replay.player.latest])):
         logging.getLogger(__name__).warning("warning: %s", mismatch)
     players = {replay.name: player_for(replay.player, episodes)}
@@ -265,10 +236,10 @@ def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress
             return bar.map(replay.play, [(evidence.tested, one) for one in alterations])
 
     if rank:
-        additions = _ADDITIONS[problem.environment.name](episodes)
-        if len(additions) > MOST_RANKED:
+        additions = specifics(problem).additions(episodes)
+        if len(additions) > _MOST_RANKED:
             raise InputError(
-                f"--rank: there are {len(additions):,} to try, and the limit is {MOST_RANKED:,}. "
+                f"--rank: there are {len(additions):,} to try, and the limit is {_MOST_RANKED:,}. "
                 "Ask about one with --add-capacity NAME=1, or --set-fleet N."
             )
         return Ranking(basis, dict(zip(additions, replayed(additions.values()), strict=True)))
@@ -277,7 +248,7 @@ def _answer(replay: _Replay, question: Question, rank: bool, unit: str, progress
 
 
 def _repeated_arrivals(episodes: Episodes, question: Question) -> str:
-    factor = max(change.scale_demand or 0 for change in question.changes)
+    factor = max(change.get(("scale_demand", ""), 0) for change in question.changes)
     count = sum(len(cycle) for cycle in lending_cycles(episodes) if len(cycle) < factor) if factor > 1 else 0
     if not count:
         return ""
@@ -285,18 +256,3 @@ def _repeated_arrivals(episodes: Episodes, question: Question) -> str:
         f"In {counted(count, 'episode')} some arrivals come twice, at other times, since too few others "
         "have the same roster and hours to lend theirs."
     )
-
-
-def _one_more_unit(episodes: Episodes) -> dict[str, _Alteration]:
-    names = [episodes.resource_ids[index] for index in np.unique(episodes.resource)]
-    return {name: partial(with_capacities, change=Change(add_capacity={name: 1})) for name in names}
-
-
-def _one_more_vehicle(episodes: Episodes) -> dict[str, _Alteration]:
-    assert episodes.origin is not None
-    names = [episodes.place_ids[index] for index in np.unique(episodes.origin)]
-    return {name: partial(with_vehicle_at, place=name) for name in names}
-
-
-_ADDITIONS = {"matching": _one_more_unit, "dispatch": _one_more_vehicle}
-"""What --rank tries in each environment, by the name of the resource or the place."""

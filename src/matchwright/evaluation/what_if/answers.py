@@ -1,11 +1,10 @@
 """What `what_if` returns: the answer to one change, to a sweep, or a ranking."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,19 +13,18 @@ import polars as pl
 from matchwright.data.arrays import Episodes, Floats, Offsets
 from matchwright.data.splits import in_order
 from matchwright.data.wall_clock import day_numbers
+from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.report.brief import FAINT, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
-from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, paired_test
-from matchwright.evaluation.verdict import withheld
-from matchwright.evaluation.what_if.changes import Change, Question
+from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, by_day, paired_test
+from matchwright.evaluation.verdict import service_cells, withheld
+from matchwright.evaluation.what_if.changes import Change, Question, as_keywords, in_words
 from matchwright.evaluation.wording import amount, counted, percent, shortened
-from matchwright.files import write_bytes
 from matchwright.problems import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_RANKS_SHOWN, _MOST_EPISODES_DRAWN = 25, 60
-_ONE_MORE = {"matching": "One more unit of", "dispatch": "One more vehicle at"}
 
 
 class Played(NamedTuple):
@@ -41,9 +39,6 @@ class Played(NamedTuple):
     @property
     def mean(self) -> float:
         return float(self.values.mean())
-
-    def service(self) -> dict[str, float | None]:
-        return {} if self.served is None else {"served": self.served, "wait": self.wait}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,58 +55,53 @@ class Basis:
     caution: str
     no_verdict: str  # if the episodes allow none: a sentence that says why, and then what to do
 
-    @property
-    def stranding(self) -> str:
-        return self.unchanged.stranding
-
     @cached_property
     def days(self) -> Offsets:
         return day_numbers(self.episodes)
 
     def test(self, changed: Played) -> PairedTest:
         """The parts of a day count once, and the difference is still that of an episode."""
-        scale = (self.days.max() + 1) / len(self.days)
-        return paired_test(*(np.bincount(self.days, one.values) * scale for one in (changed, self.unchanged)))
+        return paired_test(by_day(changed.values, self.days), by_day(self.unchanged.values, self.days))
 
     def figures(self, changed: Played) -> dict[str, Any]:
-        return {"changed": changed.mean} | asdict(self.test(changed)) | changed.service()
+        service = {} if changed.served is None else {"served": changed.served, "wait": changed.wait}
+        return {"changed": changed.mean} | asdict(self.test(changed)) | service
 
     def money(self, number: float, *, signed: bool = False) -> str:
         """A difference gets one more digit than a value, as one unit is a small part of it."""
         usual = self.unchanged.mean
         return amount(number, like=usual / 10 if signed else usual, signed=signed)
 
-    def interval(self, test: PairedTest) -> str:
-        if test.low is None or test.high is None:
-            return "none"
-        return f"{self.money(test.low, signed=True)} to {self.money(test.high, signed=True)}"
+    def in_unit(self, number: float, *, is_difference: bool = False) -> str:
+        return f"{self.money(number, signed=is_difference).removeprefix('+')} {self.unit}".strip()
 
     def cells(self, played: Played) -> dict[str, str]:
         """By heading. The unchanged episodes have no difference."""
-        cells = {"value": self.money(played.mean)}
-        if played.served is not None:
-            cells["served"] = percent(played.served)
-        if played.wait is not None:
-            cells["wait"] = f"{played.wait:,.0f} s"
+        cells = {"value": self.money(played.mean)} | service_cells(played.served, played.wait)
         if played is self.unchanged:
             return cells
         test = self.test(played)
-        return cells | {
-            "difference": self.money(test.difference, signed=True),
-            "95% interval": self.interval(test),
-        }
+        ends = [self.money(end, signed=True) for end in (test.low, test.high) if end is not None]
+        difference = self.money(test.difference, signed=True)
+        return cells | {"difference": difference, "95% interval": " to ".join(ends) or "none"}
 
-    def gain(self, test: PairedTest) -> str:
-        if not test.difference:
+    def gain(self, played: Played) -> str:
+        if not (gained := self.test(played).difference):
             return "the same"
-        size = f"{self.money(abs(test.difference), signed=True)[1:]} {self.unit}".strip()
-        return f"{size} {'more' if test.difference > 0 else 'less'} an episode"
+        return (
+            f"{self.in_unit(abs(gained), is_difference=True)} {'more' if gained > 0 else 'less'} an episode"
+        )
 
+    def brief(self, headline: str, points: dict[str, str], table: TextTable, charts: dict[str, Any]) -> Brief:
+        if self.no_verdict:
+            headline, points = withheld(self.no_verdict)
+        points |= {"Stranded": self.unchanged.stranding, "Take care": self.caution}
+        scope = f"{self.policy} on {counted(len(self.episodes), 'episode')} of {self.problem}"
+        return Brief(scope, headline, points, [table], charts)
 
-def _table(key: str, rows: Mapping[str, Mapping[str, str]], marked: int) -> TextTable:
-    headings = list(dict.fromkeys(heading for cells in rows.values() for heading in cells))
-    cells = [[name, *(row.get(heading, "") for heading in headings)] for name, row in rows.items()]
-    return TextTable([key, *headings], cells, [marked])
+    def as_it_was(self) -> dict[str, str]:
+        earns = f"{self.policy} earns {self.in_unit(self.unchanged.mean)} an episode."
+        return {"Unchanged": earns, "Refitted": self.fitting}
 
 
 class Answer(Shown):
@@ -123,14 +113,15 @@ class Answer(Shown):
     def to_dict(self) -> dict[str, Any]:
         """What `what-if --json` prints."""
         basis = self._basis
-        return {
-            "policy": basis.policy,
-            "refitted": basis.refitted,
-            "episodes": len(basis.episodes),
-            "unchanged": basis.unchanged.mean,
-        } | {
-            key: getattr(basis, key) for key in ("caution", "stranding", "no_verdict") if getattr(basis, key)
+        notes = {
+            "caution": basis.caution,
+            "stranding": basis.unchanged.stranding,
+            "no_verdict": basis.no_verdict,
         }
+        about = {"policy": basis.policy, "refitted": basis.refitted, "episodes": len(basis.episodes)}
+        return (
+            about | {"unchanged": basis.unchanged.mean} | {key: text for key, text in notes.items() if text}
+        )
 
     def table(self) -> pl.DataFrame:
         """A row for each change, with its difference and interval."""
@@ -147,58 +138,37 @@ class Answer(Shown):
 
     def write_report(self, file: str | PathLike[str]) -> None:
         """Write a page with the table and the plot to `file`."""
-        write_bytes(Path(file), self._brief().page("Matchwright what-if").encode())
-
-    def _brief(self) -> Brief:
-        brief, basis = self._findings(), self._basis
-        if basis.no_verdict:
-            headline, advice = withheld(basis.no_verdict)
-            brief = replace(brief, headline=headline, points=advice)
-        notes = {"Stranded": basis.stranding, "Take care": basis.caution}
-        return replace(
-            brief, points={**brief.points, **{label: text for label, text in notes.items() if text}}
-        )
-
-    def _findings(self) -> Brief:
-        raise NotImplementedError
+        self._brief().write_page(file, "Matchwright what-if")
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{self._key: key} | self._basis.figures(values) for key, values in self._values.items()]
-
-    def _scope(self) -> str:
-        basis = self._basis
-        return f"{basis.policy} on {counted(len(basis.episodes), 'episode')} of {basis.problem}"
-
-    def _unchanged(self) -> dict[str, str]:
-        value = f"{self._basis.money(self._basis.unchanged.mean)} {self._basis.unit}".strip()
-        return {
-            "Unchanged": f"{self._basis.policy} earns {value} an episode.",
-            "Refitted": self._basis.fitting,
-        }
 
 
 class Single(Answer):
     """The answer to one change."""
 
     def __init__(self, basis: Basis, change: Change, values: Played) -> None:
-        super().__init__(basis, "change", {str(change): values})
+        super().__init__(basis, "change", {in_words(change): values})
         self._change, self._changed, self._test = change, values, basis.test(values)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"change": self._change.to_dict()} | self._basis.figures(self._changed)
+        return super().to_dict() | {"change": as_keywords(self._change)} | self._basis.figures(self._changed)
 
-    def _findings(self) -> Brief:
+    def _brief(self) -> Brief:
         basis, test, before = self._basis, self._test, self._basis.unchanged.mean
         share = f" ({percent(abs(test.difference) / before)})" if test.difference and before > 0 else ""
-        headline = f"With {self._change}, {basis.policy} earns {basis.gain(test)}{share}."
+        headline = f"With {in_words(self._change)}, {basis.policy} earns {basis.gain(self._changed)}{share}."
         points = {"How sure": self._how_sure(), "Refitted": basis.fitting}
         if added := self._changed.resources - basis.unchanged.resources:
             each = basis.money(test.difference / added, signed=True)
             points["Each vehicle"] = f"Between the two sizes, a vehicle adds {each} an episode."
-        table = _table(
-            "", {"unchanged": basis.cells(basis.unchanged), "changed": basis.cells(self._changed)}, 1
+        rows = [
+            {"": "unchanged"} | basis.cells(basis.unchanged),
+            {"": "changed"} | basis.cells(self._changed),
+        ]
+        return basis.brief(
+            headline, points, TextTable.of(rows, [1]), {"The difference in each episode": self._draw}
         )
-        return Brief(self._scope(), headline, points, [table], {"The difference in each episode": self._draw})
 
     def _how_sure(self) -> str:
         test = self._test
@@ -235,13 +205,10 @@ class Sweep(Answer):
 
     def to_dict(self) -> dict[str, Any]:
         rows = zip(self._question.changes, self._rows(), strict=True)
-        content = super().to_dict() | {"sweep": [{"change": one.to_dict()} | row for one, row in rows]}
-        cost = self._question.cost
-        return (
-            content
-            if cost is None
-            else content | {"cost": cost, "best": content["sweep"][self._best()]["setting"]}
-        )
+        content = super().to_dict() | {"sweep": [{"change": as_keywords(one)} | row for one, row in rows]}
+        if self._question.cost is not None:
+            content |= {"cost": self._question.cost, "best": self._question.settings[self._best()]}
+        return content
 
     def _rows(self) -> list[dict[str, Any]]:
         """`one_more` is what each vehicle or unit added since the setting before. `net` is after costs."""
@@ -257,31 +224,29 @@ class Sweep(Answer):
     def _best(self) -> int:
         return int(np.argmax([row.get("net", row["changed"]) for row in self._rows()]))
 
-    def _findings(self) -> Brief:
+    def _brief(self) -> Brief:
         basis, question, best = self._basis, self._question, self._best()
-        rows, cells = self._rows(), {}
+        rows, cells = self._rows(), []
         for row, (setting, played) in zip(rows, self._values.items(), strict=True):
-            cells[f"{setting:,.10g}"] = shown = basis.cells(played)
+            shown = {question.swept: f"{setting:,.10g}"} | basis.cells(played)
             if question.each:
                 one_more = row["one_more"]
                 shown["one more"] = "" if one_more is None else basis.money(one_more, signed=True)
             if "net" in row:
                 shown["after cost"] = basis.money(row["net"])
+            cells.append(shown)
         headline, advice = self._headline(rows, best)
-        points = ({"What to do": advice} if advice else {}) | self._unchanged()
-        return Brief(
-            self._scope(), headline, points, [_table(question.swept, cells, best)], {"The curve": self._draw}
-        )
+        points = {"What to do": advice} | basis.as_it_was()
+        return basis.brief(headline, points, TextTable.of(cells, [best]), {"The curve": self._draw})
 
     def _headline(self, rows: list[dict[str, Any]], best: int) -> tuple[str, str]:
         """More nearly always earns more, so without a cost the end of a sweep is no best size."""
         basis, question, row = self._basis, self._question, rows[best]
-        change, each, is_last = question.changes[best], question.each, best == len(rows) - 1
+        change, each, is_last = in_words(question.changes[best]), question.each, best == len(rows) - 1
         if question.cost is not None:
-            net = f"{basis.money(row['net'])} {basis.unit}".strip()
             headline = (
                 f"At {question.cost:,.10g} a {each}, {basis.policy} does best with {change}: "
-                f"{net} an episode after that cost."
+                f"{basis.in_unit(row['net'])} an episode after that cost."
             )
             is_edge = is_last or (best == 0 and row["setting"] > (each == "vehicle"))
             return (
@@ -289,10 +254,10 @@ class Sweep(Answer):
                 "That is an end of the sweep, so the best size may lie beyond it." if is_edge else "",
             )
         if each and is_last and best:
-            gain = f"{basis.money(row['one_more'], signed=True)[1:]} {basis.unit}".strip()
+            gain = basis.in_unit(row["one_more"], is_difference=True)
             headline = f"Up to {change}, one more {each} still adds {gain} an episode for {basis.policy}."
             return headline, f"Give what a {each} costs an episode with --cost, to get the best size."
-        gain = basis.gain(basis.test(self._values[row["setting"]]))
+        gain = basis.gain(self._values[row["setting"]])
         return f"{basis.policy} does best with {change}, where it earns {gain}.", ""
 
     def _draw(self, axes: "Axes") -> bool:
@@ -311,22 +276,22 @@ class Ranking(Answer):
     def __init__(self, basis: Basis, values: dict[str, Played]) -> None:
         ranked = dict(sorted(values.items(), key=lambda pair: -pair[1].mean))
         super().__init__(basis, basis.problem.environment.supply_at, ranked)
-        self._unit = _ONE_MORE[basis.problem.environment.name]
+        self._unit = specifics(basis.problem).ONE_MORE
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"ranking": self._rows()}
 
-    def _findings(self) -> Brief:
+    def _brief(self) -> Brief:
         basis, shown = self._basis, list(self._values.items())[:_MOST_RANKS_SHOWN]
         name, values = shown[0]
-        headline = f"{self._unit} {name} earns most: {basis.gain(basis.test(values))}."
+        headline = f"{self._unit} {name} earns most: {basis.gain(values)}."
         if basis.test(values).difference <= 0:
             headline = f"{self._unit} any {self._key} would gain {basis.policy} nothing."
-        points = self._unchanged()
+        points = basis.as_it_was()
         if len(self._values) > len(shown):
             points["Not shown"] = f"{len(self._values) - len(shown):,} more, which --json and table() have."
-        table = _table(self._key, {name: basis.cells(played) for name, played in shown}, 0)
-        return Brief(self._scope(), headline, points, [table], {f"{self._unit} each {self._key}": self._draw})
+        table = TextTable.of([{self._key: name} | basis.cells(played) for name, played in shown], [0])
+        return basis.brief(headline, points, table, {f"{self._unit} each {self._key}": self._draw})
 
     def _draw(self, axes: "Axes") -> bool:
         tests = {name: self._basis.test(values) for name, values in self._values.items()}
