@@ -16,7 +16,8 @@ from typing import Any
 from benchmarks.support import OUTSIDE, detail, table
 from matchwright.data.arrays import Episodes
 from matchwright.data.splits import with_forecast
-from matchwright.evaluation.alterations import lose_resource, scale_values
+from matchwright.evaluation.alterations import scale_values
+from matchwright.evaluation.environments.matching import lose_resource
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem

@@ -60,7 +60,7 @@ def test_the_error_is_measured_on_days_left_out():
 
 
 def test_a_stored_policy_keeps_its_matrix():
-    from matchwright.evaluation.lineup import with_travel
+    from matchwright.evaluation.environments.dispatch import completed
     from matchwright.policies.dispatch.city import city_of
     from matchwright.policies.store import read_policy
 
@@ -69,7 +69,7 @@ def test_a_stored_policy_keeps_its_matrix():
     first, second = city.place_ids[:2]
     trip = pl.DataFrame({"time": ["2025-01-01 09:00"], "origin": first, "destination": second})
     log = read_episodes(Source(path=trip.with_columns(value=1, duration=7), fleet=1), DISPATCH)
-    episodes, _ = with_travel(log, None, {"stored": policy})
+    episodes, _ = completed(log, None, {"stored": policy})
     order = [episodes.place_ids.index(name) for name in city.place_ids]
     assert np.array_equal(episodes.travel_duration[np.ix_(order, order)], city.travel_duration)
 

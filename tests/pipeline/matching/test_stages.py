@@ -13,7 +13,7 @@ from matchwright.environments.audit import audit
 from matchwright.errors import InputError
 from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.verdict import score_table
+from matchwright.evaluation.verdict import reach_verdict
 from matchwright.layout import SPLITS, STAGES
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.contest import held_out
@@ -100,7 +100,7 @@ def test_a_network_that_trained_under_the_guard_has_one_row(root, in_training, r
     settings = ("guard.rho=0.9", f"guard.in_training={in_training}", "select.policy=network")
     run_stages(tiny_run(root, *settings, "tune.generations=1"), "tune", "select", "evaluate")
     summary = Summary.read(root / "reports/metrics.json")
-    names = {row[0].split()[0] for row in score_table(summary)[1]}
+    names = {row[0].split()[0] for row in reach_verdict(summary).tables[0].rows}
     assert {name for name in names if name.startswith("network")} == rows
     assert ("<dt>network</dt>" in (root / "reports/report.html").read_text()) == ("network" in rows)
     assert {"network/ratio", "network_guard/ratio"} <= summary.metrics().keys()

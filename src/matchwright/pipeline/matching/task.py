@@ -137,13 +137,13 @@ class MatchingTask:
     def print_results(self, root: Path) -> None:
         from rich.console import Console
 
-        from matchwright.evaluation.report.brief import closing_brief
         from matchwright.evaluation.summary import Summary
+        from matchwright.evaluation.verdict import reach_verdict
 
         layout = Layout(root)
         metrics, report = layout.reports / "metrics.json", layout.reports / "report.html"
         if metrics.exists():
-            Console().print(closing_brief(Summary.read(metrics)).for_terminal())
+            Console().print(reach_verdict(Summary.read(metrics)))
         print_places({"Policy": layout.policy, "Network": layout.tuned, "Report": report, "Metrics": metrics})
 
     def data_name(self, params: Params) -> str:
