@@ -67,7 +67,7 @@ def test_after_a_switch_the_verdict_and_the_charts_are_about_the_exported_policy
     assert name in verdict.headline and "best-to-date" not in verdict.headline + summary.rival
     assert "(greedy, greedy, greedy, threshold) earned 3.11" in verdict.points["How it was tested"]
     study = make_study(findings)
-    assert [row.value for row in study.daily] == [2, 2, 2, 1, 1, 9, 9, 9, 9]
+    assert study.rollouts.outcomes[study.pair[0]].value.tolist() == [2, 2, 2, 1, 1, 9, 9, 9, 9]
     page = render_report(study, {})
     assert f"”, {name} reaches " in page and f"How does {name} decide?" in page
 

@@ -283,14 +283,7 @@ def best_large_matching(
     From prices of zero, resources outbid each other in tiny steps, and each step searches most of the graph.
     From just below the true prices, most arrivals go straight to their place, and most edges can be left out.
     The result is accepted only if every node with a price is full and no arrival prefers an edge that was
-    left out, which proves it optimal.
-
-    Args:
-        edge_start: [arrivals + 1] offsets of the edges.
-        node: [edges] where each leads.
-        value: [edges] what each earns.
-        slots: [nodes] how many matches each takes.
-        prove: Without it, the prices are only good enough for a guess.
+    left out, which proves it optimal. Without `prove`, the prices are only good enough for a guess.
     """
     if len(node) < LEAST_EDGES or np.median(slots[node]) < _LEAST_SLOTS:
         return best_matching(edge_start, node, value, slots)

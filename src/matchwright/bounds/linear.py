@@ -62,13 +62,7 @@ class Programme:
 
 
 def build_programme(graph: Graph, merge_arrivals: bool = True) -> Programme:
-    """The linear programme of one episode.
-
-    Args:
-        graph: Its usable edges.
-        merge_arrivals: Give arrivals with the same edges one block, so that a long log of a few keywords is
-            small.
-    """
+    """Of one episode. Arrivals with the same edges are merged, so that a log of few keywords is small."""
     keys = [graph.node, graph.value.view(np.int64), graph.use.view(np.int64)]
     if graph.cover is not None:
         keys.append(graph.cover - graph.cover.min())
@@ -116,12 +110,9 @@ class Blocks(NamedTuple):
 
 
 def in_blocks(keys: list[np.ndarray], row_start: Offsets, edge_start: Offsets) -> Blocks:
-    """One block for all the arrivals whose rows have the same keys.
+    """One block for all the arrivals whose rows have the same `keys`, which are columns of integers.
 
-    Args:
-        keys: Columns of integers, with an entry for each row.
-        row_start: Offsets of the arrivals that have a row.
-        edge_start: Their offsets into the edges. With bundles an edge is an option, of several rows.
+    The offsets are of the arrivals that have a row. With bundles an edge is an option, of several rows.
     """
     kind, firsts = _kinds(keys, row_start)
     edges, start = spans(edge_start, firsts)
@@ -153,12 +144,7 @@ def _kinds(columns: list[np.ndarray], edge_start: Offsets) -> tuple[Offsets, Off
 
 
 def solve_relaxation(programme: Programme, central: bool = False) -> tuple[Floats, Floats]:
-    """A solution and non-negative row prices.
-
-    Args:
-        programme: What to solve.
-        central: Ask for prices inside the set of optimal ones.
-    """
+    """A solution and non-negative row prices. `central` ones lie inside the set of optimal ones."""
     if len(programme.value) <= MOST_COLUMNS:
         highs = load_model(programme.value, *with_blocks(programme))
         set_options(highs, presolve="off", simplex_iteration_limit=_MOST_ITERATIONS, ipm_iteration_limit=200)
@@ -187,15 +173,7 @@ def with_blocks(programme: Programme) -> tuple[sparse.csc_array, Floats, Floats]
 def load_model(
     value: Floats, rows: sparse.csc_array, limit: Floats, upper: Floats, is_whole: Flags | None = None
 ) -> highspy.Highs:
-    """A silent HiGHS on one thread, set to maximise `value @ x` where `0 <= x <= upper`, `rows @ x <= limit`.
-
-    Args:
-        value: [columns]
-        rows: [rows, columns]
-        limit: [rows]
-        upper: [columns]
-        is_whole: [columns] which must be whole numbers; by default, none.
-    """
+    """A silent HiGHS on one thread, to maximise `value @ x` where `0 <= x <= upper`, `rows @ x <= limit`."""
     highs = highspy.Highs()
     set_options(highs, output_flag=False, parallel="off", large_matrix_value=1e300)
     height, width = rows.shape

@@ -36,14 +36,8 @@ def branch_on_overlaps(
 ) -> dict[int, tuple[float, list[int]]]:
     """The optimum and its edges, by episode, for those that need few branchings.
 
-    All episodes branch in step, so that one call solves all their flows.
-
-    Args:
-        graph: Of all the episodes.
-        slots: [nodes] how many matches each takes.
-        starts: [episodes + 1] offsets of their edges.
-        matched: The edges of the flow's matching.
-        overlaps: [episodes] how many of those cover something twice.
+    All episodes branch in step, so that one call solves all their flows. Each one's edges lie between
+    `starts`, and so many `overlaps` of its edges in the flow's matching, `matched`, cover something twice.
     """
     first_match = np.searchsorted(matched, starts)
     searches = {}

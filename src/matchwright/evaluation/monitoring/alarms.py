@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -146,19 +147,22 @@ def judge(served: Served, baseline: Baseline) -> Judgement:
         own = np.flatnonzero(days == number)
         row = served.rows[own[-1]]
         policy = served.policies[row.policy]
+        measured: dict[str, Any] = {kind: float(one[number]) for kind, one in figures.items()}
+        if math.isnan(measured["level"]):
+            measured["level"] = None
         day = Day(
             day=_date(episodes, own[0]) if are_gathered else row.id,
             episodes=len(own),
             policy=unpinned(policy.name) if policy.is_rule else NETWORK,
             version=row.version,
-            **{kind: np.where(np.isnan(one), None, one).item(number) for kind, one in figures.items()},
+            **measured,
             backtest=limits[row.policy],
             judged=bool(len(own) >= _WHOLE_DAY * np.median(np.bincount(past_days))),
             alarms=[],
         )
         if day.judged:
             day.alarms.extend(alarm for its_day, alarm in causes if its_day == number)
-            day.alarms.extend(_strays(day, specifics(problem).SUPPLY, served.is_resized[own].any()))
+            day.alarms.extend(_strays(day, specifics(problem).SUPPLY, any(served.is_resized[own])))
         found.append(day)
 
     newest = specifics(problem).own_names(_listed(episodes.take(np.flatnonzero(days == days.max()))))

@@ -15,7 +15,7 @@ from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import shortened
 from matchwright.problems import Trait
 
-Chart = Callable[[Axes, Study], bool]
+Chart = Callable[..., bool]
 
 
 def coloured(study: Study) -> list[tuple[str, str]]:
