@@ -7,7 +7,7 @@ from matchwright.data import seen
 from matchwright.evaluation import backtest
 from matchwright.evaluation.report.page import write_reports
 from matchwright.evaluation.report.study import Study, make_study
-from matchwright.evaluation.rollouts import Rollouts, what_was_estimated
+from matchwright.evaluation.rollouts import Rollouts
 from matchwright.evaluation.selection import Selection
 from matchwright.evaluation.summary import TuningGain
 from matchwright.layout import JOURNAL
@@ -36,7 +36,6 @@ def run_backtest(run: Run[Params], candidates: Mapping[str, Policy], selection: 
         selection: What the select stage chose.
     """
     test, params, start = stored_episodes(run, "test"), run.params, history.start_folder(run.root)
-    estimates = f"{what_was_estimated(test)} were estimated from the training episodes' trips."
     # Weights that began as a champion's have learned from its episodes, which may now be in the test.
     is_recorded = (start / seen.FILE).exists()
     asked = backtest.Backtest(
@@ -49,7 +48,6 @@ def run_backtest(run: Run[Params], candidates: Mapping[str, Policy], selection: 
         is_incumbent=True,
         settings=params.evaluate,
         seed=params.seed,
-        estimates=estimates if test.estimated else "",
         learned=seen.Seen.read(start).touches(test) if is_recorded else None,
         caution=_UNKNOWN_START if start.exists() and not is_recorded else "",
         train=stored_episodes(run, "train"),
