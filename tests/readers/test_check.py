@@ -11,7 +11,7 @@ import pytest
 from matchwright.cli import main
 from matchwright.cli.options import InputOptions
 from matchwright.data.arrays import from_matrices
-from matchwright.evaluation.diagnosis import doubtful_signs, find_headroom
+from matchwright.evaluation.checking import doubtful_signs, find_headroom
 from matchwright.problems import Problem
 
 MANUAL = Path(__file__).parents[2] / "docs" / "input.md"

@@ -13,9 +13,9 @@ from matchwright.data.splits import in_order
 from matchwright.errors import InputError
 from matchwright.evaluation import backtest, lineup
 from matchwright.evaluation.backtest import Findings
+from matchwright.evaluation.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
 from matchwright.evaluation.lineup import Entry, RuleOptions, Ties, look_up
 from matchwright.evaluation.progress import solve_with_progress
-from matchwright.evaluation.report.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary

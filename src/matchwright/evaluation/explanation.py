@@ -11,9 +11,9 @@ import orjson
 from matchwright.data.arrays import SKIP
 from matchwright.environments.carry import as_played
 from matchwright.errors import InputError, suggest
+from matchwright.evaluation.brief import Brief, Shown, TextTable
 from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.lineup import RuleOptions, look_up, problem_of, read_lineup
-from matchwright.evaluation.report.brief import Brief, Shown, TextTable
 from matchwright.evaluation.rollouts import CHOSEN, player_for
 from matchwright.evaluation.wording import amount
 from matchwright.inputs import Inputs

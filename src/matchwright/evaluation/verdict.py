@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from matchwright.evaluation.report.brief import Brief, TextTable
+from matchwright.evaluation.brief import Brief, TextTable
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
 from matchwright.evaluation.wording import amount, counted, p_value, percent

@@ -6,8 +6,8 @@ import matchwright
 from matchwright import InputError
 from matchwright.data.arrays import from_matrices
 from matchwright.evaluation.alterations import lending_cycles
-from matchwright.evaluation.what_if.changes import with_demand
 from matchwright.evaluation.environments.dispatch import with_fleet
+from matchwright.evaluation.what_if.changes import with_demand
 from matchwright.inputs import Inputs
 from matchwright.readers import read_episodes
 from tests.support import frames, timed

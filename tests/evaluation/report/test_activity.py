@@ -6,8 +6,7 @@ import polars as pl
 import pytest
 
 from matchwright.evaluation.comparison import compare
-from matchwright.evaluation.report.study import Fates, measure_refusals
-from matchwright.evaluation.report.study import measure_activity
+from matchwright.evaluation.report.study import Fates, measure_activity, measure_refusals
 
 # The 9 comes while the only courier is out, from 06:00 to 12:00.
 RETURNING = {

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLocator, PercentFormatter
 
 from matchwright.data.arrays import Offsets
-from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
 from matchwright.evaluation.statistics import ratios

@@ -8,8 +8,8 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from matchwright.data.arrays import SKIP, Floats
 from matchwright.data.coordinates import kilometres
 from matchwright.data.travel import Travel
+from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.environments.dispatch import FleetUse, measure_fleet_use
-from matchwright.evaluation.report.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.report.charts import Chart, coloured, served_and_lost, shares_up
 from matchwright.evaluation.report.study import Study
 from matchwright.evaluation.wording import shortened

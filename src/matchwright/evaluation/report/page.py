@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from matchwright.evaluation import wording
+from matchwright.evaluation.brief import draw_picture, render
 from matchwright.evaluation.report import charts, maps
-from matchwright.evaluation.report.brief import draw_picture, render
 from matchwright.evaluation.report.study import Study, measure_delivery, measure_refusals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows
 from matchwright.evaluation.report.tuning_story import describe_tuning, gradient_flow

@@ -50,7 +50,7 @@ def _check_data(root: Path, params: Params) -> list[str]:
 
 def _notes_of_log(root: Path, params: Params) -> list[str]:
     from matchwright.data.travel import with_estimates
-    from matchwright.evaluation.diagnosis import doubtful_signs
+    from matchwright.evaluation.checking import doubtful_signs
     from matchwright.readers.reading import read_log
 
     problem = params.problem.build()
