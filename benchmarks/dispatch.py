@@ -26,8 +26,7 @@ from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
-from matchwright.policies.sets import read_policies
-from matchwright.policies.store import read_policy
+from matchwright.policies.store import read_policies, read_policy
 from matchwright.problems import Problem
 from matchwright.readers import read_episodes
 from matchwright.readers.settings import Source

@@ -17,7 +17,7 @@ from matchwright.data.arrays import Floats
 from matchwright.pipeline.matching.contest import challenge, held_out, write_version
 from matchwright.pipeline.matching.evidence import CONVINCING, evidence
 from matchwright.pipeline.matching.select import store_selection, walk_forward
-from matchwright.policies.sets import read_policies
+from matchwright.policies.store import read_policies
 from tests.support.projects import run_stages, tiny_run
 
 SCHEDULES, TICKS = 2000, 30

@@ -8,9 +8,8 @@ import pytest
 
 from matchwright.cli import main
 from matchwright.data.arrays import SKIP, from_matrices
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.last_step import step_at
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy

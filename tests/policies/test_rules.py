@@ -10,9 +10,8 @@ from scipy.optimize import linear_sum_assignment
 
 from matchwright.data.arrays import SKIP, from_matrices
 from matchwright.errors import InputError
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.own_rules import Offer
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from matchwright import InputError
-from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.policies.rollout import replay, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem

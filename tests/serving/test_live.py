@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from matchwright import Decision, InputError, load_policy
-from matchwright.policies.catalogue import Catalogue
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes

@@ -37,8 +37,7 @@ from matchwright.policies.guard import guarded
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import check_rule, fit_rule
-from matchwright.policies.sets import read_policies, write_policies
-from matchwright.policies.store import read_policy, save_policy
+from matchwright.policies.store import read_policies, read_policy, save_policy, write_policies
 from matchwright.training.settings import TrainingConfig
 
 VERSION = 2

@@ -36,8 +36,7 @@ from matchwright.policies.rules import RULE_NAMES, fit_rule
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, fingerprint, save_policy
 from matchwright.readers import read_episodes
 from matchwright.serving.live import LivePolicy
-from matchwright.training.effort import share_of_tuning
-from matchwright.training.settings import NETWORKS, TrainingConfig, check_training
+from matchwright.training.settings import NETWORKS, TrainingConfig, check_training, share_of_tuning
 from matchwright.tuning import Journal, Listener, TrialEntry, TuningError, read_journal
 
 BEST = "best"

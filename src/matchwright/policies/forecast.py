@@ -61,11 +61,7 @@ class Forecast:
 
 
 def fit_forecast(train: Episodes | None) -> Forecast | None:
-    """None where the horizon is known, as it is in a generator's episodes that have no clock.
-
-    Args:
-        train: The training episodes.
-    """
+    """None where the horizon is known, as it is in a generator's episodes that have no clock."""
     if train is None or not (train.has_clock or UNTOLD in train.forecast):
         return None
     if train not in _FITTED:

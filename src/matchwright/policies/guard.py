@@ -22,24 +22,14 @@ _BUSY = (
 
 
 def check_guard(problem: Problem) -> None:
-    """Refuse a problem in which the guard can promise nothing.
-
-    Args:
-        problem: The problem to play.
-    """
+    """Refuse a problem in which the guard can promise nothing."""
     if not problem.has(Trait.HAS_RESERVE):
         reason = next((variant.why_no_guard for variant in problem.variants if variant.why_no_guard), _BUSY)
         raise InputError(f"guard.rho: no promise can be proved for {problem}. {reason}. Set guard.rho to 0.")
 
 
 def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guard:
-    """A guard against an expert.
-
-    Args:
-        settings: The promise, and the maxima that it assumes.
-        expert: The rule that it is measured against.
-        train: Gives the maxima that the settings do not.
-    """
+    """A guard against an `expert`. The maxima that the `settings` do not give are those of `train`."""
     problem = expert.problem
     check_guard(problem)
     unit_uses = (
@@ -68,12 +58,7 @@ def make_guard(settings: GuardSettings, expert: Policy, train: Episodes) -> Guar
 
 
 def guarded(policy: Policy, guard: Guard | None) -> Policy:
-    """The policy under this guard, in place of any that it had. A rho of 0 promises nothing.
-
-    Args:
-        policy: Any.
-        guard: None takes the policy's own away.
-    """
+    """The policy under this guard, in place of any that it had. A rho of 0 promises nothing."""
     if guard is None or guard.rho == 0:
         return policy.unguarded()
     return replace(policy, guard=replace(guard, expert=guard.expert.for_problem(policy.problem)))

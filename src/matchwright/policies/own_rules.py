@@ -93,11 +93,7 @@ _held: dict[str, RuleFunction] = {}
 
 
 def rule_name(function: RuleFunction) -> str:
-    """A function's import path. One that has none, as in a notebook, gets a name that lasts for this process.
-
-    Args:
-        function: Anything that can be called with a Request.
-    """
+    """A function's import path. One that has none, as in a notebook, gets a name for this process."""
     module, name = getattr(function, "__module__", ""), short_name(function)
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
         return f"{module}:{name}"
@@ -107,30 +103,18 @@ def rule_name(function: RuleFunction) -> str:
 
 
 def short_name(function: RuleFunction) -> str:
-    """What results call a function.
-
-    Args:
-        function: It may be a lambda, a partial or an object.
-    """
+    """What results call a function."""
     function = getattr(function, "func", function)
     return re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))
 
 
 def shown_name(name: str) -> str:
-    """A policy's name, without the part that `rule_name` made up.
-
-    Args:
-        name: A policy's.
-    """
+    """A policy's name, without the part that `rule_name` made up."""
     return name.partition(":")[2] if name.startswith(_HELD_PREFIX) else name
 
 
 def check_importable(name: str) -> None:
-    """Refuse to store a rule that no other process could find.
-
-    Args:
-        name: A policy's.
-    """
+    """Refuse to store a rule that no other process could find."""
     if (function := shown_name(name)) != name:
         raise InputError(
             f"rule: {function!r} exists only in this process, and a saved policy holds no code. Put it in a "
@@ -148,9 +132,6 @@ class Details(NamedTuple):
 
 class OwnRule:
     """Shows an environment's candidates to a user's function.
-
-    Args:
-        name: The function's import path, `module:function`, or what `rule_name` gave.
 
     Attributes:
         details: Of the next arrival, where the episodes do not hold them.

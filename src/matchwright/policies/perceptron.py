@@ -134,11 +134,7 @@ class Perceptron(NamedTuple):
 
 
 def even(count: int) -> int:
-    """The least even number that is no smaller.
-
-    Args:
-        count: Of inputs or units.
-    """
+    """The least even number that is no smaller."""
     return count + count % 2
 
 

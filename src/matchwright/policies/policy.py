@@ -2,17 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from matchwright.data.arrays import Floats
+from matchwright.data.arrays import NONE, Episodes, Flags, Floats, Indices, owners
+from matchwright.data.interests import Interests
+from matchwright.data.measures import expected_counts
 from matchwright.errors import InputError
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import Forecast
 from matchwright.problems import Problem, Trait
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """Lets a live episode start from ids and capacities alone. Each resource is as it was last seen."""
+
+    resource_ids: tuple[str, ...] = ()
+    group: Indices | None = None  # [ids] the index of the group's first resource, or NONE
+    topic_ids: tuple[str, ...] = ()
+    topics: Flags | None = None  # [ids, topics]
+    type_ids: tuple[str, ...] = ()
+    interests: Interests | None = None  # [types, topics]
+    forecast: int | None = None  # the mean number of arrivals
+
+    @staticmethod
+    def of(train: Episodes | None) -> Catalogue:
+        """What to remember of some episodes."""
+        if train is None:
+            return Catalogue()
+        last_row = np.zeros(len(train.resource_ids), np.int64)
+        np.maximum.at(last_row, train.resource, np.arange(len(train.resource)))
+        is_listed = np.bincount(train.resource, minlength=len(last_row)) > 0
+        group = None
+        if train.group is not None:
+            leader_row = train.resource_start[owners(train.resource_start)] + train.group
+            leader = np.where(train.group == NONE, NONE, train.resource[leader_row])
+            group = np.where(is_listed, leader[last_row], NONE).astype(np.int32)
+        has_topics = train.topics is not None
+        return Catalogue(
+            resource_ids=train.resource_ids,
+            group=group,
+            topic_ids=train.topic_ids,
+            topics=None if train.topics is None else train.topics[last_row] & is_listed[:, None],
+            type_ids=train.type_ids if has_topics else (),
+            interests=train.interests,
+            forecast=round(float(expected_counts(train).mean())),
+        )
+
+
+def slots(known_ids: Sequence[str], episodes: Episodes) -> np.ndarray:
+    """[R] each roster row's index in `known_ids`, or their number for an id that is not among them."""
+    index = {name: slot for slot, name in enumerate(known_ids)}
+    return np.array([index.get(name, len(index)) for name in episodes.resource_ids], np.int64)[
+        episodes.resource
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +95,7 @@ class Policy:
         return replace(self, settings={**self.settings, **settings})
 
     def for_problem(self, problem: Problem) -> Policy:
-        """The same policy, playing another variant of its kind of problem.
-
-        Args:
-            problem: The variant to play.
-        """
+        """The same policy, playing another variant of its kind of problem."""
         if problem == self.problem:
             return self
         if problem.kind != self.problem.kind:
@@ -88,11 +130,7 @@ class DivergedPolicyError(InputError):
 
 
 def diverged_error(policy: Policy) -> InputError:
-    """The error to raise when a score is not a number.
-
-    Args:
-        policy: The network that gave it.
-    """
+    """The error to raise when a score is not a number."""
     return DivergedPolicyError(
         f"policy {policy.name!r} gave a score that is not a number. Check the input for values near the "
         "limits of floating point; otherwise its weights have diverged, and it needs training again."

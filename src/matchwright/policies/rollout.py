@@ -8,10 +8,9 @@ from matchwright.data.arrays import NONE, Episodes, owners
 from matchwright.environments.carry import as_played, in_a_chain
 from matchwright.environments.interface import MOVE, NO_MOVES, JobTimes, Outcome
 from matchwright.environments.registry import make_environment
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.dispatch.run import rollout_dispatch
 from matchwright.policies.matching.rollout import expected_to_come, rollout_matching
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.problems import Problem, Trait
 
 __all__ = [
@@ -45,10 +44,6 @@ def for_training(train: Episodes, problem: Problem) -> Episodes:
 
     Where jobs carry over, each begins with those that greedy left. In matching, an arrival that was cancelled
     has no edges, since in the end it earned nothing and used nothing.
-
-    Args:
-        train: The training episodes.
-        problem: Their rules.
     """
     if problem.has(Trait.LISTED_EDGES) and train.cancelled_after is not None:
         stands = np.isinf(train.cancelled_after)[owners(train.edge_start)]
@@ -72,12 +67,7 @@ def replay(episodes: Episodes, problem: Problem, choice: np.ndarray, moves: np.n
 
 
 def replay_chosen(problem: Problem, episodes: Episodes) -> Outcome:
-    """Score a log's own choices, with the moves that went with them.
-
-    Args:
-        problem: The problem that was played.
-        episodes: With a column `chosen`.
-    """
+    """Score a log's own choices, with the moves that went with them."""
     assert episodes.chosen is not None
     if episodes.chosen_moves is None or not problem.has(Trait.MOVES):
         return replay(episodes, problem, episodes.chosen)
@@ -108,12 +98,5 @@ def _as_made(moves: np.ndarray, episodes: Episodes, problem: Problem) -> np.ndar
 def job_times(
     episodes: Episodes, problem: Problem, choice: np.ndarray, moves: np.ndarray = NO_MOVES
 ) -> JobTimes | None:
-    """When some choices keep resources busy. None where resources never come back.
-
-    Args:
-        episodes: Those that were played.
-        problem: The problem that was played.
-        choice: A legal position or SKIP for every arrival.
-        moves: The MOVEs that were made between them.
-    """
+    """When some choices keep resources busy. None where resources never come back."""
     return make_environment(problem, episodes).job_times(choice, moves)

@@ -19,12 +19,7 @@ PER_EPISODE, PER_RESOURCE, PER_STEP, PER_TIE, PER_SWITCH, PER_THINNING = range(6
 
 
 def episode_seed(seed: int, episode_id: str) -> int:
-    """The seed of one episode's draws.
-
-    Args:
-        seed: The run's.
-        episode_id: The episode's.
-    """
+    """The seed of one episode's draws."""
     digest = hashlib.blake2b(f"{seed}:{episode_id}".encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 
@@ -60,12 +55,7 @@ class RolloutBuffer(NamedTuple):
 
 
 def make_rollout_buffer(rows: int, features: int) -> RolloutBuffer:
-    """An empty buffer, whose mode takes the best offer.
-
-    Args:
-        rows: How many it can keep.
-        features: In each.
-    """
+    """An empty buffer, whose mode takes the best offer."""
     return RolloutBuffer(
         mode=BEST,
         sharpness=1.0,

@@ -43,12 +43,7 @@ class Rule:
     ignores: Trait | None = None
 
     def lacks(self, problem: Problem, episodes: Episodes | None) -> str | None:
-        """What the rule needs and does not have, in words that follow "it needs".
-
-        Args:
-            problem: The problem to play.
-            episodes: Those to play or to fit on, if they are known.
-        """
+        """What the rule needs and does not have, in words that follow "it needs"."""
         return problem.lacks(self.needs) or self.objection(problem, episodes)
 
 
@@ -68,11 +63,7 @@ class RuleBook:
     fit: Callable[[Rule, Policy, Episodes, int], Policy]
 
     def find(self, name: str) -> Rule:
-        """Raises InputError if there is no such rule.
-
-        Args:
-            name: A built-in rule's, or the import path of a user's.
-        """
+        """Raises InputError if there is no such rule."""
         if is_import_path(name):
             OwnRule(name)
             return _OWN_RULE
@@ -84,12 +75,7 @@ class RuleBook:
         return self.rules[name]
 
     def rivals(self, problem: Problem, train: Episodes | None) -> list[str]:
-        """The rules that suit a problem.
-
-        Args:
-            problem: The problem to play.
-            train: The episodes to fit on, if they are known.
-        """
+        """The rules that suit a problem."""
         return [
             name
             for name, rule in self.rules.items()
@@ -99,14 +85,7 @@ class RuleBook:
         ]
 
     def check(self, name: str, rule: Rule, problem: Problem, episodes: Episodes | None) -> None:
-        """Refuse a rule that cannot work here, and say which of this book's would.
-
-        Args:
-            name: The rule's name.
-            rule: The rule, from any book.
-            problem: The problem to play.
-            episodes: Those to play or to fit on, if they are known.
-        """
+        """Refuse a rule that cannot work here, and say which of this book's would."""
         if need := rule.lacks(problem, episodes):
             raise InputError(
                 f"rule: {name!r} does not suit this {problem} problem: it needs {need}. "
@@ -117,8 +96,7 @@ class RuleBook:
 def remembered(fit: Fit) -> Fit:
     """Fit once for the same inputs in one process: a rule is a rival, and also the start of the network.
 
-    Args:
-        fit: One that does not read the policy's name.
+    The `fit` must not read the policy's name.
     """
     fitted: dict[tuple[str, str, int], Policy] = {}
 

@@ -2,11 +2,10 @@
 
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.dispatch import rules as dispatch
 from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.matching.rules import book as matching
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.policies.rollout import for_training
 from matchwright.policies.rule_book import Rule, RuleBook
 from matchwright.problems import Problem
@@ -21,43 +20,23 @@ def _find(name: str, first: RuleBook) -> Rule:
 
 
 def needs_fit(name: str) -> bool:
-    """Whether a rule cannot play without training episodes.
-
-    Args:
-        name: A built-in rule's, or the import path of a user's.
-    """
+    """Whether a rule cannot play without training episodes."""
     return _find(name, matching.RULE_BOOK).fit is not None
 
 
 def describe_rule(name: str, problem: Problem) -> str:
-    """A rule in one sentence, for a reader who has not seen the docs.
-
-    Args:
-        name: A built-in rule's, or the import path of a user's.
-        problem: The problem that it plays.
-    """
+    """A rule in one sentence, for a reader who has not seen the docs."""
     rule = _BOOKS[problem.environment.name].rules.get(name)
     return "A rule of your own." if rule is None else rule.description
 
 
 def suitable_rules(problem: Problem, train: Episodes | None) -> list[str]:
-    """The rules that can play here. best-online is among them only where it is a true yardstick.
-
-    Args:
-        problem: The problem to play.
-        train: The episodes to fit on, if they are known.
-    """
+    """The rules that can play here. best-online is among them only where it is a true yardstick."""
     return _BOOKS[problem.environment.name].rivals(problem, train)
 
 
 def check_rule(name: str, problem: Problem, episodes: Episodes | None = None) -> None:
-    """Refuse a rule that cannot work here, and say what would.
-
-    Args:
-        name: A built-in rule's, or the import path of a user's.
-        problem: The problem to play.
-        episodes: Those to play or to fit on, if they are known.
-    """
+    """Refuse a rule that cannot work here, and say what would."""
     book = _BOOKS[problem.environment.name]
     book.check(name, _find(name, book), problem, episodes)
 

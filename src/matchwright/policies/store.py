@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,26 +16,21 @@ from matchwright.errors import InputError
 from matchwright.files import atomic_folder, holds_format, write_json
 from matchwright.formats import check_version
 from matchwright.plugins import pinned
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import Forecast
 from matchwright.policies.own_rules import check_importable
-from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.policy import Catalogue, Guard, Policy
 from matchwright.problems import Problem, Trait
 
 FORMAT, VERSION = "matchwright-policy", 3
 DESCRIPTION_FILE, ARRAYS_FILE = "policy.json", "arrays.safetensors"
+_INDEX, _INDEX_VERSION = "rivals.json", 1  # of a folder of policies
 
 _Arrays = dict[str, np.ndarray]
 _Stored = np.ndarray | SparseInterests  # what goes into the file of arrays
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
-    """Write a policy's folder atomically.
-
-    Args:
-        policy: Any.
-        folder: New, or holding a policy to replace.
-    """
+    """Write a policy's folder atomically."""
     check_importable(policy.guard.expert.name if policy.guard else "")
     check_importable(policy.name)
     description, arrays = _encode(policy)
@@ -45,20 +41,12 @@ def save_policy(policy: Policy, folder: Path) -> None:
 
 
 def fingerprint(policy: Policy) -> str:
-    """Equal for policies that are stored alike.
-
-    Args:
-        policy: Any.
-    """
+    """Equal for policies that are stored alike."""
     return _checksum(*_encode(policy))
 
 
 def read_policy(folder: Path | str) -> Policy:
-    """Open a policy of this release or an earlier one. Raises InputError if it is damaged.
-
-    Args:
-        folder: The policy's folder.
-    """
+    """Open a policy of this release or an earlier one. Raises InputError if it is damaged."""
     folder = Path(folder)
     if not (folder / DESCRIPTION_FILE).is_file():
         raise InputError(
@@ -179,3 +167,18 @@ def _rebuild(description: dict[str, Any], arrays: _Arrays) -> Policy:
         forecast=forecast,
         fitted=_within("fitted", arrays),
     )
+
+
+def write_policies(policies: Mapping[str, Policy], draft: Path) -> None:
+    """Store named policies, with an index that keeps their order, in a folder that is still a `draft`."""
+    folders = {name: name.replace(":", "-") for name in policies}
+    for name, folder in folders.items():
+        save_policy(policies[name], draft / folder)
+    write_json(draft / _INDEX, {"version": _INDEX_VERSION, "rules": folders})
+
+
+def read_policies(folder: Path) -> dict[str, Policy]:
+    """What `write_policies` stored, by name and in its order."""
+    index = json.loads((folder / _INDEX).read_bytes())
+    check_version(folder / _INDEX, index["version"], _INDEX_VERSION)
+    return {name: read_policy(folder / place) for name, place in index["rules"].items()}

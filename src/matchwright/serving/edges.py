@@ -9,11 +9,10 @@ import numpy as np
 from matchwright.data.arrays import NONE, Episodes
 from matchwright.data.interests import Interests, make_interests, overlay
 from matchwright.errors import InputError, suggest
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.live import LiveRollout, Snapshot
 from matchwright.policies.matching.live import LiveMatching
 from matchwright.policies.matching.live_player import EdgeArrival, as_extras
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.problems import Trait
 from matchwright.problems.contracts import NO_LIMIT
 from matchwright.serving.adapter import Adapter, ReadArrival, feature_names, lacking, with_needed

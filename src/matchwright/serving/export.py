@@ -26,9 +26,8 @@ from matchwright.data.arrays import (
 )
 from matchwright.data.interests import interests_of
 from matchwright.errors import InputError
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.matching.live_player import EdgeArrival, as_extras
-from matchwright.policies.policy import Policy
+from matchwright.policies.policy import Catalogue, Policy
 from matchwright.problems import Problem, Trait
 from matchwright.serving.database import Database, EpisodeRow, open_database
 from matchwright.serving.edges import group_leaders, interest_table, topic_flags

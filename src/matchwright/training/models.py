@@ -28,14 +28,7 @@ def _start_at_zero(head: nn.Linear) -> None:
 
 
 class RowNetwork(nn.Module):
-    """One output for each row of features. The kernel plays it; torch only differentiates it.
-
-    Args:
-        inputs: Features in a row.
-        hidden: Units in a layer.
-        layers: Hidden layers.
-        embedded: Ids that get a vector of their own.
-    """
+    """One output for each row of features. The kernel plays it; torch only differentiates it."""
 
     def __init__(self, inputs: int, hidden: int, layers: int, embedded: int) -> None:
         super().__init__()

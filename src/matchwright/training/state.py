@@ -48,14 +48,7 @@ def _as_array(content: object) -> np.ndarray:
 
 
 class TrainState:
-    """The network, its critic and their optimiser, and the best weights so far.
-
-    Args:
-        config: The settings of training.
-        template: The rest of the policy.
-        seed: For the random draws.
-        checkpoint: One to go on from, if any.
-    """
+    """The network, its critic and their optimiser, and the best weights so far."""
 
     def __init__(
         self, config: TrainingConfig, template: Template, seed: int, checkpoint: bytes | None
@@ -99,13 +92,9 @@ class TrainState:
         return self.template.policy(self.config.policy, weights_of(self.network))
 
     def begin_batch(self, progress: Progress, rate_factor: float = 1.0) -> np.random.Generator:
-        """Set the learning rate, and return the batch's random draws.
+        """Set the learning rate, times `rate_factor`, and return the batch's random draws.
 
         Both depend on the seed and the step alone, so a restored run needs no other state.
-
-        Args:
-            progress: Where the trial stands.
-            rate_factor: Multiplies the learning rate.
         """
         settings = self.config.optimizer
         rate = rate_factor * settings.lr * settings.decay ** (progress.step / progress.total)

@@ -37,17 +37,7 @@ _TRAINING_SETS: dict[str, Callable[[Episodes, Problem, Guard | None, LearnerSett
 
 
 class PolicyTrainer:
-    """Trains a network in any environment. Steps are episodes played, and the objective is "ratio".
-
-    Args:
-        train: The training episodes.
-        validation: The episodes that trials are scored on.
-        validation_optimum: Of each.
-        problem: The problem to play.
-        guard: The guard to train under, if any.
-        config: The settings that a trial's own override.
-        seed: For the random draws.
-    """
+    """Trains a network in any environment. Steps are episodes played, and the objective is "ratio"."""
 
     def __init__(
         self,

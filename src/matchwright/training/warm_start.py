@@ -18,20 +18,12 @@ _FEATURE_NAMES = {"matching": packing.feature_names, "dispatch": dispatch.featur
 
 
 def feature_names(policy: Policy) -> tuple[str, ...]:
-    """The columns of a row, for a network that runs in a kernel.
-
-    Args:
-        policy: A network.
-    """
+    """The columns of a row, for a network that runs in a kernel."""
     return _FEATURE_NAMES[policy.problem.environment.name](policy)
 
 
 def labels_of(policy: Policy) -> Labels:
-    """What a network's weights are paired by. Only the price network has any.
-
-    Args:
-        policy: A network.
-    """
+    """What a network's weights are paired by. Only the price network has any."""
     if policy.name != "price":
         return {}
     ids = embedded_ids(policy) if "embedding" in policy.arrays else ()
@@ -39,22 +31,12 @@ def labels_of(policy: Policy) -> Labels:
 
 
 def embedded_ids(policy: Policy) -> Sequence[str]:
-    """The ids that can have an embedding: those of the resources, or of the places.
-
-    Args:
-        policy: A network.
-    """
+    """The ids that can have an embedding: those of the resources, or of the places."""
     return policy.settings.get("places", policy.catalogue.resource_ids)
 
 
 def relabelled(weights: Mapping[str, np.ndarray], labels: Labels, wanted: Labels) -> Weights:
-    """Inputs and ids pair by name, and new ones start at zero.
-
-    Args:
-        weights: By parameter name.
-        labels: Those that they were trained with.
-        wanted: Those that they are to have.
-    """
+    """Weights that were trained with `labels`, for those `wanted`. They pair by name, and new ones are 0."""
     moved = dict(weights)
     if labels and wanted:
         columns = moved["layers.0.weight"].T
@@ -66,12 +48,7 @@ def relabelled(weights: Mapping[str, np.ndarray], labels: Labels, wanted: Labels
 
 
 def carried_over(source: Policy, target: Policy) -> Weights:
-    """The target's weights, taken from the source.
-
-    Args:
-        source: A trained network.
-        target: One of the same shape, for other data.
-    """
+    """The target's weights, taken from the source."""
     weights = relabelled(_learned(source), labels_of(source), labels_of(target))
     if source.name != target.name or _shapes(weights) != _shapes(_learned(target)):
         raise InputError(

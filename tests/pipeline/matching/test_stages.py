@@ -20,8 +20,7 @@ from matchwright.pipeline.matching.contest import held_out
 from matchwright.pipeline.matching.examples import example_changes
 from matchwright.pipeline.matching.tune import policy_training
 from matchwright.policies.rollout import rollout
-from matchwright.policies.sets import read_policies
-from matchwright.policies.store import read_policy
+from matchwright.policies.store import read_policies, read_policy
 from matchwright.problems import Problem
 from matchwright.readers import write_tables
 from matchwright.tuning import read_journal

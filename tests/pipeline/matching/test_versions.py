@@ -7,7 +7,7 @@ import pytest
 
 from matchwright.pipeline.matching.contest import challenge, held_out, write_version
 from matchwright.pipeline.matching.select import store_selection, walk_forward
-from matchwright.policies.sets import read_policies
+from matchwright.policies.store import read_policies
 from tests.support.projects import run_stages, tiny_run
 
 

@@ -30,8 +30,7 @@ from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import needs_fit
-from matchwright.policies.sets import read_policies
-from matchwright.policies.store import read_policy, read_published
+from matchwright.policies.store import read_policies, read_policy, read_published
 
 _HELD_OUT_FILE = "held-out.json"
 _RECORD_FILE = "record.json"

@@ -11,7 +11,7 @@ from matchwright.pipeline.run import Run
 from matchwright.policies.guard import make_guard
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule, suitable_rules
-from matchwright.policies.sets import write_policies
+from matchwright.policies.store import write_policies
 from matchwright.tuning.workers import Shared
 
 

@@ -22,10 +22,8 @@ from matchwright.pipeline.matching.rivals import guard_for
 from matchwright.pipeline.matching.stored import seen_in, stored_blocks, stored_episodes, stored_optima
 from matchwright.pipeline.run import Run
 from matchwright.policies.policy import Policy
-from matchwright.policies.sets import read_policies
-from matchwright.policies.store import read_policy
-from matchwright.training.effort import share_of_tuning
-from matchwright.training.settings import TrainingConfig
+from matchwright.policies.store import read_policies, read_policy
+from matchwright.training.settings import TrainingConfig, share_of_tuning
 from matchwright.tuning import Journal, read_journal
 
 

@@ -17,9 +17,8 @@ from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
 from matchwright.policies.store import read_policy, save_policy
-from matchwright.training.effort import trial_seconds
 from matchwright.training.memory import remembered, task_features
-from matchwright.training.settings import TrainingConfig, check_training
+from matchwright.training.settings import TrainingConfig, check_training, trial_seconds
 from matchwright.training.trainer import PolicyTrainer, make_trainer
 from matchwright.tuning import TuneResult
 from matchwright.tuning.checkpoints import weights_only

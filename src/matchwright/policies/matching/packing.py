@@ -5,7 +5,6 @@ import numpy as np
 from matchwright.compiled import plain_array
 from matchwright.data.arrays import UNTOLD, Episodes, Extras
 from matchwright.errors import InputError
-from matchwright.policies.catalogue import slots
 from matchwright.policies.matching import chooser as kinds
 from matchwright.policies.matching.chooser import Chooser
 from matchwright.policies.matching.contract_prices import CONTRACT_FEATURES
@@ -19,7 +18,7 @@ from matchwright.policies.matching.price_features import GUARD_FEATURES, PRICE_F
 from matchwright.policies.matching.reserve import PackedGuard
 from matchwright.policies.matching.return_prices import JOB_FEATURES, POWERS, RETURN_FEATURES
 from matchwright.policies.perceptron import NO_PERCEPTRON, Perceptron, pack
-from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.policy import Guard, Policy, slots
 from matchwright.problems import Trait
 
 EXTRA_TABLES = ("resource", "arrival", "edge")

@@ -15,18 +15,21 @@ from matchwright.data.arrays import LATEST, Episodes, Floats, Indices, owners
 from matchwright.data.measures import counts_matches, spread_sample, without_hopeless_edges
 from matchwright.data.resample import resampled, with_other_levels, with_uncertain_lengths
 from matchwright.data.wall_clock import DAY
-from matchwright.policies.catalogue import Catalogue
 from matchwright.policies.forecast import fit_forecast
 from matchwright.policies.matching.packing import EXTRA_TABLES
-from matchwright.policies.policy import Guard, Policy
+from matchwright.policies.matching.rules.fitting import scales_of
+from matchwright.policies.policy import Catalogue, Guard, Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
-from matchwright.policies.scales import scales_of
 from matchwright.problems import Problem, Trait
-from matchwright.training.effort import episodes_per_second
 from matchwright.training.interface import Progress
 from matchwright.training.matching.branches import branching
-from matchwright.training.settings import FIXED_ROSTER_NETWORKS, LearnerSettings, NetworkSettings
+from matchwright.training.settings import (
+    FIXED_ROSTER_NETWORKS,
+    LearnerSettings,
+    NetworkSettings,
+    episodes_per_second,
+)
 
 if TYPE_CHECKING:
     from matchwright.training.state import TrainState

@@ -1,7 +1,7 @@
 """Fit a rule's few numbers by playing the training data, and let it follow each episode's level and load."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matchwright.data.arrays import UNTOLD, Episodes, Floats, offsets, owners
-from matchwright.data.measures import expected_counts, spread_sample
+from matchwright.data.measures import edge_worths, expected_counts, spread_sample
 from matchwright.data.resample import resampled
 from matchwright.policies.matching.simulation import Controller, Simulation, env_count_for
 from matchwright.policies.policy import Policy
-from matchwright.policies.scales import scales_of
-from matchwright.problems import Trait
+from matchwright.problems import Problem, Trait
 
 _EDGES = 400_000
 _EPISODES = 3000
 _MOST_COPIES, _FEWEST_EDGES = 3, 50_000  # more copies of a small log only make its fit slow
+
+_PRIOR_EDGES = 20.0  # the weight of all resources' usual rate in each one's
+_LEAST_EPISODE_SPREAD = 0.04
 
 _QUIET_VOLUMES = (0.25, 0.5, 0.75)
 _TRIFLE = 0.002
@@ -143,3 +145,51 @@ def _thinned(
     counts = np.bincount(episode[kept], minlength=len(copies))
     thinned = copies.rearrange(np.arange(len(copies)), kept, offsets(counts), copies.episode_ids)
     return replace(thinned, forecast=np.where(copies.forecast == UNTOLD, UNTOLD, counts))
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """The usual size of values. Spreads are standard deviations of the logarithm of worth per use."""
+
+    worth_ceiling: float  # a larger worth is a spike, and counts only this much in any statistic
+    unit: float  # the mean worth
+    rate: float  # the mean worth per use
+    usual_rates: Floats  # [slots] the geometric mean of worth per use
+    edge_spread: float  # between edges
+    episode_spread: float  # between episodes
+
+
+def scales_of(sample: Episodes, problem: Problem) -> Scales:
+    """Measure the values of some episodes."""
+    worths = edge_worths(sample, problem)
+    ceiling = 4.0 * float(np.quantile(worths[worths > 0], 0.98)) if np.any(worths > 0) else 1.0
+    worths = worths.clip(0.0, ceiling)
+    unit = float(worths.mean()) if worths.any() else 1.0
+    rate = unit / (float(sample.use.mean()) if sample.use.any() else 1.0)
+    slots, edges = len(sample.resource_ids) + 1, sample.option_start()[:-1]  # an option counts once
+    edges = edges[(worths[edges] > 0) & (sample.use[edges] > 0)]
+    if not len(edges):
+        return Scales(ceiling, unit, rate, np.full(slots, rate), 1.0, 1.0)
+
+    logs, slot = np.log(worths[edges] / sample.use[edges]), sample.resource[sample.edge_rows()[edges]]
+    sums = np.bincount(slot, logs, slots) + _PRIOR_EDGES * logs.mean()
+    usual = sums / (np.bincount(slot, minlength=slots) + _PRIOR_EDGES)
+    evidence = logs - usual[slot]
+    edge_spread = float(evidence.std())
+    episode_spread = _episode_spread(sample, edges, evidence, edge_spread)
+    return Scales(ceiling, unit, rate, np.exp(usual), edge_spread, episode_spread)
+
+
+def _episode_spread(sample: Episodes, edges: np.ndarray, evidence: Floats, edge_spread: float) -> float:
+    """How far the mean evidence of an episode's first arrivals strays, beyond what chance explains."""
+    arrivals, arrival = np.unique(owners(sample.edge_start)[edges], return_inverse=True)
+    means = np.bincount(arrival, evidence) / np.bincount(arrival)
+    episode = owners(sample.arrival_start)[arrivals]
+    phase = sample.steps()[arrivals] / sample.arrival_counts[episode]
+    excess = _LEAST_EPISODE_SPREAD**2
+    for share in (0.05, 0.25, 1.0):
+        is_early = phase < share
+        counts = np.maximum(np.bincount(episode[is_early], minlength=len(sample)), 1)
+        drift = np.bincount(episode[is_early], means[is_early], len(sample)) / counts
+        excess = max(excess, float(np.mean(drift**2 - edge_spread**2 / counts)))
+    return excess**0.5
