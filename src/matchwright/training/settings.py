@@ -178,6 +178,12 @@ DEFAULT_SPACE: dict[str, Any] = {
     },
     "policy": {"sharpness": {"low": 8.0, "high": 200.0, "log": True}},
 }
+MOVES_SPACE: dict[str, Any] = {
+    "optimizer": {"lr": {"low": 0.003, "high": 0.03, "log": True}, "momentum": [0.8, 0.9, 0.95]},
+    "learner": {"batch": [128, 256, 512], "rollouts": [4, 8, 16]},
+}
+"""In its place with moves, where no choice is drawn, so that entropy and sharpness have no effect."""
+
 FROZEN_KEYS = ("policy.network", "policy.hidden", "policy.layers", "policy.embedding", "policy.anchor")
 UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
 """They shape the training episodes, which all members share."""
