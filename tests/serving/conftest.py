@@ -10,8 +10,8 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
-from matchwright.serving.active_policy import ActivePolicy, warmed_up
 from matchwright.serving.database import open_database
+from matchwright.serving.live import ActivePolicy, warmed_up
 from matchwright.serving.routes import make_app
 from matchwright.serving.service import Service
 

@@ -109,9 +109,9 @@ def test_a_top_up_raises_the_reserve_where_uses_differ(live):
     policy = with_guard(rule, draw("adwords", 1, 0), rho=0.1, slack=9, largest_use=1, largest_value_per_use=1)
     episode = live(policy).start({"ann": 1, "bo": 1})
     assert episode.decide({"ann": 0.6, "bo": 0.5}).resource == "bo"
-    reserves = [episode._state.rollout.snapshot()["policy/ledger/totals/reserve"].item()]
+    reserves = [episode._rollout.snapshot()["policy/ledger/totals/reserve"].item()]
     episode.top_up("bo", 3)
-    assert [*reserves, episode._state.rollout.snapshot()["policy/ledger/totals/reserve"].item()] == [1, 1.5]
+    assert [*reserves, episode._rollout.snapshot()["policy/ledger/totals/reserve"].item()] == [1, 1.5]
 
 
 def test_a_refused_change_changes_nothing(live):

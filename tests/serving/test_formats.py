@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from matchwright import InputError, load_policy
-from matchwright.serving import state
+from matchwright.serving import spec
 from matchwright.serving.database import open_database
 from matchwright.serving.export import read_served
 
@@ -43,7 +43,7 @@ def test_a_saved_episode_is_refused_if_foreign_damaged_or_newer(live, tmp_path, 
         with pytest.raises(InputError, match=r"damaged|format version"):
             policy.restore(content)
     with monkeypatch.context() as patch:
-        patch.setattr(state, "VERSION", 4)
+        patch.setattr(spec, "VERSION", 4)
         newer = episode.save()
     with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         policy.restore(newer)

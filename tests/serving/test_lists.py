@@ -64,7 +64,7 @@ def test_a_refused_list_is_not_stored(site):
         ([good, {"edge": {}}], "arrivals[1]: 'edge' is not a field"),
         ([good, 7], "arrivals[1]: 7 is not a mapping"),
         (good, "is not a list"),
-        ([good] * (LONGEST_LIST + 1), "1,001 are more than the limit of 1,000"),
+        ([good] * (LONGEST_LIST + 1), "at most 1000 items"),
     ]:
         reply = served.post(LIST, {"arrivals": arrivals})
         assert (reply.status_code, message in reply.json()["detail"]) == (422, True), reply.text

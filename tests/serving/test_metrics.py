@@ -2,7 +2,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.serving.active_policy import ActivePolicy, warmed_up
+from matchwright.serving.live import ActivePolicy, warmed_up
 from tests.serving.cases import draw, with_guard
 
 

@@ -12,7 +12,7 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.problems import Problem
 from matchwright.serving import service
-from matchwright.serving.active_policy import following
+from matchwright.serving.live import following
 from tests.serving.cases import PROBLEMS, calls, draw, on_a_clock, random_networks, with_guard
 
 START = {"id": "day", "capacities": {"ann": 1, "bo": 2}}

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from matchwright.serving.active_policy import ActivePolicy, warmed_up
 from matchwright.serving.database import open_database
+from matchwright.serving.live import ActivePolicy, warmed_up
 from matchwright.serving.service import Service
 from tests.serving.cases import calls, written
 

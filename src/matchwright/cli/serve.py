@@ -16,8 +16,8 @@ from matchwright.errors import InputError
 
 if TYPE_CHECKING:
     from matchwright.policies.policy import Policy
-    from matchwright.serving.active_policy import ActivePolicy
     from matchwright.serving.archive import Archive
+    from matchwright.serving.live import ActivePolicy
 
 _STATE_FILE = Path("served.db")
 _State = Annotated[Path, typer.Option(metavar="FILE", help="The server's SQLite file.")]
@@ -68,7 +68,7 @@ def serve(
 
 @contextmanager
 def _policies(name: str, inputs: InputOptions, fit: str | None, poll: float) -> Iterator["ActivePolicy"]:
-    from matchwright.serving.active_policy import ActivePolicy, following, warmed_up
+    from matchwright.serving.live import ActivePolicy, following, warmed_up
 
     if name != "champion":
         yield ActivePolicy(warmed_up(_fixed_policy(name, inputs, fit)))

@@ -9,7 +9,6 @@ import glob
 import os
 import shutil
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,17 +23,12 @@ from matchwright.problems import Problem
 from matchwright.readers import write_tables
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, EpisodeRow, open_database, open_record
-from matchwright.serving.export import (
-    described,
-    one_problem,
-    rows_to_export,
-    served_episodes,
-    stacked,
-)
-from matchwright.serving.migrations import outline_unstamped_export, read_earlier_export, table_files
+from matchwright.serving.export import described, one_problem, rows_to_export, served_episodes, stacked_extras
+from matchwright.serving.migrations import read_earlier_export, table_files
 
 RECORD = "record.db"
 _EARLIER = "earlier-tables"  # of an export that had no record, as they were
+_TABLES = ("resource", "arrival", "edge")
 
 
 @dataclass(frozen=True)
@@ -55,21 +49,16 @@ def add_to_archive(
     with_open: bool = False,
     last: int | None = None,
 ) -> Archive:
-    """Add a server's episodes to a folder. One that is there already is brought up to date.
+    """Add episodes of a server's `state`, chosen as by `read_served`, to a new or an exported `folder`.
 
-    Args:
-        state: The server's file. The server may keep running.
-        folder: A new folder, or one that an export wrote.
-        format: Of all its tables.
-        with_open: Whether to add episodes that are not closed.
-        last: Add only this many of the newest.
+    One that is there already is brought up to date. The server may keep running.
     """
     if folder.resolve() in state.resolve().parents:
         raise InputError(f"OUT: {folder} holds the state, {state}. Name another folder.")
     with open_database(state, to_serve=False) as database, FileLock(_beside(folder, ".{}.lock")):
         _recover(folder)
         rows, notes = rows_to_export(database, with_open, last, may_be_none=(folder / RECORD).exists())
-        with stamped_folder(folder, released=partial(_was_exported_from, database)) as draft:
+        with stamped_folder(folder) as draft:
             if (folder / RECORD).exists():
                 shutil.copyfile(folder / RECORD, draft / RECORD)
             with open_record(draft / RECORD, shown_as=folder / RECORD) as record:
@@ -80,9 +69,12 @@ def add_to_archive(
                 oldest_first = sorted(record.episodes(), key=lambda row: (row.started, row.number))
                 served = served_episodes(record, oldest_first)
             episodes = _with_earlier_tables(served.episodes, served.problem, folder, draft)
-            _write_tables_into(draft, episodes, served.problem, format)
+            write_tables(episodes, served.problem, tables := draft / "tables", format)
+            for file in table_files(tables):
+                file.rename(draft / file.name)
+            remove(tables, within=draft)
         _sync(folder)
-    for table in ("resource", "arrival", "edge"):
+    for table in _TABLES:
         extras = getattr(episodes, f"{table}_extras")
         gaps = zip(extras.names, np.isnan(extras.values).sum(axis=0), strict=True)
         notes += [
@@ -95,9 +87,8 @@ def trim(state: Path, archive: Archive, days: int) -> int:
     """Delete from a server's `state` what the `archive` added and closed over `days` ago, and count it."""
     before = now() - days * 86_400 * SECOND
     with open_database(state, to_serve=False) as database:
-        deleted = database.delete(
-            [row for row in archive.added if row.closed is not None and row.closed < before]
-        )
+        old = [row for row in archive.added if row.closed is not None and row.closed < before]
+        deleted = database.delete(old)
         database.shrink()
     return deleted
 
@@ -132,19 +123,6 @@ def _check_same_problem(database: Database, rows: list[EpisodeRow], record: Data
             )
 
 
-def _was_exported_from(database: Database, folder: Path) -> bool:
-    """Whether a folder with no stamp holds just an export's tables, whose rows are all in this file."""
-    outline = outline_unstamped_export(folder)
-    for name, first_time, arrivals, edges in outline:
-        row = database.episode(name)
-        decisions = [] if row is None else list(database.decisions(row))[:arrivals]
-        if len(decisions) < arrivals or decisions[0].time != first_time:
-            return False
-        if edges != sum(len(decision.arrival.get("positions", ())) for decision in decisions):
-            return False
-    return bool(outline)
-
-
 def _with_earlier_tables(recorded: Episodes, problem: Problem, folder: Path, draft: Path) -> Episodes:
     """The episodes that only an earlier release's tables hold, then the recorded ones. Those tables stay."""
     tables = folder / _EARLIER if (folder / RECORD).exists() else folder
@@ -165,16 +143,11 @@ def _with_earlier_tables(recorded: Episodes, problem: Problem, folder: Path, dra
 def _joined(first: Episodes, second: Episodes) -> Episodes:
     """`first`, then `second`. Where both know a type's interests or a route, the second decides."""
     second, first = aligned(replace(second, carried=None), first)
-    sizes = {"resource": "resource", "arrival": "chosen", "edge": "use"}
-    extras: dict[str, Any] = {
-        f"{table}_extras": stacked(
-            [getattr(part, f"{table}_extras") for part in (first, second)],
-            [len(getattr(part, column)) for part in (first, second)],
-        )
-        for table, column in sizes.items()
-    }
-    bare: dict[str, Any] = dict.fromkeys(extras, Extras())
-    return replace(join_episodes([replace(first, **bare), replace(second, **bare)]), **extras)
+    parts = [
+        ({table: getattr(one, f"{table}_extras") for table in _TABLES}, vars(one)) for one in (first, second)
+    ]
+    bare: dict[str, Any] = {f"{table}_extras": Extras() for table in _TABLES}
+    return replace(join_episodes([replace(first, **bare), replace(second, **bare)]), **stacked_extras(parts))
 
 
 def _keys(episodes: Episodes) -> list[tuple[str, int]]:
@@ -182,16 +155,6 @@ def _keys(episodes: Episodes) -> list[tuple[str, int]]:
     assert episodes.time is not None
     names = [name.partition("/")[0] for name in episodes.episode_ids]
     return list(zip(names, episodes.time[episodes.arrival_start[:-1]].tolist(), strict=True))
-
-
-def _write_tables_into(
-    draft: Path, episodes: Episodes, problem: Problem, format: Literal["parquet", "csv"]
-) -> None:
-    write_tables(episodes, problem, tables := draft / "tables", format)
-    remove(tables / STAMP, within=tables)
-    for table in list(tables.iterdir()):
-        table.rename(draft / table.name)
-    tables.rmdir()
 
 
 def _sync(folder: Path) -> None:

@@ -3,16 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.data.wall_clock import DAY, WEEK
 from matchwright.errors import InputError
-from matchwright.serving.fields import EPOCH
-
-Time = datetime | date | str | float
-"""As a caller gives it: text is ISO 8601, and a number counts seconds since 1970."""
+from matchwright.serving.requests import EPOCH
 
 _MICROSECOND = timedelta(microseconds=1)
 _REMEMBERED_TIMES = 100
@@ -31,14 +28,9 @@ def as_datetime(moment: int | None, zone: str = "UTC") -> datetime | None:
 
 
 def as_time(moment: datetime, where: str, zone: str, not_before: int = EARLIEST) -> int:
-    """A caller's time in microseconds.
+    """A caller's `moment` in microseconds. Without an offset it is in the `zone`. `where` is its field.
 
-    Args:
-        moment: With or without an offset.
-        where: Its field, for a message.
-        zone: Where it is, if it has no offset.
-        not_before: When clocks go back, an hour comes twice. A time in it is the first, unless that is before
-            this.
+    When clocks go back, an hour comes twice. A time in it is the first, unless that is before `not_before`.
     """
     if moment.utcoffset() is not None:
         return (moment - EPOCH) // _MICROSECOND
@@ -54,13 +46,9 @@ def as_time(moment: datetime, where: str, zone: str, not_before: int = EARLIEST)
 
 
 class Clock:
-    """Keeps an episode's arrivals in order and within its span.
+    """Keeps an episode's arrivals in order and, if it has a `start`, before its `end`.
 
-    Args:
-        start: Without it, times are only kept in order, for the export.
-        end: The first time that is too late, if any.
-        zone: Of times that name none.
-        times: The step and the time of the last arrivals that had one, and are not cancelled.
+    `times` holds the step and the time of the last arrivals that had one, and are not cancelled.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
@@ -22,9 +22,10 @@ from matchwright.formats import check_version
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
 from matchwright.serving.clock import now
-from matchwright.serving.events import Report, report_fields, report_from
+from matchwright.serving.events import Decided, Event, Log, Report, report_from
 from matchwright.serving.migrations import APPLICATION, VERSION_1, upgrade_database
-from matchwright.serving.state import SavedEpisode
+from matchwright.serving.results import decision_from, fields_of
+from matchwright.serving.spec import SavedEpisode
 
 VERSION = 3
 
@@ -60,19 +61,15 @@ class DecisionRow(NamedTuple):
 
 @contextmanager
 def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
-    """Open a server's file.
+    """Open a server's file. `to_serve` makes it if need be, and keeps other servers out.
 
-    Args:
-        path: The file.
-        to_serve: Make it if it is not there, and be the one process that serves from it. Others may read it
-            meanwhile, and see it as it was when they opened it.
+    Others may read it meanwhile, and see it as it was when they opened it.
     """
     if path.is_dir() or not (to_serve or path.exists()):
         raise InputError(f"{path}: this is no file that `matchwright serve` wrote. Name one with --state.")
     with ExitStack() as stack:
         if to_serve:
-            blocker = next((parent for parent in path.parents if parent.is_file()), None)
-            if blocker:
+            if blocker := next((parent for parent in path.parents if parent.is_file()), None):
                 raise InputError(f"{path}: {blocker} is a file, not a folder. Name another with --state.")
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -83,7 +80,14 @@ def open_database(path: Path, *, to_serve: bool) -> Iterator[Database]:
                 ) from None
         try:
             connection = stack.enter_context(closing(sqlite3.connect(path.resolve())))  # so it is no URI
-            _prepare(connection, path, to_serve)
+            version = _checked_version(connection, path, may_create=to_serve)
+            if to_serve:
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA synchronous = FULL")  # a commit outlives a power cut too
+                connection.execute("PRAGMA fullfsync = ON")  # macOS's plain sync stops at the drive's cache
+            upgrade_database(connection, version, may_write=to_serve)
+            if not to_serve:
+                connection.execute("BEGIN")
             yield Database(connection, path)
         except sqlite3.Error as error:
             raise InputError(
@@ -96,9 +100,8 @@ def open_record(path: Path, *, shown_as: Path) -> Iterator[Database]:
     """Open or make an export's own copy of episodes at `path`. Messages call it what it is `shown_as`."""
     try:
         with closing(sqlite3.connect(path.resolve())) as connection:
-            upgrade_database(
-                connection, _checked_version(connection, shown_as, may_create=True), may_write=True
-            )
+            version = _checked_version(connection, shown_as, may_create=True)
+            upgrade_database(connection, version, may_write=True)
             yield Database(connection, shown_as)
     except sqlite3.Error as error:
         raise InputError(f"{shown_as}: it cannot be written ({error}). Nothing was changed.") from error
@@ -118,23 +121,23 @@ def _checked_version(connection: sqlite3.Connection, path: Path, *, may_create: 
     return int(version)
 
 
-def _prepare(connection: sqlite3.Connection, path: Path, to_serve: bool) -> None:
-    version = _checked_version(connection, path, may_create=to_serve)
-    if to_serve:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")  # a commit outlives a power cut too
-        connection.execute("PRAGMA fullfsync = ON")  # on macOS, a plain sync stops at the drive's cache
-    upgrade_database(connection, version, may_write=to_serve)
-    if not to_serve:
-        connection.execute("BEGIN")
-
-
 class Database:
     """Writes to a `connection` join one transaction until `commit` or `rollback`. Messages say `path`."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self.path, self._connection, self._run = path, connection, connection.execute
-        self.commit, self.rollback = connection.commit, connection.rollback
+        self._uncommitted: list[Event] = []
+
+    def commit(self) -> list[Event]:
+        """Make the writes last, and return the events among them."""
+        self._connection.commit()
+        events, self._uncommitted = self._uncommitted, []
+        return events
+
+    def rollback(self) -> None:
+        """Go back to the last commit."""
+        self._uncommitted = []
+        self._connection.rollback()
 
     @property
     def has_changes(self) -> bool:
@@ -231,57 +234,24 @@ class Database:
         (content,) = self._run("SELECT state FROM snapshots WHERE episode = ?", (episode.number,)).fetchone()
         return SavedEpisode.decode(content, f"{self.path}, episode {episode.id!r}")
 
-    def add_decisions(self, episode: EpisodeRow, first_step: int, decisions: list[DecisionRow]) -> None:
-        """Store consecutive `decisions` of `episode`, from `first_step` on."""
-        rows = [
-            (episode.number, step, id, moment, orjson.dumps(arrival).decode(), choice, reply)
-            for step, (id, moment, arrival, choice, reply) in enumerate(decisions, first_step)
-        ]
-        self._connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-
     def decisions(self, episode: EpisodeRow, first_step: int = 0) -> Iterator[DecisionRow]:
         """Those of `episode` in order, from `first_step` on."""
-        return map(
-            _decision_row, self._run(f"{_DECISIONS} step >= ? ORDER BY step", (episode.number, first_step))
-        )
+        rows = self._run(f"{_DECISIONS} step >= ? ORDER BY step", (episode.number, first_step))
+        return (DecisionRow(id, time, orjson.loads(arrival), *rest) for id, time, arrival, *rest in rows)
 
-    def decision(self, episode: EpisodeRow, id: str) -> DecisionRow | None:
-        """The latest of the arrival of `episode` that had this `id`."""
-        row = self._run(f"{_DECISIONS} id = ? ORDER BY step DESC LIMIT 1", (episode.number, id)).fetchone()
-        return row and _decision_row(row)
-
-    def add_report(self, episode: EpisodeRow, step: int, report: Report, key: str | None) -> None:
-        """Store a `report` about `episode`, which came after `step` decisions, under its `key`, if any."""
-        text = orjson.dumps(report_fields(report)).decode()
-        fields = {"episode": episode.number, "step": step, "report": text, "key": key}
-        self._run(f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report, :key)", fields)
-
-    def reports(
-        self, episode: EpisodeRow, *, since_snapshot: bool = False, key: str | None = None
-    ) -> list[tuple[int, Report]]:
-        """Reports in order, each with the number of decisions that came before it.
-
-        Args:
-            episode: The one that they are about.
-            since_snapshot: Only those that its snapshot does not include.
-            key: Only those that were stored under it.
-        """
+    def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> list[tuple[int, Report]]:
+        """Those about `episode` in order, each with the number of decisions that came before it."""
         after = "(SELECT last_report FROM snapshots WHERE episode = :episode)" if since_snapshot else "0"
-        which = f"number > {after}" if key is None else "key = :key"
-        rows = self._run(
-            f"SELECT number, step, report FROM reports WHERE episode = :episode AND {which}",
-            {"episode": episode.number, "key": key},
+        query = (
+            f"SELECT step, report FROM reports WHERE episode = :episode AND number > {after} ORDER BY number"
         )
-        return [(step, report_from(orjson.loads(report))) for _, step, report in sorted(rows)]
+        rows = self._run(query, {"episode": episode.number})
+        return [(step, report_from(orjson.loads(report))) for step, report in rows]
 
     def copy_episode(self, source: Database, episode: EpisodeRow) -> None:
-        """Hold all that another file has of an episode, and lose nothing that is held already.
+        """Hold all that a `source` has of an `episode`, and lose nothing that is held already.
 
         A server may use an id again once its episode is trimmed. The second `monday` is then `monday/2`.
-
-        Args:
-            source: The other file.
-            episode: Its row there.
         """
         for name in chain([episode.id], (f"{episode.id}/{turn}" for turn in count(2))):
             held = self.episode(name)
@@ -310,11 +280,8 @@ class Database:
 
     def _history(self, episode: EpisodeRow) -> set[tuple]:
         queries = ("step, time, arrival, choice FROM decisions", "number, step, report FROM reports")
-        return {
-            row
-            for query in queries
-            for row in self._run(f"SELECT {query} WHERE episode = ?", (episode.number,))
-        }
+        ours = f"WHERE episode = {episode.number}"
+        return {row for query in queries for row in self._run(f"SELECT {query} {ours}")}
 
     def delete(self, episodes: list[EpisodeRow]) -> int:
         """Delete and count those of `episodes` that are still as their rows say."""
@@ -341,8 +308,50 @@ class Database:
             self._run("VACUUM")
 
 
-def _decision_row(row: tuple) -> DecisionRow:
-    return DecisionRow(row[0], row[1], orjson.loads(row[2]), *row[3:])
+class StoredLog(Log):
+    """All the events of an `episode` in a `database`. `record` makes an arrival's record from its fields."""
+
+    def __init__(self, database: Database, episode: EpisodeRow, record: Callable[..., Any]) -> None:
+        self._database, self._run, self._episode, self._record = database, database._run, episode, record
+
+    def add(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
+        episode, moment = self._episode.number, now()
+        for event in events:
+            if isinstance(event, Decided):
+                arrival, choice, decision = event
+                time, reply = moment if arrival.time is None else arrival.time, _json(fields_of(decision))
+                row = episode, step, decision.id, time, _json(arrival._asdict()), choice, reply
+                self._run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                step += 1
+            else:
+                self._run(
+                    f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report, :key)",
+                    {"episode": episode, "step": step, "report": _json(event._asdict()), "key": key},
+                )
+        self._database._uncommitted += events
+
+    def decided(self, id: str) -> Decided | None:
+        row = self._run(
+            f"{_DECISIONS} id = ? ORDER BY step DESC LIMIT 1", (self._episode.number, id)
+        ).fetchone()
+        if row is None:
+            return None
+        *_, arrival, choice, reply = row
+        return Decided(self._record(**orjson.loads(arrival)), choice, decision_from(orjson.loads(reply)))
+
+    def reports(self, key: str) -> list[Any]:
+        query = "SELECT number, report FROM reports WHERE episode = ? AND key = ?"
+        # Under ORDER BY, SQLite would search all the episode's reports.
+        rows = sorted(self._run(query, (self._episode.number, key)))
+        return [report_from(orjson.loads(report)) for _, report in rows]
+
+    def ids_of(self, steps: set[int]) -> dict[int, str]:
+        rows = {step: next(self._database.decisions(self._episode, step)) for step in steps if step >= 0}
+        return {step: row.id for step, row in rows.items() if row.id is not None}
+
+
+def _json(fields: dict[str, Any]) -> str:
+    return orjson.dumps(fields, default=tuple).decode()  # which makes a list of a named tuple
 
 
 def _keep_syncing(log_file: Path, stop: threading.Event) -> None:
@@ -350,16 +359,10 @@ def _keep_syncing(log_file: Path, stop: threading.Event) -> None:
     while not is_last:
         is_last = stop.wait(_SECONDS_BETWEEN_SYNCS)
         try:
-            with log_file.open("rb+") as file:
-                _sync(file.fileno())
-        except FileNotFoundError:  # nothing has been written yet
-            continue
+            with suppress(FileNotFoundError), log_file.open("rb+") as file:  # the first write makes it
+                if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+                    fcntl.fcntl(file.fileno(), fcntl.F_FULLFSYNC)
+                else:
+                    os.fsync(file.fileno())
         except OSError as error:
             _log.error("error: %s cannot be synced: %s", log_file, error)
-
-
-def _sync(descriptor: int) -> None:
-    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        os.fsync(descriptor)

@@ -1,13 +1,15 @@
-"""The adapter for arrivals that list their edges: every problem but dispatch."""
+"""The adapters for arrivals that list their edges or their options: every problem but dispatch."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from matchwright.data.arrays import NONE, Episodes
-from matchwright.data.interests import Interests, make_interests, overlay
+from matchwright.data.arrays import LATEST, NONE, SECOND, SKIP, Episodes, offsets
+from matchwright.data.interests import Interests, interests_of, make_interests, overlay
 from matchwright.errors import InputError, suggest
 from matchwright.policies.live import LiveRollout, Snapshot
 from matchwright.policies.matching.live import LiveMatching
@@ -15,10 +17,14 @@ from matchwright.policies.matching.live_player import EdgeArrival, as_extras
 from matchwright.policies.policy import Catalogue, Policy
 from matchwright.problems import Trait
 from matchwright.problems.contracts import NO_LIMIT
-from matchwright.serving.adapter import Adapter, ReadArrival, feature_names, lacking, with_needed
-from matchwright.serving.fields import Features, shown
-from matchwright.serving.requests import Arrival, CoverageArrival, Start
-from matchwright.serving.spec import EpisodeSpec, Resource, minimum_columns
+from matchwright.serving.adapter import Adapter, lacking, with_needed
+from matchwright.serving.events import Change
+from matchwright.serving.history import History
+from matchwright.serving.requests import Arrival, BundleArrival, CoverageArrival, Start, shown
+from matchwright.serving.spec import EpisodeSpec, Resource, penalties
+
+_MOST_OPTION_ROWS = 2048
+"""Of one arrival's options together, unless the roster is longer still."""
 
 
 class EdgeAdapter(Adapter):
@@ -28,12 +34,43 @@ class EdgeAdapter(Adapter):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
-        self.schema = CoverageArrival if self.problem.has(Trait.TOPICS) else Arrival
+        self._has_topics, self._has_durations, self._keeps_best, self._use_is_value = map(
+            self.problem.has, (Trait.TOPICS, Trait.DURATIONS, Trait.KEEPS_BEST, Trait.USE_IS_VALUE)
+        )
+        self._types = dict.fromkeys(policy.catalogue.type_ids)
+        self.schema = CoverageArrival if self._has_topics else Arrival
 
-    def open(self, spec: EpisodeSpec, saved: Snapshot | None) -> tuple[LiveRollout, ReadArrival]:
-        buffer = self._buffer(spec)
-        reader = _ArrivalReader(self.policy, spec, buffer.type_ids)
-        return LiveMatching(self.policy, buffer, spec.seed, saved, spec.features), reader.read
+    def open(self, spec: EpisodeSpec, saved: Snapshot | None) -> LiveRollout:
+        return LiveMatching(self.policy, self._buffer(spec), spec.seed, saved, spec.features)
+
+    def read(self, spec: EpisodeSpec, request: Any, time: int | None) -> tuple[EpisodeSpec, EdgeArrival]:
+        """The edges come in the order of the roster, without the paused resources."""
+        edges, needed, kind = _by_position(spec, request.edges, "edges"), self._needed, request.type
+        positions = sorted(edges.keys() - spec.paused if spec.paused else edges)
+        values = [0.0] * len(positions) if self._has_topics else list(map(edges.__getitem__, positions))
+        features = edge_features = durations = None
+        if request.features is not None or needed["arrival"]:
+            features = with_needed(request.features, needed["arrival"], "features")
+        if request.edge_features is not None or needed["edge"]:
+            given = _by_position(spec, request.edge_features or {}, "edge_features")
+            edge_features = [
+                with_needed(given.get(at), needed["edge"], f"edge_features[{spec.ids[at]!r}]")
+                for at in positions
+            ]
+        if self._has_durations:
+            durations = _durations(spec, request.duration, positions)
+        elif request.duration is not None:
+            raise lacking(self.problem, Trait.DURATIONS, "duration")
+        if self._has_topics and kind not in self._types and kind not in spec.interests:
+            raise _unknown_type(kind, [*self._types, *spec.interests][:1000])
+        uses = (
+            [value if value > 0.0 else 0.0 for value in values] if self._use_is_value else [1.0] * len(values)
+        )
+        if request.uses is not None:
+            uses = _for_each(spec, request.uses, "uses", positions, uses)
+            if self._keeps_best and (others := [use for use in uses if use != 1]):
+                raise InputError(f"uses: {others[0]!r} is not 1, as free disposal needs. Leave the uses out.")
+        return spec, EdgeArrival(positions, values, uses, kind, features, edge_features, time, durations)
 
     def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
         policy = self.policy
@@ -44,155 +81,216 @@ class EdgeAdapter(Adapter):
             "topics": dict.fromkeys(roster, ()),
             "interests": {"any": {}},
             "minimums": {},
-            "features": dict.fromkeys(roster, dict.fromkeys(feature_names(policy, "resource"))),
+            "features": dict.fromkeys(roster, dict.fromkeys(self._needed["resource"])),
         }
-        return start, {
-            "edges": {},
-            "type": "any",
-            "features": dict.fromkeys(feature_names(policy, "arrival")),
-        }
+        return start, {"edges": {}, "type": "any", "features": dict.fromkeys(self._needed["arrival"])}
 
-    def place_index(self, spec: EpisodeSpec, name: str, where: str) -> int:
-        raise lacking(self.problem, Trait.PLACES, where)
+    def settle(self, history: History) -> dict[str, np.ndarray]:
+        _settle_matches(history)
+        rows, resources = history.kept, history.spec.resources
+        arrivals = [row.arrival for row in rows]
+
+        def joined(lists: Iterable[list[Any]], kind: type = np.float64) -> np.ndarray:
+            return np.fromiter(chain.from_iterable(lists), kind)
+
+        columns = {
+            "edge_count": np.array([len(one.positions) for one in arrivals], np.int64),
+            "edge_resource": joined((one.positions for one in arrivals), np.int32),
+            "value": joined(one.values for one in arrivals),
+            "use": joined(one.uses for one in arrivals),
+            "group": _group_leaders(resources),
+        }
+        history.add_features(
+            "edge", [row for one in arrivals for row in one.edge_features or [{}] * len(one.uses)]
+        )
+        if self._has_durations:
+            columns["duration"] = joined(one.durations for one in arrivals)
+            columns["actual_duration"] = actual = columns["duration"].copy()
+            for row, first in zip(rows, offsets(columns["edge_count"]).tolist(), strict=False):
+                if row.ends is not None:
+                    actual[first + row.arrival.positions.index(row.choice)] = row.lasted
+        if self.problem.has(Trait.MINIMUMS):
+            _charge_penalties(history)
+            # Tables allow no minimum above a capacity that was lowered.
+            columns["minimum"] = np.array([min(one.minimum, one.capacity) for one in resources], float)
+            columns["penalty"] = np.array([one.penalty for one in resources], float)
+        if self._has_topics:
+            history.unwritten = sum(row.paid is not None and not row.cancelled for row in rows)
+        return columns
+
+    def with_shared_tables(self, episodes: Episodes, histories: list[History]) -> Episodes:
+        """Tables hold one row of interests for a type, so the newest episode that it came to decides."""
+        if not self._has_topics:
+            return episodes
+        newest, all_topics = dict[str, dict[str, float]](), dict[str, None]()
+        for history in histories:
+            type_ids, topic_ids, table = _interest_table(
+                history.adapter.policy.catalogue, history.spec.interests
+            )
+            all_topics |= dict.fromkeys(topic_ids)
+            came = set(history.columns["arrival_type"])
+            for row, kind in enumerate(type_ids):
+                if kind in came:
+                    newest[kind] = {
+                        topic_ids[topic]: value for topic, value in interests_of(table, row).items()
+                    }
+        given = {kind: newest[kind] for kind in episodes.type_ids}
+        _, topic_ids, interests = _interest_table(Catalogue(topic_ids=tuple(all_topics)), given)
+        topics = _topic_flags([one for history in histories for one in history.spec.resources], topic_ids)
+        return replace(episodes, topic_ids=topic_ids, topics=topics, interests=interests)
 
     def _usual_capacities(self, request: Start) -> dict[Any, float]:
         if request.minimums is not None:
             return dict.fromkeys(request.minimums, NO_LIMIT)
         raise InputError("capacities: None is not a mapping. To add every resource later, give {}.")
 
-    def _starting_place(self, resource: str, given: str | None) -> None:
-        if given is not None:
-            raise lacking(self.problem, Trait.PLACES, f"place of {shown(resource)}")
-
     def _check_capacity(self, capacity: float, where: str) -> None:
-        if not capacity.is_integer() and self.problem.has(Trait.KEEPS_BEST):
+        if not capacity.is_integer() and self._keeps_best:
             raise InputError(f"{where}, under free disposal: {capacity!r} is not a whole number. Round it.")
 
     def _buffer(self, spec: EpisodeSpec) -> Episodes:
         """The roster, with room for one arrival that has an edge to every resource."""
-        policy, resources, size = self.policy, spec.resources, len(spec.resources)
+        resources, size = spec.resources, len(spec.resources)
         buffer = replace(
             self._roster_episode(spec),
             arrival_start=np.array([0, 1], np.int64),
             time=None if spec.start is None else np.array([spec.start], np.int64),
-            duration=np.zeros(size) if self.problem.has(Trait.DURATIONS) else None,
+            duration=np.zeros(size) if self._has_durations else None,
             edge_start=np.zeros(2, np.int64),
             edge_resource=np.arange(size, dtype=np.int32),
             value=np.zeros(size),
             use=np.ones(size),
-            group=group_leaders(resources),
-            **minimum_columns(resources) if self.problem.has(Trait.MINIMUMS) else {},
-            resource_extras=as_extras(self._features, [entry.features for entry in resources]),
-            arrival_extras=as_extras(feature_names(policy, "arrival"), [{}]),
-            edge_extras=as_extras(feature_names(policy, "edge"), [{}] * size),
+            group=_group_leaders(resources),
+            resource_extras=as_extras(self._needed["resource"], [entry.features for entry in resources]),
+            arrival_extras=as_extras(self._needed["arrival"], [{}]),
+            edge_extras=as_extras(self._needed["edge"], [{}] * size),
         )
-        if not self.problem.has(Trait.TOPICS):
+        if self.problem.has(Trait.MINIMUMS):
+            minimum, penalty = np.array([(one.minimum, one.penalty) for one in resources]).reshape(-1, 2).T
+            buffer = replace(buffer, minimum=minimum.copy(), penalty=penalty.copy())
+        if not self._has_topics:
             return buffer
-        type_ids, topic_ids, interests = interest_table(policy.catalogue, spec.interests)
+        type_ids, topic_ids, interests = _interest_table(self.policy.catalogue, spec.interests)
         return replace(
             buffer,
             topic_ids=topic_ids,
-            topics=topic_flags(resources, topic_ids),
+            topics=_topic_flags(resources, topic_ids),
             type_ids=type_ids,
             arrival_type=np.zeros(1, np.int32),
             interests=interests,
         )
 
 
-class _ArrivalReader:
-    """Puts an arrival's fields in the order of one episode's roster, without the paused resources."""
+class OptionAdapter(EdgeAdapter):
+    """Reads a `BundleArrival` into an `EdgeArrival`. A choice is an index into its `option_names`."""
 
-    def __init__(self, policy: Policy, spec: EpisodeSpec, types: Sequence[str]) -> None:
-        self._problem, self._spec, self._types = policy.problem, spec, dict.fromkeys(types)
-        self._has_topics = policy.problem.has(Trait.TOPICS)
-        self._has_durations = policy.problem.has(Trait.DURATIONS)
-        self._keeps_best = policy.problem.has(Trait.KEEPS_BEST)
-        self._use_is_value = policy.problem.has(Trait.USE_IS_VALUE)
-        self._known = spec.positions
-        self._paused = spec.paused
-        self._needed = feature_names(policy, "arrival")
-        self._needed_of_edges = feature_names(policy, "edge")
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self.schema = BundleArrival
 
-    def read(self, _spec: EpisodeSpec, request: Arrival, time: int | None) -> EdgeArrival:
-        edges = self._by_position(request.edges, "edges")
-        positions = sorted(edges.keys() - self._paused if self._paused else edges)
-        values = [0.0] * len(positions) if self._has_topics else list(map(edges.__getitem__, positions))
-        features = edge_features = durations = None
-        if request.features is not None or self._needed:
-            features = with_needed(request.features, self._needed, "features")
-        if request.edge_features is not None or self._needed_of_edges:
-            edge_features = self._edge_features(request.edge_features or {}, positions)
-        if self._has_durations:
-            durations = self._durations(request.duration, positions)
-        elif request.duration is not None:
-            raise lacking(self._problem, Trait.DURATIONS, "duration")
-        if self._has_topics and request.type not in self._types:
-            raise self._unknown_type(request.type)
-        uses = self._uses(request.uses, positions, values)
-        return EdgeArrival(positions, values, uses, request.type, features, edge_features, time, durations)
+    def read(self, spec: EpisodeSpec, request: Any, time: int | None) -> tuple[EpisodeSpec, EdgeArrival]:
+        """An option that takes a paused resource is left out."""
+        offered = {name: option for name, option in request.options.items() if option is not None}
+        rows: list[tuple[Any, ...]] = []
+        for choice, (name, option) in enumerate(offered.items()):
+            where = f"options[{shown(name)}]"
+            uses = {spec.position(id, f"{where}['uses']"): use for id, use in option.uses.items()}
+            if not 0 < len(uses) == len(option.uses):
+                raise InputError(f"{where}: its uses name no resource, or one twice. Name each once.")
+            features = with_needed(option.features, self._needed["edge"], f"{where}['features']")
+            usual = max(option.value, 0.0) if self._use_is_value else 1.0
+            if spec.paused.isdisjoint(uses):
+                rows += [
+                    (position, option.value, usual if use is None else use, features, choice)
+                    for position, use in sorted(uses.items())
+                ]
+        if len(rows) > max(_MOST_OPTION_ROWS, len(spec.resources)):
+            raise InputError(f"options: {len(rows):,} uses are over {_MOST_OPTION_ROWS:,}. Offer fewer.")
+        positions, values, amounts, of_rows, options = ([row[index] for row in rows] for index in range(5))
+        features = with_needed(request.features, self._needed["arrival"], "features")
+        return spec, EdgeArrival(
+            positions, values, amounts, request.type, features or None, of_rows if any(of_rows) else None,
+            time, options=options, option_names=list(offered),
+        )  # fmt: skip
 
-    def _by_position(self, by_id: dict[Any, Any], where: str) -> dict[int, Any]:
-        """Without the entries that are None."""
-        known = self._known
-        try:  # nearly every id is spelled as at the start, and then this costs under a microsecond
-            found = {known[id]: value for id, value in by_id.items() if value is not None}
-            if len(found) == len(by_id):
-                return found
-        except KeyError:
-            pass
-        found = {}
-        for id, value in by_id.items():
-            position = self._spec.position(id, where)
-            if position in found:
-                raise InputError(f"{where}: {shown(id)} is there twice, in two spellings. Give it once.")
-            found[position] = value
-        return {position: value for position, value in found.items() if value is not None}
+    def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        start, arrival = super().example()
+        return start, {"options": {}, "features": arrival["features"]}
 
-    def _uses(self, uses: Any, positions: list[int], values: list[float]) -> list[float]:
-        if self._use_is_value:
-            amounts = [value if value > 0.0 else 0.0 for value in values]
-        else:
-            amounts = [1.0] * len(values)
-        if uses is None:
-            return amounts
-        if isinstance(uses, dict):
-            given = self._by_position(uses, "uses")
-            amounts = [given.get(position, usual) for position, usual in zip(positions, amounts, strict=True)]
-        else:
-            amounts = [uses] * len(values)
-        if self._keeps_best and (others := [use for use in amounts if use != 1]):
-            raise InputError(f"uses: {others[0]!r} is not 1, as free disposal needs. Leave the uses out.")
-        return amounts
+    def choice_names(self, spec: EpisodeSpec, arrival: EdgeArrival) -> Sequence[Any]:
+        return arrival.option_names or ()
 
-    def _durations(self, duration: Any, positions: list[int]) -> list[float]:
-        if isinstance(duration, float):
-            return [duration] * len(positions)
-        given = self._by_position(duration or {}, "duration")
-        missing = [self._spec.resources[position].id for position in positions if position not in given]
-        if missing:
-            raise InputError(
-                f"duration: the job's for {shown(missing[0])} is missing. Give seconds by resource, or one "
-                "number for all."
-            )
-        return [given[position] for position in positions]
+    def choice_named(self, spec: EpisodeSpec, arrival: EdgeArrival, name: str) -> int:
+        names = arrival.option_names or []
+        if name not in names:
+            raise InputError(f"resource: {shown(name)} is no option of this arrival. {suggest(name, names)}")
+        return names.index(name)
 
-    def _edge_features(self, by_id: dict[Any, Any], positions: list[int]) -> list[Features]:
-        given, resources = self._by_position(by_id, "edge_features"), self._spec.resources
-        return [
-            with_needed(given.get(at), self._needed_of_edges, f"edge_features[{resources[at].id!r}]")
-            for at in positions
-        ]
+    def settle(self, history: History) -> dict[str, np.ndarray]:
+        """Options go by their names, since each arrival numbers its own."""
+        columns, rows = super().settle(history), history.kept
+        options = [row.arrival.option_names[one] for row in rows for one in row.arrival.options]
+        chosen = [None if row.choice == SKIP else row.arrival.option_names[row.choice] for row in rows]
+        return columns | {"option": np.array(options, object), "chosen": np.array(chosen, object)}
 
-    def _unknown_type(self, name: str | None) -> InputError:
-        if name is None:
-            return InputError("type: coverage earns by the arrival's interests. Give its type.")
-        return InputError(
-            f"type: the interests of {shown(name)} are unknown. Give them when the episode starts. "
-            + (suggest(name, list(self._types)[:1000]) if self._types else "")
+    def _buffer(self, spec: EpisodeSpec) -> Episodes:
+        rows = max(_MOST_OPTION_ROWS, len(spec.resources))
+        return replace(
+            super()._buffer(spec),
+            edge_start=np.array([0, rows]),
+            edge_resource=np.zeros(rows, np.int32),
+            option=np.zeros(rows, np.int32),
+            value=np.zeros(rows),
+            use=np.ones(rows),
+            edge_extras=as_extras(self._needed["edge"], [{}] * rows),
         )
 
 
-def group_leaders(resources: Sequence[Resource]) -> np.ndarray:
+def _by_position(spec: EpisodeSpec, by_id: dict[Any, Any], where: str) -> dict[int, Any]:
+    """Without the entries that are None."""
+    known = spec.positions
+    try:  # nearly every id is spelled as at the start, and then this costs under a microsecond
+        found = {known[id]: value for id, value in by_id.items() if value is not None}
+        if len(found) == len(by_id):
+            return found
+    except KeyError:
+        pass
+    found = {}
+    for id, value in by_id.items():
+        position = spec.position(id, where)
+        if position in found:
+            raise InputError(f"{where}: {shown(id)} is there twice, in two spellings. Give it once.")
+        found[position] = value
+    return {position: value for position, value in found.items() if value is not None}
+
+
+def _for_each(spec: EpisodeSpec, given: Any, where: str, positions: list[int], usual: list[Any]) -> list[Any]:
+    """For each of the `positions`, what is `given` by resource or for all, or else the `usual`."""
+    if not isinstance(given, dict):
+        return [given] * len(positions)
+    return list(map(_by_position(spec, given, where).get, positions, usual))
+
+
+def _durations(spec: EpisodeSpec, given: Any, positions: list[int]) -> list[float]:
+    durations = _for_each(spec, given, "duration", positions, [None] * len(positions))
+    if None in durations:
+        raise InputError(
+            f"duration: the job's for {shown(spec.ids[positions[durations.index(None)]])} is missing. "
+            "Give seconds by resource, or one number for all."
+        )
+    return durations
+
+
+def _unknown_type(name: str | None, known: list[str]) -> InputError:
+    if name is None:
+        return InputError("type: coverage earns by the arrival's interests. Give its type.")
+    return InputError(
+        f"type: the interests of {shown(name)} are unknown. Give them when the episode starts. "
+        + (suggest(name, known) if known else "")
+    )
+
+
+def _group_leaders(resources: Sequence[Resource]) -> np.ndarray:
     """For each of `resources`, the position of the first in its group, or NONE."""
     first: dict[str, int] = {}
     leaders = [
@@ -202,7 +300,7 @@ def group_leaders(resources: Sequence[Resource]) -> np.ndarray:
     return np.array(leaders, np.int32)
 
 
-def topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.ndarray:
+def _topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.ndarray:
     """[resources, topic_ids] which has which. A topic in which no type has an interest needs no column."""
     column = {topic: index for index, topic in enumerate(topic_ids)}
     flags = np.zeros((len(resources), len(topic_ids)), np.bool_)
@@ -211,7 +309,7 @@ def topic_flags(resources: Sequence[Resource], topic_ids: Sequence[str]) -> np.n
     return flags
 
 
-def interest_table(
+def _interest_table(
     catalogue: Catalogue, given: dict[str, dict[str, float]]
 ) -> tuple[tuple[str, ...], tuple[str, ...], Interests]:
     """The types, topics and interests of a `catalogue`, with those that are `given` in place of its own."""
@@ -231,3 +329,58 @@ def interest_table(
         known_types, known_topics = catalogue.interests.shape
         layers.insert(0, (catalogue.interests, np.arange(known_types), np.arange(known_topics)))
     return tuple(rows), tuple(columns), overlay((len(rows), len(columns)), layers)
+
+
+def _settle_matches(history: History) -> None:
+    """Put what was paid on the edges that were taken, and give each resource room for all that it took."""
+    problem, resources = history.adapter.problem, history.spec.resources
+    capacity, has_jobs = [one.capacity for one in resources], problem.has(Trait.DURATIONS)
+    matches = [row for row in history.kept if row.choice != SKIP]
+    for time, event in history.timeline:
+        was = event.was["capacity"] if isinstance(event, Change) and event.was else None
+        if was is not None and was != resources[event.resource].capacity:
+            history.is_resized |= time > history.rows[0].time
+            if has_jobs:
+                capacity[event.resource] = max(capacity[event.resource], was)
+    is_amended = history.is_resized or any(row.paid is not None for row in matches)
+    if not (is_amended or any(row.ends is not None for row in matches)):
+        return
+    held, returns = [0.0] * len(capacity), list[tuple[int, int, float]]()
+    for row in matches:
+        arrival, bid = row.arrival, row.paid if problem.has(Trait.USE_IS_VALUE) else None
+        now = row.time if has_jobs else row.step
+        while returns and returns[0][0] <= now:
+            _, freed, amount = heapq.heappop(returns)
+            held[freed] -= amount
+        for edge, use in arrival.held(row.choice, row.use, bid):
+            if row.use < arrival.uses[edge] and problem.has(Trait.PARTIAL_USE) and is_amended:
+                arrival.values[edge] *= row.use / arrival.uses[edge]
+            if row.paid is not None and not problem.has(Trait.TOPICS):
+                arrival.values[edge] = row.paid
+            if problem.has(Trait.KEEPS_BEST):
+                continue
+            position, back = (
+                arrival.positions[edge],
+                row.cancelled[0 if has_jobs else 1] if row.cancelled else LATEST,
+            )
+            if has_jobs:
+                back = min(
+                    back, now + round(SECOND * (arrival.durations[edge] if row.ends is None else row.lasted))
+                )
+            heapq.heappush(returns, (back, position, use))
+            arrival.uses[edge], held[position] = use, held[position] + use
+            if held[position] > capacity[position] * (1 + 1e-13):
+                history.double_booked += has_jobs
+                capacity[position] = capacity[position] if has_jobs else held[position]
+    roster = tuple(replace(one, capacity=most) for one, most in zip(resources, capacity, strict=True))
+    history.spec = replace(history.spec, resources=roster)
+
+
+def _charge_penalties(history: History) -> None:
+    """They count with the last decision."""
+    rows, delivered = history.kept, [0.0] * len(history.spec.resources)
+    for row in rows:
+        if row.choice != SKIP and not row.cancelled:
+            for edge, use in row.arrival.held(row.choice, row.use, None):
+                delivered[row.arrival.positions[edge]] += use
+    rows[-1].earned -= penalties(history.spec.resources, delivered)

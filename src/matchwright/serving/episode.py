@@ -1,7 +1,5 @@
 """An episode under way. Each call is checked, becomes events, changes the state, and goes into the log."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,35 +12,31 @@ from typing import Any
 from matchwright.data.arrays import NONE, SECOND, SKIP
 from matchwright.errors import InputError
 from matchwright.files import write_bytes
-from matchwright.policies.live import Match
+from matchwright.policies.live import Job, LiveRollout, Match
 from matchwright.problems import Trait
 from matchwright.problems.contracts import NO_LIMIT
-from matchwright.serving.adapter import Adapter
-from matchwright.serving.clock import Time, as_datetime
-from matchwright.serving.events import Amendment, Change, Decided, Event, JobEnd, Log, Move, key_of
-from matchwright.serving.fields import (
+from matchwright.serving.adapter import Adapter, lacking
+from matchwright.serving.clock import Clock, as_datetime
+from matchwright.serving.events import Amendment, Change, Decided, Event, JobEnd, Log, Move, Tick, key_of
+from matchwright.serving.requests import (
+    Amount,
     ConflictError,
-    as_amount,
+    Count,
+    Moment,
+    Name,
+    Number,
+    Place,
+    ResourceChange,
+    Start,
     as_fields,
-    as_moment,
     as_name,
+    checked,
+    folded,
     parse,
     shown,
 )
-from matchwright.serving.requests import (
-    CancelBody,
-    CorrectBody,
-    DeclineBody,
-    JobEndBody,
-    MoveBody,
-    ResourceChange,
-    TickBody,
-)
-from matchwright.serving.results import Decision, Status, VehicleMove
-from matchwright.serving.state import SavedEpisode, State
-
-Where = str | int | tuple[float, float]
-"""A place's name, or a latitude and a longitude."""
+from matchwright.serving.results import Decision, GuardStatus, Status, VehicleMove, decision_of
+from matchwright.serving.spec import Carried, EpisodeSpec, SavedEpisode, penalties
 
 
 class LiveEpisode:
@@ -52,8 +46,11 @@ class LiveEpisode:
     """
 
     def __init__(self, adapter: Adapter, saved: SavedEpisode) -> None:
-        self._adapter, self._state, self._log = adapter, State(adapter, saved), Log(adapter.record, saved.log)
-        self._lock = threading.RLock()
+        self._adapter, self._log, self._lock = adapter, Log(adapter.record, saved.log), threading.RLock()
+        self._has_jobs = adapter.problem.has(Trait.SHIFTS)
+        self._overrider = "must-accept" if adapter.policy.guard is None else "guard"
+        self._is_closed = False  # only the service closes episodes
+        self._restore(saved)
 
     def decide(
         self, /, edges: Mapping[Any, float | None] | Iterable[str | int] | None = None, **fields: Any
@@ -66,15 +63,13 @@ class LiveEpisode:
                 `BundleArrival`, and in dispatch of `Trip` or `PointTrip`.
                 An `id` that was seen before gets its decision again, and is not charged again.
         """
-        id = fields.pop("id", None)
-        name = None if id is None else as_name(id, "id")
+        id = _take_id(fields) if fields else None
         if edges is not None:
             fields["edges"] = edges
         with self._lock:
-            if name is not None and (known := self._log.decided(name)):
+            if id is not None and (known := self._log.decided(id)):
                 return known.decision
-            self._check_open()
-            decided = self._state.decide(self._state.read(fields), name, False)
+            decided = self._decide(self._read(fields), id, False)
             self._record(decided.decision.step, (decided,))
             return decided.decision
 
@@ -87,175 +82,136 @@ class LiveEpisode:
         if isinstance(arrivals, str | Mapping) or not isinstance(arrivals, Iterable):
             raise InputError(f"arrivals: {shown(arrivals)} is not a list. Give one with a mapping for each.")
         with self._lock:
-            step = self._state.rollout.step
+            step = self._rollout.step
             with self._all_or_nothing():
                 decisions, new = self._decide_each(arrivals)
             self._record(step, new)
             return decisions
 
-    def cancel(self, id: str | int, time: Time | None = None, *, place: Where | None = None) -> None:
+    @checked(id="order-1", time="2025-04-01T09:35:00")
+    def cancel(self, id: Name, time: Moment | None = None, *, place: Place | None = None) -> None:
         """Say that a request is off. Its value and its capacity come back, at once.
 
         Args:
-            id: Of its arrival.
+            id: The id of its arrival.
             time: When it was cancelled; by default, now.
             place: Where its vehicle is; by default, where it was before the job.
         """
-        request = parse(CancelBody, {"id": id, "time": time, "place": place})
-        with self._lock:
-            state, (decided, match, amendments) = self._state, self._standing(request.id)
-            index = (
-                None
-                if request.place is None
-                else self._adapter.place_index(state.spec, request.place, "place")
-            )
-            moment = state.clock.present() if request.time is None else state.clock.checked(request.time)
-            if not _is_cancelled(amendments):
-                self._amend(decided, Amendment("cancel", match, moment, index))
+        decided, match, amendments = self._standing(id)
+        index = None if place is None else self._adapter.place_index(self._spec, place, "place")
+        moment = self._clock.present() if time is None else self._clock.checked(time)
+        if not _is_cancelled(amendments):
+            self._report(Amendment("cancel", match, moment, index), key_of(id), decided.arrival)
 
-    def decline(
-        self, id: str | int, time: Time | None = None, *, resource: str | int | None = None
-    ) -> Decision:
+    @checked(id="order-1", resource="ann")
+    def decline(self, id: Name, time: Moment | None = None, *, resource: Name | None = None) -> Decision:
         """Say that a resource refused its match. The match is undone, and the request is decided without it.
 
         Args:
-            id: Of the arrival.
+            id: The id of the arrival.
             time: When it is decided again; by default, now. With no `resource`, the same marks a repeat.
             resource: The one that refused.
         """
-        request = parse(DeclineBody, {"id": id, "time": time, "resource": resource})
-        with self._lock:
-            state, (decided, match, amendments) = self._state, self._standing(request.id)
-            given = None if request.time is None else state.clock.checked(request.time)
-            refuser, is_repeat = (
-                match.choice,
-                any(one.kind == "decline" and one.time == given for one in amendments),
+        (arrival, _, decision), match, amendments = self._standing(id)
+        given = None if time is None else self._clock.checked(time)
+        if resource is None:
+            refuser = match.choice
+            is_repeat = any(one.kind == "decline" and one.time == given for one in amendments)
+        else:
+            refuser = self._adapter.choice_named(self._spec, arrival, resource)
+            is_repeat = refuser in arrival.declined
+        if is_repeat:
+            return decision
+        holder = None if _is_cancelled(amendments) else decision.resource
+        if holder is None or refuser != match.choice:
+            raise ConflictError(
+                f"id: {shown(id)} is with {'no resource' if holder is None else shown(holder)}. "
+                "Only the resource that has a match can decline it."
             )
-            if request.resource is not None:
-                refuser = self._adapter.choice_named(state.spec, decided.arrival, request.resource)
-                is_repeat = refuser in decided.arrival.declined
-            if is_repeat:
-                return decided.decision
-            if refuser != match.choice or refuser == SKIP or _is_cancelled(amendments):
-                holder = None if _is_cancelled(amendments) else decided.decision.resource
-                raise ConflictError(
-                    f"id: {shown(request.id)} is with {'no resource' if holder is None else shown(holder)}. "
-                    "Only the resource that has a match can decline it."
-                )
-            self._check_open()
-            step, time_again = state.rollout.step, state.clock.of_decline(given)
-            again = decided.arrival.again(refuser, time_again, state.spec.paused)
-            with self._all_or_nothing():
-                amendment = state.amend(Amendment("decline", match, given), decided.arrival)
-                anew = state.decide(again, request.id, True)
-            self._record(step, (amendment, anew), key_of(request.id))
-            return anew.decision
+        self._check_open()
+        step = self._rollout.step
+        again = arrival.again(refuser, self._clock.of_decline(given), self._spec.paused)
+        with self._all_or_nothing():
+            amendment = self._apply(Amendment("decline", match, given), arrival)
+            anew = self._decide(again, id, True)
+        self._record(step, (amendment, anew), key_of(id))
+        return anew.decision
 
-    def correct(self, id: str | int, value: float) -> None:
+    @checked(id="order-1", value=0.65)
+    def correct(self, id: Name, value: Number) -> None:
         """Say what a match really paid. The last word counts.
 
         Args:
-            id: Of its arrival.
-            value: In place of that of the edge that was taken, or of the trip.
+            id: The id of its arrival.
+            value: It replaces the value of the edge that was taken, or of the trip.
         """
-        request = parse(CorrectBody, {"id": id, "value": value})
-        with self._lock:
-            decided, match, amendments = self._standing(request.id)
-            if match.choice == SKIP:
-                raise ConflictError(
-                    f"id: {shown(request.id)} got no resource, so it paid nothing. Name a match."
-                )
-            if match.paid != request.value and not _is_cancelled(amendments):
-                self._amend(decided, Amendment("correct", match, paid=request.value))
+        decided, match, amendments = self._standing(id)
+        if match.choice == SKIP:
+            raise ConflictError(f"id: {shown(id)} got no resource, so it paid nothing. Name a match.")
+        if match.paid != value and not _is_cancelled(amendments):
+            self._report(Amendment("correct", match, paid=value), key_of(id), decided.arrival)
 
+    @checked(id="order-1", time="2025-04-01T09:45:00")
     def end_job(
-        self, id: str | int | None = None, time: Time | None = None, *, step: int | None = None
+        self, id: Name | None = None, time: Moment | None = None, *, step: Count | None = None
     ) -> None:
         """Say that a job ended early or late, or that it will.
 
         Args:
-            id: Of the job's arrival.
+            id: The id of the job's arrival.
             time: When it ends; by default, now.
-            step: Of the job's decision, in place of an id.
+            step: The step of the job's decision, in place of an id.
         """
-        if not self._adapter.problem.has(Trait.SHIFTS):
+        if not self._has_jobs:
             raise InputError(
                 f"end_job: in {self._adapter.problem} a match keeps its capacity, so no job ends. "
                 "If resources come back, fit a policy with --returning."
             )
-        request = parse(JobEndBody, {"id": id, "time": time, "step": step})
-        with self._lock:
-            clock, (step, given, expected) = self._state.clock, self._job_named(request)
-            ends = clock.checked(request.time, expected)
-            if ends < given and step > NONE:
-                raise InputError(
-                    f"time: {clock.show(ends)} is before the job was given, at {clock.show(given)}. "
-                    "Give the time at which it ends."
-                )
-            self._report(JobEnd(step, ends))
+        step, given, expected = self._job_named(id, step)
+        ends = self._clock.checked(time, expected)
+        if ends < given and step > NONE:
+            raise InputError(
+                f"time: {self._clock.show(ends)} is before the job was given, at {self._clock.show(given)}. "
+                "Give the time at which it ends."
+            )
+        self._report(JobEnd(step, ends))
 
+    @checked(vehicle="cab 1", place="airport")
     def move(
-        self, vehicle: str | int, place: Where, *, id: str | int | None = None, time: Time | None = None
+        self, vehicle: Name, place: Place, *, id: Name | None = None, time: Moment | None = None
     ) -> None:
         """Say that a vehicle has moved without a job. With an `id` or a `time`, this can be sent again.
 
         Args:
             vehicle: Its id.
             place: Where it is, or will be when its jobs are done.
-            id: Of this report.
+            id: The id of this report.
             time: When it moved. A job or a move that is later than this overrules it.
         """
-        request = parse(MoveBody, {"vehicle": vehicle, "place": place, "id": id, "time": time})
-        with self._lock:
-            spec, moment = (
-                self._state.spec,
-                None if request.time is None else self._state.clock.checked(request.time),
-            )
-            index = self._adapter.place_index(spec, request.place, "move")
-            move = Move(spec.position(request.vehicle, "vehicle"), index, moment)
-            key = f"move {request.id}" if request.id else None if moment is None else f"moved {tuple(move)}"
-            if key is None or not self._log.reports(key):
-                self._report(move, key)
+        moment = None if time is None else self._clock.checked(time)
+        index = self._adapter.place_index(self._spec, place, "move")
+        move = Move(self._spec.position(vehicle, "vehicle"), index, moment)
+        key = f"move {id}" if id else None if moment is None else f"moved {tuple(move)}"
+        if key is None or not self._log.reports(key):
+            self._report(move, key)
 
-    def moves(self, time: Time | None = None) -> list[VehicleMove]:
-        """The moves of idle vehicles to make at this `time`, or now. They are booked once for each tick."""
-        problem, request = self._adapter.problem, parse(TickBody, {"time": time})
+    @checked(time="2025-04-01T09:35:00")
+    def moves(self, time: Moment | None = None) -> list[VehicleMove]:
+        """Which idle vehicles to send where. The moves are booked, once for each tick.
+
+        Args:
+            time: By default, now. All times from one tick to the next get the same answer.
+        """
+        problem = self._adapter.problem
         if not problem.has(Trait.MOVES):
             raise InputError(
                 f"moves: the policy is for {problem}, and moves no vehicle. Fit one with --moves."
             )
-        with self._lock:
-            state = self._state
-            tick, moment = state.clock.of_tick(request.time, round(problem.move_every * SECOND))
-            made = self._log.reports(key := f"tick {tick}")
-            if not made:
-                self._check_open()
-                state.clock.of_arrival(as_datetime(moment))
-                self._record(state.rollout.step, made := [state.tick(moment)], key)
-            ids, places, zone = state.spec.ids, self._adapter.places(state.spec), self._adapter.zone
-            return [
-                VehicleMove(
-                    ids[drive.resource],
-                    places[drive.destination],
-                    as_datetime(drive.arrives, zone),
-                    *self._adapter.point_of(drive.destination),
-                )
-                for drive in made[0].drives
-            ]
-
-    def add(self, /, resource: str | int, capacity: float | None = None, **fields: Any) -> None:
-        """Put a new resource at the end of the roster.
-
-        Args:
-            resource: Its id.
-            capacity: Its total; by default 1, or no limit if it has a `minimum`.
-            **fields: The other fields of `matchwright.serving.requests.ResourceChange`, such as `group`.
-        """
-        with self._lock:
-            if self._state.spec.find(resource, "resource") is not None:
-                raise InputError(f"resource: {shown(resource)} is in the episode already. Top it up instead.")
-            usual = 1 if fields.get("minimum") is None else NO_LIMIT
-            self.set_resource(resource, capacity=usual if capacity is None else capacity, **fields)
+        tick, moment = self._clock.of_tick(time, round(problem.move_every * SECOND))
+        if not self._log.reports(key := f"tick {tick}"):
+            self._clock.of_arrival(as_datetime(moment))
+            self._report(Tick(moment, None), key)
+        return [self._adapter.vehicle_move(self._spec, drive) for drive in self._log.reports(key)[0].drives]
 
     def set_resource(self, /, resource: str | int, **fields: Any) -> None:
         """Make a resource as described, adding it if it is new. Doing so twice is the same as once.
@@ -266,28 +222,36 @@ class LiveEpisode:
         """
         change = parse(ResourceChange, {"resource": resource, **fields})
         with self._lock:
-            state, before = self._state, self._state.spec.resources
-            spec, value = (
-                self._adapter.changed(state.spec, change, state.clock),
-                state.rollout.progress().value,
-            )
+            position, entry = self._adapter.changed(self._spec, change, self._clock)
             self._check_open()
-            position = spec.position(change.resource, "resource")
-            was = before[position] if position < len(before) else None
-            if spec.resources[position] != was:
-                state.change(spec)
-                fields = was and vars(was) | {"id": was.name}  # type: ignore[assignment]
-                self._record(
-                    state.rollout.step, [Change(position, fields, state.rollout.progress().value - value)]
-                )
+            was = self._spec.resources[position] if position < len(self._spec.resources) else None
+            if entry != was:
+                value = self._rollout.progress().value
+                self._go_on_under(self._spec.with_resource(position, entry))
+                stored = None if was is None else vars(was) | {"id": was.name}
+                gain = self._rollout.progress().value - value
+                self._record(self._rollout.step, [Change(position, stored, gain)])
 
-    def top_up(self, resource: str | int, amount: float) -> None:
-        """Add an `amount` to the capacity of a `resource`."""
+    def add(self, /, resource: str | int, capacity: float | None = None, **fields: Any) -> None:
+        """Put a new resource at the end of the roster.
+
+        Args:
+            resource: Its id.
+            capacity: Its total; by default 1, or no limit if it has a `minimum`.
+            **fields: The other fields of `matchwright.serving.requests.ResourceChange`, such as `group`.
+        """
         with self._lock:
-            present = self._state.spec.resources[self._state.spec.position(resource, "resource")].capacity
-            # In decimal, so that 0.1 topped up by 0.2 is reported as 0.3.
-            total = Decimal(repr(present)) + Decimal(repr(as_amount(amount, "amount")))
-            self.set_resource(resource, capacity=float(total))
+            if self._spec.find(resource, "resource") is not None:
+                raise InputError(f"resource: {shown(resource)} is in the episode already. Top it up instead.")
+            usual = 1 if fields.get("minimum") is None else NO_LIMIT
+            self.set_resource(resource, capacity=usual if capacity is None else capacity, **fields)
+
+    @checked()
+    def top_up(self, resource: Name, amount: Amount) -> None:
+        """Add an `amount` to the capacity of a `resource`."""
+        present = self._spec.resources[self._spec.position(resource, "resource")].capacity
+        # In decimal, so that 0.1 topped up by 0.2 is reported as 0.3.
+        self.set_resource(resource, capacity=float(Decimal(repr(present)) + Decimal(repr(amount))))
 
     def pause(self, resource: str | int) -> None:
         """Give a `resource` no match until it is resumed."""
@@ -297,54 +261,78 @@ class LiveEpisode:
         """End the pause of a `resource`."""
         self.set_resource(resource, paused=False)
 
-    def begin_shift(self, resource: str | int, time: Time | None = None, *, end: Time | None = None) -> None:
+    @checked()
+    def begin_shift(self, resource: Name, time: Moment | None = None, *, end: Moment | None = None) -> None:
         """Say that a `resource` takes matches from this `time` on, or from now, until any `end`."""
-        self.set_resource(resource, shift_start=self._time_or_now(time), shift_end=end)
+        self.set_resource(resource, shift_start=as_datetime(self._clock.of_report(time)), shift_end=end)
 
-    def end_shift(self, resource: str | int, time: Time | None = None) -> None:
+    @checked()
+    def end_shift(self, resource: Name, time: Moment | None = None) -> None:
         """Say that a `resource` ends its shift at this `time`, or now. It finishes its jobs."""
-        self.set_resource(resource, shift_end=self._time_or_now(time))
+        self.set_resource(resource, shift_end=as_datetime(self._clock.of_report(time)))
 
     def status(self) -> Status:
         """What has been earned, and what is left."""
         with self._lock:
-            return self._state.status()
+            adapter, spec, progress = self._adapter, self._spec, self._rollout.progress()
+            owed = penalties(spec.resources, progress.delivered) if progress.delivered else 0.0
+            known = set(adapter.policy.catalogue.resource_ids)
+            return Status(
+                id=spec.id,
+                decided=self._rollout.step - self._declines,
+                expected=progress.expected,
+                matched=progress.matched,
+                value=progress.value - owed,
+                penalties=owed,
+                resources={id: adapter.status(spec, at, progress) for at, id in enumerate(spec.ids)},
+                guard=None if progress.guard is None else GuardStatus(*progress.guard),
+                unseen=sum(entry.name not in known for entry in spec.resources) if known else None,
+                start=as_datetime(spec.start, adapter.zone),
+                end=as_datetime(spec.end, adapter.zone),
+                time=as_datetime(self._clock.latest, adapter.zone),
+            )
 
     def save(self, file: str | PathLike[str] | None = None) -> bytes:
         """The whole state, for the same policy's `restore`. It also replaces a `file`, atomically."""
         with self._lock:
-            content = replace(self._state.saved(), log=self._log.as_json()).encode()
+            content = replace(self._state(), log=self._log.saved()).encode()
             if file is not None:
                 write_bytes(Path(file), content)
             return content
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        before = self._state.saved()
-        try:
-            yield
-        except BaseException:
-            self._state.restore(before)
-            raise
+    def _read(self, fields: dict[str, Any]) -> Any:
+        """The record of the next arrival, whose `fields` are as the caller gave them."""
+        self._check_open()
+        request = parse(self._adapter.schema, fields)
+        spec, arrival = self._adapter.read(self._spec, request, self._clock.of_arrival(request.time))
+        if spec is not self._spec:
+            self._go_on_under(spec)
+        return arrival
+
+    def _decide(self, arrival: Any, id: str | None, is_backed_up: bool) -> Decided:
+        """If this raises nothing changes, unless the caller `is_backed_up`."""
+        step = self._rollout.step
+        made = self._rollout.decide(arrival, is_backed_up)
+        if arrival.time is not None:
+            self._clock.reach(step, arrival.time)
+        names = self._adapter.choice_names(self._spec, arrival)
+        decision = decision_of(made, names, step, id, self._has_jobs, self._overrider)
+        return Decided(arrival, made.choice, decision)
 
     def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
         """A decision for each arrival, and those that are new."""
-        decisions, new = [], []
-        in_this_list: dict[str | None, Decided] = {}
+        decisions, new, in_this_list = [], [], dict[str | None, Decided]()
         for index, given in enumerate(arrivals):
-            name = None
+            id = None
             try:
-                fields = as_fields(given, self._adapter.schema)
-                id = fields.pop("id", None)
-                name = None if id is None else as_name(id, "id")
-                decided = None if name is None else in_this_list.get(name) or self._log.decided(name)
+                id = _take_id(fields := as_fields(given))
+                decided = None if id is None else in_this_list.get(id) or self._log.decided(id)
                 if decided is None:
-                    self._check_open()
-                    decided = in_this_list[name] = self._state.decide(self._state.read(fields), name, True)
+                    decided = in_this_list[id] = self._decide(self._read(fields), id, True)
                     new.append(decided)
                 decisions.append(decided.decision)
             except InputError as error:
-                called = "" if name is None else f" (id {shown(name)})"
+                called = "" if id is None else f" (id {shown(id)})"
                 raise type(error)(f"arrivals[{index}]{called}: {error} None was decided.") from error
         return decisions, new
 
@@ -352,12 +340,10 @@ class LiveEpisode:
         """An arrival's latest decision, its match as it stands, and all that was reported of it."""
         decided, amendments = self._log.decided(id), self._log.reports(key_of(id))
         if decided is None:
-            is_carried = any(job.id == id for job in self._state.spec.carried)
-            fix = "Its value is the earlier episode's, so tell that, and end its job here."
-            raise InputError(
-                f"id: no arrival {shown(id)} came in this episode. "
-                + (fix if is_carried else "Name one that did.")
-            )
+            fix = "Name one that did."
+            if any(job.id == id for job in self._spec.carried):
+                fix = "Its value is the earlier episode's, so tell that, and end its job here."
+            raise InputError(f"id: no arrival {shown(id)} came in this episode. {fix}")
         if decided.arrival is None:
             raise InputError(
                 f"id: an earlier release decided {shown(id)}, and saved too little to change it."
@@ -367,46 +353,121 @@ class LiveEpisode:
         first = Match(step, decided.choice, decided.decision.value, decided.decision.use)
         return decided, changes[-1] if changes else first, amendments
 
-    def _job_named(self, request: JobEndBody) -> tuple[int, int, int]:
+    def _job_named(self, id: str | None, step: int | None) -> tuple[int, int, int]:
         """Its step, when it was given, and when it is expected to end."""
-        if (request.id is None) == (request.step is None):
+        if (id is None) == (step is None):
             raise InputError("id, step: one of these names the job. Give its arrival's id, or else its step.")
-        step, decided = request.step, request.id and self._log.decided(request.id)
+        decided = id and self._log.decided(id)
         if decided and decided.decision.resource is not None:
             step, ends_in = decided.decision.step, getattr(decided.decision, "ends_in", 0.0)
             if decided.arrival is not None:
                 return step, decided.arrival.time, decided.arrival.time + round(ends_in * SECOND)
         elif step is None:
-            step = next((job.step for job in self._state.spec.carried if job.id == request.id), None)
+            step = next((job.step for job in self._spec.carried if job.id == id), None)
         if step is None:
-            raise InputError(
-                f"id: no arrival {shown(request.id)} was matched in this episode. Name one that was."
-            )
-        if (job := self._state.rollout.job(step)) is None:
+            raise InputError(f"id: no arrival {shown(id)} was matched in this episode. Name one that was.")
+        if (job := self._rollout.job(step)) is None:
             raise InputError(
                 f"step: decision {step} gave no job, or one that is too long ago to change. "
                 "Name a recent match."
             )
         return step, job.time, job.ends
 
-    def _time_or_now(self, time: Time | None) -> Time | None:
-        return as_datetime(self._state.clock.of_report(None if time is None else as_moment(time, "time")))
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise ConflictError(f"episode: {shown(self._spec.id)} is closed. Start a new one.")
 
-    def _amend(self, decided: Decided, amendment: Amendment) -> None:
+    def _report(self, report: Any, key: str | None = None, arrival: Any = None) -> None:
         self._check_open()
-        done = self._state.amend(amendment, decided.arrival)
-        self._record(self._state.rollout.step, [done], key_of(decided.decision.id))
-
-    def _report(self, report: JobEnd | Move, key: str | None = None) -> None:
-        self._check_open()
-        self._state.apply(report)
-        self._record(self._state.rollout.step, [report], key)
+        self._record(self._rollout.step, [self._apply(report, arrival)], key)
 
     def _record(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
         self._log.add(step, events, key)
 
-    def _check_open(self) -> None:
-        """Only the service closes episodes."""
+    def _apply(self, report: Any, arrival: Any = None) -> Any:
+        """Act on a `report`, and return it with what came of it. An amendment needs its `arrival`."""
+        match report:
+            case Move(vehicle, place, time):
+                self._rollout.move(vehicle, place, time)
+            case JobEnd(step, time):
+                self._rollout.end_job(step, time)
+            case Tick(time, given):
+                report = Tick(time, self._rollout.tick(time, given))
+                self._clock.reach(NONE, time)
+            case Amendment(kind, after, time, place, paid):
+                if paid is not None:
+                    after = self._rollout.correct(arrival, after, paid)
+                elif after.choice != SKIP:
+                    lost = self._rollout.cancel(arrival, after, time if kind == "cancel" else None, place)
+                    after = after._replace(gain=after.gain - lost, use=0.0)
+                if kind == "cancel":
+                    self._clock.forget(after.step)
+                self._declines += kind == "decline"
+                report = report._replace(after=after)
+        return report  # a `Change` comes in by the spec
+
+    def _restore(self, saved: SavedEpisode) -> None:
+        spec = self._spec = saved.spec
+        self._rollout: LiveRollout = self._adapter.open(spec, saved.arrays)
+        self._fingerprint, self._declines = saved.policy, saved.declines
+        self._clock = Clock(spec.start, spec.end, self._adapter.zone, saved.times)
+        for job in () if saved.arrays else spec.carried:
+            self._rollout.carry(Job(job.step, job.resource, spec.start or 0, job.use, job.ends))
+
+    def _go_on_under(self, spec: EpisodeSpec) -> None:
+        """Unless the policy refuses this `spec`."""
+        self._rollout = self._adapter.open(spec, self._rollout.snapshot())
+        self._spec = spec
+
+    def _state(self) -> SavedEpisode:
+        """A copy, without the log."""
+        arrays = {name: array.copy() for name, array in self._rollout.snapshot().items()}
+        return SavedEpisode(self._fingerprint, self._spec, arrays, list(self._clock.times), self._declines)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = self._state()
+        try:
+            yield
+        except BaseException:
+            self._restore(before)
+            raise
+
+
+def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) -> EpisodeSpec:
+    """The episode that a `request` describes for an `adapter`, with what an `earlier` one leaves to it."""
+    if earlier is None:
+        return adapter.start(request)
+    if not adapter.problem.has(Trait.SHIFTS):
+        raise lacking(adapter.problem, Trait.SHIFTS, "after")
+    if earlier._adapter.schema != adapter.schema or not earlier._has_jobs:
+        raise InputError(
+            f"after: that episode is of {earlier._adapter.problem}. Name one of {adapter.problem}."
+        )
+    with earlier._lock:
+        before, statuses = earlier._spec, earlier.status().resources
+        roster = [replace(one, place=getattr(statuses[one.id], "place", None)) for one in before.resources]
+        spec = adapter.start(request, roster)
+        assert spec.start is not None and before.start is not None
+        if spec.start <= before.start:
+            raise InputError(
+                f"after: episode {shown(before.id)} did not start before this one. Name one that did."
+            )
+        jobs = earlier._rollout.jobs_after(spec.start)
+        ids = {job.step: job.id for job in before.carried} | earlier._log.ids_of({job.step for job in jobs})
+    positions = [spec.positions.get(folded(entry.name)) for entry in roster]
+    carried = [
+        Carried(step, ids.get(job.step), position, job.use, job.ends)
+        for step, job in enumerate(jobs, NONE - len(jobs))
+        if (position := positions[job.resource]) is not None
+    ]
+    return replace(spec, carried=tuple(carried))
+
+
+def _take_id(fields: dict[str, Any]) -> str | None:
+    """It is checked first, since a repeat is answered whatever its other `fields` are."""
+    id = fields.pop("id", None)
+    return None if id is None else as_name(id, "id")
 
 
 def _is_cancelled(amendments: list[Amendment]) -> bool:

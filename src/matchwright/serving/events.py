@@ -6,6 +6,8 @@ Its state, its export and its monitoring all follow from that log. Reports are s
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+import orjson
+
 from matchwright.data.limits import ID_PADDING
 from matchwright.policies.live import Drive, Match
 from matchwright.serving.results import Decision, decision_from, fields_of
@@ -54,7 +56,7 @@ class Tick(NamedTuple):
     """The caller asked which vehicles to move."""
 
     time: int
-    drives: list[Drive]
+    drives: Any  # a list of `Drive`, or None until the policy has made them
 
 
 class Change(NamedTuple):
@@ -76,15 +78,6 @@ def key_of(id: str | None) -> str:
     return f"arrival {id}"
 
 
-def report_fields(report: Report) -> dict[str, Any]:
-    """A `report` as JSON holds it."""
-    return {name: _as_lists(value) for name, value in report._asdict().items()}
-
-
-def _as_lists(value: Any) -> Any:
-    return list(map(_as_lists, value)) if isinstance(value, tuple | list) else value
-
-
 def report_from(fields: dict[str, Any]) -> Report:
     """The report whose `fields` were stored."""
     if "match" in fields:
@@ -97,33 +90,39 @@ def report_from(fields: dict[str, Any]) -> Report:
 class Log:
     """The events that a later call can refer to: decisions that have an id, and reports that have a key.
 
-    Args:
-        record: Makes an arrival's record from its fields.
-        saved: From `as_json`.
+    `record` makes an arrival's record from its fields, and `saved` is what `saved` gave.
     """
 
     def __init__(self, record: Callable[..., Any], saved: dict[str, Any]) -> None:
-        self._record, self._decisions, self._arrivals = record, dict[str, Decision](), dict[str, tuple]()
-        for arrival, choice, fields in saved.get("decided", ()):
-            decided = Decided(arrival and record(**arrival), choice, decision_from(fields))
-            self._keep(fields["id"].strip(ID_PADDING), decided)
+        self._record = record
         self._reports = {key: list(map(report_from, all)) for key, all in saved.get("reports", {}).items()}
+        # An arrival is kept as JSON, which is small and which the garbage collector need not search.
+        self._decided = {
+            fields["id"].strip(ID_PADDING): (
+                orjson.dumps(arrival and record(**arrival)[:]),
+                choice,
+                decision_from(fields),
+            )
+            for arrival, choice, fields in saved.get("decided", ())
+        }
 
-    def add(self, step: int, events: Sequence[Event], key: str | None) -> None:
+    def add(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
         """Keep `events` that came after `step` decisions. The reports among them can be found by `key`."""
         for event in events:
-            if not isinstance(event, Decided):
-                if key is not None:
-                    self._reports.setdefault(key, []).append(event)
-            elif event.decision.id is not None:
-                self._keep(event.decision.id, event)
+            if isinstance(event, Decided):
+                arrival, choice, decision = event
+                if decision.id is not None:
+                    self._decided[decision.id] = orjson.dumps(arrival[:]), choice, decision
+            elif key is not None:
+                self._reports.setdefault(key, []).append(event)
 
     def decided(self, id: str) -> Decided | None:
         """The latest decision of the arrival with this `id`."""
-        if id not in self._decisions:
+        if id not in self._decided:
             return None
-        choice, *fields = self._arrivals[id]
-        return Decided(self._record(*map(_as_lists, fields)) if fields else None, choice, self._decisions[id])
+        arrival, choice, decision = self._decided[id]
+        fields = orjson.loads(arrival)
+        return Decided(fields and self._record(*fields), choice, decision)
 
     def reports(self, key: str) -> list[Any]:
         """Those that were kept under this `key`, in order."""
@@ -131,19 +130,14 @@ class Log:
 
     def ids_of(self, steps: set[int]) -> dict[int, str]:
         """By step, the ids of those of these `steps` that have one."""
-        return {decision.step: id for id, decision in self._decisions.items() if decision.step in steps}
+        return {decision.step: id for id, (*_, decision) in self._decided.items() if decision.step in steps}
 
-    def as_json(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
         """As a saved episode holds it."""
         return {
             "decided": [
                 (arrival and arrival._asdict(), choice, fields_of(decision))
-                for arrival, choice, decision in filter(None, map(self.decided, self._decisions))
+                for arrival, choice, decision in filter(None, map(self.decided, self._decided))
             ],
-            "reports": {key: list(map(report_fields, all)) for key, all in self._reports.items()},
+            "reports": {key: [one._asdict() for one in all] for key, all in self._reports.items()},
         }
-
-    def _keep(self, id: str, decided: Decided) -> None:
-        """In plain tuples, which the garbage collector soon stops searching."""
-        arrival, choice, self._decisions[id] = decided
-        self._arrivals[id] = (choice, *[tuple(one) if type(one) is list else one for one in arrival or ()])

@@ -1,40 +1,42 @@
-"""A policy that is ready to decide live."""
+"""A policy that is ready to decide live, and the one that a service gives to new episodes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import replace
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from matchwright.data.arrays import NONE
 from matchwright.errors import InputError
-from matchwright.policies.dispatch.city import city_of
+from matchwright.plugins import import_object, is_import_path
 from matchwright.policies.policy import Policy
-from matchwright.policies.store import DESCRIPTION_FILE, read_published
-from matchwright.problems import Trait
-from matchwright.serving.adapter import Adapter, lacking
-from matchwright.serving.edges import EdgeAdapter
-from matchwright.serving.episode import LiveEpisode
-from matchwright.serving.fields import folded, parse, shown
-from matchwright.serving.options import OptionAdapter
-from matchwright.serving.points import PointAdapter
-from matchwright.serving.requests import Start
-from matchwright.serving.spec import Carried, EpisodeSpec
-from matchwright.serving.state import SavedEpisode
-from matchwright.serving.trips import TripAdapter
+from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_published
+from matchwright.serving.adapter import Adapter
+from matchwright.serving.edges import EdgeAdapter, OptionAdapter
+from matchwright.serving.episode import LiveEpisode, spec_after
+from matchwright.serving.requests import Start, parse, shown
+from matchwright.serving.spec import SavedEpisode
+from matchwright.serving.trips import trip_adapter
 
-_ADAPTERS: dict[str, type[Adapter]] = {"edges": EdgeAdapter, "options": OptionAdapter, "trip": TripAdapter}
+FindChampion = Callable[[], tuple[int, Path] | None]
+
+_ADAPTERS: dict[str, Callable[[Policy], Adapter]] = {
+    "edges": EdgeAdapter,
+    "options": OptionAdapter,
+    "trip": trip_adapter,
+}
+
+_log = logging.getLogger(__name__)
 
 
 def adapter_for(policy: Policy) -> Adapter:
-    """The adapter that the environment of `policy` names, or that of its coordinates."""
-    city = city_of(policy)
-    return (PointAdapter if city and city.travel.cells else _ADAPTERS[policy.problem.environment.request])(
-        policy
-    )
+    """The adapter that the environment of `policy` names."""
+    return _ADAPTERS[policy.problem.environment.request](policy)
 
 
 def load_policy(folder: str | PathLike[str]) -> LivePolicy:
@@ -120,31 +122,82 @@ class LivePolicy:
         return LiveEpisode(self._adapter, state)
 
 
-def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) -> EpisodeSpec:
-    """The episode that a `request` describes for an `adapter`, with what an `earlier` one leaves to it."""
-    if earlier is None:
-        return adapter.start(request)
-    if not adapter.problem.has(Trait.SHIFTS):
-        raise lacking(adapter.problem, Trait.SHIFTS, "after")
-    if earlier._adapter.schema != adapter.schema or not earlier._adapter.problem.has(Trait.SHIFTS):
+@dataclass(frozen=True)
+class ServedPolicy:
+    """A policy that has been warmed up."""
+
+    policy: Policy
+    fingerprint: str
+    version: int | None  # in the registry, if it is the champion
+    adapter: Adapter
+
+    def __str__(self) -> str:
+        guard = f" under a guard of rho {self.policy.guard.rho:g}" if self.policy.guard else ""
+        version = "" if self.version is None else f"version {self.version}, "
+        name = self.policy.name if self.policy.is_rule else f"network ({self.policy.name})"
+        return f"{version}{name}{guard} for {self.policy.problem}"
+
+
+def warmed_up(policy: Policy, version: int | None = None) -> ServedPolicy:
+    """Import and compile what a `policy` needs before the first request. It has this `version`, if any."""
+    for part in [policy] if policy.guard is None else [policy, policy.guard.expert]:
+        if is_import_path(part.name):
+            import_object(part.name, "policy")
+    served = ServedPolicy(policy, fingerprint(policy), version, adapter_for(policy))
+    start, arrival = served.adapter.example()
+    with suppress(InputError):  # the policy may be choosy about this made-up episode
+        LivePolicy(policy, served.fingerprint).start(arrivals=1, start=0, **start).decide(time=0, **arrival)
+    return served
+
+
+@dataclass
+class ActivePolicy:
+    """The policy that new episodes get. It is replaced whole, so no request sees half of a change."""
+
+    served: ServedPolicy
+    folder: Path | None = None  # in the registry
+    trouble: str | None = None  # why the champion could not be read, the last time
+
+
+@contextmanager
+def following(find_champion: FindChampion, seconds: float) -> Iterator[ActivePolicy]:
+    """Serve what `find_champion` gives, a version and its folder, and look again every so many `seconds`."""
+    champion = find_champion()
+    if champion is None:
         raise InputError(
-            f"after: that episode is of {earlier._adapter.problem}. Name one of {adapter.problem}."
+            "champion: the project has none yet. Run `matchwright run` first, or serve a policy folder."
         )
-    with earlier._lock:
-        before, statuses = earlier._state.spec, earlier.status().resources
-        roster = [replace(one, place=getattr(statuses[one.id], "place", None)) for one in before.resources]
-        spec = adapter.start(request, roster)
-        assert spec.start is not None and before.start is not None
-        if spec.start <= before.start:
-            raise InputError(
-                f"after: episode {shown(before.id)} did not start before this one. Name one that did."
-            )
-        jobs = earlier._state.rollout.jobs_after(spec.start)
-        ids = {job.step: job.id for job in before.carried} | earlier._log.ids_of({job.step for job in jobs})
-    positions = [spec.positions.get(folded(entry.name)) for entry in roster]
-    carried = [
-        Carried(step, ids.get(job.step), position, job.use, job.ends)
-        for step, job in enumerate(jobs, NONE - len(jobs))
-        if (position := positions[job.resource]) is not None
-    ]
-    return replace(spec, carried=tuple(carried))
+    if not (champion[1] / DESCRIPTION_FILE).exists():
+        raise InputError(
+            f"champion: version {champion[0]} is no matching policy, and `serve` takes no other. "
+            "The model of a trainer of your own is served by `mlflow models serve`."
+        )
+    active = ActivePolicy(warmed_up(read_published(champion[1]), champion[0]), champion[1])
+    stop = threading.Event()
+
+    def follow() -> None:
+        while not stop.wait(seconds):
+            _look(active, find_champion)
+
+    threading.Thread(target=follow, name="champion", daemon=True).start()
+    try:
+        yield active
+    finally:
+        stop.set()
+
+
+def _look(active: ActivePolicy, find_champion: FindChampion) -> None:
+    try:
+        champion = find_champion()
+        if champion is None:
+            raise InputError("the registry has no champion")
+        version, folder = champion
+        # A registry that was restored from a backup gives out the same numbers again.
+        if (version, folder) != (active.served.version, active.folder):
+            active.served, active.folder = warmed_up(read_published(folder), version), folder
+            _log.info("New episodes get %s.", active.served)
+        active.trouble = None
+    except Exception as error:  # no trouble with the registry may stop the decisions
+        if str(error) != active.trouble:
+            _log.warning("warning: keeping version %s: %s", active.served.version, error)
+        active.trouble = str(error)

@@ -1,19 +1,14 @@
 """What earlier releases stored: saved episodes, the server's file, and exports that have no record."""
 
-from __future__ import annotations
-
 import sqlite3
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matchwright.data.arrays import NONE, SECOND, Episodes
 from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
-
-if TYPE_CHECKING:
-    import polars as pl
 
 APPLICATION = int.from_bytes(b"mwsv")
 
@@ -73,21 +68,10 @@ _UPGRADES = {
 }
 
 _STEPS = ("policy/ledger/totals/step", "fleet/episode/step")
-_TABLES = {"edges", "resources", "arrivals"}
 _NOT_FEATURES = {
-    "edges": {"episode", "arrival", "resource", "value", "use", "duration", "actual_duration"},
-    "resources": {"episode", "resource", "capacity", "group", "topics", "place", "shift_start", "shift_end"},
-    "arrivals": {
-        "episode",
-        "arrival",
-        "type",
-        "time",
-        "chosen",
-        "origin",
-        "destination",
-        "value",
-        "duration",
-    },
+    "edges": "episode arrival resource value use duration actual_duration",
+    "resources": "episode resource capacity group topics place shift_start shift_end",
+    "arrivals": "episode arrival type time chosen origin destination value duration",
 }
 
 
@@ -107,13 +91,7 @@ def upgrade_saved_episode(description: dict[str, Any], arrays: dict[str, Any]) -
 
 
 def upgrade_database(connection: sqlite3.Connection, version: int, *, may_write: bool) -> None:
-    """Bring a server's file up to the present version.
-
-    Args:
-        connection: To the file, with no transaction open.
-        version: The file's.
-        may_write: A reader leaves the file as it is, since a server of that release may be using it.
-    """
+    """Bring a server's file up from its `version`. A reader leaves it as it is, for a server that is old."""
     if not may_write and version == 1:
         connection.execute(f"CREATE TEMP {_REPORTS}")
     for later in range(version + 1, 2 + len(_UPGRADES)) if may_write else ():
@@ -134,9 +112,9 @@ def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
     features = [
         f"{file.stem}.{name}"
         for file in table_files(folder)
-        if file.stem in _TABLES
-        for name in _read(file).columns
-        if name not in _NOT_FEATURES[file.stem]
+        if file.stem in _NOT_FEATURES
+        for name in _columns(file)
+        if name not in _NOT_FEATURES[file.stem].split()
     ]
     try:
         episodes = read_episodes(Source(path=str(folder), features=tuple(features)), problem)
@@ -149,31 +127,11 @@ def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
     return episodes
 
 
-def outline_unstamped_export(folder: Path) -> list[tuple[str, int, int, int]]:
-    """Each episode's id, first time, and numbers of arrivals and edges, if `folder` is an unstamped export.
-
-    The first release stamped no folder.
-    """
-    import polars as pl
-
-    files = [entry for entry in folder.iterdir() if entry.name != ".DS_Store"]
-    if len({file.suffix for file in files}) > 1 or {file.stem for file in files} - {"interests"} != _TABLES:
-        return []
-    try:
-        tables = {file.stem: _read(file) for file in files}
-        times = tables["arrivals"]["time"]
-        moments = times.str.to_datetime(time_zone="UTC") if times.dtype == pl.String else times
-        arrivals = tables["arrivals"].select("episode", "chosen", time=moments.dt.epoch("us"))
-        edge_counts = dict(tables["edges"]["episode"].value_counts().iter_rows())
-    except (pl.exceptions.PolarsError, OSError):
-        return []
-    episodes = arrivals.group_by("episode").agg(pl.col("time").first(), pl.len()).rows()
-    outline = [(name, time, count, edge_counts.pop(name, 0)) for name, time, count in episodes]
-    return [] if edge_counts else outline
-
-
-def _read(file: Path) -> pl.DataFrame:
+def _columns(file: Path) -> list[str]:
     import polars as pl
 
     with file.open("rb") as content:  # a path would be taken for a glob
-        return pl.read_csv(content, infer_schema=False) if file.suffix == ".csv" else pl.read_parquet(content)
+        table = (
+            pl.read_csv(content, infer_schema=False) if file.suffix == ".csv" else pl.read_parquet(content)
+        )
+    return table.columns

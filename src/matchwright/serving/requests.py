@@ -1,43 +1,150 @@
-"""What callers send, declared once for Python and for HTTP.
+"""What callers send, declared once for Python and for HTTP, and the message for each mistake.
 
-A model checks each value by itself. What depends on the policy or on the episode, such as whether a resource
-exists, is checked by an `Adapter`. In every request, None is the same as leaving a field out.
+A model checks each value by itself, in any form that callers hold it in. What depends on the policy or on
+the episode, such as whether a resource exists, is checked by an `Adapter`. In every request, None is the same
+as leaving a field out.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+import inspect
+import re
+import reprlib
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from functools import wraps
+from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar, TypeVar, cast
 
-from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, TypeAdapter, field_validator
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, Tag
+from pydantic_core import ErrorDetails, core_schema
 
-from matchwright.serving.fields import (
-    Amount,
-    ById,
-    ByName,
-    ByResource,
-    Count,
-    EachOrAll,
-    Id,
-    Moment,
-    Name,
-    Names,
-    Number,
-    Place,
-    Request,
-    Seconds,
-    Seed,
-    Shifts,
-    is_series,
-    shown,
-)
+from matchwright.data.limits import ID_PADDING, LARGEST_NUMBER, LONGEST_ID
+from matchwright.errors import InputError, suggest
 
-LONGEST_LIST = 1000
-"""Of arrivals in one HTTP request."""
+LONGEST_LIST = 1000  # of arrivals in one HTTP request
+EPOCH = datetime.fromtimestamp(0, UTC)
 
-_NAMES = TypeAdapter[Any](Names)
+_LONGEST_DURATION = 1e10  # in seconds, some 300 years. A time plus a duration then fits in 64 bits
+_YEARS = range(1000, 9000)
+_EACH, _ALL = "<by resource>", "<for all>"
+
+_Value = TypeVar("_Value")
+_Model = TypeVar("_Model", bound="Request")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+_printer = reprlib.Repr()
+_printer.maxstring = _printer.maxother = 60
 
 
-def _optional(description: str, example: object = None) -> Any:
-    return Field(None, description=description, examples=None if example is None else [example])
+class ConflictError(InputError):
+    """The call is sound, but does not agree with what has happened."""
+
+
+def shown(value: object) -> str:
+    """A value for a message, however long it is."""
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge integer"
+    return _printer.repr(value)
+
+
+def folded(name: str) -> str:
+    """As in tables, ids that look the same are the same: an accent may be one character or two."""
+    name = name.strip(ID_PADDING)
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", name).replace("\u00a0", " ").replace("\u202f", " ")
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip(ID_PADDING)
+    if isinstance(value, int | Integral) and not isinstance(value, bool) and abs(int(value)) < 2**128:
+        return str(int(value))
+    return value
+
+
+def _as_typed(value: Any, check: Callable[[Any], str]) -> str | int:
+    check(value)
+    return str.__str__(value) if isinstance(value, str) else int(value)  # an enum stands for its value
+
+
+def _as_whole(number: float) -> int:
+    if not number.is_integer():
+        raise ValueError(f"{number!r} is not a whole number. Round it.")
+    return int(number)
+
+
+def _as_seconds(value: Any) -> Any:
+    if isinstance(value, np.timedelta64):
+        return value / np.timedelta64(1, "s")
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _as_datetime(value: Any) -> datetime:
+    """Pydantic's own reading would guess whether a number counts seconds or milliseconds."""
+    moment = None
+    with suppress(ValueError, OverflowError):
+        plain = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value
+        if isinstance(plain, str):
+            text = plain.strip()
+            # Python would read the milliseconds '1712010900123' as a time in the year 1712.
+            moment = None if text.isdigit() and len(text) > 8 else datetime.fromisoformat(text)
+        elif isinstance(plain, datetime):  # by parts, since pandas' kind counts nanoseconds and may be NaT
+            moment = datetime.combine(plain.date(), plain.timetz())
+        elif isinstance(plain, date):
+            moment = datetime(plain.year, plain.month, plain.day)
+        elif isinstance(value, float | Real) and not isinstance(value, bool):
+            moment = EPOCH + timedelta(microseconds=round(float(value) * 1e6))
+    if moment is None or moment.year not in _YEARS:
+        raise ValueError(
+            f"{shown(value)} cannot be read as a time. Give a datetime, text such as "
+            "'2025-04-01T09:30:00', or a number of seconds since 1970."
+        )
+    return moment
+
+
+def _as_pairs(shifts: Any) -> Any:
+    def is_list(value: object) -> bool:
+        return isinstance(value, Sequence) and not isinstance(value, str)
+
+    pairs = shifts if is_list(shifts) and shifts and all(map(is_list, shifts)) else [shifts]
+    if not all(is_list(pair) and len(pair) == 2 for pair in pairs):
+        raise ValueError(f"{shown(shifts)} is no shift. Give a start and an end, or a list of such pairs.")
+    return pairs
+
+
+def _point_as_text(place: Any) -> Any:
+    if isinstance(place, Mapping) and place.keys() == {"lat", "lon"}:
+        place = (place["lat"], place["lon"])
+    is_pair = isinstance(place, list | tuple | np.ndarray) and np.shape(np.array(place, object)) == (2,)
+    is_point = is_pair and all(isinstance(part, Real) and not isinstance(part, bool) for part in place)
+    return f"{place[0]},{place[1]}" if is_point else place
+
+
+def _is_series(value: object) -> bool:
+    """Told without importing pandas."""
+    return hasattr(value, "isna") and getattr(value, "ndim", None) == 1 and hasattr(value, "items")
+
+
+def _from_series(value: Any) -> Any:
+    """A pandas Series as a dict, with None for what is missing. Anything else stays as it is."""
+    if type(value) is dict or not _is_series(value):
+        return value
+    if value.index.has_duplicates:
+        twice = value.index[value.index.duplicated()].tolist()[0]
+        raise ValueError(f"{shown(twice)} is in the index twice. Give it once.")
+    pairs = zip(value.items(), value.isna(), strict=True)
+    return {key: None if is_missing else item for (key, item), is_missing in pairs}
+
+
+def _with_distinct_keys(value: Any, check: Callable[[Any], Any]) -> Any:
+    checked = check(_from_series(value))
+    if len(checked) < len(value):
+        raise ValueError("an id is there twice, both as a number and as text or with padding. Give it once.")
+    return checked
 
 
 def _each_once(uses: Any) -> Any:
@@ -46,6 +153,79 @@ def _each_once(uses: Any) -> Any:
     if len(names := _NAMES.validate_python(uses)) < len(uses):
         raise ValueError("a resource is there twice. Give amounts by resource instead.")
     return dict.fromkeys(names)
+
+
+def _shape(value: object) -> str:
+    return _EACH if isinstance(value, dict | Mapping) or _is_series(value) else _ALL
+
+
+def _advising(schema: core_schema.CoreSchema, fix: str) -> pydantic.GetPydanticSchema:
+    """Every mistake against the `schema` gets the same `fix`."""
+    with_fix = core_schema.custom_error_schema(schema, "advice", custom_error_message=fix)
+    return pydantic.GetPydanticSchema(lambda _type, _handler: with_fix)
+
+
+def _number(least: float, most: float, what: str = "a finite number") -> pydantic.GetPydanticSchema:
+    """A real number of any type, but no text or truth value."""
+    schema = core_schema.float_schema(strict=True, allow_inf_nan=False, ge=least, le=most)
+    return _advising(schema, f"will not do. Give {what} from {least:g} to {most:g}.")
+
+
+_TEXT = core_schema.str_schema(strict=True, min_length=1, max_length=LONGEST_ID)
+_NO_ID = f"is not an id. Give text of 1 to {LONGEST_ID:,} characters, with no half of a surrogate pair."
+_INTEGER = core_schema.int_schema(strict=True, gt=-(2**64), lt=2**64)
+
+Name = Annotated[Any, _advising(_TEXT, _NO_ID), BeforeValidator(_as_text)]
+"""Text without its padding. An integer stands for its digits."""
+
+Id = Annotated[Name, pydantic.WrapValidator(_as_typed)]
+"""A name that is kept as it was typed, and so may be an integer."""
+
+Place = Annotated[
+    Name, BeforeValidator(_point_as_text, json_schema_input_type=str | tuple[float, float] | dict[str, float])
+]
+"""A name. A point, which is a latitude and a longitude or a mapping with lat and lon, becomes "LAT,LON"."""
+
+Moment = Annotated[Any, pydantic.PlainValidator(_as_datetime, json_schema_input_type=datetime | float)]
+"""A datetime, which may be given as a date, as ISO 8601 text or as seconds since 1970."""
+
+Names = Annotated[tuple[Name, ...], AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
+Number = Annotated[float, _number(-LARGEST_NUMBER, LARGEST_NUMBER)]
+Amount = Annotated[float, _number(0, LARGEST_NUMBER)]
+Count = Annotated[
+    int, _number(0, LARGEST_NUMBER), AfterValidator(_as_whole), pydantic.WithJsonSchema({"type": "integer"})
+]
+Seconds = Annotated[float, _number(0, _LONGEST_DURATION, "a number of seconds"), BeforeValidator(_as_seconds)]
+_Shift = tuple[Moment | None, Moment | None]
+Shifts = Annotated[list[_Shift], BeforeValidator(_as_pairs, json_schema_input_type=_Shift | list[_Shift])]
+Seed = Annotated[
+    int,
+    _advising(_INTEGER, "will not do. Give an integer of at most 64 bits."),
+    BeforeValidator(lambda seed: int(seed) if isinstance(seed, Integral) else seed),
+]
+ByName = Annotated[dict[Name, _Value], pydantic.WrapValidator(_with_distinct_keys)]
+ById = Annotated[dict[Id, _Value], pydantic.WrapValidator(_with_distinct_keys)]
+ByResource = Annotated[dict[SkipValidation[str], _Value], BeforeValidator(_from_series)]
+"""Its keys are checked as they are looked up in the roster, which is quicker than doing both."""
+
+EachOrAll = Annotated[
+    Annotated[ByResource[_Value | None], Tag(_EACH)] | Annotated[_Value, Tag(_ALL)],
+    pydantic.Discriminator(_shape),
+]
+Features = dict[str, float | None]
+
+_NAME, _NAMES = pydantic.TypeAdapter[str](Name).validator, pydantic.TypeAdapter[Any](Names).validator
+
+
+class Request(BaseModel):
+    """Any request. An unknown field is refused, since it may be a misspelt one."""
+
+    model_config = ConfigDict(extra="forbid")
+    called: ClassVar[str] = "this request"  # in messages
+
+
+def _optional(description: str, example: object = None) -> Any:
+    return Field(None, description=description, examples=None if example is None else [example])
 
 
 def _example(**example: Any) -> ConfigDict:
@@ -119,11 +299,13 @@ class Arrival(AnyArrival):
 class CoverageArrival(Arrival):
     """An arrival in coverage, which earns by its type's interests. A list of resources will do as edges."""
 
-    @field_validator("edges", mode="before", json_schema_input_type=list[str] | dict[str, float | None])
+    @pydantic.field_validator(
+        "edges", mode="before", json_schema_input_type=list[str] | dict[str, float | None]
+    )
     @classmethod
     def _from_a_list(cls, edges: Any) -> Any:
         # A Series of floats holds values by resource. Any other lists the resources.
-        if isinstance(edges, Mapping) or (is_series(edges) and edges.dtype.kind == "f"):
+        if isinstance(edges, Mapping) or (_is_series(edges) and edges.dtype.kind == "f"):
             return edges
         if isinstance(edges, str | bytes) or not isinstance(edges, Iterable):
             raise ValueError(f"{shown(edges)} is not a list. Write it as in ['ann', 'bo'].")
@@ -169,12 +351,7 @@ class PointTrip(AnyArrival):
 
     called = "a trip between coordinates"
     model_config = _example(
-        id="trip-1",
-        origin_lat=40.76,
-        origin_lon=-73.98,
-        destination_lat=40.71,
-        destination_lon=-74.01,
-        value=31.0,
+        origin_lat=40.76, origin_lon=-73.98, destination_lat=40.71, destination_lon=-74.01, value=31.0
     )
 
     origin_lat: Number = Field(description="The latitude of the pick-up.")
@@ -185,13 +362,18 @@ class PointTrip(AnyArrival):
     duration: Seconds | None = _optional("In seconds; by default, what the policy's speed gives.")
 
 
+EveryArrival = Arrival | CoverageArrival | BundleArrival | Trip | PointTrip
+
+
 class ArrivalList(Request):
     """Arrivals that are decided in order. Each is checked in its turn, unless it is a repeat."""
 
     model_config = _example(arrivals=[{"id": "b", "edges": {"bo": 0.5}}, {"id": "c", "edges": {}}])
 
-    arrivals: SkipValidation[list[Arrival | CoverageArrival | BundleArrival | Trip | PointTrip]] = Field(
-        description=f"A list of at most {LONGEST_LIST:,}."
+    arrivals: list[SkipValidation[EveryArrival]] = Field(
+        description=f"A list of at most {LONGEST_LIST:,}.",
+        max_length=LONGEST_LIST,
+        examples=[[{"edges": {}}]],
     )
 
 
@@ -213,61 +395,95 @@ class ResourceChange(Request):
     shift_end: Moment | None = _optional("The end of that shift, or of the last that has begun by then.")
 
 
-class JobEndBody(Request):
-    """Word that a job ended, or will end."""
+def checked(**example: Any) -> Callable[[_Method], _Method]:
+    """Make a method's signature its request. It then gets checked values, and runs under its object's lock.
 
-    model_config = _example(id="order-1", time="2025-04-01T09:45:00")
+    The model, with this `example` and the docstring's meanings, is the method's attribute `request`.
+    """
 
-    id: Name | None = _optional("Of the job's arrival.")
-    step: Count | None = _optional("Of the job's decision, in place of an id.")
-    time: Moment | None = _optional("When it ended or will end; by default, now.")
+    def decorate(method: _Method) -> _Method:
+        signature = inspect.signature(method)
+        meanings = dict(re.findall(r"^ +(\w+): (.*)", method.__doc__ or "", re.MULTILINE))
+        fields: dict[str, Any] = {
+            name: (
+                one.annotation,
+                Field(... if one.default is one.empty else None, description=meanings.get(name)),
+            )
+            for name, one in list(signature.parameters.items())[1:]
+        }
+        model = pydantic.create_model(
+            f"{method.__name__.title().replace('_', '')}Body", __base__=Request, **fields
+        )
+        model.model_config.update(_example(**example))
+
+        @wraps(method)
+        def call(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            given = signature.bind_partial(self, *arguments).arguments
+            del given["self"]
+            request = parse(model, dict(**given, **keywords))
+            with self._lock:
+                return method(self, **dict(request))
+
+        vars(call)["request"] = model
+        return cast(_Method, call)
+
+    return decorate
 
 
-class MoveBody(Request):
-    """Word that a vehicle moved without a job."""
+def as_fields(given: Any) -> dict[str, Any]:
+    """The unchecked fields of a request that is `given` as a mapping or a pandas Series."""
+    try:
+        fields = _from_series(given)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not isinstance(fields, dict | Mapping):
+        raise InputError(f"{shown(given)} is not a mapping. Give the request's fields by name.")
+    return dict(fields)
 
-    model_config = _example(vehicle="cab 1", place="airport")
 
-    vehicle: Name = Field(description="The id of the vehicle that moved.")
-    place: Place = Field(description="Where it is, or will be when its jobs are done.")
-    id: Name | None = _optional("A move whose id was seen before changes nothing.")
-    time: Moment | None = _optional("When it moved. A job or a move that is later than this overrules it.")
+def as_name(value: object, where: str) -> str:
+    """One id as text, checked as a field is. `where` begins the message."""
+    try:
+        return _NAME.validate_python(value)
+    except pydantic.ValidationError:
+        raise InputError(f"{where}: {shown(value)} {_NO_ID}") from None
 
 
-class TickBody(Request):
-    """Asks which idle vehicles to move."""
+def parse(model: type[_Model], fields: Mapping[str, Any]) -> _Model:
+    """The `model` of these `fields`. A mistake raises an `InputError` with the place, value and fix."""
+    try:
+        return model.__pydantic_validator__.validate_python(fields)
+    except pydantic.ValidationError as invalid:
+        errors = invalid.errors(include_url=False)
+    given = {name: value for name, value in fields.items() if value is not None}
+    if len(given) < len(fields):
+        return parse(model, given)
+    for error in errors:  # first, since a misspelt field is also a missing one
+        if error["type"] in ("extra_forbidden", "invalid_key") and len(error["loc"]) == 1:
+            name, what = str(error["loc"][0]), model.called
+            raise InputError(f"{shown(name)} is not a field of {what}. {suggest(name, model.model_fields)}")
+    field = model.model_fields[str(errors[0]["loc"][0])]
+    example = f"Write it as in {field.examples[0]}." if field.examples else None
+    raise InputError(_explain(errors[0], field.description or "Give it.", example))
 
-    model_config = _example(time="2025-04-01T09:35:00")
 
-    time: Moment | None = _optional(
-        "By default, now. All times from one tick to the next get the same answer."
+def _explain(error: ErrorDetails, meaning: str, example: str | None) -> str:
+    field, *keys = (key for key in error["loc"] if key not in (_EACH, _ALL))
+    if keys[-1:] == ["[key]"]:
+        del keys[-2:]
+    value, rule = shown(error["input"]), error["msg"]
+    not_a_mapping, not_a_list = (
+        f"{value} is not a {kind}. {example or meaning}" for kind in ("mapping", "list")
     )
-
-
-class CancelBody(Request):
-    """Word that a request is off."""
-
-    model_config = _example(id="order-1", time="2025-04-01T09:35:00")
-
-    id: Name = Field(description="Give the id of its arrival.")
-    time: Moment | None = _optional("When it was cancelled; by default, now.")
-    place: Place | None = _optional("Where its vehicle is; by default, where it was.")
-
-
-class DeclineBody(Request):
-    """Word that a resource refused its match. The same resource, or else the same time, marks a repeat."""
-
-    model_config = _example(id="order-1", resource="ann")
-
-    id: Name = Field(description="Give the id of its arrival.")
-    time: Moment | None = _optional("When it is decided again; by default, now.")
-    resource: Name | None = _optional("The one that refused.")
-
-
-class CorrectBody(Request):
-    """Word of what a match really paid."""
-
-    model_config = _example(id="order-1", value=0.65)
-
-    id: Name = Field(description="Give the id of its arrival.")
-    value: Number = Field(description="It replaces the value of the edge that was taken, or of the trip.")
+    complaints = {
+        "advice": f"{value} {rule}",
+        "value_error": rule.removeprefix("Value error, "),
+        "missing": f"it is missing. {example if keys else meaning}",
+        "extra_forbidden": f"there is no such field. {example}",
+        "dict_type": not_a_mapping,
+        "model_type": not_a_mapping,
+        "list_type": not_a_list,
+        "tuple_type": not_a_list,
+    }
+    where = f"{field}" + "".join(f"[{shown(key)}]" for key in keys)
+    return f"{where}: {complaints.get(error['type'], f'{value} will not do. {rule}.')}"

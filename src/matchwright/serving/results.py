@@ -83,25 +83,14 @@ _DRAFTS = _thawed(Decision), _thawed(JobDecision)
 def decision_of(
     made: Step, names: Sequence[Any], step: int, id: str | None, has_jobs: bool, overrider: Any
 ) -> Decision:
-    """A rollout's answer as the caller gets it.
-
-    Args:
-        made: The answer.
-        names: Of the choices.
-        step: How many decisions came before.
-        id: Of the arrival.
-        has_jobs: Whether resources come back.
-        overrider: The reason if the policy's choice was changed.
-    """
+    """What a rollout `made` of an arrival, with the `names` of its choices. An `overrider` is a reason."""
     new = object.__new__(_DRAFTS[has_jobs])
     (
         choice, new.value, new.use, new.price, second, new.runner_up_value, new.runner_up_price,
         new.overridden, new.outside, new._offers, new._weigh, wait, ends_in,
     ) = made  # fmt: skip
-    new.resource, new.runner_up = (
-        None if choice == SKIP else names[choice],
-        None if second == SKIP else names[second],
-    )
+    new.resource = None if choice == SKIP else names[choice]
+    new.runner_up = None if second == SKIP else names[second]
     new.step, new.id, new._names = step, id, names
     new.reason = overrider if new.overridden else "matched" if choice != SKIP else _why_skipped(new._offers)
     if has_jobs:
@@ -196,7 +185,7 @@ class Status:
     expected: int
     matched: int
     value: float  # if the episode ended now, so less the penalties
-    resources: dict[Any, ResourceStatus]
+    resources: dict[Any, ResourceStatus | ContractStatus | WorkerStatus | VehicleStatus]
     guard: GuardStatus | None
     unseen: int | None = None  # how many of the resources training never saw; None if it saw none
     start: datetime | None = None

@@ -13,10 +13,9 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from matchwright.errors import InputError
-from matchwright.serving.active_policy import ActivePolicy
 from matchwright.serving.database import open_database
-from matchwright.serving.middleware import is_loopback
-from matchwright.serving.routes import make_app
+from matchwright.serving.live import ActivePolicy
+from matchwright.serving.routes import is_loopback, make_app
 from matchwright.serving.service import Service
 
 MOST_HEADER_BYTES = 65_536
@@ -34,18 +33,9 @@ def serve(
     most_bytes: int,
     sync_each_commit: bool,
 ) -> None:
-    """Serve until Ctrl-C or SIGTERM.
+    """Serve until Ctrl-C or SIGTERM. The first line printed ends with the address, and means it is ready.
 
-    The first line of standard output ends with the address, and comes once requests are accepted.
-
-    Args:
-        policies: Opens the policy that new episodes get. It is called once the port is ours.
-        state: The SQLite file.
-        host: The address to listen on. Any but loopback needs a token.
-        port: 0 takes any free one.
-        token: What requests must carry, if anything.
-        most_bytes: Of a request's body.
-        sync_each_commit: Sync to disk before each reply, rather than once a second.
+    `policies` is called once the port is ours. The other arguments are the options of `matchwright serve`.
     """
     _check_token(host, token)
     with (
@@ -90,12 +80,9 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
+        message = f"--host: {host!r} cannot be used ({error.strerror}). Give an address of this machine."
         if error.errno in (errno.EADDRINUSE, errno.EACCES):
-            message = (
-                f"--port: {port} cannot be used ({error.strerror}). Give another, or 0 for any free one."
-            )
-        else:
-            message = f"--host: {host!r} cannot be used ({error.strerror}). Give an address of this machine."
+            message = f"--port: {port} cannot be used ({error.strerror}). Give another, or 0 for a free one."
         raise InputError(message) from None
     return listener
 

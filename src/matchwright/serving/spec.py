@@ -1,7 +1,9 @@
-"""What is known of a live episode apart from its events: its roster, its span and its forecast."""
+"""What is known of a live episode apart from its events, and the bytes in which an episode is saved."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,10 +11,17 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.errors import InputError, suggest
-from matchwright.serving.fields import Features, as_name, folded, shown
+from matchwright.formats import check_version
+from matchwright.policies.live import Snapshot
+from matchwright.serving.migrations import upgrade_saved_episode
+from matchwright.serving.requests import Features, as_name, folded, shown
+
+FORMAT, VERSION = "matchwright-episode", 3
 
 Spans = tuple[tuple[int, int], ...]
 """Starts and ends, in order."""
@@ -71,13 +80,6 @@ def shift_columns(resources: Sequence[Resource]) -> dict[str, Any]:
         padding = ((LATEST, LATEST),) * most
         columns["breaks"] = np.array([(one.breaks + padding)[:most] for one in resources], np.int64)
     return columns
-
-
-def minimum_columns(resources: Sequence[Resource]) -> dict[str, Any]:
-    """The minimums and penalties of `resources`, by their names in `Episodes`."""
-    return {
-        name: np.array([getattr(one, name) for one in resources], float) for name in ("minimum", "penalty")
-    }
 
 
 def penalties(resources: Sequence[Resource], delivered: Sequence[float]) -> float:
@@ -148,7 +150,7 @@ class EpisodeSpec:
         return position
 
     def with_resource(self, position: int, resource: Resource) -> EpisodeSpec:
-        """A copy with `resource` in place of the one at `position`."""
+        """A copy with `resource` at this `position`, which may be the next."""
         resources = self.resources
         return replace(self, resources=(*resources[:position], resource, *resources[position + 1 :]))
 
@@ -166,3 +168,61 @@ class EpisodeSpec:
             carried=tuple(Carried(*job) for job in stored.get("carried", ())),
             new_places=tuple(stored.get("new_places", ())),
         )
+
+
+@dataclass(frozen=True)
+class SavedEpisode:
+    """All that is needed to go on with an episode, apart from its policy."""
+
+    policy: str  # its fingerprint
+    spec: EpisodeSpec
+    arrays: Snapshot | None = None  # None at the start
+    times: list[tuple[int, int]] = field(default_factory=list)  # the clock's
+    declines: int = 0
+    log: dict[str, Any] = field(default_factory=dict)  # as `Log.saved` gives it; the service keeps its own
+
+    def encode(self) -> bytes:
+        """A safetensors file, one of whose arrays holds JSON. Equal states give equal bytes."""
+        description = {
+            "format": FORMAT,
+            "version": VERSION,
+            "policy": self.policy,
+            "setting": self.spec.as_json(),
+            "times": self.times,
+            "declines": self.declines,
+            "log": self.log,
+        }
+        arrays = {name: np.array(array, order="C") for name, array in (self.arrays or {}).items()}
+        arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+        return save(arrays | {"checksum": np.frombuffer(_checksum(arrays), np.uint8)})
+
+    @staticmethod
+    def decode(content: bytes, where: str) -> SavedEpisode:
+        """Read the `content` that `encode` made, in any release. `where` it came from begins a message."""
+        try:
+            arrays = load(content)
+            description = json.loads(arrays["description"].tobytes())
+            if description["format"] != FORMAT:
+                raise ValueError(f"its format is {description['format']!r}")
+            check_version(where, description["version"], VERSION)
+            # Kernels check no bounds, so nothing that was altered may reach them.
+            if arrays.pop("checksum").tobytes() != _checksum(arrays):
+                raise ValueError("it does not match its checksum")
+            del arrays["description"]
+            upgrade_saved_episode(description, arrays)
+            spec, times = EpisodeSpec.from_json(description["setting"]), description["times"]
+            declines, log = description["declines"], description["log"]
+            return SavedEpisode(description["policy"], spec, arrays, list(map(tuple, times)), declines, log)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, RecursionError, SafetensorError) as error:
+            raise InputError(
+                f"{where}: this is no saved episode, or a damaged one ({error}). Give what `save` wrote."
+            ) from error
+
+
+def _checksum(arrays: Snapshot) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode() + array.tobytes())
+    return digest.digest()

@@ -16,7 +16,7 @@ from matchwright.pipeline.registry import champion_folder, open_registry, promot
 from matchwright.pipeline.runner import run_project
 from matchwright.policies.rollout import rollout
 from matchwright.policies.store import read_policy
-from matchwright.serving.active_policy import following
+from matchwright.serving.live import following
 
 
 def download_champion(root, target):

@@ -11,7 +11,7 @@ from matchwright.pipeline.publishing import publish_now
 from matchwright.pipeline.registry import champion_folder, open_registry, rollback
 from matchwright.pipeline.tracking.store import Store
 from matchwright.policies.store import read_policy
-from matchwright.serving.active_policy import following
+from matchwright.serving.live import following
 from tests.support.logs import CALM
 from tests.support.published import make_project, write_days
 
