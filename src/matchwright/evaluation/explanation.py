@@ -62,9 +62,7 @@ class Explanation(Shown):
         elif self.paid is not None:
             points["Later"] = f"It really paid {amount(self.paid)}."
         if len(scores) > _MOST_OFFERS:
-            points["Notes"] = (
-                f"The table has the best {_MOST_OFFERS} of {len(scores):,} offers. --json has all."
-            )
+            points["Notes"] = f"These are the best {_MOST_OFFERS} of {len(scores):,} offers. --json has all."
         rows = []
         for offer in scores[:_MOST_OFFERS]:
             figures = (offer.gain, offer.price, offer.score)

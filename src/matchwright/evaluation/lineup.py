@@ -219,8 +219,9 @@ class Lineup:
         for name, contender in contenders.items():
             if contender.policy == CHOSEN and self.episodes.chosen is None:
                 raise InputError(
-                    f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to the "
-                    "arrivals table, or name yours with --column chosen=YOURS. `check` says if it is unread."
+                    f"{CHOSEN!r}: the data does not say what was really chosen. Add a column 'chosen' to "
+                    "the arrivals table, or name yours with --column chosen=YOURS. If it has one, `check` "
+                    "says why that is left out."
                 )
             if (name == CHOSEN) != (contender.policy == CHOSEN):
                 raise InputError(f"--policy: {CHOSEN!r} names your log's decisions, and nothing else.")

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from matchwright.bounds import Optima, needs_integer_programme, solve_optima
 from matchwright.data.arrays import Episodes
-from matchwright.problems import Problem
+from matchwright.problems import Problem, Trait
 
 Mapper = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], list[Any]]
 """Calls a function with each tuple of arguments, here or on workers, and gives the results in order."""
@@ -59,7 +59,14 @@ def solve_in_parts(
 
 def solve_with_progress(episodes: Episodes, problem: Problem, effort: float = 1.0) -> Optima:
     """`solve_optima`, with a bar in a terminal where that can take minutes."""
-    if len(episodes) == 1 or not sys.stderr.isatty() or not needs_integer_programme(episodes, problem):
+    # This spares a long log the pass over its whole graph.
+    is_flow = problem.has(Trait.CAPACITY_ONLY_FALLS) and np.all(episodes.use == 1)
+    if (
+        is_flow
+        or len(episodes) == 1
+        or not sys.stderr.isatty()
+        or not needs_integer_programme(episodes, problem)
+    ):
         return solve_optima(episodes, problem, effort=effort)
     with Progress(min(len(episodes), _PARTS), True) as bar:
         bar.say("Solving optima")

@@ -138,10 +138,8 @@ class Rollouts:
         episodes, policies = self.episodes, self.policies.values()
         reads_clock = episodes.has_clock and bool(zones_learned(policies))
         if forecast != "learned":
-            cost = (
-                "That count replaced the forecast by the clock, which can cost value." if reads_clock else ""
-            )
-            effect = specifics(self.problem).COUNT_IS_IGNORED or cost
+            cost = "That count replaced the forecast by the clock, which can cost value."
+            effect = specifics(self.problem).COUNT_IS_IGNORED or (cost if reads_clock else "")
             return f"{_describe_count(episodes, forecast)} {effect}".strip()
         sentences = ["No policy was told how many arrivals would come."]
         if episodes.stated_forecast is not None and not np.isnan(episodes.stated_forecast).all():

@@ -208,9 +208,9 @@ def additions(episodes: Episodes) -> dict[str, Callable[[Episodes], Episodes]]:
 
 def scale_capacity(episodes: Episodes, factor: float) -> Episodes:
     """With a factor on every capacity."""
-    return (
-        episodes if factor == 1 else replace(episodes, capacity=(episodes.capacity * factor).round(_DECIMALS))
-    )
+    if factor == 1:
+        return episodes
+    return replace(episodes, capacity=(episodes.capacity * factor).round(_DECIMALS))
 
 
 def set_capacity(episodes: Episodes, amount: float, name: str) -> Episodes:

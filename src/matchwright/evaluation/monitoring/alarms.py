@@ -275,20 +275,14 @@ def _gaps(served: Episodes, days: Offsets, past: Episodes, past_days: Offsets) -
     """A feed that dies in mid-day leaves too many arrivals for their number to stray."""
     if not (served.has_clock and past.has_clock and past.arrival_start[-1]):
         return
-    usual, counts = (
-        1.5 * max(_longest_gaps(past, past_days, past))[0],
-        np.bincount(days, served.arrival_counts),
-    )
+    usual = 1.5 * max(share for share, *_ in _longest_gaps(past, past_days, past))
+    counts = np.bincount(days, served.arrival_counts)
     for day, (share, *ends) in enumerate(_longest_gaps(served, days, past)):
         by_chance = 1 - (_TAIL / (counts[day] + 1)) ** (1 / max(counts[day], 1))
         if share > max(_LEAST_GAP, usual, by_chance):
             hours = " to ".join(f"{datetime.fromtimestamp(time // SECOND, UTC):%H:%M}" for time in ends)
-            yield (
-                day,
-                Alarm(
-                    "gap", f"Nothing arrived from {hours}, when {share:.0%} of a day's arrivals usually do."
-                ),
-            )
+            message = f"Nothing arrived from {hours}, when {share:.0%} of a day's arrivals usually do."
+            yield day, Alarm("gap", message)
 
 
 def _longest_gaps(episodes: Episodes, days: Offsets, usual: Episodes) -> list[tuple[float, int, int]]:

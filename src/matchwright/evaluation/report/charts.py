@@ -229,7 +229,16 @@ def _by_hour(axes: Axes, study: Study) -> bool:
 
 
 CHARTS: tuple[Chart, ...] = (
-    *(_differences, _ratios, _forecasts, _safety, _capacity, _agreement),
-    *(_tuning, _gradients, _gradient_norm, _busy, _by_hour),
+    _differences,
+    _ratios,
+    _forecasts,
+    _safety,
+    _capacity,
+    _agreement,
+    _busy,
+    _by_hour,
+    _tuning,
+    _gradients,
+    _gradient_norm,
 )
 """Those of every environment. Each is stored under its function's name."""

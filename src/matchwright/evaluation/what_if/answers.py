@@ -88,9 +88,8 @@ class Basis:
     def gain(self, played: Played) -> str:
         if not (gained := self.test(played).difference):
             return "the same"
-        return (
-            f"{self.in_unit(abs(gained), is_difference=True)} {'more' if gained > 0 else 'less'} an episode"
-        )
+        size = self.in_unit(abs(gained), is_difference=True)
+        return f"{size} {'more' if gained > 0 else 'less'} an episode"
 
     def brief(self, headline: str, points: dict[str, str], table: TextTable, charts: dict[str, Any]) -> Brief:
         if self.no_verdict:
@@ -113,15 +112,16 @@ class Answer(Shown):
     def to_dict(self) -> dict[str, Any]:
         """What `what-if --json` prints."""
         basis = self._basis
-        notes = {
+        content = {
+            "policy": basis.policy,
+            "refitted": basis.refitted,
+            "episodes": len(basis.episodes),
+            "unchanged": basis.unchanged.mean,
             "caution": basis.caution,
             "stranding": basis.unchanged.stranding,
             "no_verdict": basis.no_verdict,
         }
-        about = {"policy": basis.policy, "refitted": basis.refitted, "episodes": len(basis.episodes)}
-        return (
-            about | {"unchanged": basis.unchanged.mean} | {key: text for key, text in notes.items() if text}
-        )
+        return {key: entry for key, entry in content.items() if entry != ""}
 
     def table(self) -> pl.DataFrame:
         """A row for each change, with its difference and interval."""
@@ -162,13 +162,9 @@ class Single(Answer):
         if added := self._changed.resources - basis.unchanged.resources:
             each = basis.money(test.difference / added, signed=True)
             points["Each vehicle"] = f"Between the two sizes, a vehicle adds {each} an episode."
-        rows = [
-            {"": "unchanged"} | basis.cells(basis.unchanged),
-            {"": "changed"} | basis.cells(self._changed),
-        ]
-        return basis.brief(
-            headline, points, TextTable.of(rows, [1]), {"The difference in each episode": self._draw}
-        )
+        sides = {"unchanged": basis.unchanged, "changed": self._changed}
+        table = TextTable.of([{"": side} | basis.cells(played) for side, played in sides.items()], [1])
+        return basis.brief(headline, points, table, {"The difference in each episode": self._draw})
 
     def _how_sure(self) -> str:
         test = self._test
@@ -249,10 +245,8 @@ class Sweep(Answer):
                 f"{basis.in_unit(row['net'])} an episode after that cost."
             )
             is_edge = is_last or (best == 0 and row["setting"] > (each == "vehicle"))
-            return (
-                headline,
-                "That is an end of the sweep, so the best size may lie beyond it." if is_edge else "",
-            )
+            advice = "That is an end of the sweep, so the best size may lie beyond it."
+            return headline, advice if is_edge else ""
         if each and is_last and best:
             gain = basis.in_unit(row["one_more"], is_difference=True)
             headline = f"Up to {change}, one more {each} still adds {gain} an episode for {basis.policy}."
