@@ -3,8 +3,8 @@ import pytest
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.readers import Source
+from matchwright.readers.columns import TABLES
 from matchwright.readers.reading import read_log
-from matchwright.readers.settings import COLUMNS
 
 
 class Logs:
@@ -25,7 +25,7 @@ class Logs:
 
     def read(self, edges=None, problem=None, **keys):
         for table, content in {"path": edges, **keys}.items():
-            if table in ("path", *COLUMNS) and content is not None:
+            if table in ("path", *TABLES) and content is not None:
                 is_name = isinstance(content, str) and "\n" not in content and "\r" not in content
                 name = f"{'edges' if table == 'path' else table}.csv"
                 keys[table] = content if is_name else self.write(name, content)

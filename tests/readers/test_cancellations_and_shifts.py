@@ -1,5 +1,7 @@
 """Logs with cancellations, and resources with several shifts."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -52,7 +54,7 @@ def test_cancellations_are_seconds_with_a_clock_and_counts_without(column, flags
     ("column", "message"),
     [
         ({"cancelled_at": [None, TIMES[0], None, None]}, "row 2, column 'cancelled_at'.* before its arrival"),
-        ({"cancelled_at": ["yes", None, None, None]}, "column 'cancelled_at': 'yes'"),
+        ({"cancelled_at": ["yes", None, None, None]}, "column 'cancelled_at': the cancellation 'yes'"),
         ({"cancelled_after": [0.5, None, None, None]}, "0.5 is no count"),
         ({"Cancelled after (min)": [5, None, None, None]}, "is in 'min', but cancelled_after counts later"),
     ],
@@ -148,15 +150,28 @@ def test_between_points_a_cancelled_trip_has_the_fare_of_one_as_long():
     assert day.trip_value.tolist() == [5, 5, 30, 30]
 
 
-@pytest.mark.parametrize("value", [0, 2])
-def test_edges_that_give_their_cancellation_away_are_doubted(value, caplog):
-    read(EDGES.with_columns(value=pl.Series([1, 1, 1, value]), cancelled_after=pl.Series([None] * 3 + [0])))
-    assert ("policies know beforehand" in caplog.text) == (value == 0)
+def last_is_cancelled(*values):
+    return EDGES.with_columns(value=pl.Series(values), cancelled_after=pl.Series([None] * 3 + [0]))
+
+
+def test_one_zeroed_cancellation_is_refused_where_nothing_else_is_worth_0(caplog, tmp_path):
+    with pytest.raises(InputError, match=r"row 4.*policies know beforehand"):
+        read(last_is_cancelled(1, 1, 1, 0))
+    episodes = read(last_is_cancelled(1, 1, 1, 2))
+    assert not caplog.text
+    # What was served did happen.
+    served = replace(episodes, value=np.array([1.0, 1, 1, 0]))
+    assert written_and_read(served, tmp_path / "served").value.tolist() == [1, 1, 1, 0]
+
+
+def test_a_worthless_cancellation_that_chance_explains_is_only_doubted(caplog):
+    read(last_is_cancelled(1, 0, 1, 0))
+    assert "policies know beforehand" in caplog.text
 
 
 @pytest.mark.parametrize(("column", "cell"), [("cancelled_after", "0"), ("cancelled_at", "2025-03-04 10:00")])
 def test_values_that_were_zeroed_on_cancelling_are_refused(column, cell, tmp_path):
     rows = [f"{n},2025-03-04 09:{n:02},ann," + (f"0,{cell}" if n % 4 == 1 else "7,") for n in range(40)]
     (log := tmp_path / "log.csv").write_text("\n".join([f"arrival,time,resource,value,{column}", *rows]))
-    with pytest.raises(InputError, match=r"line 3.*Every cancelled arrival has the value 0"):
+    with pytest.raises(InputError, match=r"line 3.*every cancelled arrival has the value 0"):
         matchwright.check(log, cut="day", no_headroom=True)

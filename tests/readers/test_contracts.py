@@ -76,7 +76,7 @@ def test_a_types_option_is_offered_only_where_all_its_resources_are(tmp_path):
             "resource,minimum,penalty\nhats,,\nshoes,5,\n",
             "line 3, .*'shoes' has a minimum and no penalty",
         ),
-        (ADS, "resource,minimum,penalty\nhats,1,-2\nshoes,5,1\n", "line 2, .*negative penalty -2"),
+        (ADS, "resource,minimum,penalty\nhats,1,-2\nshoes,5,1\n", "line 2, .*penalty -2 is negative"),
         (ADS, "resource,minimum,penalty\nhats,1,2\nshoes,80%,1\n", "line 3, .*as if it were a share"),
         (ADS, "resource,minimum\nhats,1\nshoes,5\n", "has no column 'penalty'"),
     ],
@@ -209,6 +209,10 @@ def test_a_column_of_cancelled_bookings_is_not_passed_over_in_silence(tmp_path):
 
 def test_a_penalty_shows_that_the_minimum_has_another_name(tmp_path):
     source = log(tmp_path, ADS, "resource,capacity,goal,penalty\nshoes,2,1,5\nhats,2,1,5\n")
+    with pytest.raises(InputError, match=r"no column 'minimum'.*'goal'.*--ignore the penalty"):
+        read_episodes(source, Inputs.from_keywords().problem_in(tmp_path))
+    assert Inputs.from_keywords(ignore="penalty").problem_in(tmp_path) == Problem()
+    assert Inputs.from_keywords(column="minimum=goal").problem_in(tmp_path) == MINIMUMS
     assert [doubt.sign for doubt in read_log(source, Problem())[1].doubts] == ["unused-minimum"]
 
 

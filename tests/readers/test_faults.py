@@ -205,7 +205,7 @@ def test_padding_is_no_part_of_an_id(logs, padded):
 
 def test_a_stray_cell_far_from_the_table_is_refused_before_the_sheet_is_loaded(logs):
     book = workbook(Log=[["arrival", "resource", "value"], [1, "a", 1], *[[]] * 2000, {"XFD": "x"}])
-    assert "row 2,003 and column XFD, past the limit" in logs.refusal(book)
+    assert "row 2,003 and column 16,384, past the limit" in logs.refusal(book)
 
 
 @pytest.mark.parametrize(
@@ -213,8 +213,8 @@ def test_a_stray_cell_far_from_the_table_is_refused_before_the_sheet_is_loaded(l
     [
         ("formats.LARGEST_JSON", f"[{ROW}]\n", "JSON is past the limit of 2 bytes"),
         ("workbooks.LARGEST_WORKBOOK", workbook(Log=[[1]]), "the workbook unpacks to"),
-        ("text.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
-        ("text.MOST_COLUMNS", ROW + "\n", "3 columns"),
+        ("grids.MOST_COLUMNS", HEAD + "1,a,1\n", "3 columns"),
+        ("grids.MOST_COLUMNS", ROW + "\n", "3 columns"),
         ("text.LONGEST_LINE", HEAD, "a line is past the limit of 2"),
     ],
     ids=lambda case: case if isinstance(case, str) and "." in case else "",

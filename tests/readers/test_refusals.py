@@ -101,7 +101,7 @@ CASES = {
     "use under free disposal": (
         "arrival,resource,value,use\n1,a,1,2\n",
         {"problem": Problem(free_disposal=True)},
-        ["line 2", "use is 2"],
+        ["line 2", "the use 2"],
     ),
     "no time to cut by": (EDGES, {"cut": "day"}, ["'time'", "--cut day"]),
     "no time for the window": (EDGES, {"window": 3}, ["'time'", "--window"]),

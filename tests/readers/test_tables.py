@@ -149,6 +149,12 @@ def test_chosen_names_a_resource_or_marks_an_edge(logs, marks, expected):
     assert logs.read("arrival,resource,value,chosen\n" + "".join(rows)).chosen.tolist() == expected
 
 
+def test_an_arrival_that_is_left_out_may_have_chosen_a_resource_that_left_with_it(logs):
+    edges = "arrival,time,resource,value,chosen\n1,2025-03-01,gone,1,gone\n2,2025-03-02,a,1,a\n"
+    episodes = logs.read(edges, since="2025-03-02")
+    assert (episodes.resource_ids, episodes.chosen.tolist()) == (("a",), [0])
+
+
 def test_features_follow_their_rows(logs):
     episodes = logs.read(
         "arrival,resource,value,km,age\n2,a,1,0.5,30\n1,a,1,1.5,40\n1,b,1,2.5,\n",

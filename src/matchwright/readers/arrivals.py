@@ -1,44 +1,63 @@
-"""Finds the arrivals in a log's tables, with what is known of each, and chooses those that are kept."""
+"""Finds the arrivals in a log's tables: which rows describe each, when it came, and what was chosen."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import EARLIEST, NONE, SECOND, Indices, Offsets, owners
+from matchwright.data.arrays import EARLIEST, NONE, SECOND, Flags, Indices, Offsets, owners
 from matchwright.errors import InputError
-from matchwright.readers.locate import now
-from matchwright.readers.table import Ids, Table, as_numbers, distinct, first_true, index_in
-from matchwright.readers.times import (
-    DAY,
-    HOUR,
-    NO_TIME,
-    PERIODS,
-    Moments,
-    column_times,
-    period_names,
-    period_start,
-    to_local,
+from matchwright.readers.cells import NULL_WORDS
+from matchwright.readers.table import (
+    Column,
+    Described,
+    Table,
+    as_numbers,
+    changes,
+    distinct,
+    inverted,
+    lookup,
 )
+from matchwright.readers.times import HOUR, NO_TIME, PERIODS, Moments, parse_times, period_start, to_local
+
+_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
 
 
-@dataclass
-class Arrivals:
-    """The log's arrivals in order of first appearance, each with its rows in one table or two."""
+@dataclass(eq=False)
+class Arrivals(Described):
+    """Some or all of a log's arrivals. They are numbered in order of first appearance.
 
-    tables: list[Table]
-    owners: list[Indices]  # for each table: the arrival of each row
-    first_rows: Offsets  # in the first table
-    is_listed: bool  # whether the order of rows is the order of arrival
+    Attributes:
+        owners: By table, the number of each row's arrival.
+        number: Of each of these arrivals. In an arrivals table it is the row.
+        is_listed: Whether the order of rows is the order of arrival.
+        is_kept: False for those that --drop-bad-rows leaves out.
+    """
+
+    what = "arrival"
+    owners: dict[str, Indices]
+    number: Offsets
+    is_listed: bool
+    is_kept: Flags
     time: Moments | None = None
-    _gathered: dict[str, Ids | None] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.is_kept = np.ones(len(self), bool)  # not those that --drop-bad-rows leaves out
-        self.source, self.notes = self.tables[0].source, self.tables[0].notes
+    _gathered: dict[str, Column] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.first_rows)
+        return len(self.number)
+
+    def __getitem__(self, column: str) -> Column:
+        if column not in self._gathered:
+            self._gathered[column] = replace(super().__getitem__(column), place=str)
+        return replace(self._gathered[column], place=lambda index: self.place(index, column))
+
+    def numbering(self, table: Table) -> tuple[Indices, Offsets]:
+        return self.owners[table.name], self.number
+
+    def take(self, order: Offsets) -> "Arrivals":
+        time = self.time and replace(self.time, values=self.time.values[order])
+        known = {name: replace(cells, values=cells.values[order]) for name, cells in self._gathered.items()}
+        number, is_kept = self.number[order], self.is_kept[order]
+        return replace(self, number=number, is_kept=is_kept, time=time, _gathered=known)
 
     @property
     def moments(self) -> Moments:
@@ -49,219 +68,137 @@ class Arrivals:
     @property
     def zone(self) -> str:
         """Times without dates are in none."""
-        return self.source.zone if self.moments.has_dates else "UTC"
+        return self.table.source.zone if self.moments.has_dates else "UTC"
 
-    def holder(self, column: str) -> tuple[Table, Indices] | None:
-        """The table that gives a column, and the arrival of each of its rows."""
-        return next((pair for pair in zip(self.tables, self.owners, strict=True) if column in pair[0]), None)
+    @property
+    def total(self) -> int:
+        """How many the log has."""
+        return int(self.owners[self.table.name].max()) + 1
 
-    def place(self, arrival: int, column: str) -> str:
-        table, owner = self.holder(column) or (self.tables[0], self.owners[0])
-        rows = owner == arrival
-        filled = first_true(rows & table.is_filled(column)) if column in table else None
-        row = first_true(rows) if filled is None else filled
-        return self.place(arrival, "") if row is None else table.place(row, column)
+    def of_rows(self, table: Table) -> Indices:
+        """Which of these arrivals each row describes, or NONE."""
+        return inverted(self.number, self.total)[self.owners[table.name]]
 
-    def ids(self, column: str) -> Ids | None:
-        if column not in self._gathered:
-            self._gathered[column] = self._gather_ids(column)
-        return self._gathered[column]
-
-    def _gather_ids(self, column: str) -> Ids | None:
-        holder = self.holder(column)
-        if holder is None:
-            return None
-        table, owner = holder
-        if table is self.tables[0] and column in ("arrival", "day", "file"):
-            return Ids(table.ids[column].codes[self.first_rows], table.ids[column].names)
-        return Ids(table.gather(column, owner, len(self), "arrival"), table.ids[column].names)
-
-    def require(self, is_empty: np.ndarray, column: str) -> None:
-        arrival = first_true(is_empty)
-        if arrival is not None:
-            raise InputError(
-                f"{self.place(arrival, column)}: the arrival has no {column}. Fill it in, or remove it."
-            )
-
-    def leave_out(self, flags: np.ndarray, reason: str) -> None:
+    def leave_out(self, flags: Flags, reason: str) -> None:
         """Note the rows of these arrivals, unless they are left out already."""
-        for table, owner in zip(self.tables, self.owners, strict=True):
-            table.leave_out((flags & self.is_kept)[owner], reason)
+        for table in self.tables if flags.any() else ():
+            table.leave_out((flags & self.is_kept)[self.owners[table.name]], reason)
+        self.is_kept &= ~flags
 
-    def tie_order(self) -> np.ndarray:
-        """What orders the arrivals that time does not."""
-        ids = self.ids("arrival")
-        if not self.is_listed and ids is not None and (ranks := as_numbers(ids.names)) is not None:
-            return ids.spread(ranks)
-        return np.arange(len(self))
+    def ranks_of_ids(self) -> np.ndarray | None:
+        """Where no table lists the arrivals and their ids are numbers, those give their order."""
+        ranks = None if self.is_listed else as_numbers(self["arrival"].names)
+        return None if ranks is None else self["arrival"].spread(ranks)
 
 
-def find_arrivals(edges: Table, listed: Table | None, is_typed: bool, needs_clock: bool) -> Arrivals:
-    tables = [table for table in (listed, None if is_typed else edges) if table is not None]
+def find_arrivals(tables: list[Table], needs_clock: bool) -> Arrivals:
+    """`tables` are the arrivals table, the edges if they are of single arrivals, or both."""
     times = {table.name: _times(table, needs_clock) for table in tables if "time" in table}
     if needs_clock and not times:
         raise tables[0].missing("time", ", since --returning needs it")
-    found = _by_row(tables) if is_typed or "arrival" not in edges else _by_id(tables, times)
-    holder = found.holder("time")
-    if holder is not None:
-        found.time = _first_times(found, *holder, times[holder[0].name])
-    if listed is None and len(edges.files) > 1:
-        _doubt_if_across_files(edges, found)
-    return found
-
-
-def find_requests(trips: Table) -> Arrivals:
-    """In dispatch, each row is an arrival."""
-    rows = np.arange(len(trips), dtype=np.int32)
-    found = Arrivals([trips], [rows], rows.astype(np.int64), is_listed=True)
-    found.time = _first_times(found, trips, rows, _times(trips, True))
+    is_by_id = tables[-1].name == "edges" and "arrival" in tables[-1]
+    owner = _by_id(tables, times) if is_by_id else _by_row(tables)
+    count, is_listed = int(owner[0].max()) + 1, len(tables) > 1 or not is_by_id
+    by_table = {table.name: own for table, own in zip(tables, owner, strict=True)}
+    found = Arrivals(tables, by_table, np.arange(count), is_listed, np.ones(count, bool))
+    if times:
+        found.time = _first_times(found, times[found.holder("time").name])
+    if not is_listed and len(tables[0].files) > 1:
+        _doubt_if_across_files(tables[0], owner[0])
     return found
 
 
 def _times(table: Table, needs_clock: bool) -> Moments:
-    source = table.source
-    if not len(table.ids["time"].names):
-        table.require("time")
-    is_by_date = source.window or source.since or source.until
-    if source.cut in PERIODS or (is_by_date and "day" not in table):
-        return column_times(table, "time", "date")
-    times = column_times(table, "time", "seconds" if needs_clock else "order")
+    source, column = table.source, table["time"]
+    column.require(not len(column.names))
+    if source.cut in PERIODS or ((source.window or source.since or source.until) and "day" not in table):
+        return parse_times(column, source, "date")
+    times = parse_times(column, source, "seconds" if needs_clock else "order")
     if times.kind == "seconds":
         table.notes.say("The times are plain numbers, and count seconds.")
     return times
 
 
-def _by_row(tables: list[Table]) -> Arrivals:
+def _by_row(tables: list[Table]) -> list[Indices]:
     """Each row of the arrivals table, or of a matrix, is an arrival."""
-    owners, counts = [], []
-    for table in tables:
-        is_new = np.diff(table.lines, prepend=0) != 0
-        is_new[table.file_start[:-1][np.diff(table.file_start) > 0]] = True
-        owners.append((np.cumsum(is_new) - 1).astype(np.int32))
-        counts.append(np.flatnonzero(is_new))
-    if len(counts[0]) != len(counts[-1]):
+    owner = [
+        distinct(table.lines, owners(table.file_start))[0]
+        if table.name == "edges"
+        else np.arange(len(table), dtype=np.int32)
+        for table in tables
+    ]
+    if owner[0][-1] != owner[-1][-1]:
         raise InputError(
-            f"{tables[0].path}: there are {len(counts[0])} arrivals, but {tables[1].path} has "
-            f"{len(counts[1])} rows. Give both tables an arrival column."
+            f"{tables[0].path}: there are {owner[0][-1] + 1} arrivals, but {tables[1].path} has "
+            f"{owner[1][-1] + 1} rows. Give both tables an arrival column."
         )
-    return Arrivals(tables, owners, counts[0], is_listed=True)
+    return owner
 
 
-def _by_id(tables: list[Table], times: dict[str, Moments]) -> Arrivals:
+def _by_id(tables: list[Table], times: dict[str, Moments]) -> list[Indices]:
     """An id may be used again in another episode, daily file or period."""
-    for table in tables:
-        if "arrival" not in table:
-            raise table.missing("arrival", ", so that the edges can be matched with it")
-        table.require("arrival")
+    first, source = tables[0], tables[0].source
+    if "arrival" not in first:
+        raise first.missing("arrival", ", so that the edges can be matched with it")
     scopes = [name for name in ("episode", "day", "file") if all(name in table for table in tables)]
-    keys = [np.zeros(len(table), np.int64) for table in tables]
-    for column in (*scopes, "arrival"):
-        names = tables[0].ids[column].names
-        for table in tables:
-            table.require(column)
-        parts = [tables[0].ids[column].codes, *(table.ids[column].among(names) for table in tables[1:])]
-        keys = _extended(keys, parts, len(names))
-    owner, first_rows = distinct(keys[0])
-
-    source = tables[0].source
-    has_times = all("time" in table and table.is_filled("time").all() for table in tables)
-    if isinstance(source.cut, str) and source.cut in PERIODS and has_times:
-        moments, codes = times[tables[0].name].values, tables[0].ids["time"].codes
-        firsts = codes[first_rows][owner]
+    keys = [
+        np.concatenate([table[name].require().among(first[name].names) for table in tables])
+        for name in ("arrival", *scopes)
+    ]
+    owner, firsts = distinct(*keys)
+    if source.cut in PERIODS and all("time" in table and table["time"].is_filled.all() for table in tables):
+        moments, codes = times[first.name].values, first["time"].codes
+        theirs = codes[firsts[owner[: len(first)]]]
         # The edges of one arrival may be logged a moment apart, on both sides of midnight.
-        differs = codes != firsts
-        if np.any(np.abs(moments[codes[differs]] - moments[firsts[differs]]) > 60 * SECOND):
-            starts = [period_start(to_local(times[t.name].values, source.zone), source.cut) for t in tables]
-            known = np.unique(np.concatenate(starts))
-            parts = [
-                t.ids["time"].spread(np.searchsorted(known, s)) for t, s in zip(tables, starts, strict=True)
-            ]
-            keys = _extended(keys, parts, len(known))
-            owner, first_rows = distinct(keys[0])
+        if np.any(np.abs(moments[codes[codes != theirs]] - moments[theirs[codes != theirs]]) > 60 * SECOND):
+            local = [to_local(times[table.name].values, source.zone)[table["time"].codes] for table in tables]
+            owner, firsts = distinct(*keys, period_start(np.concatenate(local), str(source.cut)))
     if len(tables) == 1:
-        return Arrivals(tables, [owner], first_rows, is_listed=False)
-
-    listed, edges = tables
-    row = first_true(first_rows[owner] != np.arange(len(listed)))
-    if row is not None:
-        raise InputError(
-            f"{listed.place(row, 'arrival')}: the arrival {listed.cell(row, 'arrival')} is already in "
-            f"{listed.place(int(first_rows[owner[row]]))}. Remove one, or give both tables an episode column."
-        )
-    of_edge = index_in(pl.Series(keys[1]), pl.Series(keys[0]))
-    row = first_true(of_edge == NONE)
-    if row is not None:
-        episode = f" of episode {edges.cell(row, 'episode')}" if "episode" in scopes else ""
-        raise InputError(
-            f"{edges.place(row, 'arrival')}: the arrival {edges.cell(row, 'arrival')}{episode} is not in "
-            f"{listed.path}. Add it there, or mend the id."
-        )
-    return Arrivals(tables, [owner, of_edge], first_rows, is_listed=True)
+        return [owner]
+    listed, of_edges = np.split(owner, [len(first)])
+    first["arrival"].refuse(
+        listed != np.arange(len(first)),
+        lambda row: (
+            f"is already in {first.place(firsts[listed[row]])}. Remove one, or give both tables an "
+            "episode column."
+        ),
+    )
+    where = f"is not in {first.path}" + (" with this episode" if "episode" in scopes else "")
+    tables[1]["arrival"].refuse(of_edges >= len(first), f"{where}. Add it there, or mend the id.")
+    return [listed, of_edges]
 
 
-def _extended(keys: list[Offsets], parts: list[np.ndarray], size: int) -> list[Offsets]:
-    """Keys that also tell apart codes from NONE up to `size`."""
-    if max(int(key.max()) for key in keys) >= np.iinfo(np.int64).max // (size + 2):
-        known = np.unique(np.concatenate(keys))
-        keys = [np.searchsorted(known, key) for key in keys]
-    for key, part in zip(keys, parts, strict=True):
-        key *= size + 1
-        key += part
-        key -= NONE
-    return keys
-
-
-def _first_times(found: Arrivals, table: Table, owner: Indices, times: Moments) -> Moments:
-    ids = table.ids["time"]
-    # A row that repeats the arrival and the time of the row above says nothing new.
-    rows = np.flatnonzero(np.append(True, (owner[1:] != owner[:-1]) | (ids.codes[1:] != ids.codes[:-1])))
-    arrival, moments = owner[rows], _in_order_of_rows(Ids(ids.codes[rows], ids.names), times)
+def _first_times(found: Arrivals, times: Moments) -> Moments:
+    """An arrival's rows may differ a little in their times."""
+    table = found.holder("time")
+    rows = np.flatnonzero(changes(owner := found.owners[table.name], table["time"].codes))
+    column, arrival = table["time"].take(rows), owner[rows]
+    moments = _in_order_of_rows(column, times)
     first = np.full(len(found), NO_TIME)
     np.minimum.at(first, arrival, moments)
-    is_empty = first == NO_TIME
-    if found.source.drop_bad_rows:
-        table.leave_out(is_empty[owner], "the time is empty")
-        found.is_kept &= ~is_empty
-        first[is_empty] = first.min()
-    else:
-        found.require(is_empty, "time")
+    if (is_empty := first == NO_TIME).any() and not table.source.drop_bad_rows:
+        place = found.place(int(is_empty.argmax()), "time")
+        raise InputError(f"{place}: the arrival has no time. Fill it in, or remove it.")
+    found.leave_out(is_empty, "the time is empty")
+    first[is_empty] = first.min()
     later = np.where(moments == NO_TIME, 0, moments - first[arrival])
     if later.any():
-        row = int(rows[later.argmax()])
-        other = int(rows[np.argmax((arrival == owner[row]) & (moments == first[owner[row]]))])
-        clash = (
-            f"{table.place(row, 'time')}: {table.cell(row, 'time')} differs from {table.cell(other, 'time')} "
-            f"in {table.place(other)}, for the same arrival."
-        )
-        if times.has_dates and later.max() >= HOUR:
-            raise InputError(
-                f"{clash} If ids start again every day, give --cut day or an episode column; "
-                "otherwise give each arrival an id of its own."
-            )
-        found.notes.doubt("several-times", f"{clash} An arrival's earliest time counts.")
+        own = arrival[later.argmax()]
+        other = int(np.argmax((arrival == own) & (moments == first[own])))
+        clash = f"differs from {column.cell(other)} in {table.place(rows[other])}, for the same arrival."
+        fix = "If ids start again every day, give --cut day or an episode column; if not, make them distinct."
+        column.refuse((later == later.max()) & (later >= HOUR) & times.has_dates, f"{clash} {fix}")
+        table.notes.doubt("several-times", column.case(later == later.max(), f"{clash} The earliest counts."))
     return replace(times, values=first)
 
 
-def _doubt_if_across_files(edges: Table, found: Arrivals) -> None:
-    files = np.repeat(np.arange(len(edges.files), dtype=np.int32), np.diff(edges.file_start))
-    strays = np.flatnonzero(files != files[found.first_rows][found.owners[0]])
-    # A log that is rotated by size may cut one arrival in two at each file's end.
-    if len(np.unique(found.owners[0][strays])) >= len(edges.files):
-        row = int(strays[0])
-        edges.notes.doubt(
-            "ids-across-files",
-            f"{edges.place(row)}: the arrival {edges.cell(row, 'arrival')} is also in an earlier file, and "
-            "the two are read as one. If ids start again in each file, give --cut file.",
-        )
-
-
-def _in_order_of_rows(ids: Ids, times: Moments) -> Offsets:
+def _in_order_of_rows(column: Column, times: Moments) -> Offsets:
     """Each row's time. In a log that is in order of time, the rows show when the clocks went back."""
-    moments, later = ids.spread(times.values, NO_TIME), times.second_showings()
+    moments, later = column.spread(times.values, NO_TIME), times.second_showings()
     if np.array_equal(later, times.values):
         return moments
     rows = np.flatnonzero(moments != NO_TIME)
-    shown, second = moments[rows], ids.spread(later, NO_TIME)[rows]
+    shown, second = moments[rows], column.spread(later, NO_TIME)[rows]
     is_twice = second != shown
     # The second pass of the hour is the rest of it, after a row that is over half an hour behind another.
     latest = np.maximum.accumulate(shown)
@@ -272,26 +209,36 @@ def _in_order_of_rows(ids: Ids, times: Moments) -> Offsets:
     return moments
 
 
+def _doubt_if_across_files(edges: Table, owner: Indices) -> None:
+    rows = distinct(owner, owners(edges.file_start))[1]
+    is_stray = ~pl.Series(owner[rows]).is_first_distinct().to_numpy()
+    # A log that is rotated by size may cut one arrival in two at each file's end.
+    if len(np.unique(owner[rows[is_stray]])) >= len(edges.files):
+        trouble = "is also in an earlier file, and the two are read as one. If ids start again in each file"
+        case = edges["arrival"].take(rows).case(is_stray, f"{trouble}, give --cut file.")
+        edges.notes.doubt("ids-across-files", case)
+
+
 def drop_repeats(table: Table, rows_are_distinct: bool = False) -> None:
     """Take out the rows that an earlier file has too, as where two monthly exports overlap.
 
     Only rows with dates can be told to be the same. `rows_are_distinct` is for a table whose rows say so much
     that no two arrivals share all their cells by chance.
     """
-    is_by_id = rows_are_distinct and "arrival" in table and table.is_filled("arrival").all()
+    is_by_id = rows_are_distinct and "arrival" in table and table["arrival"].is_filled.all()
     if "time" not in table or table.source.cut == "file" or not (len(table.files) > 1 or is_by_id):
         return
     try:
-        times = column_times(table, "time", "date")
+        time = table["time"].spread(parse_times(table["time"], table.source, "date").values, NO_TIME)
     except InputError:
         return
-    time, file = table.ids["time"].spread(times.values, NO_TIME), owners(table.file_start)
+    file = owners(table.file_start)
     timed = pl.DataFrame({"file": file, "time": time}).filter(time != NO_TIME)
     spans = timed.group_by("file").agg(first=pl.min("time"), last=pl.max("time")).sort("first")
     if not is_by_id and not (spans["first"] <= spans["last"].cum_max().shift()).any():
         return
-    ids = {name: ids.codes for name, ids in table.ids.items() if name not in ("day", "file", "time")}
-    cells = pl.DataFrame(ids | table.numbers | {"time": time})
+    own = {name: column.values for name, column in table.columns.items() if name not in ("day", "file")}
+    cells = pl.DataFrame(own | {"time": time})
     rows = np.flatnonzero(cells.is_duplicated().to_numpy() & (time != NO_TIME))
     alike = pl.DataFrame({"cells": cells[rows].to_struct(), "file": file[rows]})
     nth = pl.lit(0) if is_by_id else pl.int_range(pl.len()).over("cells", "file")
@@ -299,105 +246,64 @@ def drop_repeats(table: Table, rows_are_distinct: bool = False) -> None:
     is_repeat[rows] = ~alike.select(pl.struct("cells", nth.alias("nth")).is_first_distinct()).to_series()
     for later in np.unique(file[is_repeat]) if "arrival" not in table else ():
         # With no ids, two files overlap only if they agree on all the time that they share.
-        own, is_inside = slice(*table.file_start[later : later + 2]), False
+        its, is_inside = slice(*table.file_start[later : later + 2]), False
         for first, last in spans.filter(pl.col("file") < later).select("first", "last").rows():
-            is_inside |= (first < time[own]) & (time[own] < last)
-        is_repeat[own] &= np.all(is_repeat[own][is_inside]) and (rows_are_distinct or np.any(is_inside))
+            is_inside |= (first < time[its]) & (time[its] < last)
+        is_repeat[its] &= np.all(is_repeat[its][is_inside]) and (rows_are_distinct or np.any(is_inside))
     if is_by_id:
-        _refuse_two_versions(table, time, file, ~is_repeat)
+        same, firsts = distinct(time, *(own[name] for name in ("episode", "arrival") if name in table))
+        table["arrival"].refuse(
+            ~is_repeat & (time != NO_TIME) & (file != file[firsts[same]]),
+            lambda row: (
+                f"is also in {table.place(firsts[same[row]])}, at the same time but with other "
+                "cells. Remove one."
+            ),
+        )
     if is_repeat.any():
         table.drop(is_repeat, "it repeats an earlier row")
 
 
-def _refuse_two_versions(table: Table, time: Offsets, file: Offsets, is_kept: np.ndarray) -> None:
-    keys = {name: table.ids[name].codes for name in ("episode", "arrival") if name in table} | {"time": time}
-    rows = pl.DataFrame(keys | {"file": file}).with_row_index("row").filter(is_kept & (time != NO_TIME))
-    rows = rows.filter(pl.struct(*keys).is_duplicated()).with_columns(other=pl.first("row").over(*keys))
-    clashes = rows.filter(pl.col("file") != pl.first("file").over(*keys))
-    for row, other in clashes.select("row", "other").head(1).rows():
-        raise InputError(
-            f"{table.place(row, 'arrival')}: the arrival {table.cell(row, 'arrival')} is also in "
-            f"{table.place(other)}, at the same time but with other cells. Remove one."
-        )
+def find_choices(arrivals: Arrivals, names: pl.Series, of_edge: Indices, path: str) -> Indices | None:
+    """What was really chosen for each arrival: by a column of ids, or by one that marks the chosen edges.
+
+    `names` are those of the resources or the options, in the file at `path`. `of_edge` is each edge row's
+    index into them, as the result is each arrival's.
+    """
+    if "chosen" not in arrivals:
+        return None
+    table = arrivals.holder("chosen")
+    ids, owner = table["chosen"], arrivals.owners[table.name]
+    known = lookup(ids.names, names)
+    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), names), known)
+    if "resource" not in table.headers or not _marks_edges(ids, owner, known, of_edge):
+        is_nobody = ids.says(*NULL_WORDS, "skip", "skipped", "-1")
+        ids.refuse_unknown(ids.spread(known == NONE, False) & ~is_nobody, names, path)
+        return arrivals["chosen"].spread(known)
+    is_marked, codes = ids.says(*_YES), np.full(arrivals.total, NONE, np.int32)
+    codes[owner[is_marked]] = of_edge[is_marked]
+    fix = "Mark at most one, or leave the column out with --ignore."
+    ids.refuse(is_marked & (codes[owner] != of_edge), f"marks one of two chosen edges of an arrival. {fix}")
+    return codes[arrivals.number]
 
 
-def kept_arrivals(arrivals: Arrivals, local: Offsets | None) -> Offsets:
-    is_kept = arrivals.is_kept & _between_days(arrivals, local)
-    if not is_kept.any():
-        raise InputError(
-            f"{arrivals.tables[0].path}: no arrival is left, since {arrivals.notes.left_out[-1].reason}. "
-            "Mend the rows, or the options that leave them out."
-        )
-    return np.flatnonzero(_in_window(arrivals, is_kept, local))
-
-
-def local_times(arrivals: Arrivals) -> Offsets | None:
-    """By the time column, or else by the dates of the files."""
-    source = arrivals.source
-    if arrivals.time is not None and arrivals.time.has_dates:
-        return to_local(arrivals.time.values, source.zone)
-    days = arrivals.ids("day")
-    if days is not None and source.cut != "hour":
-        arrivals.require(days.codes == NONE, "day")
-        return days.spread(days.names.str.to_date().cast(pl.Int64).to_numpy() * DAY)
-    options = {
-        f"--cut {source.cut}": source.cut in PERIODS,
-        "--window": source.window,
-        "--since": source.since,
-        "--until": source.until,
-    }
-    for option, is_given in options.items():
-        if is_given:
-            raise arrivals.tables[0].missing("time", f", since {option} needs it")
-    return None
-
-
-def _between_days(arrivals: Arrivals, local: Offsets | None) -> np.ndarray:
-    source = arrivals.source
-    keep = np.ones(len(arrivals), bool)
-    if local is None:
-        return keep
-    days = (local // DAY).astype("datetime64[D]")
-    if source.since:
-        keep &= days >= np.datetime64(source.since)
-        arrivals.leave_out(~keep, f"the day is before --since {source.since}")
-    if source.until:
-        is_late = days > np.datetime64(source.until)
-        arrivals.leave_out(is_late, f"the day is after --until {source.until}")
-        keep &= ~is_late
-    return keep
-
-
-def _in_window(arrivals: Arrivals, keep: np.ndarray, local: Offsets | None) -> np.ndarray:
-    """Daily files have been chosen by their names already, but may start or end within a period."""
-    source = arrivals.source
-    is_daily = arrivals.ids("day") is not None
-    if local is None or not (source.window or is_daily):
-        return keep
-    if not source.keep_unfinished and (source.cut == "week" or not is_daily):
-        every = "week" if source.cut == "week" else "day"
-        moment = to_local(np.array([int(now().timestamp() * SECOND)]), source.zone)
-        current = period_start(moment, every)
-        if current[0] <= local[keep].max() < moment[0] + DAY:
-            arrivals.leave_out(keep & (local >= current[0]), f"the {every} is unfinished")
-            keep &= local < current[0]
-            arrivals.notes.say(f"The {every} {period_names(current, every)[0]} is unfinished, and left out.")
-        if not keep.any():
-            raise InputError(
-                f"{arrivals.tables[0].path}: the log has no finished {every} yet. "
-                "Wait for one, or give --keep-unfinished."
-            )
-    if source.window:
-        last = period_start(local[keep].max(keepdims=True), "day")
-        first = last - (source.window - 1) * DAY
-        if is_daily:
-            first = period_start(local.min(keepdims=True), "day")
-        if source.cut == "week" and (monday := period_start(first + 6 * DAY, "week")) <= last:
-            first = monday
-        arrivals.leave_out(keep & (local < first[0]), "the day is before the window")
-        keep &= local >= first[0]
-        if not is_daily:
-            arrivals.notes.say(
-                f"The window keeps the days from {' to '.join(period_names(np.append(first, last), 'day'))}."
-            )
-    return keep
+def _marks_edges(ids: Column, owner: Indices, known: Indices, resource: Indices) -> bool:
+    """Where resources are numbered, a 1 may be a mark or an id. Most logs allow only one of the two."""
+    if not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
+        return False
+    is_filled, is_yes, count = ids.is_filled, ids.says(*_YES), owner.max() + 1
+    one = np.full(count, NONE, np.int32)
+    one[owner[is_filled]] = ids.codes[is_filled]
+    if np.any(known == NONE) or np.any(one[owner[is_filled]] != ids.codes[is_filled]):
+        return True  # An id is a resource's, and the same in all of an arrival's rows.
+    has_gaps = np.any(is_filled & ~is_yes) and np.any(~is_filled & (resource != NONE))
+    if not is_yes.any() or np.bincount(owner[is_yes]).max() > 1 or has_gaps:
+        return False  # A mark is on one row of an arrival, and where 0 is the other mark, no row is bare.
+    named = np.append(known, NONE)[one]
+    is_among_edges = np.bincount(owner[resource == named[owner]], minlength=count) > 0
+    is_first = pl.Series(owner).is_first_distinct().to_numpy()
+    if np.any(is_yes & ~is_first) or np.any((named != NONE) & ~is_among_edges):
+        return True  # An id stands in its arrival's first row, and names one of its edges.
+    fix = "Mark edges with x, or write the id in all of an arrival's rows."
+    is_ambiguous = is_yes & (resource != named[owner])
+    ids.refuse(is_ambiguous, f"could mark this edge, or name the resource with that id. {fix}")
+    return False

@@ -17,17 +17,17 @@ import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
+from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError, suggest
 from matchwright.files import stamped_folder
 from matchwright.readers.arrivals import drop_repeats
-from matchwright.readers.cells import Marks
-from matchwright.readers.headers import Wanted, is_ignored, plain
-from matchwright.readers.loading import load_table
+from matchwright.readers.columns import Wanted, plain
+from matchwright.readers.loading import load_tables
 from matchwright.readers.locate import locate, main_files
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table
-from matchwright.readers.times import DAY, column_times, to_local
+from matchwright.readers.table import Table
+from matchwright.readers.times import parse_times, to_local
 from matchwright.readers.writing import write_table
 
 _COLUMNS = {"booked": "time", "check_in": "start", "check_out": "end", "room_type": "type", "price": "value"}
@@ -52,9 +52,7 @@ class Hotel:
     def __init__(self, rooms: Mapping[str, int]) -> None:
         for name, count in rooms.items():
             if not str(count).isdecimal():
-                raise InputError(
-                    f"rooms: {count!r} is no number of rooms, for {name!r}. Give one such as 40."
-                )
+                raise InputError(f"rooms: {count!r} is no number of {name!r} rooms. Give one such as 40.")
         self._rooms = {str(name): int(count) for name, count in rooms.items()}
 
     def week(self, monday: str) -> dict[str, Any]:
@@ -156,14 +154,14 @@ class Hotel:
         except ValidationError as invalid:
             error = invalid.errors()[0]
             raise InputError(f"{error['loc'][0]}: {error['msg'].removeprefix('Value error, ')}") from None
-        wanted, marks = Wanted("bookings", tuple(_COLUMNS.values()), True, source, notes), Marks()
-        table = load_table(main_files(locate(source, Path(), notes)), wanted, marks)[0]
-        marks.check()
+        wanted = Wanted("bookings", tuple(_COLUMNS.values()), True, source, notes)
+        files = main_files(locate(source, Path(), notes))
+        table = load_tables({"bookings": files}, {"bookings": wanted})[0]["bookings"]
         for name, ours in _COLUMNS.items():
             if ours not in table:
                 raise table.missing(name)
         for header in table.unused:
-            if _CHANGES_A_BOOKING.fullmatch(plain(header)) and not is_ignored(header, source):
+            if _CHANGES_A_BOOKING.fullmatch(plain(header)) and not source.ignores(header):
                 raise InputError(
                     f"{table.path}: each row would count as one room that is paid for, whatever the column "
                     f"{header!r} says. Remove the rows of cancelled bookings, give each room a row, and then "
@@ -171,17 +169,13 @@ class Hotel:
                 )
         drop_repeats(table, rows_are_distinct=True)
         screen = table.screen
-        is_bad = np.any(
-            [screen(~table.is_filled(one), one, "is empty", "Fill it in") for one in _COLUMNS.values()], 0
-        )
+        is_bad = np.any([screen(~table[one].is_filled, one, "is empty", "Fill it in") for one in columns], 0)
         booked, check_in, check_out = (_times(table, one) for one in ("time", "start", "end"))
-        nights, types = check_out // DAY - check_in // DAY, table.ids["type"]
+        nights, types = check_out // DAY - check_in // DAY, table["type"]
         is_known = types.spread(types.names.is_in(list(self._rooms)).to_numpy(), False)
         is_stay = (nights > 0) & (nights <= _LONGEST_STAY)
-        is_bad |= screen(
-            ~is_bad & ~is_stay, "end", f"is not 1 to {_LONGEST_STAY} nights after check-in", "Mend it"
-        )
-        is_bad |= screen(~is_bad & (booked > check_out), "time", "is after check-out", "Mend it")
+        is_bad |= screen(~is_bad & ~is_stay, "end", f"is not 1 to {_LONGEST_STAY} nights after check-in")
+        is_bad |= screen(~is_bad & (booked > check_out), "time", "is after check-out")
         is_bad |= screen(~is_bad & ~is_known, "type", "has no rooms", "Give their number with --rooms TYPE=N")
         rows = np.flatnonzero(~is_bad)
         if not len(rows):
@@ -192,19 +186,18 @@ class Hotel:
                 "line": rows,
                 **{name: pl.Series(cells[rows]).cast(pl.Datetime("us")) for name, cells in times.items()},
                 "room_type": types.names.gather(types.codes[rows]),
-                "price": _of_stays(table.numbers["value"][rows], nights[rows], price_per, table),
+                "price": _of_stays(table["value"].values[rows], nights[rows], price_per, table),
             }
         ).sort("booked", maintain_order=True)
 
 
 def _times(table: Table, column: str) -> np.ndarray:
     """As the hotel's clocks show them, since midnight in Berlin is still the night before in UTC."""
-    ids, source = table.ids[column], table.source
+    ids, source = table[column], table.source
     if source.time_zone is None:  # the offset that a cell states is the hotel's
-        ids = Ids(ids.codes, ids.names.str.replace(_OFFSET, "${1}"))
+        ids = replace(ids, names=ids.names.str.replace(_OFFSET, "${1}"))
         source = source.with_date_format(source.date_format and re.sub(r" ?%[:#]*z", "", source.date_format))
-    times = column_times(replace(table, source=source, ids={column: ids}), column, "date")
-    return ids.spread(to_local(times.values, source.zone), 0)
+    return ids.spread(to_local(parse_times(ids, source, "date").values, source.zone), 0)
 
 
 def _of_stays(price: np.ndarray, nights: np.ndarray, price_per: str | None, table: Table) -> np.ndarray:

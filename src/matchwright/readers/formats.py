@@ -8,52 +8,64 @@ import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from matchwright.data.limits import LARGEST_JSON
 from matchwright.errors import InputError
 from matchwright.readers.cells import without_point
-from matchwright.readers.headers import HEAD_ROWS, LINE, NUMBERS, Grid, Wanted, grid_of, numbered, plain
+from matchwright.readers.columns import COLUMNS, FEATURE, Wanted, plain
+from matchwright.readers.grids import HEAD_ROWS, LINE, Grid, check_width, numbered
+from matchwright.readers.locate import TableFile
 from matchwright.readers.table import READ_LESS
-from matchwright.readers.text import blocks, check_width, find_encoding, open_delimited, open_text, survey
-from matchwright.readers.workbooks import is_workbook, open_workbook
+from matchwright.readers.text import blocks, find_encoding, open_delimited, open_text
+from matchwright.readers.workbooks import open_workbook
 
 _CELLS_A_CHUNK = 4_000_000
-_START = 4096
+_OFFICE = rb"Content_Types|xl/|opendocument.spreadsheet"
 _JSON_OBJECT = re.compile(r'^\s*(?:\[\s*)?\{\s*"[^"]*"\s*:', re.MULTILINE)
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _Record = tuple[int, dict[str, object]]
 
 
-def open_grid(path: Path, wanted: Wanted, room: int) -> Grid:
-    """`room` is how many more rows the table may have, besides titles and footers."""
-    if is_workbook(path):
+def open_grid(file: TableFile, wanted: Wanted, room: int) -> Grid:
+    """`room` is how many more rows the table may have. A file with far more is refused unparsed."""
+    path = file.path
+    if not file.frame and is_workbook(path):
         return open_workbook(path, wanted)
-    start = next(blocks(path), b"")[:_START]
-    if start.startswith(b"PAR1"):
-        return _open_parquet(path, wanted, room)
+    start = b"" if file.frame else next(blocks(path), b"")[:4096]
+    if file.frame or start.startswith(b"PAR1"):
+        grid = _open_frame(file.frame.content, wanted) if file.frame else _open_parquet(path, wanted, room)
+        return grid if wanted.has_header else replace(grid, names=numbered(len(grid.names)))
     if path.suffix.lower() in (".parquet", ".pq") and b"\n" not in start:
         raise InputError(f"{path}: this is not a Parquet file. Export it again.")
 
-    if _is_json(path, start):
-        limit = f"{path}: the JSON is past the limit of {LARGEST_JSON:,} bytes. Write CSV or Parquet."
-        sample = survey(path, InputError(limit), most_size=LARGEST_JSON)
-        return _open_json(path, find_encoding(path, sample, wanted), wanted)
-    sample = survey(path, too_many_rows(path, wanted), most_lines=room + 2 * HEAD_ROWS)
-    return open_delimited(path, find_encoding(path, sample, wanted), wanted)
+    # A file that is named as JSON may start with something else, which its refusal then names.
+    is_named = {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes))
+    marks = start.decode("ascii", "ignore").replace("\0", "")  # JSON's own, in any encoding
+    is_json = _JSON_OBJECT.search(marks) if is_named else _JSON_OBJECT.match(marks)
+    size, lines, sample = 0, 0, b""
+    for block in blocks(path):
+        size += len(block)
+        lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        sample = sample or (b"" if block.isascii() else block)
+        if is_json and max(size, path.stat().st_size) > LARGEST_JSON:
+            raise InputError(f"{path}: the JSON is past the limit of {LARGEST_JSON:,} bytes. Write Parquet.")
+        if not is_json and lines > room + 2 * HEAD_ROWS:
+            raise too_many_rows(path, wanted)
+    return (_open_json if is_json else open_delimited)(path, find_encoding(path, sample, wanted), wanted)
 
 
-def _is_json(path: Path, start: bytes) -> bool:
-    """A file that is named as JSON may start with something else, which its refusal then names."""
-    text = start.decode("ascii", "ignore").replace("\0", "")  # JSON's own marks, in any encoding
-    if {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes)):
-        return bool(_JSON_OBJECT.search(text))
-    return bool(_JSON_OBJECT.match(text))
+def is_workbook(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(4096)
+    is_office = path.suffix.lower() in (".xlsx", ".xlsm", ".ods") or re.search(_OFFICE, start)
+    return bool(start.startswith(b"PK\x03\x04") and is_office) or start.startswith(b"\xd0\xcf\x11\xe0")
 
 
 def too_many_rows(place: object, wanted: Wanted) -> InputError:
@@ -86,31 +98,29 @@ def _open_json(path: Path, encoding: str, wanted: Wanted) -> Grid:
     names = [spelled[0] for spelled in columns]
     ours = {places[0]: name for name, places in wanted.candidates(names).items()}
 
-    def cells(index: int, batch: list[_Record]) -> list[str | None]:
+    def text_of(index: int, number: int, record: dict[str, object]) -> str | None:
         name = ours.get(index, "value" if wanted.is_wide else None)
-        found = [record.get(names[index]) for _, record in batch]
-        for key in columns[index][1:]:
-            found = [record.get(key, cell) for cell, (_, record) in zip(found, batch, strict=True)]
-        if name not in (None, "topics"):
-            _check_flat(found, batch, path, names[index])
-        if name is not None and (name in NUMBERS or "." in name):
-            found = [_beside_commas(cell, wanted.source.decimal) for cell in found]
-        return [_as_text(cell) for cell in found]
+        cell = next((record[key] for key in columns[index] if key in record), None)
+        if isinstance(cell, _Number) and (wanted.source.decimal == "," or cell[-4:-3] == "."):
+            # A decimal comma elsewhere must not make thousands of a typed number.
+            return without_point(cell) if name and COLUMNS.get(name, FEATURE).is_number else cell
+        if cell is None or isinstance(cell, str):
+            return cell
+        if isinstance(cell, list | dict) and name not in (None, "topics"):
+            raise InputError(
+                f"{path}, row {number}, column {names[index]!r}: {reprlib.repr(cell)} is not a single value. "
+                "Write an object for each row."
+            )
+        return "|".join(map(str, cell)) if isinstance(cell, list) else reprlib.repr(cell).lower()
 
     def chunks(chosen: list[int]) -> Iterator[pl.DataFrame]:
         records = _records(text, path)
         while batch := list(islice(records, max(1, _CELLS_A_CHUNK // 4 // len(names)))):
-            frame = pl.DataFrame(pl.Series(str(index), cells(index, batch), pl.String) for index in chosen)
+            cells = {str(index): [text_of(index, *row) for row in batch] for index in chosen}
+            frame = pl.DataFrame(cells, dict.fromkeys(cells, pl.String))
             yield frame.with_columns(pl.Series(LINE, [number for number, _ in batch], pl.UInt32))
 
     return Grid(names, chunks, "JSON")
-
-
-def _beside_commas(cell: object, mark: str | None) -> object:
-    """A typed number, so spelled that a decimal comma elsewhere cannot make thousands of it."""
-    if isinstance(cell, _Number) and (mark == "," or cell[-4:-3] == "."):
-        return without_point(Decimal(cell))
-    return cell
 
 
 def _records(text: str, path: Path) -> Iterator[_Record]:
@@ -125,16 +135,11 @@ def _records(text: str, path: Path) -> Iterator[_Record]:
         except json.JSONDecodeError as error:
             raise _not_json(path, text, error) from None
         except RecursionError:
-            raise InputError(
-                f"{path}, line {line}: the JSON is nested too deep. Write a flat object for each row."
-            ) from None
+            raise InputError(f"{path}, line {line}: the JSON is nested too deep. Flatten it.") from None
         is_array = isinstance(value, list)
         for number, record in enumerate(value, in_arrays + 1) if is_array else [(line, value)]:
             if not isinstance(record, dict):
-                raise InputError(
-                    f"{path}, row {number}: {_shown(record)} is not a JSON object. "
-                    "Write an object for each row."
-                )
+                raise InputError(f"{path}, row {number}: {reprlib.repr(record)} is no object. Write one.")
             yield number, record
         in_arrays += len(value) if is_array else 0
 
@@ -142,36 +147,12 @@ def _records(text: str, path: Path) -> Iterator[_Record]:
 def _not_json(path: Path, text: str, error: json.JSONDecodeError) -> InputError:
     if error.pos >= len(text.rstrip()):
         last = text.rstrip().count("\n") + 1
-        return InputError(
-            f"{path}, line {last}: the JSON is cut off before its closing bracket. Export it again."
-        )
+        return InputError(f"{path}, line {last}: the JSON is cut off before its end. Export it again.")
     near = text[max(error.pos - error.colno + 1, error.pos - 40) : error.pos + 20].split("\n")[0]
     return InputError(
         f"{path}, line {error.lineno}: {near!r} is not JSON ({error.msg}). Write an object a line, or one "
         "array of objects. JSON has no comments, and no comma before a closing bracket."
     )
-
-
-def _check_flat(cells: list[object], batch: list[_Record], path: Path, key: str) -> None:
-    """Lists are joined as topics are, so a list of resources would pass for one id."""
-    for cell, (number, _) in zip(cells, batch, strict=True):
-        if isinstance(cell, list | dict):
-            raise InputError(
-                f"{path}, row {number}, column {key!r}: {_shown(cell)} is not a single value. "
-                "Write an object for each row."
-            )
-
-
-def _shown(cell: object) -> str:
-    return reprlib.repr(cell)[:60]
-
-
-def _as_text(cell: object) -> str | None:
-    if cell is None or isinstance(cell, str):
-        return cell
-    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
-        return "|".join(cell)
-    return json.dumps(cell) if isinstance(cell, bool) else _shown(cell)
 
 
 # Parquet and frames
@@ -194,7 +175,7 @@ def _open_parquet(path: Path, wanted: Wanted, room: int) -> Grid:
                 chunk = chosen.slice(start, size).collect()
             yield chunk.with_row_index(LINE, start + 1)
 
-    return Grid(names if wanted.has_header else numbered(len(names)), chunks, "Parquet")
+    return Grid(names, chunks, "Parquet")
 
 
 @contextmanager
@@ -206,13 +187,12 @@ def _damage_refused(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: the Parquet file is damaged ({reason}). Export it again.") from None
 
 
-def open_frame(frame: Any, wanted: Wanted) -> Grid:
+def _open_frame(frame: Any, wanted: Wanted) -> Grid:
     """A pandas, Polars or Arrow frame, which is never changed."""
     if hasattr(frame, "iloc"):
         return _open_pandas(frame, wanted)
     table = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
-    names = table.columns if wanted.has_header else numbered(table.width)
-    return grid_of(table.clone(), names, 1, "frame")
+    return Grid.of(table.clone(), table.columns, 1, "frame")
 
 
 def _open_pandas(frame: Any, wanted: Wanted) -> Grid:
@@ -231,9 +211,7 @@ def _open_pandas(frame: Any, wanted: Wanted) -> Grid:
         cells = {str(index): _from_pandas(columns[index][1]) for index in chosen}
         yield pl.DataFrame(cells).with_row_index(LINE, 1)
 
-    return Grid(
-        [name for name, _ in columns] if wanted.has_header else numbered(len(columns)), chunks, "frame"
-    )
+    return Grid([name for name, _ in columns], chunks, "frame")
 
 
 def _from_pandas(column: Any) -> pl.Series:

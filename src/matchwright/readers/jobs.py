@@ -1,30 +1,26 @@
-"""How long jobs take, and the refusal of logs whose jobs a backtest would get wrong.
+"""How long jobs take and when they are cancelled; and the refusal of logs that a backtest would get wrong.
 
-A job holds its resource from its arrival on, and without --carry-over every episode starts with everything
-free.
+A job holds its resource from its arrival on. Without --carry-over, an episode starts with everything free.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from matchwright.data.arrays import SECOND, Episodes, Floats, Indices, Offsets, offsets, owners
-from matchwright.data.wall_clock import FIRST_DATE
+from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, Indices, Offsets, offsets, owners
+from matchwright.data.wall_clock import DAY, has_dates
 from matchwright.errors import InputError
 from matchwright.files import STAMP
 from matchwright.readers.arrivals import Arrivals
-from matchwright.readers.cells import UNITS
-from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, first_true
+from matchwright.readers.columns import UNITS, unit_in
+from matchwright.readers.table import Column, Table
 from matchwright.readers.times import (
-    DAY,
     HOUR,
     NO_TIME,
     Moments,
-    column_times,
     next_showing,
     parse_times,
     period_start,
@@ -43,16 +39,25 @@ _MOST_CARRIED = 0.05
 """The share of the resources that arrivals may find free only because a new episode has begun."""
 
 
-def job_seconds(table: Table, owner: Indices, arrivals: Arrivals) -> Floats:
+def duration_column(table: Table) -> str | None:
+    """Of a duration and an end, the one that the user has named comes first."""
+    if "end" in table.headers and ("duration" not in table.headers or _is_named("end", table)):
+        return "end"
+    return "duration" if "duration" in table.headers else None
+
+
+def _is_named(column: str, table: Table) -> bool:
+    return bool({column, f"{table.name}.{column}"} & table.source.columns.keys())
+
+
+def job_seconds(table: Table, arrivals: Arrivals) -> Floats:
     """Each row's duration, or the time from its arrival to its end. NaN where no cell gives it."""
-    column = duration_column(table)
-    seconds = table.numbers.get("duration", np.full(len(table), np.nan))
+    column, owner = duration_column(table), arrivals.owners[table.name]
+    seconds = table["duration"].values if "duration" in table else np.full(len(table), np.nan)
     if column != "end" and ("end" not in table or _is_named("duration", table)):
         return seconds
-    time = arrivals.moments.values[owner]
-    ends = times_beside(arrivals.moments, table, "end")
-    has_end = ends.values != NO_TIME
-    end = np.where(has_end, ends.values, time)
+    time, ends = arrivals.moments.values[owner], times_beside(arrivals.moments, table, "end")
+    end = np.where(has_end := ends.values != NO_TIME, ends.values, time)
     if ends.kind == "time of day":
         end = next_showing(end, time, arrivals.zone)
         table.notes.say("An end with no date is the next time that the clock shows it.")
@@ -62,33 +67,23 @@ def job_seconds(table: Table, owner: Indices, arrivals: Arrivals) -> Floats:
     if column == "end":
         table.notes.say(f"A job lasts from its arrival's time until {table.headers['end']!r}.")
         return elapsed
-    row = first_true(np.abs(elapsed - seconds) >= 60)
-    if row is not None:
-        raise InputError(
-            f"{table.place(row, 'duration')}: the duration is {seconds[row]:g} seconds, but the end "
-            f"{table.cell(row, 'end')} is {elapsed[row]:g} seconds after the arrival. Give --duration-unit, "
-            "or leave one of the two columns out with --ignore."
-        )
+    table["duration"].refuse(
+        np.abs(elapsed - seconds) >= 60,
+        lambda row: (
+            f"is in seconds, but the end {table['end'].cell(row)} is {elapsed[row]:g} seconds after "
+            "the arrival. Give --duration-unit, or leave one of the two columns out with --ignore."
+        ),
+    )
     return np.where(np.isnan(seconds), elapsed, seconds)
 
 
-def duration_column(table: Table) -> str | None:
-    """Of a duration and an end, the one that the user has named comes first."""
-    if "end" in table and ("duration" not in table or _is_named("end", table)):
-        return "end"
-    return "duration" if "duration" in table else None
-
-
-def _is_named(column: str, table: Table) -> bool:
-    return bool({column, f"{table.name}.{column}"} & table.source.columns.keys())
-
-
-def bad_durations(table: Table, column: str, seconds: Floats) -> np.ndarray:
+def bad_durations(table: Table, column: str, seconds: Floats) -> Flags:
     """The rows to leave out. Without --drop-bad-rows, the first of them is refused."""
-    trouble = "is before its arrival's time" if column == "end" else "is negative"
-    fix = "Mend it" if column == "end" else "Give 0 or more"
-    is_bad = table.screen(seconds < 0, column, trouble, fix)
-    return is_bad | table.screen(seconds > LONGEST_DURATION, column, "is more than 300 years", "Mend it")
+    words = (
+        ("is before its arrival's time", "Mend it") if column == "end" else ("is negative", "Give 0 or more")
+    )
+    is_bad = table.screen(seconds < 0, column, *words)
+    return is_bad | table.screen(seconds > LONGEST_DURATION, column, "is more than 300 years")
 
 
 def _as_clocks_went_back(
@@ -114,118 +109,162 @@ def _as_clocks_went_back(
     return arrivals.values[owner], stops[0]
 
 
-@dataclass(frozen=True)
-class Durations:
-    """Seconds, or NaN where no cell gives them. An edge's own come before its arrival's."""
-
-    of_row: Floats  # of the edges table
-    of_arrival: Floats
-
-    def of_edges(self, rows: np.ndarray, arrival: np.ndarray) -> Floats:
-        return np.where(np.isnan(self.of_row[rows]), self.of_arrival[arrival], self.of_row[rows])
-
-
-def find_durations(edges: Table, is_edge: np.ndarray, arrivals: Arrivals) -> dict[str, Durations]:
-    """By field of `Episodes`. Rows that --drop-bad-rows leaves out go from `is_edge` and from `arrivals`."""
-    is_typed = arrivals.tables[-1] is not edges
+def settle_durations(edges: Table, is_edge: Flags, arrivals: Arrivals) -> None:
+    """Turn the tables' ends into durations. Bad rows that are dropped go from `is_edge` and `arrivals`."""
+    is_typed, tables = edges not in arrivals.tables, dict.fromkeys((edges, *arrivals.tables))
     if is_typed and duration_column(edges) == "end":
         raise InputError(
             f"{edges.path}: edges by type have no time, so they have no end. Give them a duration, or move "
             f"the column {edges.headers['end']!r} to the arrivals table."
         )
-    given: dict[str, Durations] = {}
-    for table in (edges, *(table for table in arrivals.tables if table is not edges)):
-        owner = arrivals.owners[-1 if table is edges else 0]
-        columns = {}
-        column = duration_column(table)
-        if column is not None:
-            is_plain = table is edges and is_typed
-            seconds = table.numbers[column] if is_plain else job_seconds(table, owner, arrivals)
-            columns["duration"] = (column, seconds)
-        if "actual_duration" in table:
-            columns["actual_duration"] = ("actual_duration", table.numbers["actual_duration"])
-        for name, (column, seconds) in columns.items():
-            empty = Durations(np.full(len(edges), np.nan), np.full(len(arrivals), np.nan))
-            found = given.setdefault(name, empty)
-            if table is edges:
-                found.of_row[:] = np.where(is_edge, seconds, np.nan)
-                is_edge &= ~bad_durations(table, column, found.of_row)
-            else:
-                found.of_arrival[owner] = seconds
-                arrivals.is_kept[owner[bad_durations(table, column, seconds)]] = False
-    if "duration" not in given:
-        raise edges.missing(
-            "duration", ", or its end time with --column end=NAME, since --returning needs one"
-        )
-    if not is_typed and (column := duration_column(edges)) is not None:
-        owner = arrivals.owners[-1]
-        is_empty = is_edge & np.isnan(given["duration"].of_edges(np.arange(len(edges)), owner))
-        is_edge &= ~edges.screen(is_empty, column, "is empty", "Fill it in")
-    return given
+    if not any(map(duration_column, tables)):
+        raise edges.missing("duration", ", or its end time with --column end=NAME, as --returning needs one")
+    for table in tables:
+        column, counts = duration_column(table), is_edge if table is edges else arrivals.is_kept
+        if column and table in arrivals.tables:
+            table.columns["duration"] = Column(job_seconds(table, arrivals))
+        for name, given in (("duration", column), ("actual_duration", "actual_duration")):
+            if given and name in table:
+                counts &= ~bad_durations(table, given, np.where(counts, table[name].values, np.nan))
+    if not is_typed and (column := duration_column(edges)):
+        seconds = _of_edges("duration", edges, np.arange(len(edges)), arrivals, arrivals.owners["edges"])
+        is_edge &= ~edges.screen(is_edge & np.isnan(seconds), column, "is empty", "Fill it in")
+
+
+def _of_edges(name: str, edges: Table, rows: np.ndarray, arrivals: Arrivals, arrival: np.ndarray) -> Floats:
+    """An edge's own seconds come before its arrival's. NaN where no cell gives them."""
+    seconds = edges[name].values[rows] if name in edges else np.full(len(rows), np.nan)
+    if arrivals.table is edges or name not in arrivals.table:
+        return seconds
+    return np.where(np.isnan(seconds), arrivals.table[name].values[arrivals.number[arrival]], seconds)
 
 
 def duration_fields(
-    given: dict[str, Durations], edges: Table, rows: np.ndarray, arrival: np.ndarray, arrivals: Arrivals
+    edges: Table, rows: np.ndarray, arrivals: Arrivals, arrival: Indices
 ) -> dict[str, Floats]:
-    """`rows` and `arrival` say where each edge comes from. An empty actual duration is the estimate."""
-    duration = given["duration"].of_edges(rows, arrival)
-    edge = first_true(np.isnan(duration))
-    if edge is not None:
-        column = "duration" if arrivals.holder("duration") or "duration" in edges else "end"
-        place = (
-            edges.place(int(rows[edge]), column) if column in edges else arrivals.place(arrival[edge], column)
-        )
-        raise InputError(f"{place}: the {column} is empty. Fill it in, or remove the row.")
-    if "actual_duration" not in given:
+    """Of the edges in these `rows`, each with its `arrival`. An empty actual duration is the estimate."""
+    duration = _of_edges("duration", edges, rows, arrivals, arrival)
+    table, at = (edges, rows) if "duration" in edges else (arrivals.table, arrivals.number[arrival])
+    table[str(duration_column(table))].take(at).require(np.isnan(duration))
+    if "actual_duration" not in edges and "actual_duration" not in arrivals:
         return {"duration": duration}
-    actual = given["actual_duration"].of_edges(rows, arrival)
+    actual = _of_edges("actual_duration", edges, rows, arrivals, arrival)
     return {"duration": duration, "actual_duration": np.where(np.isnan(actual), duration, actual)}
+
+
+# Cancellations
+
+
+def with_cancellations(episodes: Episodes, arrivals: Arrivals) -> Episodes:
+    """By the column `cancelled_at`, a time, or `cancelled_after`, a count of later arrivals."""
+    given = {}
+    if "cancelled_after" in arrivals:
+        given["cancelled_after"] = _cancelled_after(arrivals, episodes)
+    if "cancelled_at" in arrivals and arrivals["cancelled_at"].is_filled.any():
+        given["cancelled_at"] = _cancelled_at(arrivals, episodes)
+    if not given or not (is_cancelled := np.isfinite(after := np.min(list(given.values()), axis=0))).any():
+        return episodes
+    count, notes = int(is_cancelled.sum()), arrivals.table.notes
+    notes.say(f"Arrivals that were cancelled, and earn nothing: {count:,} of {len(after):,}.")
+
+    has_edges = np.diff(episodes.edge_start) > 0
+    is_worthless = np.diff(offsets(episodes.value != 0)[episodes.edge_start]) == 0
+    cancelled, standing = is_worthless[has_edges & is_cancelled], is_worthless[has_edges & ~is_cancelled]
+    if len(cancelled) and cancelled.all() and not standing.all():
+        place = arrivals.place(int(np.argmax(has_edges & is_cancelled)), max(given))
+        message = (
+            f"{place}: every cancelled arrival has the value 0, so policies know beforehand to skip it, and "
+            "earn too much. Give it the values that were expected, or remove it if those were 0."
+        )
+        # They were zeroed afterwards, unless those that stand are worth 0 often enough to explain it.
+        if standing.mean() ** len(cancelled) < 0.05 and not _is_export(arrivals.table):
+            raise InputError(message)
+        notes.doubt("cancelled-for-nothing", message)
+    return replace(episodes, cancelled_after=after)
+
+
+def _cancelled_at(arrivals: Arrivals, episodes: Episodes) -> Floats:
+    table, cells = arrivals.holder("cancelled_at"), arrivals["cancelled_at"]
+    if arrivals.time is None:
+        raise table.missing("time", ", since cancelled_at needs it, or count arrivals in cancelled_after")
+    times, came = times_beside(arrivals.time, table, "cancelled_at", cells.codes), arrivals.time.values
+    went = np.where(cells.is_filled, times.values, came)
+    if times.kind == "time of day":
+        went = next_showing(went, came, arrivals.zone)
+    elif np.any(is_early := (went < came) & (went >= came - HOUR)):  # as when the clocks went back
+        went = np.where(is_early, replace(times, values=went).second_showings(), went)
+    cells.refuse(went < came, "is before its arrival's time. Mend it, or empty it if the request stood.")
+    seconds = np.where(cells.is_filled, (went - came) / SECOND, np.inf)
+    if episodes.has_clock:
+        return seconds
+    return np.asarray(replace(episodes, time=came, start=came[:1], cancelled_after=seconds).later_arrivals())
+
+
+def _cancelled_after(arrivals: Arrivals, episodes: Episodes) -> Floats:
+    table, cells = arrivals.holder("cancelled_after"), arrivals["cancelled_after"]
+    fix = "Give each cancellation's time in a column cancelled_at"
+    if unit := unit_in(header := table.headers["cancelled_after"]):
+        raise InputError(
+            f"{table.path}: {header!r} is in {unit!r}, but cancelled_after counts later arrivals. {fix}."
+        )
+    is_bad = (cells.values < 0) | (cells.values % 1 > 0)
+    cells.refuse(is_bad, f"is no count of later arrivals. {fix}, or a whole number of 0 or more.")
+    counts = np.where(cells.is_filled, np.minimum(cells.values, len(cells)), np.inf)
+    if episodes.time is None or not episodes.has_clock:
+        return counts
+    # With a clock, it comes just after the last of those arrivals.
+    ends = episodes.arrival_start[1:][owners(episodes.arrival_start)]
+    last = np.minimum(np.arange(len(counts)) + counts, ends - 1).astype(np.int64)
+    return np.where(cells.is_filled, (episodes.time[last] - episodes.time + (counts > 0)) / SECOND, np.inf)
+
+
+def _is_export(table: Table) -> bool:
+    """What a server decided was really played as its tables say."""
+    return (Path(table.path).parent / STAMP).is_file()
+
+
+# Jobs that start long after they arrive, or end after their episode
 
 
 def refuse_bookings(table: Table) -> None:
     """Refuse a log whose unused column, such as check_in, shows that jobs start long after they arrive."""
-    for header, ids in table.starts.items() if "time" in table else ():
-        lead = _lead(table, ids)
-        is_given = ~np.isnan(lead)
-        if not is_given.any():
+    for header, ids in table.hints.items() if "time" in table else ():
+        if np.isnan(lead := _lead(table, ids)).all():
             continue
-        row = int(np.nanargmax(lead))
+        row, lead = int(np.nanargmax(lead)), lead[~np.isnan(lead)]
         case = (
             f"{table.place(row)}, column {header!r}: the job starts at {ids.text(row)!r}, but its resource "
-            f"would be held from {table.cell(row, 'time')}, when it arrived."
+            f"would be held from {table['time'].cell(row)}, when it arrived."
         )
         fix = f"If it is held that long, or this is no start, give --ignore {header!r}."
-        if np.mean(lead[is_given] >= _AHEAD) > _MOST_AHEAD:
+        if np.mean(lead >= _AHEAD) > _MOST_AHEAD:
             raise InputError(
                 f"{case} Stays and jobs that are booked ahead cannot be stated this way. They are bundles of "
                 "nights: `matchwright bookings` converts a hotel's log (see docs/hotel.md). "
                 f"If they are assigned only as they start, give --column time={header!r}. {fix}"
             )
-        if np.median(lead[is_given]) >= _LATER:
+        if np.median(lead) >= _LATER:
             table.notes.doubt("later-start", f"{case} {fix}")
 
 
-def _lead(table: Table, starts: Ids) -> Floats:
+def _lead(table: Table, starts: Column) -> Floats:
     """How long after its arrival each job starts. NaN where that is not known, as in a column of places."""
     source = table.source
     starts = starts.only(starts.names.str.contains(r"\d[-./:]\d|\d{4}").to_numpy())
     # The arrivals may show an order of day and month that the starts leave open.
     for style in dict.fromkeys([source.date_format, None, "day-first", "month-first"]):
-        own = table if style is None else replace(table, source=source.with_date_format(style))
         with suppress(InputError):
-            arrived = column_times(own, "time", "date")
-            start = parse_times(starts.names, source.with_date_format(style), str, False)
-            if start.kind == "order" or not len(start.values):
-                continue
-            time = table.ids["time"].spread(arrived.values.astype(float), np.nan)
-            if start.kind == "time of day":
-                time = table.ids["time"].spread(to_local(arrived.values, source.zone) % DAY * 1.0, np.nan)
-            return starts.spread(start.values.astype(float), np.nan) - time
+            came = parse_times(
+                table["time"], source.with_date_format(style or source.date_format), "date"
+            ).values
+            start = parse_times(starts, source.with_date_format(style), "order")
+            if start.kind != "order" and len(start.values):
+                came = to_local(came, source.zone) % DAY if start.kind == "time of day" else came
+                return starts.spread(start.values * 1.0, np.nan) - table["time"].spread(came * 1.0, np.nan)
     return np.full(len(table), np.nan)
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(NamedTuple):
     """The jobs that a log asks for, each spread evenly over the resources that could do it.
 
     Attributes:
@@ -237,7 +276,7 @@ class Demand:
         seconds: For how long.
     """
 
-    arrival: Offsets
+    arrival: np.ndarray
     resource: Offsets
     capacity: Floats
     share: Floats
@@ -247,17 +286,22 @@ class Demand:
 
 def refuse_outlasting(episodes: Episodes, demand: Demand, table: Table) -> None:
     """Refuse episodes that start with resources free which earlier episodes' jobs would still hold."""
-    # What a server decided was really played with these episodes.
-    is_export = (Path(table.path).parent / STAMP).is_file()
-    if len(episodes) < 2 or episodes.time is None or is_export or not len(demand.arrival):
+    if len(episodes) < 2 or episodes.time is None or _is_export(table) or not len(demand.arrival):
         return
-    chain = _chains(episodes, table.source)
-    episode = owners(episodes.arrival_start)
-    if chain is None or (share := _carried(episodes.time, chain[episode], episode, demand)) <= _MOST_CARRIED:
+    # Episodes that follow one another share a chain. Those of two depots run side by side.
+    first, episode = episodes.first_times, owners(episodes.arrival_start)
+    if np.all(first[1:] >= episodes.last_times[:-1]) and first[0] < first[-1]:
+        chain = np.zeros(len(episode), np.int64)
+    elif table.source.cut not in (None, "file"):
+        depots = [name.rpartition("/")[0] for name in episodes.episode_ids]
+        chain = np.unique(depots, return_inverse=True)[1][episode]
+    else:
+        return
+    if (share := _carried(episodes.time, chain, episode, demand)) <= _MOST_CARRIED:
         return
     usual = float(np.median(demand.seconds))
     unit = next((unit for unit in ("days", "hours", "minutes") if usual >= 2 * UNITS[unit]), "seconds")
-    fix = _longer_cut(episodes, chain[episode], demand, table)
+    fix = _longer_cut(episodes, chain, demand, table)
     if "episode" in table.headers and not chain.any():
         fix = f"leave out the column with --ignore {table.headers['episode']!r}, and {fix}"
     raise InputError(
@@ -266,17 +310,6 @@ def refuse_outlasting(episodes: Episodes, demand: Demand, table: Table) -> None:
         f"free that are still busy, and every policy would earn too much. For longer episodes, {fix}. "
         "Or give --carry-over."
     )
-
-
-def _chains(episodes: Episodes, source: Source) -> Offsets | None:
-    """[E] a number that episodes share if they follow one another. Those of two depots run side by side."""
-    assert episodes.time is not None
-    first, last = episodes.time[episodes.arrival_start[:-1]], episodes.time[episodes.arrival_start[1:] - 1]
-    if np.all(first[1:] >= last[:-1]) and first[0] < first[-1]:
-        return np.zeros(len(episodes), np.int64)
-    if source.cut in (None, "file"):
-        return None
-    return np.unique([name.rpartition("/")[0] for name in episodes.episode_ids], return_inverse=True)[1]
 
 
 def _carried(time: Offsets, chain: Offsets, episode: Offsets, demand: Demand) -> float:
@@ -313,7 +346,7 @@ def _longer_cut(episodes: Episodes, chain: Offsets, demand: Demand, table: Table
     step = np.empty(len(chain), np.int64)
     step[np.argsort(chain, stable=True)] = np.arange(len(chain)) - np.sort(offsets(np.bincount(chain))[chain])
     cuts: dict[object, Offsets] = {}
-    if episodes.time.min() >= FIRST_DATE:
+    if has_dates(episodes):
         local = to_local(episodes.time, table.source.zone)
         cuts = {every: period_start(local, every) for every in ("day", "week")}
     count = 2 * int(episodes.arrival_counts.max())

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -14,8 +14,9 @@ from zoneinfo import ZoneInfo
 
 from matchwright.errors import InputError, suggest
 from matchwright.files import STAMP
+from matchwright.readers.columns import TABLES
 from matchwright.readers.notes import Notes
-from matchwright.readers.settings import COLUMNS, Frame, Source
+from matchwright.readers.settings import Frame, Source
 
 ENDINGS = re.compile(
     r"(\.(csv|tsv|tab|psv|txt|dat|parquet|pq|jsonl|ndjson|json|xlsx|xlsm|xls|ods|gz|bz2|xz|zip))+$", re.I
@@ -25,17 +26,9 @@ _OWN_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?=\D|$|\d\d(?:\d\d){0,2}(?!\d))")
 _MOMENT: ContextVar[datetime | None] = ContextVar("moment", default=None)
 
-
-@dataclass(frozen=True)
-class Skip:
-    """Why a file or folder is not read, and whether it may be part of the log all the same."""
-
-    reason: str
-    is_doubtful: bool
-
-
-Skipped = dict[Path, Skip]
-LITTER = Skip("it is hidden or temporary", is_doubtful=False)
+_Skipped = dict[Path, str]
+"""Why files and folders are not read. For any other reason than these two, one may be part of the log."""
+_LITTER, _UNRELATED = "it is hidden or temporary", "it has no table's name"
 
 
 @dataclass(frozen=True)
@@ -69,22 +62,20 @@ def is_glob(text: str | None, base: Path) -> bool:
 def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile]]:
     """The files of each table that the log has, in order of date and then of name."""
     found: dict[str, list[TableFile]] = {}
-    skipped: Skipped = {}
+    skipped: _Skipped = {}
     if "path" in source.frames:
         found["edges"] = [TableFile(Path(str(source.path)), frame=source.frames["path"])]
     elif source.path is not None:
         found = _tables_at(source.path, base, skipped)
-    for table in COLUMNS:
+    for table in TABLES:
         named = getattr(source, table)
         if table in source.frames:
             found[table] = [TableFile(Path(named), frame=source.frames[table])]
         elif named is not None:
             found[table] = []
             for match in _matches(named, base, skipped):
-                if match.path.is_dir():
-                    found[table] += [_inside(match, path) for path in _parts(match.path, skipped)]
-                else:
-                    found[table].append(match)
+                parts = _parts(match.path, skipped) if match.path.is_dir() else []
+                found[table] += [_inside(match, path) for path in parts] or [match]
     if source.edges is None and is_glob(source.path, base) and "edges" in found:
         # A glob such as *.csv also matches the other tables' files.
         others = {file.path for table, files in found.items() if table != "edges" for file in files}
@@ -92,9 +83,13 @@ def locate(source: Source, base: Path, notes: Notes) -> dict[str, list[TableFile
     if not found.get("edges") and not found.get("arrivals"):
         raise no_main_table(source, base, False)
     read = {file.path for files in found.values() for file in files}
-    for path, skip in skipped.items():
-        if path not in read:  # A flag may name what its folder would skip.
-            _leave_out(path, skip, notes)
+    for path, reason in skipped.items():
+        if path in read:  # A flag may name what its folder would skip.
+            continue
+        notes.leave_out("folder" if path.is_dir() else "file", reason, [str(path)])
+        if reason not in (_LITTER, _UNRELATED):
+            fix = "If it is part of the log, give it an ending such as .csv, and name it in a glob."
+            notes.doubt("unread-file", f"{path} is left out, since {reason}. {fix}")
     return _within_window({table: files for table, files in found.items() if files}, source, notes)
 
 
@@ -124,12 +119,20 @@ def served_folders(source: Source, base: Path) -> list[Path]:
     return [base / name for name in names]
 
 
+def files_of(source: Source, base: Path) -> list[Path]:
+    """Those of the log, and of what was served."""
+    logs = [locate(source, base, Notes())]
+    logs += [locate(Source(path=str(folder)), Path(), Notes()) for folder in served_folders(source, base)]
+    files = [file for log in logs for table in log.values() for file in table]
+    return list(dict.fromkeys(file.path for file in files if not file.frame))
+
+
 def own_tables(path: str) -> set[str]:
     """The tables that a folder, or a glob of folders, holds."""
     return set(_tables_at(path, Path(), {}))
 
 
-def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableFile]]:
+def _tables_at(text: str, base: Path, skipped: _Skipped) -> dict[str, list[TableFile]]:
     """A file is the main table. A glob may match both files and folders of tables."""
     matches = _matches(text, base, skipped)
     has_files = any(match.path.is_file() for match in matches)
@@ -140,7 +143,7 @@ def _tables_at(text: str, base: Path, skipped: Skipped) -> dict[str, list[TableF
             continue
         tables = _tables_in(match.path, skipped, takes_lone_file=not has_files)
         if not tables and len(matches) > 1:
-            skipped[match.path] = Skip("it holds no edges table", is_doubtful=True)
+            skipped[match.path] = "it holds no edges table"
         for table, paths in tables.items():
             found.setdefault(table, {}).update({path: _inside(match, path) for path in paths})
     return {
@@ -156,7 +159,7 @@ def _inside(folder: TableFile, path: Path) -> TableFile:
     return TableFile(path, label, folder.day or _date_in(label), partitions=partitions)
 
 
-def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
+def _matches(text: str, base: Path, skipped: _Skipped) -> list[TableFile]:
     text = os.path.expanduser(text)  # noqa: PTH111 - Path would raise at an unknown user
     if not is_glob(text, base):
         path = base / text
@@ -172,17 +175,14 @@ def _matches(text: str, base: Path, skipped: Skipped) -> list[TableFile]:
         raise InputError(f"{base / text}: no file matches this glob. Check the folder and the pattern.")
     files = []
     for path in paths:
-        label = ENDINGS.sub("", "/".join(path.parts[fixed:]))
-        day = _date_in(label)
-        if day is None and (nested := re.search(r"\d{4}/\d\d/\d\d", path.as_posix())):
-            day = _date_in(nested[0])
-        files.append(
-            TableFile(base / path, label, day, partitions=_partition_cells(Path(*path.parts[fixed:])))
-        )
+        inner, nested = Path(*path.parts[fixed:]), re.findall(r"\d{4}/\d\d/\d\d", path.as_posix())
+        label = ENDINGS.sub("", inner.as_posix())
+        day = _date_in(" ".join([label, *nested]))
+        files.append(TableFile(base / path, label, day, partitions=_partition_cells(inner)))
     return sorted(files, key=lambda file: (file.day or date.min, _natural(file.label), file.path))
 
 
-def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) -> list[Path]:
+def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: _Skipped) -> list[Path]:
     """What a glob matches, without litter, and without odd files beside those that end as tables do."""
     for folder in {parent for path in paths for parent in path.parents[: len(path.parts) - fixed + 1]}:
         _refuse_own_log(base / folder)
@@ -193,9 +193,9 @@ def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) ->
         if path in above:
             continue  # The glob reaches into this folder, as ** does.
         if any(map(_is_litter, path.parts[fixed:])):
-            skipped[base / path] = LITTER
+            skipped[base / path] = _LITTER
         elif has_endings and not ENDINGS.search(path.name) and not (base / path).is_dir():
-            skipped[base / path] = Skip("it does not end as a table does", is_doubtful=True)
+            skipped[base / path] = "it does not end as a table does"
         else:
             kept.append(path)
     return kept
@@ -203,10 +203,8 @@ def _table_paths(paths: list[Path], fixed: int, base: Path, skipped: Skipped) ->
 
 def _date_in(name: str) -> date | None:
     for year, _, month, day in _DATE.findall(name):
-        try:
+        with suppress(ValueError):
             return date(int(year), int(month), int(day))
-        except ValueError:
-            continue
     return None
 
 
@@ -223,10 +221,7 @@ def _within_window(
     if not source.keep_unfinished and today <= days[-1] <= today + timedelta(days=1):
         days = [day for day in days if day < today]
         if not days:
-            raise InputError(
-                f"{daily[0][0].path}: the log has no finished day yet. "
-                "Wait for one, or give --keep-unfinished."
-            )
+            raise InputError(f"{daily[0][0].path}: no day is finished yet. Wait, or give --keep-unfinished.")
         notes.say(f"Today, {today}, is unfinished: its files are left out.")
     first = days[-1] - timedelta(days=source.window - 1) if source.window else date.min
     if source.window:
@@ -254,33 +249,27 @@ def is_daily(files: list[TableFile]) -> bool:
     return all(file.day is not None for file in files)
 
 
-def _tables_in(folder: Path, skipped: Skipped, takes_lone_file: bool) -> dict[str, list[Path]]:
+def _tables_in(folder: Path, skipped: _Skipped, takes_lone_file: bool) -> dict[str, list[Path]]:
     """A folder with no table under its own name may itself be the main table, or hold just its file."""
-    _refuse_own_log(folder)
     entries = _entries(folder, skipped)
     found = {}
-    for table in COLUMNS:
-        named = [
-            entry
-            for entry in entries
-            if ENDINGS.sub("", entry.name).casefold() == table
-            and (entry.is_dir() or ENDINGS.search(entry.name))
-        ]
+    for table in TABLES:
+        named = [entry for entry in entries if ENDINGS.sub("", entry.name).casefold() == table]
+        named = [entry for entry in named if entry.is_dir() or ENDINGS.search(entry.name)]
         if len(named) > 1:
-            raise InputError(
-                f"{folder}: both {named[0].name} and {named[1].name} could be the {table} table. Remove one."
-            )
+            raise InputError(f"{folder}: {named[0].name} and {named[1].name} name one table. Remove one.")
         if named:
             found[table] = _parts(named[0], skipped) if named[0].is_dir() else named
             entries.remove(named[0])
     if not found and _is_in_parts(folder):
-        return {"edges": _parts(folder, skipped, entries)}
+        return {"edges": _parts(folder, skipped)}
     files = [entry for entry in entries if entry.is_file() and ENDINGS.search(entry.name)]
     if takes_lone_file and len(files) == 1 and not found.keys() & {"edges", "arrivals"}:
         found["edges"] = files
         entries.remove(files[0])
     for entry in entries:
-        skipped[entry] = Skip("it has no table's name", entry.name.casefold().startswith(tuple(found)))
+        is_alike = entry.name.casefold().startswith(tuple(found))
+        skipped[entry] = "its name only starts as a table's does" if is_alike else _UNRELATED
     return found
 
 
@@ -290,25 +279,24 @@ def _is_in_parts(folder: Path) -> bool:
     return folder.suffix == ".parquet" or any(re.match(r"[^=]+=|part[-.]\d", name) for name in names)
 
 
-def _parts(folder: Path, skipped: Skipped, entries: list[Path] | None = None) -> list[Path]:
+def _parts(folder: Path, skipped: _Skipped) -> list[Path]:
     """The files of a table that is a folder, with those in partitions such as episode=1."""
-    found = _parts_below(folder, _entries(folder, skipped) if entries is None else entries, skipped)
+    found = _parts_below(folder, skipped)
     if not found:
         raise InputError(f"{folder}: this folder holds no table files. Name the table's file instead.")
     return sorted(found, key=lambda path: _natural(path.as_posix()))
 
 
-def _parts_below(folder: Path, entries: list[Path], skipped: Skipped) -> list[Path]:
-    _refuse_own_log(folder)
+def _parts_below(folder: Path, skipped: _Skipped) -> list[Path]:
     found = []
-    for entry in entries:
+    for entry in _entries(folder, skipped):
         is_loop = folder.resolve().is_relative_to(entry.resolve())
         if entry.is_dir() and _PARTITION.fullmatch(entry.name) and not is_loop:
-            found += _parts_below(entry, _entries(entry, skipped), skipped)
+            found += _parts_below(entry, skipped)
         elif entry.is_file() and ENDINGS.search(entry.name):
             found.append(entry)
         else:
-            skipped[entry] = Skip("it is no table file or partition", is_doubtful=True)
+            skipped[entry] = "it is no table file or partition"
     return found
 
 
@@ -331,25 +319,16 @@ def _refuse_own_log(folder: Path) -> None:
             )
 
 
-def _entries(folder: Path, skipped: Skipped) -> list[Path]:
+def _entries(folder: Path, skipped: _Skipped) -> list[Path]:
+    _refuse_own_log(folder)
     entries = [entry for entry in sorted(folder.iterdir()) if entry.name != STAMP]
-    skipped.update({entry: LITTER for entry in entries if _is_litter(entry.name)})
+    skipped.update({entry: _LITTER for entry in entries if _is_litter(entry.name)})
     return [entry for entry in entries if not _is_litter(entry.name)]
 
 
 def _is_litter(name: str) -> bool:
     """Hidden files, Spark's markers and drafts, and Excel's lock files."""
     return name.startswith((".", "_", "~$"))
-
-
-def _leave_out(path: Path, skip: Skip, notes: Notes) -> None:
-    notes.leave_out("folder" if path.is_dir() else "file", skip.reason, [str(path)])
-    if skip.is_doubtful:
-        notes.doubt(
-            "unread-file",
-            f"{path} is left out, since {skip.reason}. If it is part of the log, give it an ending such as "
-            ".csv, and name it in a glob.",
-        )
 
 
 def _natural(name: str) -> list[str]:

@@ -51,14 +51,13 @@ class Notes:
         """`count` is for when there are more of them than `places` names."""
         if not places:
             return
-        known = [entry for entry in self.left_out if (entry.what, entry.reason) == (what, reason)]
-        entry = known[0] if known else LeftOut(what, reason)
-        if not known:
-            self.left_out.append(entry)
+        entry = next((one for one in self.left_out if (one.what, one.reason) == (what, reason)), None)
+        if entry is None:
+            self.left_out.append(entry := LeftOut(what, reason))
         entry.count += len(places) if count is None else count
         entry.places += places[: MOST_NAMED - len(entry.places)]
 
-    def doubt(self, sign: str, message: str) -> None:
-        """Only a sign's first case is kept, since a glob would repeat it for every file."""
-        if all(doubt.sign != sign for doubt in self.doubts):
+    def doubt(self, sign: str, message: str | None) -> None:
+        """None is no doubt. Only a sign's first case is kept, since a glob would repeat it for every file."""
+        if message and all(doubt.sign != sign for doubt in self.doubts):
             self.doubts.append(Doubt(sign, message))

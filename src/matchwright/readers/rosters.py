@@ -1,361 +1,308 @@
-"""Each episode's resources, with their capacities and groups, and which of them were chosen."""
+"""Each episode's resources and their shifts; and the fields of episodes that every layout of log has."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import NONE, Extras, Floats, Indices, Offsets, offsets, owners, spans
-from matchwright.errors import InputError, suggest
-from matchwright.problems.contracts import NO_LIMIT
-from matchwright.readers.arrivals import Arrivals
-from matchwright.readers.cells import NULL_WORDS
-from matchwright.readers.headers import TOTAL, plain
-from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, distinct, first_true, inverted, lookup, sorted_order
-from matchwright.readers.timeline import Scope, Timeline
+from matchwright.data.arrays import (
+    EARLIEST,
+    LATEST,
+    NONE,
+    Episodes,
+    Extras,
+    Indices,
+    Offsets,
+    offsets,
+    owners,
+    padded,
+    spans,
+)
+from matchwright.errors import InputError
+from matchwright.problems import Problem, Trait
+from matchwright.readers.arrivals import Arrivals, find_choices
+from matchwright.readers.columns import SHIFT, plain
+from matchwright.readers.grids import TOTAL
+from matchwright.readers.table import Column, Described, Table, Trouble, changes, distinct, in_order, index_in
+from matchwright.readers.timeline import Scope, Timeline, clock_fields
+from matchwright.readers.times import NO_TIME, Moments, last_showing, next_showing, show_time, times_beside
 
-_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
 _LARGEST_DENSE_INDEX = 20_000_000
+_NONE_IF_EMPTY = ("group", "topics", "minimum")
+
+_Shifts = tuple[Offsets, Offsets, Offsets]
+"""Each shift's roster row, start and end."""
 
 
-@dataclass
-class Rosters:
+@dataclass(eq=False)
+class Rosters(Described):
+    """The resources of all episodes, one episode after another.
+
+    Attributes:
+        scopes: For each of the tables, the resources table first, which rows hold in which episodes.
+        start: Offsets of the episodes.
+        resource: [R] into `names`.
+    """
+
+    what = "resource in one episode"
+    scopes: list[Scope]
     names: pl.Series
     start: Offsets
-    resource: Indices  # [R] into names
-    sources: list[tuple[Table, Scope]]  # the tables that may describe resources, the resources table first
+    resource: Indices
 
-    @property
-    def table(self) -> Table:
-        """The resources table, or the one that stands for it."""
-        return self.sources[0][0]
+    def __len__(self) -> int:
+        return len(self.resource)
+
+    def __getitem__(self, column: str) -> Column:
+        """An empty cell is that of the episode before, unless it says that there is none."""
+        cells = super().__getitem__(column)
+        says_none = column in SHIFT or (column in _NONE_IF_EMPTY and self.holder(column).name == "resources")
+        if says_none or cells.is_filled.all():
+            return cells
+        rows = pl.DataFrame({"row": np.arange(len(self)), "id": self.resource, "is_filled": cells.is_filled})
+        giving = pl.when("is_filled").then("row").forward_fill().backward_fill().over("id")
+        return cells.take(rows.select(giving.fill_null(pl.col("row"))).to_series().to_numpy())
 
     @cached_property
     def episode(self) -> Offsets:
         return owners(self.start)
 
+    def numbering(self, table: Table) -> tuple[Indices, Indices]:
+        scope = self.scopes[self.tables.index(table)]
+        own, firsts = distinct(scope.of_episode[self.episode], self.resource)
+        known = (scope.of_episode[self.episode[firsts]], self.resource[firsts])
+        return _find((scope.of_row, table["resource"].among(self.names)), known), own
+
     def positions(self, episode: np.ndarray, resource: Indices) -> Indices:
         """Where each resource stands in its episode's roster, or NONE."""
-        size = len(self.names) + 1
-        known = self.episode * size + self.resource + 1
-        position = (np.arange(len(known)) - self.start[self.episode]).astype(np.int32)
-        keys = episode.astype(np.int64)
-        keys *= size
-        keys += resource
-        keys += 1
-        return _find(known, position, keys, (len(self.start) - 1) * size)
+        position = np.append(np.arange(len(self)) - self.start[self.episode], NONE).astype(np.int32)
+        return position[_find((episode, resource), (self.episode, self.resource))]
 
-    def holder(self, column: str) -> tuple[Table, Scope] | None:
-        return next((pair for pair in self.sources if column in pair[0]), None)
-
-    def attribute(self, column: str, carries: Collection[str] = ("resources", "edges")) -> np.ndarray | None:
-        """[R] codes or numbers. In a table that `carries`, an empty one is that of the episode before."""
-        holder = self.holder(column)
-        if holder is None:
-            return None
-        table, scope = holder
-        size = len(self.names) + 1
-        pair_of_roster, firsts = distinct(
-            scope.of_episode[self.episode].astype(np.int64) * size + self.resource + 1
+    def refuse(self, flags: np.ndarray, column: str, trouble: Trouble) -> None:
+        """Name the first flagged resource, where this column is given."""
+        Column(self.resource, self.names, "resource", lambda row: self.place(row, column)).refuse(
+            flags, trouble
         )
-        known = scope.of_episode[self.episode[firsts]].astype(np.int64) * size + self.resource[firsts] + 1
-        keys = (scope.of_row.astype(np.int64) * size + table.ids["resource"].among(self.names) + 1).clip(
-            min=0
-        )
-        pair_of_row = _find(
-            known, np.arange(len(known), dtype=np.int32), keys, int(max(keys.max(), known.max())) + 1
-        )
-        cells = table.gather(column, pair_of_row, len(known), "resource in one episode")[pair_of_roster]
-        is_empty = np.isnan(cells) if column in table.numbers else cells == NONE
-        if table.name not in carries or not is_empty.any():
-            return cells
-        frame = pl.DataFrame({"cell": pl.Series(cells).set(pl.Series(is_empty), None), "id": self.resource})
-        carried = frame.select(pl.col("cell").forward_fill().backward_fill().over("id"))["cell"]
-        return (carried if column in table.numbers else carried.fill_null(NONE)).to_numpy(writable=True)
-
-    def refuse(self, bad: np.ndarray, column: str, trouble: str) -> None:
-        """Raise for the first of these roster rows, given by flags or indices, where the column is given."""
-        bad = np.flatnonzero(bad) if bad.dtype == bool else bad
-        if not len(bad) or (holder := self.holder(column)) is None:
-            return
-        index, (table, scope) = bad[0], holder
-        rows = table.ids["resource"].among(self.names) == self.resource[index]
-        here = rows & (scope.of_row == scope.of_episode[self.episode[index]])
-        choices = (first_true(some) for some in (here & table.is_filled(column), here, rows))
-        row = next((row for row in choices if row is not None), None)
-        place = table.path if row is None else table.place(row, column)
-        raise InputError(f"{place}: the resource {self.names[int(self.resource[index])]!r} {trouble}")
-
-    def refuse_negative(self, cells: Floats, column: str) -> None:
-        lowest = cells[np.argmax(cells < 0)]
-        self.refuse(cells < 0, column, f"has the negative {column} {lowest:.15g}. Give 0 or more.")
 
 
-def unknown_resource(place: str, name: str, rosters: Rosters) -> InputError:
-    known = [other for other in rosters.names.head(5000) if other.isprintable()]
-    alike = [other for other in known if other.casefold().lstrip("0") == name.casefold().lstrip("0")]
-    hint = f"Did you mean {alike[0]!r}?" if alike else suggest(name, known)
-    return InputError(
-        f"{place}: the resource {name!r} is not in {rosters.table.path}. Add it there, or mend the id. {hint}"
-    )
+def _find(pairs: tuple[np.ndarray, np.ndarray], known: tuple[np.ndarray, np.ndarray]) -> Indices:
+    """Each pair's index among the known ones, or NONE. A pair's numbers are at least NONE."""
+    height, width = (int(max(pairs[at].max(initial=0), known[at].max(initial=0))) + 2 for at in (0, 1))
+    if height * width > _LARGEST_DENSE_INDEX:
+        return index_in(*(pl.Series(one.astype(np.int64) * width + other) for one, other in (pairs, known)))
+    dense = np.full((height, width), NONE, np.int32)
+    dense[known] = np.arange(len(known[0]))
+    return dense[pairs]
 
 
-def _find(known: Offsets, answers: Indices, keys: Offsets, size: int) -> Indices:
-    """The answer for each key that is known, or NONE."""
-    if size <= _LARGEST_DENSE_INDEX:
-        dense = np.full(size, NONE, np.int32)
-        dense[known] = answers
-        return dense[keys]
-    order = np.argsort(known)
-    nearest = order[np.searchsorted(known[order], keys).clip(max=len(order) - 1)]
-    return np.where(known[nearest] == keys, answers[nearest], np.int32(NONE))
-
-
-def listed_rosters(table: Table, scope: Scope, edges: tuple[Table, Scope] | None) -> Rosters:
+def listed_rosters(table: Table, timeline: Timeline, edges: tuple[Table, Scope] | None = None) -> Rosters:
     """From the resources table, in its order."""
-    table.require("resource")
-    ids = table.ids["resource"]
-    _, rows = distinct(scope.of_row.astype(np.int64) * len(ids.names) + ids.codes)
-    if _ends_in_total(table, edges[0] if edges else None):
-        rows = rows[rows != len(table) - 1]
-        table.notes.leave_out("row", "it holds totals", [table.place(len(table) - 1)])
+    ids, scope = table["resource"].require(), timeline.scope(table)
+    rows, last = distinct(scope.of_row, ids.codes)[1], len(table) - 1
+    has_edges = edges is not None and ids.text(last) in edges[0]["resource"].names
+    if last and TOTAL.fullmatch(plain(ids.text(last))) and not has_edges:
+        rows = rows[rows != last]
+        table.notes.leave_out("row", "it holds totals", [table.place(last)])
     table.leave_out(~np.isin(scope.of_row, scope.of_episode), "no arrival is in the episode")
     rows = rows[np.argsort(scope.of_row[rows], stable=True)]
     start = offsets(np.bincount(scope.of_row[rows], minlength=scope.of_row.max() + 1))
     table.check_size(int(np.diff(start)[scope.of_episode].sum()), "roster rows")
-    which, resource_start = spans(start, scope.of_episode)
-    return Rosters(
-        ids.names, resource_start, ids.codes[rows[which]], [(table, scope), *([edges] if edges else [])]
-    )
+    which, start = spans(start, scope.of_episode)
+    tables, scopes = ([table], [scope]) if edges is None else ([table, edges[0]], [scope, edges[1]])
+    return Rosters(tables, scopes, ids.names, start, ids.codes[rows[which]])
 
 
-def _ends_in_total(table: Table, edges: Table | None) -> bool:
-    last = table.ids["resource"].text(len(table) - 1)
-    has_edges = edges is not None and last in edges.ids["resource"].names
-    return len(table) > 1 and bool(TOTAL.fullmatch(plain(last))) and not has_edges
+def standing_rosters(table: Table, scope: Scope, names: pl.Series, roster: np.ndarray) -> Rosters:
+    """Every episode has the same `roster`, of indices into `names`."""
+    count = len(scope.of_episode)
+    table.check_size(count * len(roster), "roster rows")
+    start = np.arange(count + 1) * len(roster)
+    return Rosters([table], [scope], names, start, np.tile(roster.astype(np.int32), count))
 
 
 def implied_rosters(edges: Table, scope: Scope) -> Rosters:
     """From the edges, in an order that does not depend on that of the rows."""
-    source = edges.source
-    ids = edges.ids["resource"]
-    if not len(ids.names):
-        edges.require("resource")
-    order = np.arange(len(ids.names)) if source.wide else sorted_order(ids.names)
-    names = ids.names.gather(order)
-    codes = ids.spread(inverted(order))
-    scopes = int(max(scope.of_row.max(), scope.of_episode.max())) + 1
+    ids, is_wide = edges["resource"].require(not len(edges["resource"].names)), edges.source.wide
+    names = ids.names if is_wide else in_order(ids.names)
+    codes = ids.among(names)
     keys = (scope.of_row.astype(np.int64) * len(names) + codes)[(codes != NONE) & (scope.of_row != NONE)]
     pairs = pl.Series(keys).unique().sort().to_numpy()
-    start = offsets(np.bincount(pairs // len(names), minlength=scopes))
-    which, resource_start = spans(start, scope.of_episode)
+    counts = np.bincount(pairs // len(names), minlength=scope.of_episode.max() + 1)
+    which, start = spans(offsets(counts), scope.of_episode)
     resource = (pairs[which] % len(names)).astype(np.int32)
-    everyone = np.arange(len(names), dtype=np.int32) if source.wide else np.unique(resource)
-    count = len(scope.of_episode)
+    everyone = np.arange(len(names)) if is_wide else np.unique(resource)
+    if not len(everyone):
+        raise InputError(f"{edges.path}: no edge lies in the window. Give a longer --window.")
     # Where most resources turn up in most episodes, they are a standing roster.
-    if source.wide or 2 * len(resource) > count * len(everyone):
-        edges.check_size(count * len(everyone), "roster rows")
-        resource_start, resource = np.arange(count + 1) * len(everyone), np.tile(everyone, count)
+    if is_wide or 2 * len(resource) > len(scope.of_episode) * len(everyone):
         edges.notes.say(
             "There is no resources table: every episode has all the resources of the edges table."
         )
-    else:
-        edges.notes.say("There is no resources table: an episode has the resources that its edges name.")
-    if not len(resource):
-        raise InputError(f"{edges.path}: no edge lies in the window. Give a longer --window.")
-    return Rosters(names, resource_start, resource, [(edges, scope)])
+        return standing_rosters(edges, scope, names, everyone)
+    edges.notes.say("There is no resources table: an episode has the resources that its edges name.")
+    return Rosters([edges], [scope], names, start, resource)
 
 
-def capacities(rosters: Rosters) -> Floats:
-    source, notes = rosters.table.source, rosters.table.notes
-    capacity = rosters.attribute("capacity")
-    if capacity is None:
-        if rosters.holder("minimum") and source.capacity is None:
-            notes.say("There is no capacity column: resources have minimums, and no limits.")
-            return np.full(len(rosters.resource), NO_LIMIT)
-        if rosters.table.name == "resources" and source.capacity is None:
-            raise rosters.table.missing("capacity", ", or give all resources the same with --capacity N")
-        default = 1.0 if source.capacity is None else source.capacity
-        notes.say(f"There is no capacity column: every capacity is {default:g}.")
-        return np.full(len(rosters.resource), default)
-    if source.capacity is not None:
-        if not np.isnan(capacity).any():
-            notes.doubt(
-                "unused-option",
-                f"--capacity {source.capacity:g} has no effect: the tables give every capacity. To use it "
-                "for all resources, leave their column out with --ignore.",
-            )
-        capacity[np.isnan(capacity)] = source.capacity
-    rosters.refuse(
-        np.isnan(capacity), "capacity", "has no capacity. Fill it in, or give a default with --capacity N."
+def bare_episodes(
+    timeline: Timeline, rosters: Rosters, tables: dict[str, Table], problem: Problem
+) -> Episodes:
+    """The episodes' ids, clocks, shifts and features. Every capacity is 1."""
+    arrivals = timeline.arrivals
+    (number, firsts), types = distinct(rosters.resource), arrivals.get("type")
+    episodes = Episodes(
+        episode_ids=tuple(timeline.names),
+        forecast=np.diff(timeline.arrival_start),
+        resource_start=rosters.start,
+        resource_ids=tuple(rosters.names.gather(rosters.resource[firsts])),
+        resource=number,
+        capacity=np.ones(len(rosters)),
+        resource_extras=features(rosters, "resources"),
+        arrival_start=timeline.arrival_start,
+        arrival_ids=_arrival_ids(timeline) if "arrival" in arrivals else None,
+        type_ids=() if types is None else tuple(types.names),
+        arrival_type=None if types is None else types.codes,
+        arrival_extras=features(arrivals, "arrivals"),
+        edge_start=np.zeros(len(arrivals) + 1, np.int64),
+        edge_resource=np.zeros(0, np.int32),
+        value=np.zeros(0),
+        use=np.zeros(0),
+        **clock_fields(timeline, tables.get("episodes"), problem.has(Trait.NEEDS_CLOCK)),
     )
-    rosters.refuse_negative(capacity, "capacity")
-    return capacity
+    has_shifts = any(name in rosters for name in SHIFT)
+    return replace(episodes, **_shift_fields(rosters, arrivals.moments, episodes)) if has_shifts else episodes
 
 
-def groups(rosters: Rosters) -> Indices | None:
-    """[R] the position of the first resource of each one's group."""
-    codes = rosters.attribute("group", carries=["edges"])
-    if codes is None:
-        return None
-    number, firsts = distinct(rosters.episode * (int(codes.max()) + 2) + codes)
-    return np.where(codes == NONE, NONE, firsts[number] - rosters.start[rosters.episode]).astype(np.int32)
+def _arrival_ids(timeline: Timeline) -> np.ndarray | None:
+    """None where they are 0, 1, ... in every episode, which needs no memory."""
+    ids = timeline.arrivals["arrival"].require()
+    if ids.text(0) == "0":
+        counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
+        if np.array_equal(counted[ids.codes], np.arange(len(ids)) - timeline.arrival_start[timeline.episode]):
+            return None
+    return np.array(ids.names.to_list(), np.dtypes.StringDType())[ids.codes]
 
 
-def chosen_codes(
-    arrivals: Arrivals, names: pl.Series, resource: Indices, unknown: Callable[[str, str], InputError]
-) -> Indices | None:
-    """For each arrival, what was really chosen: by a column of ids, or by one that marks the chosen edges.
-
-    `names` are those of the resources or the options, and `resource` is each edge row's index into them.
-    `unknown` makes the error for a place and an id that is not among them.
-    """
-    holder = arrivals.holder("chosen")
-    if holder is None:
-        return None
-    table, owner = holder
-    ids = table.ids["chosen"]
-    known = lookup(ids.names, names)
-    known = np.where(known == NONE, lookup(ids.names.str.strip_suffix(".0"), names), known)
-    if _marks_edges(table, owner, len(arrivals), known, resource):
-        rows = np.flatnonzero(ids.says(*_YES))
-        codes = np.full(len(arrivals), NONE, np.int32)
-        codes[owner[rows]] = resource[rows]
-        index = first_true(codes[owner[rows]] != resource[rows])
-        if index is not None:
-            raise InputError(
-                f"{table.place(int(rows[index]), 'chosen')}: this arrival has another chosen edge too. "
-                "Mark at most one, or leave the column out with --ignore."
-            )
-    else:
-        row = first_true(ids.spread(known == NONE, False) & ~ids.says(*NULL_WORDS, "skip", "skipped", "-1"))
-        if row is not None:
-            raise unknown(table.place(row, "chosen"), ids.text(row))
-        codes = Ids(table.gather("chosen", owner, len(arrivals), "arrival"), ids.names).spread(known)
-    return codes
-
-
-def choices(arrivals: Arrivals, timeline: Timeline, rosters: Rosters, resource: Indices) -> Indices | None:
-    """[A] the positions of the resources that were really chosen."""
-    codes = chosen_codes(arrivals, rosters.names, resource, partial(unknown_resource, rosters=rosters))
-    if codes is None:
-        return None
-    codes = codes[timeline.order]
-    chosen = rosters.positions(timeline.episode, codes)
-    index = first_true((codes != NONE) & (chosen == NONE))
-    if index is not None:
-        name, episode = rosters.names[int(codes[index])], timeline.names[int(timeline.episode[index])]
+def features(of: Arrivals | Rosters | Table, owner: str, rows: np.ndarray | None = None) -> Extras:
+    """The user's extra columns of the arrivals, the resources, or these `rows` of the edges."""
+    table = of if isinstance(of, Table) else of.table
+    names = [feature for feature in table.source.features if feature.startswith(f"{owner}.")]
+    for name in (name for name in names if name not in of):
         raise InputError(
-            f"{arrivals.place(int(timeline.order[index]), 'chosen')}: the resource {name!r} is not in the "
-            f"episode {episode!r}. Add it to that episode's resources, or mend the id."
+            f"{table.path}: the feature {name} is not in this table. Move it here, or rename it."
         )
+    columns = [(of[name] if rows is None else of[name].take(rows)).require().values for name in names]
+    own = tuple(name.partition(".")[2] for name in names)
+    return Extras(own, np.column_stack(columns).astype(np.float32)) if names else Extras()
+
+
+def chosen_positions(timeline: Timeline, rosters: Rosters, of_edge: Indices) -> Indices | None:
+    """[A] of the resources that were really chosen. `of_edge` is each edge row's resource."""
+    codes = find_choices(timeline.arrivals, rosters.names, of_edge, rosters.table.path)
+    if codes is None:
+        return None
+    chosen = rosters.positions(timeline.episode, codes)
+    Column(codes, rosters.names, "resource", lambda index: timeline.arrivals.place(index, "chosen")).refuse(
+        (codes != NONE) & (chosen == NONE),
+        lambda index: (
+            f"is not in the episode {timeline.names[int(timeline.episode[index])]!r}. Add it to "
+            "that episode's resources, or mend the id."
+        ),
+    )
     return chosen
 
 
-def _marks_edges(table: Table, owner: Indices, count: int, known: Indices, resource: Indices) -> bool:
-    """Where resources are numbered, a 1 may be a mark or an id. Most logs allow only one of the two."""
-    ids = table.ids["chosen"]
-    if "resource" not in table.headers or not ids.names.str.to_lowercase().is_in((*_YES, *_NO)).all():
-        return False
-    is_filled, is_yes = ids.codes != NONE, ids.says(*_YES)
-    one = np.full(count, NONE, np.int32)
-    one[owner[is_filled]] = ids.codes[is_filled]
-    if np.any(known == NONE) or np.any(one[owner[is_filled]] != ids.codes[is_filled]):
-        return True  # An id is a resource's, and the same in all of an arrival's rows.
-    has_gaps = np.any(is_filled & ~is_yes) and np.any(~is_filled & (resource != NONE))
-    if not is_yes.any() or np.bincount(owner[is_yes]).max() > 1 or has_gaps:
-        return False  # A mark is on one row of an arrival, and where 0 is the other mark, no row is bare.
+# Shifts. A resources table may list a resource once for each, and an empty cell sets no limit.
 
-    named = np.append(known, NONE)[one]
-    is_among_edges = np.bincount(owner[resource == named[owner]], minlength=count) > 0
-    is_first = pl.Series(owner).is_first_distinct().to_numpy()
-    if np.any(is_yes & ~is_first) or np.any((named != NONE) & ~is_among_edges):
-        return True  # An id stands in its arrival's first row, and names one of its edges.
-    row = first_true(is_yes & (resource != named[owner]))
-    if row is not None:
-        raise InputError(
-            f"{table.place(row, 'chosen')}: {table.cell(row, 'chosen')} could mark this edge, or name the "
-            "resource with that id. Mark edges with x, or write the id in all of an arrival's rows."
+
+def _shift_fields(rosters: Rosters, like: Moments, episodes: Episodes) -> dict[str, Any]:
+    """`like` are the arrivals' times."""
+    assert episodes.start is not None and episodes.end is not None
+    row, codes = _listed_shifts(rosters)
+    given = {name: times_beside(like, rosters.holder(name), name, codes[name]) for name in codes}
+    if not given:
+        return {}
+    opens, closes = episodes.start[rosters.episode], episodes.end[rosters.episode]
+    start, end = (given[name].values if name in given else np.full(len(row), NO_TIME) for name in SHIFT)
+    if "time of day" in (kinds := {times.kind for times in given.values()}):
+        if len(kinds) > 1:
+            raise InputError(f"{rosters.table.path}: only one end of the shifts has dates. Write both alike.")
+        _check_for_days(rosters.table)
+        row, start, end = _daily((row, start, end), opens[row], closes[row], episodes.time_zone)
+        rosters.table.notes.say("Shifts are times of day, and hold on every day.")
+    start, end = np.where(start == NO_TIME, EARLIEST, start), np.where(end == NO_TIME, LATEST, end)
+
+    def refuse(flags: np.ndarray, rows: Offsets, moments: Offsets, trouble: str, fix: str) -> None:
+        for index in np.flatnonzero(flags)[:1]:
+            is_shown = like.has_dates and moments[index] != EARLIEST
+            when = f" at {show_time(moments[index], episodes.time_zone)}" if is_shown else ""
+            rosters.refuse(np.arange(len(rosters)) == rows[index], max(given), f"{trouble}{when}. {fix}")
+
+    refuse(end < start, row, end, "has a shift that ends before it starts,", "Mend one end.")
+    # In order, those that meet their episode. A resource that has none keeps its first.
+    order = np.lexsort((start, row))
+    meets = ((start < closes[row]) & (end > opens[row]))[order]
+    order = order[meets | (changes(row[order]) & (np.bincount(row[order], meets) == 0)[row[order]])]
+    row, start, end = row[order], start[order], end[order]
+    follows, fix = row[1:] == row[:-1], "Give each of its rows a start and an end, one after another."
+    refuse(follows & (start[1:] < end[:-1]), row[1:], start[1:], "has shifts that overlap", fix)
+
+    firsts = offsets(np.bincount(row))
+    fields = {"shift_start": start[firsts[:-1]], "shift_end": end[firsts[1:] - 1]}
+    before = np.flatnonzero(follows & (start[1:] > end[:-1]))
+    breaks = padded(row[before], np.column_stack((end[before], start[before + 1])), len(rosters), LATEST)
+    return {name: fields[name] for name in given} | {"breaks": breaks if len(before) else None}
+
+
+def _check_for_days(table: Table) -> None:
+    """In a rota with a column of days, Monday's shift and Tuesday's would both be worked on every day."""
+    for header, days in table.hints.items() if table.name == "resources" and "episode" not in table else ():
+        message = (
+            f"{table.path}: the shifts are times of day and would hold on every day, whatever the column "
+            f"{header!r} says. Write each with its date, or give --column resources.episode={header!r} "
+            f"if it names the episodes. If they do hold on every day, give --ignore {header!r}."
         )
-    return False
+        if len(days.names) > 1:
+            raise InputError(message)
+        table.notes.doubt("unused-episode", message)
 
 
-def shared_fields(arrivals: Arrivals, timeline: Timeline, rosters: Rosters) -> dict[str, Any]:
-    """The fields of `Episodes` that every layout of log gives alike."""
-    (number, firsts), types = distinct(rosters.resource), arrivals.ids("type")
-    return {
-        "type_ids": () if types is None else tuple(types.names),
-        "arrival_type": None if types is None else types.codes[timeline.order],
-        "episode_ids": tuple(timeline.names),
-        "forecast": np.diff(timeline.arrival_start),
-        "resource_start": rosters.start,
-        "arrival_start": timeline.arrival_start,
-        "resource_ids": tuple(rosters.names.gather(rosters.resource[firsts])),
-        "resource": number,
-        "arrival_ids": _arrival_ids(arrivals, timeline),
-        "resource_extras": _extras(
-            arrivals.source, "resources", lambda name: _resource_feature(rosters, name)
-        ),
-        "arrival_extras": _extras(
-            arrivals.source, "arrivals", lambda name: _arrival_feature(arrivals, timeline, name)
-        ),
-    }
-
-
-def edge_extras(edges: Table, rows: np.ndarray) -> Extras:
-    return _extras(edges.source, "edges", lambda name: _edge_feature(edges, rows, name))
-
-
-def _arrival_ids(arrivals: Arrivals, timeline: Timeline) -> np.ndarray | None:
-    """None where they are 0, 1, ... in every episode, which needs no memory."""
-    ids = arrivals.ids("arrival")
-    if ids is None:
-        return None
-    arrivals.require(ids.codes == NONE, "arrival")
-    codes = ids.codes[timeline.order]
-    if ids.text(int(timeline.order[0])) == "0":
-        steps = np.arange(len(codes)) - np.repeat(
-            timeline.arrival_start[:-1], np.diff(timeline.arrival_start)
+def _listed_shifts(rosters: Rosters) -> tuple[Offsets, dict[str, np.ndarray]]:
+    """Each shift's roster row, of which each has at least one, and its cells in the columns that hold any."""
+    table, names = rosters.table, [name for name in SHIFT if name in rosters]
+    row = np.arange(len(rosters))
+    if table.name == "resources" and all(name in table for name in names):
+        of_row, own = rosters.numbering(table)
+        shifts = pl.DataFrame({"key": of_row, **{name: table[name].codes for name in names}})
+        shifts = shifts.filter(pl.max_horizontal(names) != NONE).unique()
+        table.check_size(len(shifts) * len(own) // (int(own.max()) + 1), "shifts")
+        joined = pl.DataFrame({"key": own, "row": row}).join(shifts, "key", "left").sort("row", *names)
+        row, cells = (
+            joined["row"].to_numpy(),
+            {name: joined[name].fill_null(NONE).to_numpy() for name in names},
         )
-        counted = ids.names.str.extract(r"^(0|[1-9][0-9]{0,9})$").str.to_integer().fill_null(NONE).to_numpy()
-        if np.array_equal(counted[codes], steps):
-            return None
-    return np.array(ids.names.to_list(), np.dtypes.StringDType())[codes]
+    else:
+        cells = {name: rosters[name].codes for name in names}
+    return row, {name: codes for name, codes in cells.items() if np.any(codes != NONE)}
 
 
-def _extras(source: Source, owner: str, read: Callable[[str], np.ndarray]) -> Extras:
-    features = [feature for feature in source.features if feature.startswith(f"{owner}.")]
-    if not features:
-        return Extras()
-    names = tuple(feature.partition(".")[2] for feature in features)
-    return Extras(names, np.column_stack([read(feature).astype(np.float32) for feature in features]))
-
-
-def _resource_feature(rosters: Rosters, feature: str) -> np.ndarray:
-    values = rosters.attribute(feature)
-    assert values is not None  # load_tables found the column
-    rosters.refuse(np.isnan(values), feature, "lacks this feature. Fill it in for every resource.")
-    return values
-
-
-def _arrival_feature(arrivals: Arrivals, timeline: Timeline, feature: str) -> np.ndarray:
-    holder = arrivals.holder(feature)
-    if holder is None:
-        raise InputError(
-            f"{arrivals.tables[0].path}: the feature {feature} is not in this table, which lists the "
-            "arrivals. Add it here, or name it as a feature of the edges."
-        )
-    table, owner = holder
-    values = table.gather(feature, owner, len(arrivals), "arrival")
-    arrivals.require(np.isnan(values) & (inverted(timeline.order, len(arrivals)) != NONE), feature)
-    return values[timeline.order]
-
-
-def _edge_feature(edges: Table, rows: np.ndarray, feature: str) -> np.ndarray:
-    values = edges.numbers[feature][rows]
-    edges.refuse(rows[np.isnan(values)], feature, "is empty. Fill it in for every edge.", "feature")
-    return values
+def _daily(shifts: _Shifts, opens: Offsets, closes: Offsets, zone: str) -> _Shifts:
+    """Of shifts that recur each day, the turns that meet each episode, or else the next one."""
+    row, start, end = shifts
+    has_start, has_end = start != NO_TIME, end != NO_TIME
+    start, end = np.where(has_start, start, 0), np.where(has_end, end, 0)
+    earlier = last_showing(start, opens, zone)
+    is_running = next_showing(end, earlier + 1, zone) > opens
+    first = np.where(is_running, earlier, next_showing(start, opens, zone))
+    which, turns = np.arange(len(row)), list[_Shifts]()
+    while len(which):
+        last = next_showing(end[which], first + 1, zone)
+        again = next_showing(start[which], last, zone)
+        recurs = again < closes[which]
+        # An empty cell is midnight between two turns, and sets no limit before the first or after the last.
+        begins = np.where(has_start[which] | bool(turns), first, NO_TIME)
+        turns.append((row[which], begins, np.where(has_end[which] | recurs, last, NO_TIME)))
+        which, first = which[recurs], again[recurs]
+    row, start, end = map(np.concatenate, zip(*turns, strict=True))
+    return row, start, end

@@ -6,39 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from matchwright.data.limits import LARGEST_NUMBER
 from matchwright.errors import suggest
+from matchwright.readers.columns import COLUMNS, TABLES, plain
 
 TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel", "chosen_moves"]
 
-JOB = ("duration", "end", "actual_duration")
-SHIFT = ("shift_start", "shift_end")
-MINIMUM = ("minimum", "penalty")
-CANCELLED = ("cancelled_at", "cancelled_after")
-TRIP_POINTS = ("origin_lat", "origin_lon", "destination_lat", "destination_lon")
-POINT = ("lat", "lon")
-
-COLUMNS: dict[str, tuple[str, ...]] = {
-    # An edges table can stand alone, so it may also describe its arrivals and resources.
-    "edges": (
-        "episode", "arrival", "type", "resource", "value", "use", "time",
-        "chosen", "capacity", "group", "topics", "option", *MINIMUM, *JOB, *SHIFT, *CANCELLED,
-    ),
-    "resources": ("episode", "resource", "capacity", *MINIMUM, "group", "topics", "place", *POINT, *SHIFT),
-    "arrivals": (
-        "episode", "arrival", "type", "time", "chosen", "origin", "destination", *TRIP_POINTS, "value", *JOB,
-        *CANCELLED,
-    ),
-    "interests": ("type", "topic", "value"),
-    "episodes": ("episode", "start", "end", "forecast", "time_zone"),
-    "travel": ("origin", "destination", "duration", "cost"),
-    "chosen_moves": ("episode", "time", "resource", "origin", "destination"),
-}  # fmt: skip
-
-FILE_KEYS = ("path", *COLUMNS, "served")
+FILE_KEYS = ("path", *TABLES, "served")
 """The keys of `Source` that name files."""
 
 _DATE_STYLES = ("day-first", "month-first", "seconds", "excel")
@@ -184,6 +162,22 @@ class Source(BaseModel):
         """By its name alone, since the server may not have run yet."""
         return self.served is not None and self.served.endswith((".db", ".sqlite", ".sqlite3"))
 
+    @property
+    def zone(self) -> str:
+        return self.time_zone or self._usual_zone
+
+    def with_usual_zone(self, zone: str) -> "Source":
+        """The same log, read in this `zone` unless `time_zone` or the episodes table names another."""
+        source = self.model_copy()
+        source._usual_zone = zone
+        return source
+
+    def with_date_format(self, style: str | None) -> "Source":
+        return self.model_copy(update={"date_format": style})
+
+    def ignores(self, header: str) -> bool:
+        return any(plain(name) == plain(header) for name in self.ignore)
+
     @model_validator(mode="wrap")
     @classmethod
     def _take_frames(cls, keys: Any, validate: Callable[[Any], "Source"]) -> "Source":
@@ -192,23 +186,20 @@ class Source(BaseModel):
         tables = {key: keys[key] for key in FILE_KEYS if key in keys}
         frames = {key: Frame(table) for key, table in tables.items() if _is_frame(table) and key != "served"}
         paths = {key: os.fspath(table) for key, table in tables.items() if isinstance(table, os.PathLike)}
-        source = validate(
-            keys | paths | {key: f"the {'data' if key == 'path' else key} frame" for key in frames}
-        )
+        names = {key: f"the {'data' if key == 'path' else key} frame" for key in frames}
+        source = validate(keys | paths | names)
         source._frames = frames
         return source
 
     @field_validator("columns")
     @classmethod
     def _check_columns(cls, columns: dict[str, str]) -> dict[str, str]:
-        everywhere = dict.fromkeys(name for names in COLUMNS.values() for name in names)
         columns = {re.sub(r"\bend_time$", "end", key): theirs for key, theirs in columns.items()}
         for key in columns:
             table, _, name = key.rpartition(".")
-            if table and table not in COLUMNS:
-                raise ValueError(f"{table!r} is not a table. {suggest(table, COLUMNS)}")
-            known = COLUMNS[table] if table else everywhere
-            if name not in known:
+            if table and table not in TABLES:
+                raise ValueError(f"{table!r} is not a table. {suggest(table, TABLES)}")
+            if name not in (known := TABLES.get(table, COLUMNS)):
                 raise ValueError(
                     f"{name!r} is not a column of {table or 'any table'}; Matchwright's name comes first, "
                     f"then yours. {suggest(name, known)}"
@@ -249,32 +240,15 @@ class Source(BaseModel):
     @field_validator("date_format")
     @classmethod
     def _check_date_format(cls, style: str | None) -> str | None:
-        if style is None or style in _DATE_STYLES or "%" in style:
+        if style in (None, *_DATE_STYLES) or "%" in str(style):
             return style
-        raise ValueError(
-            f"{style!r} is no format. Give {', '.join(_DATE_STYLES)} or a pattern such as %d/%m/%Y."
-        )
-
-    @property
-    def zone(self) -> str:
-        return self.time_zone or self._usual_zone
-
-    def with_usual_zone(self, zone: str) -> "Source":
-        """The same log, read in this `zone` unless `time_zone` or the episodes table names another."""
-        source = self.model_copy()
-        source._usual_zone = zone
-        return source
-
-    def with_date_format(self, style: str | None) -> "Source":
-        return self.model_copy(update={"date_format": style})
+        raise ValueError(f"{style!r} is no format. Give {', '.join(_DATE_STYLES)} or one such as %d/%m/%Y.")
 
     @field_validator("time_zone")
     @classmethod
     def _check_time_zone(cls, zone: str | None) -> str | None:
         if zone is None or zone == "UTC":
             return zone
-        from zoneinfo import available_timezones
-
         if zone not in (zones := available_timezones()):
             near = [name for name in sorted(zones) if zone.casefold() in name.casefold()]
             example = near[0] if near else "Europe/Berlin"

@@ -14,13 +14,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from matchwright.data.arrays import SECOND, Offsets
+from matchwright.data.arrays import SECOND, Flags, Offsets
+from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.readers.settings import Source
-from matchwright.readers.table import Ids, Table, as_numbers, encode, first_true
+from matchwright.readers.table import Column, Table, as_numbers, encode
 
 HOUR = 3600 * SECOND
-DAY = 24 * HOUR
 PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY}
 NO_TIME = np.iinfo(np.int64).max
 Refuse = Callable[[np.ndarray, str], None]
@@ -109,6 +109,16 @@ def last_showing(time_of_day: Offsets, until: Offsets, zone: str) -> Offsets:
     return _to_utc(local - (local - time_of_day) % DAY, zone)
 
 
+def days_outside(local: Offsets, source: Source) -> dict[str, Flags]:
+    """By reason, the local times that --since and --until leave out."""
+    days, reasons = (local // DAY).astype("datetime64[D]"), {}
+    if source.since:
+        reasons[f"the day is before --since {source.since}"] = days < np.datetime64(source.since)
+    if source.until:
+        reasons[f"the day is after --until {source.until}"] = days > np.datetime64(source.until)
+    return reasons
+
+
 def show_time(moment: int, zone: str) -> str:
     shown = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(moment))
     return shown.astimezone(ZoneInfo(zone)).isoformat(" ")
@@ -141,54 +151,37 @@ class Moments:
         return np.where(is_given, _to_utc(local, self.local_to, "latest"), NO_TIME)
 
 
-def column_times(table: Table, column: str, needs: Literal["date", "seconds", "order"]) -> Moments:
-    """The times of a column's distinct cells. Where durations are added, plain numbers count seconds."""
-    source = table.source
-    ids = table.ids[column]
-
-    def place(name: int) -> str:
-        return table.place(int(np.argmax(ids.codes == name)), column)
-
-    moments = parse_times(ids.names, source, place, needs == "date")
-    if needs != "seconds" or moments.kind != "order":
-        return moments
-    numbers = ids.names.cast(pl.Float64, strict=False)
-    could_be_days = numbers.is_between(36_526, 73_050).all() and (numbers % 1 != 0).any()
-    if numbers.null_count() or could_be_days or source.duration_unit not in (None, "seconds"):
-        return parse_times(ids.names, source, place, True)
-    return Moments(parse_times(ids.names, source.with_date_format("seconds"), place, True).values, "seconds")
-
-
-def times_beside(like: Moments, table: Table, column: str, codes: np.ndarray | None = None) -> Moments:
-    """Each row's time, or each code's, or NO_TIME; in a column that is compared with the times `like`."""
-    if column not in table or not len(table.ids[column].names):
-        return Moments(np.full(len(table), NO_TIME), like.kind)
-    names = table.ids[column].names
-    if like.has_dates and names.str.find(":", literal=True).is_in((1, 2)).all(ignore_nulls=False):
-        table = replace(table, source=table.source.with_date_format(None))  # the stated one is that of dates
-    times = column_times(table, column, "seconds")
-    if times.kind not in (like.kind, "time of day"):
-        row = int(table.is_filled(column).argmax())
-        raise InputError(
-            f"{table.place(row, column)}: {table.cell(row, column)} cannot be compared with the arrivals' "
-            f"times, which {'have dates' if like.has_dates else 'have no dates'}. Write both alike."
-        )
-    ids = table.ids[column] if codes is None else Ids(codes, names)
-    return replace(times, values=ids.spread(times.values, NO_TIME))
-
-
-def parse_times(names: pl.Series, source: Source, place: Callable[[int], str], needs_clock: bool) -> Moments:
-    """`place` says where a name is first used."""
+def parse_times(column: Column, source: Source, needs: Literal["date", "seconds", "order"]) -> Moments:
+    """The time of each of a column's names. With `needs` of seconds, plain numbers count seconds."""
 
     def refuse(flags: np.ndarray, reason: str) -> None:
-        index = first_true(flags)
-        if index is not None:
-            raise InputError(f"{place(index)}: {names[index]!r} {reason}")
+        if flags.any():
+            column.refuse(column.spread(np.broadcast_to(flags, len(column.names)), False), reason)
 
-    moments = _parse(names, source, refuse, needs_clock)
+    moments = _parse(column.names, source, refuse, needs == "date")
     if moments.has_dates:
         refuse((moments.values < _FIRST_DATE) | (moments.values > _LAST_DATE), _TOO_FAR)
-    return moments
+    if needs != "seconds" or moments.kind != "order":
+        return moments
+    numbers = column.names.cast(pl.Float64, strict=False)
+    could_be_days = numbers.is_between(36_526, 73_050).all() and (numbers % 1 != 0).any()
+    if numbers.null_count() or could_be_days or source.duration_unit not in (None, "seconds"):
+        return parse_times(column, source, "date")
+    return Moments(parse_times(column, source.with_date_format("seconds"), "date").values, "seconds")
+
+
+def times_beside(like: Moments, table: Table, name: str, codes: np.ndarray | None = None) -> Moments:
+    """Each row's time, or each code's, or NO_TIME; in a column that is compared with the times `like`."""
+    if name not in table or not len(table[name].names):
+        return Moments(np.full(len(table), NO_TIME), like.kind)
+    column, source = table[name], table.source
+    if like.has_dates and column.names.str.find(":", literal=True).is_in((1, 2)).all(ignore_nulls=False):
+        source = source.with_date_format(None)  # the stated one is that of dates
+    times = parse_times(column, source, "seconds")
+    if times.kind not in (like.kind, "time of day"):
+        theirs = f"the arrivals' times, which have {'dates' if like.has_dates else 'no dates'}"
+        column.refuse(column.is_filled, f"cannot be compared with {theirs}. Write both alike.")
+    return replace(times, values=np.append(times.values, NO_TIME)[column.codes if codes is None else codes])
 
 
 def _parse(names: pl.Series, source: Source, refuse: Refuse, needs_clock: bool) -> Moments:

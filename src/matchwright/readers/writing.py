@@ -15,14 +15,14 @@ from matchwright.data.interests import listed
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
-from matchwright.readers import source_files
-from matchwright.readers.headers import DURATIONS, LINE, numbered
+from matchwright.readers.cells import escape_formulas
+from matchwright.readers.columns import ENDS, POINT, TRIP_POINTS
+from matchwright.readers.grids import LINE, numbered
 from matchwright.readers.loading import FileRead
-from matchwright.readers.locate import served_folders
+from matchwright.readers.locate import files_of, served_folders
 from matchwright.readers.notes import Notes
-from matchwright.readers.reading import export_source, load_tables
-from matchwright.readers.settings import POINT, SHIFT, TRIP_POINTS, Source
-from matchwright.readers.table import escape_formulas
+from matchwright.readers.reading import export_source, load_log
+from matchwright.readers.settings import Source
 
 _FORMATS = ("parquet", "csv")
 _ROWS_PER_SHEET = 1_048_575
@@ -34,9 +34,8 @@ _STILL_DOUBTED = ("null-id", "similar-ids", "unused-option", "counting-column") 
 def write_table(table: pl.DataFrame | Sequence[pl.LazyFrame], file: Path) -> None:
     """Write any table, atomically, so that no spreadsheet runs its text and our readers get it back.
 
-    Args:
-        table: A frame, or parts with the same columns, of which a CSV holds only one in memory.
-        file: Its suffix chooses the format: .xlsx, .parquet, and otherwise CSV.
+    It is a frame, or parts with the same columns, of which a CSV holds only one in memory. The file's suffix
+    chooses the format: .xlsx, .parquet, and otherwise CSV.
     """
     parts = [table.lazy()] if isinstance(table, pl.DataFrame) else list(table)
     suffix = file.suffix.lower()
@@ -68,16 +67,13 @@ def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
         for start in range(0, max(1, len(table)), _ROWS_PER_SHEET):
             sheet = workbook.add_worksheet()
             sheet.freeze_panes(1, 0)
-            for row, cells in enumerate(
-                chain([table.columns], table.slice(start, _ROWS_PER_SHEET).iter_rows())
-            ):
+            rows = chain([table.columns], table.slice(start, _ROWS_PER_SHEET).iter_rows())
+            for row, cells in enumerate(rows):
                 for column, cell in enumerate(cells):
                     if not isinstance(cell, str):
                         sheet.write(row, column, cell)
                     elif len(cell) > _LONGEST_CELL:
-                        raise InputError(
-                            f"{file.name}: the id {cell[:20]!r}... is too long for a cell. Write CSV instead."
-                        )
+                        raise InputError(f"{file.name}: {cell[:20]!r}... is too long for a cell. Write CSV.")
                     else:
                         _write_text(sheet, row, column, cell, text)
 
@@ -105,103 +101,117 @@ def write_folder(
     if format not in _FORMATS:
         raise InputError(f"format: {format!r} is not one that is written. {suggest(format, _FORMATS)}")
     with stamped_folder(folder, released=released) as draft:
-        for name, frame in _frames(episodes, problem).items():
-            write_table(frame, draft / f"{name}.{format}")
+        for name, columns in _tables(episodes, problem).items():
+            present = {column: cells for column, cells in columns.items() if cells is not None}
+            if present:
+                frame = pl.DataFrame(present)
+                write_table(
+                    _by_shift(frame, episodes) if name == "resources" else frame, draft / f"{name}.{format}"
+                )
 
 
-def _named(names: tuple[str, ...] | pl.Series, codes: np.ndarray) -> pl.Series:
+_Columns = dict[str, Any]
+"""A column that is None is not written."""
+
+
+def _tables(episodes: Episodes, problem: Problem) -> dict[str, _Columns]:
+    episode, arrival = owners(episodes.arrival_start), owners(episodes.edge_start)
+    arrival_ids = pl.Series(episodes.arrival_names().tolist(), dtype=pl.String)
+    if pl.DataFrame({"episode": episode, "arrival": arrival_ids}).is_duplicated().any():
+        arrival_ids = pl.Series(episodes.steps()).cast(pl.String)
+    tables = {
+        "resources": _with_extras(_resources(episodes, problem), episodes.resource_extras),
+        "arrivals": _with_extras(_arrivals(episodes, arrival_ids), episodes.arrival_extras),
+        "interests": _interests(episodes),
+        "episodes": _clocks(episodes),
+        "travel": _travel(episodes),
+        "chosen_moves": _chosen_moves(episodes),
+    }
+    if not problem.has(Trait.LISTED_EDGES):
+        return tables
+    is_usual = np.all(episodes.use == (episodes.value if problem.has(Trait.USE_IS_VALUE) else 1))
+    edges = {
+        "episode": _named(episodes.episode_ids, episode[arrival]),
+        "arrival": arrival_ids.gather(arrival),
+        "resource": _named(episodes.resource_ids, episodes.resource[episodes.edge_rows()]),
+        "value": episodes.value if problem.has(Trait.EDGE_VALUES) else None,
+        "use": None if is_usual else episodes.use,
+        "option": _named(episodes.option_ids, episodes.option),
+        "duration": episodes.duration,
+        "actual_duration": episodes.actual_duration,
+    }
+    return tables | {"edges": _with_extras(edges, episodes.edge_extras)}
+
+
+def _resources(episodes: Episodes, problem: Problem) -> _Columns:
+    columns: _Columns = {
+        "episode": _named(episodes.episode_ids, owners(episodes.resource_start)),
+        "resource": _named(episodes.resource_ids, episodes.resource),
+        "capacity": episodes.capacity if problem.has(Trait.LISTED_EDGES) else None,
+        "minimum": episodes.minimum,
+        "penalty": episodes.penalty,
+        "group": None if episodes.group is None else pl.Series(episodes.group).replace(NONE, None),
+        "shift_start": _times(episodes.shift_start),
+        "shift_end": _times(episodes.shift_end),
+    }
+    if episodes.point is not None:
+        columns |= zip(POINT, episodes.point.T, strict=True)
+    elif "place" not in episodes.estimated:
+        columns["place"] = _named(episodes.place_ids, episodes.place)
+    if episodes.topics is not None:
+        topics = np.array(episodes.topic_ids, object)
+        columns["topics"] = ["|".join(topics[flags]) for flags in episodes.topics]
+    return columns
+
+
+def _arrivals(episodes: Episodes, ids: pl.Series) -> _Columns:
+    columns = {
+        "episode": _named(episodes.episode_ids, owners(episodes.arrival_start)),
+        "arrival": ids,
+        "type": _named(episodes.type_ids, episodes.arrival_type),
+        "time": _times(episodes.time),
+    }
+    if episodes.cancelled_after is not None and episodes.has_clock:
+        cancelled_at, (cancelled, times) = np.full(len(ids), LATEST), episodes.cancellation_times()
+        cancelled_at[cancelled] = times
+        columns["cancelled_at"] = _times(cancelled_at)
+    elif episodes.cancelled_after is not None:
+        columns["cancelled_after"] = pl.Series(episodes.cancelled_after).cast(pl.Int64, strict=False)
+    if episodes.chosen is not None:
+        columns["chosen"] = pl.Series(episodes.choice_names(episodes.chosen).tolist(), dtype=pl.String)
+    if episodes.trip_points is not None:
+        columns |= zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True)
+        seconds = pl.Series(episodes.logged_duration, nan_to_null=True)
+        return columns | {"value": episodes.trip_value, "duration": seconds}
+    columns |= {end: _named(episodes.place_ids, getattr(episodes, end)) for end in ENDS}
+    return columns | {"value": episodes.trip_value, "duration": episodes.trip_duration}
+
+
+def _named(names: tuple[str, ...], codes: np.ndarray | None) -> pl.Series | None:
     """Null where a code is NONE."""
-    indices = pl.Series(codes)
-    return pl.Series(names, dtype=pl.String).gather(indices.set(indices == NONE, None))
+    return (
+        None
+        if codes is None
+        else pl.Series(names, dtype=pl.String).gather(pl.Series(codes).replace(NONE, None))
+    )
 
 
-def _times(moments: Offsets) -> pl.Series:
+def _times(moments: Offsets | None) -> pl.Series | None:
     """Null where a shift sets no limit."""
+    if moments is None:
+        return None
     times = pl.Series(moments)
     return times.set((times <= EARLIEST) | (times >= LATEST), None).cast(pl.Datetime("us", "UTC"))
 
 
-def _with_extras(columns: dict[str, object], extras: Extras) -> pl.DataFrame:
+def _with_extras(columns: _Columns, extras: Extras) -> _Columns:
     """A table has no empty feature, so one that a live caller left open is the mean of the others."""
-    features = {
+    present = {name: cells for name, cells in columns.items() if cells is not None}
+    return present | {
         name: pl.Series(cells, nan_to_null=True).fill_null(strategy="mean").fill_null(0)
         for name, cells in zip(extras.names, extras.values.T, strict=False)
-        if name not in columns
+        if name not in present
     }
-    return pl.DataFrame(columns | features)
-
-
-def _frames(episodes: Episodes, problem: Problem) -> dict[str, pl.DataFrame]:
-    episode_of_arrival, arrival_of_edge = owners(episodes.arrival_start), owners(episodes.edge_start)
-    resource_ids = _named(episodes.resource_ids, episodes.resource)
-    episode_ids = _named(episodes.episode_ids, episode_of_arrival)
-    arrival_ids = pl.Series(episodes.arrival_names().tolist(), dtype=pl.String)
-    if pl.DataFrame({"episode": episode_of_arrival, "arrival": arrival_ids}).is_duplicated().any():
-        arrival_ids = pl.Series(episodes.steps()).cast(pl.String)
-
-    episode_of_row = _named(episodes.episode_ids, owners(episodes.resource_start))
-    resources: dict[str, object] = {"episode": episode_of_row, "resource": resource_ids}
-    if problem.has(Trait.LISTED_EDGES):
-        resources["capacity"] = episodes.capacity
-    arrivals: dict[str, object] = {"episode": episode_ids, "arrival": arrival_ids}
-    edges: dict[str, object] = {
-        "episode": episode_ids.gather(arrival_of_edge),
-        "arrival": arrival_ids.gather(arrival_of_edge),
-        "resource": resource_ids.gather(episodes.edge_rows()),
-    }
-    if problem.has(Trait.EDGE_VALUES):
-        edges["value"] = episodes.value
-    if np.any(episodes.use != (episodes.value if problem.has(Trait.USE_IS_VALUE) else 1)):
-        edges["use"] = episodes.use
-    if episodes.option is not None:
-        edges["option"] = _named(episodes.option_ids, episodes.option)
-    if episodes.minimum is not None:
-        resources |= {"minimum": episodes.minimum, "penalty": episodes.penalty}
-    if episodes.group is not None:
-        group = pl.Series(episodes.group)
-        resources["group"] = group.set(group == NONE, None)
-    if episodes.arrival_type is not None:
-        arrivals["type"] = _named(episodes.type_ids, episodes.arrival_type)
-    if episodes.time is not None:
-        arrivals["time"] = _times(episodes.time)
-    if episodes.cancelled_after is not None and episodes.has_clock:
-        cancelled_at, (cancelled, times) = np.full(len(arrival_ids), LATEST), episodes.cancellation_times()
-        cancelled_at[cancelled] = times
-        arrivals["cancelled_at"] = _times(cancelled_at)
-    elif episodes.cancelled_after is not None:
-        arrivals["cancelled_after"] = pl.Series(episodes.cancelled_after).cast(pl.Int64, strict=False)
-    if episodes.chosen is not None:
-        arrivals["chosen"] = pl.Series(episodes.choice_names(episodes.chosen).tolist(), dtype=pl.String)
-
-    given = {name: cells for name in (*DURATIONS, *SHIFT) if (cells := getattr(episodes, name)) is not None}
-    edges |= {name: given[name] for name in DURATIONS if name in given}
-    resources |= {name: _times(given[name]) for name in SHIFT if name in given}
-    if episodes.point is not None:
-        resources |= dict(zip(POINT, episodes.point.T, strict=True))
-    elif episodes.place is not None and "place" not in episodes.estimated:
-        resources["place"] = _named(episodes.place_ids, episodes.place)
-    if episodes.trip_points is not None:
-        arrivals |= dict(zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True))
-        logged = pl.Series(episodes.logged_duration, nan_to_null=True)
-        arrivals |= {"value": episodes.trip_value, "duration": logged}
-    elif episodes.origin is not None and episodes.destination is not None:
-        arrivals["origin"] = _named(episodes.place_ids, episodes.origin)
-        arrivals["destination"] = _named(episodes.place_ids, episodes.destination)
-        arrivals |= {"value": episodes.trip_value, "duration": episodes.trip_duration}
-    if episodes.topics is not None:
-        topics = np.array(episodes.topic_ids, object)
-        resources["topics"] = ["|".join(topics[flags]) for flags in episodes.topics]
-
-    frames = {
-        "edges": _with_extras(edges, episodes.edge_extras) if problem.has(Trait.LISTED_EDGES) else None,
-        "resources": _by_shift(_with_extras(resources, episodes.resource_extras), episodes),
-        "arrivals": _with_extras(arrivals, episodes.arrival_extras),
-        "interests": _interests(episodes),
-        "episodes": _episodes(episodes),
-        "travel": _travel(episodes),
-        "chosen_moves": _chosen_moves(episodes),
-    }
-    return {name: frame for name, frame in frames.items() if frame is not None}
 
 
 def _by_shift(resources: pl.DataFrame, episodes: Episodes) -> pl.DataFrame:
@@ -215,67 +225,56 @@ def _by_shift(resources: pl.DataFrame, episodes: Episodes) -> pl.DataFrame:
     starts = np.column_stack((start, episodes.breaks[:, :, 1]))
     ends = np.minimum(np.column_stack((episodes.breaks[:, :, 0], end)), end[:, None])
     rows, nth = np.nonzero((starts < ends) | (np.arange(starts.shape[1]) == 0))
-    return resources[rows].with_columns(
-        shift_start=_times(starts[rows, nth]), shift_end=_times(ends[rows, nth])
-    )
+    shifts = {"shift_start": _times(starts[rows, nth]), "shift_end": _times(ends[rows, nth])}
+    return resources[rows].with_columns(**shifts)
 
 
-def _interests(episodes: Episodes) -> pl.DataFrame | None:
+def _interests(episodes: Episodes) -> _Columns:
     if episodes.interests is None:
-        return None
+        return {}
     types, topics, values = listed(episodes.interests)
     # A type or a topic with no row would be taken for a misspelling, so it gets an interest of 0.
     idle_types = np.setdiff1d(np.arange(len(episodes.type_ids)), types)
     idle_topics = np.setdiff1d(np.arange(len(episodes.topic_ids)), topics)
     types = np.concatenate((types, idle_types, np.zeros_like(idle_topics)))
     topics = np.concatenate((topics, np.zeros_like(idle_types), idle_topics))
-    return pl.DataFrame(
-        {
-            "type": _named(episodes.type_ids, types),
-            "topic": _named(episodes.topic_ids, topics),
-            "value": np.pad(values, (0, len(types) - len(values))),
-        }
-    )
+    names = {"type": _named(episodes.type_ids, types), "topic": _named(episodes.topic_ids, topics)}
+    return names | {"value": np.pad(values, (0, len(types) - len(values)))}
 
 
-def _episodes(episodes: Episodes) -> pl.DataFrame | None:
-    columns: dict[str, Any] = {}
-    if episodes.start is not None and episodes.end is not None:
-        zones = pl.Series([episodes.time_zone] * len(episodes))
+def _clocks(episodes: Episodes) -> _Columns:
+    columns: _Columns = {}
+    if episodes.has_clock:
+        zones = [episodes.time_zone] * len(episodes)
         columns |= {"start": _times(episodes.start), "end": _times(episodes.end), "time_zone": zones}
     if episodes.stated_forecast is not None:
         columns["forecast"] = pl.Series(episodes.stated_forecast, nan_to_null=True)
-    return pl.DataFrame({"episode": pl.Series(episodes.episode_ids), **columns}) if columns else None
+    return {"episode": pl.Series(episodes.episode_ids), **columns} if columns else {}
 
 
-def _chosen_moves(episodes: Episodes) -> pl.DataFrame | None:
+def _chosen_moves(episodes: Episodes) -> _Columns:
     if episodes.chosen_moves is None:
-        return None
+        return {}
     rows, nth = np.nonzero(episodes.chosen_moves[:, :, 1] != NONE)
-    time, origin, destination = episodes.chosen_moves[rows, nth].T
-    columns = {
+    order = np.argsort(episodes.chosen_moves[rows, nth, 0], stable=True)
+    rows, (time, origin, destination) = rows[order], episodes.chosen_moves[rows, nth][order].T
+    return {
         "episode": _named(episodes.episode_ids, owners(episodes.resource_start)[rows]),
         "time": _times(time),
         "resource": _named(episodes.resource_ids, episodes.resource[rows]),
         "origin": _named(episodes.place_ids, origin),
         "destination": _named(episodes.place_ids, destination),
     }
-    return pl.DataFrame(columns).sort("time", maintain_order=True)
 
 
-def _travel(episodes: Episodes) -> pl.DataFrame | None:
+def _travel(episodes: Episodes) -> _Columns:
     """Every place has its row to itself, so that all are named, in their order."""
     if episodes.travel_duration is None or "travel" in episodes.estimated:
-        return None
-    origin, destination = np.nonzero(np.isfinite(episodes.travel_duration))
-    columns = {
-        "origin": _named(episodes.place_ids, origin),
-        "destination": _named(episodes.place_ids, destination),
-        "duration": episodes.travel_duration[origin, destination],
-    }
-    if episodes.travel_cost is not None:
-        columns["cost"] = episodes.travel_cost[origin, destination]
-    return pl.DataFrame(columns)
+        return {}
+    pairs = np.nonzero(np.isfinite(episodes.travel_duration))
+    columns = {end: _named(episodes.place_ids, places) for end, places in zip(ENDS, pairs, strict=True)}
+    cost = None if episodes.travel_cost is None else episodes.travel_cost[pairs]
+    return columns | {"duration": episodes.travel_duration[pairs], "cost": cost}
 
 
 # Copies of a log without what is never read
@@ -284,13 +283,13 @@ def _travel(episodes: Episodes) -> pl.DataFrame | None:
 def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> dict[Path, Path]:
     """Does the work of `copy_used_columns`."""
     notes = Notes()
-    files = load_tables(source, problem, base, notes)[1]
+    files = load_log(source, problem, base, notes)[1]
     for doubt in notes.doubts:
         if doubt.sign not in _STILL_DOUBTED:
             logging.getLogger(__name__).warning("warning: %s", doubt.message)
     options = dict.fromkeys((file.path for file in files), source)
     for export in served_folders(source, base):
-        of_export = load_tables(export_source(export, source), problem, Path(), Notes())[1]
+        of_export = load_log(export_source(export, source), problem, Path(), Notes())[1]
         files, options = files + of_export, options | {file.path: Source() for file in of_export}
     by_path: dict[Path, dict[str | None, list[FileRead]]] = {}
     for file in files:
@@ -311,7 +310,7 @@ def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> 
             cells.write_parquet(copies[path], row_group_size=_ROWS_PER_GROUP)
         else:
             _copy_lines(extracts[0], options[path], copies[path])
-    for path in source_files(source, base):
+    for path in files_of(source, base):
         if path not in by_path:  # a table that the problem does not have
             copies[path] = folder / f"{len(copies)}-{path.name}"
             copies[path].touch()
@@ -328,16 +327,14 @@ class _Extract:
         # With no header a column goes by its position, so those before it need a stand-in.
         self._columns = self.used if self.has_header else list(range(self.used[-1] + 1))
         self.names = [self.grid.names[index] for index in self._columns]
-        self._lines = np.unique(
-            np.concatenate([np.zeros(0, int), *(part for table in tables for part in table.lines)])
-        )
+        self._lines = np.unique(np.concatenate([table.lines for table in tables]))
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         cells = [
             str(index) if index in self.used else pl.lit("unread").alias(str(index))
             for index in self._columns
         ]
-        for chunk in self.grid.chunks(sorted({0, *self.used})):
+        for chunk in self.grid.chunks(*self.used):
             is_data = np.isin(chunk[LINE].to_numpy(), self._lines)
             yield chunk.select(LINE, *cells).filter(is_data)
 
