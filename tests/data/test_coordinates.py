@@ -14,8 +14,8 @@ from matchwright.policies.dispatch.city import city_of
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes, write_tables
+from matchwright.readers.columns import TRIP_POINTS
 from matchwright.readers.reading import read_log
-from matchwright.readers.settings import TRIP_POINTS
 
 DISPATCH = Problem("dispatch", max_wait=300)
 KM_NORTH = 1 / 111.195

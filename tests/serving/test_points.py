@@ -15,7 +15,7 @@ from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes, write_tables
-from matchwright.readers.settings import TRIP_POINTS
+from matchwright.readers.columns import TRIP_POINTS
 from matchwright.serving.export import read_served
 from tests.data.test_coordinates import BAD_POINTS, BERLIN, KM_NORTH, fitted, read, trips, with_point
 

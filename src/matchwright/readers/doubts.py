@@ -109,7 +109,8 @@ def _doubt_empty_words(table: Table) -> None:
         flags = ids.says(*NULL_WORDS)
         if ids.name == "resource" and "value" in table:
             flags &= table["value"].is_filled  # with no value either, it is no edge anyway
-        meaning, word = "no edge" if ids.name == "resource" else "an empty cell", ids.text(int(flags.argmax()))
+        meaning = "no edge" if ids.name == "resource" else "an empty cell"
+        word = ids.text(int(flags.argmax()))
         trouble = f"is read as a name. If it stands for {meaning}, give --empty {shlex.quote(word)}"
         table.notes.doubt("null-id", ids.case(flags, trouble))
 
