@@ -309,6 +309,11 @@ def test_a_date_and_a_time_in_two_columns_are_one_time(logs, header, day, keys):
     assert (logs.signs, left_out(logs)) == ([], {})
 
 
+def test_a_count_of_seconds_is_no_date_for_a_bare_time(logs):
+    episodes = logs.read("arrival,resource,value,time,Wait time\n1,a,1,09:00,1200\n2,a,2,08:00,1500\n")
+    assert episodes.value.tolist() == [2, 1]
+
+
 def test_an_end_in_two_columns_and_typed_cells_are_joined_too(logs):
     cells = {"Date": date(2025, 5, 13), "Time": time(8), "End Date": date(2025, 5, 15), "End Time": time(9)}
     cells |= {"arrival": 1, "resource": "a", "value": 1}

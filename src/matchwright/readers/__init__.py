@@ -22,8 +22,6 @@ from matchwright.data.generators.settings import LogReader
 from matchwright.readers.settings import Source
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from matchwright.data.arrays import Episodes
     from matchwright.problems import Problem
 
@@ -64,16 +62,11 @@ def write_tables(
     problem: Problem,
     folder: Path,
     format: Literal["parquet", "csv"] = "parquet",
-    released: Callable[[Path], bool] | None = None,
 ) -> None:
-    """Write clean tables that read back as these episodes.
-
-    A `folder` that exists is replaced only if this function wrote it, or if `released` knows it for one that
-    an earlier release wrote.
-    """
+    """Write clean tables that read back as these episodes. Only a `folder` that this wrote is replaced."""
     from matchwright.readers.writing import write_folder
 
-    write_folder(episodes, problem, Path(folder), format, released)
+    write_folder(episodes, problem, Path(folder), format)
 
 
 LOGS = LogReader(

@@ -34,11 +34,10 @@ from matchwright.readers.table import NEGATIVE, Column, Table, encode, lookup
 _HINT = "hint: "
 _SAME_IDS = ((*ENDS, "place"), ("resource",), ("arrival",), ("type",), ("option",), ("episode",), ("topic",))
 _NO_NAMES = [word for word in EMPTY_WORDS if word != "na"]  # NA is also North America
-_DATE_OR_TIME = re.compile(
-    r"(time of day|date|day|datum|tag|fecha|data|jour|time|uhrzeit|zeit|tijd|hora|heure|ora)$"
-    r"|^(date|fecha|data|time|hora|heure|ora)"
-)
-_HALVES = {"date": r"^[^:]*(\d[-./ ]\w+[-./ ]+\d|\d{4})[^:]*$", "time of day": r"^\d\d?:\d\d[^/]*$"}
+_DATE_WORD = "(date|day|datum|tag|fecha|data|jour)$|^(date|fecha|data)"
+_TIME_WORD = "(time of day|time|uhrzeit|zeit|tijd|hora|heure|ora)$|^(time|hora|heure|ora)"
+_WORDS = {"date": _DATE_WORD, "time of day": _TIME_WORD}
+_SHAPES = {"date": r"^[^:]*(\d[-./ ]\w+[-./ ]+\d|\d{4})[^:]*$", "time of day": r"^\d\d?:\d\d[^/]*$"}
 _MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:00)?$"
 _DAY_HEADER = re.compile(r"((shift|work) ?)?(date|day|datum|tag)|week ?day|day of (the )?week")
 _START_HEADER = re.compile(
@@ -303,7 +302,7 @@ def _with_partitions(grid: Grid, file: TableFile, wanted: Wanted) -> Grid:
 def _other_halves(grid: Grid, ours: dict[str, int], wanted: Wanted, place: str) -> dict[str, tuple[str, int]]:
     """Where a time stands in two columns, such as Date and Time: which half `ours` lacks, and its index."""
     keys = {index: plain(name) for index, name in enumerate(grid.names) if not wanted.source.ignores(name)}
-    stems = {index: _DATE_OR_TIME.sub("", key).strip() for index, key in keys.items()}
+    stems = {index: re.sub(f"{_TIME_WORD}|{_DATE_WORD}", "", key).strip() for index, key in keys.items()}
     free = [index for index, key in keys.items() if index not in ours.values() and stems[index] != key]
     times: dict[str, int] = {name: ours[name] for name in ("end", "start", "time") if name in ours}
     if not free or not times:
@@ -311,7 +310,8 @@ def _other_halves(grid: Grid, ours: dict[str, int], wanted: Wanted, place: str) 
     head, halves = next(grid.chunks(*times.values(), *free)).head(100), {}
     shape = {index: _which_half(head[str(index)]) for index in (*times.values(), *free)}
     for name, own in times.items():
-        fitting = [index for index in free if {shape[own], shape[index]} == _HALVES.keys()]
+        fitting = [index for index in free if {shape[own], shape[index]} == _SHAPES.keys()]
+        fitting = [index for index in fitting if re.search(_WORDS[shape[index]], keys[index])]
         others = [index for index in fitting if stems[index] == stems[own]]
         if name == "time" and not others:  # as Date beside "Pickup time"
             others = [index for index in fitting if not (stems[own] and stems[index])]
@@ -332,7 +332,7 @@ def _which_half(cells: pl.Series) -> str:
         return ""
     text = _without_midnight(cells.drop_nulls())
     return next(
-        (half for half, shape in _HALVES.items() if 2 * text.str.contains(shape).sum() > len(text)), ""
+        (half for half, shape in _SHAPES.items() if 2 * text.str.contains(shape).sum() > len(text)), ""
     )
 
 

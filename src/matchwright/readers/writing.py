@@ -1,7 +1,7 @@
 """Tables out: the one writer of CSV, Parquet and workbooks, episodes as clean tables, and copies of a log."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -95,12 +95,10 @@ def _write_text(sheet: Any, row: int, column: int, cell: str, *style: Any) -> No
         sheet.write_string(row, column, cell, *style)
 
 
-def write_folder(
-    episodes: Episodes, problem: Problem, folder: Path, format: str, released: Callable[[Path], bool] | None
-) -> None:
+def write_folder(episodes: Episodes, problem: Problem, folder: Path, format: str) -> None:
     if format not in _FORMATS:
         raise InputError(f"format: {format!r} is not one that is written. {suggest(format, _FORMATS)}")
-    with stamped_folder(folder, released=released) as draft:
+    with stamped_folder(folder) as draft:
         for name, columns in _tables(episodes, problem).items():
             present = {column: cells for column, cells in columns.items() if cells is not None}
             if present:
