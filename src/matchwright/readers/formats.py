@@ -98,14 +98,12 @@ def _open_json(path: Path, encoding: str, wanted: Wanted) -> Grid:
     names = [spelled[0] for spelled in columns]
     ours = {places[0]: name for name, places in wanted.candidates(names).items()}
 
-    def text_of(index: int, number: int, record: dict[str, object]) -> str | None:
+    def as_text(cell: object, index: int, number: int) -> str:
         name = ours.get(index, "value" if wanted.is_wide else None)
-        cell = next((record[key] for key in columns[index] if key in record), None)
-        if isinstance(cell, _Number) and (wanted.source.decimal == "," or cell[-4:-3] == "."):
+        if isinstance(cell, _Number):
             # A decimal comma elsewhere must not make thousands of a typed number.
-            return without_point(cell) if name and COLUMNS.get(name, FEATURE).is_number else cell
-        if cell is None or isinstance(cell, str):
-            return cell
+            is_at_risk = name and (wanted.source.decimal == "," or cell[-4:-3] == ".")
+            return without_point(cell) if is_at_risk and COLUMNS.get(str(name), FEATURE).is_number else cell
         if isinstance(cell, list | dict) and name not in (None, "topics"):
             raise InputError(
                 f"{path}, row {number}, column {names[index]!r}: {reprlib.repr(cell)} is not a single value. "
@@ -113,11 +111,20 @@ def _open_json(path: Path, encoding: str, wanted: Wanted) -> Grid:
             )
         return "|".join(map(str, cell)) if isinstance(cell, list) else reprlib.repr(cell).lower()
 
+    def cells_of(index: int, batch: list[_Record]) -> pl.Series:
+        cells: list[object] = [None] * len(batch)
+        for key in columns[index]:
+            cells = [record.get(key, cell) for cell, (_, record) in zip(cells, batch, strict=True)]
+        texts = [
+            cell if cell is None or type(cell) is str else as_text(cell, index, number)
+            for cell, (number, _) in zip(cells, batch, strict=True)
+        ]
+        return pl.Series(str(index), texts, pl.String)
+
     def chunks(chosen: list[int]) -> Iterator[pl.DataFrame]:
         records = _records(text, path)
         while batch := list(islice(records, max(1, _CELLS_A_CHUNK // 4 // len(names)))):
-            cells = {str(index): [text_of(index, *row) for row in batch] for index in chosen}
-            frame = pl.DataFrame(cells, dict.fromkeys(cells, pl.String))
+            frame = pl.DataFrame(cells_of(index, batch) for index in chosen)
             yield frame.with_columns(pl.Series(LINE, [number for number, _ in batch], pl.UInt32))
 
     return Grid(names, chunks, "JSON")

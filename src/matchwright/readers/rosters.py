@@ -233,20 +233,20 @@ def _shift_fields(rosters: Rosters, like: Moments, episodes: Episodes) -> dict[s
         rosters.table.notes.say("Shifts are times of day, and hold on every day.")
     start, end = np.where(start == NO_TIME, EARLIEST, start), np.where(end == NO_TIME, LATEST, end)
 
-    def refuse(flags: np.ndarray, rows: Offsets, moments: Offsets, trouble: str, fix: str) -> None:
+    def refuse(flags: np.ndarray, rows: Offsets, moments: Offsets, trouble: str) -> None:
         for index in np.flatnonzero(flags)[:1]:
             is_shown = like.has_dates and moments[index] != EARLIEST
             when = f" at {show_time(moments[index], episodes.time_zone)}" if is_shown else ""
-            rosters.refuse(np.arange(len(rosters)) == rows[index], max(given), f"{trouble}{when}. {fix}")
+            rosters.refuse(np.arange(len(rosters)) == rows[index], max(given), trouble.format(when))
 
-    refuse(end < start, row, end, "has a shift that ends before it starts,", "Mend one end.")
+    refuse(end < start, row, end, "ends its shift{}, before it starts. Mend one end.")
     # In order, those that meet their episode. A resource that has none keeps its first.
     order = np.lexsort((start, row))
     meets = ((start < closes[row]) & (end > opens[row]))[order]
     order = order[meets | (changes(row[order]) & (np.bincount(row[order], meets) == 0)[row[order]])]
     row, start, end = row[order], start[order], end[order]
     follows, fix = row[1:] == row[:-1], "Give each of its rows a start and an end, one after another."
-    refuse(follows & (start[1:] < end[:-1]), row[1:], start[1:], "has shifts that overlap", fix)
+    refuse(follows & (start[1:] < end[:-1]), row[1:], start[1:], "has shifts that overlap{}. " + fix)
 
     firsts = offsets(np.bincount(row))
     fields = {"shift_start": start[firsts[:-1]], "shift_end": end[firsts[1:] - 1]}

@@ -189,10 +189,12 @@ _DECIMALS = 6
 
 
 def triangular(request: Request, options: Options) -> Episodes:
+    """Resource i sees the blocks 0 to i."""
     return _shuffled(request, lambda block, rank: block <= rank)
 
 
 def thick_z(request: Request, options: Options) -> Episodes:
+    """Resource i sees block i, and the upper half also see the first half."""
     half = request.resources // 2
     return _shuffled(request, lambda block, rank: (block == rank) | ((block < half) & (rank >= half)))
 
