@@ -4,7 +4,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from matchwright.errors import InputError
-from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.params import Params, default_params
 from matchwright.pipeline.params import changed_text, load_params, new_text, parse_params, set_params
 from matchwright.tuning.configs import flatten, without
 from matchwright.tuning.migrations import REMOVED_SETTINGS
@@ -43,6 +43,17 @@ def test_a_new_file_is_short_suits_the_project_and_loses_no_setting(changes, sho
     more = changed_text(text, {"guard.slack": 1, "train.learner.batch": 64, "data.split.blocks": 2})
     assert [parse_params(more).guard.slack, parse_params(more).train.learner.batch] == [1, 64]
     assert "# Value by which an episode may fall short" in more
+
+
+@pytest.mark.parametrize("moves", [{"problem.moves": True}, {"problem": {"moves": True}}])
+def test_with_moves_only_settings_that_have_an_effect_are_searched(moves):
+    changes = {
+        "problem.kind": "dispatch",
+        "problem.max_wait": 600,
+        "tune.space.learner.rollouts": None,
+    } | moves
+    space = parse_params(new_text(default_params(changes), changes)).tune.space
+    assert set(flatten(space["learner"])) == {"batch"} and "policy" not in space
 
 
 def test_a_search_space_that_the_file_leaves_out_is_changed_from_its_default():

@@ -24,7 +24,7 @@ from matchwright.evaluation.wording import counted
 from matchwright.files import atomic_folder, holds_format
 from matchwright.inputs import Inputs
 from matchwright.layout import JOURNAL, NETWORK, Layout
-from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.params import Params, default_params
 from matchwright.pipeline.matching.rivals import fitted_rivals, guard_for, rival_names
 from matchwright.pipeline.matching.select import criteria_for
 from matchwright.pipeline.params import changed_text, parse_params, render_params
@@ -102,7 +102,8 @@ class _Job:
     @property
     def params(self) -> Params:
         try:
-            return cast(Params, parse_params(changed_text(render_params(Params()), self.settings)))
+            text = changed_text(render_params(default_params(self.settings)), self.settings)
+            return cast(Params, parse_params(text))
         except InputError as error:
             raise InputError(str(error).replace("params.yaml:", "set_param:")) from None
 

@@ -4,6 +4,7 @@ Stages depend on whole sections, so a new key goes into a section that exists, w
 project's params.yaml and dvc.yaml then work unchanged.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -16,7 +17,7 @@ from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
 from matchwright.problems.problem import MOVE_EVERY
 from matchwright.readers.settings import Source
-from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, TrainingConfig
+from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, MOVES_SPACE, TrainingConfig
 from matchwright.tuning.settings import PlateauSettings, TuneSettings
 
 
@@ -127,3 +128,10 @@ class Params(Section):
     evaluate: EvaluateSettings = section(EvaluateSettings, "The backtest and its report.")
     workers: WorkerParams = section(WorkerParams, "Where work runs. No result depends on it.")
     tracking: TrackingSettings = section(TrackingSettings, "MLflow. No result depends on it.")
+
+
+def default_params(changes: Mapping[str, Any]) -> Params:
+    """What a new project starts from, before these `changes` by dotted key. Moves have their own space."""
+    problem = changes.get("problem")
+    moves = changes.get("problem.moves", isinstance(problem, dict) and problem.get("moves"))
+    return Params(tune=TuneParams(space=MOVES_SPACE)) if moves else Params()

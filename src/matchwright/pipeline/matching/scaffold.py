@@ -6,7 +6,7 @@ from typing import Any
 
 from matchwright.data import generators
 from matchwright.pipeline.copies import templates
-from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.matching.params import Params, default_params
 from matchwright.pipeline.matching.snapshot import DataSource
 from matchwright.pipeline.params import parse_params
 from matchwright.pipeline.scaffold import check_place, params_text, write_project
@@ -25,7 +25,7 @@ def create_project(folder: Path, changes: Mapping[str, Any] | None = None) -> li
         folder: Where.
         changes: Values for params.yaml, by dotted key.
     """
-    text = params_text(folder, Params(), changes or {})
+    text = params_text(folder, default_params(changes or {}), changes or {})
     params = parse_params(text)
     files = templates(params)
     check_place(folder, files, params)
