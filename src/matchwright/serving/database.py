@@ -311,6 +311,8 @@ class Database:
 class StoredLog(Log):
     """All the events of an `episode` in a `database`. `record` makes an arrival's record from its fields."""
 
+    keeps_all = True
+
     def __init__(self, database: Database, episode: EpisodeRow, record: Callable[..., Any]) -> None:
         self._database, self._run, self._episode, self._record = database, database._run, episode, record
 

@@ -44,10 +44,10 @@ class EdgeAdapter(Adapter):
         return LiveMatching(self.policy, self._buffer(spec), spec.seed, saved, spec.features)
 
     def read(self, spec: EpisodeSpec, request: Any, time: int | None) -> tuple[EpisodeSpec, EdgeArrival]:
-        """The edges come in the order of the roster, without the paused resources."""
-        edges, needed, kind = _by_position(spec, request.edges, "edges"), self._needed, request.type
-        positions = sorted(edges.keys() - spec.paused if spec.paused else edges)
-        values = [0.0] * len(positions) if self._has_topics else list(map(edges.__getitem__, positions))
+        needed, kind = self._needed, request.type
+        positions, values = _in_roster_order(spec, request.edges)
+        if self._has_topics:
+            values = [0.0] * len(positions)
         features = edge_features = durations = None
         if request.features is not None or needed["arrival"]:
             features = with_needed(request.features, needed["arrival"], "features")
@@ -246,18 +246,25 @@ class OptionAdapter(EdgeAdapter):
         )
 
 
-def _by_position(spec: EpisodeSpec, by_id: dict[Any, Any], where: str) -> dict[int, Any]:
-    """Without the entries that are None."""
-    known = spec.positions
-    try:  # nearly every id is spelled as at the start, and then this costs under a microsecond
-        found = {known[id]: value for id, value in by_id.items() if value is not None}
-        if len(found) == len(by_id):
-            return found
+def _in_roster_order(spec: EpisodeSpec, edges: dict[Any, Any]) -> tuple[list[int], list[float]]:
+    """The positions and values of the `edges`, less those that are None or go to a paused resource."""
+    try:  # nearly every id is spelled as at the start, and then no loop runs in Python
+        positions = sorted(map(spec.exact_positions.__getitem__, edges))
+        values = list(map(edges.__getitem__, map(spec.id_texts.__getitem__, positions)))
+        if not spec.paused and None not in values:
+            return positions, values
     except KeyError:
         pass
-    found = {}
+    found = _by_position(spec, edges, "edges")
+    positions = sorted(found.keys() - spec.paused)
+    return positions, [found[position] for position in positions]
+
+
+def _by_position(spec: EpisodeSpec, by_id: dict[Any, Any], where: str) -> dict[int, Any]:
+    """Without the entries that are None."""
+    found, known = {}, spec.exact_positions
     for id, value in by_id.items():
-        position = spec.position(id, where)
+        position = known[id] if id in known else spec.position(id, where)
         if position in found:
             raise InputError(f"{where}: {shown(id)} is there twice, in two spellings. Give it once.")
         found[position] = value

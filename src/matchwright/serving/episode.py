@@ -70,7 +70,8 @@ class LiveEpisode:
             if id is not None and (known := self._log.decided(id)):
                 return known.decision
             decided = self._decide(self._read(fields), id, False)
-            self._record(decided.decision.step, (decided,))
+            if id is not None or self._log.keeps_all:
+                self._record(decided.decision.step, (decided,))
             return decided.decision
 
     def decide_list(self, arrivals: Iterable[Mapping[str, Any]]) -> list[Decision]:

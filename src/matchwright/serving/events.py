@@ -6,8 +6,6 @@ Its state, its export and its monitoring all follow from that log. Reports are s
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import orjson
-
 from matchwright.data.limits import ID_PADDING
 from matchwright.policies.live import Drive, Match
 from matchwright.serving.results import Decision, decision_from, fields_of
@@ -93,36 +91,27 @@ class Log:
     `record` makes an arrival's record from its fields, and `saved` is what `saved` gave.
     """
 
+    keeps_all = False  # decisions with no id too
+
     def __init__(self, record: Callable[..., Any], saved: dict[str, Any]) -> None:
-        self._record = record
         self._reports = {key: list(map(report_from, all)) for key, all in saved.get("reports", {}).items()}
-        # An arrival is kept as JSON, which is small and which the garbage collector need not search.
         self._decided = {
-            fields["id"].strip(ID_PADDING): (
-                orjson.dumps(arrival and record(**arrival)[:]),
-                choice,
-                decision_from(fields),
-            )
-            for arrival, choice, fields in saved.get("decided", ())
+            made["id"].strip(ID_PADDING): Decided(arrival and record(**arrival), choice, decision_from(made))
+            for arrival, choice, made in saved.get("decided", ())
         }
 
     def add(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
         """Keep `events` that came after `step` decisions. The reports among them can be found by `key`."""
         for event in events:
             if isinstance(event, Decided):
-                arrival, choice, decision = event
-                if decision.id is not None:
-                    self._decided[decision.id] = orjson.dumps(arrival[:]), choice, decision
+                if event.decision.id is not None:
+                    self._decided[event.decision.id] = event
             elif key is not None:
                 self._reports.setdefault(key, []).append(event)
 
     def decided(self, id: str) -> Decided | None:
         """The latest decision of the arrival with this `id`."""
-        if id not in self._decided:
-            return None
-        arrival, choice, decision = self._decided[id]
-        fields = orjson.loads(arrival)
-        return Decided(fields and self._record(*fields), choice, decision)
+        return self._decided.get(id)
 
     def reports(self, key: str) -> list[Any]:
         """Those that were kept under this `key`, in order."""
@@ -130,14 +119,14 @@ class Log:
 
     def ids_of(self, steps: set[int]) -> dict[int, str]:
         """By step, the ids of those of these `steps` that have one."""
-        return {decision.step: id for id, (*_, decision) in self._decided.items() if decision.step in steps}
+        return {one.decision.step: id for id, one in self._decided.items() if one.decision.step in steps}
 
     def saved(self) -> dict[str, Any]:
         """As a saved episode holds it."""
         return {
             "decided": [
                 (arrival and arrival._asdict(), choice, fields_of(decision))
-                for arrival, choice, decision in filter(None, map(self.decided, self._decided))
+                for arrival, choice, decision in self._decided.values()
             ],
             "reports": {key: [one._asdict() for one in all] for key, all in self._reports.items()},
         }

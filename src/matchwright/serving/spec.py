@@ -130,11 +130,19 @@ class EpisodeSpec:
         return {position: entry.features for position, entry in enumerate(self.resources) if entry.features}
 
     @cached_property
+    def id_texts(self) -> list[str]:
+        """By position, the text of each id as it was typed."""
+        return list(map(str, self.ids))
+
+    @cached_property
+    def exact_positions(self) -> dict[str, int]:
+        """By those texts."""
+        return {text: position for position, text in enumerate(self.id_texts)}
+
+    @cached_property
     def positions(self) -> dict[str, int]:
-        """By the text of each id as it was typed, and in the form that all its spellings share."""
-        listed = list(enumerate(self.resources))
-        by_spelling = {folded(entry.name): position for position, entry in listed}
-        return by_spelling | {str(entry.id): position for position, entry in listed}
+        """By the form of each id that all its spellings share."""
+        return {folded(entry.name): position for position, entry in enumerate(self.resources)}
 
     def find(self, resource: object, where: str) -> int | None:
         """The position of a `resource`, by its id in any spelling. `where` begins a message."""
