@@ -12,26 +12,14 @@ from matchwright.problems import Problem
 
 
 def in_a_chain(play: Callable[[Episodes], Outcome], episodes: Episodes, problem: Problem) -> Outcome:
-    """Play the episodes, each with the jobs that the one before left under way if the problem says so.
-
-    Args:
-        play: Decides any of the episodes.
-        episodes: Those to play.
-        problem: Their rules.
-    """
+    """`play` the episodes, each with the jobs that the one before left under way if the problem says so."""
     if not problem.carry_over or len(episodes) < 2:
         return play(episodes)
     return Outcome.join(_chain(lambda index, one: play(one), episodes, problem)[1])
 
 
 def as_played(episodes: Episodes, problem: Problem, outcome: Outcome) -> Episodes:
-    """The episodes with the jobs that were carried into each, so that any one can be replayed by itself.
-
-    Args:
-        episodes: Those that `in_a_chain` played.
-        problem: Their rules.
-        outcome: What came of them.
-    """
+    """The episodes with the jobs that `in_a_chain` carried into each, so that one can be replayed alone."""
     if not problem.carry_over or len(episodes) < 2:
         return episodes
     played, _ = _chain(lambda index, one: outcome.take(episodes, np.array([index])), episodes, problem)

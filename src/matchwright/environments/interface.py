@@ -57,12 +57,7 @@ NO_MOVES = np.zeros(0, MOVE)
 
 
 def moves_in(moves: np.ndarray, which: Offsets) -> np.ndarray:
-    """The moves of `episodes.take(which)`.
-
-    Args:
-        moves: MOVEs of all the episodes.
-        which: Indices of some.
-    """
+    """Of the MOVEs of all episodes, those of `episodes.take(which)`."""
     starts = np.searchsorted(moves["episode"], np.arange(which.max(initial=0) + 2))
     rows, new_starts = spans(starts, which)
     taken = moves[rows]
@@ -85,34 +80,19 @@ class Outcome:
 
     @staticmethod
     def of(value: Floats, decisions: np.ndarray, moves: np.ndarray = NO_MOVES) -> "Outcome":
-        """Gather decision records into columns.
-
-        Args:
-            value: Each episode's terminal value.
-            decisions: A DECISION for each arrival.
-            moves: Those that were made.
-        """
+        """Each episode's terminal `value`, with a DECISION for each arrival gathered into columns."""
         return Outcome(value, moves=moves, **{name: decisions[name].copy() for name, _ in DECISION_FIELDS})
 
     @staticmethod
     def join(parts: Sequence["Outcome"]) -> "Outcome":
-        """The outcome of all the parts' episodes.
-
-        Args:
-            parts: One after another.
-        """
+        """The outcome of all the parts' episodes, one after another."""
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])}
         firsts = offsets([len(part.value) for part in parts])[:-1]
         joined["moves"]["episode"] += firsts.repeat([len(part.moves) for part in parts])
         return Outcome(**joined)
 
     def take(self, episodes: Episodes, which: Offsets) -> "Outcome":
-        """The outcome of `episodes.take(which)`.
-
-        Args:
-            episodes: Those that this belongs to.
-            which: Their indices.
-        """
+        """The outcome of `episodes.take(which)`."""
         arrivals, _ = spans(episodes.arrival_start, which)
         columns = {name: getattr(self, name)[arrivals] for name, _ in DECISION_FIELDS}
         return Outcome(self.value[which], moves=moves_in(self.moves, which), **columns)
@@ -130,11 +110,8 @@ class JobTimes:
 class Environment(ABC):
     """A problem's rules over some episodes, with the state of one that is under way.
 
-    Arrivals are numbered through all the episodes, and must be applied in order.
-
-    Args:
-        problem: Its `environment` names the reader, the bound and the request schema that go with this one.
-        episodes: What will arrive.
+    Arrivals are numbered through all the episodes, and must be applied in order. A choice is a position on
+    the roster, or SKIP.
     """
 
     decision: np.dtype = DECISION
@@ -145,28 +122,15 @@ class Environment(ABC):
 
     @abstractmethod
     def reset(self, episode: int) -> None:
-        """Start an episode with every resource free.
-
-        Args:
-            episode: An index into the episodes.
-        """
+        """Start the episode of this index, with every resource free."""
 
     @abstractmethod
     def candidates(self, arrival: int) -> np.ndarray:
-        """A CANDIDATE for each legal match of positive gain, in the order of the roster.
-
-        Args:
-            arrival: The next one to decide.
-        """
+        """A CANDIDATE for each legal match of positive gain of the next `arrival`, in roster order."""
 
     @abstractmethod
     def apply(self, arrival: int, choices: Indices) -> np.ndarray:
-        """Decide some arrivals, and return a `decision` for each. An illegal choice becomes a skip.
-
-        Args:
-            arrival: The next one to decide.
-            choices: A position or SKIP for it, and for as many of the episode's later ones as wanted.
-        """
+        """A `decision` for each of the `choices`, from the next `arrival` on. An illegal one is a skip."""
 
     @abstractmethod
     def terminal_value(self) -> float:
@@ -178,36 +142,18 @@ class Environment(ABC):
 
     @abstractmethod
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        """Go on from a snapshot, after `reset`.
-
-        Args:
-            saved: Of an episode with the same roster, or with the first resources of this one.
-        """
+        """After `reset`, go on from a snapshot of the same roster, or of its first resources."""
 
     @abstractmethod
     def job_times(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> JobTimes | None:
-        """When some choices keep resources busy. None where resources never come back.
-
-        Args:
-            choice: A legal position or SKIP for every arrival.
-            moves: Those that were made between them.
-        """
+        """When a legal `choice` for each arrival keeps resources busy. None if they never come back."""
 
     def move(self, moves: np.ndarray) -> np.ndarray:
-        """Send idle resources to other places, and return the legal moves with all their fields filled in.
-
-        Args:
-            moves: MOVEs of one tick, of which `time`, `resource` and `destination` are read.
-        """
+        """Make one tick's MOVEs, by `time`, `resource` and `destination`. Return the legal ones, whole."""
         return moves[:0]
 
     def replay(self, choice: Indices, moves: np.ndarray = NO_MOVES) -> tuple[Floats, np.ndarray]:
-        """Each episode's terminal value and each arrival's `decision`, under choices made elsewhere.
-
-        Args:
-            choice: A position or SKIP for every arrival.
-            moves: Those that were made between them.
-        """
+        """Each episode's terminal value and each arrival's `decision`, under a `choice` for each."""
         starts = self.episodes.arrival_start.tolist()
         if len(choice) != starts[-1]:
             raise ValueError(f"{len(choice)} choices for {starts[-1]} arrivals")

@@ -15,10 +15,5 @@ _ENVIRONMENTS: dict[str, Callable[[Problem, Episodes], Environment]] = {
 
 
 def make_environment(problem: Problem, episodes: Episodes) -> Environment:
-    """The problem's rules, ready to `reset`.
-
-    Args:
-        problem: Names the environment.
-        episodes: What will arrive.
-    """
+    """The problem's rules, ready to `reset`."""
     return _ENVIRONMENTS[problem.environment.name](problem, episodes)

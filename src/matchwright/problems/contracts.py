@@ -8,8 +8,7 @@ each unit of use that it falls short.
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.environment import CONTRACTS, OPTIONS
-from matchwright.problems.variant import Trait, Variant
+from matchwright.problems.variant import CONTRACTS, OPTIONS, Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes

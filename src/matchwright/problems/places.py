@@ -6,8 +6,7 @@ The rules are plain functions of times in microseconds, which the dispatch loop 
 from typing import TYPE_CHECKING
 
 from matchwright.errors import InputError
-from matchwright.problems.environment import DISPATCH
-from matchwright.problems.variant import Trait, Variant
+from matchwright.problems.variant import DISPATCH, Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes

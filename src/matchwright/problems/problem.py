@@ -1,15 +1,14 @@
 """Which problem is being played. Only this package reads a problem's flags."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError, suggest
 from matchwright.problems import contracts, places, returns, scorings, shifts
-from matchwright.problems.environment import MATCHING, EnvironmentSpec
-from matchwright.problems.variant import PLAIN_TRAITS, Trait, Variant
+from matchwright.problems.variant import MATCHING, PLAIN_TRAITS, EnvironmentSpec, Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes, Floats
@@ -30,6 +29,29 @@ VARIANTS = (
 )
 KINDS = ("matching", *(variant.kind for variant in VARIANTS if variant.kind))
 MOVE_EVERY = 300.0
+
+_OF_ONE_KIND = {  # by field: what messages call it, and the kind that it is a variant of
+    "free_disposal": ("free disposal", "matching"),
+    "pooled": ("pooled scoring", "matching"),
+    "returning": ("returning", "matching"),
+    "part_pay": ("part-pay", "adwords"),
+    "max_wait": ("max-wait", "dispatch"),
+    "moves": ("moves", "dispatch"),
+    "empty_cost": ("empty-cost", "dispatch"),
+}
+_NAMES = {
+    "free_disposal": "matching with free disposal",
+    "pooled": "pooled matching",
+    "returning": "matching with returning resources",
+    "part_pay": "adwords with part-pay",
+    "moves": "dispatch with moves",
+}
+_AMOUNTS = {
+    "max_wait": "is no wait. Give 0 or more seconds",
+    "max_overtime": "will not do. Give 0 or more seconds",
+    "empty_cost": "is no cost. Give 0 or more an hour",
+}
+_ALWAYS_STORED = ("kind", "free_disposal", "part_pay", "pooled")
 
 
 @dataclass(frozen=True)
@@ -69,61 +91,48 @@ class Problem:
     carry_over: bool = False
 
     def __post_init__(self) -> None:
+        if fault := next(self._faults(), None):
+            raise InputError(f"problem: {fault}")
+
+    def _faults(self) -> Iterator[str]:
         if self.kind not in KINDS:
-            raise InputError(f"problem: {self.kind!r} is not a kind of problem. {suggest(self.kind, KINDS)}")
-        for variant, chosen, kind in (
-            ("free disposal", self.free_disposal, "matching"),
-            ("part-pay", self.part_pay, "adwords"),
-            ("pooled scoring", self.pooled, "matching"),
-            ("returning", self.returning, "matching"),
-            ("max-wait", self.max_wait is not None, "dispatch"),
-            ("moves", self.moves, "dispatch"),
-            ("empty-cost", self.empty_cost is not None, "dispatch"),
-        ):
-            if chosen and self.kind != kind:
-                raise InputError(
-                    f"problem: {variant} is a variant of {kind}, not of {self.kind}. "
-                    f"Choose the problem {kind}, or turn {variant} off."
-                )
-        flags = {
-            "free disposal": self.free_disposal,
-            "pooled scoring": self.pooled,
-            "returning": self.returning,
-        }
-        chosen_flags = [name for name, is_on in flags.items() if is_on]
-        if len(chosen_flags) > 1:
-            raise InputError(f"problem: {' and '.join(chosen_flags[:2])} exclude each other. Turn one off.")
-        if self._contracts and not self.takes_contracts:
-            raise InputError(
-                f"problem: {self._contracts} go only with plain matching, and with adwords that pays whole "
-                "bids. Turn them off, or choose one of those."
+            yield f"{self.kind!r} is not a kind of problem. {suggest(self.kind, KINDS)}"
+        given = self._given()
+        chosen = dict(entry for field, entry in _OF_ONE_KIND.items() if field in given)
+        for name, kind in chosen.items():
+            if kind != self.kind:
+                fix = f"Choose the problem {kind}, or turn {name} off."
+                yield f"{name} is a variant of {kind}, not of {self.kind}. {fix}"
+        if self.kind == "matching" and len(chosen) > 1:
+            yield f"{' and '.join(list(chosen)[:2])} exclude each other. Turn one off."
+        if self.has_contracts and not self.takes_contracts:
+            yield (
+                f"{self._contracts} go only with plain matching, and with adwords that pays whole bids. "
+                "Turn them off, or choose one of those."
             )
         if self.kind == "dispatch" and self.max_wait is None:
-            raise InputError(
-                "problem: dispatch needs the longest wait for a pick-up. Give --max-wait SECONDS, "
+            yield (
+                "dispatch needs the longest wait for a pick-up. Give --max-wait SECONDS, "
                 "or problem.max_wait in params.yaml."
             )
-        if self.max_wait is not None and not 0 <= self.max_wait < math.inf:
-            raise InputError(f"problem: max-wait {self.max_wait} is no wait. Give 0 or more seconds.")
-        for name, chosen in (
-            ("max-overtime", self.max_overtime is not None),
-            ("carry-over", self.carry_over),
-        ):
-            if chosen and not self.has(Trait.SHIFTS):
-                raise InputError(
-                    f"problem: {name} is for jobs that take time. Add --returning or --problem dispatch, or "
-                    "leave it out."
-                )
-        if self.max_overtime is not None and not 0 <= self.max_overtime < math.inf:
-            raise InputError(
-                f"problem: max-overtime {self.max_overtime} will not do. Give 0 or more seconds."
-            )
+        for field, value in given.items():
+            flag = field.replace("_", "-")
+            if field in ("max_overtime", "carry_over") and not self.has(Trait.SHIFTS):
+                yield f"{flag} is for jobs that take time. Add --returning or --problem dispatch, or leave it out."
+            if field in _AMOUNTS and not 0 <= value < math.inf:
+                yield f"{flag} {value} {_AMOUNTS[field]}."
         if not 1 <= self.move_every <= 1e9:
-            raise InputError(f"problem: move-every {self.move_every} will not do. Give 1 or more seconds.")
-        if self.move_every != MOVE_EVERY and not self.moves:
-            raise InputError("problem: move-every is the time between moves. Add --moves, or leave it out.")
-        if self.empty_cost is not None and not 0 <= self.empty_cost < math.inf:
-            raise InputError(f"problem: empty-cost {self.empty_cost} is no cost. Give 0 or more an hour.")
+            yield f"move-every {self.move_every} will not do. Give 1 or more seconds."
+        if "move_every" in given and not self.moves:
+            yield "move-every is the time between moves. Add --moves, or leave it out."
+
+    def _given(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {
+            one.name: getattr(self, one.name)
+            for one in fields(self)
+            if getattr(self, one.name) != one.default
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the fields alone: the cached variants hold functions."""
@@ -155,21 +164,9 @@ class Problem:
         return [term for term, holds in terms.items() if holds]
 
     def __str__(self) -> str:
-        return f"{self._name} ({', '.join(self.terms)})" if self.terms else self._name
-
-    @property
-    def _name(self) -> str:
-        if self._contracts:
-            return f"{self.kind} with {self._contracts}"
-        if self.free_disposal:
-            return "matching with free disposal"
-        if self.pooled:
-            return "pooled matching"
-        if self.returning:
-            return "matching with returning resources"
-        if self.moves:
-            return "dispatch with moves"
-        return "adwords with part-pay" if self.part_pay else self.kind
+        name = next((name for field, name in _NAMES.items() if getattr(self, field)), self.kind)
+        name += f" with {self._contracts}" if self.has_contracts else ""
+        return f"{name} ({', '.join(self.terms)})" if self.terms else name
 
     @cached_property
     def variants(self) -> tuple[Variant, ...]:
@@ -199,38 +196,22 @@ class Problem:
         return "planned" if self.moves else "greedy"
 
     def has(self, trait: Trait) -> bool:
-        """Whether the problem has a trait.
-
-        Args:
-            trait: The one to ask for.
-        """
+        """Whether the problem has a trait."""
         return trait in self.traits
 
     def lacks(self, needed: Iterable[Trait]) -> str | None:
-        """The first of these traits that is missing, in words that follow "it needs".
-
-        Args:
-            needed: The traits to ask for.
-        """
+        """The first of the `needed` traits that is missing, in words that follow "it needs"."""
         return next((trait.value for trait in needed if trait not in self.traits), None)
 
     def check(self, episodes: "Episodes") -> None:
-        """Kernels check no bounds, so refuse episodes that lack a column which this problem reads.
-
-        Args:
-            episodes: Those to play.
-        """
+        """Kernels check no bounds, so refuse episodes that lack a column which this problem reads."""
         for variant in self.variants:
             if variant.check is not None:
                 variant.check(episodes)
         self.check_costs(episodes)
 
     def check_costs(self, episodes: "Episodes") -> None:
-        """Refuse moves that nothing puts a price on.
-
-        Args:
-            episodes: Those to play, whose travel times may still have to be estimated.
-        """
+        """Refuse moves that nothing puts a price on."""
         is_priced = episodes.travel_cost is not None and episodes.travel_cost.any()
         if self.moves and self.empty_cost is None and not is_priced:
             raise InputError(
@@ -239,11 +220,7 @@ class Problem:
             )
 
     def empty_costs(self, episodes: "Episodes") -> "Floats":
-        """[P, P] what driving empty from one place to another costs.
-
-        Args:
-            episodes: Of dispatch.
-        """
+        """[P, P] what driving empty from one place to another costs."""
         assert episodes.travel_duration is not None
         if self.empty_cost is None and episodes.travel_cost is not None:
             return episodes.travel_cost
@@ -253,13 +230,5 @@ class Problem:
 
     def as_json(self) -> dict[str, Any]:
         """Mechanics that are off are left out, so that a policy without them keeps its fingerprint."""
-        fields = asdict(self)
-        for name in ("returning", "bundles", "minimums", "must_accept", "carry_over"):
-            if not fields[name]:
-                del fields[name]
-        for name in ("max_wait", "empty_cost", "max_overtime"):
-            if fields[name] is None:
-                del fields[name]
-        if not self.moves:
-            del fields["moves"], fields["move_every"]
-        return fields
+        kept = {*_ALWAYS_STORED, *self._given(), *(["move_every"] if self.moves else [])}
+        return {name: value for name, value in asdict(self).items() if name in kept}

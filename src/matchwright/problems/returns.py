@@ -6,8 +6,7 @@ A state's jobs under way are a binary heap, with the first to end at the top.
 from typing import TYPE_CHECKING, Any
 
 from matchwright.errors import InputError
-from matchwright.problems.environment import RETURNING
-from matchwright.problems.variant import Trait, Variant
+from matchwright.problems.variant import RETURNING, Trait, Variant
 
 if TYPE_CHECKING:
     from matchwright.data.arrays import Episodes
@@ -25,18 +24,15 @@ def _check(episodes: "Episodes") -> None:
 
 
 def _begin_job(stream: Any, state: Any, offer: Any) -> None:
-    due = (state.totals.now - stream.clocks[state.totals.episode].start) / _SECOND + stream.duration[
-        offer.edge
-    ]
+    since_start = (state.totals.now - stream.clocks[state.totals.episode].start) / _SECOND
+    due = since_start + stream.duration[offer.edge]
     add_job(state, offer.resource, offer.use, stream.actual_duration[offer.edge], due)
 
 
 def add_job(state: Any, position: int, use: float, seconds: float, due: float) -> None:
     """Put a job on the heap. It lasts these `seconds` from now, and the other arguments are as in BUSY."""
-    until, resource = (
-        state.totals.now + round(min(seconds, _LONGEST_JOB) * _SECOND),
-        state.resources[position],
-    )
+    until = state.totals.now + round(min(seconds, _LONGEST_JOB) * _SECOND)
+    resource = state.resources[position]
     resource.busy_count += 1
     resource.due_sum += due
     busy, place = state.busy, state.totals.busy_count

@@ -1,14 +1,17 @@
-"""A scoring or a mechanic, as a change to plain matching, and the traits by which code asks about it.
+"""A scoring or a mechanic as a change to plain matching: its traits, its hooks and its environment.
 
-docs/architecture.md shows how to add one.
+Other code asks for traits, or keeps a table keyed by one of an environment's names, and so never asks which
+problem or environment it holds. docs/architecture.md shows how to add a variant.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from matchwright.problems.environment import EnvironmentSpec
+if TYPE_CHECKING:
+    from matchwright.data.arrays import Episodes
+    from matchwright.problems.problem import Problem
 
 
 class Trait(Enum):
@@ -51,9 +54,46 @@ PLAIN_TRAITS = frozenset(
 )
 
 
-if TYPE_CHECKING:
-    from matchwright.data.arrays import Episodes
-    from matchwright.problems.problem import Problem
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    """What an environment needs of the other packages, by name. `matchwright.environments` has its rules."""
+
+    name: str  # its key in `environments`, and in the tables of policies, training and evaluation
+    reader: str  # the layout of its log, in `readers`
+    main_table: str  # the one that a log of a single file is
+    bound: str  # its hindsight method, in `bounds`
+    request: str  # the schema of a live request, in `serving`
+    resource: str  # what messages call one resource
+    supply: str  # what there can be more or less of
+    supply_at: str  # what one more unit of supply is added to
+    learns_slowly: bool  # training still improves a network when other problems' have converged
+
+
+MATCHING = EnvironmentSpec(
+    name="matching",
+    reader="edges",
+    main_table="edges",
+    bound="assignment",
+    request="edges",
+    resource="resource",
+    supply="capacity",
+    supply_at="resource",
+    learns_slowly=False,
+)
+RETURNING = replace(MATCHING, bound="returns")
+CONTRACTS = replace(MATCHING, bound="contracts")
+OPTIONS = replace(CONTRACTS, request="options")
+DISPATCH = EnvironmentSpec(
+    name="dispatch",
+    reader="trips",
+    main_table="arrivals",
+    bound="fleet",
+    request="trip",
+    resource="vehicle",
+    supply="vehicles",
+    supply_at="place",
+    learns_slowly=True,
+)
 
 
 @dataclass(frozen=True, eq=False)
