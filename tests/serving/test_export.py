@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from matchwright import compare
 from matchwright.cli import main
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
@@ -161,6 +162,25 @@ def test_a_trip_is_exported_as_it_went(site, export, town_policy, tmp_path):
     assert read.trip_duration.tolist() == [400 - (10 + 100)]
     assert (read.roster(0), read.place.tolist(), read.chosen.tolist()) == (["cab", "cab/2"], [0, 1], [1])
     assert read.breaks[1].tolist() == [[10_000_001, 1_000_000_000]]
+
+
+def test_a_backtest_and_the_export_name_jobs_that_overlapped(site, export, tmp_path):
+    served, job = site(fit_rule("greedy", RETURNING, None)), {"edges": {"ann": 1}, "duration": 100}
+    served.post("/episodes", {"id": "day", "start": 0, "capacities": {"ann": 1}})
+    served.post("/episodes/day/decide-list", {"arrivals": [job | {"time": time} for time in (0, 150)]})
+    served.post("/episodes/day/end-job", {"step": 0, "time": 200})
+    assert "which a backtest plays as skips: 1, in 'day'." in export("--open")[2]
+    said = " ".join(str(compare(tmp_path / "tables", "chosen", returning=True)).split())
+    assert "1 choice in your log" in said
+
+
+def test_the_export_names_corrections_in_coverage(site, export):
+    served = site(fit_rule("greedy", PROBLEMS["coverage"], draw("coverage", 1, 0)))
+    for name in ("monday", "tuesday"):
+        served.post("/episodes", {"id": name, "capacities": {"0": 1}})
+        served.post(f"/episodes/{name}/decide", {"id": "a", "edges": ["0"], "type": "a"})
+        served.post(f"/episodes/{name}/correct", {"id": "a", "value": 9})
+    assert "earns the interests alone: 2, in 'tuesday' and 1 before." in export("--open")[2]
 
 
 def test_episodes_with_and_without_a_clock_are_written_without(site, export, tmp_path):

@@ -68,8 +68,11 @@ def test_a_server_matches_and_moves_as_the_backtest_does_and_exports_the_points(
     assert [(move["lat"], move["lon"]) for move in moves] == pytest.approx(centres[made["destination"]])
 
     server.post("/episodes/day/close")
-    write_tables(read_served(tmp_path / "served.db").episodes, MOVING, tmp_path / "tables")
+    served = read_served(tmp_path / "served.db")
+    assert f"it refuses `chosen`: {len(moves)}, in 'day'." in served.notes[0]
+    write_tables(served.episodes, MOVING, tmp_path / "tables")
     again = with_estimates(read_episodes(Source(path=tmp_path / "tables"), MOVING), past)
+    assert again.chosen is None
     for name in ("trip_points", "origin", "destination", "trip_duration", "place"):
         assert getattr(again, name) == pytest.approx(getattr(today, name))
     assert read(trips(), MOVING, served=str(tmp_path / "tables")).arrival_counts.tolist() == [600, 80]

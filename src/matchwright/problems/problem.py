@@ -118,7 +118,8 @@ class Problem:
         for field, value in given.items():
             flag = field.replace("_", "-")
             if field in ("max_overtime", "carry_over") and not self.has(Trait.SHIFTS):
-                yield f"{flag} is for jobs that take time. Add --returning or --problem dispatch, or leave it out."
+                fix = "Add --returning or --problem dispatch, or leave it out."
+                yield f"{flag} is for jobs that take time. {fix}"
             if field in _AMOUNTS and not 0 <= value < math.inf:
                 yield f"{flag} {value} {_AMOUNTS[field]}."
         if not 1 <= self.move_every <= 1e9:
@@ -128,11 +129,8 @@ class Problem:
 
     def _given(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
-        return {
-            one.name: getattr(self, one.name)
-            for one in fields(self)
-            if getattr(self, one.name) != one.default
-        }
+        defaults = {field.name: field.default for field in fields(self)}
+        return {name: getattr(self, name) for name, usual in defaults.items() if getattr(self, name) != usual}
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets the fields alone: the cached variants hold functions."""

@@ -26,6 +26,9 @@ from matchwright.serving.spec import EpisodeSpec, Resource, penalties
 _MOST_OPTION_ROWS = 2048
 """Of one arrival's options together, unless the roster is longer still."""
 
+_CORRECTED = "Corrections in coverage, where a backtest earns the interests alone"
+_OVERLAPPED = "Matches that a late job left no room for, which a backtest plays as skips"
+
 
 class EdgeAdapter(Adapter):
     """Reads an `Arrival` into an `EdgeArrival`, for a `LiveMatching`."""
@@ -115,7 +118,8 @@ class EdgeAdapter(Adapter):
             columns["minimum"] = np.array([min(one.minimum, one.capacity) for one in resources], float)
             columns["penalty"] = np.array([one.penalty for one in resources], float)
         if self._has_topics:
-            history.unwritten = sum(row.paid is not None and not row.cancelled for row in rows)
+            history.unplayable[_CORRECTED] = sum(row.paid is not None and not row.cancelled for row in rows)
+        history.unplayable[_OVERLAPPED] = history.double_booked
         return columns
 
     def with_shared_tables(self, episodes: Episodes, histories: list[History]) -> Episodes:

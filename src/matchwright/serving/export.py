@@ -1,5 +1,6 @@
 """What the service decided, read from its file as episodes, for a report or the next run."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -33,11 +34,6 @@ from matchwright.serving.spec import shift_columns
 _NAMES_OF = {"resource": "resource_ids", "arrival_type": "type_ids", "option": "option_ids"}
 _ROWS_OF = {"resource": "resource", "arrival": "chosen", "edge": "use"}
 """By table, a column that has an entry for each of its rows."""
-
-_UNPLAYABLE = {
-    "double_booked": "Matches that a late job left no room for, which a backtest plays as skips",
-    "unwritten": "Corrections in coverage, where a backtest earns the interests alone",
-}
 
 
 @dataclass(frozen=True)
@@ -106,12 +102,11 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
             f"Some episodes had no start, so none is written with one. The --last {alike} had: export those "
             "to a new folder."
         )
-    for figure, meaning in _UNPLAYABLE.items():
-        if counts := {row.id: count for row, one in by_row.items() if (count := getattr(one, figure))}:
-            names = ", ".join(map(repr, list(counts)[-5:])) + " and others" * (len(counts) > 5)
-            notes.append(
-                f"{meaning}: {sum(counts.values()):,}. So `chosen` will not earn what was served in {names}."
-            )
+    for meaning, count in sum((one.unplayable for one in histories), Counter[str]()).items():
+        *earlier, last = (row.id for row, one in by_row.items() if one.unplayable[meaning])
+        notes.append(
+            f"{meaning}: {count:,}, in {last!r}{f' and {len(earlier):,} before' if earlier else ''}."
+        )
     return Served(
         episodes=histories[-1].adapter.with_shared_tables(episodes, histories),
         problem=problem,

@@ -6,7 +6,7 @@ the next. This module has what all environments share, and an adapter's `settle`
 
 import heapq
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -59,7 +59,7 @@ class History:
         extras: The features, by table.
         moves: The policy's: position, time, origin and destination.
         double_booked: How many matches a late job left no room for.
-        unwritten: How many corrections no table can hold.
+        unplayable: By its description, how often something happened that `chosen` cannot play again.
         is_resized: Whether a capacity changed in mid-episode.
     """
 
@@ -67,7 +67,7 @@ class History:
         """Each of the `reports` comes with the number of decisions before it."""
         self.adapter, self.rows, self.timeline = adapter, rows, _timeline(rows, reports, spec.start)
         self.extras, self.moves = dict[str, Extras](), list[tuple[int, ...]]()
-        self.double_booked, self.unwritten, self.is_resized = 0, 0, False
+        self.double_booked, self.is_resized, self.unplayable = 0, False, Counter[str]()
         _note_reports(rows, self.timeline)
         self.kept = [row for row in rows if row.is_kept]
         ends = {one.step: one.time for _, one in reports if isinstance(one, JobEnd)}

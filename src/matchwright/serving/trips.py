@@ -32,6 +32,8 @@ from matchwright.serving.spec import EpisodeSpec, Resource
 MOST_NEW_PLACES = 1000
 """In one episode. The travel matrix grows with their square."""
 
+_MOVED = "Moves between coordinates, whose cells a backtest draws anew, so that it refuses `chosen`"
+
 
 def trip_adapter(policy: Policy) -> Adapter:
     """The adapter for the kind of places that `policy` was fitted on."""
@@ -226,6 +228,7 @@ class PointAdapter(TripAdapter):
     def settle(self, history: History) -> dict[str, np.ndarray]:
         """Trips are written with their coordinates, and vehicles start at the centres of their cells."""
         columns, rows = super().settle(history), history.kept
+        history.unplayable[_MOVED] = len(history.moves)
         points, times = (
             np.reshape([row.arrival.points for row in rows], (-1, 2, 2)),
             [row.time for row in rows],
