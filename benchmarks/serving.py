@@ -1,9 +1,11 @@
 """How quickly live arrivals are decided, in process and over HTTP: `python -m benchmarks.serving [PART]...`
 
 The parts are process and http. Outside dispatch every arrival has 10 edges, and capacities never run out, so
-that each edge is scored. Over HTTP each has an id and is committed before its reply. The clients run on the
-same machine, and the state is in TMPDIR. Today's code takes turns with release 8918009, on policies that it
-made. MATCHWRIGHT_RELEASE may name a checkout of it; otherwise it is taken from git's history.
+that each edge is scored. Over HTTP the policy is `price`, guarded, and each arrival has an id. The clients
+run on the same machine, and the state is in TMPDIR. Each figure is the median of its rounds.
+
+Today's code takes turns with release 8918009, on policies that it made. MATCHWRIGHT_RELEASE may name a
+checkout of it; otherwise it is taken from git's history.
 """
 
 import io
@@ -23,12 +25,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from benchmarks.support import table
+from benchmarks.support import detail, table
 from matchwright.serving.requests import LONGEST_LIST
 from tests.support.server import Client, running_server
 
 RELEASE, MOST_SHARE = "8918009", 1.2
 _EDGES, _VEHICLES, _ROUNDS, _WARM_UP, _TIMED = 10, 1_000, 7, 300, 1_500
+_SHOWN = {
+    "greedy; 10 resources": "greedy",
+    "price; 10 resources": "price",
+    "price; 10 resources, with ids": "price, with ids",
+    "price, guarded; 10,000 resources": "price, guarded, 10,000 resources",
+    "dispatch, supply; 1,000 vehicles": "dispatch, supply",
+}
 
 # The release's own benchmark makes the policies, since it can read no newer ones.
 _SAVE_POLICIES = f"""
@@ -72,7 +81,7 @@ class Load(NamedTuple):
 _LOADS = (
     Load("1 client", 1),
     Load("8 clients", 8),
-    Load(f"Lists of {LONGEST_LIST:,}, 1 client", 1, LONGEST_LIST, 2_000),
+    Load(f"Lists of {LONGEST_LIST:,}", 1, LONGEST_LIST, 2_000),
 )
 
 
@@ -128,7 +137,9 @@ def in_process(root: Path, release: Path) -> bool:
         (name, f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}")
         for name, old, new in zip(cases, then, now, strict=True)
     ]
-    print(table(("In Python: CPU microseconds a decision", RELEASE, "Today", "Ratio"), rows), end="\n\n")
+    detail(table(("CPU microseconds a decision", RELEASE, "Today", "Ratio"), rows))
+    shown = [(_SHOWN[name], old, new) for name, old, new, _ in rows if name in _SHOWN]
+    print(table(("In Python", RELEASE, "Today"), shown), end="\n\n")
     return bool(np.all(now <= MOST_SHARE * then))
 
 
@@ -174,12 +185,11 @@ def over_http(root: Path, release: Path) -> bool:
         # The servers take turns, so that a busy spell of the machine falls on all of them.
         rounds = [[[_send(*server, load) for server in servers] for load in _LOADS] for _ in range(3)]
     rate, cpu = np.moveaxis(np.median(rounds, axis=0), 2, 0)
-    rows = [
-        (load.name, *(f"{one:.0f} ({each:,.0f})" for one, each in zip(cpu[row], rate[row], strict=True)))
-        for row, load in enumerate(_LOADS)
-    ]
-    title = "Over HTTP: the server's CPU microseconds a decision (and decisions a second)"
-    print(table((title, RELEASE, "Today", "With `--no-fsync`"), rows))
+    for title, figures, show in (("Decisions a second", rate, detail), ("Over HTTP", cpu, print)):
+        rows = [
+            (load.name, *(f"{one:.0f}" for one in row)) for load, row in zip(_LOADS, figures, strict=True)
+        ]
+        show(table((title, RELEASE, "Today", "`--no-fsync`"), rows))
     return True
 
 

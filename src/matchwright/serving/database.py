@@ -321,7 +321,8 @@ class StoredLog(Log):
         for event in events:
             if isinstance(event, Decided):
                 arrival, choice, decision = event
-                time, reply = moment if arrival.time is None else arrival.time, _json(fields_of(decision))
+                time = moment if arrival.time is None else arrival.time
+                reply = _json(fields_of(decision, keep=True))  # the caller's is next
                 row = episode, step, decision.id, time, _json(arrival._asdict()), choice, reply
                 self._run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
                 step += 1

@@ -69,10 +69,11 @@ class LiveEpisode:
         with self._lock:
             if id is not None and (known := self._log.decided(id)):
                 return known.decision
-            decided = self._decide(self._read(fields), id, False)
+            arrival = self._read(fields)
+            choice, decision = self._decide(arrival, id, False)
             if id is not None or self._log.keeps_all:
-                self._record(decided.decision.step, (decided,))
-            return decided.decision
+                self._record(decision.step, (Decided(arrival, choice, decision),))
+            return decision
 
     def decide_list(self, arrivals: Iterable[Mapping[str, Any]]) -> list[Decision]:
         """Decide several arrivals in order, or none if one is refused.
@@ -134,7 +135,7 @@ class LiveEpisode:
         again = arrival.again(refuser, self._clock.of_decline(given), self._spec.paused)
         with self._all_or_nothing():
             amendment = self._apply(Amendment("decline", match, given), arrival)
-            anew = self._decide(again, id, True)
+            anew = Decided(again, *self._decide(again, id, True))
         self._record(step, (amendment, anew), key_of(id))
         return anew.decision
 
@@ -310,15 +311,14 @@ class LiveEpisode:
             self._go_on_under(spec)
         return arrival
 
-    def _decide(self, arrival: Any, id: str | None, is_backed_up: bool) -> Decided:
-        """If this raises nothing changes, unless the caller `is_backed_up`."""
+    def _decide(self, arrival: Any, id: str | None, is_backed_up: bool) -> tuple[int, Decision]:
+        """The choice, and its decision. If this raises nothing changes, unless the caller `is_backed_up`."""
         step = self._rollout.step
         made = self._rollout.decide(arrival, is_backed_up)
         if arrival.time is not None:
             self._clock.reach(step, arrival.time)
         names = self._adapter.choice_names(self._spec, arrival)
-        decision = decision_of(made, names, step, id, self._has_jobs, self._overrider)
-        return Decided(arrival, made.choice, decision)
+        return made.choice, decision_of(made, names, step, id, self._has_jobs, self._overrider)
 
     def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
         """A decision for each arrival, and those that are new."""
@@ -329,7 +329,8 @@ class LiveEpisode:
                 id = _take_id(fields := as_fields(given))
                 decided = None if id is None else in_this_list.get(id) or self._log.decided(id)
                 if decided is None:
-                    decided = in_this_list[id] = self._decide(self._read(fields), id, True)
+                    arrival = self._read(fields)
+                    decided = in_this_list[id] = Decided(arrival, *self._decide(arrival, id, True))
                     new.append(decided)
                 decisions.append(decided.decision)
             except InputError as error:

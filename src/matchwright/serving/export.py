@@ -124,8 +124,11 @@ def _count_alike_at_end(items: list[Any]) -> int:
 
 
 def described(problem: Problem) -> str:
-    """`problem` for a message, with what tells it from a similar one."""
-    return str(problem) if problem.max_wait is None else f"{problem} with a wait of {problem.max_wait:g} s"
+    """`problem` for a message, with the figures that tell it from a similar one."""
+    figures = [
+        f"{name} {value:g}" for name, value in problem.as_json().items() if type(value) in (int, float)
+    ]
+    return ", ".join([str(problem), *figures])
 
 
 def stacked_extras(parts: list[tuple[dict[str, Extras], dict[str, Any]]]) -> dict[str, Any]:

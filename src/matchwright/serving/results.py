@@ -24,8 +24,9 @@ class Score:
 class _Scored:
     """Few callers read the scores, so they are worked out when one does."""
 
-    __slots__ = ("_names", "_offers", "_weigh")
-    _weigh: Callable[[Any], list[Weighed]] | None  # None if the offers are scores that were stored
+    __slots__ = ("_names", "_offers", "_scores", "_weigh")
+    _scores: list[dict[str, Any]]  # once they are kept
+    _weigh: Callable[[Any], list[Weighed]]
     _offers: Any
     _names: Sequence[Any]  # of their choices
 
@@ -35,10 +36,12 @@ class _Scored:
         return tuple(Score(**fields) for fields in self._score_fields())
 
     def _score_fields(self) -> list[dict[str, Any]]:
-        offers, weigh = getattr(self, "_offers", None), getattr(self, "_weigh", None)
-        if offers is None or weigh is None:
-            return list(offers or ())
-        ranked, names = sorted(weigh(offers), key=lambda offer: offer[3] or 0.0, reverse=True), self._names
+        if hasattr(self, "_scores"):
+            return self._scores
+        offers, names = getattr(self, "_offers", None), getattr(self, "_names", ())
+        ranked = sorted(
+            self._weigh(offers) if offers is not None else (), key=lambda offer: offer[3] or 0.0, reverse=True
+        )
         return [
             {"resource": names[choice], "gain": gain, "price": price, "score": score}
             for choice, gain, price, score in ranked
@@ -103,10 +106,13 @@ def _why_skipped(offer: object) -> Reason:
     return "no-offer" if offer is None else "not-worth-it"
 
 
-def fields_of(decision: Decision) -> dict[str, Any]:
-    """A `decision` as JSON holds it."""
+def fields_of(decision: Decision, *, keep: bool = False) -> dict[str, Any]:
+    """A `decision` as JSON holds it. To `keep` its scores takes room, and spares working them out again."""
     own = {name: getattr(decision, name) for name in decision.__dataclass_fields__}
-    return own | {"scores": decision._score_fields()}
+    scores = decision._score_fields()
+    if keep:
+        object.__setattr__(decision, "_scores", scores)
+    return own | {"scores": scores}
 
 
 def decision_from(fields: dict[str, Any]) -> Decision:
@@ -115,7 +121,7 @@ def decision_from(fields: dict[str, Any]) -> Decision:
     own: dict[str, Any] = {"reason": "guard" if fields["overridden"] else reason} | fields
     scores = own.pop("scores", [])
     decision = JobDecision(**own) if "ends_in" in own else Decision(**own)
-    object.__setattr__(decision, "_offers", scores)
+    object.__setattr__(decision, "_scores", scores)
     return decision
 
 
