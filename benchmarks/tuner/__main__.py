@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about 40 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about 50 minutes of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from matchwright.tuning.memory import shipped_prior
 RANDOM, OPTUNA, OURS = "Random search", "Optuna", "Ours"
 HALF, NO_MODEL = "Ours, on half the steps", "Ours, with random picks"
 NO_NAMES, WRONG = "Ours, with meaningless names", "Ours, with its prior upside down"
-CLOSELY = (OPTUNA, OURS, NO_MODEL, NO_NAMES)  # are compared on more seeds
+CLOSELY = (OPTUNA, OURS, NO_MODEL)  # are compared on more seeds
 PRUNER = "halving by 3"  # the best on the taught families: python -m benchmarks.tuner.prior --pruners
 Losses = dict[tuple[str, int], dict[tuple[str, int], float]]  # by family and seed, then by arm and budget
 
@@ -126,16 +126,26 @@ def _by_arm(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> str:
     return table([f"Regret, {len(regrets)} cases", *header], rows)
 
 
-def _by_family(losses: Losses) -> str:
+def _by_family(losses: Losses, budgets: Sequence[int]) -> str:
     regrets = _regrets(losses)
     rows = [
-        [family or "All", *(f"{_column(regrets, arm, 8, family).mean():.2f}" for arm in CLOSELY)]
-        for family in [*dict.fromkeys(family for family, _ in regrets), ""]
+        [
+            family,
+            *(
+                ", ".join(f"{_column(regrets, arm, one, family).mean():.2f}" for one in budgets)
+                for arm in CLOSELY
+            ),
+        ]
+        for family in dict.fromkeys(family for family, _ in regrets)
     ]
-    for label, rival in (("Less Optuna's", OPTUNA), ("Less random picks'", NO_MODEL)):
-        gaps = [_column(regrets, arm, 8) - _column(regrets, rival, 8) for arm in CLOSELY]
-        rows.append([label, *(interval(gap, 2) if gap.any() else "" for gap in gaps)])
-    return table([f"8 trainings, {len(regrets)} cases", *CLOSELY], rows)
+    return table([f"Regret at {' and '.join(map(str, budgets))}", *CLOSELY], rows)
+
+
+def _model_gain(losses: Losses, budgets: Sequence[int]) -> str:
+    regrets = _regrets(losses)
+    gains = [interval(_column(regrets, NO_MODEL, one) - _column(regrets, OURS, one), 2) for one in budgets]
+    each = " and ".join(f"{gain} at {budget}" for gain, budget in zip(gains, budgets, strict=True))
+    return f"Over {len(regrets)} cases, the cost model gains {each} on random picks."
 
 
 def _losses(arguments: argparse.Namespace, seeds: int, arms: Sequence[str], budgets: Sequence[int]) -> Losses:
@@ -163,7 +173,7 @@ def main() -> None:
     arms = [OPTUNA, OURS, NO_MODEL, HALF, NO_NAMES, WRONG]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=4, help="For each family.")
-    parser.add_argument("--more-seeds", type=int, default=6, help="For the table by family.")
+    parser.add_argument("--more-seeds", type=int, default=10, help="For the table by family.")
     parser.add_argument("--budgets", type=int, nargs="+", default=[8, 24], help="In whole trainings.")
     parser.add_argument("--arms", nargs="+", choices=arms[2:], default=arms[2:], metavar="ARM")
     parser.add_argument("--length", type=float, default=1, help="Multiplies the steps of a training.")
@@ -175,7 +185,8 @@ def main() -> None:
     chosen = [OPTUNA, OURS, *arguments.arms]
     losses = _losses(arguments, arguments.seeds, chosen, arguments.budgets)
     print(_by_arm(losses, chosen, arguments.budgets), end="\n\n")
-    print(_by_family(_losses(arguments, arguments.more_seeds, CLOSELY, [8])), end="\n\n")
+    losses = _losses(arguments, arguments.more_seeds, CLOSELY, arguments.budgets)
+    print(_by_family(losses, arguments.budgets), _model_gain(losses, arguments.budgets), sep="\n\n")
     print(f"The tuner's own CPU time is {_own_milliseconds():.1f} ms a trial.")
 
 

@@ -4,6 +4,7 @@ A seed draws a family's data and moves its ranges, so that the best value has no
 Every score is a loss.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -44,34 +45,41 @@ def _moved(spec: Any, rng: np.random.Generator) -> Any:
     return {key: _moved(inner, rng) for key, inner in spec.items()}
 
 
-class Family:
-    """A trainer. `length` multiplies its steps."""
+class Task(ABC):
+    """A trainer with its search space. `length` multiplies its steps."""
 
     SPACE: ClassVar[Values]
     FROZEN: ClassVar[tuple[str, ...]] = ()
     STEPS: ClassVar[int]  # of a generation
+
+    def __init__(self, seed: int, length: float = 1) -> None:
+        self.space = _moved(self.SPACE, np.random.default_rng([seed, *type(self).__name__.encode()]))
+        self.steps = round(self.STEPS * length)
+
+    @abstractmethod
+    def __call__(self, trial: Trial) -> None: ...
+
+
+class Family(Task):
+    """A task with a torch model and a test set."""
+
     SIZES: ClassVar[tuple[int, int, int]] = (2000, 1000, 4000)  # training, validation and test examples
 
     def __init__(self, seed: int, length: float = 1) -> None:
+        super().__init__(seed, length)
         torch.manual_seed(seed)
-        self.space = self.moved_space(seed)
-        self.steps = round(self.STEPS * length)
         parts = [column.split(self.SIZES) for column in self.data(sum(self.SIZES))]
         self.training, self.validation, self.test = zip(*parts, strict=True)
 
-    @classmethod
-    def moved_space(cls, seed: int) -> Values:
-        return _moved(cls.SPACE, np.random.default_rng([seed, *cls.__name__.encode()]))
+    @abstractmethod
+    def data(self, count: int) -> Data: ...
 
-    def data(self, count: int) -> Data:
-        raise NotImplementedError
+    @abstractmethod
+    def build(self, c: Values) -> tuple[nn.Module, optim.Optimizer]: ...
 
-    def build(self, c: Values) -> tuple[nn.Module, optim.Optimizer]:
-        raise NotImplementedError
-
+    @abstractmethod
     def step(self, model: Any, optimizer: optim.Optimizer, c: Values, done: float) -> None:
         """One step, with the share `done` of the run behind it."""
-        raise NotImplementedError
 
     def loss(self, model: Any, data: Data) -> Tensor:
         return F.cross_entropy(model(data[0]), data[1])

@@ -2,14 +2,14 @@
 
     python -m benchmarks.tuner.prior
 
-It takes about 7 minutes of one core, and resumes from the curves in --work.
+It takes about 10 minutes of one core, and resumes from the curves in --work.
 """
 
 import argparse
 import itertools
 import json
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,30 +17,43 @@ import optuna
 
 from benchmarks.support import kept_results, table
 from benchmarks.tuner import rivals
-from benchmarks.tuner.families import Family, use_one_core
+from benchmarks.tuner.families import Task, Values, use_one_core
 from benchmarks.tuner.taught import TAUGHT
+from matchwright.tuning import TuneSettings
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import ranks_of
 from matchwright.tuning.memory import PRIOR_FILE, PastTuning, write_memory
+from matchwright.tuning.sampling import Sampler, Vacancy
 
-SPACES, CONFIGS = 3, 32  # each family's ranges are moved three times
+SEEDS, CONFIGS = 2, 32  # each seed draws a family's data, and moves its ranges
+DONORS, MUTANTS = 2, 24  # the best configs of a seed, and the copies of each that finish its training
 BUDGETS, ORDERS = (8, 16), 8
 
 
-def curves(kind: type[Family], number: int, work: Path) -> list[rivals.Attempt]:
-    """Random configs of one space, each trained to the end."""
-    file = work / f"{kind.__name__}-{number}.json"
+def _kept(file: Path, found: Iterator[rivals.Attempt]) -> list[rivals.Attempt]:
     if not file.exists():
-        family = kind(0)
-        family.space = kind.moved_space(number)
-        found = rivals.at_random(family, SPACES * TAUGHT.index(kind) + number, rivals.STAGES)
-        rows = [(one.config, list(one.losses.items())) for one in itertools.islice(found, CONFIGS)]
-        file.write_text(json.dumps(rows))
+        file.write_text(json.dumps([(one.config, list(one.losses.items())) for one in found]))
     return [rivals.Attempt(config, dict(losses)) for config, losses in json.loads(file.read_text())]
 
 
-def _final(attempt: rivals.Attempt) -> float:
-    return attempt.losses.get(rivals.WHOLE, math.inf)
+def _starts(family: Task, seed: int) -> Iterator[rivals.Attempt]:
+    """Random configs, each trained to the end."""
+    return itertools.islice(rivals.at_random(family, seed, rivals.STAGES), CONFIGS)
+
+
+def _finishes(family: Task, config: Values, seed: int) -> Iterator[rivals.Attempt]:
+    """Mutants that go on for a generation from three quarters of a training under `config`."""
+    donor = rivals.trained(family, rivals.Attempt(config, {}), rivals.WHOLE * 3 // 4, seed)
+    sampler = Sampler(TuneSettings(space=family.space, frozen=family.FROZEN), config, None)
+    vacancy = Vacancy(config, mutate=True, has_weights=True)
+    for number, codes in enumerate(sampler.pool(vacancy, MUTANTS, np.random.default_rng(seed))):
+        mutant = replace(donor, config=sampler.space.config(config, codes))
+        yield rivals.trained(family, mutant, rivals.WHOLE * 7 // 8, seed * MUTANTS + number)
+
+
+def _ranked(found: list[rivals.Attempt], task: str, is_finish: bool) -> PastTuning:
+    ranks = ranks_of(-one.last_loss for one in found)
+    return PastTuning([flatten(one.config) for one in found], ranks, task, is_finish=is_finish)
 
 
 def _replayed(recorded: list[rivals.Attempt], pruner: str, order: int) -> Iterator[rivals.Attempt]:
@@ -58,7 +71,7 @@ def _replayed(recorded: list[rivals.Attempt], pruner: str, order: int) -> Iterat
 
 def _regrets(recorded: list[rivals.Attempt], pruner: str) -> np.ndarray:
     """For each budget. 0 is the best of the recorded configs, and 1 their median."""
-    best, median = np.quantile([min(_final(one), 1e9) for one in recorded], [0, 0.5])
+    best, median = np.quantile([min(one.last_loss, 1e9) for one in recorded], [0, 0.5])
     found = [rivals.winners(_replayed(recorded, pruner, order), BUDGETS) for order in range(ORDERS)]
     return (np.mean([[one.last_loss for one in winners] for winners in found], axis=0) - best) / (
         median - best
@@ -72,19 +85,19 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     use_one_core()
-    recorded = {kind: [curves(kind, number, arguments.work) for number in range(SPACES)] for kind in TAUGHT}
-    tunings = [
-        PastTuning(
-            [flatten(one.config) for one in space], ranks_of(-_final(one) for one in space), kind.__name__
-        )
-        for kind, spaces in recorded.items()
-        for space in spaces
-    ]
+    tunings, curves = [], []
+    for seed, kind in enumerate(TAUGHT * SEEDS):
+        family, name = kind(seed), kind.__name__
+        curves.append(_kept(arguments.work / f"{name}-{seed}.json", _starts(family, seed)))
+        tunings.append(_ranked(curves[-1], name, is_finish=False))
+        for place, donor in enumerate(sorted(curves[-1], key=lambda one: one.last_loss)[:DONORS]):
+            mutants = _finishes(family, donor.config, DONORS * seed + place)
+            found = _kept(arguments.work / f"{name}-{seed}-{place}.json", mutants)
+            tunings.append(_ranked(found, name, is_finish=True))
     write_memory(PRIOR_FILE, tunings)
     if arguments.pruners:
-        pooled = [list(itertools.chain(*spaces)) for spaces in recorded.values()]
         rows = [
-            [name, *np.mean([_regrets(one, name) for one in pooled], axis=0).round(3)]
+            [name, *np.mean([_regrets(one, name) for one in curves], axis=0).round(3)]
             for name in rivals.PRUNERS
         ]
         print(table(["Pruner", *(f"Regret after {budget} trainings" for budget in BUDGETS)], rows))

@@ -8,7 +8,7 @@ from typing import Any
 import optuna
 from optuna import pruners
 
-from benchmarks.tuner.families import GENERATIONS, Family, Values
+from benchmarks.tuner.families import GENERATIONS, Task, Values
 from matchwright.tuning import NullTrial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -48,20 +48,25 @@ def suggest(trial: Any, spec: Any, path: str = "") -> Any:
     return {key: suggest(trial, inner, f"{path}.{key}") for key, inner in spec.items()}
 
 
-def attempts(family: Family, study: Any, stages: Sequence[int], seed: int) -> Iterator[Attempt]:
-    """Without end."""
+def trained(family: Task, attempt: Attempt, stage: int, seed: int) -> Attempt:
+    """`attempt`, trained on to the end of `stage`."""
     total = family.steps * GENERATIONS
+    stretch = NullTrial(attempt.config, steps=total, checkpoint=attempt.checkpoint or None)
+    stretch.seed, stretch.evaluation_seed = seed * WHOLE + stage, stage
+    stretch.start, stretch.stop = total * max(attempt.losses, default=0) // WHOLE, total * stage // WHOLE
+    loss = stretch.run(family).metrics.get("loss", math.inf)
+    losses = attempt.losses | {stage: loss if math.isfinite(loss) else math.inf}
+    return Attempt(attempt.config, losses, stretch.checkpoint or b"")
+
+
+def attempts(family: Task, study: Any, stages: Sequence[int], seed: int) -> Iterator[Attempt]:
+    """Without end."""
     while True:
         trial = study.ask()
-        attempt, start = Attempt(suggest(trial, family.space), {}), 0
+        attempt = Attempt(suggest(trial, family.space), {})
         for stage in stages:
-            stretch = NullTrial(attempt.config, steps=total, checkpoint=attempt.checkpoint or None)
-            stretch.seed, stretch.evaluation_seed = (seed * 1000 + trial.number) * WHOLE + stage, stage
-            stretch.start, stretch.stop = start, total * stage // WHOLE
-            loss = stretch.run(family).metrics.get("loss", math.inf)
-            attempt.losses[stage] = loss = loss if math.isfinite(loss) else math.inf
-            attempt.checkpoint, start = stretch.checkpoint or b"", stretch.stop
-            if is_over(study, trial, stage, loss):
+            attempt = trained(family, attempt, stage, seed * 1000 + trial.number)
+            if is_over(study, trial, stage, attempt.last_loss):
                 break
         yield attempt
 
@@ -89,12 +94,12 @@ def winners(found: Iterator[Attempt], budgets: Sequence[int]) -> list[Attempt]:
     return best
 
 
-def tpe(family: Family, seed: int, pruner: str) -> Iterator[Attempt]:
+def tpe(family: Task, seed: int, pruner: str) -> Iterator[Attempt]:
     sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True)
     study = optuna.create_study(study_name="tpe", sampler=sampler, pruner=PRUNERS[pruner]())
     return attempts(family, study, (1, 3, 9, WHOLE) if pruner == "halving by 3" else STAGES, seed)
 
 
-def at_random(family: Family, seed: int, stages: Sequence[int] = (WHOLE,)) -> Iterator[Attempt]:
+def at_random(family: Task, seed: int, stages: Sequence[int] = (WHOLE,)) -> Iterator[Attempt]:
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed), pruner=pruners.NopPruner())
     return attempts(family, study, stages, seed)

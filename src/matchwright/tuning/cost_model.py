@@ -1,7 +1,8 @@
-"""The cost model, which predicts how a config will rank. It is the sum of two XGBoost models.
+"""The cost model, which predicts how a config will rank. It is three small XGBoost models.
 
-The prior learns from earlier tunings what wins in the end. The run's own model learns from its scouts, and so
-knows this task, but only its first steps. The prior loses its weight when the scouts contradict it.
+The prior learns from earlier tunings which configs win in the end. The run's own model learns from its
+scouts, and so knows this task, but only its first steps. Their sum picks scouts, and the prior loses its
+weight when the scouts contradict it. The third learns from earlier tunings which mutants finish best.
 """
 
 import math
@@ -55,8 +56,13 @@ def load_xgboost() -> ModuleType:
 def _fit(features: Array, labels: Array, rounds: int, weights: Array | None = None, **params: Any) -> Any:
     xgboost = load_xgboost()
     table = xgboost.DMatrix(features, labels, weight=weights, nthread=1)
-    shared = {"nthread": 1, "max_depth": 3, "max_bin": 32, "base_score": float(labels.mean())}
+    shared = {"nthread": 1, "max_depth": 2, "max_bin": 32, "base_score": float(labels.mean())}
     return xgboost.train(shared | params, table, rounds)
+
+
+def _predict(prior: Any, positions: Array) -> Array:
+    """What a model of earlier tunings expects of this run, which is of their kin."""
+    return np.asarray(prior.inplace_predict(np.column_stack([positions, np.ones(len(positions))])), float)
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
@@ -83,9 +89,10 @@ class CostModel:
         """Weigh the prior against this run's scouts. With `refit`, fit its own model to them too."""
         codes = self._space.encode(configs, nearest=True)
         if self._prior is not None:
-            agreement = rank_correlation(self._prior_merits(codes).tolist(), merits) if configs else 0.0
-            # The chance that the correlation is 0.15 rather than -0.15. A good prior need not agree by more.
-            self.trust = 0.5 + 0.5 * math.tanh(1.2 + 0.15 * len(configs) * agreement)
+            expected = _predict(self._prior, self._positions(codes)).tolist() if configs else []
+            agreement = rank_correlation(expected, merits)
+            # The chance that the correlation is 0.25 rather than -0.25. A good prior need not agree by more.
+            self.trust = 0.5 + 0.5 * math.tanh(1.2 + 0.25 * len(configs) * agreement)
         self._own = self._fit_own(self._positions(codes), merits) if refit else None
 
     @property
@@ -96,10 +103,19 @@ class CostModel:
         """For each row of `codes`."""
         merits = np.zeros(len(codes))
         if self.trust is not None:
-            merits += self.trust * self._prior_merits(codes)
+            merits += self.trust * _predict(self._prior, self._positions(codes))
         if self._own is not None:
             merits += self._own.inplace_predict(self._positions(codes))
         return merits
+
+    @property
+    def can_finish(self) -> bool:
+        return self._finish is not None
+
+    def finishing_merits(self, mutants: Array) -> Array:
+        """For the codes of one config's `mutants`. What counts is how each value ranks among them."""
+        columns = np.nan_to_num(self._positions(mutants)).T.tolist()
+        return _predict(self._finish, np.column_stack(list(map(ranks_of, columns))))
 
     def ranks(self, configs: Sequence[Config]) -> list[float]:
         """Of these `configs` among themselves, from 0 (worst) to 1 (best)."""
@@ -112,7 +128,7 @@ class CostModel:
         if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
             return {}
         features = np.column_stack(columns)
-        model = _fit(features, np.array(ranks_of(merits)), 30, eta=0.3, max_depth=2)
+        model = _fit(features, np.array(ranks_of(merits)), 30, eta=0.3)
         effects = model.predict(load_xgboost().DMatrix(features, nthread=1), pred_contribs=True)[:, :-1]
         starts = np.cumsum([0, *(column[0].size for column in columns[:-1])])
         spreads = np.add.reduceat(effects.astype(float), starts, axis=1).var(axis=0)
@@ -131,18 +147,21 @@ class CostModel:
     def _positions(self, codes: Array) -> Array:
         return np.column_stack(self._space.positions(codes))
 
-    def _prior_merits(self, codes: Array) -> Array:
-        features = np.column_stack([self._positions(codes), np.ones(len(codes))])
-        return np.asarray(self._prior.inplace_predict(features), float)
-
     @cached_property
     def _prior(self) -> Any:
+        return self._fit_past([tuning for tuning in self._past if not tuning.is_finish])
+
+    @cached_property
+    def _finish(self) -> Any:
+        return self._fit_past([tuning for tuning in self._past if tuning.is_finish])
+
+    def _fit_past(self, tunings: Sequence[PastTuning]) -> Any:
         """Its inputs are each key's position in its range, and whether the row is of kin.
 
         The values themselves carry over badly: a good rate for SGD is a hundred times one for Adam.
         """
         tables, labels, kin_rows = [], [], 0
-        for tuning in reversed(self._past):
+        for tuning in reversed(tunings):
             if len(tuning.ranks) < 2 or (tuning.is_kin and kin_rows >= _MOST_KIN_ROWS):
                 continue
             table = self._in_our_keys(tuning)
@@ -155,7 +174,7 @@ class CostModel:
         features = np.vstack(tables)
         weights = np.where(features[:, -1], _KIN_WEIGHT, 1.0)
         smooth = {"eta": 0.12, "min_child_weight": 4 * _KIN_WEIGHT, "colsample_bynode": 0.5, "max_bin": 16}
-        return _fit(features, np.square(labels), 50, weights, **smooth)
+        return _fit(features, np.square(labels), 50, weights, max_depth=3 if kin_rows else 2, **smooth)
 
     def _in_our_keys(self, tuning: PastTuning) -> Array:
         """Each of our keys takes the positions of the key with its name or, failing that, with its role."""

@@ -32,6 +32,7 @@ class PastTuning:
         task: What it tuned, for a reader.
         features: By which `recall` finds it.
         is_kin: Its keys mean what this run's keys of the same names mean. Otherwise only their roles count.
+        is_finish: Its configs are mutants that went on from one checkpoint, late in its training.
     """
 
     configs: list[Config]
@@ -39,6 +40,7 @@ class PastTuning:
     task: str = ""
     features: Features = field(default_factory=dict)
     is_kin: bool = True
+    is_finish: bool = False
 
     @staticmethod
     def of_trials(trials: Iterable[tuple[Config, int, float | None]]) -> "PastTuning":
@@ -77,7 +79,8 @@ def write_memory(path: Path, tunings: Iterable[PastTuning]) -> None:
             ]
             for rank, one in zip(tuning.ranks, tuning.configs, strict=True)
         ]
-        lines.append(encode({"task": tuning.task, "features": tuning.features, "keys": keys, "rows": rows}))
+        about = {"task": tuning.task, "features": tuning.features, "is_finish": tuning.is_finish}
+        lines.append(encode(about | {"keys": keys, "rows": rows}))
     write_bytes(path, b"".join(lines))
 
 
@@ -94,7 +97,8 @@ def read_memory(path: Path) -> list[PastTuning]:
                 tuning = PastTuning.of_trials(migrations.memory_trials(line))
             else:
                 configs = [dict(zip(line["keys"], row[1:], strict=True)) for row in line["rows"]]
-                tuning = PastTuning(configs, [row[0] for row in line["rows"]])
+                ranks = [row[0] for row in line["rows"]]
+                tuning = PastTuning(configs, ranks, is_finish=line.get("is_finish", False))
             tunings.append(replace(tuning, task=line["task"], features=line["features"]))
     except TuningError:
         raise

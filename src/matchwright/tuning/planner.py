@@ -11,13 +11,13 @@ from matchwright.tuning.errors import TuningError
 from matchwright.tuning.exploit import Lineup, Origin, Shape
 from matchwright.tuning.journal import GenerationEntry, Journal
 from matchwright.tuning.memory import PastTuning
-from matchwright.tuning.records import Picked, TrialEntry, TrialPlan
+from matchwright.tuning.records import Picked, TrialPlan
 from matchwright.tuning.sampling import Sampler, Vacancy
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.space import Array
 
 _TRAINING, _EVALUATION, _EXPLOIT, _SAMPLE, _FILTER = range(5)
-_FIRST_POOL, _SCOUT_POOL, _COPY_POOL = 16, 64, 8  # the less the model knows, the less it is left to choose
+_POOL, _FIRST_POOL, _COPY_POOL = 64, 16, 8  # the less the model knows, the less it is left to choose
 _CONTROL = 7  # one scout in so many is not the model's pick, which shows what its picks are worth
 
 
@@ -72,22 +72,15 @@ class Planner:
             raise TuningError(f"config: {fault}. Correct it.")
         self.shape = Shape(settings, self.space.count)
         self.is_modelled = settings.enabled and settings.cost_model.enabled and bool(self.space.leaves)
-        # Only scouts can overrule a prior from other tasks. Without them it picks worse than chance does.
-        is_usable = self.shape.sends_scouts or any(one.is_kin for one in past)
-        self._model = CostModel(self.space, past if is_usable else ())
+        self._has_kin = any(one.is_kin for one in past)
+        # Only scouts can overrule what other tasks say of a start. Without them it picks worse than chance.
+        is_usable = self.shape.sends_scouts or self._has_kin
+        self._model = CostModel(self.space, [one for one in past if is_usable or one.is_finish])
 
     def exploit(self, journal: Journal, affordable: float) -> Lineup:
         """Who goes on, and who gives way to a copy. There is time for `affordable` steps."""
-
-        def prospects(trials: Sequence[TrialEntry]) -> Sequence[float]:
-            if not self.is_modelled:
-                return [0.0] * len(trials)
-            self._model.learn(*_scouted(journal), refit=False)
-            ranks = self._model.ranks([one.config for one in trials])
-            return [(self._model.trust or 0) * rank for rank in ranks]
-
         rng = _stream(journal.header.seed, len(journal.generations), 0, _EXPLOIT)
-        return self.shape.lineup(journal, affordable, prospects, rng)
+        return self.shape.lineup(journal, affordable, rng)
 
     def sample(self, journal: Journal, lineup: Lineup) -> Candidates:
         """A pool of candidates for each slot of `lineup` that needs a new config."""
@@ -100,13 +93,14 @@ class Planner:
                 continue
             if origin.parent:
                 inherited = self.space.in_effect(merged(self._base, origin.parent.config))
-                vacancy, count = Vacancy(inherited, mutate=True, has_weights=True), _COPY_POOL
+                vacancy = Vacancy(inherited, mutate=True, has_weights=True)
+                count = _POOL if lineup.is_finish else _COPY_POOL
             elif scouts and slot % 2:
                 model = scouts[int(rng.integers(max(1, len(scouts) // 8)))]
-                vacancy, count = Vacancy(model.config, mutate=True, has_weights=self._warm), _SCOUT_POOL
+                vacancy, count = Vacancy(model.config, mutate=True, has_weights=self._warm), _POOL
             else:
                 vacancy = Vacancy(self._base, mutate=False, has_weights=self._warm)
-                count = _SCOUT_POOL if scouts else _FIRST_POOL
+                count = _POOL if scouts else _FIRST_POOL
             candidates.pools[slot] = (vacancy, self._sampler.pool(vacancy, count, rng))
         return candidates
 
@@ -116,10 +110,8 @@ class Planner:
         """One config for each slot: the valid candidate that the cost model likes best."""
         header, generation, sampler = journal.header, candidates.generation, self._sampler
         is_fresh = lineup.origins[0].parent is None
-        if self.is_modelled and candidates.pools:
-            # What scouts show is true of a training's start, so only the prior picks for a copy.
-            self._model.learn(*_scouted(journal), refit=is_fresh)
-        steering = self.is_modelled and bool(candidates.pools) and self._model.can_pick
+        merits = self._merits(journal, candidates, lineup) if self.is_modelled and candidates.pools else {}
+        steering = bool(merits)
 
         picks, rng = dict(candidates.settled), _stream(header.seed, generation, 0, _FILTER)
         sampler.begin(
@@ -127,7 +119,6 @@ class Planner:
         )
         if not generation and self.space.base_is_member and not picks:
             sampler.reject(sampler.constraints.fault(self._base) or "")
-        merits = self._merits(candidates) if steering else {}
         for slot, (vacancy, codes) in candidates.pools.items():
             picked: Picked = "mutation" if vacancy.mutate else "draw"
             if steering and not (is_fresh and slot % _CONTROL == _CONTROL // 2):
@@ -192,14 +183,24 @@ class Planner:
         )
         return (config, "kept") if fits and not fault(config) else None
 
-    def _merits(self, candidates: Candidates) -> dict[int, Array]:
-        """Of each pool's candidates, in one call of the model."""
-        tables = [
-            np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
-            for vacancy, codes in candidates.pools.values()
-        ]
-        merits, ends = self._model.merits(np.vstack(tables)), np.cumsum(list(map(len, tables)))
-        return dict(zip(candidates.pools, np.split(merits, ends[:-1]), strict=True))
+    def _merits(self, journal: Journal, candidates: Candidates, lineup: Lineup) -> dict[int, Array]:
+        """Of each pool's candidates, if the model knows enough to pick among them."""
+        model, is_fresh = self._model, lineup.origins[0].parent is None
+        tables = {
+            slot: np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
+            for slot, (vacancy, codes) in candidates.pools.items()
+        }
+        model.learn(*_scouted(journal), refit=is_fresh)
+        if lineup.is_finish and model.can_finish:
+            return {slot: model.finishing_merits(table) for slot, table in tables.items()}
+        # What scouts and other tasks show is true of a training's start, and misleads a copy.
+        if not (model.can_pick and (is_fresh or self._has_kin)):
+            return {}
+        merits, ends = (
+            model.merits(np.vstack(list(tables.values()))),
+            np.cumsum(list(map(len, tables.values()))),
+        )
+        return dict(zip(tables, np.split(merits, ends[:-1]), strict=True))
 
 
 def _scouted(journal: Journal) -> tuple[list[Config], list[float]]:
