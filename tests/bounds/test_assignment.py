@@ -1,11 +1,14 @@
 """Generalised assignment: arrivals whose uses differ from one resource to the next."""
 
+from itertools import product
+
 import highspy
 import numpy as np
 import pytest
 
-from matchwright.bounds import fillings, linear, solve_optima
+from matchwright.bounds import fillings, linear, loads, solve_optima
 from matchwright.bounds.graph import usable_graph
+from matchwright.bounds.loads import combine_loads
 from matchwright.data.arrays import from_matrices
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
@@ -63,28 +66,60 @@ def test_a_planted_optimum_of_150_edges_is_found(arrivals, resources):
     assert_proves(capacity.sum() + 10 * arrivals, episode(value, capacity, use))
 
 
-@pytest.mark.parametrize(("seed", "share", "optimum"), [(0, 0.6, 1273.73), (1, 1.0, 1835.97)])
-def test_uses_in_cents_that_earn_ten_more_get_a_close_bound(seed, share, optimum):
-    """The optima were proved by listing each resource's nearly best sets of edges, and combining them."""
+@pytest.mark.parametrize(("seed", "share"), [(0, 0.6), (1, 1.0)])
+def test_uses_in_cents_that_earn_ten_more_get_a_proof(seed, share):
+    """Few loads are nearly the best, but they combine in millions of ways."""
     cents = (np.random.default_rng(seed).uniform(1, 100, (30, 5)) * 100).round()
     episodes = episode((cents + 1000) / 100, share * cents.sum(axis=0) // 500, cents / 100)
     optima = solve_optima(episodes, Problem())
-    assert (
-        audit(episodes, Problem(), optima.choice)[0] - 1e-6 <= optimum <= optima.value[0] < 1.0005 * optimum
-    )
+    assert optima.exact.all()
+    assert optima.value[0] == pytest.approx(audit(episodes, Problem(), optima.choice)[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("arrivals", [6, 64, 130])
+def test_loads_are_combined_as_by_trying_all_ways(arrivals):
+    random = np.random.default_rng(arrivals)
+    for _ in range(30):
+        flags, losses = random.random((4, 5, arrivals)) < 0.7 / arrivals**0.5, random.random((4, 5))
+        price, ways = random.random(arrivals) / 4, {}
+        for picks in product(range(5), repeat=4):
+            counts = flags[range(4), picks].sum(axis=0)
+            if counts.max() <= 1:
+                ways[losses[range(4), picks].sum() + price[counts == 0].sum()] = flags[range(4), picks]
+        least = min(ways, default=1000.0)
+        for most_loss in (least - 1e-6, least + 1e-6, 1000.0):
+            best, left = combine_loads(list(losses), list(flags), price, most_loss, 1e-9, 10**6)
+            assert left > 0
+            assert np.array_equal(best, ways.get(least) if most_loss > least else None)
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("unit", [1, 100])
-def test_fillings_find_the_optimum_at_any_prices_and_keep_a_bound_when_cut_short(seed, unit):
+def test_each_search_finds_the_optimum_alone_and_keeps_a_bound_when_cut_short(seed, unit):
     value, capacity, use = correlated(seed, 12, 3, 20, (0, 5))
     expected = optimum_by_table(value, capacity, use) / unit
     graph = usable_graph(episode(value / unit, capacity / unit, use / unit), Problem())
     price = np.random.default_rng(seed).random(len(graph.edge_start()) - 1) * 3 / unit
-    bound, matched = fillings.solve_by_fillings(graph, price, NOTHING, effort=1)
-    assert bound == pytest.approx(expected) == graph.value[matched].sum()
-    bound, matched = fillings.solve_by_fillings(graph, price, NOTHING, effort=1e-5)
-    assert graph.value[matched].sum() - 1e-9 <= expected <= bound + 1e-9
+    for search in (
+        lambda effort: loads.solve_by_loads(graph, NOTHING, effort),
+        lambda effort: fillings.solve_by_fillings(graph, price, NOTHING, effort),
+    ):
+        bound, matched = search(1)
+        assert bound == pytest.approx(expected) == graph.value[matched].sum()
+        bound, matched = search(1e-5)
+        assert graph.value[matched].sum() - 1e-9 <= expected <= bound + 1e-9
+
+
+def test_prices_that_are_cut_short_still_lead_to_the_optimum(monkeypatch):
+    value, capacity, use = correlated(0, 12, 3, 20, (0, 5))
+    knapsacks, best_load = [], loads.best_load
+    monkeypatch.setattr(loads, "best_load", lambda *given: knapsacks.append(given) or best_load(*given))
+    monkeypatch.setattr(loads, "MOST_PRICING_STEPS", 1)
+    graph = usable_graph(episode(value, capacity, use), Problem())
+    bound, matched = loads.solve_by_loads(graph, NOTHING, 1)
+    assert bound == graph.value[matched].sum() == optimum_by_table(value, capacity, use)
+    # No price has moved from 0, so every knapsack of a resource is the same.
+    assert len({profit.tobytes() for profit, *_ in knapsacks}) == len(capacity)
 
 
 def test_an_option_that_highs_refuses_is_an_error_that_names_the_version():

@@ -1,8 +1,8 @@
 """Generalised assignment with few resources and whole uses, by dynamic programming over what is left.
 
-Where values follow uses closely, matchings tie in their millions and HiGHS cannot close the gap, but many
-leave the same capacities. So the arrivals are taken one by one, and of the matchings that leave the same only
-the best is kept. One is dropped when even the bound at the arrivals' prices cannot beat the known matching.
+Where values follow uses closely, loads tie in their millions, but many leave the same capacities. So the
+arrivals are taken one by one, and of the matchings that leave the same only the best is kept. One is dropped
+when even the bound at the arrivals' prices cannot beat the known matching.
 """
 
 import math
@@ -12,14 +12,14 @@ import numpy as np
 from matchwright.bounds.graph import ROUNDING, Graph
 from matchwright.data.arrays import Floats, Offsets, owners
 
-_WIDTHS = (10_000, 300_000)  # the most matchings that are kept, in each try, at an effort of 1
+WIDTHS = (10_000, 300_000)  # the most matchings that are kept, in each try, at an effort of 1
 _MOST_WIDTH = 3_000_000  # at any effort, for memory
 _MOST_TABLE_CELLS = 20_000_000
 _MOST_DECIMALS = 4
 _CLOSE = 1e-9
 
 
-def _decimal_step(numbers: Floats) -> float:
+def decimal_step(numbers: Floats) -> float:
     """The last decimal place that they use, such as a cent; 0 if they have many decimals."""
     for decimals in range(_MOST_DECIMALS + 1):
         if np.array_equal(numbers.round(decimals), numbers):
@@ -28,8 +28,15 @@ def _decimal_step(numbers: Floats) -> float:
 
 
 def solve_by_fillings(graph: Graph, price: Floats, matched: Offsets, effort: float) -> tuple[float, Offsets]:
-    """A bound, and a matching no worse than the edges `matched`. Each arrival has a `price` >= 0."""
-    use_step = _decimal_step(graph.use)
+    """A bound, and a matching at least as good as `matched`.
+
+    Args:
+        graph: One episode's graph.
+        price: [arrivals] at least 0.
+        matched: The edges of the best matching so far.
+        effort: Multiplies the limits on work.
+    """
+    use_step = decimal_step(graph.use)
     if not use_step:
         return np.inf, matched
     # Unusable capacity would only make the tables longer.
@@ -38,9 +45,9 @@ def solve_by_fillings(graph: Graph, price: Floats, matched: Offsets, effort: flo
     if len(price) * (capacity + 1).sum() > _MOST_TABLE_CELLS or np.log2(capacity + 1).sum() > 62:
         return np.inf, matched
     fillings = _Fillings(graph, price, np.round(graph.use / use_step).astype(int), capacity.astype(int))
-    margin, value_step = _CLOSE * graph.value.mean(), _decimal_step(graph.value)
+    margin, value_step = _CLOSE * graph.value.mean(), decimal_step(graph.value)
     bound = np.inf
-    for width in _WIDTHS:
+    for width in WIDTHS:
         target = graph.value[matched].sum() + max(value_step - margin, margin)
         better, left_out = fillings.search(target, min(math.ceil(effort * width), _MOST_WIDTH))
         matched = matched if better is None else better

@@ -6,7 +6,6 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from matchwright.bounds.fillings import solve_by_fillings
 from matchwright.bounds.graph import Graph
 from matchwright.bounds.linear import (
     Programme,
@@ -24,8 +23,8 @@ Model = tuple[Floats, sparse.csc_array, Floats, Floats, Flags]
 
 # Work is limited by size and by nodes of the search, never by time, so that results repeat.
 SMALL_COLUMNS, SMALL_NODES = 80, 2_000
+MOST_EDGES_BY_LOADS = 150
 MOST_COLUMNS, MOST_NODES = 1_000, 200
-_SMALL_ASSIGNMENT = 150  # edges
 _MOST_EDGES_TO_ANNEAL = 20_000
 # At these sizes HiGHS's heuristics, restarts and strong branching cost several times what they save.
 _LEAN_SEARCH: dict[str, bool | int] = {
@@ -44,14 +43,27 @@ _SOLVER_CLOSE = 1e-7
 
 
 def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[float, bool, Offsets]:
-    """One episode's optimum or a bound on it, whether it is exact, and the edges of the best matching."""
+    """Solve one episode.
+
+    Args:
+        graph: Its usable edges.
+        bound_only: Stop at the relaxation.
+        effort: Multiplies the limits on work.
+
+    Returns:
+        The optimum or a bound on it, whether it is exact, and the edges of the best matching found.
+    """
     programme = build_programme(graph)
     solution, dual = solve_relaxation(programme)
     bound = programme.bound(dual)
     best, matched = round_relaxation(graph, programme.shares(solution))
     packs_whole = graph.cover is None and not graph.part_pay
-    may_anneal = packs_whole and not bound_only and len(graph.value) <= _MOST_EDGES_TO_ANNEAL
-    if may_anneal and best < bound * (1 - CLOSE):
+    if (
+        best < bound * (1 - CLOSE)
+        and packs_whole
+        and not bound_only
+        and len(graph.value) <= _MOST_EDGES_TO_ANNEAL
+    ):
         best, matched = _better((best, matched), graph, _as_shares(graph, anneal(graph, matched)))
     if best >= bound * (1 - CLOSE):
         return best, True, matched
@@ -71,16 +83,16 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
     else:
         return bound, False, matched
     start = np.bincount(programme.edge_column[matched], minlength=columns) if packs_whole else None
-    is_small = packs_whole and not is_subset_sum and len(graph.value) <= effort * _SMALL_ASSIGNMENT
-    found, proven = branch(programme, model, effort, start, is_small)
+    found, proven = branch(programme, model, effort, start)
     if found is not None:
         best, matched = _better((best, matched), graph, programme.shares(found))
     if proven >= best * (1 - _SOLVER_CLOSE):  # a bound below a legal matching means that precision was lost
         bound = min(bound, proven)
-    if is_small and best < bound * (1 - _SOLVER_CLOSE):
-        surplus = graph.value - programme.node_prices(dual)[graph.node] * graph.use
-        price = np.maximum.reduceat(surplus, graph.edge_start()[:-1]).clip(min=0)
-        proven, found_edges = solve_by_fillings(graph, price, matched, effort)
+    is_open = best < bound * (1 - _SOLVER_CLOSE)
+    if is_open and packs_whole and not is_subset_sum and len(graph.value) <= effort * MOST_EDGES_BY_LOADS:
+        from matchwright.bounds.loads import solve_by_loads
+
+        proven, found_edges = solve_by_loads(graph, matched, effort)
         best, matched = _better((best, matched), graph, _as_shares(graph, found_edges))
         bound = min(bound, proven)
     is_exact = best >= bound * (1 - _SOLVER_CLOSE)
@@ -88,18 +100,20 @@ def solve_programme(graph: Graph, bound_only: bool, effort: float) -> tuple[floa
 
 
 def branch(
-    programme: Programme, model: Model, effort: float, start: Offsets | None = None, is_small: bool = False
+    programme: Programme, model: Model, effort: float, start: Offsets | None = None
 ) -> tuple[Floats | None, float]:
     """HiGHS's best whole solution, if it finds one, and the bound that it proves.
 
-    The `model`'s first columns are the relaxation's, and `start` has their counts in a known solution.
+    Args:
+        programme: The relaxation.
+        model: The integer programme, whose first columns are the relaxation's.
+        effort: Multiplies the limit on work.
+        start: The counts of a known solution's matches.
     """
     highs, columns = load_model(*model), len(programme.column_edge)
     set_options(
         highs,
-        mip_max_nodes=math.ceil(
-            effort * (SMALL_NODES if is_small or columns <= SMALL_COLUMNS else MOST_NODES)
-        ),
+        mip_max_nodes=math.ceil(effort * (SMALL_NODES if columns <= SMALL_COLUMNS else MOST_NODES)),
         mip_rel_gap=0.0,
         mip_abs_gap=CLOSE,
         mip_feasibility_tolerance=CLOSE,

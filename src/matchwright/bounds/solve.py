@@ -3,7 +3,7 @@
 1. Where every capacity comes to a number of matches: a minimum-cost flow (`flow`).
 2. Coverage with few overlaps: branch and bound on that flow (`overlap`).
 3. Otherwise the linear relaxation (`linear`), legal matches near it (`rounding`), and HiGHS's branch and
-   bound (`integer`). Small generalised assignments that this leaves open go to `fillings`.
+   bound (`integer`). Small generalised assignments that this leaves open go to `loads`.
 
 Resources that come back (`returns`), fleets (`dispatch`), and bundles and minimums (`contracts`) have methods
 of their own. None knows of cancellations, breaks, overtime, carried jobs or the duty to accept, so they get
