@@ -51,16 +51,31 @@ def test_the_shipped_prior_picks_from_the_first_trial_on_by_roles_alone():
 
 
 @pytest.mark.parametrize("changes", [{"scouting": False}, {"population": 2}])
-def test_the_shipped_prior_stays_out_of_a_run_with_no_scouts_to_overrule_it(changes):
+def test_the_shipped_prior_picks_only_the_finish_of_a_run_with_no_scouts_to_overrule_it(changes):
     journal = tune(toys.planted, toys.scouting(memory=True, **changes)).journal
-    assert not journal.scouts() and {one.picked for one in journal.trials} == {"draw", "mutation", "kept"}
+    assert not journal.scouts()
+    assert [entry.steering for entry in journal.generations][:6] == [False] * 6
+    assert {one.start for one in journal.trials if one.picked == "model"} == {48, 56}
+
+
+def test_the_shipped_prior_finishes_a_training_with_a_lower_rate_and_a_larger_batch():
+    space = {"lr": {"low": 1e-9, "high": 1.0, "log": True}, "batch": {"low": 1.0, "high": 1e9, "log": True}}
+    base = {"lr": 3e-5, "batch": 3e4}
+    settings = toys.settings(space=space, memory=True)
+    journal = tune(lambda trial: toys.reporting(float(trial.config == base))(trial), settings, base).journal
+    donors = {one.name: one.config for one in journal.members(2)}
+    copies = [
+        one.config for one in journal.members(3) if one.picked == "model" and donors[one.parent] == base
+    ]
+    assert len(copies) >= 3
+    assert all(copy["lr"] < base["lr"] and copy["batch"] > base["batch"] for copy in copies)
 
 
 def test_with_no_prior_the_runs_own_model_picks_from_the_second_wave_on():
     journal = tune(toys.planted, toys.scouting()).journal
-    assert [entry.steering for entry in journal.generations[:6]] == [False, True, True, True, True, False]
+    assert [entry.steering for entry in journal.generations[:5]] == [False, True, True, True, False]
     # A uniform draw averages about -0.8.
-    assert mean_quality(journal.members(4)) > -0.15
+    assert mean_quality(journal.members(3)) > -0.15
 
 
 def test_history_fills_the_first_wave_near_the_optimum_even_beside_the_prior(history):
@@ -74,8 +89,9 @@ def test_scouts_overrule_a_misleading_history(history):
         toys.reporting(-toys.quality(trial.config))(trial)
 
     journal = tune(opposite, toys.scouting(), history=history).journal
-    assert journal.generations[0].trust > 0.9 > 0.1 > journal.generations[4].trust
-    assert mean_quality(journal.members(0)) > -0.2 and mean_quality(journal.members(4)) < -1.5
+    assert journal.generations[0].trust > 0.9 > 0.1 > journal.generations[3].trust
+    # The picks go from one side of a uniform draw's -0.8 to the other.
+    assert mean_quality(journal.members(0)) > -0.2 and mean_quality(journal.members(3)) < -1
 
 
 def test_history_from_another_space_helps_by_name_or_by_role(history, tmp_path):

@@ -76,4 +76,5 @@ def test_the_shipped_prior_holds_the_taught_families_and_none_that_judges_it():
     from benchmarks.tuner.taught import TAUGHT
 
     assert {past.task for past in shipped_prior()} == {kind.__name__ for kind in TAUGHT}
+    assert {past.is_finish for past in shipped_prior()} == {False, True}
     assert not set(TAUGHT) & set(HELD_OUT)

@@ -14,7 +14,8 @@ def test_the_separate_steps_give_what_tune_gives_and_exploit_decides_the_copies(
         trials = tuner.filter_candidates(candidates)
         assert tuner.filter_candidates(candidates) == trials
         children = [trial.plan for trial in trials if trial.plan.parent and trial.plan.picked != "kept"]
-        assert [child.parent for child in children] == list(donors.values())
+        # A population that grows has further copies, which replace no one.
+        assert [child.parent for child in children][: len(donors)] == list(donors.values())
         assert not {trial.plan.parent for trial in trials} & donors.keys()
         for trial in trials:
             tuner.tell(run_trial(toys.planted, trial))
