@@ -45,11 +45,11 @@ TASKS = {
         (MATCHING, _drawn("geometric", 8, 80, roster="fresh")),
         (MATCHING, _drawn("er", 50, 1000, capacity=(2, 20), p=0.1)),
     ],
-    "returning": [
+    "returns": [
         (RETURNING, _drawn("couriers", 16, 900, minutes=20, hours=24, opens=0)),
         (RETURNING, _drawn("couriers", 8, 200)),
     ],
-    "dispatch": [
+    "fleet": [
         _city(30, 400, 300, places=16, opens=8, hours=1, spacing=0.5, cost=0.9),
         _city(16, 250, 300, places=9, opens=6, hours=3),
         _city(20, 350, 240, places=9, opens=17, hours=1, spacing=0.5, base_fare=0.2, cost=0.9),
@@ -58,8 +58,8 @@ TASKS = {
 # The seconds that a member trains, the members, and how many of a kind's tasks are tuned at that length.
 LENGTHS = {
     "one-shot": [(0.2, 16, 6), (1.0, 12, 3), (3.0, 10, 2)],
-    "returning": [(0.2, 16, 2), (1.0, 12, 2), (3.0, 10, 1)],
-    "dispatch": [(0.3, 16, 2), (1.0, 12, 3), (3.0, 10, 2)],
+    "returns": [(0.2, 16, 2), (1.0, 12, 2), (3.0, 10, 1)],
+    "fleet": [(0.3, 16, 2), (1.0, 12, 3), (3.0, 10, 2)],
 }
 
 

@@ -10,8 +10,8 @@ from matchwright.tuning.memory import read_memory
 
 TASKS = {
     "one-shot": (Problem(), "er"),
-    "returning": (Problem(returning=True), "couriers"),
-    "dispatch": (Problem("dispatch", max_wait=300), "city"),
+    "returns": (Problem(returning=True), "couriers"),
+    "fleet": (Problem("dispatch", max_wait=300), "city"),
 }
 
 
@@ -29,7 +29,7 @@ def test_a_task_recalls_tunings_of_its_own_kind(kind):
     assert all(tuning in own for tuning in recalled)
 
 
-@pytest.mark.parametrize("kind", ["one-shot", "dispatch"])
+@pytest.mark.parametrize("kind", ["one-shot", "fleet"])
 def test_the_memory_picks_most_of_a_first_population(kind):
     config, memory = TrainingConfig().model_dump(mode="json"), remembered(features_of(kind))
     records = Tuner(TuneSettings(space=DEFAULT_SPACE), config, history=memory).ask()

@@ -3,8 +3,6 @@
 import math
 from pathlib import Path
 
-import numpy as np
-
 from matchwright.data.arrays import Episodes
 from matchwright.problems import Problem, Trait
 from matchwright.training.settings import TrainingConfig
@@ -21,15 +19,10 @@ def task_features(train: Episodes, problem: Problem, config: TrainingConfig, sec
         "seconds": math.log2(seconds),
         "arrivals": math.log10(arrivals),
         "resources": math.log10(max(1.0, train.resource_counts.mean())),
+        "edges": math.log10(max(1.0, len(train.value) / len(train) / arrivals)),
+        "budgets": float(problem.has(Trait.USE_IS_VALUE)),
     }
-    if train.travel_cost is not None and train.trip_value is not None:
-        kind = "dispatch"
-        empty_trip = float(np.nan_to_num(train.travel_cost, posinf=0).mean())
-        numbers["cost_share"] = empty_trip / (empty_trip + float(np.abs(train.trip_value).mean()) or 1)
-    else:
-        kind = "one-shot" if problem.has(Trait.CAPACITY_ONLY_FALLS) else "returning"
-        numbers["edges"] = math.log10(max(1.0, len(train.value) / len(train) / arrivals))
-        numbers["budgets"] = float(problem.has(Trait.USE_IS_VALUE))
+    kind = "one-shot" if problem.has(Trait.CAPACITY_ONLY_FALLS) else problem.environment.bound
     baseline = "phantoms" if problem.has(Trait.MOVES) else config.learner.baseline
     texts = {"kind": kind, "network": config.policy.network, "baseline": baseline}
     return {**texts, **{key: round(value, 2) for key, value in numbers.items()}}
