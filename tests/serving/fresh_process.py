@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matchwright
 from matchwright.policies.dispatch import live as dispatch
-from matchwright.policies.matching import live as matching
+from matchwright.policies.matching import live_player as matching
 
 HEAVY = ("torch", "prefect", "dvc", "mlflow", "xgboost")
 

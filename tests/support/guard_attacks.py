@@ -150,7 +150,7 @@ def adaptive_attack(episodes: Episodes, guard: Guard, seed: int) -> Duel:
     # The expert moves first on books of its own, where a choice that is not legal becomes a skip.
     expert = Simulation(Policy("expert", problem), episodes, env_count=len(episodes), keep_log=True)
     expert_jobs = jobs.copy()
-    simulation.begin(jobs, None)
+    simulation.begin(jobs)
     arrival, episode = owners(episodes.edge_start), owners(episodes.arrival_start)
     env_index, step = episode[arrival], episodes.steps()[arrival]
     lure_end, strike = np.sort(random.integers(1, ARRIVALS, (2, len(episodes))), axis=0)

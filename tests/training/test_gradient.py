@@ -5,12 +5,11 @@ import pytest
 import torch
 
 from matchwright.data.arrays import SKIP, from_matrices
-from matchwright.policies.matching.packing import feature_names
-from matchwright.policies.matching.simulation import TO_THE_END, Simulation
-from matchwright.policies.rollout_buffer import SAMPLE
+from matchwright.policies.matching.simulation import TO_THE_END, Simulation, feature_names
+from matchwright.policies.rollout_buffer import NO_BUFFER, SAMPLE
 from matchwright.problems import Problem
 from matchwright.training.grads import Grads
-from matchwright.training.matching.batches import Sampling, make_actor
+from matchwright.training.matching.batches import KernelActor
 from matchwright.training.matching.training_set import PolicyTemplate
 from matchwright.training.models import build_model, weights_of
 from matchwright.training.settings import NetworkSettings
@@ -38,13 +37,14 @@ def engine_gradient(network, thinning=0.0, seeds=range(EPISODES), hidden=20):
     simulation = Simulation(
         template.policy(settings, weights_of(model)), episodes, env_count=len(seeds), keep_log=True
     )
-    actor = make_actor(
-        model, simulation, Sampling(SAMPLE, SHARPNESS if network == "price" else 1.0, thinning, 1.0)
-    )
+    sharpness = SHARPNESS if network == "price" else 1.0
+    simulation.buffer = NO_BUFFER._replace(mode=SAMPLE, sharpness=sharpness, thinning=thinning)
+    actor = KernelActor(model, simulation)
     which = np.arange(len(seeds)) % EPISODES
     jobs = simulation.make_jobs(which, list(seeds), side_by_side=True)
     actor.begin(jobs)
-    actor.rollout(jobs, TO_THE_END)(WEIGHTS[which], ENTROPY)
+    actor.rollout(jobs, TO_THE_END)
+    actor.backward(WEIGHTS[which], ENTROPY)
     gradient = Grads.of(model)
     model.zero_grad()
     return model, simulation, gradient

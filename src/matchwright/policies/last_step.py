@@ -1,33 +1,22 @@
 """Play a logged episode up to one arrival, as the backtest does, and keep all that was weighed for it."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes
-from matchwright.environments.matching.cancellations import Cancellations
 from matchwright.plugins import is_import_path
 from matchwright.policies.dispatch.live import last_step
 from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.live import Step
-from matchwright.policies.matching.cancel import forgive
 from matchwright.policies.matching.live_player import Watcher
-from matchwright.policies.matching.rollout import controller_for, rollout_matching
-from matchwright.policies.matching.simulation import TO_THE_END, Simulation
+from matchwright.policies.matching.rollout import play_through
 from matchwright.policies.policy import Policy, diverged_error
 from matchwright.policies.rollout_buffer import episode_seed
 
 
 def step_at(policy: Policy, episode: Episodes, arrival: int, seed: int) -> Step:
-    """What a policy makes of one arrival.
-
-    Args:
-        policy: The one that plays.
-        episode: A single one.
-        arrival: How many come before it.
-        seed: As in `rollout`.
-    """
+    """What a policy makes of the `arrival` with this index in a single `episode`."""
     cancelled = np.full(episode.arrival_start[1], np.inf)
     if episode.cancelled_after is not None and (counts := episode.later_arrivals()) is not None:
         # Only those that are known by then
@@ -40,19 +29,7 @@ def step_at(policy: Policy, episode: Episodes, arrival: int, seed: int) -> Step:
 
 
 def _in_matching(policy: Policy, episode: Episodes, arrival: int, seed: int) -> tuple[Step, np.ndarray]:
-    guard, controller = policy.guard, controller_for(policy, episode)
-    expert = guard and rollout_matching(guard.expert, replace(episode, cancelled_after=None), seed)
-    simulation = Simulation(policy, episode, expert_choice=expert.choice if expert else None, keep_log=True)
-    jobs = simulation.make_jobs([0], [episode_seed(seed, episode.episode_ids[0])], side_by_side=True)
-    simulation.begin(jobs, controller)
-
-    def decide(_first: int, stop: int) -> None:
-        jobs["stop"] = min(stop, arrival + 1)
-        while jobs["next"][0] < jobs["stop"][0]:
-            simulation.advance(jobs, TO_THE_END if controller is None else controller.steer(simulation, jobs))
-
-    cancellations = Cancellations(episode, simulation.stream, simulation.states)
-    cancellations.play(0, decide, simulation.log, partial(forgive, simulation, 0))
+    simulation, jobs = play_through(policy, episode, arrival, seed)
     return Watcher(simulation, jobs).last_step(arrival), jobs
 
 

@@ -10,8 +10,7 @@ from matchwright.data.arrays import Floats
 from matchwright.errors import InputError
 from matchwright.policies.matching.chooser import PROPOSAL
 from matchwright.policies.matching.networks import build_module, feed_forward
-from matchwright.policies.matching.packing import kind_of
-from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.matching.simulation import Simulation, kind_of
 from matchwright.policies.perceptron import Perceptron, pack
 from matchwright.policies.rollout_buffer import RolloutBuffer
 from matchwright.training.interface import Template

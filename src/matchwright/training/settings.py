@@ -1,4 +1,4 @@
-"""What can be set, and tuned, about training."""
+"""What can be set, and tuned, about training, and how long it takes by default."""
 
 from typing import Any, Literal
 
@@ -88,7 +88,7 @@ class LearnerSettings(_Section):
         default=0.04,
         ge=0,
         le=1,
-        description="Share of training episodes at other values, and at other volumes; more with returns",
+        description="Share of training episodes at other values, and at other volumes",
     )
     credit: Literal["auto", "episode", "onward", "paired"] = Field(
         default="auto",
@@ -251,7 +251,8 @@ def _check_supported(config: TrainingConfig, problem: Problem) -> None:
             raise InputError(f"{key}: {name} cannot be trained with {given[key]}. Set it to {only}.")
 
 
-# Microseconds on one core of an AMD EPYC, fitted to runs of the built-in generators.
+# Roughly how fast a network trains, so that one default budget suits short and long episodes alike. These are
+# microseconds on one core of an AMD EPYC, fitted to runs of the built-in generators.
 _ARRIVAL, _EDGE, _KERNEL_WEIGHT = 0.02, 0.08, 3.5e-5
 _RETURNING_ARRIVAL = 0.25  # for keeping the jobs under way, and crediting each choice on its own
 _TORCH_ARRIVAL, _TORCH_WEIGHT, _TORCH_CALL = 2.0, 1e-4, 250.0

@@ -11,7 +11,7 @@ import numpy as np
 from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Episodes, Floats
 from matchwright.errors import InputError
-from matchwright.policies.matching.return_prices import JOB_FEATURES
+from matchwright.policies.matching.features import JOBS
 from matchwright.policies.policy import DivergedPolicyError, Guard, Policy
 from matchwright.policies.rollout import for_training, rollout
 from matchwright.problems import Problem
@@ -75,7 +75,7 @@ class PolicyTrainer:
             config = _with_anchor(config, network.anchor)
             policy = self._template.policy(network, weights)
             # An earlier release's network of returning resources lacks the inputs on jobs under way.
-            if "sees_jobs" in policy.settings and JOB_FEATURES[0] not in labels["inputs"]:
+            if "sees_jobs" in policy.settings and JOBS._fields[0] not in labels["inputs"]:
                 checkpoint = self.checkpoint_from(self.export(checkpoint))
         state = TrainState(config, self._template, trial.seed, checkpoint)
         progress = Progress(trial.start, trial.stop, trial.total, self._reporter(trial, state))

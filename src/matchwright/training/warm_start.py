@@ -6,7 +6,7 @@ import numpy as np
 
 from matchwright.errors import InputError
 from matchwright.policies.dispatch import packing as dispatch
-from matchwright.policies.matching import packing
+from matchwright.policies.matching import simulation as matching
 from matchwright.policies.policy import Policy
 
 Weights = dict[str, np.ndarray]
@@ -14,7 +14,7 @@ Labels = Mapping[str, Sequence[str]]
 """The names of a price network's inputs, and the ids that it has an embedding for."""
 
 
-_FEATURE_NAMES = {"matching": packing.feature_names, "dispatch": dispatch.feature_names}
+_FEATURE_NAMES = {"matching": matching.feature_names, "dispatch": dispatch.feature_names}
 
 
 def feature_names(policy: Policy) -> tuple[str, ...]:

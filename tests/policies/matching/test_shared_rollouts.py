@@ -35,11 +35,13 @@ def one_batch(episodes, problem, network="price", guard=None, credit="episode"):
     state = TrainState(config, PolicyTemplate(episodes, problem, guard, 0), 0, None)
     with torch.no_grad():
         state.network.head.weight.normal_(0, 0.3)
-    drawn = batches.Batches.sampled(state, MatchingTrainingSet(episodes, problem, guard, config.learner, 0))
+    pool = MatchingTrainingSet(episodes, problem, guard, config.learner, 0)
+    drawn = batches.Batches(state, pool.episodes, pool.expert_choice)
     random = np.random.default_rng(0)
     (jobs,) = drawn.draw(random)
     take_exploring_starts(drawn.simulation, jobs, drawn.rollouts, 0.3, random)
-    drawn.rollout(jobs, TO_THE_END)(random.normal(size=len(jobs)), 0.1)
+    drawn.rollout(jobs, TO_THE_END)
+    drawn.actor.backward(random.normal(size=len(jobs)), 0.1)
     return jobs, Grads.of(state.network)
 
 

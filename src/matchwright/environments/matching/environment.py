@@ -7,7 +7,7 @@ import numpy as np
 from matchwright.compiled import kernel, plain_array
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Indices, owners
 from matchwright.environments.interface import CANDIDATE, DECISION, NO_MOVES, PROBE, Environment, JobTimes
-from matchwright.environments.matching.cancellations import Cancellations
+from matchwright.environments.matching.cancel import Cancellations
 from matchwright.environments.matching.snapshot import by_field, filled, with_room
 from matchwright.environments.matching.state import States, Stream, make_states, make_stream, reset, state_at
 from matchwright.environments.matching.step import (

@@ -1,6 +1,6 @@
 """Copy, restore and enlarge the `states` of a single episode, such as a live one, and its `stream`."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,47 +13,36 @@ _NOT_SAVED = ("episode", "first_row", "size", "seed", "group", "volume")  # `res
 _FEW_RESOURCES = 256  # copying them all is then quicker than picking
 
 
-class Backup(NamedTuple):
-    """What one arrival can change. Records are held as bytes, which copy many times faster."""
-
-    totals: bytes
-    rows: list[int] | None
-    resources: bytes
-    covered: tuple[slice, np.ndarray] | None
-    kept: tuple[list[int], np.ndarray] | None
-    busy: bytes
+Backup = list[tuple[str, Any, bytes]]
+"""Parts of `States`, each by its array's name and an index. Records copy many times faster as bytes."""
 
 
 def back_up(states: States, stream: Stream, positions: list[int] | None) -> Backup:
     """Copy what the arrival in the `stream` can change: these `positions`, or with None all resources."""
-    rows, covered, kept = None, None, None
-    # Any resource's job may end as an arrival comes.
-    if positions is not None and states.resources.size > _FEW_RESOURCES and not stream.returning:
-        leaders = stream.group[positions].tolist() if stream.variant == POOLED else []
-        rows = positions + [leader for leader in leaders if leader != NONE]
+    parts: Backup = [("totals", 0, states.totals.tobytes())]
+    if stream.returning:  # any resource's job may end as an arrival comes
+        jobs, positions = jobs_under_way(states), None
+        parts.append(("busy", np.s_[0, : len(jobs)], jobs.tobytes()))
+    if positions is None or states.resources.size <= _FEW_RESOURCES:
+        parts.append(("resources", 0, states.resources.tobytes()))
+    else:
+        if stream.variant == POOLED:
+            positions = positions + [leader for leader in stream.group[positions].tolist() if leader != NONE]
+        parts.append(("resources", (0, positions), states.resources.take(positions).tobytes()))
     if stream.variant == COVERAGE:
-        kind = stream.arrival_type[0]
-        interests = slice(stream.interest_start[kind], stream.interest_start[kind + 1])
-        covered = interests, states.covered[0, interests].copy()
+        first, stop = stream.interest_start[stream.arrival_type[0] :][:2]
+        parts.append(("covered", np.s_[0, first:stop], states.covered[0, first:stop].tobytes()))
     elif stream.variant == FREE_DISPOSAL:
-        edges = stream.edge_resource[: stream.edge_start[1]].tolist()
-        kept = edges, states.kept[0, edges]
-    resources = states.resources if rows is None else states.resources[0].take(rows)
-    busy = jobs_under_way(states).tobytes() if stream.returning else b""
-    return Backup(states.totals.tobytes(), rows, resources.tobytes(), covered, kept, busy)
+        kept = np.s_[0, stream.edge_resource[: stream.edge_start[1]].tolist(), : states.kept.shape[2]]
+        parts.append(("kept", kept, states.kept[kept].tobytes()))
+    return parts
 
 
-def put_back(states: States, part: Backup) -> None:
-    """Undo an arrival, by the `part` that `back_up` gave."""
-    states.totals[:] = np.frombuffer(part.totals, states.totals.dtype)
-    rows = slice(None) if part.rows is None else part.rows
-    states.resources[0, rows] = np.frombuffer(part.resources, states.resources.dtype)
-    jobs_under_way(states)[:] = np.frombuffer(part.busy, BUSY)
-    if part.covered is not None:
-        states.covered[0, part.covered[0]] = part.covered[1]
-    if part.kept is not None:
-        positions, values = part.kept
-        states.kept[0, positions, : values.shape[1]] = values
+def put_back(states: States, backup: Backup) -> None:
+    """Undo an arrival."""
+    for name, index, saved in backup:
+        array = getattr(states, name)
+        array[index] = np.frombuffer(saved, array.dtype).reshape(array[index].shape)
 
 
 def within(prefix: str, arrays: Arrays) -> Arrays:
@@ -111,50 +100,15 @@ def with_room(states: States, arrivals: int, returning: bool) -> States:
     """States with room for this many more `arrivals`: for their jobs if `returning`, else for kept values."""
     if returning:
         needed = len(jobs_under_way(states)) + arrivals
-        return (
-            states
-            if needed <= states.busy.size
-            else states._replace(busy=np.resize(states.busy, (1, 2 * needed)))
-        )
+        if needed <= states.busy.size:
+            return states
+        return states._replace(busy=np.resize(states.busy, (1, 2 * needed)))
     resources = states.resources[0]
     needed = int(np.minimum(resources["kept_count"] + arrivals, resources["capacity"]).max(initial=0))
     if needed <= states.kept.shape[2]:
         return states
     room = int(min(2 * needed, resources["capacity"].max()))
     return states._replace(kept=overlaid(np.empty((1, len(resources), room)), states.kept))
-
-
-def set_job_end(states: States, step: int, time: int) -> bool:
-    """Move the end of the job of this `step` to `time`. False if it is not under way."""
-    jobs = jobs_under_way(states)
-    is_it = jobs["step"] == step
-    if not is_it.any():
-        return False
-    jobs["until"][is_it] = time
-    jobs[:] = jobs[np.argsort(jobs["until"], kind="stable")]  # a sorted array is a heap too
-    return True
-
-
-def take_again(states: States, step: int, position: int, use: float, due: float, until: int) -> None:
-    """Put back a job whose use had returned. If that was given out again, less than nothing is left.
-
-    Args:
-        states: Of a single episode.
-        step: Of its arrival.
-        position: Of its resource.
-        use: The capacity that it holds.
-        due: Its estimated end, in seconds after the episode's start.
-        until: Its real end.
-    """
-    totals, resource = states.totals[0], states.resources[0, position]
-    job = states.busy[0, totals["busy_count"]]
-    job["step"], job["resource"], job["use"], job["due"] = step, position, use, due
-    totals["busy_count"] += 1
-    totals["used"] += use
-    resource["busy_count"] += 1
-    resource["left"] -= use
-    resource["due_sum"] += due
-    set_job_end(states, step, until)
 
 
 def left_and_free(states: States) -> tuple[list[float], list[int]]:

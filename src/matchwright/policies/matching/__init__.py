@@ -1,5 +1,7 @@
 """The policies of matching. `loop.py` is their kernel, and `simulation.py` holds its arguments together.
 
+The loop asks `scores.py`, which reads the rules' `prices.py` and the networks' `features.py`.
+
 The kernel's parts take the `stream` of episodes, the `state` of one or just its `totals`, the number of an
 `arrival`, and its first `count` `offers`. A policy comes to them as a `Chooser`, called `rule` or `network`.
 With a guard there are two states, `ours` and the expert's, `theirs`.

@@ -9,7 +9,9 @@ capacity will be left over anyway, turning an arrival down only loses its value.
 """
 
 import math
-from typing import NamedTuple
+from collections import namedtuple
+from collections.abc import Sized
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +41,15 @@ from matchwright.environments.matching.step import edge_worth, fits
 ) = range(18)
 
 
+def columns(*names: str, after: Sized = ()) -> Any:
+    """Indices by name, which compiled code reads as constants. They go on `after` some earlier ones."""
+    return namedtuple("Columns", names)(*range(len(after), len(after) + len(names)))
+
+
+POWER = columns("loss", "recent", "length", "fleet")
+"""A holding price's exponents, of the jobs turned away, the recent rate, the length and the busy share."""
+
+
 class Chooser(NamedTuple):
     """A *slot* is a resource's index among the ids that the policy knows; the last slot is for all others."""
 
@@ -50,17 +61,18 @@ class Chooser(NamedTuple):
     # programmes: [slots x periods, levels] value
     table: np.ndarray
     level_sizes: np.ndarray  # programmes: [slots] the capacity between two levels
-    powers: np.ndarray  # returns: see return_prices.py
+    powers: np.ndarray  # returns: by POWER
     usual_rates: np.ndarray  # [slots] worth per use in training
     given: np.ndarray  # [A] choices to replay or to imitate
     resource_extras: np.ndarray  # [R, columns] standardised, as are the next two
     arrival_extras: np.ndarray  # [A, columns]
     edge_extras: np.ndarray  # [M, columns]
-    random_ties: bool = False
+    random_ties: bool
+    legal_only: bool  # it follows the level of values, and illegal edges leave no trace
+    # The rest are the policy's settings of the same names.
     sees_guard: bool = False
     sees_roster: bool = False
     sees_jobs: bool = False
-    legal_only: bool = False  # it follows the level of values, and illegal edges leave no trace
     cutoff: float = 0.0  # the least gain that a threshold rule takes
     levels: float = 0.0  # random-threshold: how many powers of e to draw from
     step: float = 0.0  # dual descent
@@ -70,7 +82,7 @@ class Chooser(NamedTuple):
     rate: float = 1.0  # the training data's worth per unit of use
     rate_spread: float = 0.0  # without `legal_only`: how far an episode's own rate strayed from that
     unit: float = 1.0  # the training data's mean worth
-    worth_ceiling: float = np.inf  # this and the spreads are those of scales.py
+    worth_ceiling: float = np.inf  # this and the spreads are those of rules/fitting.py
     edge_spread: float = 0.0
     episode_spread: float = 0.0
     anchor_weight: float = 0.0  # of the fitted price rule's score in a network's

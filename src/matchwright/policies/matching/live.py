@@ -1,7 +1,8 @@
 """One episode of matching, played an arrival at a time by the loop of the backtest."""
 
-from collections.abc import Sequence
-from struct import pack_into
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,14 @@ from matchwright.environments.matching.cancel import (
     SHARED_SCORINGS,
     give_back,
     rescore,
+    set_job_end,
     take_back,
 )
-from matchwright.environments.matching.snapshot import left_and_free, set_job_end, within
+from matchwright.environments.matching.snapshot import left_and_free, within
 from matchwright.environments.matching.state import COVERAGE
 from matchwright.errors import InputError
 from matchwright.policies.live import Drive, Job, Match, Progress, ResourceFeatures, Snapshot, Step
-from matchwright.policies.matching.cancel import forgive, renew_reserve
-from matchwright.policies.matching.live_player import EdgeArrival, Player, views
+from matchwright.policies.matching.live_player import EdgeArrival, Player
 from matchwright.policies.policy import Policy
 from matchwright.problems import Trait
 
@@ -37,11 +38,8 @@ class LiveMatching:
     """The `LiveRollout` of a policy, and of the expert that its guard follows.
 
     Args:
-        policy: The one that decides.
         buffer: One episode with one arrival, which has room for an edge to every resource. Its uses are 1.
-        seed: Of the episode's draws.
         saved: A snapshot from the same roster, or from one with fewer resources or other capacities.
-        features: Of the resources.
     """
 
     def __init__(
@@ -53,15 +51,19 @@ class LiveMatching:
         features: ResourceFeatures | None = None,
     ) -> None:
         self._policy, self._buffer = policy, buffer
-        self._edges = views(vars(buffer), "edge_start", "edge_resource", "value", "use")
+        self._edge_start, self._positions, self._values = (
+            buffer.edge_start.data,
+            buffer.edge_resource.data,
+            buffer.value.data,
+        )
         self._uses_differ = False
         self._types = {name: index for index, name in enumerate(buffer.type_ids)}
-        self._ours = Player(policy, buffer, seed, features or {})
-        self._expert = (
-            None if policy.guard is None else Player(policy.guard.expert, buffer, seed, features or {})
-        )
+        guard, features = policy.guard, features or {}
+        self._ours = Player(policy, buffer, seed, features)
+        self._expert = None if guard is None else Player(guard.expert, buffer, seed, features)
         self._players = {"policy": self._ours} | ({"expert": self._expert} if self._expert else {})
-        self._can_fail = any(player.can_fail for player in self._players.values())
+        can_fail = any(player.can_fail for player in self._players.values())
+        self._marked = list(self._players.values()) if can_fail else []
         self._simulation, self._stream = self._ours.simulation, self._ours.simulation.stream
         self._shares_value = self._stream.variant in SHARED_SCORINGS
         self._jobs, self._matches = _Book("jobs", _JOB, saved), _Book("matches", MATCH, saved)
@@ -73,14 +75,13 @@ class LiveMatching:
 
     def decide(self, arrival: EdgeArrival, is_backed_up: bool = False) -> Step:
         self._fill_buffer(arrival)
-        needs_marks = self._can_fail and not is_backed_up
-        marks = [player.mark(arrival) for player in self._players.values()] if needs_marks else ()
+        marks = () if is_backed_up else [player.mark(arrival) for player in self._marked]
         try:
             if self._expert is not None:
                 self._move_expert(self._expert, arrival)
             self._ours.move(arrival)
         except BaseException:
-            for player, mark in zip(self._players.values(), marks, strict=False):
+            for player, mark in zip(self._marked, marks, strict=False):
                 player.undo(mark)
             raise
         made = self._ours.watcher.last_step(0, arrival)
@@ -93,14 +94,14 @@ class LiveMatching:
         self._fill_buffer(arrival)
         if self._expert is not None:
             self._move_expert(self._expert, arrival)
-        mark, log = self._ours.mark(arrival), self._ours.log
+        mark = self._ours.mark(arrival)
         self._ours.move(arrival)
-        if log.choice[0] != choice:
+        if self._ours.choice[0] != choice:
             memory = self._simulation.memory  # the controller has seen the arrival, whoever got it
             self._ours.undo(mark)
             self._simulation.memory = memory
             self._ours.repeat(arrival, choice)
-        self._count(arrival, log.choice[0], overridden, log.outside[0])
+        self._count(arrival, self._ours.choice[0], overridden, self._simulation.log["outside"].item(0))
 
     def cancel(self, arrival: EdgeArrival, match: Match, time: int | None, place: int | None) -> float:
         (position, use), *others = self._held(arrival, match)
@@ -108,14 +109,14 @@ class LiveMatching:
         self._matches.keep(self._matches.rows["step"] != match.step)
         states = self._simulation.states
         for position, use in others:
-            give_back(self._stream, states, 0, position, use)
-        lost = take_back(self._stream, states, 0, made, self._matches.rows)
+            give_back(self._stream, states, position, use)
+        lost = take_back(self._stream, states, made, self._matches.rows)
         if self._stream.variant == COVERAGE:  # a correction lies on top of the interests
             lost += match.gain - float(made["gain"])
             states.totals["value"] -= (match.gain - made["gain"]) * (states.totals["matches"] > 0)
         if (job := self._jobs.find(match.step)) is not None:
             job["until"] = EARLIEST
-        self._forgiven += forgive(self._simulation, 0, lost)
+        self._forgiven += self._simulation.forgive(lost)
         return lost
 
     def correct(self, arrival: EdgeArrival, match: Match, paid: float) -> Match:
@@ -124,17 +125,17 @@ class LiveMatching:
             if arrival.uses[edge] == arrival.values[edge]:  # a budget is charged what was paid
                 use = use - held + max(paid, 0.0)
                 give_back(
-                    self._stream, self._simulation.states, 0, arrival.positions[edge], held - max(paid, 0.0)
+                    self._stream, self._simulation.states, arrival.positions[edge], held - max(paid, 0.0)
                 )
         lost = None
         if self._shares_value and self._stream.variant != COVERAGE:
             before, made["worth"] = made.copy(), paid
-            lost = rescore(self._stream, self._simulation.states, 0, before, self._matches.rows)
+            lost = rescore(self._stream, self._simulation.states, before, self._matches.rows)
         gain = paid if lost is None else match.gain - lost
         if self._stream.variant != COVERAGE:
             made["gain"] = gain
         self._simulation.states.totals["value"] += gain - match.gain
-        self._forgiven += forgive(self._simulation, 0, match.gain - gain)
+        self._forgiven += self._simulation.forgive(match.gain - gain)
         return Match(match.step, match.choice, gain, use, paid)
 
     def job(self, step: int) -> Job | None:
@@ -194,17 +195,14 @@ class LiveMatching:
         return found
 
     def _resume(self, saved: Snapshot) -> None:
-        for name, player in self._players.items():
-            lost = player.resume(within(name, saved))
-            if player is self._ours:
-                our_loss = lost
+        our_loss, *_ = [player.resume(within(name, saved)) for name, player in self._players.items()]
         self.step = int(self._simulation.states.totals["step"][0])
         self._overridden, self._outside = int(saved["overridden"][0]), int(saved["outside"][0])
         self._forgiven = float(saved.get("forgiven", [0.0])[0])
         if our_loss:
-            self._forgiven += forgive(self._simulation, 0, our_loss)
+            self._forgiven += self._simulation.forgive(our_loss)
         elif our_loss is not None and self._expert is not None:
-            renew_reserve(self._simulation, 0)
+            self._simulation.renew_reserve()
 
     def _held(self, arrival: EdgeArrival, match: Match) -> list[tuple[int, float]]:
         """The positions that a match takes, each with its use."""
@@ -235,17 +233,17 @@ class LiveMatching:
             self._ours.take_again(job)
 
     def _fill_buffer(self, arrival: EdgeArrival) -> None:
-        buffer, edges, count = self._buffer, self._edges, len(arrival.positions)
-        doubles = f"{count}d"
+        buffer, count = self._buffer, len(arrival.positions)
+        integers, doubles = _packers(count)
         if self._uses_differ or arrival.uses.count(1.0) < count:  # until then the buffer holds only ones
             if not self._uses_differ:
                 for player in self._players.values():
                     player.check_uses(arrival.uses)
                 self._uses_differ = True
-            pack_into(doubles, edges.use, 0, *arrival.uses)
-        edges.edge_start[1] = count
-        pack_into(f"{count}i", edges.edge_resource, 0, *arrival.positions)
-        pack_into(doubles, edges.value, 0, *arrival.values)
+            doubles(buffer.use.data, 0, *arrival.uses)
+        self._edge_start[1] = count
+        integers(self._positions, 0, *arrival.positions)
+        doubles(self._values, 0, *arrival.values)
         if buffer.option is not None and arrival.options:
             buffer.option[:count] = arrival.options
             firsts = np.flatnonzero(np.diff(buffer.option[:count], prepend=NONE))
@@ -264,7 +262,7 @@ class LiveMatching:
         """It has had its turn at an arrival that is decided again."""
         if not arrival.declined:
             expert.move(arrival)
-        self._simulation.guard.expert_choice[0] = SKIP if arrival.declined else expert.log.choice[0]
+        self._simulation.guard.expert_choice[0] = SKIP if arrival.declined else expert.choice[0]
 
     def _count(self, arrival: EdgeArrival, choice: int, overridden: bool, outside: bool) -> None:
         if arrival.durations is not None and arrival.time is not None:
@@ -278,11 +276,17 @@ class LiveMatching:
                     self._jobs.keep(slice(_REMEMBERED_JOBS, None))
         elif self._shares_value and choice != SKIP:
             edge, kind = arrival.positions.index(choice), self._types.get(arrival.type or "", NONE)
-            gain = self._ours.log.gain[0]
+            gain = self._simulation.log["gain"][0]
             self._matches.add((self.step, choice, kind, arrival.values[edge], gain, arrival.uses[edge]))
         self.step += 1
         self._overridden += overridden
         self._outside += outside
+
+
+@lru_cache
+def _packers(count: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    """They write this many integers, and doubles, into an array. NumPy takes thrice as long over a list."""
+    return Struct(f"{count}i").pack_into, Struct(f"{count}d").pack_into
 
 
 class _Book:

@@ -3,24 +3,21 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Extras
 from matchwright.environments.matching import snapshot
-from matchwright.environments.matching.cancel import (
-    fit_capacity,
-)
+from matchwright.environments.matching.cancel import fit_capacity, take_again
 from matchwright.environments.matching.snapshot import within
 from matchwright.environments.matching.state import FREE_DISPOSAL
 from matchwright.environments.matching.step import OFFER
 from matchwright.policies.live import STEPS_BEFORE_FIXING_TYPES, ResourceFeatures, Snapshot, Step, Weighed
 from matchwright.policies.matching.chooser import PROPOSAL, REPLAY
-from matchwright.policies.matching.packing import standardised_extras
 from matchwright.policies.matching.rollout import controller_for
-from matchwright.policies.matching.simulation import Simulation
+from matchwright.policies.matching.rules.book import OwnRuleController
+from matchwright.policies.matching.simulation import Simulation, standardised_extras
 from matchwright.policies.own_rules import Details
 from matchwright.policies.policy import Policy, diverged_error
 
@@ -76,12 +73,7 @@ _OF_EDGES = ("positions", "values", "uses", "edge_features", "durations", "optio
 
 
 def as_extras(names: Sequence[str], rows: Sequence[_Features]) -> Extras:
-    """Features as columns. An unknown value is NaN, which a network reads as the mean of its training data.
-
-    Args:
-        names: Of the columns.
-        rows: Each one's features by name.
-    """
+    """Features as columns. An unknown value is NaN, which a network reads as its training data's mean."""
     if not names:
         return Extras()
     values = np.array([[row.get(name) for name in names] for row in rows], np.float32)
@@ -89,47 +81,28 @@ def as_extras(names: Sequence[str], rows: Sequence[_Features]) -> Extras:
 
 
 class Watcher:
-    """Reads what became of an arrival from what the loop leaves behind.
-
-    Args:
-        simulation: One that keeps a log.
-        jobs: Its one JOB.
-    """
+    """Reads what became of an arrival from what the loop leaves in a `simulation`'s log and its one JOB."""
 
     def __init__(self, simulation: Simulation, jobs: np.ndarray) -> None:
-        self._count = jobs["offers"].data
-        self._log = views(simulation.log, "gain", "used", "choice", "overridden", "outside")
-        self._offers = views(simulation.offers, "choice", "gain", "use", "price", "score")
+        self._job = jobs[["offers", "use", "price", "runner_up", "runner_up_gain", "runner_up_price"]]
+        self._log = simulation.log[["gain", "choice", "overridden", "outside"]]
         self._bytes = simulation.offers.view(np.uint8).data
-        self._is_scored = simulation.chooser.kind > PROPOSAL  # a policy that Python steers leaves no scores
-        self._keeps_best = simulation.stream.variant == FREE_DISPOSAL
+        self._weigh = _scored if simulation.chooser.kind > PROPOSAL else _unscored
 
     def last_step(self, entry: int, arrival: EdgeArrival | None = None) -> Step:
         """The arrival decided last, at `entry` of the log. The `arrival` gives its job's duration."""
-        log, offers, count = self._log, self._offers, self._count[0]
-        is_scored = self._is_scored
-        choice, use, price = log.choice[entry], log.used[entry], math.nan
-        positions = offers.choice[:count].tolist()
-        ranks = (offers.score if is_scored else offers.gain)[:count].tolist()
-        if choice in positions:
-            index = positions.index(choice)
-            price, ranks[index] = offers.price[index], -math.inf
-            if not self._keeps_best:
-                use = offers.use[index]  # the log's is a difference of sums, so it is rounded
-        runner_up, its_value, its_price, weighed = SKIP, None, math.nan, None
-        if ranks:
-            weighed = self._bytes[: count * _OFFER_SIZE].tobytes()
-            if (best := max(ranks)) > -math.inf:
-                index = ranks.index(best)
-                runner_up, its_value, its_price = positions[index], offers.gain[index], offers.price[index]
+        count, use, price, runner_up, its_gain, its_price = self._job.item(0)
+        gain, choice, overridden, outside = self._log.item(entry)
+        if runner_up == SKIP:
+            its_gain, its_price = None, math.nan
+        offers = self._bytes[: count * _OFFER_SIZE].tobytes() if count else None
         wait = ends_in = None
         if arrival is not None and arrival.durations is not None and choice != SKIP:
             wait, ends_in = 0.0, arrival.durations[arrival.positions.index(choice)]
-        weigh = _scored if is_scored else _unscored
         return tuple.__new__(Step, (  # twice as quick as its own constructor
-            choice, log.gain[entry], use, price if is_scored and math.isfinite(price) else None,
-            runner_up, its_value, its_price if is_scored and math.isfinite(its_price) else None,
-            log.overridden[entry], log.outside[entry], weighed, weigh, wait, ends_in,
+            choice, gain, use, price if math.isfinite(price) else None,
+            runner_up, its_gain, its_price if math.isfinite(its_price) else None,
+            overridden, outside, offers, self._weigh, wait, ends_in,
         ))  # fmt: skip
 
 
@@ -142,29 +115,24 @@ def _unscored(offers: bytes) -> list[Weighed]:
     return [(choice, gain, None, None) for choice, gain, _, _ in _scored(offers)]
 
 
-def views(columns: Any, *names: str) -> Any:
-    """Some columns of a table as memoryviews, in which a cell costs a third of what it does in NumPy."""
-    return SimpleNamespace(**{name: memoryview(columns[name]) for name in names})
-
-
 class Player:
     """One policy's simulation. It shares the buffer's arrays, so it sees each arrival written there."""
 
     def __init__(self, policy: Policy, buffer: Episodes, seed: int, features: ResourceFeatures) -> None:
-        self._controller = controller_for(policy, buffer)
-        self._own_rule, self._features = getattr(self._controller, "_rule", None), features
+        controller = controller_for(policy, buffer)
         expert_choice = None if policy.guard is None else np.full(1, SKIP, np.int32)
-        self.simulation = Simulation(policy, buffer, expert_choice=expert_choice, keep_log=True)
-        self.jobs = self.simulation.make_jobs([0], [seed], side_by_side=True)
-        self.simulation.begin(self.jobs, self._controller)
-        self.job = views(self.jobs, "next", "diverged")
-        self.log = views(self.simulation.log, "gain", "choice", "outside")
-        self.watcher = Watcher(self.simulation, self.jobs)
-        self._reads_features = bool(
-            self.simulation.chooser.arrival_extras.size or self.simulation.chooser.edge_extras.size
+        simulation = Simulation(policy, buffer, controller, expert_choice=expert_choice, keep_log=True)
+        self.simulation, self.jobs = simulation, simulation.make_jobs([0], [seed], side_by_side=True)
+        simulation.begin(self.jobs)
+        self.watcher = Watcher(simulation, self.jobs)
+        self.can_fail = controller is not None or not policy.is_rule
+        # A cell of a memoryview costs a third of what it does in NumPy.
+        self.choice, self._next = simulation.log["choice"].data, self.jobs["next"].data
+        self._diverged, self._features = self.jobs["diverged"].data, features
+        self._reads_features = (
+            simulation.chooser.arrival_extras.size + simulation.chooser.edge_extras.size > 0
         )
-        self.can_fail = self._controller is not None or not policy.is_rule
-        self._needs_room = self.simulation.stream.variant == FREE_DISPOSAL or self.simulation.stream.returning
+        self._needs_room = simulation.stream.variant == FREE_DISPOSAL or simulation.stream.returning
         self._room_lasts = self._moves = 0
         self._states = ["states"] if policy.guard is None else ["states", "expert_states"]
 
@@ -174,34 +142,27 @@ class Player:
             controller_for(self.simulation.policy, replace(self.simulation.episodes, use=np.array(uses)))
 
     def move(self, arrival: EdgeArrival) -> None:
-        """Decide the arrival in the buffer. The outcome is in `log`."""
-        self.job.next[0] = 0
+        """Decide the arrival in the buffer. The outcome is in the simulation's log."""
+        simulation, self._next[0] = self.simulation, 0
         if self._needs_room or self._reads_features:
             self._prepare(arrival)
-        if self._own_rule is not None:
-            features = arrival.edge_features or [{}] * len(arrival.positions)
-            rows = reversed(list(zip(arrival.choices, arrival.positions, features, strict=True)))
-            of_offers = {choice: self._features.get(position, {}) | own for choice, position, own in rows}
-            if arrival.option_names is not None:
-                self.simulation.episodes = replace(
-                    self.simulation.episodes, option_ids=tuple(arrival.option_names)
-                )
-            self._own_rule.details = Details(arrival.type, arrival.features or {}, of_offers)
-        if self._controller is not None:
-            self._controller.steer(self.simulation, self.jobs)
+        if simulation.controller is not None:
+            if isinstance(simulation.controller, OwnRuleController):
+                simulation.controller.rule.details = self._details(arrival)
+            simulation.controller.steer(simulation, self.jobs)
         elif self._moves == STEPS_BEFORE_FIXING_TYPES:
-            self.simulation.fix_types(self.jobs)
+            simulation.fix_types(self.jobs)
         self._moves += 1
-        self.simulation.advance(self.jobs)
-        if self.job.diverged[0]:
-            self.job.diverged[0] = False
-            raise diverged_error(self.simulation.policy)
+        simulation.advance(self.jobs)
+        if self._diverged[0]:
+            self._diverged[0] = False
+            raise diverged_error(simulation.policy)
 
     def repeat(self, arrival: EdgeArrival, choice: int) -> None:
         """Book a choice that has been given out already, whatever the policy or the guard now thinks."""
         simulation = self.simulation
         chooser, guard = simulation.chooser, simulation.guard
-        self.job.next[0] = 0
+        self._next[0] = 0
         self._prepare(arrival)
         simulation.chooser = chooser._replace(kind=REPLAY, given=np.array([choice], np.int32))
         simulation.guard = guard._replace(slack=np.inf)
@@ -214,7 +175,7 @@ class Player:
         """A copy of what a move can change, for `undo`."""
         simulation, back_up = self.simulation, snapshot.back_up
         # A controller may write the price of any resource.
-        positions = None if self._controller is not None else arrival.positions
+        positions = None if simulation.controller is not None else arrival.positions
         copies = [back_up(simulation.states, simulation.stream, positions)]
         if simulation.policy.guard is not None:
             copies.append(back_up(simulation.expert_states, simulation.stream, positions))
@@ -232,7 +193,7 @@ class Player:
         self._room_lasts -= 1
         step, position, time, use, until, duration = job.item()
         due = (time - self.simulation.stream.clocks["start"][0]) / SECOND + duration
-        snapshot.take_again(self.simulation.states, step, position, use, due, until)
+        take_again(self.simulation.states, step, position, use, due, until)
 
     def arrays(self) -> Snapshot:
         """All that the player remembers, by name."""
@@ -247,19 +208,22 @@ class Player:
         simulation = self.simulation
         for name, saved in within("memory", arrays).items():
             simulation.memory[name] = snapshot.overlaid(simulation.memory[name][0], saved)[None]
+        losses, stream = [], simulation.stream
         for name in self._states:
-            filled = snapshot.filled(
-                getattr(simulation, name), simulation.stream, within(_STORED_AS[name], arrays)
-            )
-            setattr(simulation, name, filled)
-        losses = []
-        for name in self._states:
-            states = getattr(simulation, name)
-            changed = np.flatnonzero(simulation.stream.capacity != states.resources["capacity"][0])
-            losses.append(
-                [fit_capacity(simulation.stream, states, 0, position) for position in changed.tolist()]
-            )
+            states = snapshot.filled(getattr(simulation, name), stream, within(_STORED_AS[name], arrays))
+            setattr(simulation, name, states)
+            changed = np.flatnonzero(stream.capacity != states.resources["capacity"][0])
+            losses.append([fit_capacity(stream, states, position) for position in changed.tolist()])
         return sum(losses[0]) if any(losses) else None
+
+    def _details(self, arrival: EdgeArrival) -> Details:
+        """For a user's rule. An option has the features of its first row."""
+        simulation, features = self.simulation, arrival.edge_features or [{}] * len(arrival.positions)
+        if arrival.option_names is not None:
+            simulation.episodes = replace(simulation.episodes, option_ids=tuple(arrival.option_names))
+        rows = reversed(list(zip(arrival.choices, arrival.positions, features, strict=True)))
+        of_offers = {choice: self._features.get(position, {}) | own for choice, position, own in rows}
+        return Details(arrival.type, arrival.features or {}, of_offers)
 
     def _prepare(self, arrival: EdgeArrival) -> None:
         simulation = self.simulation
@@ -276,9 +240,9 @@ class Player:
 
     def make_room(self) -> None:
         """The backtest sizes kept values and jobs by an episode's length, which a live one does not know."""
-        self._room_lasts = 64
+        simulation, self._room_lasts = self.simulation, 64
         for name in self._states:
             roomy = snapshot.with_room(
-                getattr(self.simulation, name), self._room_lasts, self.simulation.stream.returning
+                getattr(simulation, name), self._room_lasts, simulation.stream.returning
             )
-            setattr(self.simulation, name, roomy)
+            setattr(simulation, name, roomy)

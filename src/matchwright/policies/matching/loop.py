@@ -9,9 +9,17 @@ import math
 
 import numpy as np
 
-from matchwright.compiled import inlined, kernel
+from matchwright.compiled import Record, inlined, kernel
 from matchwright.data.arrays import SKIP
-from matchwright.environments.matching.state import State, States, Stream, copy_state, reset, state_at
+from matchwright.environments.matching.state import (
+    FREE_DISPOSAL,
+    State,
+    States,
+    Stream,
+    copy_state,
+    reset,
+    state_at,
+)
 from matchwright.environments.matching.step import (
     apply,
     candidates,
@@ -26,10 +34,8 @@ from matchwright.policies.matching.chooser import (
     PROPOSAL,
     RANDOM_THRESHOLD,
     REPLAY,
-    RETURNING_PRICES,
     Chooser,
     note_level,
-    price_factor,
     reset_level,
 )
 from matchwright.policies.matching.forecast_state import (
@@ -38,12 +44,21 @@ from matchwright.policies.matching.forecast_state import (
     note_arrival,
     reset_forecast,
 )
-from matchwright.policies.matching.network_scores import sample, score_by_network
-from matchwright.policies.matching.reserve import PackedGuard, is_outside, margin, move_expert, reserve_change
-from matchwright.policies.matching.return_prices import holding_price, rush_now
-from matchwright.policies.matching.rule_scores import best_offer, descend, score_by_rule
+from matchwright.policies.matching.prices import descend
+from matchwright.policies.matching.reserve import PackedGuard, enforce, is_outside, move_expert
+from matchwright.policies.matching.scores import best_offer, score_by_network, score_by_rule, slot_of
 from matchwright.policies.perceptron import Perceptron
-from matchwright.policies.rollout_buffer import BEST, IMITATE, NEVER_DRAWN, PER_SWITCH, RolloutBuffer, uniform
+from matchwright.policies.rollout_buffer import (
+    BEST,
+    IMITATE,
+    NEVER_DRAWN,
+    RolloutBuffer,
+    count_choice,
+    draw,
+    record,
+    softmax,
+    thinning_bar,
+)
 
 JOB = np.dtype(
     [
@@ -63,6 +78,12 @@ JOB = np.dtype(
         ("value", "f8"),
         ("log_prob", "f8"),  # summed over the choices that were drawn
         ("entropy", "f8"),
+        # Of the last arrival, if a log is kept. A price is NaN where there is none.
+        ("use", "f8"),
+        ("price", "f8"),
+        ("runner_up", "i8"),  # the best other choice, or SKIP
+        ("runner_up_gain", "f8"),
+        ("runner_up_price", "f8"),
     ],
     align=True,
 )
@@ -82,7 +103,51 @@ def share_rollouts(jobs: np.ndarray, rollouts: int) -> None:
 
 
 @inlined
-def part_ways(
+def _sample(
+    network: Chooser,
+    buffer: RolloutBuffer,
+    ours: State,
+    arrival: int,
+    offers: np.ndarray,
+    count: int,
+    rows: np.ndarray,
+    jobs: np.ndarray,
+    leader: int,
+) -> None:
+    """Draw or imitate the `pick` of a job and of each that follows it, and put those in the buffer."""
+    entropy, step = softmax(buffer, offers, count), ours.totals.step
+    for job_index in range(leader, leader + jobs[leader].later_rollouts + 1):
+        job = jobs[job_index]
+        if job_index - job.behind != leader:
+            continue
+        if buffer.mode == IMITATE:
+            picked = _label(network, arrival, offers, count)
+        else:
+            picked = draw(offers, count, job.seed, step)
+        job.pick = picked if picked < count else SKIP
+        count_choice(job, offers[picked], entropy)
+
+        label_weight = buffer.skip_weight if buffer.mode == IMITATE and picked == count else 1.0
+        bar = thinning_bar(buffer, job.seed, step)
+        for index in range(count if network.kind == PRICE_NETWORK else count + 1):
+            offer, is_picked = offers[index], index == picked
+            surprise = abs(is_picked - offer.chance)
+            if surprise > bar:
+                weight = label_weight * max(1.0, buffer.thinning / surprise)
+                slot = slot_of(network, ours, offers, index, count)
+                record(buffer, rows[index], slot, job_index, step, offer, is_picked, entropy, weight)
+
+
+@inlined
+def _label(network: Chooser, arrival: int, offers: np.ndarray, count: int) -> int:
+    for index in range(count):
+        if offers[index].choice == network.given[arrival]:
+            return index
+    return count
+
+
+@inlined
+def _part_ways(
     jobs: np.ndarray, leader: int, stream: Stream, states: States, arrival: int, offers: np.ndarray
 ) -> None:
     """Before the leader's pick is accepted: let the followers that picked otherwise go their own way."""
@@ -105,45 +170,6 @@ def part_ways(
 
 
 @inlined
-def _reserve_change(
-    guard: PackedGuard,
-    stream: Stream,
-    ours: State,
-    theirs: State,
-    arrival: int,
-    offers: np.ndarray,
-    pick: int,
-) -> float:
-    return 0.0 if pick == SKIP else reserve_change(guard, stream, ours, theirs, arrival, offers[pick])
-
-
-@inlined
-def _enforce(
-    guard: PackedGuard,
-    stream: Stream,
-    ours: State,
-    theirs: State,
-    arrival: int,
-    offers: np.ndarray,
-    pick: int,
-) -> int:
-    """Keep a safe pick; otherwise copy the expert if that is legal, else skip. Updates the reserve."""
-    change = _reserve_change(guard, stream, ours, theirs, arrival, offers, pick)
-    spare = margin(guard, ours, theirs, 0.0 if pick == SKIP else offers[pick].gain, change)
-    if guard.temperature > 0.0:
-        # Logistic noise: the pick stands with chance sigmoid(spare / temperature).
-        chance = uniform(ours.totals.seed, PER_SWITCH, ours.totals.step)
-        spare += guard.temperature * math.log(chance / (1.0 - chance))
-    if not spare >= 0.0:  # also if it is not a number
-        copy = len(offers) - 1
-        is_legal = offer_resource(offers[copy], stream, ours, arrival, guard.expert_choice[arrival])
-        pick = copy if is_legal else SKIP
-        change = _reserve_change(guard, stream, ours, theirs, arrival, offers, pick)
-    ours.totals.reserve = max(0.0, ours.totals.reserve + change)
-    return pick
-
-
-@inlined
 def _forced(stream: Stream, state: State, arrival: int, offers: np.ndarray, scored: int) -> int:
     """Where no skip is allowed: the best of the `scored` offers, or else the legal match that loses least."""
     if scored == 0:
@@ -153,6 +179,22 @@ def _forced(stream: Stream, state: State, arrival: int, offers: np.ndarray, scor
         if (offers[index].score, offers[index].gain) > (offers[best].score, offers[best].gain):
             best = index
     return best
+
+
+@inlined
+def _note_runner_up(job: Record, entry: Record, stream: Stream, offers: np.ndarray, is_scored: bool) -> None:
+    """A policy that Python steers leaves no scores, so its offers are ranked by gain."""
+    job.use, job.price, job.runner_up, best = entry.used, np.nan, SKIP, -np.inf
+    for index in range(job.offers):
+        offer = offers[index]
+        rank, price = (offer.score, offer.price) if is_scored else (offer.gain, np.nan)
+        if offer.choice == entry.choice:
+            job.price = price
+            if stream.variant != FREE_DISPOSAL:
+                job.use = offer.use  # the log's is a difference of sums, so it is rounded
+        elif rank > best:
+            job.runner_up, job.runner_up_gain, job.runner_up_price = offer.choice, offer.gain, price
+            best = rank
 
 
 @kernel
@@ -171,22 +213,10 @@ def advance(
     rows: np.ndarray,
     log: np.ndarray,
 ) -> None:
-    """Move each job on.
+    """Decide up to `most_arrivals` in each of the JOBs.
 
-    Args:
-        jobs: JOBs, which this updates.
-        most_arrivals: To decide in each.
-        stream: The episodes, packed.
-        states: The policy's.
-        expert_states: Those of the guard's expert.
-        chooser: The policy.
-        forecast_state: The policy's forecast.
-        perceptron: Its network, if that runs here.
-        guard: Its guard, which may be inactive.
-        buffer: How choices are made, and what is kept of them for the gradient.
-        offers: Scratch.
-        rows: Scratch for the network's inputs.
-        log: Gets a DECISION for each arrival, unless it is empty.
+    The `buffer` says how choices are made, and keeps what their gradient needs. `offers` and `rows` are
+    scratch. The `log` gets a DECISION for each arrival, unless it is empty.
     """
     outside_offer = len(offers) - 2
     for job_index in range(len(jobs)):
@@ -238,47 +268,38 @@ def advance(
                     )
                     for index in range(count):
                         job.diverged |= not math.isfinite(offers[index].score)
-                elif chooser.kind == RETURNING_PRICES:
-                    rush = rush_now(chooser, forecast_state, stream, ours.totals)
-                    factor = price_factor(chooser, ours.totals)
-                    for index in range(count):
-                        offer = offers[index]
-                        offer.price = holding_price(chooser, rush, stream, ours, offer) * factor
-                        offer.score = offer.gain - offer.price * offer.use
                 else:
-                    factor = price_factor(chooser, ours.totals)
-                    for index in range(count):
-                        score_by_rule(chooser, factor, stream, ours, offers[index])
+                    score_by_rule(chooser, forecast_state, stream, ours, offers, count)
                 if buffer.mode == BEST:
                     random_ties = chooser.random_ties or chooser.kind == RANDOM_THRESHOLD
                     pick = best_offer(offers, count, ours.totals, random_ties)
                 else:
                     if stream.must_accept and buffer.mode != IMITATE:
                         offers[count].score = NEVER_DRAWN
-                    sample(chooser, buffer, ours, arrival, offers, count, rows, jobs, job_index)
-                    part_ways(jobs, job_index, stream, states, arrival, offers)
+                    _sample(chooser, buffer, ours, arrival, offers, count, rows, jobs, job_index)
+                    _part_ways(jobs, job_index, stream, states, arrival, offers)
                     pick = job.pick
 
             proposed = SKIP if pick == SKIP else offers[pick].choice
             if stream.must_accept and pick == SKIP and chooser.kind != REPLAY:
                 pick = _forced(stream, ours, arrival, offers, count if chooser.kind > PROPOSAL else 0)
             if guard.active:
-                pick = _enforce(guard, stream, ours, theirs, arrival, offers, pick)
-            choice, gain, used_before = SKIP, 0.0, ours.totals.used
+                pick = enforce(guard, stream, ours, theirs, arrival, offers, pick)
+            choice, gain, relief, used_before = SKIP, 0.0, 0.0, ours.totals.used
             if pick != SKIP:
-                choice, gain = offers[pick].choice, offers[pick].gain
+                choice, gain, relief = offers[pick].choice, offers[pick].gain, offers[pick].relief
                 apply(offers[pick], stream, ours, arrival)
                 if chooser.kind == DUAL_DESCENT:
                     descend(chooser, ours, offers[pick])
             if len(buffer.gains):
-                buffer.gains[job_index, ours.totals.step] = (
-                    0.0 if pick == SKIP else gain + offers[pick].relief
-                )
+                buffer.gains[job_index, ours.totals.step] = gain + relief
             if len(log):
                 entry = log[arrival]
                 entry.choice, entry.gain, entry.used = choice, gain, ours.totals.used - used_before
                 entry.overridden, entry.refused = choice != proposed, refused
                 entry.outside = guard.active and is_outside(guard, stream, ours, arrival)
             ours.totals.step += 1
+        if len(log) and stop > job.next:
+            _note_runner_up(job, log[stop - 1], stream, offers, chooser.kind > PROPOSAL)
         job.next = stop
         job.value = terminal_value(stream, ours)

@@ -16,9 +16,9 @@ from matchwright.compiled import kernel
 from matchwright.data.arrays import SKIP, Episodes
 from matchwright.errors import InputError
 from matchwright.plugins import import_object
-from matchwright.policies.matching.history_features import (
+from matchwright.policies.matching.features import (
     EPISODE_HISTORY,
-    OFFER_FEATURES,
+    MATCH,
     RESOURCE_HISTORY,
     write_episode_history,
     write_offer_features,
@@ -27,8 +27,7 @@ from matchwright.policies.matching.history_features import (
 from matchwright.policies.matching.simulation import Simulation, preview
 from matchwright.policies.policy import Policy
 
-RESOURCE_FEATURES = (*OFFER_FEATURES, *RESOURCE_HISTORY)
-_HISTORY = len(OFFER_FEATURES)
+RESOURCE_FEATURES = MATCH._fields + RESOURCE_HISTORY._fields
 
 
 class Observation(NamedTuple):
@@ -70,7 +69,7 @@ def observe(
 
 @kernel
 def _describe(
-    env_count: np.ndarray,
+    choosing: np.ndarray,
     offers: np.ndarray,
     all_totals: np.ndarray,
     all_resources: np.ndarray,
@@ -78,17 +77,17 @@ def _describe(
     resource_rows: np.ndarray,
     episode_rows: np.ndarray,
 ) -> None:
-    for index in range(len(env_count)):
-        totals = all_totals[env_count[index]]
+    for index in range(len(choosing)):
+        totals = all_totals[choosing[index]]
         unit = training_unit * totals.level
         write_episode_history(episode_rows[index], 0, totals, unit)
         for position in range(totals.size):
-            offer, resource = offers[env_count[index], position], all_resources[env_count[index], position]
+            offer, resource = offers[choosing[index], position], all_resources[choosing[index], position]
             row = resource_rows[index, position]
             write_offer_features(
                 row, totals, resource, min(offer.gain, totals.worth_ceiling) / unit, offer.use
             )
-            write_resource_history(row, _HISTORY, totals, resource, unit)
+            write_resource_history(row, len(MATCH), totals, resource, unit)
 
 
 _EMBEDDING = 30
@@ -107,7 +106,7 @@ class RosterNetwork(nn.Module):
 
     def __init__(self, resources: int, hidden: int, layers: int, history: bool) -> None:
         super().__init__()
-        self.per_resource = len(RESOURCE_FEATURES if history else OFFER_FEATURES)
+        self.per_resource = len(RESOURCE_FEATURES if history else MATCH)
         self.per_episode = len(EPISODE_HISTORY) if history else 0
         inputs = resources * (self.per_resource + 1) + self.per_episode
         self.layers = feed_forward(inputs, hidden, layers, resources + 1)

@@ -42,14 +42,16 @@ d. Adding v turns S(m) into max(S(m), S(m - 1) + v), and T(m) likewise. Each of 
 above the expert's, so the maximum is too, and d does not fall.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from matchwright.compiled import Record, inlined
 from matchwright.data.arrays import NONE, SKIP
-from matchwright.environments.matching.state import COVERAGE, FREE_DISPOSAL, PART_PAY, State, Stream
+from matchwright.environments.matching.state import COVERAGE, FREE_DISPOSAL, PART_PAY, State, States, Stream
 from matchwright.environments.matching.step import apply, edge_worth, find_interest, offer_resource
+from matchwright.policies.rollout_buffer import PER_SWITCH, uniform
 
 _ROUNDING = 1.0 + 1e-12
 
@@ -162,3 +164,51 @@ def is_outside(guard: PackedGuard, stream: Stream, ours: State, arrival: int) ->
         if stream.variant != PART_PAY and (use != 1.0 if guard.unit_uses else use > guard.largest_use[row]):
             return True
     return False
+
+
+@inlined
+def enforce(
+    guard: PackedGuard,
+    stream: Stream,
+    ours: State,
+    theirs: State,
+    arrival: int,
+    offers: np.ndarray,
+    pick: int,
+) -> int:
+    """Keep a safe pick; otherwise copy the expert if that is legal, else skip. Updates the reserve."""
+    change = 0.0 if pick == SKIP else reserve_change(guard, stream, ours, theirs, arrival, offers[pick])
+    spare = margin(guard, ours, theirs, 0.0 if pick == SKIP else offers[pick].gain, change)
+    if guard.temperature > 0.0:
+        # Logistic noise: the pick stands with chance sigmoid(spare / temperature).
+        chance = uniform(ours.totals.seed, PER_SWITCH, ours.totals.step)
+        spare += guard.temperature * math.log(chance / (1.0 - chance))
+    if not spare >= 0.0:  # also if it is not a number
+        copy = len(offers) - 1
+        is_legal = offer_resource(offers[copy], stream, ours, arrival, guard.expert_choice[arrival])
+        pick = copy if is_legal else SKIP
+        change = 0.0 if pick == SKIP else reserve_change(guard, stream, ours, theirs, arrival, offers[pick])
+    ours.totals.reserve = max(0.0, ours.totals.reserve + change)
+    return pick
+
+
+def whole_reserve(guard: PackedGuard, stream: Stream, states: States, expert_states: States) -> float:
+    """The reserve of the first state, worked out afresh. The loop keeps it up match by match."""
+    sides, (first, size) = (states, expert_states), states.totals[["first_row", "size"]].item(0)
+    ours, theirs = (side.resources[0, :size] for side in sides)
+    if stream.variant == FREE_DISPOSAL:
+        lead = np.zeros((size, 1 + max(side.kept.shape[2] for side in sides)))
+        for sign, side in zip((1.0, -1.0), sides, strict=True):
+            kept, counts = side.kept[0, :size], side.resources["kept_count"][0, :size]
+            lead[:, 1 : 1 + kept.shape[1]] += sign * kept * (np.arange(kept.shape[1]) < counts[:, None])
+        lead = lead.cumsum(axis=1)
+        return float((lead[:, -1] - lead.min(axis=1)).sum())
+    rows, behind = slice(first, first + size), np.maximum(theirs["left"] - ours["left"], 0.0)
+    if not guard.unit_uses and stream.variant != PART_PAY:
+        behind = np.where(behind > 0, np.minimum(theirs["left"], behind + guard.largest_use[rows]), 0.0)
+    reserve = (
+        behind @ guard.largest_rate[rows] + np.maximum(ours["group_best"] - theirs["group_best"], 0).sum()
+    )
+    if stream.variant == COVERAGE:
+        reserve += stream.interest[states.covered[0] & ~expert_states.covered[0]].sum()
+    return float(reserve)

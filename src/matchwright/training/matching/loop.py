@@ -21,7 +21,7 @@ from matchwright.problems import Trait
 from matchwright.training.interface import Progress
 from matchwright.training.matching.baselines import Baselines
 from matchwright.training.matching.batches import Batches
-from matchwright.training.matching.branches import STATES, Lessons, branching, play_with_branches
+from matchwright.training.matching.branches import STATES, branching, play_with_branches
 from matchwright.training.models import RowNetwork
 from matchwright.training.settings import LearnerSettings
 from matchwright.training.state import TrainState
@@ -45,31 +45,25 @@ def train(state: TrainState, training_set: MatchingTrainingSet, progress: Progre
 
 
 def fit_to_branches(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
-    """Move each offer's score towards what taking it earned over a skip, by least squares.
-
-    Args:
-        state: The network and its optimiser.
-        training_set: What the network trains on.
-        progress: Where the trial stands.
-    """
+    """Move each offer's score towards what taking it earned over a skip, by least squares."""
     network, episodes, size = state.network, training_set.episodes, 2 * state.config.learner.batch
     assert isinstance(network, RowNetwork)
-    simulation = Simulation(state.policy(), episodes, env_count=STATES)
-    share = branching(episodes, training_set.template.job_seconds)[0]
+    simulation = Simulation(state.policy(), episodes, env_count=STATES, keep_log=True)
+    share, device = branching(episodes, training_set.template.job_seconds)[0], network.head.weight.device
     while progress.is_before(progress.stop):
         random = state.begin_batch(progress)
         simulation.perceptron = network.packed(len(simulation.chooser.prices))
-        plays: list[tuple[Lessons, float]] = []
+        plays: list[tuple[np.ndarray, np.ndarray, float]] = []
         count = 0
         while count < _UPDATES_A_PASS * size and progress.step + len(plays) < progress.stop:
             episode, seed = random.integers((len(episodes), 2**62)).tolist()
             plays.append(play_with_branches(simulation, episode, seed, share))
-            count += len(plays[-1][0].slot)
+            count += len(plays[-1][0])
 
-        lessons, values = zip(*plays, strict=True)
-        device = network.head.weight.device
-        rows, slot, slope, error = (
-            torch.from_numpy(np.concatenate(part)).to(device) for part in zip(*lessons, strict=True)
+        tried, seen, values = zip(*plays, strict=True)
+        lessons, rows = np.concatenate(tried), torch.from_numpy(np.concatenate(seen)).to(device)
+        slot, slope, error = (
+            torch.tensor(lessons[name].copy(), device=device) for name in ("slot", "slope", "error")
         )
         slope, error = slope.float(), error.float().clamp(-_LARGEST_ERROR, _LARGEST_ERROR)
         with torch.no_grad():
@@ -78,9 +72,8 @@ def fit_to_branches(state: TrainState, training_set: MatchingTrainingSet, progre
         weight, loss = 1.0 / (2.0 * slope.abs()).clamp(min=1.0) ** 2, torch.zeros(())
         for _ in range(_PASSES if count >= size // 2 else 0):
             for part in torch.from_numpy(random.permutation(count)).tensor_split(max(1, count // size)):
-                loss = (
-                    weight[part] * (error[part] + slope[part] * network(rows[part], slot[part])) ** 2
-                ).mean()
+                misses = error[part] + slope[part] * network(rows[part], slot[part])
+                loss = (weight[part] * misses**2).mean()
                 loss.backward()
                 state.update()
         metrics = {"value": float(np.mean(values)), "loss": float(loss.detach())}
@@ -90,10 +83,9 @@ def fit_to_branches(state: TrainState, training_set: MatchingTrainingSet, progre
 def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Progress) -> None:
     """Make the choices that earned more than their baseline more likely."""
     settings, unit = state.config.learner, training_set.template.unit
-    batches = Batches.sampled(state, training_set)
+    batches = Batches(state, training_set.episodes, training_set.expert_choice)
     baselines = Baselines(state, training_set)
     is_returning = training_set.problem.has(Trait.DURATIONS)
-    is_to_go = settings.uses_return_to_go(is_returning)
     horizon = settings.horizon * training_set.template.job_seconds if is_returning else None
     detours = exploring_share(settings, state.network, training_set)
 
@@ -108,23 +100,23 @@ def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Pr
                 # Play, drawing each choice by its score.
                 log_prob_before = jobs["log_prob"].copy()
                 baselines.before_rollout(batches.simulation, jobs)
-                backward = batches.rollout(jobs, settings.n_step or TO_THE_END, keep_gains=is_to_go)
+                batches.rollout(jobs, settings.n_step or TO_THE_END)
 
                 # Credit each choice with how much more was earned than the baseline.
                 advantage = baselines.advantage(batches.simulation, jobs) / unit
                 credit = advantage
-                if is_to_go:
+                if batches.is_to_go:
                     gains, episodes = batches.simulation.buffer.gains, training_set.episodes
-                    credit = (
-                        return_to_go_advantage(gains, episodes, jobs["episode"], horizon, batches.rollouts)
-                        / unit
+                    credit = return_to_go_advantage(
+                        gains, episodes, jobs["episode"], horizon, batches.rollouts
                     )
+                    credit /= unit
 
                 # Make the choices of positive credit more likely. An untrained critic values the future at
                 # nothing, so n-step returns wait for it, or they would teach greed for good.
                 plays = len(jobs) if settings.n_step else batches.size
                 if not settings.n_step or baselines.critic_updates > _CRITIC_HEAD_START:
-                    backward(-credit / plays, -settings.entropy / plays)
+                    batches.actor.backward(-credit / plays, -settings.entropy / plays)
                 critic_loss = baselines.teach_critic(len(jobs) / plays)
 
                 policy_loss = -float(advantage @ (jobs["log_prob"] - log_prob_before)) / len(jobs)
@@ -142,12 +134,13 @@ def reinforce(state: TrainState, training_set: MatchingTrainingSet, progress: Pr
 
 def imitate(state: TrainState, training_set: MatchingTrainingSet, progress: Progress, until: int) -> None:
     """Play the optimum's own choices `until` a step, so that each label is legal where it is used."""
-    batches = Batches.labelled(state, *training_set.labelled)
+    episodes, labels = training_set.labelled
+    batches = Batches(state, episodes, None, labels)
     while progress.is_before(until):
         random = state.begin_batch(progress)
         for jobs in batches.draw(random):
-            backward = batches.rollout(jobs, TO_THE_END)
-            backward(np.full(len(jobs), -1 / batches.size), 0.0)
+            batches.rollout(jobs, TO_THE_END)
+            batches.actor.backward(np.full(len(jobs), -1 / batches.size), 0.0)
             metrics = _metrics(jobs, -float(jobs["log_prob"].mean()), 0.0)
         state.update()
         progress.advance(batches.size, until, metrics | state.metrics)

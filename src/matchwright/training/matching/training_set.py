@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matchwright.bounds import solve_optima
-from matchwright.data.arrays import LATEST, Episodes, Floats, Indices, owners
-from matchwright.data.measures import counts_matches, spread_sample, without_hopeless_edges
+from matchwright.data.arrays import LATEST, SECOND, Episodes, Floats, Indices, offsets, owners, spans
+from matchwright.data.measures import counts_matches, edge_counts, spread_sample, without_hopeless_edges
 from matchwright.data.resample import resampled, with_other_levels, with_uncertain_lengths
-from matchwright.data.wall_clock import DAY
+from matchwright.data.wall_clock import DAY, WEEK, wall_spans
 from matchwright.policies.forecast import fit_forecast
-from matchwright.policies.matching.packing import EXTRA_TABLES
 from matchwright.policies.matching.rules.fitting import scales_of
+from matchwright.policies.matching.simulation import EXTRA_TABLES
 from matchwright.policies.policy import Catalogue, Guard, Policy
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
@@ -133,13 +133,55 @@ def _extra_scales(sample: Episodes, table: str) -> list[dict[str, object]]:
 _POOL_EPISODES, _POOL_EDGES = 20_000, (1_000_000, 3_000_000)
 _MOST_COPIES = 60  # of the training data, within those bounds on the edges
 _VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
-_MORE_VARIETY = 5
+
+_MOST_OTHER_DAYS, _DONORS = 2000, 3
+_VOLUME_SPREAD, _LENGTH_SPREAD, _OTHER_WEEKDAYS = 0.12, 0.05, 0.3
 
 
-def _on_other_weekdays(pool: Episodes, share: float, seed: int) -> Episodes:
-    """This share of the episodes moves by up to six days, so that their forecast is wrong as on a holiday."""
-    random = np.random.default_rng([seed, 5])
-    delay = DAY * random.integers(1, 7, len(pool)) * (random.random(len(pool)) < share)
+def other_days(train: Episodes, count: int, job_seconds: float, seed: int) -> Episodes:
+    """Days that could have been. Branches would learn the real ones by heart, down to their gaps.
+
+    Each draws its arrivals from a few real days of its kind, and shifts them a little. Its volume drifts from
+    hour to hour, and its jobs are all somewhat longer or shorter.
+    """
+    assert train.time is not None and train.start is not None and train.end is not None
+    random, (opens, closes) = np.random.default_rng([seed, 5]), wall_spans(train)
+    kinds = np.stack((opens % DAY, closes - opens, opens % WEEK >= 5 * DAY), axis=1)
+    kind = (
+        np.unique(kinds, axis=0, return_inverse=True)[1] if train.has_fixed_roster else np.arange(len(train))
+    )
+    sources, since_start = (
+        np.arange(count) % len(train),
+        train.time - train.start[owners(train.arrival_start)],
+    )
+    arrivals, times = [], []
+    for source in sources:
+        donors = np.append(random.choice(np.flatnonzero(kind == kind[source]), _DONORS - 1), source)
+        given, length = spans(train.arrival_start, donors)[0], train.end[source] - train.start[source]
+        level, *drift = random.normal(0.0, _VOLUME_SPREAD, 8)
+        volume = np.exp(level + np.interp(since_start[given], np.linspace(0, length, len(drift)), drift))
+        drawn = given.repeat(random.poisson(volume / _DONORS))
+        time = (since_start[drawn] + random.normal(0.0, job_seconds * SECOND / 4, len(drawn))).clip(
+            0, length - 1
+        )
+        arrivals.append(drawn[time.argsort()])
+        times.append(train.start[source] + np.sort(time).astype(np.int64))
+    starts, ids = offsets(np.array([len(one) for one in times])), list(map(str, range(count)))
+    days = replace(train, arrival_ids=None, chosen=None).rearrange(
+        sources, np.concatenate(arrivals), starts, ids
+    )
+    factor = np.exp(random.normal(0.0, _LENGTH_SPREAD, count)).repeat(edge_counts(days))
+    lengths: dict[str, Any] = {
+        name: seconds * factor
+        for name in ("duration", "actual_duration")
+        if (seconds := getattr(days, name)) is not None
+    }
+    return _on_other_weekdays(replace(days, time=np.concatenate(times), **lengths), random)
+
+
+def _on_other_weekdays(pool: Episodes, random: np.random.Generator) -> Episodes:
+    """Some episodes move by up to six days, so that their forecast is wrong as on a holiday."""
+    delay = DAY * random.integers(1, 7, len(pool)) * (random.random(len(pool)) < _OTHER_WEEKDAYS)
     of_row = delay[owners(pool.resource_start)]
     delays = {"start": delay, "end": delay, "time": delay[owners(pool.arrival_start)]}
     delays |= {"shift_start": of_row, "shift_end": of_row, "breaks": of_row[:, None, None]}
@@ -165,14 +207,14 @@ class MatchingTrainingSet:
         # Thinning a day of returning resources would change how often they are all busy.
         window = learner.window if problem.has(Trait.CAPACITY_ONLY_FALLS) else None
         edges = int(np.clip(_MOST_COPIES * len(train.value), *_POOL_EDGES))
-        pool = resampled(without_hopeless_edges(train, problem), _POOL_EPISODES, edges, seed, window)
+        train = without_hopeless_edges(train, problem)
+        count = min(edges * len(train) // max(len(train.value), 1), _MOST_OTHER_DAYS)
+        if learner.uses_branches(problem, "price") and count > len(train):
+            pool = other_days(train, count, self.template.job_seconds, seed)
+        else:
+            pool = resampled(train, _POOL_EPISODES, edges, seed, window)
         highest_level = 3.0 if guard is None else 1.0  # a guard assumes that values stay within its maxima
-        variety = learner.variety
-        if learner.uses_branches(problem, "price"):
-            # Branches learn the training days' habits so well that they need many more unusual days.
-            variety = min(_MORE_VARIETY * variety, 1.0)
-            pool = _on_other_weekdays(pool, 2 * variety, seed)
-        self.episodes = with_other_levels(pool, problem, variety, highest_level, seed)
+        self.episodes = with_other_levels(pool, problem, learner.variety, highest_level, seed)
         if learner.forecast_noise:
             self.episodes = with_uncertain_lengths(self.episodes, learner.forecast_noise, seed)
         self.expert_choice = None if guard is None else rollout(guard.expert, self.episodes, seed).choice

@@ -97,9 +97,11 @@ def _fit_rule(rule: Rule, policy: Policy, train: Episodes, seed: int) -> Policy:
 RULE_BOOK = RuleBook(_RULES, _fit_rule)
 
 
-class _OwnRuleController:
+class OwnRuleController:
+    """Asks a user's `rule` for each proposal."""
+
     def __init__(self, name: str) -> None:
-        self._rule = OwnRule(name)
+        self.rule = OwnRule(name)
 
     def new_memory(self, env_count: int, resources: int) -> dict[str, np.ndarray]:
         return {}
@@ -111,7 +113,7 @@ class _OwnRuleController:
         jobs["proposal"] = SKIP
         for index in np.flatnonzero(has_offers).tolist():
             simulation.env_index, job, totals = index, jobs[index], simulation.states.totals[index]
-            job["proposal"] = self._rule.choose(
+            job["proposal"] = self.rule.choose(
                 simulation,
                 int(job["next"]),
                 totals["first_row"],
@@ -125,7 +127,7 @@ class _OwnRuleController:
 def controller_for_rule(policy: Policy, episodes: Episodes) -> Controller | None:
     """The part of a rule that runs outside the kernel. Raises InputError if it cannot play these episodes."""
     if is_import_path(policy.name):
-        return _OwnRuleController(policy.name)
+        return OwnRuleController(policy.name)
     rule = RULE_BOOK.find(policy.name)
     # A fitted rule met its conditions on the training data. Its controller checks new episodes.
     RULE_BOOK.check(policy.name, rule, policy.problem, None if rule.fit else episodes)

@@ -15,6 +15,8 @@ from matchwright.policies.matching.simulation import Controller, Simulation, env
 from matchwright.policies.policy import Policy
 from matchwright.problems import Problem, Trait
 
+_MakeController = Callable[[Policy, Episodes], Controller]
+
 _EDGES = 400_000
 _EPISODES = 3000
 _MOST_COPIES, _FEWEST_EDGES = 3, 50_000  # more copies of a small log only make its fit slow
@@ -35,28 +37,22 @@ def fitting_sample(train: Episodes, seed: int, edges: int = _EDGES) -> Episodes:
 
 
 class Trials:
-    """Plays one `sample` again and again, with other numbers in a rule that needs no controller."""
+    """Plays one `sample` again and again, with other numbers in a rule.
 
-    def __init__(self, policy: Policy, sample: Episodes) -> None:
-        self._simulation = Simulation(policy, sample)
+    A rule with a `controller` plays only as many episodes as that steers side by side.
+    """
+
+    def __init__(self, policy: Policy, sample: Episodes, controller: _MakeController | None = None) -> None:
+        self._episodes = np.arange(len(sample) if controller is None else env_count_for(sample))
+        steering, env_count = (
+            (None, 1) if controller is None else (controller(policy, sample), len(self._episodes))
+        )
+        self._simulation = Simulation(policy, sample, steering, env_count=env_count)
 
     def mean_value(self, **numbers: Any) -> float:
         """`numbers` are fields of the Chooser."""
-        simulation = self._simulation
-        simulation.chooser = simulation.chooser._replace(**numbers)
-        return _mean_value(simulation, len(simulation.episodes), None)
-
-
-def mean_value(policy: Policy, sample: Episodes, controller: Controller) -> float:
-    """A rule's mean value in a `sample`, over as many episodes as its `controller` steers side by side."""
-    simulation = Simulation(policy, sample, env_count=env_count_for(sample))
-    return _mean_value(simulation, simulation.env_count, controller)
-
-
-def _mean_value(simulation: Simulation, count: int, controller: Controller | None) -> float:
-    jobs = simulation.make_jobs(np.arange(count), np.arange(count), side_by_side=controller is not None)
-    simulation.finish(jobs, controller)
-    return float(jobs["value"].mean())
+        self._simulation.chooser = self._simulation.chooser._replace(**numbers)
+        return float(self._simulation.play(self._episodes, self._episodes)["value"].mean())
 
 
 def climb(
@@ -102,7 +98,7 @@ def with_scarcity(
     train: Episodes,
     seed: int,
     edges: int = 50_000,
-    controller: Callable[[Policy, Episodes], Controller] | None = None,
+    controller: _MakeController | None = None,
 ) -> Policy:
     """The rule, with the ramp of its prices over the load that earns most on thinned training episodes.
 
@@ -116,11 +112,8 @@ def with_scarcity(
     days, random = spread_sample(train, edges, 150), np.random.default_rng([seed, 5])
 
     def values(ramps: list[dict[str, float]], sample: Episodes) -> Floats:
-        if controller is None:
-            trials = Trials(policy, sample)
-            return np.array([trials.mean_value(**ramp) for ramp in ramps])
-        steering = controller(policy, sample)
-        return np.array([mean_value(policy.with_settings(**ramp), sample, steering) for ramp in ramps])
+        trials = Trials(policy, sample, controller)
+        return np.array([trials.mean_value(**ramp) for ramp in ramps])
 
     ramps = [{"slack_load": slack * quiet_load, "full_load": full * quiet_load} for slack, full in _RAMPS]
     sample = _thinned(days, _QUIET_VOLUMES, random, starts_late=train.has_clock)

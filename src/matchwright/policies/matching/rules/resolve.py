@@ -11,7 +11,7 @@ import numpy as np
 
 from matchwright.data.arrays import NONE, Episodes
 from matchwright.data.measures import spread_sample
-from matchwright.policies.matching.rules.fitting import fitting_sample, mean_value, with_level, with_scarcity
+from matchwright.policies.matching.rules.fitting import Trials, fitting_sample, with_level, with_scarcity
 from matchwright.policies.matching.rules.fluid import Demand, Market, settle
 from matchwright.policies.matching.rules.prices import dual_candidates
 from matchwright.policies.matching.simulation import Simulation, preview
@@ -48,8 +48,7 @@ def fit(policy: Policy, train: Episodes, seed: int) -> Policy:
 
     @cache
     def value(softness: float, scale: float) -> float:
-        tried = policy.with_settings(softness=softness, scale=scale)
-        return mean_value(tried, trial, Resolver(tried, trial))
+        return Trials(policy.with_settings(softness=softness, scale=scale), trial, Resolver).mean_value()
 
     softness, scale = max(_STARTS, key=lambda start: value(*start))
     # With a scale of 0 the rule is greedy, which is best where the training data foretells nothing.

@@ -1,6 +1,6 @@
 """The rule `returning-prices`: a price for a job's time, by time of day, units left and the recent rate.
 
-../return_prices.py has its formula. It has no worst-case guarantee.
+../prices.py has its formula. It has no worst-case guarantee.
 """
 
 from dataclasses import replace
