@@ -180,7 +180,7 @@ DEFAULT_SPACE: dict[str, Any] = {
 }
 MOVES_SPACE: dict[str, Any] = {
     "optimizer": {"lr": {"low": 0.003, "high": 0.03, "log": True}, "momentum": [0.8, 0.9, 0.95]},
-    "learner": {"batch": [128, 256, 512], "rollouts": [4, 8, 16]},
+    "learner": {"batch": [256, 512, 1024]},
 }
 """In its place with moves, where no choice is drawn, so that entropy and sharpness have no effect."""
 

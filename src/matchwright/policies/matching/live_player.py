@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ _Features = Mapping[str, float | None]
 _Mark = tuple[list[snapshot.Backup], Snapshot]  # of the states, and of a controller's memory
 
 _OFFER_SIZE = OFFER.itemsize
+_FORMATS = {"choice": "q", "gain": "d", "price": "d", "score": "d"}
+_WEIGHED = Struct("".join(_FORMATS.get(name, f"{OFFER[name].itemsize}x") for name in OFFER.names or ()))
 _STORED_AS = {"states": "ledger", "expert_states": "expert_ledger"}
 
 
@@ -107,7 +110,7 @@ class Watcher:
 
 
 def _scored(offers: bytes) -> list[Weighed]:
-    rows = np.frombuffer(offers, OFFER)[["choice", "gain", "price", "score"]].tolist()
+    rows = _WEIGHED.iter_unpack(offers)
     return [(at, gain, price if math.isfinite(price) else None, score) for at, gain, price, score in rows]
 
 
