@@ -108,7 +108,7 @@ def test_refused_and_unreachable_are_told_apart_and_a_duty_to_accept_is_priced(t
         ],
         ["time", "origin", "destination", "value"],
         orient="row",
-    ).with_columns(duration=600)
+    ).with_columns(duration=600, type=pl.Series(["app", "app", "phone", "phone"]))
     result = compare(
         trips,
         no_airport,
@@ -122,6 +122,7 @@ def test_refused_and_unreachable_are_told_apart_and_a_duty_to_accept_is_priced(t
     assert found.groups == {
         "origin": {"town": Fates(1, 1, 1), "farm": Fates(0, 0, 1)},
         "destination": {"airport": Fates(0, 1, 1), "town": Fates(1, 0, 1)},
+        "type": {"app": Fates(1, 1, 0), "phone": Fates(0, 0, 2)},
     }
     assert found.must_accept.difference == 5 - 8
     result.write_report(tmp_path / "report.html")

@@ -37,7 +37,8 @@ def offers(episodes: Episodes, problem: Problem) -> tuple[Offsets, Floats, Float
 
 
 def groups(episodes: Episodes) -> dict[str, tuple[Indices | None, tuple[str, ...]]]:
-    return {end: (getattr(episodes, end), episodes.place_ids) for end in ("origin", "destination")}
+    ends = {end: (getattr(episodes, end), episodes.place_ids) for end in ("origin", "destination")}
+    return ends | {"type": (episodes.arrival_type, episodes.type_ids)}
 
 
 def own_names(roster: list[str]) -> list[str]:
