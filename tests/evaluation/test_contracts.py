@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from matchwright import check, compare, fit
+from matchwright.evaluation.report.study import measure_delivery
 
 EDGES = "episode,arrival,resource,value\n" + "".join(
     f"{day},{arrival},shoes,1\n{day},{arrival},hats,2\n" for day in range(2) for arrival in range(4)
@@ -20,6 +21,8 @@ def test_penalties_count_and_the_report_shows_each_delivery(tmp_path):
     found = compare(ads(tmp_path, 2), ["greedy", "least-seen"], report=tmp_path / "report.html")
     assert (found.summary.optimum, found.summary.gap_scale) == (2 * 1 + 2 * 2, 0)
     assert found.summary.score("greedy").value.mean == 4 * 2 - 2 * 10
+    ((name, owed),) = measure_delivery(found.findings.tested, "greedy").items()
+    assert (name, owed.minimum, owed.missed, owed.penalty) == ("shoes", 2, 1, 2 * 10)
     page = (tmp_path / "report.html").read_text()
     assert "Are the minimums met?" in page and "Mean ratio" in page
 

@@ -305,9 +305,14 @@ def measure_delivery(rollouts: Rollouts, name: str) -> dict[str, Delivery]:
     delivered = [np.bincount(rows, use * (phase <= stage), len(minimum)) for stage in _STAGES]
     short = (minimum - delivered[-1]).clip(min=0.0)
 
-    columns = np.column_stack((minimum, short > 1e-9 * minimum, short * episodes.penalty, *delivered))
-    contracts = {}
-    for slot in np.unique(episodes.resource[minimum > 0]):
-        owed, missed, penalty, *stages = columns[(episodes.resource == slot) & (minimum > 0)].mean(axis=0)
-        contracts[episodes.resource_ids[slot]] = Delivery(owed, missed, penalty, np.array(stages) / owed)
-    return dict(sorted(contracts.items(), key=lambda pair: -pair[1].penalty)[:_MOST_CONTRACTS])
+    counts = np.bincount(episodes.resource, minimum > 0)
+    owed, missed, penalty, *stages = (
+        np.bincount(episodes.resource, column * (minimum > 0)) / np.maximum(counts, 1)
+        for column in (minimum, short > 1e-9 * minimum, short * episodes.penalty, *delivered)
+    )
+    dearest = [slot for slot in np.argsort(-penalty, kind="stable") if counts[slot]][:_MOST_CONTRACTS]
+    by_stage = np.column_stack(stages)
+    return {
+        episodes.resource_ids[at]: Delivery(owed[at], missed[at], penalty[at], by_stage[at] / owed[at])
+        for at in dearest
+    }
