@@ -212,6 +212,7 @@ def test_a_penalty_shows_that_the_minimum_has_another_name(tmp_path):
     with pytest.raises(InputError, match=r"no column 'minimum'.*'goal'.*--ignore the penalty"):
         read_episodes(source, Inputs.from_keywords().problem_in(tmp_path))
     assert Inputs.from_keywords(ignore="penalty").problem_in(tmp_path) == Problem()
+    assert Inputs.from_keywords(feature="resources.penalty").problem_in(tmp_path) == Problem()
     assert Inputs.from_keywords(column="minimum=goal").problem_in(tmp_path) == MINIMUMS
     assert [doubt.sign for doubt in read_log(source, Problem())[1].doubts] == ["unused-minimum"]
 

@@ -65,8 +65,9 @@ def stated_problem(source: Source, problem: Problem, base: Path = Path()) -> Pro
         file = next((file for file in files.get(name, ()) if file.frame or file.path.stat().st_size), None)
         header = open_grid(file, wanted[name], source.max_rows).names if file else []
         found[name] = wanted[name].candidates(header).keys()
-    # Among the edges, a penalty alone may as well be a match's own.
-    minimums = problem.minimums or bool(found["resources"] & MINIMUM) or found["edges"] >= {*MINIMUM}
+    # A penalty alone may as well be a match's own among the edges, or a feature that the user has named.
+    signs = {"minimum"} if "resources.penalty" in map(plain, source.features) else {*MINIMUM}
+    minimums = problem.minimums or bool(found["resources"] & signs) or found["edges"] >= {*MINIMUM}
     return replace(problem, bundles=problem.bundles or "option" in found["edges"], minimums=minimums)
 
 
