@@ -216,6 +216,20 @@ def _held(tmp_path, *features):
 
 
 @pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_an_unstamped_export_is_added_to_only_if_the_state_holds_its_rows(site, export, tmp_path, format):
+    served, stamp = site(), tmp_path / "tables" / ".matchwright.json"
+    _serve_day(served)
+    _write_as_an_earlier_release(tmp_path, format)
+    stamp.unlink()
+    _serve_day(served, "night")
+    assert "2 episodes" in export("--format", format, "--keep-days", "0")[1]
+    stamp.unlink()
+    (tmp_path / "tables" / "record.db").unlink()
+    _serve_day(served)
+    assert export()[0] == 2
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
 def test_tables_of_an_earlier_release_are_added_to(site, export, tmp_path, format):
     served = site()
     served.post("/episodes", {"id": "monday", "capacities": {"bo": 1}})

@@ -9,6 +9,7 @@ import glob
 import os
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ from matchwright.readers import write_tables
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, EpisodeRow, open_database, open_record
 from matchwright.serving.export import described, one_problem, rows_to_export, served_episodes, stacked_extras
-from matchwright.serving.migrations import read_earlier_export, table_files
+from matchwright.serving.migrations import outline_unstamped_export, read_earlier_export, table_files
 
 RECORD = "record.db"
 _EARLIER = "earlier-tables"  # of an export that had no record, as they were
@@ -58,7 +59,7 @@ def add_to_archive(
     with open_database(state, to_serve=False) as database, FileLock(_beside(folder, ".{}.lock")):
         _recover(folder)
         rows, notes = rows_to_export(database, with_open, last, may_be_none=(folder / RECORD).exists())
-        with stamped_folder(folder) as draft:
+        with stamped_folder(folder, released=partial(_was_exported_from, database)) as draft:
             if (folder / RECORD).exists():
                 shutil.copyfile(folder / RECORD, draft / RECORD)
             with open_record(draft / RECORD, shown_as=folder / RECORD) as record:
@@ -121,6 +122,19 @@ def _check_same_problem(database: Database, rows: list[EpisodeRow], record: Data
                 f"{record.path.parent}: it holds {described(held)}, and these episodes are "
                 f"{described(problem)}. Tables hold one problem, so name a new folder."
             )
+
+
+def _was_exported_from(database: Database, folder: Path) -> bool:
+    """Whether a folder with no stamp holds just an export's tables, whose rows are all in this file."""
+    outline = outline_unstamped_export(folder)
+    for name, first_time, arrivals, edges in outline:
+        row = database.episode(name)
+        decisions = [] if row is None else list(database.decisions(row))[:arrivals]
+        if len(decisions) < arrivals or decisions[0].time != first_time:
+            return False
+        if edges != sum(len(decision.arrival.get("positions", ())) for decision in decisions):
+            return False
+    return bool(outline)
 
 
 def _with_earlier_tables(recorded: Episodes, problem: Problem, folder: Path, draft: Path) -> Episodes:

@@ -1,14 +1,19 @@
 """What earlier releases stored: saved episodes, the server's file, and exports that have no record."""
 
+from __future__ import annotations
+
 import sqlite3
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from matchwright.data.arrays import NONE, SECOND, Episodes
 from matchwright.data.limits import ID_PADDING
 from matchwright.errors import InputError
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
+
+if TYPE_CHECKING:
+    import polars as pl
 
 APPLICATION = int.from_bytes(b"mwsv")
 
@@ -113,7 +118,7 @@ def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
         f"{file.stem}.{name}"
         for file in table_files(folder)
         if file.stem in _NOT_FEATURES
-        for name in _columns(file)
+        for name in _read(file).columns
         if name not in _NOT_FEATURES[file.stem].split()
     ]
     try:
@@ -127,11 +132,32 @@ def read_earlier_export(folder: Path, problem: Problem) -> Episodes:
     return episodes
 
 
-def _columns(file: Path) -> list[str]:
+def outline_unstamped_export(folder: Path) -> list[tuple[str, int, int, int]]:
+    """Each episode's id, first time, and numbers of arrivals and edges, if `folder` is an unstamped export.
+
+    The first release stamped no folder.
+    """
+    import polars as pl
+
+    files = [entry for entry in folder.iterdir() if entry.name != ".DS_Store"]
+    names = {file.stem for file in files} - {"interests"}
+    if len({file.suffix for file in files}) > 1 or names != set(_NOT_FEATURES):
+        return []
+    try:
+        tables = {file.stem: _read(file) for file in files}
+        times = tables["arrivals"]["time"]
+        moments = times.str.to_datetime(time_zone="UTC") if times.dtype == pl.String else times
+        arrivals = tables["arrivals"].select("episode", "chosen", time=moments.dt.epoch("us"))
+        edge_counts = dict(tables["edges"]["episode"].value_counts().iter_rows())
+    except (pl.exceptions.PolarsError, OSError):
+        return []
+    episodes = arrivals.group_by("episode").agg(pl.col("time").first(), pl.len()).rows()
+    outline = [(name, time, count, edge_counts.pop(name, 0)) for name, time, count in episodes]
+    return [] if edge_counts else outline
+
+
+def _read(file: Path) -> pl.DataFrame:
     import polars as pl
 
     with file.open("rb") as content:  # a path would be taken for a glob
-        table = (
-            pl.read_csv(content, infer_schema=False) if file.suffix == ".csv" else pl.read_parquet(content)
-        )
-    return table.columns
+        return pl.read_csv(content, infer_schema=False) if file.suffix == ".csv" else pl.read_parquet(content)
