@@ -21,8 +21,7 @@ from matchwright.tuning import (
     save_checkpoint,
     tune,
 )
-from matchwright.tuning.checkpoints import read_extra
-from matchwright.tuning.outlines import as_safetensors
+from matchwright.tuning.checkpoints import as_safetensors, read_extra
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1" / "checkpoint.safetensors"
 

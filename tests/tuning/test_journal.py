@@ -139,7 +139,7 @@ def test_version_one_opens_whole(tmp_path):
         (b'"version":1', b'"version":4', "version 4.*Upgrade"),
         (b"matchwright-journal", b"other", "not a tuning journal"),
         (b'"ending":"infeasible"', b'"ending":"odd"', "line 4: .*ending"),
-        (b'{"generation":{', b"{{", "line 2: .*not JSON"),
+        (b'{"generation":{', b"{{", "line 2: the entry is damaged"),
     ],
 )
 def test_a_newer_or_damaged_journal_is_refused(tmp_path, old, new, message):

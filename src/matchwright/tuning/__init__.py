@@ -2,16 +2,12 @@
 
 from matchwright.tuning.checkpoints import pack_checkpoint, restore_checkpoint, save_checkpoint
 from matchwright.tuning.errors import StopTrial, TrialsFailedError, TuningError
-from matchwright.tuning.journal import GenerationEntry, Journal, read_journal
-from matchwright.tuning.plots import plot_story
-from matchwright.tuning.records import TrialEntry, TrialRecord, TrialResult
-from matchwright.tuning.running import run_trial
-from matchwright.tuning.runs import replay, tune
+from matchwright.tuning.journal import GenerationEntry, Journal, TrialEntry, read_journal
 from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.storage import TuneResult
-from matchwright.tuning.stories import story
-from matchwright.tuning.trial import NullTrial, Trial
-from matchwright.tuning.tuner import Listener, Tuner, check_settings
+from matchwright.tuning.stories import plot_story, story
+from matchwright.tuning.trial import NullTrial, Trial, TrialRecord, TrialResult, run_trial
+from matchwright.tuning.tuner import Listener, Tuner, check_settings, replay, tune
 
 __all__ = [
     "GenerationEntry",

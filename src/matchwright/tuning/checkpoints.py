@@ -1,18 +1,24 @@
-"""A torch model, its optimisers and schedulers, and any further state, as safetensors: no pickle."""
+"""A torch model, its optimisers and schedulers, and any further state, as safetensors: no pickle.
+
+The nested state becomes a JSON *outline* in the file's metadata, which names the file's tensors.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
-from collections import OrderedDict
+import random
+import sys
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from matchwright.files import atomic_file
-from matchwright.tuning import optimizers, randomness, schedules
+from matchwright.tuning import optimizers
 from matchwright.tuning.errors import TuningError, check_format
-from matchwright.tuning.optimizers import Group, Hyperparameters, base_rate, settings_of
-from matchwright.tuning.outlines import as_safetensors, fill, only_tensors, outline, read_header, same
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,14 +26,10 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
     from torch.optim.lr_scheduler import LRScheduler
 
+Checkpoint = bytes | Path  # its content, or the file that holds it
 FORMAT, VERSION = "matchwright-checkpoint", 3
 _WRAPPERS = ("_orig_mod", "module")  # what torch.compile and DataParallel put in a name
-
-
-def _listed(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, list | tuple) else [given]
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set}
 
 
 def pack_checkpoint(
@@ -65,81 +67,11 @@ def save_checkpoint(
     return Path(file)
 
 
-def _pieces(
-    model: Module, optimizer: Any, extra: Any, schedulers: Any, random_state: bool
-) -> list[memoryview]:
-    weights = model.state_dict()
-    parts = {
-        "model": weights,
-        "modules": getattr(weights, "_metadata", {}),  # each module's version
-        "optimizers": [(one.state_dict(), optimizers.describe(one)) for one in _listed(optimizer)],
-        "schedulers": [schedules.describe(one) for one in _listed(schedulers)],
-        "extra": extra,
-        "random": randomness.get_state(model) if random_state and _listed(optimizer) else None,
-    }
-    tensors: dict[str, Tensor] = {}
-    state = {name: outline(part, name, tensors) for name, part in parts.items()}
-    return as_safetensors(tensors, {FORMAT: json.dumps({"version": VERSION, "state": state})})
-
-
-def weights_only(checkpoint: bytes, keep_extra: bool = False) -> bytes:
-    """A start for another run: no optimiser, schedule, random state or `extra` comes along.
-
-    Args:
-        checkpoint: One that `pack_checkpoint` did not make, or that is a start already, is returned as it is.
-        keep_extra: For a trainer whose `extra` describes the weights, and holds none of their training.
-    """
-    try:
-        content = json.loads(read_header(checkpoint)["__metadata__"][FORMAT])
-        kept = ("model", "modules", "extra") if keep_extra else ("model", "modules")
-        state = {"extra": None} | {name: part for name, part in content["state"].items() if name in kept}
-    except (ValueError, KeyError, TypeError):
-        return checkpoint
-    if content.get("start"):
-        return checkpoint
-    return only_tensors(checkpoint, kept, {FORMAT: json.dumps(content | {"state": state, "start": True})})
-
-
-def _unpack(checkpoint: bytes | Path, load: Callable[[Any], Any], only: str | None = None) -> dict[str, Any]:
-    from safetensors import SafetensorError
-
-    try:
-        content = json.loads(read_header(checkpoint)["__metadata__"][FORMAT])
-        check_format("checkpoint", content["version"], VERSION)
-        tensors = load(checkpoint)
-        state = {name: fill(content["state"][name], tensors) for name in _listed(only) or content["state"]}
-    except TuningError:
-        raise
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise TuningError("checkpoint: it is damaged, or pack_checkpoint did not make it.") from error
-    if state.get("optimizer"):  # as version 1 has it
-        state["optimizers"] = [(state["optimizer"], optimizers.describe_released(state["optimizer"]))]
-    return state
-
-
-def _load_tensors(checkpoint: bytes | Path) -> dict[str, Tensor]:
-    from safetensors.torch import load, load_file
-
-    if not isinstance(checkpoint, Path):
-        return load(checkpoint)
-    # The file is mapped. The model copies its part, and the rest must outlast the file.
-    return {
-        name: one if name.startswith("model/") else one.clone() for name, one in load_file(checkpoint).items()
-    }
-
-
-def read_extra(checkpoint: bytes | Path) -> dict[str, Any]:
-    """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
-    from safetensors.numpy import load
-
-    return _unpack(checkpoint, lambda one: load(only_tensors(one, ("extra",), {})), "extra")["extra"] or {}
-
-
 def restore_checkpoint(
-    checkpoint: bytes | Path | None,
+    checkpoint: Checkpoint | None,
     model: Module,
     optimizer: Optimizer | Sequence[Optimizer] | None = None,
-    hyperparameters: Hyperparameters | Sequence[Hyperparameters] | None = None,
+    hyperparameters: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     *,
     schedulers: LRScheduler | Sequence[LRScheduler] | None = None,
 ) -> dict[str, Any]:
@@ -158,13 +90,112 @@ def restore_checkpoint(
     state = _unpack(checkpoint, _load_tensors) if checkpoint is not None else {}
     if state:
         _load_model(model, state["model"], state.get("modules", {}))
-    our_optimizers, our_schedulers = _listed(optimizer), _listed(schedulers)
-    built = _finish_building(our_optimizers, our_schedulers, hyperparameters or {})
-    if our_optimizers and state.get("optimizers"):
-        _load_training(our_optimizers, our_schedulers, built, state)
-    if our_optimizers and state.get("random"):
-        randomness.set_state(state["random"], model)
+    optimizers.restore(_listed(optimizer), _listed(schedulers), hyperparameters or {}, state)
+    if _listed(optimizer) and state.get("random"):
+        set_random_state(state["random"], model)
     return state.get("extra") or {}
+
+
+def read_extra(checkpoint: Checkpoint) -> dict[str, Any]:
+    """A checkpoint's `extra`, with NumPy arrays for tensors. It does not import torch."""
+    from safetensors.numpy import load
+
+    return _unpack(checkpoint, lambda one: load(_only_tensors(one, ("extra",), {})), "extra")["extra"] or {}
+
+
+def weights_only(checkpoint: bytes, keep_extra: bool = False) -> bytes:
+    """A start for another run: no optimiser, schedule, random state or `extra` comes along.
+
+    Args:
+        checkpoint: One that `pack_checkpoint` did not make, or that is a start already, is returned as it is.
+        keep_extra: For a trainer whose `extra` describes the weights, and holds none of their training.
+    """
+    try:
+        content = json.loads(_split(checkpoint)[0]["__metadata__"][FORMAT])
+        kept = ("model", "modules", "extra") if keep_extra else ("model", "modules")
+        state = {"extra": None} | {name: part for name, part in content["state"].items() if name in kept}
+    except (ValueError, KeyError, TypeError):
+        return checkpoint
+    if content.get("start"):
+        return checkpoint
+    return _only_tensors(checkpoint, kept, {FORMAT: json.dumps(content | {"state": state, "start": True})})
+
+
+def get_random_state(model: Module | None = None) -> dict[str, Any]:
+    """Of the global generators of Python, NumPy and torch. With a `model`, that of its GPU too."""
+    version, words, gauss = random.getstate()
+    kind, keys, *rest = np.random.get_state()  # noqa: NPY002
+    state = {"python": (version, np.array(words, np.int64), gauss), "numpy": (kind, np.int64(keys), *rest)}
+    if torch := sys.modules.get("torch"):
+        state["torch"] = torch.get_rng_state()
+        if device := _accelerator(model):
+            state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def set_random_state(state: dict[str, Any], model: Module | None = None) -> None:
+    """Go on from a `state` that `get_random_state` gave, on the GPU of `model` too."""
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    if "torch" in state:
+        import torch
+
+        torch.set_rng_state(state["torch"])
+        if (device := _accelerator(model)) and device.type in state:
+            torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
+def _accelerator(model: Module | None) -> Any:
+    devices = () if model is None else (parameter.device for parameter in model.parameters())
+    return next((device for device in devices if device.type in ("cuda", "mps", "xpu")), None)
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _pieces(
+    model: Module, optimizer: Any, extra: Any, schedulers: Any, random_state: bool
+) -> list[memoryview]:
+    weights = model.state_dict()
+    parts = {
+        "model": weights,
+        "modules": getattr(weights, "_metadata", {}),  # each module's version
+        **optimizers.state_of(_listed(optimizer), _listed(schedulers)),
+        "extra": extra,
+        "random": get_random_state(model) if random_state and _listed(optimizer) else None,
+    }
+    tensors: dict[str, Tensor] = {}
+    state = {name: _outline(part, name, tensors) for name, part in parts.items()}
+    return as_safetensors(tensors, {FORMAT: json.dumps({"version": VERSION, "state": state})})
+
+
+def _unpack(checkpoint: Checkpoint, load: Callable[[Any], Any], only: str | None = None) -> dict[str, Any]:
+    from safetensors import SafetensorError
+
+    try:
+        content = json.loads(_split(checkpoint)[0]["__metadata__"][FORMAT])
+        check_format("checkpoint", content["version"], VERSION)
+        tensors = load(checkpoint)
+        return {name: _fill(content["state"][name], tensors) for name in _listed(only) or content["state"]}
+    except TuningError:
+        raise
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        raise TuningError("checkpoint: it is damaged, or pack_checkpoint did not make it.") from error
+
+
+def _load_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    from safetensors.torch import load, load_file
+
+    if not isinstance(checkpoint, Path):
+        return load(checkpoint)
+    # The file is mapped. The model copies its part, and the rest must outlast the file.
+    return {
+        name: one if name.startswith("model/") else one.clone() for name, one in load_file(checkpoint).items()
+    }
 
 
 def _unwrapped(name: str) -> str:
@@ -188,66 +219,153 @@ def _load_model(model: Module, saved: dict[str, Any], modules: dict[str, Any]) -
         ) from error
 
 
-def _finish_building(
-    ours: list[Optimizer], schedulers: list[Any], given: Hyperparameters | Sequence[Hyperparameters]
-) -> list[list[Group]]:
-    """Apply the hyperparameters, and note what each part then is, for the next checkpoint."""
-    if schedulers and not ours:
-        raise TuningError("schedulers: they are given without an optimiser. Pass theirs too.")
-    count = sum(len(optimizer.param_groups) for optimizer in ours)
-    changes = [given] * count if isinstance(given, Mapping) else list(given)
-    if ours and len(changes) != count:
-        raise TuningError(f"hyperparameters: {len(changes)} given for {count} groups. Give one each.")
-    built = []
-    for optimizer in ours:
-        optimizers.forget_earlier_restore(optimizer)
-        groups = optimizer.param_groups
-        rates = [base_rate(group) for group in groups]
-        optimizers.apply_hyperparameters(optimizer, [changes.pop(0) for _ in groups])
-        for scheduler in schedulers:
-            if scheduler.optimizer is optimizer:
-                state = scheduler.state_dict()
-                schedules.rebase(state, rates, groups)
-                scheduler.load_state_dict(state)
-        built.append(optimizers.note_built(optimizer))
-        optimizers.check_took(optimizer, built[-1])
-    for scheduler in schedulers:
-        schedules.note_built(scheduler)
-    return built
+# From nested state to an outline and tensors, and back.
 
 
-def _load_training(
-    ours: list[Optimizer], schedulers: list[Any], built: list[list[Group]], state: dict[str, Any]
-) -> None:
-    saved, donors = state["optimizers"], state.get("schedulers", [])
-    if len(saved) != len(ours):
-        raise TuningError(
-            f"checkpoint: it has {len(saved)} optimisers, and {len(ours)} are given. "
-            "Pass the same ones to both calls, and list keys that add one under `frozen`."
-        )
-    changed = not same(built, [donor["built"] for _, donor in saved])
-    afresh = len(donors) != len(schedulers)  # a schedule was switched on or off
-    stepped = bool(schedulers) and not afresh and schedules.needs_stepping(schedulers, donors, changed)
-    if stepped:
-        schedules.step_to(schedulers, donors)
-    for optimizer, before, (reached, donor) in zip(ours, built, saved, strict=True):
-        if any(schedules.states_in([donors, state["extra"]])):
-            optimizers.guess_base_rates(optimizer, donor)
-        scheduled = afresh or (stepped and any(one.optimizer is optimizer for one in schedulers))
-        fixed = _set_by_schedule(optimizer, before) if scheduled else [{} for _ in before]
-        optimizers.load(optimizer, reached, donor, fixed)
-        # A trainer may keep a scheduler's state in `extra`, where it would bring back the donor's rate.
-        schedules.rebase(
-            state["extra"], list(map(base_rate, reached["param_groups"])), optimizer.param_groups
-        )
-    if not afresh and not stepped:
-        for scheduler, donor in zip(schedulers, donors, strict=True):
-            schedules.load(scheduler, donor)
+def _outline(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
+    """`value` as JSON, with its tensors and arrays moved into `tensors`."""
+    import torch
+
+    if isinstance(value, torch.Tensor) and not value.is_quantized:
+        return _outline_tensor(value.detach().cpu(), path, tensors)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"array": _store(torch.from_numpy(value.copy()), path, tensors)}
+    if isinstance(value, Mapping):
+        pairs = [[_outline(k, path, tensors), _outline(v, f"{path}/{k}", tensors)] for k, v in value.items()]
+        return {"counter" if isinstance(value, Counter) else "dict": pairs}
+    for kind, collection in _COLLECTIONS.items():
+        if isinstance(value, collection):
+            items: Any = sorted(value, key=repr) if isinstance(value, set) else value
+            return {kind: [_outline(item, f"{path}/{index}", tensors) for index, item in enumerate(items)]}
+    if isinstance(value, np.generic):
+        return _outline(value.item(), path, tensors)
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, torch.dtype | torch.device):
+        return {type(value).__name__: str(value).removeprefix("torch.")}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    what = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
+    raise TuningError(
+        f"{path}: a {what} cannot go in a checkpoint. Use tensors, arrays, numbers, text, lists and dicts."
+    )
 
 
-def _set_by_schedule(optimizer: Optimizer, built: list[Group]) -> list[Group]:
-    """Each group's rate, and whatever else has moved since it was built, such as a cycled momentum."""
-    return [
-        {key: value for key, value in now.items() if key == "lr" or not same(value, before.get(key))}
-        for now, before in zip(settings_of(optimizer.param_groups), built, strict=True)
-    ]
+def _outline_tensor(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> Any:
+    import torch
+
+    if tensor.layout != torch.strided:
+        in_blocks = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        entries = tensor.to_sparse_coo()
+        # Coalescing would add duplicates in another order than training does, and change the last bits.
+        parts = {
+            "indices": entries._indices(),
+            "values": entries._values(),
+            "size": list(tensor.shape),
+            "coalesced": entries.is_coalesced(),
+            "layout": str(tensor.layout).removeprefix("torch."),
+            "block": tuple(tensor.values().shape[1:3]) if in_blocks else None,
+        }
+        return {"sparse": _outline(parts, path, tensors)}
+    if tensor.is_complex():
+        return {"complex": _store(torch.view_as_real(tensor.resolve_conj()), path, tensors)}
+    return {"tensor": _store(tensor, path, tensors)}
+
+
+def _store(tensor: Tensor, path: str, tensors: dict[str, Tensor]) -> str:
+    while path in tensors:
+        path += "'"
+    tensors[path] = tensor.contiguous()
+    return path
+
+
+def _fill(outlined: Any, tensors: Mapping[str, Any]) -> Any:
+    """The value that `_outline` was given."""
+    if not isinstance(outlined, dict):
+        return outlined
+    [(kind, content)] = outlined.items()
+    if kind == "tensor":
+        return tensors[content]
+    if kind == "array":
+        return np.asarray(tensors[content])
+    if kind in ("dict", "counter"):
+        mapping = {_fill(key, tensors): _fill(value, tensors) for key, value in content}
+        return Counter(mapping) if kind == "counter" else mapping
+    if kind in _COLLECTIONS:
+        return _COLLECTIONS[kind](_fill(item, tensors) for item in content)
+    if kind == "bytes":
+        return bytes.fromhex(content)
+    return _fill_torch(kind, content, tensors)
+
+
+def _fill_torch(kind: str, content: Any, tensors: Mapping[str, Any]) -> Any:
+    import torch
+
+    if kind == "complex":
+        return torch.view_as_complex(torch.as_tensor(tensors[content]))
+    if kind == "device":
+        return torch.device(content)
+    if kind == "dtype":
+        return {str(one): one for one in vars(torch).values() if isinstance(one, torch.dtype)}[
+            f"torch.{content}"
+        ]
+    parts = _fill(content, tensors)
+    entries = torch.sparse_coo_tensor(
+        parts["indices"],
+        parts["values"],
+        parts["size"],
+        is_coalesced=parts["coalesced"],
+        check_invariants=True,
+    )
+    return entries.to_sparse(layout=getattr(torch, parts["layout"]), blocksize=parts["block"])
+
+
+# The file's layout. The library reads it, but takes two to three times as long to write it.
+
+
+def as_safetensors(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> list[memoryview]:
+    """The pieces of what `safetensors.torch.save` gives, with no copy of the data."""
+    import torch
+
+    parts = []
+    # The widest types go first, which keeps each tensor aligned.
+    for name, tensor in sorted(tensors.items(), key=lambda item: (-item[1].element_size(), item[0])):
+        data = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy().data
+        parts.append((name, {"dtype": _stored_as(tensor.dtype), "shape": tensor.shape}, data))
+    return _with_header(parts, metadata)
+
+
+def _only_tensors(content: Checkpoint, prefixes: tuple[str, ...], metadata: Mapping[str, str]) -> bytes:
+    """Those tensors of `content` whose names have one of the `prefixes`, under new `metadata`."""
+    header, data = _split(content)
+    kept = [(name, entry) for name, entry in header.items() if name.startswith(prefixes)]
+    kept.sort(key=lambda item: item[1]["data_offsets"])
+    parts = [(name, entry, data[slice(*entry["data_offsets"])]) for name, entry in kept]
+    return b"".join(_with_header(parts, metadata))
+
+
+def _split(content: Checkpoint) -> tuple[Any, memoryview]:
+    """The JSON header, and the data."""
+    view = np.memmap(content, mode="r").data if isinstance(content, Path) else memoryview(content)
+    start = 8 + int.from_bytes(view[:8], "little")
+    return json.loads(bytes(view[8:start])), view[start:]
+
+
+def _with_header(parts: list[tuple[str, Any, memoryview]], metadata: Mapping[str, str]) -> list[memoryview]:
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, entry, data in parts:
+        start, end = end, end + data.nbytes
+        header[name] = entry | {"data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [memoryview(len(text).to_bytes(8, "little") + text), *(data for _, _, data in parts)]
+
+
+@functools.cache
+def _stored_as(dtype: Any) -> str:
+    """The library's name for a type of torch's."""
+    import torch
+    from safetensors.torch import save
+
+    return str(_split(save({"one": torch.empty(1, dtype=dtype)}))[0]["one"]["dtype"])

@@ -2,16 +2,14 @@
 
 import copy
 import functools
-import importlib
 import json
-import sys
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from matchwright.tuning.errors import TuningError
+from matchwright.plugins import import_object
+from matchwright.tuning.errors import TuningError, as_tuning_error
 
 Config = dict[str, Any]
 
@@ -128,28 +126,12 @@ def with_tuples(value: Any, paths: Collection[str], path: str = "") -> Any:
     return value
 
 
-def is_import_path(text: str) -> bool:
-    module, _, name = text.partition(":")
-    return name.isidentifier() and all(part.isidentifier() for part in module.split("."))
-
-
 def find_function(given: object, place: str) -> Callable[..., Any]:
     """The function itself, or the one at `module:name`, installed or in the working folder."""
-    if callable(given):
-        return given
-    if not isinstance(given, str) or not is_import_path(given):
-        raise TuningError(f"{place}: {given!r} is not a function. Write it as package.module:name.")
-    module, _, name = given.partition(":")
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise TuningError(
-            f"{place}: cannot import {given!r} ({error}). Correct the name, or install the module."
-        ) from error
+    with as_tuning_error():
+        found = import_object(given, place) if isinstance(given, str) else given
     if not callable(found):
-        raise TuningError(f"{place}: {given!r} is a {type(found).__name__}. Name a function.")
+        raise TuningError(f"{place}: {given!r} is not a function. Name one as package.module:name.")
     return found
 
 

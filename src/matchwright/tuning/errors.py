@@ -1,5 +1,8 @@
 """The tuner's error and its stop signal."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from matchwright.errors import InputError
 from matchwright.formats import check_version
 
@@ -16,9 +19,13 @@ class StopTrial(BaseException):
     """Ends a trial from inside. It is no `Exception`, so a trainer's `except Exception` lets it pass."""
 
 
-def check_format(place: object, version: object, newest: int) -> None:
-    """The product's check of a stored format's version, with the error that the tuner's callers catch."""
+@contextmanager
+def as_tuning_error() -> Iterator[None]:
+    """Turn the product's `InputError` into the error that the tuner's callers catch."""
     try:
-        check_version(place, version, newest)
+        yield
     except InputError as error:
-        raise TuningError(str(error)) from None
+        raise TuningError(str(error)) from error.__cause__
+
+
+check_format = as_tuning_error()(check_version)

@@ -3,29 +3,35 @@
 import bisect
 import json
 import math
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from matchwright.files import write_bytes
 from matchwright.tuning import migrations
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.errors import TuningError, check_format
-from matchwright.tuning.records import TrialEntry, TrialPlan
 
 FORMAT, VERSION = "matchwright-journal", 3
 JOURNAL_NAME = "journal.jsonl"
-_LIVE_ONLY = {"scores", "checkpoint_hash", "traceback", "seconds", "finished_at"}
+# What only the live journal has, of the header and of a trial.
+_LIVE_RUN = {"fingerprint", "origin", "trainer"}
+_LIVE_TRIAL = {"scores", "checkpoint_hash", "traceback", "seconds", "finished_at"}
+
+Ending = Literal["completed", "stopped", "infeasible", "failed"]
+Picked = Literal["base", "draw", "mutation", "model", "kept"]
+Point = tuple[int, dict[str, float | None]]  # a step and its metrics; None stands for NaN or infinity
 
 
-class Header(BaseModel):
+class _Line(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Header(_Line):
     """What a run was asked for. A finished run that goes on gets a new one."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     objective: str
     direction: Literal["max", "min"]
@@ -37,13 +43,12 @@ class Header(BaseModel):
     tuples: list[str] = []  # the config's paths that were written as tuples
     settings: dict[str, Any] = {}  # as they were used; functions are named
     inherited: int = 0  # how many of the journal's generations were there when the run went on
-    # Only the live journal has the rest.
     fingerprint: str = ""  # a hash of all that decides the run
     origin: str = ""  # a hash of what must stay the same for it to go on
     trainer: str = ""
 
 
-class GenerationEntry(BaseModel):
+class GenerationEntry(_Line):
     """Trials that are planned together: a wave of scouts, or a generation of members.
 
     Attributes:
@@ -60,8 +65,6 @@ class GenerationEntry(BaseModel):
         stop_reason: Why it is the last, though more were allowed.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     generation: int
     number: int
     size: int
@@ -74,6 +77,56 @@ class GenerationEntry(BaseModel):
     persistence: float | None = None
     importance: dict[str, float] = {}
     stop_reason: str = ""
+
+
+class TrialPlan(_Line):
+    """One member in one generation, as decided before training. Ranks run from 0 (worst) to 1 (best)."""
+
+    name: str
+    generation: int
+    slot: int
+    parent: str | None  # the trial whose checkpoint this one starts from
+    config: dict[str, Any]
+    start: int
+    stop: int
+    seed: int
+    evaluation_seed: int
+    picked: Picked
+    predicted_rank: float | None = None
+
+
+class TrialEntry(TrialPlan):
+    """A closed trial. It has its `name`, `generation`, `slot`, `config`, `start`, `stop` and `seed`, and:
+
+    Attributes:
+        parent: The trial whose checkpoint it started from.
+        picked: How it got its config: base, draw, mutation, model or kept.
+        predicted_rank: The cost model's, in its wave, from 0 (worst) to 1 (best).
+        ending: completed, stopped, infeasible or failed. `reason` says why.
+        score: The objective in the evaluation that counts, whose `step` and `metrics` it also has.
+        progress: The steps and metrics of its curves.
+        evaluations: Those of its evaluations.
+    """
+
+    ending: Ending
+    reason: str = ""
+    step: int
+    score: float | None = None
+    metrics: dict[str, float | None] = {}
+    progress: list[Point] = []
+    evaluations: list[Point] = []
+    # By dotted key: what the trainer gave to `override`, and the config did not replace.
+    defaults: dict[str, Any] = Field(default={}, exclude_if=lambda defaults: not defaults)
+    scores: list[float] | None = None
+    checkpoint_hash: str | None = None
+    traceback: str | None = None
+    seconds: float | None = None
+    finished_at: float | None = None
+
+    @property
+    def usable(self) -> bool:
+        """Whether it left a score and a checkpoint to go on from."""
+        return self.ending in ("completed", "stopped") and self.score is not None
 
 
 @dataclass
@@ -141,22 +194,21 @@ class Journal:
         """The one of them that trained furthest."""
         return max(reversed(self.base_line()), key=lambda trial: trial.stop, default=None)
 
+    def tuned_values(self, trial: TrialPlan) -> dict[str, Any]:
+        """The value of each key of the space in `trial`. It is None where the key's `when` does not hold."""
+        flat = flatten(trial.config)
+        return {key: flat.get(key) for key in self.header.keys}
+
     def table(self, generation: int) -> list[dict[str, Any]]:
         """A row of plain data for each closed trial of a `generation`, best first, with its tuned values."""
-        ranks, rows = self.ranks(), []
-        for trial in self.best_first(self.members(generation)):
-            flat = flatten(trial.config)
-            row = {
-                "trial": trial.name,
-                "parent": trial.parent,
-                "picked": trial.picked,
-                "predicted_rank": trial.predicted_rank,
-                "rank": ranks.get(trial.name),
-                "score": trial.score,
-                "ending": trial.ending,
-            }
-            rows.append(row | {f"config.{key}": flat.get(key) for key in self.header.keys})
-        return rows
+        ranks = self.ranks()
+        return [
+            {"trial": trial.name, "parent": trial.parent, "picked": trial.picked}
+            | {"predicted_rank": trial.predicted_rank, "rank": ranks.get(trial.name)}
+            | {"score": trial.score, "ending": trial.ending}
+            | {f"config.{key}": value for key, value in self.tuned_values(trial).items()}
+            for trial in self.best_first(self.members(generation))
+        ]
 
     def ranks(self) -> dict[str, float]:
         """Each trial's rank in its generation, from 0 (worst) to 1 (best). Failed trials have none."""
@@ -209,18 +261,22 @@ class Journal:
 
     def save(self, path: Path | str) -> None:
         """Write the stored form to `path`. Its bytes depend on neither the clock nor the order of results."""
-        lines = [
-            _header_line(self.header.model_copy(update={"fingerprint": "", "origin": "", "trainer": ""}))
-        ]
-        for generation in self.generations:
-            lines.append({"generation": generation.model_dump()})
-            for trial in self.members(generation.generation):
-                stored = trial.model_dump(exclude=_LIVE_ONLY)
-                if trial.ending == "failed":
+        write_bytes(Path(path), self.encoded(live=False))
+
+    def encoded(self, live: bool) -> bytes:
+        """The file's content. If `live`, it has all that the run needs to resume."""
+        run = self.header.model_dump(exclude_defaults=True, exclude=None if live else _LIVE_RUN)
+        lines = [{"format": FORMAT, "version": VERSION, "run": run}]
+        for entry in self.generations:
+            plans = list(map(dict, self.plans)) if entry is self.generations[-1] else []
+            lines.append({"generation": entry.model_dump()} | ({"plans": plans} if live else {}))
+            for trial in self.members(entry.generation):
+                written = trial.model_dump(exclude=None if live else _LIVE_TRIAL)
+                if trial.ending == "failed" and not live:
                     # An exception's message may hold a path or an address.
-                    stored["reason"] = trial.reason.partition(":")[0]
-                lines.append({"trial": stored})
-        write_bytes(Path(path), b"".join(map(encode, lines)))
+                    written["reason"] = trial.reason.partition(":")[0]
+                lines.append({"trial": written})
+        return b"".join(map(encode, lines))
 
 
 def _place(trial: TrialPlan) -> tuple[int, int]:
@@ -239,24 +295,6 @@ def encode(line: dict[str, Any]) -> bytes:
     return json.dumps(line, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
-def _header_line(header: Header) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, "run": header.model_dump(exclude_defaults=True)}
-
-
-def _lines(path: Path) -> Iterator[tuple[int, Any]]:
-    try:
-        *whole, _cut_short = path.read_bytes().split(b"\n")
-    except OSError as error:
-        raise TuningError(f"{path}: cannot read it ({error.strerror}). Name a tuning journal.") from error
-    for number, line in enumerate(whole, 1):
-        try:
-            yield number, json.loads(line)
-        except ValueError:
-            raise TuningError(
-                f"{path}, line {number}: {line[:40]!r} is not JSON. Restore the journal, or remove it."
-            ) from None
-
-
 def read_journal(path: Path | str) -> Journal:
     """Read a stored or a live journal.
 
@@ -264,20 +302,24 @@ def read_journal(path: Path | str) -> Journal:
         path: Its file, or the folder that holds it.
     """
     file = Path(path) / JOURNAL_NAME if Path(path).is_dir() else Path(path)
-    lines = _lines(file)
-    number, first = next(lines, (1, None))
-    if not isinstance(first, dict) or first.get("format") != FORMAT:
-        raise TuningError(f"{file}: this is not a tuning journal. Name a run's {JOURNAL_NAME}.")
+    try:
+        opening, *lines, _cut_short = file.read_bytes().split(b"\n")
+        if (first := json.loads(opening))["format"] != FORMAT:
+            raise KeyError("format")
+    except OSError as error:
+        raise TuningError(f"{file}: cannot read it ({error.strerror}). Name a tuning journal.") from error
+    except (ValueError, KeyError, TypeError):
+        raise TuningError(f"{file}: this is not a tuning journal. Name a run's {JOURNAL_NAME}.") from None
     check_format(file, first.get("version"), VERSION)
 
     def upgraded(line: dict[str, Any]) -> dict[str, Any]:
         return line if first["version"] == VERSION else migrations.journal_line(line, first["run"])
 
-    trials: dict[str, TrialEntry] = {}
+    number, trials = 1, dict[str, TrialEntry]()
     try:
         journal = Journal(Header.model_validate(upgraded(first)["run"]))
-        for number, written in lines:  # noqa: B007 (the error below names the line)
-            if "generation" in (line := upgraded(written)):
+        for number, written in enumerate(lines, 2):  # noqa: B007 (the error below names the line)
+            if "generation" in (line := upgraded(json.loads(written))):
                 journal.generations.append(GenerationEntry.model_validate(line["generation"]))
                 journal.plans = [TrialPlan.model_validate(plan) for plan in line.get("plans", [])]
                 continue
@@ -287,49 +329,10 @@ def read_journal(path: Path | str) -> Journal:
             if trial.parent and trials[trial.parent].generation >= trial.generation:
                 raise KeyError(trial.parent)
             trials[trial.name] = trial
-    except (ValidationError, KeyError, TypeError, AttributeError) as error:
-        fault = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        fault = error.errors()[0]["loc"] if isinstance(error, ValidationError) else repr(error)
         raise TuningError(
-            f"{file}, line {number}: the entry is damaged at {fault}. Restore the journal, or remove it."
+            f"{file}, line {number}: the entry is damaged ({fault}). Restore the journal, or remove it."
         ) from error
     journal.trials = sorted(trials.values(), key=_place)
     return journal
-
-
-class JournalFile:
-    """The live journal in a run's `folder`, to which lines are only ever added."""
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / JOURNAL_NAME
-        self._size = self.path.read_bytes().rfind(b"\n") + 1 if self.path.exists() else 0
-
-    def write(self, journal: Journal) -> None:
-        """Replace the file by all that `journal` holds."""
-        lines = [_header_line(journal.header)]
-        for entry in journal.generations:
-            plans = journal.plans if entry is journal.generations[-1] else []
-            lines.append({"generation": entry.model_dump(), "plans": list(map(dict, plans))})
-            lines += [{"trial": trial.model_dump()} for trial in journal.members(entry.generation)]
-        write_bytes(self.path, content := b"".join(map(encode, lines)))
-        self._size = len(content)
-
-    def append(self, content: dict[str, Any]) -> None:
-        """Add one line, and wait until the disk has it."""
-        line = encode(content)
-        with self.path.open("rb+", buffering=0) as file:
-            file.seek(self._size - 1)
-            if (tail := file.read())[:1] != b"\n" or b"\n" in tail[1:]:
-                raise TuningError(
-                    f"{self.path.parent}: another tuner is writing here. Give each its own folder."
-                )
-            try:
-                # What follows the last whole line is a write that was cut short.
-                file.truncate(file.seek(self._size))
-                written = 0
-                while written < len(line):
-                    written += file.write(line[written:])
-                os.fsync(file.fileno())
-            except OSError:
-                file.truncate(self._size)
-                raise
-        self._size += len(line)

@@ -11,8 +11,12 @@ from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from matchwright.tuning import randomness
-from matchwright.tuning.checkpoints import restore_checkpoint, save_checkpoint
+from matchwright.tuning.checkpoints import (
+    get_random_state,
+    restore_checkpoint,
+    save_checkpoint,
+    set_random_state,
+)
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.trial import Trial
 
@@ -232,9 +236,9 @@ class _Resumer:
 
     def _random_state(self) -> dict[str, Any]:
         own = [generator.get_state() for generator in self._generators()]
-        return {"global": randomness.get_state(self._trainer.lightning_module), "loaders": own}
+        return {"global": get_random_state(self._trainer.lightning_module), "loaders": own}
 
     def _set_random_state(self, state: dict[str, Any]) -> None:
-        randomness.set_state(state["global"], self._trainer.lightning_module)
+        set_random_state(state["global"], self._trainer.lightning_module)
         for generator, saved in zip(self._generators(), state["loaders"], strict=False):
             generator.set_state(saved)

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from matchwright.tuning.configs import Config, merged
-from matchwright.tuning.constraints import Constraints, Validator
 from matchwright.tuning.cost_model import CostModel
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.exploit import Lineup, Origin, Shape
-from matchwright.tuning.journal import GenerationEntry, Journal
+from matchwright.tuning.journal import GenerationEntry, Journal, Picked, TrialPlan
 from matchwright.tuning.memory import PastTuning
-from matchwright.tuning.records import Picked, TrialPlan
-from matchwright.tuning.sampling import Sampler, Vacancy
+from matchwright.tuning.sampling import Constraints, Sampler, Vacancy
 from matchwright.tuning.settings import TuneSettings
-from matchwright.tuning.space import Array
+from matchwright.tuning.space import Array, Validator
 
 _TRAINING, _EVALUATION, _EXPLOIT, _SAMPLE, _FILTER = range(5)
 _POOL, _FIRST_POOL, _COPY_POOL = 64, 16, 8  # the less the model knows, the less it is left to choose

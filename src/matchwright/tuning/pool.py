@@ -12,11 +12,8 @@ from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import Any, Self
 
-from matchwright.errors import InputError
-from matchwright.tuning.errors import TuningError
-from matchwright.tuning.records import TrialRecord, TrialResult
-from matchwright.tuning.running import run_trial
-from matchwright.tuning.trial import Trainer
+from matchwright.tuning.errors import TuningError, as_tuning_error
+from matchwright.tuning.trial import Trainer, TrialRecord, TrialResult, run_trial
 from matchwright.tuning.workers import (
     GPU_SHARE,
     LocalWorkers,
@@ -124,15 +121,13 @@ def open_pool(
     like_here = (threads or torch.get_num_threads(), torch.get_default_dtype()) if torch else None
     with ExitStack() as stack:
         started: Workers | None = None
-        try:
+        with as_tuning_error():
             if on_dask:
                 from matchwright.tuning.dask_workers import DaskWorkers, Setup
 
                 started = stack.enter_context(DaskWorkers(workers, uuid.uuid4().hex, Setup(gpus, threads)))
             elif workers > 1 or gpus is not None or threads is not None:
                 started = stack.enter_context(LocalWorkers(worker_environments(workers, gpus, threads)))
-        except InputError as error:
-            raise TuningError(str(error)) from None
         yield stack.enter_context(TrialPool(trainer, started, like_here))
 
 

@@ -2,22 +2,46 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import ValidationError
 
-from matchwright.tuning.configs import Config, find_function, flatten, is_number, plain
-from matchwright.tuning.constraints import Constraints, Validator
+from matchwright.tuning.configs import Config, find_function, flatten, function_name, is_number, plain
 from matchwright.tuning.errors import TuningError
-from matchwright.tuning.settings import TuneSettings
-from matchwright.tuning.space import Array, Choice, Ordered, Space
+from matchwright.tuning.settings import Function, TuneSettings
+from matchwright.tuning.space import Array, Choice, Ordered, Space, Validator, condition
 
 REPEAT, RESHAPED = "a repeat", "changes a frozen key"
 _MOST_REASONS = 12
 _BATCH, _MOST_BATCHES = 256, 32  # of further candidates, while a pool holds no valid one
 _MOST_REPEATS = 64  # before a repeat is better than none
+
+
+class Constraints:
+    """The settings' `given` constraints on the dotted `keys`, and the caller's own check, `valid`."""
+
+    def __init__(self, given: Sequence[Function], keys: Collection[str], valid: Validator | None) -> None:
+        self._given, self._valid = given, valid
+        self._conditions = [
+            condition(one, keys, f"constraints[{index}]", if_absent=True) for index, one in enumerate(given)
+        ]
+
+    def fault(self, config: Config) -> str | None:
+        """Why `config` is not valid, if it is not."""
+        for given, holds in zip(self._given, self._conditions, strict=True):
+            if not holds(config):
+                return f"breaks {given if isinstance(given, str) else function_name(given)}"
+        try:
+            verdict = self._valid(config) if self._valid else None
+        except ValidationError as error:
+            first = error.errors()[0]
+            return f"invalid: {'.'.join(map(str, first['loc']))} {first['msg']}"
+        except ValueError as error:
+            return f"invalid: {error}"
+        return "invalid" if verdict is not None and not verdict else None
 
 
 @dataclass(frozen=True)
@@ -30,13 +54,7 @@ class Vacancy:
 
 
 class Sampler:
-    """Checks the space and its constraints, and draws candidates that obey them.
-
-    Args:
-        settings: Of the tuning.
-        base: The base config.
-        valid: The caller's own check of a config.
-    """
+    """Checks the space and its constraints, and draws candidates that obey them and `valid`."""
 
     def __init__(self, settings: TuneSettings, base: Config, valid: Validator | None) -> None:
         self.space = Space(settings, base)

@@ -4,10 +4,11 @@ Its leaves work on arrays of codes, so that thousands of candidates cost a few N
 number itself in a range and an index elsewhere. NaN marks a value that the leaf does not hold.
 """
 
+import ast
 import json
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.random import Generator
 
 from matchwright.errors import suggest
+from matchwright.plugins import is_import_path
 from matchwright.tuning.configs import (
     Config,
     find_function,
@@ -26,13 +28,17 @@ from matchwright.tuning.configs import (
     with_values,
     without,
 )
-from matchwright.tuning.constraints import Validator, expression
 from matchwright.tuning.errors import TuningError
-from matchwright.tuning.settings import TuneSettings
+from matchwright.tuning.settings import Function, TuneSettings
 
 Array = np.ndarray
+Validator = Callable[[Config], object]
 _SPREAD = 0.15  # of a mutation, as a share of the leaf's range
 _REDRAW = 0.1  # the chance that a mutation draws a value afresh
+# What a condition may hold, besides keys.
+_FUNCTIONS = {"min": min, "max": max, "abs": abs}
+_OPERATIONS = (ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
+_PARTS = (ast.Expression, ast.boolop, ast.operator, ast.unaryop, ast.cmpop, ast.Load)
 
 
 @dataclass(frozen=True)
@@ -206,12 +212,66 @@ def _range(spec: Mapping[str, Any], place: str) -> Range:
     return Range(low, high, log, kind == "int", step)
 
 
-class Space:
-    """A matrix of codes has a row for each candidate and a column for each leaf, in sorted order.
+class _KeyLookups(ast.NodeTransformer):
+    """Turns dotted names into look-ups, and refuses all but arithmetic, comparisons and logic."""
 
-    Args:
-        settings: Its `space` and `frozen` are read.
-        base: The base config, which has all of the tuned keys or none.
+    def __init__(self, keys: Collection[str], place: str) -> None:
+        self._keys, self._place = keys, place
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Name | ast.Attribute):
+            if (key := ast.unparse(node)) not in self._keys:
+                raise TuningError(f"{self._place}: there is no key {key!r}. {suggest(key, self._keys)}")
+            return ast.Subscript(ast.Name("values", ast.Load()), ast.Constant(key), ast.Load())
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in _FUNCTIONS and not node.keywords:
+            node.args = [self.visit(argument) for argument in node.args]  # type: ignore[misc]
+            return node
+        if not isinstance(node, _OPERATIONS + _PARTS):
+            raise TuningError(
+                f"{self._place}: {ast.unparse(node)!r} is not allowed. Use keys, constants, arithmetic, "
+                "comparisons, and, or, not, min, max and abs, or name a function as module:name."
+            )
+        return self.generic_visit(node)
+
+
+def _expression(text: str, keys: Collection[str], place: str, if_absent: bool) -> Validator:
+    try:
+        tree = _KeyLookups(keys, place).visit(ast.parse(text.strip(), mode="eval"))
+    except SyntaxError:
+        raise TuningError(f"{place}: cannot read {text!r}. Write a condition like 'a.b * c <= 4'.") from None
+    code = compile(ast.fix_missing_locations(tree), place, "eval")  # type: ignore[call-overload]
+
+    def holds(config: Config) -> object:
+        try:
+            return eval(code, {"__builtins__": _FUNCTIONS, "values": flatten(config)})
+        except KeyError:
+            return if_absent
+        except ArithmeticError:
+            return False
+
+    return holds
+
+
+def condition(given: Function, keys: Collection[str], place: str, if_absent: bool) -> Validator:
+    """A function, or an expression on the dotted `keys`, which is `if_absent` where a config lacks one."""
+    if isinstance(given, str) and not is_import_path(given):
+        function = _expression(given, keys, place, if_absent)
+    else:
+        function = find_function(given, place)
+
+    def holds(config: Config) -> bool:
+        try:
+            return bool(function(config))
+        except Exception as error:
+            raise TuningError(f"{place}: it raised {error!r} on {config}. Make it true or false.") from error
+
+    return holds
+
+
+class Space:
+    """The settings' `space` around a `base` config, which has all of the tuned keys or none.
+
+    A matrix of codes has a row for each candidate and a column for each leaf, in sorted order.
     """
 
     def __init__(self, settings: TuneSettings, base: Config) -> None:
@@ -229,7 +289,7 @@ class Space:
         self._conditions: list[tuple[list[str], Validator]] = [
             (
                 [path for path in self.leaves if _is_under(path, section)],
-                expression(text, self.known_keys, f"space.{section}.when", if_absent=False),
+                condition(text, self.known_keys, f"space.{section}.when", if_absent=False),
             )
             for section, text in self._when.items()
         ]

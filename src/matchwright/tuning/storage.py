@@ -1,20 +1,79 @@
-"""What a run keeps, so that it can resume or go on: its journal, and the checkpoints that it still needs."""
+"""What a run keeps, so that it can resume or go on: its journal, and the checkpoints that it still needs.
 
+Checkpoints stay on disk. Workers read and write the files, and the driver only names them.
+"""
+
+import os
 import shutil
-from collections.abc import Collection, Mapping
+import tempfile
+import weakref
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from matchwright.files import check_no_links, file_digest, remove, write_bytes
 from matchwright.tuning.configs import Config, flatten
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.exploit import Shape
-from matchwright.tuning.journal import GenerationEntry, Header, Journal, JournalFile, read_journal
-from matchwright.tuning.records import TrialEntry, TrialPlan, TrialResult
+from matchwright.tuning.journal import (
+    JOURNAL_NAME,
+    GenerationEntry,
+    Header,
+    Journal,
+    TrialEntry,
+    TrialPlan,
+    encode,
+    read_journal,
+)
 from matchwright.tuning.settings import TuneSettings
-from matchwright.tuning.store import Checkpoints, CheckpointStore
 from matchwright.tuning.stories import described
+from matchwright.tuning.trial import TrialResult
+
+_SMALL = 2**20  # bytes
+_TRIAL = "g[0-9]*-m[0-9]*"  # The pattern of trials' names spares a user's other files.
+
+
+class Checkpoints(Mapping[str, bytes]):
+    """Checkpoints by name. A large one is read on request, from a file held open, to outlast its folder."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self._paths = dict(paths)
+        self._held: dict[str, bytes | BinaryIO] = {}
+        for name, path in paths.items():
+            if path.stat().st_size <= _SMALL:
+                self._held[name] = path.read_bytes()
+            else:
+                self._held[name] = file = path.open("rb")
+                weakref.finalize(self, file.close)
+
+    def __getitem__(self, name: str) -> bytes:
+        held = self._held[name]
+        if isinstance(held, bytes):
+            return held
+        held.seek(0)
+        return held.read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def link(self, name: str, target: Path) -> None:
+        """Make the new file `target` the checkpoint `name`, while its run's folder still holds it."""
+        try:
+            os.link(self._paths[name].resolve(), target)  # Neither name is ever written to.
+        except OSError:  # another disk
+            shutil.copyfile(self._paths[name], target)
 
 
 @dataclass(frozen=True)
@@ -35,7 +94,7 @@ class TuneResult:
     finalists: Checkpoints = field(repr=False)
     journal: Journal = field(repr=False)
     population: Checkpoints = field(repr=False)
-    _base: Checkpoints = field(repr=False)
+    _base: str = field(repr=False)
     resumed: int = 0
 
     @property
@@ -46,7 +105,7 @@ class TuneResult:
     @property
     def base_checkpoint(self) -> bytes | None:
         """Under `keep_base`, that member's last."""
-        return next(iter(self._base.values()), None)
+        return self.population.get(self._base)
 
     def __str__(self) -> str:
         resumed = f"\nResumed after {self.resumed} finished trials." if self.resumed else ""
@@ -54,21 +113,25 @@ class TuneResult:
 
 
 class Storage:
-    """Each change to the journal is on disk before it is in memory.
+    """A run's `folder`. Each change to the journal is on disk before it is in memory.
 
-    Args:
-        header: Of the run.
-        folder: With None, nothing outlasts the run.
-        settings: They say which checkpoints the result holds.
-        shape: It says which the next generation may read.
+    With no folder, the checkpoints go to a temporary one and the journal stays in memory.
     """
 
     def __init__(
         self, header: Header, folder: Path | str | None, settings: TuneSettings, shape: Shape
     ) -> None:
         self.journal, self._settings, self._shape = Journal(header), settings, shape
-        self.checkpoints = CheckpointStore(None if folder is None else Path(folder))
-        self._file = None if folder is None else JournalFile(Path(folder).absolute())
+        self._is_lasting = folder is not None
+        if folder is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="matchwright-", ignore_cleanup_errors=True)
+            folder = self._scratch.name
+        root = Path(folder).absolute()  # A trainer may change the working folder.
+        self._file, self._folder = root / JOURNAL_NAME, root / "checkpoints"
+        self._size = 0  # of the journal's whole lines
+        check_no_links(self._folder, within=root)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._drop_drafts(f"*{_TRIAL}")  # of a killed run
 
     def resume(self, base: Config, older_names: Collection[str], restart: bool) -> None:
         """Take up the run in the folder, or begin one there.
@@ -78,72 +141,83 @@ class Storage:
             older_names: The fingerprints that earlier releases gave this run.
             restart: Discard another run, or a damaged one.
         """
-        header, file = self.journal.header, self._file
-        assert file is not None
-        with suppress(TuningError) if restart else nullcontext():
-            if file.path.exists():
-                self.journal = found = read_journal(file.path)
-                stored, last = found.header, len(found.generations) - 1
-                is_sequel = not restart and stored.origin == header.origin
-                if not stored.origin and stored.seed == header.seed and stored.fingerprint in older_names:
-                    found.header = header
-                elif stored.fingerprint != header.fingerprint:
-                    if not (is_sequel and can_go_on(found, header.settings, base)):
-                        raise TuningError(
-                            f"{file.path.parent}: it holds a run with other settings, config, seed or "
-                            "history. Only a finished run goes on, with more generations or another space. "
-                            "Name another folder, or pass restart=True to discard that run."
-                        )
-                    _go_on(found, header)
-                if found.plans:  # The cause of the current generation's failures may have been mended.
-                    found.trials = [t for t in found.trials if t.generation < last or t.ending != "failed"]
-                needed = self._needed()
-                for trial in found.trials:
-                    if trial.name in needed:
-                        self.checkpoints.check(trial)
-                if found.header is not stored:
-                    file.write(found)
-                return
+        header = self.journal.header
+        if self._file.exists():
+            with suppress(TuningError) if restart else nullcontext():
+                return self._take_up(base, older_names, restart)
         self.journal = Journal(header)
-        file.write(self.journal)
-        self.checkpoints.keep_only(())
+        self._rewrite()
+        self._prune()
+
+    def _take_up(self, base: Config, older_names: Collection[str], restart: bool) -> None:
+        header, self._size = self.journal.header, self._file.read_bytes().rfind(b"\n") + 1
+        self.journal = found = read_journal(self._file)
+        stored, last = found.header, len(found.generations) - 1
+        if not stored.origin and stored.seed == header.seed and stored.fingerprint in older_names:
+            found.header = header
+        elif stored.fingerprint != header.fingerprint:
+            if restart or stored.origin != header.origin or not can_go_on(found, header.settings, base):
+                raise TuningError(
+                    f"{self._file.parent}: it holds a run with other settings, config, seed or history. "
+                    "Only a finished run goes on, with more generations or another space. "
+                    "Name another folder, or pass restart=True to discard that run."
+                )
+            _go_on(found, header)
+        if found.plans:  # The cause of the current generation's failures may have been mended.
+            found.trials = [one for one in found.trials if one.generation < last or one.ending != "failed"]
+        needed = self._needed()
+        for trial in found.trials:
+            if trial.name in needed and not _is_intact(path := self.checkpoint(trial.name), trial):
+                raise TuningError(
+                    f"{path}: the checkpoint is missing or damaged. Remove {self._file.parent} to rerun."
+                )
+        if found.header is not stored:
+            self._rewrite()
 
     def inherit(self, finished: Journal, checkpoints: Mapping[str, Path]) -> None:
         """Go on from a `finished` run whose folder is gone, and of which these `checkpoints` remain."""
         self.journal = _go_on(finished, self.journal.header)
         for index, trial in enumerate(finished.trials):
             if trial.name in checkpoints:
-                draft = Path(shutil.copyfile(checkpoints[trial.name], self.checkpoints.draft(trial.name)))
-                finished.trials[index] = self.checkpoints.keep(TrialResult(trial, draft))
-        if self._file:
-            self._file.write(finished)
+                shutil.copyfile(checkpoints[trial.name], self.draft(trial.name))
+                finished.trials[index] = self._keep_draft(trial)
+        self._rewrite()
+
+    def checkpoint(self, name: str) -> Path:
+        """That of the closed trial `name`."""
+        return self._folder / f"{name}.checkpoint"
+
+    def draft(self, name: str) -> Path:
+        """Where the running trial `name` writes its checkpoint. Its other files begin with that name."""
+        return self.checkpoint(f".draft-{name}")
 
     def add_generation(self, entry: GenerationEntry, plans: list[TrialPlan]) -> None:
         """Open the generation `entry`, with the `plans` of its trials."""
-        if self._file:
-            self._file.append({"generation": entry.model_dump(), "plans": list(map(dict, plans))})
+        self._append({"generation": entry.model_dump(), "plans": list(map(dict, plans))})
         self.journal.generations.append(entry)
         self.journal.plans = plans
-        self.checkpoints.keep_only(self._needed())
+        self._prune()
 
     def add_trial(self, result: TrialResult) -> TrialEntry:
         """Close a trial by its `result`."""
-        entry = self.checkpoints.keep(result)
-        if self._file:
-            self._file.append({"trial": entry.model_dump()})
+        entry = result.entry
+        if result.written_to(self.draft(entry.name)).checkpoint:
+            entry = self._keep_draft(entry)
+        self._drop_drafts(entry.name)  # of an attempt whose worker was lost
+        self._append({"trial": entry.model_dump()})
         self.journal.add(entry)
-        self.checkpoints.keep_only(self._needed())
+        self._prune()
         return entry
 
     def result(self, resumed: int) -> TuneResult:
         """Of a run that has a usable trial, and that found `resumed` trials in its folder."""
-        journal, base = self.journal, self._kept_base()
-        finalists, population, kept = (
-            self.checkpoints.held([trial.name for trial in group])
-            for group in (self._finalists(), journal.leaders()[: self._settings.keep] + base, base)
+        journal, base, schedule = self.journal, self._kept_base(), self.journal.schedule()
+        finalists, population = (
+            Checkpoints({trial.name: self.checkpoint(trial.name) for trial in group})
+            for group in (self._finalists(), journal.leaders()[: self._settings.keep] + base)
         )
-        schedule = journal.schedule()
-        return TuneResult(schedule[-1], schedule, finalists, journal, population, kept, resumed)
+        base_name = base[0].name if base else ""
+        return TuneResult(schedule[-1], schedule, finalists, journal, population, base_name, resumed)
 
     def _finalists(self) -> list[TrialEntry]:
         journal, keep = self.journal, self._settings.keep
@@ -165,6 +239,53 @@ class Storage:
         done = {trial.name for trial in journal.members(last) if trial.ending != "failed"}
         parents = {plan.parent for plan in journal.plans if plan.parent and plan.name not in done}
         return parents | {trial.name for trial in needed}
+
+    def _prune(self) -> None:
+        needed = self._needed()
+        for path in self._folder.glob(f"{_TRIAL}.checkpoint"):
+            if path.stem not in needed:
+                remove(path, within=self._folder)
+
+    def _drop_drafts(self, trial: str) -> None:
+        for path in self._folder.glob(f"{self.draft(trial).name}*"):
+            remove(path, within=self._folder)
+
+    def _keep_draft(self, trial: TrialEntry) -> TrialEntry:
+        """Make the draft of `trial` its checkpoint, and return it with the checksum for the journal."""
+        draft = self.draft(trial.name)
+        if self._is_lasting:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        kept = draft.replace(self.checkpoint(trial.name))
+        return trial.model_copy(update={"checkpoint_hash": _checksum(kept)})
+
+    def _rewrite(self) -> None:
+        if self._is_lasting:
+            write_bytes(self._file, content := self.journal.encoded(live=True))
+            self._size = len(content)
+
+    def _append(self, content: dict[str, Any]) -> None:
+        """Add one line to the journal, and wait until the disk has it."""
+        if not self._is_lasting:
+            return
+        line = encode(content)
+        with self._file.open("rb+", buffering=0) as file:
+            file.seek(self._size - 1)
+            if (tail := file.read())[:1] != b"\n" or b"\n" in tail[1:]:
+                raise TuningError(
+                    f"{self._file.parent}: another tuner is writing here. Give each its own folder."
+                )
+            try:
+                # What follows the last whole line is a write that was cut short.
+                file.truncate(file.seek(self._size))
+                written = 0
+                while written < len(line):
+                    written += file.write(line[written:])
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(self._size)
+                raise
+        self._size += len(line)
 
 
 def can_go_on(journal: Journal, settings: Mapping[str, Any], base: Mapping[str, Any]) -> bool:
@@ -192,3 +313,17 @@ def _go_on(journal: Journal, header: Header) -> Journal:
     )
     journal.plans = []
     return journal
+
+
+def _checksum(path: Path) -> str:
+    """CRC-32, as in torch's own files. It finds damage, at less than half the cost of SHA-256."""
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_SMALL):
+            checksum = zlib.crc32(chunk, checksum)
+    return f"{checksum:08x}"
+
+
+def _is_intact(path: Path, trial: TrialEntry) -> bool:
+    checksum = file_digest if len(trial.checkpoint_hash or "") == 64 else _checksum  # as older journals have
+    return path.is_file() and checksum(path) == trial.checkpoint_hash

@@ -1,21 +1,23 @@
-"""A journal as plain data, for reports and plots."""
+"""What a run did, for reports: as plain data, in words and in pictures."""
+
+from __future__ import annotations
 
 import statistics
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from matchwright.tuning.configs import flatten
-from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.configs import flatten, is_number
+from matchwright.tuning.journal import Journal, TrialEntry
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Story = Mapping[str, Any]
+_WINNER, _OTHERS = "#c2410c", "#b6bcc6"
+_PICKED = {"base": "#111827", "draw": "#0f766e", "mutation": "#ca8a04", "model": "#2563eb", "kept": _OTHERS}
 _TRIAL_FIELDS = ("name", "generation", "slot", "parent", "picked", "ending", "start", "stop", "score")
-
-
-def _correlation(pairs: list[tuple[float, float]]) -> float | None:
-    try:
-        return round(statistics.correlation([x for x, _ in pairs], [y for _, y in pairs]), 4)
-    except statistics.StatisticsError:
-        return None
 
 
 def _against_base(journal: Journal) -> dict[str, Any] | None:
@@ -37,8 +39,12 @@ def _against_base(journal: Journal) -> dict[str, Any] | None:
 
 def _rank_correlation(journal: Journal) -> float | None:
     ranks = journal.ranks()
-    predicted = [trial for trial in journal.trials if trial.predicted_rank is not None]
-    return _correlation([(t.predicted_rank or 0.0, ranks[t.name]) for t in predicted if t.name in ranks])
+    judged = [trial for trial in journal.trials if trial.predicted_rank is not None and trial.name in ranks]
+    predicted, measured = [one.predicted_rank or 0.0 for one in judged], [ranks[one.name] for one in judged]
+    try:
+        return round(statistics.correlation(predicted, measured), 4)
+    except statistics.StatisticsError:
+        return None
 
 
 def _picks_against_controls(journal: Journal) -> tuple[int, int]:
@@ -133,9 +139,7 @@ def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
     winning = {trial.name for trial in schedule}
 
     def row(trial: TrialEntry) -> dict[str, Any]:
-        flat = flatten(trial.config)
-        values = {key: flat.get(key) for key in header.keys}
-        return {key: getattr(trial, key) for key in _TRIAL_FIELDS} | {"values": values}
+        return {key: getattr(trial, key) for key in _TRIAL_FIELDS} | {"values": journal.tuned_values(trial)}
 
     generations = []
     for entry in journal.generations:
@@ -164,3 +168,88 @@ def story(journal: Journal, winner: str | None = None) -> dict[str, Any]:
         ],
         "generations": generations,
     } | summary(journal)
+
+
+def plot_story(story: Story) -> dict[str, Figure]:
+    """The figures `lineage`, `schedules` and `ranks`. Without pyplot, they need no display."""
+    from matplotlib.figure import Figure
+
+    figures = {}
+    for name, draw in (("lineage", _lineage), ("schedules", _schedules), ("ranks", _ranks)):
+        figures[name] = Figure(figsize=(7.5, 4.2), layout="constrained")
+        draw(figures[name], story)
+    return figures
+
+
+def _literal(text: object) -> str:
+    """Keeps a user's dollar signs from starting a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def _scatter_by_pick(axes: Axes, trials: list[dict[str, Any]], x: str, y: str) -> None:
+    for picked, colour in _PICKED.items():
+        if chosen := [trial for trial in trials if trial["picked"] == picked]:
+            axes.scatter([t[x] for t in chosen], [t[y] for t in chosen], 22, colour, label=picked, zorder=3)
+    if trials:
+        axes.legend(title="picked by", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _lineage(figure: Figure, story: Story) -> None:
+    axes = figure.subplots()
+    scored = {trial["name"]: trial for trial in story["trials"] if trial["score"] is not None}
+    for trial in scored.values():
+        if parent := scored.get(trial["parent"]):
+            axes.plot(
+                [parent["stop"], trial["stop"]],
+                [parent["score"], trial["score"]],
+                color=_WINNER if trial["winning"] else _OTHERS,
+                linewidth=2.2 if trial["winning"] else 0.8,
+                linestyle="-" if trial["picked"] == "kept" else "--",
+                zorder=2 if trial["winning"] else 1,
+            )
+    _scatter_by_pick(axes, list(scored.values()), "stop", "score")
+    axes.set(title="Lineage: the winner in orange, copies dashed", xlabel="step")
+    axes.set_ylabel(_literal(story["objective"]))
+
+
+def _schedule(axes: Axes, story: Story, key: str) -> None:
+    values = [trial["values"][key] for trial in story["trials"]]
+    numeric = all(map(is_number, values))
+    levels = sorted({_literal(value) for value in values})
+
+    def height(trial: Mapping[str, Any]) -> float:
+        return trial["values"][key] if numeric else levels.index(_literal(trial["values"][key]))
+
+    for trial in story["trials"]:
+        axes.plot([trial["start"], trial["stop"]], [height(trial)] * 2, color=_OTHERS, linewidth=0.8)
+    steps = [stage[end] for stage in story["schedule"] for end in ("start", "stop")]
+    axes.plot(steps, [height(stage) for stage in story["schedule"] for _ in range(2)], color=_WINNER, lw=2.2)
+    if not numeric:
+        axes.set_yticks(range(len(levels)), levels)
+    elif values and min(values) > 0 and max(values) > 20 * min(values):
+        axes.set_yscale("log")
+    axes.set_title(_literal(key), fontsize="medium")
+    axes.locator_params(axis="x", nbins=4)
+
+
+def _schedules(figure: Figure, story: Story) -> None:
+    if not (keys := story["keys"]):
+        figure.text(0.5, 0.5, "No key was tuned.", ha="center")
+        return
+    columns = min(len(keys), 3)
+    rows = -(-len(keys) // columns)
+    figure.set_size_inches(max(3.2 * columns, 5), 2.2 * rows + 0.8)
+    for place, key in enumerate(keys, 1):
+        _schedule(figure.add_subplot(rows, columns, place), story, key)
+    figure.suptitle("Schedules: the winner in orange")
+    figure.supxlabel("step", fontsize="medium")
+
+
+def _ranks(figure: Figure, story: Story) -> None:
+    axes = figure.subplots()
+    trials = [trial for trial in story["trials"] if None not in (trial["rank"], trial["predicted_rank"])]
+    _scatter_by_pick(axes, trials, "predicted_rank", "rank")
+    axes.plot([0, 1], [0, 1], color=_OTHERS, linewidth=0.8)
+    correlation = story["rank_correlation"]
+    verdict = "too few predictions to judge" if correlation is None else f"correlation {correlation:.2f}"
+    axes.set(title=f"Cost model: {verdict}", xlabel="predicted rank (1 is best)", ylabel="measured rank")

@@ -14,8 +14,13 @@ import torch
 from transformers import TrainerCallback, TrainerState
 from transformers.trainer_utils import SaveStrategy
 
-from matchwright.tuning import randomness
-from matchwright.tuning.checkpoints import read_extra, restore_checkpoint, save_checkpoint
+from matchwright.tuning.checkpoints import (
+    get_random_state,
+    read_extra,
+    restore_checkpoint,
+    save_checkpoint,
+    set_random_state,
+)
 from matchwright.tuning.trial import POINTS_IN_A_CURVE, Trial
 
 _KEY = "transformers"  # in a checkpoint's `extra`
@@ -72,11 +77,11 @@ class _Resumer(TrainerCallback):
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._saved:
-            randomness.set_state(self._saved["random"], self._trainer.model)
+            set_random_state(self._saved["random"], self._trainer.model)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._saved and self._saved["state"]["epoch"] % 1:  # Opening the loader again has drawn a number.
-            randomness.set_state(self._saved["random"], self._trainer.model)
+            set_random_state(self._saved["random"], self._trainer.model)
         self._saved = {}
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -105,7 +110,7 @@ class _Resumer(TrainerCallback):
         trainer, scaler = self._trainer, self._trainer.accelerator.scaler
         kept = self._seeds | {
             "state": {key: getattr(state, key) for key in ("global_step", "epoch", "num_input_tokens_seen")},
-            "random": randomness.get_state(trainer.model),
+            "random": get_random_state(trainer.model),
             "scaler": scaler.state_dict() if scaler else None,
         }
         self.checkpoint = save_checkpoint(

@@ -1,5 +1,6 @@
-"""Ask and tell: hands out each generation's trials, closes them, and tells the listeners."""
+"""The tuner: `tune`, its loop of ask and tell, and the replay of a schedule."""
 
+import hashlib
 import json
 import logging
 import math
@@ -7,23 +8,25 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from matchwright.files import file_digest
 from matchwright.tuning import migrations
+from matchwright.tuning.checkpoints import Checkpoint
 from matchwright.tuning.configs import Config, code_identity, function_name, plain, tuple_paths
-from matchwright.tuning.constraints import Validator
 from matchwright.tuning.cost_model import load_xgboost
 from matchwright.tuning.errors import TrialsFailedError, TuningError
 from matchwright.tuning.exploit import Lineup
-from matchwright.tuning.journal import GenerationEntry, Header, Journal, read_journal
+from matchwright.tuning.journal import GenerationEntry, Header, Journal, TrialEntry, TrialPlan, read_journal
 from matchwright.tuning.memory import PastTuning, shipped_prior
-from matchwright.tuning.planner import Candidates, Planner
-from matchwright.tuning.records import Checkpoint, Observer, TrialEntry, TrialRecord, TrialResult
-from matchwright.tuning.settings import TuneSettings
+from matchwright.tuning.planner import Candidates, Planner, trial_seeds
+from matchwright.tuning.pool import open_pool
+from matchwright.tuning.settings import EarlyStoppingSettings, TuneSettings
+from matchwright.tuning.space import Validator
 from matchwright.tuning.storage import Storage, TuneResult
-from matchwright.tuning.store import digest
-from matchwright.tuning.trial import Trainer
+from matchwright.tuning.trial import Observer, Trainer, TrialRecord, TrialResult, run_trial
 
 log = logging.getLogger("matchwright.tuning")
 History = Iterable[Journal | PastTuning | Path | str]
@@ -56,6 +59,62 @@ class Listener:
 
     def on_error(self, error: BaseException) -> None:
         """The run ends with `error`, which may be an interruption."""
+
+
+def tune(
+    trainer: Trainer,
+    settings: TuneSettings,
+    config: Mapping[str, Any] | None = None,
+    *,
+    seed: int = 0,
+    folder: Path | str | None = None,
+    history: History = (),
+    start: Checkpoint | None = None,
+    valid: Validator | None = None,
+    listeners: Iterable[Listener] = (),
+    identity: str = "",
+    restart: bool = False,
+    schedule: Sequence[Config] = (),
+    workers: Any = 1,
+    gpus: float | None = None,
+    threads: int | None = None,
+) -> TuneResult:
+    """Tune a training, from its first trial to its last.
+
+    Args:
+        trainer: A function of a `Trial`, which trains and reports.
+        settings: How to tune.
+        config: The base config, as nested plain data. If it has the space's keys, it is the first one tried.
+        seed: Every random draw derives from it.
+        folder: Holds the live journal and the checkpoints. With the same arguments again, the run resumes.
+            With more generations or another space, a finished run goes on.
+        history: Journals of earlier runs, as paths or `Journal`s, oldest first.
+        start: A checkpoint whose weights the first trials start from.
+        valid: Rejects a config by returning False or raising `ValueError`.
+        listeners: Are told of each trial and generation.
+        identity: Tells this run from another with the same settings, such as a hash of its data and code.
+        restart: Discard what `folder` holds if it is another run or damaged, instead of raising an error.
+        schedule: Tune nothing, and train one member under these configs, one for each generation.
+        workers: A number of processes, or a Dask client.
+        gpus: For each trial: a whole number of GPUs, or a share of one. None spreads the workers over all.
+        threads: For each trial. None is as many as torch has in this process.
+    """
+    with open_pool(trainer, workers, gpus, threads) as pool:
+        tuner = Tuner(
+            settings,
+            config,
+            seed=seed,
+            folder=folder,
+            history=history,
+            start=start,
+            valid=valid,
+            listeners=listeners,
+            identity=identity,
+            restart=restart,
+            trainer=trainer,
+            schedule=schedule,
+        )
+        return tuner.run(partial(pool.run, meanwhile=tuner.load_cost_model))
 
 
 def check_settings(settings: TuneSettings, config: Mapping[str, Any] | None = None) -> None:
@@ -111,7 +170,7 @@ class Tuner:
         self._lineup: Lineup | None = None
 
         used = json.loads(json.dumps(settings.model_dump(exclude=_LIMITS), default=_written))
-        begun, learned = [identity, start and digest(start)], [(one.configs, one.ranks) for one in past]
+        begun, learned = [identity, start and _digest(start)], [(one.configs, one.ranks) for one in past]
         header = Header(
             objective=settings.objective,
             direction=settings.direction,
@@ -179,7 +238,7 @@ class Tuner:
                 f"filter_candidates: these are for generation {candidates.generation}, and the run is at "
                 f"{self.generation}. Call sample_candidates again."
             )
-        if candidates.lineup and not self.journal.open_plans():
+        if candidates.lineup and not journal.open_plans():
             entry, plans = self._planner.filter(journal, candidates, candidates.lineup)
             self._storage.add_generation(entry, plans)
             self._lineup = None
@@ -299,12 +358,12 @@ class Tuner:
         return [
             TrialRecord(
                 plan.model_copy(deep=True),
-                self._storage.checkpoints.path(plan.parent) if plan.parent else self._start,
+                self._storage.checkpoint(plan.parent) if plan.parent else self._start,
                 journal.generations[-1].total,
                 self._trial_settings,
                 rivals,
                 tuple(journal.header.tuples),
-                self._storage.checkpoints.draft(plan.name),
+                self._storage.draft(plan.name),
                 observers,
             )
             for plan in plans
@@ -325,12 +384,61 @@ class Tuner:
         )
 
 
+def replay(
+    trainer: Trainer,
+    journal: Journal | Path | str,
+    name: str | None = None,
+    *,
+    seed: int | None = None,
+    start: Checkpoint | None = None,
+) -> TrialResult:
+    """Train one fresh model on a schedule that a tuning found, and return its last stage.
+
+    Args:
+        trainer: As for `tune`.
+        journal: Of that tuning.
+        name: The trial whose schedule it is; by default the best.
+        seed: With None it takes the run's own seeds, so a deterministic trainer repeats the checkpoint.
+        start: A checkpoint whose weights it starts from.
+    """
+    journal = journal if isinstance(journal, Journal) else read_journal(journal)
+    if not (schedule := journal.schedule(name)):
+        raise TuningError("replay: no trial in the journal has a score. Finish the run first.")
+    header, checkpoint = journal.header, start
+    settings = TuneSettings(
+        objective=header.objective,
+        direction=header.direction,
+        early_stopping=EarlyStoppingSettings(rule=None),
+    )
+    for stage in schedule:
+        plan = {key: getattr(stage, key) for key in TrialPlan.model_fields}
+        if stage.ending == "stopped":
+            plan["stop"] = stage.step
+        if seed is not None:
+            plan |= trial_seeds(seed, stage.generation, stage.slot, stage.stop)
+        total = journal.generations[stage.generation].total
+        record = TrialRecord(TrialPlan(**plan), checkpoint, total, settings, tuples=tuple(header.tuples))
+        result = run_trial(trainer, record)
+        if result.mistake:
+            raise TuningError(result.mistake)
+        if not (entry := result.entry).usable:
+            raise TrialsFailedError(
+                f"replay: {entry.name} was {entry.ending}. {entry.traceback or entry.reason}"
+            )
+        checkpoint = result.checkpoint
+    return result
+
+
 def _written(value: Any) -> Any:
     return function_name(value) if callable(value) else plain(value, "settings")
 
 
+def _digest(content: Checkpoint) -> str:
+    return file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+
+
 def _hashed(*parts: Any) -> str:
-    return digest(json.dumps(parts).encode())
+    return _digest(json.dumps(parts).encode())
 
 
 def _say_resumed(folder: Path | str | None, journal: Journal, trainer: str) -> None:

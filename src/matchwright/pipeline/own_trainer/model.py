@@ -19,7 +19,7 @@ from matchwright.formats import check_version
 from matchwright.layout import CHECKPOINT
 from matchwright.pipeline.own_trainer.functions import failure_of, load_function
 from matchwright.plugins import code_checksum, pinned
-from matchwright.tuning.store import Checkpoints
+from matchwright.tuning.storage import Checkpoints
 
 if TYPE_CHECKING:
     from matchwright.tuning import TuneResult

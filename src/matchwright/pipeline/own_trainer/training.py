@@ -21,7 +21,7 @@ from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Training
 from matchwright.pipeline.tuning import replayed_schedule
 from matchwright.tuning import TuneResult
-from matchwright.tuning.randomness import seed_all
+from matchwright.tuning.trial import seed_all
 from matchwright.tuning.workers import WorkerLostError
 
 

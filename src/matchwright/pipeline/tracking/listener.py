@@ -29,8 +29,7 @@ from matchwright.pipeline.tracking.store import absolute_uri, without_password
 from matchwright.pipeline.tracking.trials import TrialRuns
 from matchwright.tuning import Listener
 from matchwright.tuning.configs import flatten
-from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import TrialEntry
+from matchwright.tuning.journal import Journal, TrialEntry
 from matchwright.tuning.stories import summary
 
 if TYPE_CHECKING:

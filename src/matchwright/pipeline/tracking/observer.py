@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-    from matchwright.tuning.records import Point, TrialPlan
+    from matchwright.tuning.journal import Point, TrialPlan
 
 RUNNING = "running"  # a trial's tag `ending`, until it has ended
 

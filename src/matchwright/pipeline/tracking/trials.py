@@ -22,8 +22,7 @@ from matchwright.pipeline.tracking.observer import RUNNING, Parent, open_trial_r
 from matchwright.pipeline.tracking.store import run_page, without_credentials
 from matchwright.tuning import plot_story, story
 from matchwright.tuning.configs import flatten
-from matchwright.tuning.journal import Journal
-from matchwright.tuning.records import TrialEntry, TrialPlan
+from matchwright.tuning.journal import Journal, TrialEntry, TrialPlan
 from matchwright.tuning.stories import summary, summary_numbers
 
 if TYPE_CHECKING:
