@@ -15,7 +15,7 @@ from benchmarks.dispatch import lead
 from benchmarks.support import OUTSIDE, run_parts, table, train_once
 from matchwright.data.arrays import SECOND, SKIP, Episodes
 from matchwright.evaluation.selection import read_record
-from matchwright.pipeline.matching.stored import BASE_NETWORK
+from matchwright.pipeline.matching.stages import BASE_NETWORK
 from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout

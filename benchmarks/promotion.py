@@ -14,9 +14,8 @@ import numpy as np
 
 from benchmarks.support import OUTSIDE, detail, table
 from matchwright.data.arrays import Floats
-from matchwright.pipeline.matching.contest import challenge, held_out, write_version
-from matchwright.pipeline.matching.evidence import CONVINCING, evidence
-from matchwright.pipeline.matching.select import store_selection, walk_forward
+from matchwright.pipeline.matching.contest import CONVINCING, challenge, evidence, held_out, write_version
+from matchwright.pipeline.matching.stages import store_selection, walk_forward
 from matchwright.policies.store import read_policies
 from tests.support.projects import run_stages, tiny_run
 

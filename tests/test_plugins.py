@@ -14,8 +14,8 @@ def answer():
     import stored_parts.sizes
     return sizes.SIZE, stored_parts.sizes.SIZE
 
-def prices():
-    return Path(__file__).with_name("prices.txt").read_text()
+def prices(name="prices.txt"):
+    return Path(__file__).resolve().with_name(name).read_text()
 """
 
 
@@ -57,6 +57,15 @@ def test_only_code_that_a_version_holds_is_pinned(root):
 def test_a_stored_module_still_finds_the_data_beside_its_original(root):
     (root / "prices.txt").write_text("7")
     assert import_object(pinned("stored_rule:prices", version(root, 4)), "rule")() == "7"
+
+
+def test_a_stored_module_reads_its_stored_data_and_the_present_for_the_rest(root):
+    folder = version(root, 6)
+    (folder.parents[1] / "code/prices.txt").write_text("then")
+    for name in ("prices.txt", "large.txt"):
+        (root / name).write_text("now")
+    prices = import_object(pinned("stored_rule:prices", folder), "rule")
+    assert (prices(), prices("large.txt")) == ("then", "now")
 
 
 def test_a_new_process_finds_the_code_of_a_pinned_name(root):

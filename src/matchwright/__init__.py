@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matchwright.evaluation.checking import check
     from matchwright.evaluation.comparison import compare
     from matchwright.evaluation.what_if import what_if
-    from matchwright.pipeline.fit import fit
+    from matchwright.pipeline.matching.fit import fit
     from matchwright.policies.own_rules import Offer, Request
     from matchwright.readers.bookings import Hotel
     from matchwright.serving.episode import LiveEpisode

@@ -40,11 +40,6 @@ class Layout:
         """The split `name`, which holds the folders `episodes` and, but for train, `optima`."""
         return self.root / "data" / name
 
-    @property
-    def outputs(self) -> list[Path]:
-        """The folders that a run of a matching project replaces whole."""
-        return [self.snapshot, *map(self.split, SPLITS), self.rivals, self.tuned, self.policy, self.reports]
-
     def read_project_id(self) -> str | None:
         """None in a project that is older than ids, until it next publishes."""
         return (self.project_id.read_text().strip() or None) if self.project_id.exists() else None

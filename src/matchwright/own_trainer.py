@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING
 from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
-    from matchwright.pipeline.own_trainer.evaluation import evaluate_model
     from matchwright.pipeline.own_trainer.model import TunedModel, load_model
-    from matchwright.pipeline.own_trainer.report import write_report
-    from matchwright.pipeline.own_trainer.source import prepare_data
+    from matchwright.pipeline.own_trainer.stages import evaluate_model, prepare_data, write_report
 
 __all__ = ["TunedModel", "evaluate_model", "load_model", "prepare_data", "write_report"]
 

@@ -4,12 +4,16 @@
 with a published version. Each copy is imported under a package of its own, so several can run in one process.
 """
 
+import atexit
 import builtins
+import functools
 import hashlib
 import importlib
 import json
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -32,12 +36,7 @@ def is_import_path(name: str) -> bool:
 
 
 def import_object(path: str, place: str) -> Any:
-    """Import what an import path names.
-
-    Args:
-        path: `package.module:name`, pinned or not.
-        place: The setting or flag that gave the path, for messages.
-    """
+    """Import what `path` names, pinned or not. `place` is the setting or flag that gave it, for messages."""
     if not is_import_path(path):
         raise InputError(f"{place}: {path!r} is not an import path. Write it as package.module:name.")
     module_name, _, attribute = unpinned(path).partition(":")
@@ -151,11 +150,28 @@ class _StoredLoader(SourceFileLoader):
             return found if fromlist else sys.modules[f"{package}.{name.partition('.')[0]}"]
 
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_stored}
-        # A package is stored whole, but a lone module without the data files that it may read beside itself.
         original = Path.cwd() / Path(self.path).name
-        if Path(self.path).parent == code and original.is_file():
-            module.__file__ = str(original)
+        if Path(self.path).parent == code and original.is_file():  # A package is stored whole.
+            module.__file__ = str(_folder_for_lone_modules(code, Path.cwd()) / original.name)
         super().exec_module(module)
 
     def set_data(self, path: str, data: Any, *, _mode: int = 0o666) -> None:
         """Writes no bytecode, since a version's files never change."""
+
+
+@functools.cache
+def _folder_for_lone_modules(code: Path, project: Path) -> Path:
+    """Has the data files that were stored in `code`, and links to whatever else is in the `project`.
+
+    A file that is large, private or found by a computed name is not stored.
+    """
+    if all(path.suffix in (".py", ".pyc") for path in code.rglob("*") if path.is_file()):
+        return project
+    folder = Path(tempfile.mkdtemp(prefix="matchwright-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    shutil.copytree(code, folder, dirs_exist_ok=True)
+    for place in [folder, *filter(Path.is_dir, folder.rglob("*"))]:
+        for present in (project / place.relative_to(folder)).glob("*"):
+            if not (place / present.name).exists():
+                (place / present.name).symlink_to(present)
+    return folder

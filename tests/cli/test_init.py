@@ -4,10 +4,10 @@ import pytest
 
 from matchwright.cli import main
 from matchwright.errors import InputError
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.matching.checks import check_run
-from matchwright.pipeline.matching.examples import describe_examples, example_changes
-from matchwright.pipeline.matching.generate import make_splits
+from matchwright.pipeline.matching.scaffold import describe_examples, example_changes
+from matchwright.pipeline.matching.stages import make_splits
 from matchwright.pipeline.params import changed_text, load_params, parse_params
 from matchwright.pipeline.run import Run
 from tests.support.projects import DEFAULT_TEXT, take_snapshot

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline import copies
-from matchwright.pipeline.copies import check_copies, templates, upgrade
+from matchwright.pipeline import scaffold
 from matchwright.pipeline.params import load_params
+from matchwright.pipeline.scaffold import check_copies, templates, upgrade
 from tests.support.published import command
 from tests.support.scratch import hashes
 
@@ -35,10 +35,10 @@ def current(tmp_path):
 @pytest.fixture
 def next_release(tmp_path, monkeypatch):
     """The templates, to change."""
-    for name, content in templates(load_params(copies.template_folder())).items():
+    for name, content in templates(load_params(scaffold.template_folder())).items():
         (tmp_path / "next" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "next" / name).write_bytes(content)
-    monkeypatch.setattr(copies, "template_folder", lambda: tmp_path / "next")
+    monkeypatch.setattr(scaffold, "template_folder", lambda: tmp_path / "next")
     return tmp_path / "next"
 
 

@@ -1,52 +1,64 @@
+import re
 from pathlib import Path
 
 import pytest
 
 import matchwright
+from matchwright.files import write_bytes
 from matchwright.layout import STAGES
-from matchwright.pipeline.fingerprints import fingerprint, library_files
+from matchwright.pipeline import fingerprints
+from matchwright.pipeline.fingerprints import fingerprint
+from matchwright.pipeline.matching import task as matching
 from matchwright.pipeline.matching.params import Params
+from matchwright.pipeline.own_trainer import task as own_trainer
 from tests.support.projects import params_with
 
 
 @pytest.mark.parametrize(
     ("file", "stages"),
     [
-        ("data/generators/graphs.py", {"generate"}),
-        ("readers/reading.py", {"generate", "evaluate"}),
-        ("policies/matching/rules/prices.py", set(STAGES)),  # generate replays what was served
-        ("policies/settings.py", {"rivals", "tune", "select", "evaluate"}),
-        ("tuning/settings.py", {"tune", "select", "evaluate"}),
-        ("training/matching/loop.py", {"tune", "select", "evaluate"}),
-        ("evaluation/report/page.py", {"evaluate"}),
-        ("data/arrays.py", set(STAGES)),
+        ("policies/rules.py", set(STAGES)),
+        ("compiled.py", set(STAGES)),
+        ("training/loop.py", {"tune", "select", "evaluate"}),
+        ("evaluation/report/templates/page.html", {"select", "evaluate"}),
+        ("training/__pycache__/loop.pyc", set()),
         ("pipeline/prefect_server.py", set()),
         ("cli/project.py", set()),
     ],
 )
-def test_a_library_file_counts_for_the_stages_that_use_it(file, stages):
-    path = Path(matchwright.__file__).parent / file
-    assert path.exists()
-    assert {stage for stage in STAGES if path in library_files(Params, stage)} == stages
+def test_a_library_file_counts_for_the_stages_that_use_it(file, stages, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(fingerprints, "library_hash", fingerprints.library_hash.__wrapped__)
+    before = {stage: fingerprint(tmp_path, Params(), stage) for stage in STAGES}
+    write_bytes(tmp_path / file, b"edited")
+    assert {stage for stage in STAGES if fingerprint(tmp_path, Params(), stage) != before[stage]} == stages
 
 
-def test_no_module_that_decides_a_result_is_overlooked():
-    """One that only `import_module` loads would be."""
+@pytest.mark.parametrize("task", [matching.TASK, own_trainer.TASK], ids=["matching", "own trainer"])
+def test_a_stages_part_of_the_library_holds_all_that_it_imports(task):
+    """The pipeline itself only moves data about."""
     package = Path(matchwright.__file__).parent
-    counted = set().union(*(library_files(Params, stage) for stage in STAGES))
-    parts = ("data", "environments", "bounds", "policies", "training")
-    modules = {path for part in parts for path in (package / part).rglob("[!_]*.py")}
-    of_no_stage = {"live.py", "cancel.py", "last_step.py", "grads.py"}
-    assert {path.name for path in modules - counted} <= of_no_stage
+    for code in task.code.values():
+        folders = {name for name in code.library if not name.startswith("pipeline")}
+        text = "".join(path.read_text() for name in folders for path in (package / name).rglob("*.py"))
+        imported = set(re.findall(r"^\s*from matchwright\.(\w+)", text, re.MULTILINE))
+        assert {name for name in imported if (package / name).is_dir()} <= folders
 
 
 def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):
     (tmp_path / "ours").mkdir()
     (tmp_path / "ours" / "rules.py").write_text(
         "import numpy\nfrom . import weights\nfrom limits import TOP\n"
+        "PRICES = HERE / 'tables' / 'prices.csv'\n"
     )
-    for name in ("ours/__init__.py", "ours/weights.py", "limits.py", "unrelated.py"):
-        (tmp_path / name).write_text("")
+    for name in (
+        "ours/__init__.py",
+        "ours/weights.py",
+        "ours/tables/prices.csv",
+        "limits.py",
+        "unrelated.py",
+    ):
+        write_bytes(tmp_path / name, b"")
     params = params_with("rivals.rules=[greedy, 'ours.rules:choose']")
 
     def affected_by_editing(name):
@@ -55,5 +67,5 @@ def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):
         return {stage for stage in STAGES if fingerprint(tmp_path, params, stage) != before[stage]}
 
     assert affected_by_editing("unrelated.py") == set()
-    for name in ("limits.py", "ours/weights.py", "ours/rules.py"):
+    for name in ("limits.py", "ours/weights.py", "ours/tables/prices.csv", "ours/rules.py"):
         assert affected_by_editing(name) == {"rivals", "select", "evaluate"}

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from matchwright.pipeline import history
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from tests.support.scratch import hashes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

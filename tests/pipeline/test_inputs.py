@@ -1,7 +1,7 @@
 import pytest
 
 from matchwright import InputError
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
 from tests.support.projects import params_with
 

@@ -1,14 +1,22 @@
 import http.server
+import sqlite3
 import ssl
 import subprocess
 import threading
+from contextlib import closing
 
 import httpx
 import pytest
 from prefect.settings import PREFECT_API_SSL_CERT_FILE, temporary_settings
 
 from matchwright.pipeline.flow_driver import api_address
-from matchwright.pipeline.prefect_server import prefect_server, server_problem
+from matchwright.pipeline.prefect_server import (
+    DATABASE,
+    prefect_server,
+    prepare_database,
+    server_problem,
+    set_aside_if_damaged,
+)
 from tests.support.servers import free_port
 
 
@@ -60,11 +68,19 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, monkeypat
 
 
 @pytest.mark.operational
-def test_only_the_servers_own_pages_may_call_it(tmp_path):
+def test_a_new_server_migrates_its_own_database_and_only_its_own_pages_may_call_it(tmp_path, monkeypatch):
     from websockets.exceptions import InvalidStatus
     from websockets.sync.client import connect
 
-    with prefect_server(tmp_path, ui=True) as url, httpx.Client(trust_env=False, timeout=60) as client:
+    team, root = tmp_path / "team.db", tmp_path / "what? [1] #100% ü"
+    with closing(sqlite3.connect(team)) as database:
+        database.execute("create table theirs (x)")
+    before = team.read_bytes()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+    for name in ("PREFECT_API_DATABASE_CONNECTION_URL", "PREFECT_SERVER_DATABASE_CONNECTION_URL"):
+        monkeypatch.setenv(name, f"sqlite+aiosqlite:///{team}")
+
+    with prefect_server(root, ui=True) as url, httpx.Client(trust_env=False, timeout=60) as client:
         site = url.removesuffix("/api")
         local = site.replace("127.0.0.1", "localhost")
 
@@ -82,3 +98,51 @@ def test_only_the_servers_own_pages_may_call_it(tmp_path):
             assert opened.response.status_code == 101
         with pytest.raises(InvalidStatus, match="403"), connect(events, origin="https://other.example"):
             pass
+
+    assert team.read_bytes() == before
+    assert sorted(tmp_path.iterdir()) == [tmp_path / "caches", team, root]
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Prepares a project's database, and says whether that took a migration."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+
+    def prepare(name):
+        home, migrations = tmp_path / name, []
+
+        def migrate():
+            with closing(sqlite3.connect(home / DATABASE)) as database:
+                migrations.append(database.execute("create table if not exists alembic_version (version)"))
+
+        monkeypatch.setattr("matchwright.pipeline.prefect_server.migrate_database", migrate)
+        home.mkdir(exist_ok=True)
+        set_aside_if_damaged(home)
+        prepare_database(home)
+        with closing(sqlite3.connect(home / DATABASE)) as database:
+            database.execute("select * from alembic_version")
+        return bool(migrations)
+
+    return prepare
+
+
+def test_a_machine_migrates_once_and_again_after_an_upgrade(start, monkeypatch):
+    assert [start("first"), start("first"), start("second")] == [True, False, False]
+    monkeypatch.setattr("matchwright.pipeline.prefect_server.version", lambda _: "99")
+    assert [start("first"), start("first")] == [True, False]
+
+
+@pytest.mark.parametrize("size", [0, 100, 4096])
+def test_a_truncated_copy_in_the_machines_cache_is_not_used(start, tmp_path, size):
+    start("first")
+    (cached,) = (tmp_path / "caches/matchwright").iterdir()
+    cached.write_bytes(cached.read_bytes()[:size])
+    assert start("second")
+
+
+def test_a_damaged_database_is_kept_aside_and_a_new_one_started(start, tmp_path, capsys):
+    start("project")
+    (tmp_path / "project" / DATABASE).write_bytes(b"scribbled on")
+    start("project")
+    assert (tmp_path / "project" / f"damaged-{DATABASE}").read_bytes() == b"scribbled on"
+    assert "Prefect's database was damaged" in capsys.readouterr().err

@@ -23,7 +23,7 @@ from matchwright.errors import InputError
 
 def _list_examples(example: str | None) -> str | None:
     if example == "list":
-        from matchwright.pipeline.matching.examples import describe_examples
+        from matchwright.pipeline.matching.scaffold import describe_examples
 
         print(describe_examples())
         print(f"{'digits':14} A small convolutional network as a trainer of your own")
@@ -106,7 +106,7 @@ def _around_trainer(
 def _matching_changes(
     root: Path, inputs: InputOptions, data: str | None, example: str | None
 ) -> dict[str, Any]:
-    from matchwright.pipeline.matching.examples import example_changes, problem_changes
+    from matchwright.pipeline.matching.scaffold import example_changes, problem_changes
     from matchwright.readers.settings import FILE_KEYS
 
     given = inputs.given()

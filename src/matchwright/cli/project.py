@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -44,8 +43,9 @@ def run(
     """Run the stages that are out of date, then publish the policy and print its backtest."""
     from matchwright.pipeline.history import handing_over
     from matchwright.pipeline.params import task_of
+    from matchwright.pipeline.prefect_server import PrefectDownError
     from matchwright.pipeline.processes import ProjectBusyError, project_lock
-    from matchwright.pipeline.progress import interruptible, say
+    from matchwright.pipeline.progress import exit_at_once, interruptible, say
     from matchwright.pipeline.publishing import PublishError, check_published
     from matchwright.pipeline.runner import run_project
 
@@ -62,6 +62,9 @@ def run(
     except ProjectBusyError as error:
         say(f"error: {error}")
         sys.exit(_TRY_AGAIN_STATUS)
+    except PrefectDownError as error:
+        say(f"error: {error}")
+        exit_at_once(1)
     if not stages:
         say("Everything is up to date.")
     task_of(root).print_results(root)
@@ -128,12 +131,12 @@ def ui(
 
 def upgrade(project: Project = Path()) -> None:
     """Bring a project's flows and stages up to this release. For a file that you edited, show a diff."""
-    from matchwright.pipeline import copies
-    from matchwright.pipeline.processes import project_lock
+    from matchwright.pipeline import scaffold
+    from matchwright.pipeline.processes import idle_project
 
     root = find_project(project).root
-    with project_lock(root), project_lock(root, "stage"):
-        result = copies.upgrade(root)
+    with idle_project(root):
+        result = scaffold.upgrade(root)
     print(result)
     raise typer.Exit(1 if result.broken else 0)
 
@@ -235,7 +238,7 @@ def sweep(
 
     rows = reruns.sweep(find_project(project).root, reruns.parse_axes(values))
     if as_json:
-        print(json.dumps({"rows": [asdict(row) for row in rows]}))
+        print(json.dumps({"rows": [{"params": row.params, **row.figures} for row in rows]}))
     else:
         console = Console()
         console.width = console.width if console.is_terminal else 250

@@ -27,11 +27,8 @@ PAUSE_SECONDS = 60.0
 class Cluster(DaskWorkers):
     """Dask workers that run the driver's version of Matchwright, and have the project's code.
 
-    Args:
-        address: A scheduler's, or "local" for a cluster that ends with the run.
-        size: The worker processes of a local cluster.
-        project: Tells this project from others on the scheduler.
-        setup: How each Dask worker starts its processes.
+    The `address` "local" starts `size` workers, which end with the run. `project` tells this project from
+    others on a scheduler.
     """
 
     def __init__(self, address: str, size: int, project: str, setup: Setup) -> None:

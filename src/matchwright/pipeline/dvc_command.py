@@ -12,9 +12,7 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.layout import find_project
-from matchwright.pipeline.copies import check_copies
-from matchwright.pipeline.dvc_cache import logged_by
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline, logged_by
 from matchwright.pipeline.inputs import SourceGoneError, refresh_inputs, undone_if_refused
 from matchwright.pipeline.migrations import has_whole_log
 from matchwright.pipeline.params import (
@@ -33,6 +31,7 @@ from matchwright.pipeline.processes import (
     turn_off_telemetry,
 )
 from matchwright.pipeline.progress import say
+from matchwright.pipeline.scaffold import check_copies
 
 _RUNS = (["repro"], ["exp", "run"], ["experiments", "run"])
 _CHANGES_RESULTS = ("checkout", "commit", "gc", "pull")
@@ -40,12 +39,7 @@ _TRANSFERS = ("push", "pull", "fetch")
 
 
 def run_dvc(folder: Path, arguments: list[str]) -> int:
-    """Run a DVC command, and return its exit status.
-
-    Args:
-        folder: The project's.
-        arguments: What follows `dvc`.
-    """
+    """Run `dvc` with these `arguments` in the project `folder`, and return its exit status."""
     turn_off_telemetry()
     words = [word for word in arguments if word[:1] != "-"]
     if not words or {"-h", "--help"} & set(arguments):

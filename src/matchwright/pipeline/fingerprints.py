@@ -8,23 +8,27 @@ import functools
 import hashlib
 import importlib.machinery
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-
 from matchwright.files import file_digest, write_json
 from matchwright.layout import Layout
-from matchwright.pipeline.task import task_for, task_with
+from matchwright.pipeline.processes import ignored_by_git
+from matchwright.pipeline.task import task_for
 from matchwright.plugins import import_folders, is_import_path
 
 VERSION = 1
+LARGEST_TO_SEND = 10 * 2**20
+NOT_THE_USERS = re.compile(
+    r"(snapshot|(\.draft-\d+-)?prepared|history|reports|models/tuned|mlflow/store|\.work|\.git|\.dvc)/"
+    r"|fingerprints\.json$|(.*/)?(__pycache__|site-packages|[^/]*\.(egg|dist)-info)/"
+)
 _PACKAGE = Path(__file__).parents[1]
-_TASKS = (".pipeline.matching", ".pipeline.own_trainer")
-_IMPORT = re.compile(r"^\s*(?:from|import) matchwright((?:\.\w+)+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
 class Reads(NamedTuple):
@@ -56,25 +60,22 @@ def _hash_at(path: Path) -> str:
 
 
 def fingerprint(root: Path, params: Any, stage: str) -> dict[str, Any]:
-    """The hashes of all that decides a stage's result, besides params.yaml and its inputs in dvc.yaml.
-
-    Args:
-        root: The project's folder.
-        params: Its settings.
-        stage: A key of fingerprints.json.
-    """
-    model: Any = type(params)
-    plain = params.plain()
-    found: dict[str, Any] = {"library": _hash_of(library_files(model, stage))}
-    sections = task_with(model.model_fields).code[stage].sections
-    if sources := plug_in_sources(root, [plain[section] for section in sections]):
+    """The hashes of all that decides a stage's result, besides params.yaml and its inputs in dvc.yaml."""
+    code, plain = task_for(params).code[stage], params.plain()
+    found: dict[str, Any] = {"library": library_hash(code.library)}
+    if sources := _plug_ins(root, params, [plain[section] for section in code.sections]):
         found["plug_ins"] = digest(sources)
-    if "trainer" in sections and (listed := params.trainer.listed(root)):
+    if "trainer" in code.sections and (listed := params.trainer.listed(root)):
         found["listed"] = _digest_of({str(path.relative_to(root)): _hash_at(path) for path in listed})
     for kind, names in noted_reads(root, stage)._asdict().items():
         if names:
             found[kind] = {name: _hash_at(root / name) for name in names}
     return found
+
+
+def _plug_ins(root: Path, params: Any, settings: object) -> dict[str, bytes]:
+    """A trainer's files are found by watching it, and those of other plug-ins by their names."""
+    return plug_in_sources(root, settings) | ({} if hasattr(params, "trainer") else own_files(root, settings))
 
 
 def write_fingerprints(root: Path, params: Any) -> None:
@@ -115,7 +116,7 @@ def files_for_workers(root: Path, params: Any) -> dict[str, bytes]:
     listed = params.trainer.listed(root) if hasattr(params, "trainer") else []
     paths = [*listed, *(root / name for name in read_files(root, ["tune"]))]
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
-    return files | plug_in_sources(root, params.plain())
+    return files | _plug_ins(root, params, params.plain())
 
 
 def _stored(root: Path) -> dict[str, Any]:
@@ -136,83 +137,23 @@ def noted_reads(root: Path, stage: str) -> Reads:
 
 
 @functools.cache
-def library_hash() -> str:
-    """Of all the library's modules."""
-    return _hash_of(path for path in _PACKAGE.rglob("*.py") if "_template" not in path.parts)
-
-
-@functools.cache
-def library_files(model: type[BaseModel], stage: str) -> frozenset[Path]:
-    """The modules of the stage and of its defaults, all that they import, and the data files beside them."""
-    code = task_with(model.model_fields).code[stage]
-    settings = [name for key in code.sections for name in _modules_of(model.model_fields[key].annotation)]
-    # The module of the params counts for every stage. What it imports does not, since that is everything.
-    found = {*_files_of(model.__module__)}
-    waiting = [path for module in (*code.modules, *settings) for path in _files_of(module)]
-    while waiting:
-        path = waiting.pop()
-        if path not in found:
-            found.add(path)
-            waiting += _library_imports(path)
-    for folder in {path.parent for path in found} - {_PACKAGE}:
-        found.update(_data_files(folder))
-    return frozenset(found)
-
-
-def _hash_of(paths: Iterable[Path]) -> str:
-    return digest({path.relative_to(_PACKAGE).as_posix(): _content(path) for path in paths})
-
-
-@functools.cache
-def _content(path: Path) -> bytes:
-    return path.read_bytes()
-
-
-def _modules_of(settings: Any) -> Iterator[str]:
-    """Where a section of the params, its base classes and its subsections are defined."""
-    if isinstance(settings, type) and issubclass(settings, BaseModel):
-        yield from (
-            base.__module__ for base in settings.__mro__ if base.__module__.startswith("matchwright.")
-        )
-        for field in settings.model_fields.values():
-            yield from _modules_of(field.annotation)
-
-
-@functools.cache
-def _files_of(module: str) -> list[Path]:
-    """None for a name that is no module."""
-    place = _PACKAGE.parent.joinpath(*module.split("."))
-    return [path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()]
-
-
-@functools.cache
-def _library_imports(path: Path) -> list[Path]:
-    imported: list[Path] = []
-    for module, names in _IMPORT.findall(_content(path).decode()):
-        # Outside its tasks, the pipeline moves data about and has no bearing on results.
-        if not module.startswith(".pipeline") or module.startswith(_TASKS):
-            for name in ("", *(f".{name}" for name in re.findall(r"\w+", names))):
-                imported += _files_of(f"matchwright{module}{name}")
-    return imported
-
-
-def _data_files(folder: Path) -> Iterator[Path]:
-    for path in folder.iterdir():
-        if path.name.startswith(".") or path.name == "__pycache__" or path.suffix == ".py":
-            continue
-        if path.is_file():
-            yield path
-        elif not (path / "__init__.py").exists():
-            yield from _data_files(path)
+def library_hash(places: tuple[str, ...] = ("",)) -> str:
+    """Of the package's folders and files `places`, by default all, and of the modules at its top."""
+    found = [path for name in places for path in (_PACKAGE / name, *(_PACKAGE / name).rglob("[!.]*"))]
+    names = {path: path.relative_to(_PACKAGE) for path in (*_PACKAGE.glob("*.py"), *found) if path.is_file()}
+    return digest(
+        {
+            name.as_posix(): path.read_bytes()
+            for path, name in names.items()
+            if not {"__pycache__", "_template"} & {*name.parts}
+        }
+    )
 
 
 def plug_in_sources(root: Path, settings: object, modules: Iterable[str] = ()) -> dict[str, bytes]:
-    """The source of plug-ins, and of the user's modules that those import. The project's go by their path.
+    """The source of the plug-ins named in `settings`, of `modules`, and of the user's code that they import.
 
-    Args:
-        root: The project's folder.
-        settings: Nested values, in which plug-ins are named by import path.
-        modules: More plug-ins.
+    The project's go by their path.
     """
     sources: dict[str, bytes] = {}
     for module in {*modules, *(text.partition(":")[0] for text in _texts(settings) if is_import_path(text))}:
@@ -226,6 +167,39 @@ def own_sources(root: Path, settings: object, modules: Iterable[str] = ()) -> di
     """Those of `plug_in_sources` that are files of the project."""
     sources = plug_in_sources(root, settings, modules)
     return {name: code for name, code in sources.items() if (root / name).exists()}
+
+
+def own_files(root: Path, settings: object) -> dict[str, bytes]:
+    """`own_sources`, and the small files that they name, unless those are hidden, logs or kept out of git."""
+    sources = own_sources(root, settings)
+    names = {name for file, code in sources.items() for name in named_in(file, code)}
+    paths = {root / name for name in names if not re.search(r"(^|/)\.|\.log$", name)}
+    small = {path for path in paths if path.is_file() and path.stat().st_size <= LARGEST_TO_SEND}
+    shared = sorted(small - ignored_by_git(root, small))
+    return sources | {path.relative_to(root).as_posix(): path.read_bytes() for path in shared}
+
+
+def named_in(file: str, content: bytes) -> Iterator[str]:
+    """The paths that a file's strings may stand for, from the project's folder or from the file's own."""
+    words: list[Any] = []
+    with suppress(SyntaxError, ValueError):
+        if file.endswith(".py"):
+            words = [word for node in ast.walk(ast.parse(content)) for word in _path_in(node)]
+        else:
+            words = re.findall(r"[\w./-]+", re.sub(r"#.*", "", content.decode()))
+    for word in set(words):
+        if re.fullmatch(r"[\w./ -]{1,200}\.[A-Za-z]\w*", word):
+            for name in (os.path.normpath(word), os.path.normpath(Path(file).parent / word)):
+                is_ours = NOT_THE_USERS.match(name) or name in ("params.yaml", "dvc.yaml", "dvc.lock")
+                if not name.startswith(("/", "../")) and not is_ours:
+                    yield name
+
+
+def _path_in(node: ast.AST) -> list[str]:
+    """A string, or those that end an expression such as `HERE / "tables" / "prices.csv"`, joined."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and (last := _path_in(node.right)):
+        return ["/".join([*_path_in(node.left), *last])]
+    return [node.value] if isinstance(node, ast.Constant) and isinstance(node.value, str) else []
 
 
 def sources_beside(file: Path) -> dict[str, bytes]:

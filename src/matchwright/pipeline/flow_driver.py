@@ -20,10 +20,9 @@ from matchwright.pipeline.prefect_server import (
     prefect_server,
     server_problem,
     wait_for_server,
-    without_secrets,
 )
 from matchwright.pipeline.processes import environment_variables
-from matchwright.pipeline.progress import PREFECT_LOGGER, say
+from matchwright.pipeline.progress import PREFECT_LOGGER, say, without_password
 
 _HEALTH_SECONDS = 5.0
 _SECONDS_TO_RECORD_TASKS = 3.0
@@ -50,7 +49,7 @@ def api_address(root: Path) -> Iterator[str]:
                 yield url
                 return
             say(
-                f"warning: Prefect at PREFECT_API_URL={without_secrets(url, url)} is down ({problem}). "
+                f"warning: Prefect at PREFECT_API_URL={without_password(url)} is down ({problem}). "
                 "Using the project's own server."
             )
         with prefect_server(root, wait=False) as url, environment_variables(client_variables(root)):
@@ -63,13 +62,7 @@ def unclosed_flows(root: Path) -> list[Path]:
 
 
 def run_flow(name: str, root: Path, url: str) -> None:
-    """Call a flow, and close its runs in Prefect however it ends.
-
-    Args:
-        name: The flow's import path.
-        root: The project's folder, which is the flow's argument.
-        url: From `api_address`.
-    """
+    """Call the flow of the import path `name` on `root`, and close its runs in Prefect however it ends."""
     logging.raiseExceptions = False  # or Prefect prints each log line that it cannot deliver
     logging.getLogger(PREFECT_LOGGER).setLevel(logging.INFO)
     is_own = url != os.environ.get("PREFECT_API_URL")
@@ -91,19 +84,14 @@ def run_flow(name: str, root: Path, url: str) -> None:
                 with tags(marker.name):
                     flow(root=str(root))
             except BaseException as error:
-                problem = _prefects_fault(error, url)
-                if problem:
-                    with suppress(Exception):
-                        flush_or_drop(seconds=0)
-                    raise PrefectDownError(
-                        without_secrets(f"Prefect at {url} failed ({problem})", url)
-                    ) from None
+                if problem := _prefects_fault(error, url):
+                    raise PrefectDownError(without_password(f"Prefect at {url} failed ({problem})")) from None
                 with suppress(Exception):
-                    flush_or_drop(_HEALTH_SECONDS)
+                    _flush()
                     _close_killed_runs(root)
                 raise
             with suppress(Exception):  # The marker stays, and the next run sees to it.
-                flush_or_drop(_HEALTH_SECONDS)
+                _flush()
                 _await_tasks(marker.name)
                 remove(marker, within=marker.parent)
 
@@ -130,12 +118,7 @@ def _open_runs(client: Any, **which: Any) -> tuple[list[Any], list[Any]]:
 
 
 def mark_crashed(message: str, **which: Any) -> None:
-    """After a kill, Prefect would show flows and their tasks as running for ever.
-
-    Args:
-        message: Why they ended.
-        **which: The keys of Prefect's `FlowRunFilter`.
-    """
+    """After a kill, Prefect would show flows as running for ever. `which` are keys of `FlowRunFilter`."""
     from prefect import get_client
     from prefect.states import Crashed
 
@@ -164,19 +147,10 @@ def _await_tasks(tag: str) -> None:
             time.sleep(0.1)
 
 
-def flush_or_drop(seconds: float) -> None:
-    """Send the events and logs that wait, and drop those that are left after `seconds`.
-
-    Prefect has a call to flush them but none to drop them. With the server gone, it would retry each at exit.
-    """
+def _flush() -> None:
+    """Send the events and logs that wait, since our server is about to stop."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    kinds = (EventsWorker, APILogWorker)
-    queues = [one._queue for one in EventsWorker._instances.values() if isinstance(one, kinds)]
-    for kind in kinds:
-        kind.drain_all(timeout=seconds)
-    for waiting in queues:
-        with waiting.mutex:
-            while waiting.queue and waiting.queue[0] is not None:  # None tells the worker to stop.
-                waiting.queue.popleft()
+    for kind in (EventsWorker, APILogWorker):
+        kind.drain_all(timeout=_HEALTH_SECONDS)

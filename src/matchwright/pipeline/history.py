@@ -11,7 +11,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, remove, write_bytes
 from matchwright.layout import CHECKPOINT, JOURNAL, Layout
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.fingerprints import digest, file_digests, fingerprint
 from matchwright.pipeline.params import task_of
 from matchwright.pipeline.registry import champion_folder
@@ -100,7 +100,7 @@ def _hash_of_inputs(
     task, plain = task_for(params), params.plain()
     sections = {key: plain[key] for key in ("seed", *task.code["tune"].sections)} | other_sections
     code = fingerprint(root, params, "tune") | other_code
-    inputs = file_digests(root, [*task.training_data(root), handed_over])
+    inputs = file_digests(root, [*map(root.joinpath, task.training_data), handed_over])
     return digest({"settings": json.dumps([sections, code]).encode(), **inputs})
 
 
@@ -116,8 +116,7 @@ def inherited_population(root: Path, params: Any) -> Path | None:
 def hand_over_population(root: Path, params: Any) -> bool:
     """Have tune go on from models/tuned, if `params` only add generations or change the space.
 
-    Returns:
-        Whether history/ has changed.
+    Returns whether history/ has changed.
     """
     from matchwright.tuning import read_journal
     from matchwright.tuning.storage import can_go_on

@@ -7,7 +7,7 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import check_no_links, clear_drafts, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.fingerprints import write_fingerprints
 from matchwright.pipeline.history import restore_history
 from matchwright.pipeline.migrations import keep_released_tuning
@@ -16,17 +16,12 @@ from matchwright.pipeline.task import Source, task_for
 
 
 def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = False) -> None:
-    """Renew snapshot/, history/ and fingerprints.json, and have DVC track them.
-
-    Args:
-        pipeline: The project's stages.
-        params: Its params.
-        from_snapshot: Keep the last copy of the input.
-    """
+    """Renew snapshot/ (unless `from_snapshot`), history/ and fingerprints.json, and have DVC track them."""
     layout, task = Layout(pipeline.root), task_for(params)
-    for output in task.outputs(layout.root):
+    outputs = [layout.root / name for name in task.outputs]
+    for output in outputs:
         check_no_links(output, within=layout.root)
-    for folder in {layout.history, *(output.parent for output in task.outputs(layout.root))}:
+    for folder in {layout.history, *(output.parent for output in outputs)}:
         clear_drafts(folder)
     keep_released_tuning(layout, params)
     write_fingerprints(layout.root, params)

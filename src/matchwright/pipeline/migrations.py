@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 from matchwright.files import write_bytes
 from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.fingerprints import digest, file_digests, plug_in_sources
+from matchwright.pipeline.processes import git
 from matchwright.pipeline.snapshots import read_manifest
 from matchwright.pipeline.task import task_for
 from matchwright.pipeline.tracking.client import find_run
@@ -50,15 +50,10 @@ def has_whole_log(root: Path) -> bool:
 
 
 def was_made_by(store: Store, client: MlflowClient, version: ModelVersion) -> bool:
-    """Whether a version is this project's, where one of the two is older than the projects' ids.
+    """Whether a model's oldest `version` is this project's, where one of the two is older than the ids.
 
     It is if git has the project at the commit of the version's run. Without that history, the project must
     have published to the model, and from the same commit.
-
-    Args:
-        store: The project's.
-        client: Of the registry that holds `version`.
-        version: The oldest of its model.
     """
     commit = _commit_of(client, version)
     if commit and _has_project_at(store.root, commit):
@@ -78,11 +73,7 @@ def _commit_of(client: MlflowClient, version: ModelVersion) -> str | None:
 
 
 def _has_project_at(root: Path, commit: str) -> bool:
-    command = ["git", "cat-file", "-e", "--end-of-options", f"{commit}:./params.yaml"]
-    try:
-        return subprocess.run(command, cwd=root, capture_output=True).returncode == 0
-    except FileNotFoundError:
-        return False
+    return git(root, "cat-file", "-e", "--end-of-options", f"{commit}:./params.yaml").returncode == 0
 
 
 def keep_released_tuning(layout: Layout, params: Any) -> None:
@@ -95,7 +86,7 @@ def keep_released_tuning(layout: Layout, params: Any) -> None:
     task, written, plain = task_for(params), read_yaml(layout.params), params.plain()
     settings = [_as_written(written.get(key), plain[key]) for key in ("seed", *task.code["tune"].sections)]
     code = read_yaml(layout.fingerprints).get("tune")
-    inputs = file_digests(layout.root, [*task.training_data(layout.root), layout.history])
+    inputs = file_digests(layout.root, [*map(layout.root.joinpath, task.training_data), layout.history])
     for named in (settings, dict(zip(("seed", *task.code["tune"].sections), settings, strict=True))):
         folder = layout.tunings / digest({"settings": json.dumps([named, code]).encode(), **inputs})
         if not (folder / JOURNAL).exists() or (kept := _released_tuning(layout, params)).exists():
@@ -120,7 +111,7 @@ def _released_tuning(layout: Layout, params: Any) -> Path:
     task, written = task_for(params), read_yaml(layout.params)
     settings = [written.get(key) for key in ("seed", *task.code["tune"].sections)]
     parts = plug_in_sources(layout.root, settings) | file_digests(layout.root, [layout.history])
-    for folder in task.training_data(layout.root):
+    for folder in map(layout.root.joinpath, task.training_data):
         parts |= _logged_columns(folder) or file_digests(layout.root, [folder])
     return layout.tunings / f"released-{digest({'settings': repr(settings).encode(), **parts})}"
 

@@ -95,12 +95,7 @@ def task_of(root: Path) -> Task:
 
 
 def set_params(root: Path, assignments: Iterable[str]) -> Any:
-    """Change params.yaml, keeping its comments, and return the params. Bad ones change nothing.
-
-    Args:
-        root: The project's folder.
-        assignments: KEY=VALUE pairs, as -S takes them.
-    """
+    """Apply KEY=VALUE `assignments` to params.yaml, and return the params. Bad ones change nothing."""
     before = read_text(root)
     after = changed_text(before, dict(map(parse_assignment, assignments)))
     params = parse_params(after)
@@ -159,12 +154,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 
 def changed_text(text: str, changes: Mapping[str, Any]) -> str:
-    """A params.yaml after some changes, with its comments kept.
-
-    Args:
-        text: The file as it is.
-        changes: Values by dotted key. A dict sets several keys of a section.
-    """
+    """A params.yaml after `changes` by dotted key, with its comments. A dict sets several keys."""
     if not changes:
         return text
     yaml = _round_trip()
@@ -181,12 +171,7 @@ def render_params(params: BaseModel) -> str:
 
 
 def new_text(defaults: BaseModel, changes: Mapping[str, Any]) -> str:
-    """A new project's params.yaml: the usual keys, and any that `changes` moves from its default.
-
-    Args:
-        defaults: The task's params.
-        changes: Values by dotted key.
-    """
+    """A new project's params.yaml: the usual keys, and any that `changes` moves from its default."""
     model, whole = type(defaults), changed_text(render_params(defaults), changes)
     shown = {*_COMMON, *task_for(defaults).common_keys(parse_params(whole))}
 

@@ -28,7 +28,7 @@ from matchwright.errors import InputError
 from matchwright.files import atomic_file, remove
 from matchwright.layout import Layout
 from matchwright.pipeline.processes import start_child, stop_child, turn_off_telemetry, when_parent_leaves
-from matchwright.pipeline.progress import say
+from matchwright.pipeline.progress import say, without_password
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -55,11 +55,8 @@ class PrefectDownError(ConnectionError):
 def prefect_server(root: Path, port: int | None = None, ui: bool = False, wait: bool = True) -> Iterator[str]:
     """Serve the project's Prefect database and yield the API's address. Several may serve one project.
 
-    Args:
-        root: The project's folder.
-        port: By default a free one.
-        ui: Adds the web pages, and the services that fire schedules.
-        wait: With False the address comes at once, and requests queue until the server is up.
+    `ui` adds the web pages, and the services that fire schedules. Unless it is to `wait`, the address comes
+    at once, and requests queue until the server is up.
     """
     turn_off_telemetry()
     home = Layout(root.resolve()).prefect_home
@@ -132,14 +129,8 @@ def server_problem(url: str, seconds: float) -> str | None:
         # A server that asks for a key is up.
         return None if error.response.status_code in (401, 403) else f"status {error.response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-        return without_secrets(str(error), url) or type(error).__name__
+        return without_password(str(error)) or type(error).__name__
     return None
-
-
-def without_secrets(text: str, url: str) -> str:
-    """`text` without the user name and password of `url`."""
-    secrets = url.partition("://")[2].rpartition("@")[0]
-    return text.replace(f"{secrets}@", "") if secrets else text
 
 
 def _ask_prefects_client(url: str, seconds: float) -> None:

@@ -1,12 +1,13 @@
 """A command's processes: their environment, the project's locks, and children that cannot outlive it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -115,6 +116,28 @@ def own_python_first() -> dict[str, str]:
     return {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
 
 
+def git(root: Path, *arguments: str, input: str = "") -> "subprocess.CompletedProcess[str]":
+    """In the repository around `root`, even inside a git hook. Without git, the command simply fails."""
+    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    command = ["git", *arguments]
+    if not shutil.which("git"):
+        return subprocess.CompletedProcess(command, 127, "", "")
+    return subprocess.run(
+        command, cwd=root, env=environment, input=input, capture_output=True, errors="surrogateescape"
+    )
+
+
+def ignored_by_git(root: Path, paths: Collection[Path]) -> set[Path]:
+    """Those of `paths` that the user keeps out of git, and so does not mean to share."""
+    if not paths:
+        return set()
+    names = "\0".join(["dvc.yaml", *(str(path.relative_to(root)) for path in paths)])
+    ignored = git(root, "check-ignore", "--stdin", "-z", input=names).stdout.split("\0")
+    # A repository around the project may ignore all of it.
+    return set() if "dvc.yaml" in ignored else {root / name for name in ignored if name}
+
+
 @contextmanager
 def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
     """Set `values` in the environment for the block."""
@@ -140,10 +163,6 @@ def project_lock(root: Path, name: str = "project") -> Iterator[None]:
 
     A command holds "project". Whoever runs a stage also holds "stage", since plain `dvc repro` knows
     nothing of the first, and its stages can outlive it.
-
-    Args:
-        root: The project's folder.
-        name: Which lock.
     """
     work = Layout(root.resolve()).work
     work.mkdir(exist_ok=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -9,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from matchwright.errors import InputError
 
@@ -22,6 +23,11 @@ def say(line: str) -> None:
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)
     logging.getLogger(PREFECT_LOGGER).info(line)
+
+
+def without_password(text: str) -> str:
+    """`text` without the user names and passwords of its URLs."""
+    return re.sub(r"(?<=://)[^/]*@", "", text)
 
 
 def print_places(places: Mapping[str, Path]) -> None:
@@ -112,3 +118,11 @@ def exiting_on_errors() -> Iterator[None]:
     except (InputError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Skip Python's exit, at which Prefect would retry each event for a server that is gone."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)

@@ -13,30 +13,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matchwright
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import say
-from matchwright.pipeline.registry import (
-    MODEL_HASH,
-    PROJECT,
-    ROLLED_BACK,
-    Publication,
-    Registry,
-    checksums,
-    open_registry,
-)
+from matchwright.pipeline.registry import MODEL_HASH, PROJECT, ROLLED_BACK, Registry, checksums, open_registry
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import experiment_id, log, search
-from matchwright.pipeline.tracking.database import mend_paths, version_numbers
 from matchwright.pipeline.tracking.outbox import RESULTS, experiment_name, read_records
 from matchwright.pipeline.tracking.runs import Tracker, is_caught_up, track_present_results
-from matchwright.pipeline.tracking.store import Store, TrackingError, database_file
+from matchwright.pipeline.tracking.store import (
+    Store,
+    TrackingError,
+    database_file,
+    mend_paths,
+    version_numbers,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -57,6 +54,14 @@ class PublishError(RuntimeError):
     """The results are made, but MLflow did not take them."""
 
 
+class Publication(NamedTuple):
+    """What publishing did."""
+
+    version: int  # of the run's model
+    champion: int | None  # afterwards
+    text: str  # the same for the user, with the reason
+
+
 def publish_run(run: Run[Any]) -> str:
     """Register the run's model in MLflow, and make it the champion if it beats the present one.
 
@@ -72,8 +77,10 @@ def publish_run(run: Run[Any]) -> str:
     with run.timings.of("publish"):
         publication = run.tracking and _publish(run.tracking)
     if publication:
-        say(f"publish: {publication}")
-    sentences = filter(None, [run.task.verdict(run.root), publication])
+        say(f"publish: {publication.text}")
+    has_report = (run.layout.reports / "metrics.json").exists()
+    verdict = has_report and run.task.findings(run.task.results(run.layout.reports)).verdict
+    sentences = filter(None, [verdict, publication and publication.text])
     paragraphs = [re.sub(_MARKDOWN_SIGNS, r"\\\g<0>", str(sentence)) for sentence in sentences]
     if run.tracking and run.tracking.link:
         paragraphs.append(f"[The run in MLflow]({run.tracking.link})")
@@ -106,12 +113,7 @@ def check_published(root: Path) -> None:
 
 
 def catch_up(root: Path, *, publishing: bool = True) -> Publication | None:
-    """For a project with no stale stage: log and publish whatever is not yet.
-
-    Args:
-        root: The project's folder.
-        publishing: False only logs.
-    """
+    """For a project with no stale stage: log whatever is not yet, and with `publishing` publish it."""
     store, tracking = Store(root.resolve()), load_params(root).tracking
     publishing = publishing and tracking.publish
     if publishing:
@@ -146,12 +148,7 @@ def _is_still_registered(store: Store, name: str) -> bool:
 
 
 def publish_now(store: Store, client: MlflowClient) -> Publication:
-    """Register the project's model, and hold the contest. Safe to repeat, since a model is registered once.
-
-    Args:
-        store: The project's, whose finished run MLflow has.
-        client: Connected to it.
-    """
+    """Register the project's model, and hold the contest. Safe to repeat: a model is registered once."""
     root = store.root
     registry = Registry(store, client, load_params(root).tracking.name)
     project = registry.claim()
@@ -164,7 +161,7 @@ def publish_now(store: Store, client: MlflowClient) -> Publication:
 
     tags = {MODEL_HASH: outputs[task.model_output], PROJECT: project}
     tags["policy"] = run.data.tags.get("selected", "")
-    code = task.code_hash(root, root / task.model_output)
+    code = task.versions().code_hash(root)
     if code:  # an edited plug-in leaves the model's folder as it was
         tags[MODEL_HASH] = provenance.digest([tags[MODEL_HASH], code])
     known = [
@@ -183,7 +180,7 @@ def _register(registry: Registry, run: LoggedRun, tags: dict[str, str]) -> int:
     from mlflow.models import Model
 
     client, run_id, experiment = registry.client, run.info.run_id, run.info.experiment_id
-    if not registry.exists():
+    if registry.model() is None:
         client.create_registered_model(registry.name)
     begun = client.search_logged_models([experiment], f"tags.{MODEL_HASH} = '{tags[MODEL_HASH]}'")
     model = (
@@ -207,21 +204,23 @@ def _register(registry: Registry, run: LoggedRun, tags: dict[str, str]) -> int:
 def _save_model(registry: Registry, scratch: Path, description: Model) -> Path:
     import mlflow.pyfunc
 
-    root, task = registry.store.root, registry.task
+    root, task, versions = registry.store.root, registry.task, registry.task.versions()
     code = root / task.model_code
     if not code.exists():
         raise InputError(f"{code} is missing. Restore it from git, or set tracking.publish to false.")
-    package, saved = scratch / registry.task.artifact, scratch / "saved"
-    task.package(root, package)
+    package, saved = scratch / task.artifact, scratch / "saved"
+    versions.write_version(root, package)
+    for path in versions.model_files(root):
+        write_bytes(scratch / "code" / path.relative_to(root), path.read_bytes())
     mlflow.pyfunc.save_model(
         saved,
         python_model=code,
-        artifacts={registry.task.artifact: str(package)},
-        code_paths=task.copy_code(root, scratch / "code") or None,
-        pip_requirements=[WHEEL, *task.requirements(root)],
+        artifacts={task.artifact: str(package)},
+        code_paths=sorted(map(str, scratch.glob("code/*"))) or None,
+        pip_requirements=[WHEEL, *versions.requirements(root)],
         mlflow_model=description,
     )
-    task.check_packaged(root, saved / "artifacts" / task.artifact)
+    versions.check_version(root, saved / "artifacts" / task.artifact)
     _write_wheel(saved / WHEEL)
     for cache in list(saved.rglob("__pycache__")):
         remove(cache, within=saved)
@@ -233,29 +232,24 @@ def _judge(registry: Registry, run: LoggedRun, version: int, code: str | None) -
     champion = registry.champion()
     present = None if champion is None else int(champion.version)
     if present == version:
-        return Publication(version, present, False, f"{subject} is the champion already.")
-    root, task = registry.store.root, registry.task
+        return Publication(version, present, f"{subject} is the champion already.")
+    root, versions = registry.store.root, registry.task.versions()
     with _record(registry, run, _INCUMBENT, [code]) as record:
-        contest = task.face_incumbent(root, record)
+        contest = versions.challenge_incumbent(root, record)
     if contest:
         log(registry.client, run, [(f"incumbent/{key}", value, 0) for key, value in contest.figures.items()])
     if champion is not None:
         if not (against_champion := _kept_out(registry, run, version)):
-            with _record(
-                registry, run, _CONTEST, [code, champion.version, champion.creation_timestamp]
-            ) as record:
-                against_champion = task.hold_contest(root, registry.model_folder(champion), record)
+            sides = [code, champion.version, champion.creation_timestamp]
+            with _record(registry, run, _CONTEST, sides) as record:
+                against_champion = versions.challenge(root, registry.model_folder(champion), record)
         figures = against_champion.figures.items()
-        log(
-            registry.client,
-            run,
-            [(f"champion/{key}", value, int(champion.version)) for key, value in figures],
-        )
+        log(registry.client, run, [(f"champion/{key}", one, int(champion.version)) for key, one in figures])
         if contest is None or contest.won or not against_champion.won:  # It has to beat both.
             contest = against_champion
     if contest is None:
         registry.crown(version, None)
-        return Publication(version, version, True, f"{subject} is the first champion.")
+        return Publication(version, version, f"{subject} is the first champion.")
 
     if contest.won:
         rank = "is the first champion" if champion is None else f"replaces version {present} as the champion"
@@ -269,7 +263,7 @@ def _judge(registry: Registry, run: LoggedRun, version: int, code: str | None) -
         registry.client.update_model_version(registry.name, str(version), text)
     if contest.won:
         registry.crown(version, present)
-    return Publication(version, version if contest.won else present, contest.won, text)
+    return Publication(version, version if contest.won else present, text)
 
 
 def _kept_out(registry: Registry, run: LoggedRun, version: int) -> Contest | None:

@@ -20,10 +20,11 @@ from matchwright.layout import Layout, find_project
 from matchwright.pipeline.fingerprints import own_sources
 from matchwright.pipeline.migrations import was_made_by
 from matchwright.pipeline.params import load_params, task_of
+from matchwright.pipeline.progress import without_password
 from matchwright.pipeline.task import Task
-from matchwright.pipeline.tracking.client import connect, find_run, named_errors, search
+from matchwright.pipeline.tracking.client import connect, every_page, find_run, named_errors, search
 from matchwright.pipeline.tracking.provenance import digest
-from matchwright.pipeline.tracking.store import Store, TrackingError, without_password
+from matchwright.pipeline.tracking.store import Store, TrackingError
 from matchwright.plugins import code_checksum
 
 if TYPE_CHECKING:
@@ -37,34 +38,8 @@ MODEL_HASH, CHECKSUM, CODE_CHECKSUM = "policy_hash", "checksum", "code_checksum"
 
 
 @dataclass(frozen=True)
-class Publication:
-    """What publishing did.
-
-    Attributes:
-        version: The number of the run's model.
-        champion: The champion's number afterwards.
-        promoted: Whether the champion changed.
-        text: The same for the user, with the reason.
-    """
-
-    version: int
-    champion: int | None
-    promoted: bool
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True)
 class Registry:
-    """The registered model of one project.
-
-    Attributes:
-        store: The project's.
-        client: Connected to its registry.
-        name: The model's, which is `tracking.name`.
-    """
+    """The registered model of one project, whose `name` is `tracking.name`."""
 
     store: Store
     client: MlflowClient
@@ -88,22 +63,13 @@ class Registry:
             raise self.empty_answer(f"the model {self.name!r}")
         return model
 
-    def exists(self) -> bool:
-        return self.model() is not None
-
     def versions(self) -> dict[int, ModelVersion]:
         """By number, oldest first."""
         model = self.model()
         if model is None:
             return {}
-        found: dict[int, ModelVersion] = {}
-        token = None
-        while True:
-            page = self.client.search_model_versions(f"name = '{self.name}'", 1000, page_token=token)
-            found |= {int(version.version): version for version in page}
-            token = page.token
-            if not token:
-                break
+        listed = every_page(functools.partial(self.client.search_model_versions, f"name = '{self.name}'"))
+        found = {int(version.version): version for version in listed}
         if model.latest_versions and not found:
             raise self.empty_answer(f"the versions of {self.name!r}")
         return dict(sorted(found.items()))
@@ -189,12 +155,7 @@ class Registry:
             self.client.set_model_version_tag(self.name, str(version), key, str(value))
 
     def crown(self, version: int, replaced: int | None) -> None:
-        """Move the alias.
-
-        Args:
-            version: The new champion's number.
-            replaced: Where a rollback from it is to go. None leaves that as it was.
-        """
+        """Move the alias to `version`. A rollback from it goes to `replaced`, if that is given."""
         # The alias moves last, so a crash leaves the old champion in place.
         if replaced is not None:
             self.tag(version, **{REPLACED: replaced})
@@ -242,12 +203,7 @@ class Registry:
 
 
 def checksums(folder: Path, artifact: str) -> dict[str, str]:
-    """The tags that prove a version's files intact.
-
-    Args:
-        folder: A saved MLflow model.
-        artifact: The name of the task's model among its artifacts.
-    """
+    """The tags that prove the saved model in `folder` intact: its `artifact`, and its code."""
     return {
         CHECKSUM: digest(digests(folder / "artifacts" / artifact)),
         CODE_CHECKSUM: code_checksum(folder / "code"),
@@ -283,12 +239,9 @@ def champion_folder(root: Path) -> tuple[int, Path] | None:
 
 
 def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[int | None, int]:
-    """Make a version the champion, and return the old and the new one's numbers.
+    """Make a version the champion, by default the newest. Returns the old and the new one's numbers.
 
-    Args:
-        root: The project's folder.
-        version: By default the newest. Choosing an older one counts as rolling the champion back.
-        reason: For the version's record in MLflow.
+    Choosing an older one counts as rolling the champion back.
     """
     with open_registry(root) as registry:
         newest = _version_numbers(registry)[-1]
@@ -296,13 +249,7 @@ def promote(root: Path, version: int | None = None, reason: str = "") -> tuple[i
 
 
 def rollback(root: Path, to: int | None = None, reason: str = "") -> tuple[int | None, int]:
-    """Put an earlier champion back, and return the old and the new one's numbers.
-
-    Args:
-        root: The project's folder.
-        to: By default the version that the champion replaced.
-        reason: For the version's record in MLflow.
-    """
+    """As `promote`, by default with the version that the champion replaced."""
     with open_registry(root) as registry:
         numbers, champion = _version_numbers(registry), registry.champion()
         if to is not None:

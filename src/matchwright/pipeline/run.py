@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
@@ -18,7 +19,7 @@ from matchwright.pipeline.task import task_for
 from matchwright.tuning.workers import LocalWorkers, Workers, usable_cores, worker_environments
 
 if TYPE_CHECKING:
-    from matchwright.pipeline.dvc_driver import Pipeline
+    from matchwright.pipeline.dvc_adapter import Pipeline
     from matchwright.pipeline.tracking.runs import Tracker
     from matchwright.problems import Problem
 
@@ -131,6 +132,10 @@ class Run(Generic[_Params]):
             remove(folder, within=self.layout.work)
         say("; ".join([f"{name}: {self.timings.seconds[name]:.1f} s", *self._notes]))
         self._notes, self.spent = [], []
+        # The compiler keeps 200 MB in a worker, where a new worker only loads what it stored.
+        workers = self._started_workers
+        if isinstance(workers, LocalWorkers) and any(workers.map(_has_compiled, [()] * workers.count)):
+            self.stop_workers()
 
     @property
     def workers(self) -> Workers:
@@ -168,3 +173,14 @@ class Run(Generic[_Params]):
         if self._started_workers is not None:
             self._started_workers.close()
             self._started_workers = None
+
+
+def _has_compiled() -> bool:
+    """On a worker: whether it has added any of the library's kernels to the machine's cache."""
+    if "numba" not in sys.modules:
+        return False
+    from numba.extending import is_jitted
+
+    ours = [module for name, module in sys.modules.items() if name.startswith("matchwright.")]
+    kernels = [one for module in ours for one in vars(module).values() if is_jitted(one)]
+    return any(one.stats.cache_path and one.stats.cache_misses for one in kernels)

@@ -11,8 +11,7 @@ from typing import Any
 
 from matchwright.files import remove, write_bytes, write_json
 from matchwright.layout import find_project
-from matchwright.pipeline.copies import check_copies
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.flow_driver import api_address, run_flow, unclosed_flows
 from matchwright.pipeline.inputs import refresh_inputs, undone_if_refused
 from matchwright.pipeline.params import load_params, set_params
@@ -28,6 +27,7 @@ from matchwright.pipeline.processes import (
 from matchwright.pipeline.progress import exiting_on_errors, interruptible, own_warnings_only, say
 from matchwright.pipeline.publishing import catch_up, check_published, publish_run
 from matchwright.pipeline.run import Run
+from matchwright.pipeline.scaffold import check_copies
 from matchwright.pipeline.tracking.runs import tracked_run
 from matchwright.tuning.workers import RARE_COLLECTIONS
 
@@ -43,7 +43,7 @@ def run_project(
     from_snapshot: bool = False,
     before_tune: Callable[[], None] | None = None,
 ) -> list[str]:
-    """Bring a project up to date and publish its result.
+    """Bring a project up to date and publish its result. Returns the stages that ran or were restored.
 
     Args:
         root: The project's folder.
@@ -51,9 +51,6 @@ def run_project(
         assignments: KEY=VALUE pairs to write to params.yaml first.
         from_snapshot: Use the last copy of the input, not the input itself.
         before_tune: May add to history/. It is called only if tune is stale anyway.
-
-    Returns:
-        The stages that ran or were restored.
     """
     layout = find_project(root)
     # The flow may hold steps of the user's that come before publishing, so it is owed until it has ended.
@@ -64,7 +61,7 @@ def run_project(
             must_run_flow = flow and (flow_is_owed.exists() or unclosed_flows(run.root))
             if not stale and not must_run_flow:
                 if news := catch_up(run.root):
-                    say(f"publish: {news}")
+                    say(f"publish: {news.text}")
                 return []
             url = stack.enter_context(api_address(run.root)) if flow else None
             stack.enter_context(_started(run, stale))

@@ -16,6 +16,8 @@ from typing import Any
 from matchwright.errors import InputError
 from matchwright.files import atomic_folder, digests, file_digest, remove, write_json
 from matchwright.formats import check_version
+from matchwright.layout import Layout
+from matchwright.pipeline.task import Source
 
 VERSION = 2  # added `sha256` and `pieces`
 MANIFEST = "snapshot.json"
@@ -33,13 +35,19 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping[str, Any]) -> None:
-    """Make a snapshot, unless it is there already.
+def check_copied(source: Source, root: Path) -> None:
+    """Refuse to run a stage on the snapshot of other data, as plain `dvc repro` would."""
+    if not source.is_copied(root):
+        raise InputError(
+            f"{Layout(root).snapshot} is not a copy of the data that params.yaml names. "
+            "Use `matchwright run` or `matchwright dvc repro`, which bring it up to date."
+        )
 
-    Args:
-        folder: The snapshot's.
-        files: What to copy, by its path in the snapshot.
-        description: Kept in the manifest.
+
+def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping[str, Any]) -> None:
+    """Make `folder` a snapshot of `files`, by their paths in it, unless it is one already.
+
+    The manifest keeps the `description`.
     """
     before = read_manifest(folder)
     if before and description.items() <= before.items() and _holds(folder, before, files):
@@ -58,12 +66,7 @@ def write_snapshot(folder: Path, files: Mapping[str, Path], description: Mapping
 
 @contextmanager
 def opened_snapshot(folder: Path, scratch: Path) -> Iterator[Path]:
-    """Check a snapshot, and yield a folder with its files whole.
-
-    Args:
-        folder: The snapshot's. It is yielded itself if no file is in pieces.
-        scratch: Where to join the pieces, for the time of the block.
-    """
+    """Check the snapshot `folder`, and yield one with its files whole. Any pieces are joined in `scratch`."""
     manifest, stored = read_manifest(folder), _stored_digests(folder)
     wrong = sorted(name for name, _ in stored.items() ^ manifest.get("sha256", stored).items())
     if wrong:

@@ -7,10 +7,11 @@ the pipeline imports neither. Throughout, `root` is the project's folder, and `p
 from __future__ import annotations
 
 import pkgutil
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -38,8 +39,8 @@ class Training:
 class StageCode:
     """The code that decides a stage's result."""
 
-    modules: tuple[str, ...]  # of the library; what they import counts too
-    sections: tuple[str, ...]  # of params.yaml, whose defaults and plug-ins count
+    library: tuple[str, ...]  # folders and files of the package, with all that they import
+    sections: tuple[str, ...]  # of params.yaml, whose plug-ins count
 
 
 class Source(Protocol):
@@ -78,136 +79,115 @@ class Findings:
     """What a finished run's MLflow page shows of its reports."""
 
     metrics: dict[str, float | None]
-    tags: dict[str, str]
-    description: str
+    selected: str  # the policy or the trial
+    verdict: str
 
 
-class SweepRow(Protocol):
-    """A dataclass: one setting of a sweep, over its seeds."""
+@dataclass(frozen=True)
+class SweepRow:
+    """One setting of a sweep, over its seeds."""
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    @property
-    def params(self) -> dict[str, Any]: ...
-
-    def cells(self) -> dict[str, str]:
-        """The row's figures by heading."""
-
-    def caption(self) -> str:
-        """What the figures are."""
+    params: dict[str, Any]  # the swept keys but for the seed
+    figures: dict[str, Any]  # for --json
+    cells: dict[str, str]  # for the table, by heading
+    caption: str
 
 
-class Task(Protocol):
+class Task(ABC):
     """What a project trains, as the stages, the flow and the commands see it."""
 
-    model_output: str
-    """The output of the pipeline that is published, such as models/policy."""
+    params: type[BaseModel]  # All tasks have seed, data, train, tune, workers and tracking.
+    code: Mapping[str, StageCode]  # by key of fingerprints.json
+    worker_stages: tuple[str, ...]  # If one is stale, the workers start at once.
+    templates: str  # the folder of its own flows and stages, in the checkout
+    outputs: tuple[str, ...]  # the folders that a run replaces whole
+    training_data: tuple[str, ...]  # those that the trainer reads
+    model_output: str  # the one that is published
+    artifact: str  # its name among the logged model's artifacts
+    model_code: str  # the project's file that MLflow loads it with
+    which_days: Mapping[str, Any]  # the keys of `data` that only say which days are read, for `exclude`
 
-    artifact: str
-    """Its name among the logged model's artifacts."""
-
-    model_code: str
-    """The project's file that MLflow loads the model with."""
-
-    which_days: Mapping[str, Any]
-    """The keys of `data` that only say which days are read, as Pydantic's `exclude` takes them."""
-
-    @property
-    def params(self) -> type[BaseModel]:
-        """The keys of params.yaml. All tasks have seed, data, train, tune, workers and tracking."""
-
-    @property
-    def code(self) -> Mapping[str, StageCode]:
-        """By key of fingerprints.json."""
-
-    @property
-    def worker_stages(self) -> Collection[str]:
-        """If one is stale, the workers start at once. Under `dvc repro`, each begins with `check`."""
-
-    @property
-    def warm_up(self) -> Callable[[Path], None]:
-        """What each worker does with the project's folder while the servers start."""
-
-    def outputs(self, root: Path) -> list[Path]:
-        """The folders that a run replaces whole."""
-
+    @abstractmethod
     def common_keys(self, params: Any) -> Collection[str]:
         """The dotted keys, besides those of every task, that a new project's params.yaml shows."""
 
+    @abstractmethod
     def source(self, params: Any) -> Source:
         """The input that `params` name."""
 
+    @abstractmethod
+    def warm_up(self, root: Path) -> None:
+        """What each worker does while the servers start."""
+
+    @abstractmethod
     def check(self, run: Any, stale: Collection[str]) -> None:
         """Raise InputError for what cannot work, before any of the `stale` stages starts."""
 
+    @abstractmethod
     def training(self, run: Any) -> Training:
         """What the tune stage of `run` tunes."""
 
-    def training_data(self, root: Path) -> list[Path]:
-        """The folders that the trainer reads."""
-
+    @abstractmethod
     def copy_start(self, source: Path, target: Path) -> None:
         """Fill `target`, which is history/start, from the earlier model in the folder `source`."""
 
-    def verdict(self, root: Path) -> str:
-        """The result in a few sentences; empty if there is no report."""
-
-    def print_results(self, root: Path) -> None:
-        """What `run` ends with."""
-
+    @abstractmethod
     def data_name(self, params: Any) -> str:
         """A word or two for the run's name."""
 
-    def findings(self, reports: Path) -> Findings:
-        """Read from the folder `reports`."""
+    @abstractmethod
+    def results(self, reports: Path) -> Any:
+        """The metrics.json in the folder `reports`."""
 
-    def package(self, root: Path, folder: Path) -> None:
+    @abstractmethod
+    def findings(self, results: Any) -> Findings:
+        """What MLflow and Prefect show of the `results`."""
+
+    @abstractmethod
+    def print_results(self, root: Path) -> None:
+        """What `run` ends with."""
+
+    @abstractmethod
+    def sweep_row(self, params: dict[str, Any], results: Sequence[Any]) -> SweepRow:
+        """From the `results` of each seed."""
+
+    @abstractmethod
+    def versions(self) -> Versions:
+        """The module that packages and judges the task's models."""
+
+
+class Versions(Protocol):
+    """A task's model as a version in the registry."""
+
+    def write_version(self, root: Path, folder: Path) -> None:
         """Write the model to the new `folder`, with all that a later contest must know of it."""
 
-    def copy_code(self, root: Path, target: Path) -> list[str]:
-        """Copy what the model needs of the project to the new folder `target`. Returns its top entries."""
+    def model_files(self, root: Path) -> list[Path]:
+        """What the model needs of the project."""
 
     def requirements(self, root: Path) -> list[str]:
-        """What the model needs installed, besides Matchwright."""
+        """What it needs installed, besides Matchwright."""
 
-    def check_packaged(self, root: Path, folder: Path) -> None:
+    def check_version(self, root: Path, folder: Path) -> None:
         """Raise InputError if the model in `folder`, saved for MLflow, could not be served."""
 
-    def code_hash(self, root: Path, folder: Path) -> str | None:
-        """Of the project's own code that the model in `folder` runs, if there is any."""
+    def code_hash(self, root: Path) -> str | None:
+        """Of the project's own code that the model runs, unless its folder shows that."""
 
-    def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
-        """Set the project's model against the champion.
+    def challenge(self, root: Path, champion: Path, record: Path) -> Contest:
+        """Set the model against the local copy of the `champion`.
 
-        Args:
-            root: The project's folder.
-            champion: The local copy of the champion's model.
-            record: A folder with what the last contest of these params against this champion left there.
+        The folder `record` has what the last contest of these params against this champion left there.
         """
 
-    def face_incumbent(self, root: Path, record: Path) -> Contest | None:
-        """As `hold_contest`, against what the user runs today. None if the project names nothing else."""
-
-    def sweep_result(self, copy: Path) -> Any:
-        """What `sweep_row` needs of the finished run in the folder `copy`."""
-
-    def sweep_row(self, params: dict[str, Any], results: Sequence[Any]) -> SweepRow:
-        """One line of a sweep's table.
-
-        Args:
-            params: The swept keys but for the seed, with their values.
-            results: A `sweep_result` for each seed.
-        """
-
-
-def task_name(sections: Container[str]) -> str:
-    """The package of the task whose params.yaml has the top-level keys `sections`."""
-    return "own_trainer" if "trainer" in sections else "matching"
+    def challenge_incumbent(self, root: Path, record: Path) -> Contest | None:
+        """The same against what the user runs today. None if the project names nothing else."""
 
 
 def task_with(sections: Container[str]) -> Task:
     """The task whose params.yaml has the top-level keys `sections`."""
-    task: Task = pkgutil.resolve_name(f"matchwright.pipeline.{task_name(sections)}.task:TASK")
+    package = "own_trainer" if "trainer" in sections else "matching"
+    task: Task = pkgutil.resolve_name(f"matchwright.pipeline.{package}.task:TASK")
     return task
 
 

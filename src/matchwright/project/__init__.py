@@ -5,18 +5,22 @@ from typing import TYPE_CHECKING
 from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
-    from matchwright.pipeline.matching.evaluate import run_backtest, store_reports
-    from matchwright.pipeline.matching.generate import make_splits, solve_hindsight, store_splits
-    from matchwright.pipeline.matching.rivals import fit_rules, store_rivals
-    from matchwright.pipeline.matching.select import (
+    from matchwright.pipeline.matching.stages import (
         choose_on_validation,
+        fit_rules,
+        make_splits,
+        run_backtest,
+        solve_hindsight,
+        store_reports,
+        store_rivals,
         store_selection,
+        store_splits,
         stored_candidates,
+        stored_episodes,
         stored_selection,
         walk_forward,
         walks_forward,
     )
-    from matchwright.pipeline.matching.stored import stored_episodes
     from matchwright.pipeline.run import Run
     from matchwright.pipeline.runner import run_stage
     from matchwright.pipeline.tuning import Tuning

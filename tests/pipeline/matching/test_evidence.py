@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from matchwright.pipeline.matching.evidence import CONVINCING, LEAST_LOSS, evidence
+from matchwright.pipeline.matching.contest import CONVINCING, LEAST_LOSS, evidence
 
 EQUAL = {
     "normal": lambda random, size: random.normal(0, 0.03, size),

@@ -95,7 +95,7 @@ def test_an_error_names_the_users_file(tmp_path):
 def test_a_snapshot_of_other_data_is_refused(tmp_path):
     write(tmp_path / "log.csv", 1)
     snapshot(tmp_path, "data.tables.path=log.csv")
-    with pytest.raises(InputError, match="not a copy of the files"):
+    with pytest.raises(InputError, match="not a copy of the data"):
         read(tmp_path, params_with("data.tables.path=other.csv"))
 
 
@@ -154,7 +154,7 @@ def test_other_columns_need_another_snapshot_and_an_unchanged_log_is_not_read(tm
     PRIVATE.write_csv(tmp_path / "log.csv")
     snapshot(tmp_path, "data.tables.path=log.csv")
     wider = "data.tables={path: log.csv, features: [edges.km]}"
-    with pytest.raises(InputError, match="not a copy of the files and columns"):
+    with pytest.raises(InputError, match="not a copy of the data"):
         read(tmp_path, params_with(wider))
     assert read(tmp_path, snapshot(tmp_path, wider)).edge_extras.values.tolist() == [[7], [7]]
     monkeypatch.delattr(snapshot_module, "copy_used_columns")

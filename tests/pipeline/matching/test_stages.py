@@ -17,8 +17,8 @@ from matchwright.evaluation.verdict import reach_verdict
 from matchwright.layout import SPLITS, STAGES
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.contest import held_out
-from matchwright.pipeline.matching.examples import example_changes
-from matchwright.pipeline.matching.tune import policy_training
+from matchwright.pipeline.matching.scaffold import example_changes
+from matchwright.pipeline.matching.stages import policy_training
 from matchwright.policies.rollout import rollout
 from matchwright.policies.store import read_policies, read_policy
 from matchwright.problems import Problem
@@ -80,24 +80,20 @@ def test_a_rule_is_selected_when_the_network_is_no_better(root):
     assert selection(root)["selected"] == "threshold"
 
 
-@pytest.mark.parametrize("in_training", [True, False])
-def test_the_export_keeps_the_promise(root, in_training):
-    run = tiny_run(root, "guard.rho=0.9", f"guard.in_training={in_training}", "tune.generations=1")
-    run_stages(run, "tune", "select", "evaluate")
+@pytest.mark.parametrize(
+    ("in_training", "rows"), [(True, {"network+guard"}), (False, {"network", "network+guard"})]
+)
+def test_the_export_keeps_the_promise_and_a_network_that_trained_under_it_has_one_row(
+    root, in_training, rows
+):
+    settings = ("guard.rho=0.9", f"guard.in_training={in_training}", "select.policy=network")
+    run_stages(tiny_run(root, *settings, "tune.generations=1"), "tune", "select", "evaluate")
     assert (read_policy(root / "models/tuned").guard is not None) == in_training
     policy, train = read_policy(root / "models/policy"), load_episodes(root / "data/train/episodes")
     expert = rollout(read_policy(root / "models/rivals/greedy"), train).value
     assert policy.guard.rho == 0.9
     assert np.all(rollout(policy, train).value >= 0.9 * expert - 1e-9)
-    assert "+guard" in (root / "reports/metrics.json").read_text()
 
-
-@pytest.mark.parametrize(
-    ("in_training", "rows"), [(True, {"network+guard"}), (False, {"network", "network+guard"})]
-)
-def test_a_network_that_trained_under_the_guard_has_one_row(root, in_training, rows):
-    settings = ("guard.rho=0.9", f"guard.in_training={in_training}", "select.policy=network")
-    run_stages(tiny_run(root, *settings, "tune.generations=1"), "tune", "select", "evaluate")
     summary = Summary.read(root / "reports/metrics.json")
     names = {row[0].split()[0] for row in reach_verdict(summary).tables[0].rows}
     assert {name for name in names if name.startswith("network")} == rows

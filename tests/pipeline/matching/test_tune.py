@@ -4,8 +4,7 @@ import pytest
 
 from matchwright.layout import JOURNAL
 from matchwright.pipeline.history import hand_over_population
-from matchwright.pipeline.matching.stored import BASE_NETWORK
-from matchwright.pipeline.matching.tune import policy_training
+from matchwright.pipeline.matching.stages import BASE_NETWORK, policy_training
 from matchwright.tuning import read_journal, story
 from matchwright.workflow import Tuning
 from tests.support.projects import run_stages, tiny_run

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from matchwright.pipeline.matching.contest import challenge, held_out, write_version
-from matchwright.pipeline.matching.select import store_selection, walk_forward
+from matchwright.pipeline.matching.stages import store_selection, walk_forward
 from matchwright.policies.store import read_policies
 from tests.support.projects import run_stages, tiny_run
 

@@ -3,7 +3,7 @@ import shutil
 import httpx
 import pytest
 
-from matchwright.pipeline.dvc_cache import copy_out
+from matchwright.pipeline.dvc_adapter import copy_out
 from matchwright.pipeline.operations.prune import _ask, prune
 from matchwright.pipeline.params import set_params
 from matchwright.pipeline.registry import open_registry

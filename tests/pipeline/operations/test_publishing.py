@@ -66,15 +66,20 @@ def test_mlflow_loads_the_model_and_it_decides_as_the_backtest_does(project, tmp
     assert not list((project.root / "mlflow").rglob("*.pkl"))
 
 
-def test_a_version_runs_its_own_code_after_the_plug_in_is_edited(project, tmp_path, monkeypatch):
+def test_a_version_runs_its_own_code_and_data_after_the_plug_in_is_edited(project, tmp_path, monkeypatch):
     monkeypatch.chdir(project.root)
     rule = project.root / "edited_rule.py"
-    rule.write_text("def choose(request):\n    return None\n")
+    (project.root / "takes.txt").write_text("no")
+    rule.write_text(
+        "from pathlib import Path\nTAKES = Path(__file__).with_name('takes.txt').read_text() == 'yes'\n"
+        "def choose(request):\n    return request.offers[0].resource if TAKES else None\n"
+    )
     own = ["rivals.rules=[greedy, 'edited_rule:choose']", "select.policy=edited_rule:choose"]
     run_project(project.root, assignments=own)
     promote(project.root, 3)
 
-    rule.write_text("def choose(request):\n    return request.offers[0].resource\n")
+    (project.root / "takes.txt").write_text("yes")
+    rule.write_text(rule.read_text().replace("TAKES =", "TAKES = True or"))
     del sys.modules["edited_rule"]
     with open_registry(project.root) as registry:
         verdict = publish_now(registry.store, registry.client)

@@ -7,7 +7,7 @@ from matchwright import InputError
 from matchwright.cli import main
 from matchwright.evaluation.statistics import Estimate
 from matchwright.evaluation.summary import Summary
-from matchwright.pipeline.matching.task import summarise
+from matchwright.pipeline.matching.task import TASK
 from matchwright.pipeline.operations.reruns import parse_axes, sweep
 from matchwright.pipeline.registry import champion_folder
 from tests.support.published import WORKING_FILES
@@ -45,6 +45,6 @@ def test_seeds_are_pooled_with_students_interval(original):
     def with_ratio(ratio):
         return replace(summary, scores=[replace(one, ratio=Estimate(ratio, 0, 1)) for one in summary.scores])
 
-    row = summarise({}, [with_ratio(ratio) for ratio in (0.7, 0.8, 0.9)])
-    assert (row.seeds, row.network.mean) == (3, pytest.approx(0.8))
-    assert row.network.high == pytest.approx(0.8 + 4.302653 * 0.1 / 3**0.5)
+    row = TASK.sweep_row({}, [with_ratio(ratio) for ratio in (0.7, 0.8, 0.9)]).figures
+    assert (row["seeds"], row["network"]["mean"]) == (3, pytest.approx(0.8))
+    assert row["network"]["high"] == pytest.approx(0.8 + 4.302653 * 0.1 / 3**0.5)

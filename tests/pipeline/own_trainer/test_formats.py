@@ -6,15 +6,15 @@ import pytest
 
 from matchwright.errors import InputError
 from matchwright.own_trainer import load_model
-from matchwright.pipeline.own_trainer.evaluation import Results
-from matchwright.pipeline.own_trainer.source import DataSource
+from matchwright.pipeline.own_trainer.stages import DataSource
+from matchwright.pipeline.own_trainer.task import TASK
 from matchwright.pipeline.own_trainer.versions import challenge
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "trainer-v1"
 READERS = {
     "models/tuned/model.json": lambda root: load_model(root / "models/tuned"),
     "models/tuned/origin.json": lambda root: challenge(root, root / "models/tuned", root),
-    "reports/metrics.json": lambda root: Results.read(root / "reports"),
+    "reports/metrics.json": lambda root: TASK.results(root / "reports"),
     "snapshot/snapshot.json": DataSource("houses.csv").is_copied,
 }
 
@@ -37,6 +37,6 @@ def test_the_files_of_version_1_open(root):
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_newer_version_is_refused(root, name):
-    (root / name).write_text(json.dumps(json.loads((root / name).read_text()) | {"version": 2}))
+    (root / name).write_text(json.dumps(json.loads((root / name).read_text()) | {"version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         READERS[name](root)

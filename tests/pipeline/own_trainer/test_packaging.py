@@ -7,9 +7,15 @@ from pathlib import Path
 import pytest
 
 from matchwright.errors import InputError
-from matchwright.pipeline.own_trainer.versions import check_predicts, copy_code, write_version
+from matchwright.files import write_bytes
+from matchwright.pipeline.own_trainer.versions import check_version, model_files, write_version
 
 TUNED = Path(__file__).parents[2] / "fixtures/trainer-v1/models/tuned"
+
+
+def copy_code(root, target):
+    for path in model_files(root):
+        write_bytes(target / path.relative_to(root), path.read_bytes())
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,7 @@ def test_only_a_model_that_predicts_without_its_project_may_be_published(tmp_pat
     (saved / "MLmodel").touch()
     with pytest.raises(InputError, match=message) if message else nullcontext():
         copy_code(root, saved / "code")
-        check_predicts(root, model)
+        check_version(root, model)
     assert not list(saved.rglob("log"))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.checkpoints import MEMBERS, tune_in_a_project
 from matchwright.own_trainer import load_model
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.fingerprints import write_fingerprints
 from matchwright.pipeline.params import load_params
 from tests.support.scratch import flags, matchwright, orphans

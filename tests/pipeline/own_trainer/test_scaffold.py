@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from matchwright.cli import main
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.fingerprints import fingerprint
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.own_trainer.task import TASK
 from matchwright.pipeline.own_trainer.versions import model_files, requirements
 from matchwright.pipeline.params import load_params
-from matchwright.pipeline.tracking.provenance import ignored_by_git, project_files
+from matchwright.pipeline.processes import ignored_by_git
+from matchwright.pipeline.tracking.provenance import project_files
 from tests.support.scratch import hashes
 
 GOOD = "def train(trial):\n    trial.report_evaluation(trial.stop, {'loss': 1.0}, b'weights')\n"

@@ -2,10 +2,10 @@ import json
 import subprocess
 
 from matchwright.files import write_bytes
+from matchwright.pipeline.matching.contest import model_files
 from matchwright.pipeline.tracking.outbox import open_record
 from matchwright.pipeline.tracking.provenance import (
     LEFT_OUT,
-    copy_model_code,
     fresh_hashes,
     lend_files,
     locked_hashes,
@@ -30,7 +30,8 @@ def test_a_copy_gets_what_the_pipeline_uses_and_a_model_what_its_plug_ins_use(tm
     used = {
         "params.yaml": "rivals: {rules: ['mine:choose']}",
         "dvc.yaml": f"stages: {stages}",
-        "mine.py": "from helpers.sums import total",
+        "mine.py": "from helpers.sums import total\nFILES = 'prices.csv', 'keys.json', 'calls.log'",
+        "prices.csv": "",
         "helpers/sums.py": "",
         "scripts/export.sh": "",
         "fetch.py": "import queries",
@@ -40,13 +41,13 @@ def test_a_copy_gets_what_the_pipeline_uses_and_a_model_what_its_plug_ins_use(tm
     }
     unused = ["local_settings.py", "flows/draft.py", "stages/old.py", "secrets.env", "../outside.py"]
     unused += ["helpers/draft.py", "helpers/.env", "helpers/keys.json", "helpers/table.json"]
+    unused += ["keys.json", "calls.log", "other.csv"]
     root = tmp_path / "project"
     write(root, used | dict.fromkeys(unused, "") | {".gitignore": "keys.json"})
     subprocess.run(["git", "init", "-q"], cwd=root, check=True)
     assert project_files(root) == sorted(root / name for name in used)
-    code = tmp_path / "code"
-    assert copy_model_code(root, code) == [str(code / "helpers"), str(code / "mine.py")]
-    assert listing(code) == {"mine.py", "helpers/sums.py", "helpers/table.json"}
+    published = {path.relative_to(root).as_posix() for path in model_files(root)}
+    assert published == {"mine.py", "prices.csv", "helpers/sums.py", "helpers/table.json"}
 
 
 def test_a_copy_is_lent_the_files_that_are_not_uploaded(tmp_path):

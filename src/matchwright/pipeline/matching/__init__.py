@@ -1,1 +1,1 @@
-"""The matching task. Its stages are generate, rivals, tune, select and evaluate, each in its own module."""
+"""The matching task. Start at `stages`, whose steps `fit` also takes, in memory."""

@@ -7,12 +7,9 @@ from matchwright.data import generators
 from matchwright.data.arrays import Episodes
 from matchwright.errors import InputError, suggest
 from matchwright.layout import NETWORK
-from matchwright.pipeline.matching.generate import make_splits
 from matchwright.pipeline.matching.params import Params
-from matchwright.pipeline.matching.rivals import rival_names
 from matchwright.pipeline.matching.snapshot import reading_snapshot
-from matchwright.pipeline.matching.stored import stored_episodes
-from matchwright.pipeline.matching.tune import replayed_configs
+from matchwright.pipeline.matching.stages import make_splits, replayed_configs, rival_names, stored_episodes
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.tuning import check_tuning
 from matchwright.policies.guard import check_guard
@@ -24,9 +21,7 @@ from matchwright.training.settings import FIXED_ROSTER_NETWORKS, NETWORKS, UNTUN
 def check_run(run: Run[Params], *, new_data: bool) -> None:
     """Raise `InputError` for params that cannot work. The cheap checks come first.
 
-    Args:
-        run: The run that is about to start.
-        new_data: Whether generate is stale, so that data/ is no guide.
+    With `new_data`, generate is stale, and data/ is no guide.
     """
     if run.params.guard.rho:
         with _at("guard.rho"):

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from matchwright.data.arrays import SECOND, Episodes, Flags, Floats, owners
 from matchwright.data.seen import Seen, episode_keys
 from matchwright.data.store import load_episodes
 from matchwright.data.wall_clock import day_means, day_numbers
 from matchwright.errors import InputError
+from matchwright.evaluation.alterations import scale_arrivals, scale_values
+from matchwright.evaluation.rollouts import sample_indices
 from matchwright.evaluation.selection import learned_from, read_record, read_selection, values_of
 from matchwright.layout import SPLITS, Layout
 from matchwright.pipeline import history
-from matchwright.pipeline.fingerprints import own_sources
-from matchwright.pipeline.matching.evidence import CONVINCING, LEAST_LOSS, evidence, worst_loss
+from matchwright.pipeline.fingerprints import own_files, own_sources
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.params import load_params
+from matchwright.pipeline.processes import ignored_by_git
 from matchwright.pipeline.task import Contest
 from matchwright.pipeline.tracking.provenance import digest, training_recipe
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned
@@ -35,6 +38,15 @@ from matchwright.policies.store import read_policies, read_policy, read_publishe
 _HELD_OUT_FILE = "held-out.json"
 _RECORD_FILE = "record.json"
 _RECORD_VERSION = 2  # added `levels` and `worst_loss`
+CONVINCING = 20.0
+
+LEAST_LOSS = 1 / 8
+"""Always allowed for, as a share of a typical day's value. With more, a steady 5% needs over 14 days."""
+
+_STAKES = 0.5 ** np.arange(6)
+_SHARES = np.array([0.7, 0.15, 0.06, 0.04, 0.03, 0.02])
+"""The wealth is shared among the stakes. The boldest suits a steady gain, and timid ones a noisy one."""
+_MOST_EPISODES, _MOST_SIZE = 200, 500_000
 
 
 @dataclass(frozen=True)
@@ -84,12 +96,7 @@ class Record:
 
 
 def write_version(root: Path, folder: Path) -> None:
-    """Write the exported policy with what it learned from, and with its own backtest.
-
-    Args:
-        root: The project's folder.
-        folder: A new folder.
-    """
+    """Write the exported policy to `folder`, with what it learned from and with its own backtest."""
     params = load_params(root)
     shutil.copytree(Layout(root).policy, folder, ignore=shutil.ignore_patterns("walk"))  # the blocks' fits
     # Weights that began as an earlier champion's have learned from its episodes too.
@@ -102,29 +109,50 @@ def write_version(root: Path, folder: Path) -> None:
         write_versioned(folder / _HELD_OUT_FILE, {"recipe": training_recipe(params), "values": honest})
 
 
-def challenge(root: Path, champion_folder: Path, record_folder: Path) -> Contest:
-    """Set the exported policy against the champion.
+def model_files(root: Path) -> list[Path]:
+    """The plug-ins, the files that those name beside themselves, and the data files in their packages."""
+    plain = load_params(root).plain()
+    code = {root / name for name in own_sources(root, plain)}
+    named = {root / name for name in own_files(root, plain | {"data": None})}  # not a generator's input
+    data = {
+        path
+        for top in {path.relative_to(root).parts[0] for path in code}
+        for path in (root / top).rglob("*")
+        if path.is_file()
+        and path.suffix not in (".py", ".pyc")
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    }
+    return sorted(code | named | data - ignored_by_git(root, data))
 
-    Args:
-        root: The project's folder.
-        champion_folder: The local copy of the champion's version.
-        record_folder: Holds the challenger's record so far, if any, and gets the new one.
-    """
+
+def requirements(root: Path) -> list[str]:
+    """A policy needs only Matchwright."""
+    return []
+
+
+def check_version(root: Path, folder: Path) -> None:
+    """The backtest has played the policy."""
+
+
+def code_hash(root: Path) -> str | None:
+    """Of the plug-ins that the exported policy runs, if any. Editing one leaves its folder as it was."""
+    policy = read_policy(Layout(root).policy)
+    files = own_files(root, [policy.name, policy.guard.expert.name if policy.guard else None])
+    return digest(files) if files else None
+
+
+def challenge(root: Path, champion: Path, record: Path) -> Contest:
+    """Set the exported policy against the champion, and add to the challenger's `record`."""
     params = load_params(root)
     try:
-        champion = _read_champion(champion_folder, training_recipe(params))
+        opponent = _read_champion(champion, training_recipe(params))
     except InputError as error:
         return Contest(False, f"the champion cannot be loaded ({error})", True)
-    return _add_to_record(_challenger(root, params), champion, record_folder, params.seed)
+    return _add_to_record(_challenger(root, params), opponent, record, params.seed)
 
 
-def challenge_incumbent(root: Path, record_folder: Path) -> Contest | None:
-    """Set the exported policy against the rule that the user runs today, if one is named and is not it.
-
-    Args:
-        root: The project's folder.
-        record_folder: Holds the challenger's record so far, if any, and gets the new one.
-    """
+def challenge_incumbent(root: Path, record: Path) -> Contest | None:
+    """Set the exported policy against the rule that the user runs today, if one is named and is not it."""
     params, layout = load_params(root), Layout(root)
     name = params.rivals.incumbent
     if name is None or (selection := read_selection(layout.policy)).label == name:
@@ -134,9 +162,9 @@ def challenge_incumbent(root: Path, record_folder: Path) -> Contest | None:
     test, values = challenger.test, player.rollout(challenger.test, params.seed).value.tolist()
     incumbent = Champion(player.latest, Seen.of(test), dict(zip(episode_keys(test), values, strict=True)))
     challenger = replace(challenger, policy=challenger.policy.unguarded())  # A promise alone is no win.
-    record_folder /= digest(own_sources(root, [name]))  # An edited rule is another opponent.
-    record_folder.mkdir(parents=True, exist_ok=True)
-    contest = _add_to_record(challenger, incumbent, record_folder, params.seed)
+    record /= digest(own_files(root, [name]))  # An edited rule is another opponent.
+    record.mkdir(parents=True, exist_ok=True)
+    contest = _add_to_record(challenger, incumbent, record, params.seed)
     reason = contest.reason.replace("the champion", "the incumbent")
     return replace(contest, reason=f"against {name}, {reason}")
 
@@ -169,10 +197,6 @@ def held_out(root: Path, seed: int) -> tuple[Episodes, Floats]:
     """The test episodes, and what was earned in each by a policy that had not seen it.
 
     After a walk forward that is the policy chosen for its block, since the export has seen them all.
-
-    Args:
-        root: The project's folder.
-        seed: The project's.
     """
     layout = Layout(root)
     test = load_episodes(layout.split("test") / "episodes")
@@ -184,14 +208,7 @@ def held_out(root: Path, seed: int) -> tuple[Episodes, Floats]:
 
 
 def hold_contest(challenger: Challenger, champion: Champion, record: Record, seed: int) -> Contest:
-    """Add the days that are new to `record`, and judge the whole of it.
-
-    Args:
-        challenger: The new policy.
-        champion: The present one.
-        record: The challenger's gains so far.
-        seed: For the champion's random choices.
-    """
+    """Add the days that are new to `record`, and judge the whole of it."""
     new, old = challenger.policy, champion.policy
     if new.problem != old.problem:
         return Contest(False, f"it is for {new.problem}, and the champion for {old.problem}", True)
@@ -294,3 +311,56 @@ def _promise(policy: Policy) -> str:
     if guard is None:
         return "no guard"
     return f"a guard of {guard.rho:g} x {guard.expert.name} less {guard.slack:g}"
+
+
+def evidence(gains: ArrayLike, worst_loss: ArrayLike = 0.0) -> Floats:
+    """A gambler's wealth from bets on the challenger: a test that stays valid however often it is read.
+
+    The gambler starts with 1 and stakes a fixed multiple of the wealth on each day's gain. If the mean gain
+    is 0 or less, the bets are at best fair, and by Ville's inequality the wealth ever reaches 20 in at most
+    one record of 20. See Ramdas, Grünwald, Vovk and Shafer (2023), "Game-theoretic statistics and safe
+    anytime-valid inference".
+
+    No test can bound a mean without a bound on the losses, since a rare one may not have come yet (Bahadur
+    and Savage, 1956). This one holds for gains of any skew above its bound, and symmetric ones of any size.
+
+    Args:
+        gains: [..., days] as shares of a typical day's value.
+        worst_loss: [...] the most that the challenger is known to lose on some kind of day, as such a share.
+    """
+    bound = np.clip(np.asarray(worst_loss), LEAST_LOSS, 1)
+    returns = (np.asarray(gains) / bound[..., None])[..., None] * _STAKES
+    # A loss counts in full, and a win for less, so a bet stays fair where a symmetric loss takes it all.
+    factors = np.maximum(1 + np.minimum(returns, np.tanh(returns)), 0)
+    with np.errstate(divide="ignore"):
+        log_wealth = np.log(factors).sum(axis=-2)
+    return np.asarray(np.exp(np.minimum(log_wealth, 700)) @ _SHARES)
+
+
+def worst_loss(challenger: Policy, champion: Policy, test: Episodes, earlier: list[Episodes]) -> float:
+    """The most that the challenger loses on a day that the record may lack, as a share of the champion's.
+
+    The `test` is replayed as cheap, dear, quiet and busy days, and each kind counts by its mean. Each of the
+    `earlier` days counts as it is.
+    """
+
+    def losses(episodes: Episodes) -> Floats:
+        try:
+            theirs, ours = (rollout(policy, episodes).value for policy in (champion, challenger))
+        except InputError:  # Earlier days may have a roster that one of them cannot play.
+            return np.zeros(1)
+        return day_means(theirs - ours, day_numbers(episodes)) / (np.abs(theirs).mean() or 1.0)
+
+    found = [losses(unusual).mean() for unusual in _unusual_days(_sample(test), challenger)]
+    return float(max(0.0, *found, *(losses(_sample(days)).max() for days in earlier)))
+
+
+def _sample(episodes: Episodes) -> Episodes:
+    return episodes.take(sample_indices(episodes, _MOST_EPISODES, _MOST_SIZE))
+
+
+def _unusual_days(days: Episodes, policy: Policy) -> Iterator[Episodes]:
+    for level in (0.3, 3.0):
+        yield scale_values(days, policy.problem, level)
+    for volume in (0.25, 1.5):
+        yield scale_arrivals(days, volume, np.random.default_rng(0))

@@ -18,15 +18,23 @@ from zoneinfo import ZoneInfo
 from matchwright.data import generators
 from matchwright.errors import InputError
 from matchwright.files import digests, file_digest, remove, write_bytes
-from matchwright.layout import Layout
+from matchwright.layout import SPLITS, Layout
 from matchwright.pipeline.fingerprints import library_hash
 from matchwright.pipeline.matching.params import DataParams, Params
-from matchwright.pipeline.snapshots import opened_snapshot, read_manifest, write_snapshot
+from matchwright.pipeline.snapshots import check_copied, opened_snapshot, read_manifest, write_snapshot
 from matchwright.readers import LOGS, Source, copy_used_columns, source_files, write_tables
 from matchwright.readers.locate import as_of, is_daily, is_glob, locate, main_files, now
 from matchwright.readers.notes import Notes
 from matchwright.readers.settings import FILE_KEYS
 
+OUTPUTS = (
+    "snapshot",
+    *(f"data/{name}" for name in SPLITS),
+    "models/rivals",
+    "models/tuned",
+    "models/policy",
+    "reports",
+)
 _AFTER_EVERY_LOG = "9000-01-01"
 _EXPORT = Layout(Path()).work / "served"
 _DECIDE_THE_COLUMNS = {
@@ -60,9 +68,11 @@ class DataSource:
         else:
             files = generators.generator_files(data.generator, root, logs=LOGS) if data.generator.path else []
         for file in files:
-            replaced = next((out for out in Layout(root).outputs if out in file.resolve().parents), None)
+            replaced = next((out for out in OUTPUTS if root / out in file.resolve().parents), None)
             if replaced:
-                raise InputError(f"data: {file} lies in {replaced}, which a run replaces. Move it elsewhere.")
+                raise InputError(
+                    f"data: {file} lies in {root / replaced}, which a run replaces. Move it elsewhere."
+                )
         return files
 
     def is_copied(self, root: Path) -> bool:
@@ -118,18 +128,9 @@ class DataSource:
 
 @contextmanager
 def reading_snapshot(root: Path, params: Params) -> Iterator[DataParams]:
-    """Yield `params.data` with its paths leading into the snapshot. Errors still name the user's own files.
-
-    Args:
-        root: The project's folder.
-        params: Those that the snapshot was taken for.
-    """
+    """Yield `params.data` with its paths leading into the snapshot. Errors still name the user's files."""
     folder, data = Layout(root).snapshot, params.data
-    if not DataSource(params).is_copied(root):
-        raise InputError(
-            f"{folder} is not a copy of the files and columns that params.yaml names. "
-            "Use `matchwright run` or `matchwright dvc repro`, which bring it up to date."
-        )
+    check_copied(DataSource(params), root)
     manifest = read_manifest(folder)
     today = date.fromisoformat(manifest["today"] or _AFTER_EVERY_LOG)
     part = "tables" if data.is_log else "generator"

@@ -14,7 +14,7 @@ import httpx
 
 from matchwright.errors import InputError
 from matchwright.layout import Layout
-from matchwright.pipeline.dvc_driver import Pipeline
+from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.history import restore_history
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.prefect_server import prefect_server, server_problem, wait_for_server
@@ -25,12 +25,12 @@ from matchwright.pipeline.processes import (
     turn_off_telemetry,
     when_parent_leaves,
 )
+from matchwright.pipeline.progress import without_password
 from matchwright.pipeline.publishing import catch_up
-from matchwright.pipeline.tracking.client import connect, prepare_import
-from matchwright.pipeline.tracking.database import prepare_database
+from matchwright.pipeline.tracking.client import connect
 from matchwright.pipeline.tracking.outbox import experiment_name
 from matchwright.pipeline.tracking.runs import is_caught_up
-from matchwright.pipeline.tracking.store import Store, is_server, without_password
+from matchwright.pipeline.tracking.store import Store, is_server
 
 _USUAL_PORTS = {"mlflow": 5000, "prefect": 4200}
 _SECONDS_TO_START = 300
@@ -40,13 +40,7 @@ _SECONDS_TO_START = 300
 def serve_pages(
     root: Path, mlflow_port: int | None = None, prefect_port: int | None = None
 ) -> Iterator[dict[str, str]]:
-    """Yield each tool's address once it answers. A tool that has a server of the user's is not started.
-
-    Args:
-        root: The project's folder.
-        mlflow_port: By default 5000, or a free one.
-        prefect_port: By default 4200, or a free one.
-    """
+    """Yield each tool's address once it answers. A tool that has a server of the user's is not started."""
     turn_off_telemetry()
     store = Store(root)
     own_mlflow = not is_server(store.uri)
@@ -95,11 +89,7 @@ def _rebuild_runs(root: Path) -> None:
 @contextmanager
 def _mlflow_server(store: Store, port: int) -> Iterator[str]:
     store.create()
-    if store.is_local:
-        prepare_import()
-        prepare_database(store)
-    else:
-        connect(store)  # which names a missing driver or an old schema, where the server would only log it
+    connect(store)  # which prepares the database, or names a trouble that the server would only log
     url, log_path = f"http://127.0.0.1:{port}", store.folder / "server.log"
     arguments = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     arguments += ["--default-artifact-root", store.artifacts.as_uri()]

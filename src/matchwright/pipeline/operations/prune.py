@@ -16,13 +16,12 @@ import httpx
 
 from matchwright.files import remove
 from matchwright.layout import Layout
-from matchwright.pipeline.dvc_cache import collect_garbage
+from matchwright.pipeline.dvc_adapter import collect_garbage
 from matchwright.pipeline.operations.reruns import SWEEP_SUFFIX
 from matchwright.pipeline.prefect_server import prefect_server
 from matchwright.pipeline.processes import environment_variables, idle_project, project_lock
 from matchwright.pipeline.registry import MODEL_HASH, REPLACED, Registry, open_registry
 from matchwright.pipeline.tracking.client import search
-from matchwright.pipeline.tracking.database import compact
 from matchwright.pipeline.tracking.outbox import (
     INPUT_PREFIX,
     OUTPUT_PREFIX,
@@ -33,6 +32,7 @@ from matchwright.pipeline.tracking.outbox import (
     read_records,
 )
 from matchwright.pipeline.tracking.provenance import digest, locked_hashes
+from matchwright.pipeline.tracking.store import compact
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -46,10 +46,7 @@ _KEPT_IN_DVC = (INPUT_PREFIX, f"{OUTPUT_PREFIX}models/")
 def prune(root: Path, keep: int, *, dry_run: bool = False) -> list[str]:
     """Delete old runs from MLflow, DVC's cache and Prefect. Returns a line for each.
 
-    Args:
-        root: The project's folder.
-        keep: How many of the newest finished runs stay. As many runs of sweeps do.
-        dry_run: Only count.
+    The newest `keep` finished runs stay, and as many of sweeps.
     """
     layout = Layout(root)
     with project_lock(root, "sweep"), idle_project(root), open_registry(root) as registry:
@@ -101,10 +98,8 @@ def _sort_runs(registry: Registry, keep: int) -> tuple[list[Run], list[Run], dat
 
 def _protected_versions(registry: Registry) -> list[ModelVersion]:
     """Those with any alias, and the one that a rollback would go to."""
-    if not registry.exists():
-        return []
-    numbers = {int(number) for number in registry.client.get_registered_model(registry.name).aliases.values()}
-    champion = registry.champion()
+    model, champion = registry.model(), registry.champion()
+    numbers = set(map(int, model.aliases.values())) if model else set()
     if champion and REPLACED in champion.tags:
         numbers.add(int(champion.tags[REPLACED]))
     return [version for number, version in registry.versions().items() if number in numbers]

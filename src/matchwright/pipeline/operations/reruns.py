@@ -20,8 +20,7 @@ from ruamel.yaml import YAML, YAMLError
 from matchwright.errors import InputError
 from matchwright.files import remove, write_bytes
 from matchwright.layout import Layout
-from matchwright.pipeline.copies import check_copies, upgrade
-from matchwright.pipeline.dvc_cache import cache_folder, copy_out, inside, start_dvc
+from matchwright.pipeline.dvc_adapter import cache_folder, copy_out, inside, start_dvc
 from matchwright.pipeline.params import changed_text, load_params, parse_params, read_text, task_of
 from matchwright.pipeline.processes import (
     interrupt_when_parent_leaves,
@@ -31,10 +30,10 @@ from matchwright.pipeline.processes import (
 from matchwright.pipeline.progress import exiting_on_errors, interruptible, say
 from matchwright.pipeline.registry import CHAMPION, Registry, open_registry
 from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.scaffold import check_copies, upgrade
 from matchwright.pipeline.task import Source, SweepRow
 from matchwright.pipeline.tracking import provenance
-from matchwright.pipeline.tracking.client import find_run, prepare_import
-from matchwright.pipeline.tracking.database import prepare_database
+from matchwright.pipeline.tracking.client import connect, find_run
 from matchwright.pipeline.tracking.outbox import RESULTS, RUN_NAME, experiment_name
 from matchwright.pipeline.tracking.provenance import project_files
 from matchwright.pipeline.tracking.store import Store, read_versioned
@@ -65,19 +64,15 @@ class Reproduction:
             for path, (then, now) in self.outputs.items()
         ]
         lines += [f"Changed since: {change}" for change in self.changes]
-        lines.append(
-            f"The result is {'identical to' if self.identical else 'NOT identical to'} run {self.run_id}."
-        )
+        lines.append(f"The result is {'' if self.identical else 'NOT '}identical to run {self.run_id}.")
         return "\n".join(lines)
 
 
 def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction:
     """Compute every stage of a past run anew, from its own params, code and input.
 
-    Args:
-        root: The project's folder.
-        run_id: Of an MLflow run or one of its trials, or `champion`.
-        into: A new folder to keep the rerun in. By default it is deleted.
+    `run_id` is that of an MLflow run or of one of its trials, or `champion`. The rerun is kept only `into` a
+    new folder.
     """
     if into and into.exists() and (not into.is_dir() or any(into.iterdir())):
         raise InputError(f"--into: {into} is not an empty folder. Name a new one.")
@@ -85,9 +80,8 @@ def reproduce(root: Path, run_id: str, into: Path | None = None) -> Reproduction
         with open_registry(root) as registry:
             run = _find_run(registry, run_id)
             copy = Path(registry.client.download_artifacts(run.info.run_id, "project", scratch))
-            hashes = read_versioned(
-                Path(registry.client.download_artifacts(run.info.run_id, "hashes.json", scratch))
-            )
+            registry.client.download_artifacts(run.info.run_id, "hashes.json", scratch)
+        hashes = read_versioned(Path(scratch, "hashes.json"))
         for path in json.loads(run.data.tags.get(provenance.LEFT_OUT, "[]")):
             if not inside(root, path).is_file():
                 raise InputError(
@@ -165,10 +159,6 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
     """Run every combination of some params, and return a row for each, pooled over the seeds.
 
     Runs share the project's DVC cache, so no stage runs twice and an interrupted sweep goes on.
-
-    Args:
-        root: The project's folder.
-        axes: From `parse_axes`.
     """
     settings = [
         dict(zip(axes, values, strict=True))
@@ -193,14 +183,14 @@ def sweep(root: Path, axes: dict[str, list[Any]]) -> list[SweepRow]:
             shown = " ".join(f"{key}={_text(value)}" for key, value in setting.items())
             say(f"Run {number} of {len(settings)}: {shown}")
             write_bytes(copy.params, text.encode())
-            source = task_of(root).source(params)
+            source = task.source(params)
             # Copied no more often than it must be, or a growing log would differ from run to run.
             if params.data != snapshot_of or not source.is_copied(copy.root):
                 _snapshot(root, source, copy)
                 snapshot_of = params.data
             _run_copy(copy.root, environment | {RUN_NAME: shown})
             group = json.dumps({key: value for key, value in setting.items() if key != "seed"})
-            groups.setdefault(group, []).append(task.sweep_result(copy.root))
+            groups.setdefault(group, []).append(task.results(copy.reports))
     return [task.sweep_row(json.loads(group), results) for group, results in groups.items()]
 
 
@@ -217,8 +207,7 @@ def _copy_project(root: Path) -> Layout:
         shutil.copytree(layout.history, copy.history)
     start_dvc(copy.root, cache_folder(root))
     if store.is_local:  # the copy takes it for another's database, which it would not prepare
-        prepare_import()
-        prepare_database(store)
+        connect(store)
     return copy
 
 
@@ -237,11 +226,11 @@ def _snapshot(root: Path, source: Source, copy: Layout) -> None:
 
 def sweep_table(rows: Sequence[SweepRow]) -> Table:
     """The `rows` of a sweep, for the terminal."""
-    table = Table(box=None, caption=rows[0].caption(), caption_justify="left")
-    for heading in (*rows[0].params, *rows[0].cells()):
+    table = Table(box=None, caption=rows[0].caption, caption_justify="left")
+    for heading in (*rows[0].params, *rows[0].cells):
         table.add_column(Text(heading), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, [*map(_text, row.params.values()), *row.cells().values()]))
+        table.add_row(*map(Text, [*map(_text, row.params.values()), *row.cells.values()]))
     return table
 
 

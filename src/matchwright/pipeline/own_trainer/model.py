@@ -17,7 +17,7 @@ from matchwright.errors import InputError
 from matchwright.files import write_json
 from matchwright.formats import check_version
 from matchwright.layout import CHECKPOINT
-from matchwright.pipeline.own_trainer.functions import failure_of, load_function
+from matchwright.pipeline.own_trainer.user_code import failure_of, load_function
 from matchwright.plugins import code_checksum, pinned
 from matchwright.tuning.storage import Checkpoints
 
@@ -127,14 +127,7 @@ def try_predicting(model: TunedModel, example: object) -> None:
 
 
 def save_model(result: TuneResult, predict: str | None, code: str, folder: Path) -> None:
-    """Write model.json.
-
-    Args:
-        result: The tuning.
-        predict: The user's function, if there is one.
-        code: A hash of their code and files, so that an edit is a new version even if it trains the same.
-        folder: Where to write it.
-    """
+    """Write model.json. With `code`, a hash of the user's files, any edit makes a new version."""
     best, header = result.best, result.journal.header
     content = {
         "format": _FORMAT,

@@ -13,17 +13,20 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.layout import CHECKPOINT
-from matchwright.pipeline.copies import template_folder, templates
-from matchwright.pipeline.fingerprints import Reads, first_fingerprints, own_sources
-from matchwright.pipeline.own_trainer.functions import call_apart, file_of, load_function
+from matchwright.pipeline.fingerprints import LARGEST_TO_SEND, Reads, first_fingerprints, own_sources
 from matchwright.pipeline.own_trainer.model import TunedModel, try_predicting
 from matchwright.pipeline.own_trainer.params import Params, TrainerParams
-from matchwright.pipeline.own_trainer.reads import LARGEST_TO_SEND, logging_reads, reads_in
-from matchwright.pipeline.own_trainer.source import PREPARED, DataSource, copy_files, fill
+from matchwright.pipeline.own_trainer.stages import PREPARED, DataSource, fill
+from matchwright.pipeline.own_trainer.user_code import (
+    call_apart,
+    file_of,
+    load_function,
+    logging_reads,
+    reads_in,
+)
 from matchwright.pipeline.params import parse_params
-from matchwright.pipeline.processes import environment_variables
-from matchwright.pipeline.scaffold import check_place, params_text, write_project
-from matchwright.pipeline.tracking.provenance import ignored_by_git
+from matchwright.pipeline.processes import environment_variables, ignored_by_git
+from matchwright.pipeline.scaffold import check_place, params_text, template_folder, templates, write_project
 from matchwright.pipeline.tracking.store import database_uri
 from matchwright.plugins import import_folders, is_import_path
 from matchwright.tuning import TrialResult, Tuner, TuningError, run_trial
@@ -83,10 +86,8 @@ class _Function:
 def create_project(folder: Path, functions: Mapping[str, str], changes: Mapping[str, Any]) -> list[str]:
     """Try the trainer, and make the project. Returns notes for the user.
 
-    Args:
-        folder: The project's. Code that lies in it stays where it is; other code is copied into it.
-        functions: By flag: `package.module:function`, `FILE.py:FUNCTION`, or a name in the trainer's file.
-        changes: Values for params.yaml, by dotted key.
+    `functions` has, by flag, `package.module:function`, `FILE.py:FUNCTION` or a name in the trainer's file.
+    Code that lies in `folder` stays where it is, and other code is copied into it.
     """
     root, trainer_place = folder.resolve(), functions["trainer"].rpartition(":")[0]
     found = {
@@ -200,14 +201,14 @@ def _rehearse(root: Path, found: Mapping[str, _Function], text: str) -> tuple[li
     source, began = DataSource(params.data.path), time.time()
     with tempfile.TemporaryDirectory(prefix="matchwright-") as name:
         scratch = Path(name).resolve()
-        copy_files(source.by_name(root, source.files(root)), scratch / "data")
+        source.copy(root, source.files(root), scratch)
         (scratch / PREPARED).mkdir()
         place = prepare or trainer
         preparing = prepare.name if prepare else params.data.prepare
         # What the code logs now is not worth keeping. On a server of the user's it may also need to read.
         uri = os.environ.get("MLFLOW_TRACKING_URI") or database_uri(scratch / "mlflow.db")
         with environment_variables({"MLFLOW_TRACKING_URI": uri}):
-            fill(scratch / PREPARED, scratch / "data", preparing, place.folder, scratch / "prepare")
+            fill(scratch / PREPARED, scratch / "snapshot/files", preparing, place.folder, scratch / "prepare")
             notes = call_apart(trainer.folder, trainer.name, _try_functions, found, text, scratch)
         reads = {"tune": reads_in(trainer.folder, scratch / "tune", params, "tune", began)}
         if preparing:

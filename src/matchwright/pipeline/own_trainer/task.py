@@ -2,77 +2,55 @@
 
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from matchwright.layout import CHECKPOINT, Layout
 from matchwright.pipeline.own_trainer import versions
-from matchwright.pipeline.own_trainer.evaluation import FILE, Results
-from matchwright.pipeline.own_trainer.functions import call_apart, check_functions, file_of
 from matchwright.pipeline.own_trainer.model import load_model
 from matchwright.pipeline.own_trainer.params import Params
-from matchwright.pipeline.own_trainer.reads import watch
-from matchwright.pipeline.own_trainer.source import PREPARED, DataSource
+from matchwright.pipeline.own_trainer.stages import OUTPUTS, PREPARED, DataSource, Results, own_training
+from matchwright.pipeline.own_trainer.user_code import (
+    call_apart,
+    file_of,
+    load_function,
+    watch,
+)
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import print_places
 from matchwright.pipeline.run import Run
-from matchwright.pipeline.task import Contest, Findings, StageCode, Task, Training
+from matchwright.pipeline.task import Findings, StageCode, SweepRow, Task, Training, Versions
 from matchwright.pipeline.tracking.runs import share_store
+from matchwright.pipeline.tracking.store import read_versioned
+from matchwright.pipeline.tuning import check_tuning
 from matchwright.tuning.configs import flatten
 
+_LIBRARY = ("pipeline/own_trainer", "tuning", "pipeline/tuning.py")
 _CODE = {
-    "prepare": StageCode(("matchwright.pipeline.own_trainer.source",), ("data",)),
-    "tune": StageCode(
-        ("matchwright.pipeline.own_trainer.training", "matchwright.pipeline.tuning"),
-        ("trainer", "train", "tune"),
-    ),
-    "evaluate": StageCode(("matchwright.pipeline.own_trainer.report",), ("evaluate",)),
+    "prepare": StageCode(_LIBRARY[:1], ("data",)),
+    "tune": StageCode(_LIBRARY, ("trainer", "train", "tune")),
+    "evaluate": StageCode(_LIBRARY, ("evaluate",)),
 }
-
-
-def _import_the_trainer(root: Path) -> None:
-    _check_watched(root, [load_params(root).trainer.function])
 
 
 def _check_watched(root: Path, names: list[str]) -> None:
     share_store(root)
     watch(root)
-    check_functions(names)
+    for name in names:
+        load_function(name)
 
 
-@dataclass(frozen=True)
-class Row:
-    params: dict[str, Any]
-    objective: str
-    scores: list[float]  # by seed
-
-    def cells(self) -> dict[str, str]:
-        spread = f" ± {stdev(self.scores):.2g}" if len(self.scores) > 1 else ""
-        return {self.objective: f"{fmean(self.scores):.4g}{spread}"}
-
-    def caption(self) -> str:
-        seeds = len(self.scores)
-        return f"Means and standard deviations over {seeds} seeds." if seeds > 1 else "One seed each."
-
-
-class TrainerTask:
-    """Meets the protocol `Task`, which describes each member."""
+class TrainerTask(Task):
+    """Tunes the user's function, and tests the winner with another of theirs."""
 
     params, code = Params, _CODE
     worker_stages = ("prepare", "tune")
-    warm_up = staticmethod(_import_the_trainer)
-    package, copy_code = staticmethod(versions.write_version), staticmethod(versions.copy_code)
-    requirements, check_packaged = staticmethod(versions.requirements), staticmethod(versions.check_predicts)
-    model_output = "models/tuned"
-    artifact = "model"
-    model_code = "mlflow/trainer_model.py"
+    templates = "templates/trainer"
+    training_data = (PREPARED,)
+    outputs = OUTPUTS
+    model_output, artifact, model_code = "models/tuned", "model", "mlflow/trainer_model.py"
     which_days: Mapping[str, Any] = {"path": True}
-
-    def outputs(self, root: Path) -> list[Path]:
-        layout = Layout(root)
-        return [layout.snapshot, root / PREPARED, layout.tuned, layout.reports]
 
     def common_keys(self, params: Any) -> tuple[str, ...]:
         return ("trainer", "data", "train", "tune.objective", "tune.direction", "evaluate", "workers.gpus")
@@ -80,9 +58,10 @@ class TrainerTask:
     def source(self, params: Params) -> DataSource:
         return DataSource(params.data.path)
 
-    def check(self, run: Run[Params], stale: Collection[str]) -> None:
-        from matchwright.pipeline.tuning import check_tuning
+    def warm_up(self, root: Path) -> None:
+        _check_watched(root, [load_params(root).trainer.function])
 
+    def check(self, run: Run[Params], stale: Collection[str]) -> None:
         check_tuning(run, run.params.tune.for_tuner(), run.params.plain()["train"])
         if "tune" in stale:
             trainer = run.params.trainer.function
@@ -94,54 +73,41 @@ class TrainerTask:
             run.workers.call(_check_watched, run.root, beside)
 
     def training(self, run: Run[Params]) -> Training:
-        from matchwright.pipeline.own_trainer.training import own_training
-
         return own_training(run)
-
-    def training_data(self, root: Path) -> list[Path]:
-        return [root / PREPARED]
 
     def copy_start(self, source: Path, target: Path) -> None:
         load_model(source)
         shutil.copyfile(source / CHECKPOINT, target / CHECKPOINT)
 
-    def verdict(self, root: Path) -> str:
-        reports = Layout(root).reports
-        return Results.read(reports).verdict if (reports / FILE).exists() else ""
-
     def print_results(self, root: Path) -> None:
         layout = Layout(root)
-        print(self.verdict(root))
+        print(self.results(layout.reports).verdict)
         for key, value in flatten(load_model(layout.tuned).config).items():
             print(f"  {key}: {value:.4g}" if isinstance(value, float) else f"  {key}: {value}")
-        report, metrics = layout.reports / "report.html", layout.reports / FILE
+        report, metrics = layout.reports / "report.html", layout.reports / "metrics.json"
         print_places({"Model": layout.tuned, "Report": report, "Metrics": metrics})
 
     def data_name(self, params: Params) -> str:
         return Path(params.data.path).name if params.data.path else params.trainer.function.partition(":")[0]
 
-    def findings(self, reports: Path) -> Findings:
-        results = Results.read(reports)
+    def results(self, reports: Path) -> Results:
+        return Results(**read_versioned(reports / "metrics.json"))
+
+    def findings(self, results: Results) -> Findings:
         metrics = {f"tuning/{key}": value for key, value in results.tuning.items()}
         metrics |= {f"evaluation/{key}": value for key, value in results.evaluation.items()}
-        return Findings(
-            metrics | {results.objective: results.score}, {"selected": results.trial}, results.verdict
-        )
+        return Findings(metrics | {results.objective: results.score}, results.trial, results.verdict)
 
-    def code_hash(self, root: Path, folder: Path) -> None:
-        """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""
+    def sweep_row(self, params: dict[str, Any], results: Sequence[Results]) -> SweepRow:
+        objective, scores = results[0].objective, [one.score for one in results]
+        cell, caption = f"{fmean(scores):.4g}", "One seed each."
+        if len(scores) > 1:
+            cell += f" ± {stdev(scores):.2g}"
+            caption = f"Means and standard deviations over {len(scores)} seeds."
+        return SweepRow(params, {"objective": objective, "scores": scores}, {objective: cell}, caption)
 
-    def hold_contest(self, root: Path, champion: Path, record: Path) -> Contest:
-        return versions.challenge(root, champion, record)
-
-    def face_incumbent(self, root: Path, record: Path) -> None:
-        """A trainer's only opponent is its champion."""
-
-    def sweep_result(self, copy: Path) -> Results:
-        return Results.read(Layout(copy).reports)
-
-    def sweep_row(self, params: dict[str, Any], results: Sequence[Results]) -> Row:
-        return Row(params, results[0].objective, [one.score for one in results])
+    def versions(self) -> Versions:
+        return versions
 
 
-TASK: Task = TrainerTask()
+TASK = TrainerTask()

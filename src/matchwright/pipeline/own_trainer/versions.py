@@ -18,15 +18,13 @@ from matchwright.files import file_digest
 from matchwright.layout import CHECKPOINT, JOURNAL, Layout
 from matchwright.pipeline.fingerprints import own_sources, read_files
 from matchwright.pipeline.history import POPULATION
-from matchwright.pipeline.own_trainer.evaluation import Evaluator
-from matchwright.pipeline.own_trainer.functions import call_apart
 from matchwright.pipeline.own_trainer.model import TunedModel, load_model, try_predicting
-from matchwright.pipeline.own_trainer.reads import logged, logging_reads
-from matchwright.pipeline.own_trainer.source import PREPARED
+from matchwright.pipeline.own_trainer.stages import PREPARED, Evaluator
+from matchwright.pipeline.own_trainer.user_code import call_apart, logged, logging_reads
 from matchwright.pipeline.params import load_params
+from matchwright.pipeline.processes import ignored_by_git
 from matchwright.pipeline.task import Contest
-from matchwright.pipeline.tracking import provenance
-from matchwright.pipeline.tracking.provenance import ignored_by_git, locked_hashes
+from matchwright.pipeline.tracking.provenance import locked_hashes
 from matchwright.pipeline.tracking.store import read_versioned, write_versioned
 from matchwright.plugins import import_folders, pinned
 from matchwright.tuning import read_journal
@@ -47,11 +45,6 @@ def model_files(root: Path) -> list[Path]:
     read = [root / name for name in read_files(root, ("tune", "evaluate"))]
     code = [root / name for name in own_sources(root, params.plain())]
     return sorted({*code, *params.trainer.listed(root), *set(read) - ignored_by_git(root, read)})
-
-
-def copy_code(root: Path, target: Path) -> list[str]:
-    """Fill the new folder `target` with the project's `model_files`, and return what it holds at the top."""
-    return provenance.copy_code(root, model_files(root), target)
 
 
 def requirements(root: Path) -> list[str]:
@@ -88,13 +81,8 @@ def _declared(root: Path) -> list[str]:
     return [match[1] for line in lines if (match := re.match(r"\s*(\w[\w.-]*)", line))]
 
 
-def check_predicts(root: Path, folder: Path) -> None:
-    """Raise `InputError` unless a packaged model predicts from another folder, without its project.
-
-    Args:
-        root: The project's folder.
-        folder: The model's, among the artifacts of a saved MLflow model.
-    """
+def check_version(root: Path, folder: Path) -> None:
+    """Raise `InputError` unless the saved model in `folder` predicts without its project."""
     trainer = load_params(root).trainer
     if trainer.predict is None:
         return
@@ -123,26 +111,23 @@ def _predict(root: Path, log: Path, folder: Path, example: object) -> None:
         try_predicting(model, example)
 
 
-def challenge(root: Path, champion_folder: Path, record: Path) -> Contest:
+def challenge(root: Path, champion: Path, record: Path) -> Contest:
     """Set the project's tuned model against the champion, in the final test if there is one.
 
-    Args:
-        root: The project's folder.
-        champion_folder: The local copy of the champion's version.
-        record: Holds a file for each model of these params that has challenged it, and gets this one's.
+    `record` holds a file for each model of these params that has challenged it, and gets this one's.
     """
-    new, champion = load_model(Layout(root).tuned), load_model(champion_folder)
+    new, old = load_model(Layout(root).tuned), load_model(champion)
     (record / file_digest(Layout(root).tuned / CHECKPOINT)).write_text(new.trial)
     attempt = len(list(record.iterdir()))
     objective, function = new.objective, load_params(root).evaluate.function
-    finalists = [_finalist_scores(folder, objective) for folder in (Layout(root).tuned, champion_folder)]
+    finalists = [_finalist_scores(folder, objective) for folder in (Layout(root).tuned, champion)]
     ours = Evaluator(function, root / PREPARED)(new).get(objective) if function else None
     if ours:
         # Edited code may load the champion's weights into another network, and so flatter the challenger.
         contests, failure = [], None
-        for evaluate in dict.fromkeys([pinned(function, champion_folder), function]):
+        for evaluate in dict.fromkeys([pinned(function, champion), function]):
             try:
-                theirs = Evaluator(evaluate, root / PREPARED)(champion).get(objective, [])
+                theirs = Evaluator(evaluate, root / PREPARED)(old).get(objective, [])
             except InputError as error:
                 failure = error
                 continue
@@ -151,13 +136,21 @@ def challenge(root: Path, champion_folder: Path, record: Path) -> Contest:
             return Contest(False, f"the champion cannot be evaluated on the present data ({failure})", True)
         compared = [contest for contest in contests if contest.figures] or contests
         return min(compared, key=lambda contest: contest.won)
-    if (champion.objective, champion.direction) != (objective, new.direction):
-        return Contest(False, f"the champion was tuned for {champion.direction} {champion.objective}", True)
-    if read_versioned(champion_folder / _ORIGIN)["data"] != locked_hashes(root).get(PREPARED):
+    if (old.objective, old.direction) != (objective, new.direction):
+        return Contest(False, f"the champion was tuned for {old.direction} {old.objective}", True)
+    if read_versioned(champion / _ORIGIN)["data"] != locked_hashes(root).get(PREPARED):
         reason = f"their scores are from different data, and no evaluate.function gives {objective}"
         return Contest(False, f"{reason} on the new", True)
-    ours, theirs = ([model.metrics[objective] or 0] for model in (new, champion))
+    ours, theirs = ([model.metrics[objective] or 0] for model in (new, old))
     return compare_scores(new, ours, theirs, "in tuning", finalists, attempt)
+
+
+def challenge_incumbent(root: Path, record: Path) -> None:
+    """A trainer's only opponent is its champion."""
+
+
+def code_hash(root: Path) -> None:
+    """The hash is in model.json. Editing the trainer is everyday work, and does not end a contest."""
 
 
 def _finalist_scores(folder: Path, objective: str) -> list[float]:
@@ -181,15 +174,10 @@ def compare_scores(
     finalists: list[list[float]],
     attempt: int = 1,
 ) -> Contest:
-    """A gain counts only if its interval excludes 0. That covers 95% at first, and more at each attempt.
+    """A gain counts only if its interval excludes 0. That covers 95% at first, and more at each `attempt`.
 
-    Args:
-        new: The challenger.
-        ours: Its score on each example, or a single score.
-        theirs: The champion's, likewise.
-        place: Where they were scored, as in "in tuning".
-        finalists: Each tuning's best few scores, whose spread is the noise of a single score.
-        attempt: How many models have challenged this champion, with this one.
+    `ours` and `theirs` have a score for each example, or a single one. The noise of that is the spread of
+    each tuning's best few scores, its `finalists`. `place` says where they were scored, as in "in tuning".
     """
     from scipy.stats import t
 

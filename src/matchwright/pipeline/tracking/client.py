@@ -19,15 +19,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+import wrapt
+
 from matchwright.pipeline.processes import turn_off_telemetry
-from matchwright.pipeline.tracking.adapter import refuse_empty_replies
-from matchwright.pipeline.tracking.database import prepare_database
+from matchwright.pipeline.progress import without_password
 from matchwright.pipeline.tracking.store import (
     Store,
     TrackingError,
     database_file,
+    prepare_database,
     without_credentials,
-    without_password,
 )
 
 if TYPE_CHECKING:
@@ -179,9 +180,8 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     if database:
         location = (database.absolute().parent / "artifacts" / re.sub(r"[^\w\- ]", "_", name)[:200]).as_uri()
     # Without this tag, MLflow's pages open on their views for language models.
-    return str(
-        client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
-    )
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    return str(client.create_experiment(name, location, tags))
 
 
 def find_run(client: MlflowClient, run_id: str) -> Run | None:
@@ -198,13 +198,9 @@ def find_run(client: MlflowClient, run_id: str) -> Run | None:
 def search(
     client: MlflowClient, experiment: str, tags: Mapping[str, str | None], *, deleted_too: bool = False
 ) -> list[Run]:
-    """Every run with these tags, newest first.
+    """Every run of the experiment with these `tags`, newest first.
 
-    Args:
-        client: Of the store to search.
-        experiment: Its id.
-        tags: The values are our own ids and hashes, which need no quoting. None stands for any.
-        deleted_too: Search the bin as well.
+    Their values are our own ids and hashes, which need no quoting. None stands for any.
     """
     from mlflow.entities import ViewType
 
@@ -212,14 +208,15 @@ def search(
     query = " and ".join(
         f"tags.`{key}` {'=' if value else '!='} '{value or ''}'" for key, value in tags.items()
     )
-    runs: list[Run] = []
-    token = None
-    while True:
-        page = client.search_runs([experiment], query, view, max_results=1000, page_token=token)
-        runs += page
-        token = page.token
-        if not token:
-            return runs
+    return every_page(functools.partial(client.search_runs, [experiment], query, view))
+
+
+def every_page(ask: Callable[..., Any]) -> list[Any]:
+    """All that one of the client's searches finds."""
+    found = list(page := ask(max_results=1000))
+    while page.token:
+        found += (page := ask(max_results=1000, page_token=page.token))
+    return found
 
 
 @functools.lru_cache(4096)
@@ -240,12 +237,8 @@ def log(
 ) -> None:
     """Log to a run in one request, which is safe to repeat.
 
-    Args:
-        client: Of the store that holds `run`.
-        run: Its start is the time of every point, so that MLflow drops a point that it already has.
-        points: The metrics.
-        params: Those that `run` has are left as they are, since MLflow refuses to change one.
-        tags: They replace the run's.
+    Every point has the run's start as its time, so that MLflow drops one that it has already. Params that
+    the run has are left as they are, since MLflow refuses to change one.
     """
     from mlflow.entities import Metric, Param, RunTag
 
@@ -265,3 +258,24 @@ def log(
 
 def param_text(value: object) -> str:
     return without_credentials(value if isinstance(value, str) else json.dumps(value, default=str))[:6000]
+
+
+@functools.cache
+def refuse_empty_replies() -> None:
+    """Make an empty 200, which only a proxy sends, an error that may pass.
+
+    MLflow reads it as `{}`, which is also a server's word for "nothing found". So a run would be logged
+    twice, or a champion overlooked. No public call shows the difference.
+    """
+    from mlflow.exceptions import MlflowException
+    from mlflow.protos.databricks_pb2 import TEMPORARILY_UNAVAILABLE
+    from mlflow.utils import rest_utils
+
+    def verify_strictly(verify: Callable[..., Any], _: None, arguments: Any, options: Any) -> Any:
+        response, endpoint = arguments[:2] if len(arguments) > 1 else (None, "")
+        is_empty = response and response.status_code == 200 and response.text.strip() in ("", "200 OK")
+        if is_empty and "trace" not in endpoint:  # Those may rightly be empty.
+            raise MlflowException(f"The reply to {endpoint} was empty", TEMPORARILY_UNAVAILABLE)
+        return verify(*arguments, **options)
+
+    wrapt.wrap_function_wrapper(rest_utils, "verify_rest_response", verify_strictly)

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from matchwright.pipeline.progress import without_password
 from matchwright.pipeline.tracking.client import (
     DESCRIPTION,
     experiment_id,
@@ -23,10 +24,9 @@ from matchwright.pipeline.tracking.client import (
     patiently,
     search,
 )
-from matchwright.pipeline.tracking.observer import Parent, TrialObserver
 from matchwright.pipeline.tracking.provenance import digest
-from matchwright.pipeline.tracking.store import absolute_uri, without_password
-from matchwright.pipeline.tracking.trials import TrialRuns
+from matchwright.pipeline.tracking.store import absolute_uri
+from matchwright.pipeline.tracking.trials import Parent, TrialObserver, TrialRuns
 from matchwright.tuning import Listener
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal, TrialEntry
@@ -42,11 +42,7 @@ _TUNING = "matchwright.tuning"
 
 
 class Sender:
-    """Calls `send` every second, on a thread.
-
-    Args:
-        send: Brings MLflow up to date, and says whether it could. It never raises.
-    """
+    """Calls `send` every second, on a thread. That says whether it reached MLflow, and never raises."""
 
     def __init__(self, send: Callable[[], bool]) -> None:
         self._send, self._stopping, self._has_just_failed = send, threading.Event(), False
@@ -74,11 +70,7 @@ class Sender:
 
 
 class JournalListener(Listener):
-    """Keeps `journal`, a copy of the tuner's that another thread can read.
-
-    Args:
-        observer: What the workers get with each trial.
-    """
+    """Keeps `journal`, a copy of the tuner's that another thread can read, and hands workers an observer."""
 
     def __init__(self, observer: TrialObserver | None = None) -> None:
         self.journal: Journal | None = None

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from matchwright.files import atomic_folder, remove
 from matchwright.layout import JOURNAL
 from matchwright.pipeline.params import load_params, task_of
+from matchwright.pipeline.processes import ignored_by_git
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import (
     DESCRIPTION,
@@ -31,7 +32,6 @@ from matchwright.pipeline.tracking.client import (
     log,
     search,
 )
-from matchwright.pipeline.tracking.observer import Parent
 from matchwright.pipeline.tracking.provenance import TUNED, digest
 from matchwright.pipeline.tracking.store import (
     FORMAT,
@@ -40,7 +40,7 @@ from matchwright.pipeline.tracking.store import (
     without_credentials,
     write_versioned,
 )
-from matchwright.pipeline.tracking.trials import TrialRuns
+from matchwright.pipeline.tracking.trials import Parent, TrialRuns
 from matchwright.tuning.configs import flatten
 from matchwright.tuning.journal import Journal, read_journal
 from matchwright.tuning.stories import summary
@@ -67,36 +67,21 @@ def _copy_for_upload(source: Path, target: Path) -> None:
 
 @dataclass
 class Record:
-    """One run of the pipeline.
+    """One run of the pipeline."""
 
-    Attributes:
-        id: Names its folder, and tags its run in MLflow.
-        recipe: A digest of params, code, raw input and packages. A resumed run has the same.
-        name: The project's `tracking.name`.
-        started: In milliseconds since 1970, as is `ended`.
-        status: One of MLflow's.
-        resumable: A later run may continue it, so it stays in the outbox.
-        watched: A stage began. Otherwise the results were found, in a clone or in DVC's cache.
-        adopted_run: The run that `mlflow run` made for us.
-        tags: For MLflow.
-        seconds: Wall time by finished stage.
-        tuning: The live journal's folder, relative to the project.
-        outputs: DVC's hash by path, as are `inputs`.
-    """
-
-    id: str
-    recipe: str
-    name: str
-    started: int
+    id: str  # names its folder, and tags its run in MLflow
+    recipe: str  # a digest of params, code, raw input and packages; a resumed run has the same
+    name: str  # the project's tracking.name
+    started: int  # in milliseconds since 1970
     ended: int | None = None
-    status: str = "RUNNING"
-    resumable: bool = True
-    watched: bool = False
-    adopted_run: str | None = None
+    status: str = "RUNNING"  # one of MLflow's
+    resumable: bool = True  # a later run may continue it, so it stays in the outbox
+    watched: bool = False  # A stage began. Otherwise the results were found, in a clone or in DVC's cache.
+    adopted_run: str | None = None  # the one that `mlflow run` made for us
     tags: dict[str, str] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
-    tuning: str | None = None
-    outputs: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)  # wall time by finished stage
+    tuning: str | None = None  # the live journal's folder, from the project's
+    outputs: dict[str, str] = field(default_factory=dict)  # DVC's hash by path
     inputs: dict[str, str] = field(default_factory=dict)
 
     def folder(self, store: Store) -> Path:
@@ -123,7 +108,9 @@ class Record:
 
     def keep_files(self, store: Store, files: Collection[Path], folder: str) -> None:
         """Copy the project's `files` to the artifacts' `folder`. Those that git ignores are only named."""
-        private = provenance.ignored_by_git(store.root, files)
+        private = ignored_by_git(
+            store.root, set(files) - {store.root / name for name in provenance.DEFINITION}
+        )
         for path in set(files) - private:
             _copy_for_upload(path, self.files(store) / folder / path.relative_to(store.root))
         if private:
@@ -167,12 +154,7 @@ def read_records(store: Store) -> list[Record]:
 
 
 def open_record(store: Store, *, resume: bool = True) -> Record:
-    """The interrupted run with the same recipe, or else a new one. Other interrupted runs are closed.
-
-    Args:
-        store: The project's.
-        resume: False always makes a new one.
-    """
+    """The interrupted run with the same recipe if it is to `resume`, or else a new one. Others are closed."""
     root = store.root
     store.create()
     files, environment = provenance.project_files(root), provenance.environment()
@@ -217,9 +199,7 @@ def experiment_name(name: str) -> str:
 class Delivery:
     """Remembers what it has sent. After any error, make a new one: it asks MLflow instead.
 
-    Args:
-        store: The project's.
-        logged: Is filled with MLflow's run for each record's id.
+    It fills `logged` with MLflow's run for each record's id.
     """
 
     def __init__(self, store: Store, logged: dict[str, Parent]) -> None:
@@ -231,8 +211,7 @@ class Delivery:
     def deliver(self, journals: Mapping[str, Journal] | None = None) -> None:
         """Send what is new in every record, and delete those that are whole.
 
-        Args:
-            journals: By record, the journal of a tuning in this process. Others are read from their files.
+        `journals` has, by record, a tuning in this process. Others are read from their files.
         """
         for record in read_records(self.store):
             if not (record.watched or record.adopted_run or record.status == "FINISHED"):
@@ -349,9 +328,13 @@ class Delivery:
             client.log_dict(run.info.run_id, hashes, "hashes.json")  # which `reproduce` reads
             self._send_datasets(record)
             if (files / "reports" / "metrics.json").exists():
-                findings = task_of(self.store.root).findings(files / "reports")
+                task = task_of(self.store.root)
+                findings = task.findings(task.results(files / "reports"))
                 points += [(key, value, 0) for key, value in findings.metrics.items()]
-                tags |= findings.tags | {DESCRIPTION: f"{findings.description}\n\n{tuning}".strip()}
+                tags |= {
+                    "selected": findings.selected,
+                    DESCRIPTION: f"{findings.verdict}\n\n{tuning}".strip(),
+                }
         log(client, run, points, tags=tags)
         if record.status == "RUNNING":
             client.update_run(run.info.run_id, "RUNNING")

@@ -5,9 +5,7 @@ import json
 import os
 import platform
 import re
-import shutil
-import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -17,9 +15,10 @@ from ruamel.yaml import YAML
 
 from matchwright import __version__
 from matchwright.layout import COPIES
-from matchwright.pipeline.dvc_cache import hash_of
-from matchwright.pipeline.fingerprints import noted_reads, own_sources, read_files, sources_beside
+from matchwright.pipeline.dvc_adapter import hash_of
+from matchwright.pipeline.fingerprints import noted_reads, own_files, own_sources, read_files, sources_beside
 from matchwright.pipeline.params import load_params
+from matchwright.pipeline.processes import git
 
 PACKAGES = (
     "numpy", "scipy", "numba", "torch", "xgboost", "xgboost-cpu", "highspy", "polars",
@@ -27,7 +26,7 @@ PACKAGES = (
 )  # fmt: skip
 TUNED = "models/tuned"
 LEFT_OUT = "matchwright.left_out"  # a run's tag: as JSON, the files that it used and that git ignores
-_DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject", COPIES)
+DEFINITION = ("params.yaml", "dvc.yaml", "fingerprints.json", "mlflow/MLproject", COPIES)
 
 
 def digest(content: object) -> str:
@@ -63,11 +62,8 @@ def _processor() -> str:
 
 def git_tags(root: Path) -> dict[str, str]:
     """Empty without git, or before the first commit."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "--", "."]
-    try:
-        lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
-    except FileNotFoundError:
-        return {}
+    status = git(root, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "--", ".")
+    lines = status.stdout.splitlines()
     header = dict(line.split(" ", 2)[1:] for line in lines if line.startswith("# "))
     if header.get("branch.oid", "(initial)") == "(initial)":
         return {}
@@ -82,13 +78,14 @@ def git_tags(root: Path) -> dict[str, str]:
 def project_files(root: Path) -> list[Path]:
     """The files that a run uses: the pipeline's definition, its scripts, and what those import or read."""
     scripts = [path for path in _scripts(root) if path.is_file()]
-    found = {root / name for name in _DEFINITION} | {*root.glob("mlflow/*_model.py"), *scripts}
+    found = {root / name for name in DEFINITION} | {*root.glob("mlflow/*_model.py"), *scripts}
     modules = ["flows.pipeline"]
     for script in (path for path in scripts if path.suffix == ".py"):
         found.update(script.parent / name for name in sources_beside(script))
         modules.append(".".join(script.relative_to(root).with_suffix("").parts))
-    entry_points = [read_yaml(root / "params.yaml"), *(f"{module}:main" for module in modules)]
-    found.update(root / name for name in (*own_sources(root, entry_points), *read_files(root)))
+    settings = read_yaml(root / "params.yaml")
+    plug_ins = own_sources(root, settings) if "trainer" in settings else own_files(root, settings)
+    found.update(root / name for name in (*plug_ins, *own_sources(root, [], modules), *read_files(root)))
     return sorted(filter(Path.is_file, found))
 
 
@@ -115,46 +112,6 @@ def _scripts(root: Path) -> Iterator[Path]:
             path = Path(stage.get("wdir", ""), str(name))
             if path.suffix in (".py", ".sh", ".sql") and not path.is_absolute() and ".." not in path.parts:
                 yield root / path
-
-
-def ignored_by_git(root: Path, paths: Iterable[Path]) -> set[Path]:
-    """Those of `paths` that the user keeps out of git, and so does not mean to share."""
-    names = [os.fsencode(path.relative_to(root)) for path in paths]
-    command = ["git", "check-ignore", "--stdin", "-z"]
-    try:
-        listed = subprocess.run(
-            command, cwd=root, input=b"\0".join([b"dvc.yaml", *names]), capture_output=True
-        )
-    except FileNotFoundError:
-        return set()
-    ignored = {os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}
-    if "dvc.yaml" in ignored:  # The whole project is, by a repository around it.
-        return set()
-    return {root / name for name in ignored.difference(_DEFINITION)}
-
-
-def copy_model_code(root: Path, target: Path) -> list[str]:
-    """`copy_code` for the project's plug-ins, their imports and their packages' data files."""
-    code = [root / name for name in own_sources(root, read_yaml(root / "params.yaml"))]
-    tops = {path.relative_to(root).parts[0] for path in code}
-    data = {
-        path
-        for top in tops
-        for path in (root / top).rglob("*")
-        if path.is_file()
-        and path.suffix not in (".py", ".pyc")
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    }
-    return copy_code(root, [*code, *data - ignored_by_git(root, data)], target)
-
-
-def copy_code(root: Path, files: Iterable[Path], target: Path) -> list[str]:
-    """Copy `files` of the project `root` to the new folder `target`. Returns its entries, for MLflow."""
-    for path in files:
-        copy = target / path.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
-    return sorted(map(str, target.glob("*")))
 
 
 def locked_hashes(root: Path, part: str = "outs") -> dict[str, str]:

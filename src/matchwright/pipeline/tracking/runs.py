@@ -20,9 +20,7 @@ from matchwright.pipeline.params import load_params
 from matchwright.pipeline.progress import say
 from matchwright.pipeline.tracking import provenance
 from matchwright.pipeline.tracking.client import connect, experiment_id, named_errors, new_client, patiently
-from matchwright.pipeline.tracking.database import prepare_database
 from matchwright.pipeline.tracking.listener import JournalListener, Sender
-from matchwright.pipeline.tracking.observer import Parent, TrialObserver
 from matchwright.pipeline.tracking.outbox import (
     RUN_NAME,
     Delivery,
@@ -31,7 +29,8 @@ from matchwright.pipeline.tracking.outbox import (
     open_record,
     read_records,
 )
-from matchwright.pipeline.tracking.store import Store, is_server, run_page
+from matchwright.pipeline.tracking.store import Store, is_server, prepare_database, run_page
+from matchwright.pipeline.tracking.trials import Parent, TrialObserver
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -44,12 +43,7 @@ _SECONDS_TO_AWAIT_THE_RUN = 10.0
 
 
 class Tracker:
-    """Records one run of the pipeline. No failure of MLflow's raises: the user is warned, once.
-
-    Args:
-        store: The project's.
-        record: The run's entry in the outbox.
-    """
+    """Records one run of the pipeline. No failure of MLflow's raises: the user is warned, once."""
 
     def __init__(self, store: Store, record: Record) -> None:
         self.store, self.record = store, record
@@ -109,8 +103,7 @@ class Tracker:
     def finish(self, last_stage: str | None = None) -> bool:
         """Take in the results and send all that is left. Returns whether MLflow has it.
 
-        Args:
-            last_stage: A stage that is done, but not yet in dvc.lock.
+        `last_stage` names a stage that is done, but not yet in dvc.lock.
         """
         if self.record.status == "RUNNING":
             is_worth_trying = self._stop()
@@ -194,9 +187,7 @@ class Tracker:
 def tracked_run(root: Path, only_stage: str | None = None) -> Iterator[Tracker]:
     """Log the block as one parent run. An interrupted run with the same params and code is continued.
 
-    Args:
-        root: The project's folder.
-        only_stage: Under `dvc repro`, the block's stage. It joins those that other processes ran.
+    Under `dvc repro` the block is `only_stage`, and joins those that other processes ran.
     """
     store = Store(root.resolve())
     if only_stage is None and load_params(root).tracking.publish:

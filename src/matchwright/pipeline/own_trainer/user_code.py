@@ -1,36 +1,130 @@
-"""Finds the files of a project that the user's code reads, so that they count for its stage.
+"""Calls the user's functions, words their failures, and finds the files of the project that they read.
 
 A worker that runs such code logs what Python opens and imports. The stage then notes those files in
 fingerprints.json, before DVC records it. Compiled code opens files unseen, so one that the code or its
 settings merely name counts too. It reruns the stage, but is sent nowhere.
 """
 
-import ast
 import json
 import os
-import re
 import sys
 import time
+import traceback
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
+from matchwright.errors import InputError, suggest
 from matchwright.files import remove
 from matchwright.layout import Layout
-from matchwright.pipeline.fingerprints import Reads, digest, fingerprint, note_reads, noted_reads, own_sources
+from matchwright.pipeline.fingerprints import (
+    LARGEST_TO_SEND,
+    NOT_THE_USERS,
+    Reads,
+    digest,
+    fingerprint,
+    named_in,
+    note_reads,
+    noted_reads,
+    own_sources,
+)
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.task import task_with
+from matchwright.plugins import import_folders, import_module_of, unpinned
+from matchwright.tuning.workers import LocalWorkers, WorkerLostError
 
-_NOT_THE_USERS = re.compile(
-    r"(snapshot|(\.draft-\d+-)?prepared|history|reports|models/tuned|mlflow/store|\.work|\.git|\.dvc)/"
-    r"|fingerprints\.json$|(.*/)?(__pycache__|site-packages|[^/]*\.(egg|dist)-info)/"
-)
+_Result = TypeVar("_Result")
+_MOVED_TO: dict[str, Path] = {}  # by module: the folder that it changed to when it was imported
 _MOST_FILES_IN_A_FOLDER = 100  # More are a data set, which is noted as its folder.
-LARGEST_TO_SEND = 10 * 2**20
 _TEXTS = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
+
+
+def file_of(name: str) -> str:
+    """The file of `module:function`, from the folder that it is imported from."""
+    return name.partition(":")[0].replace(".", "/") + ".py"
+
+
+def load_function(name: str, folder: Path | None = None) -> Callable[..., Any]:
+    """Import `module:function`, pinned or not. If the import changes folder, so does every later call.
+
+    `folder` holds the user's code, if the working one does not. A pinned name needs it only for modules that
+    are imported by a computed name, as Hydra does.
+    """
+    module_name, _, attribute = unpinned(name).partition(":")
+    if folder or name == unpinned(name):
+        places = map(str, import_folders(folder or Path.cwd(), module_name))
+        sys.path[:0] = [place for place in places if place not in sys.path]
+    before = Path.cwd()
+    try:
+        module = import_module_of(name)
+    except SystemExit as error:
+        raise InputError(
+            f"{file_of(name)}: it exits when it is imported{_where(error, name)}. "
+            'Put its script under `if __name__ == "__main__":`.'
+        ) from None
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise InputError(
+                f"{file_of(name)}: there is no such file. Restore it, or correct the name {name}."
+            ) from None
+        raise InputError(
+            f"{file_of(name)}: it fails on import{_where(error, name)}: {type(error).__name__}: {error}"
+        ) from None
+    if Path.cwd() != before:
+        _MOVED_TO[module.__name__] = Path.cwd()
+    os.chdir(_MOVED_TO.get(module.__name__, "."))
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        defined = [
+            key for key, one in vars(module).items() if getattr(one, "__module__", "") == module.__name__
+        ]
+        fix = suggest(attribute, defined) if defined else "Define it there."
+        raise InputError(f"{file_of(name)}: it has no function {attribute!r}. {fix}")
+    loaded: Callable[..., Any] = function
+    return loaded
+
+
+def call_function(name: str, *arguments: object) -> Any:
+    """Call the user's function `name` with `arguments`. Its failure is an `InputError`."""
+    function = load_function(name)
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and not error.code:
+            return None
+        if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+            raise  # a full disk, say, which may pass
+        raise failure_of(name, error) from error
+
+
+def failure_of(name: str, error: BaseException) -> InputError:
+    """What to tell the user when their function `name` raised `error`."""
+    return InputError(
+        f"{file_of(name)}: {unpinned(name).partition(':')[2]} failed{_where(error, name)}: "
+        f"{type(error).__name__}: {error}"
+    )
+
+
+def call_apart(folder: Path, name: str, task: Callable[..., _Result], *arguments: object) -> _Result:
+    """Call `task(*arguments)` in a process of its own, which keeps the user's code out of the driver.
+
+    It works in `folder`, and imports from there. `name` is the user's function that it runs, for messages.
+    """
+    with LocalWorkers([{"PYTHONDONTWRITEBYTECODE": "1"}], folder, stdout=2) as worker:
+        try:
+            return worker.call(task, *arguments)
+        except WorkerLostError as error:
+            raise InputError(f"{file_of(name)}: it ended its process: {error}") from None
+
+
+def _where(error: BaseException, name: str) -> str:
+    """The last line of the function's file that the error passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename.endswith(f"/{file_of(name)}")]
+    return f" at line {lines[-1]}" if lines else ""
 
 
 class _Watcher:
@@ -57,7 +151,7 @@ class _Watcher:
         with suppress(OSError):
             path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 - a link counts under its own name
             name = path.removeprefix(self._prefix)
-            if name != path and not path.startswith(self._libraries) and not _NOT_THE_USERS.match(name):
+            if name != path and not path.startswith(self._libraries) and not NOT_THE_USERS.match(name):
                 line = os.fsencode(f"{mode}{name}\0")
                 if line not in self.lines and self.log is not None:
                     os.write(self.log, line)
@@ -92,14 +186,9 @@ def logged(log: Path, mode: str = "r") -> set[str]:
 
 
 def reads_in(root: Path, log: Path, params: Any, stage: str, began: float) -> Reads:
-    """Sort out what the user's code depends on, besides the modules that it plainly imports.
+    """Sort out from the `log` what the user's code depends on, besides the modules that it plainly imports.
 
-    Args:
-        root: The folder of that code.
-        log: What `logging_reads` wrote.
-        params: The project's settings.
-        stage: The one that ran.
-        began: When. A file that has changed since is the code's product, unless it is known as an input.
+    A file that has changed since the stage `began` is the code's product, unless it is known as an input.
     """
     plain = params.plain()
     settings = [plain[section] for section in task_with(plain).code[stage].sections]
@@ -124,7 +213,7 @@ def reads_in(root: Path, log: Path, params: Any, stage: str, began: float) -> Re
     small = {name for name in opened if (root / name).stat().st_size <= LARGEST_TO_SEND}
     texts = {"params.yaml": json.dumps(settings, ensure_ascii=False).encode(), **sources}
     texts |= {name: (root / name).read_bytes() for name in small if name.endswith(_TEXTS)}
-    named = inputs(name for file, text in texts.items() for name in _named_in(file, text))
+    named = inputs(name for file, text in texts.items() for name in named_in(file, text))
     to_send = {name for name in small if not any(part.startswith(".") for part in Path(name).parts)}
     if params.data.path:  # It reruns stages through snapshot/, and is no part of a model.
         data = {name for name in named | opened if (root / name).is_relative_to(root / params.data.path)}
@@ -132,29 +221,8 @@ def reads_in(root: Path, log: Path, params: Any, stage: str, began: float) -> Re
     return Reads(sorted(to_send), sorted({*opened, *named, *folders} - to_send))
 
 
-def _named_in(file: str, content: bytes) -> Iterator[str]:
-    """The paths that a file's strings may stand for, from the project's folder or from the file's own."""
-    words: list[object] = []
-    with suppress(SyntaxError, ValueError):
-        if file.endswith(".py"):
-            words = [node.value for node in ast.walk(ast.parse(content)) if isinstance(node, ast.Constant)]
-        else:
-            words = re.findall(r"[\w./-]+", re.sub(r"#.*", "", content.decode()))
-    for word in set(words):
-        if isinstance(word, str) and re.fullmatch(r"[\w./ -]{1,200}\.[A-Za-z]\w*", word):
-            for name in (os.path.normpath(word), os.path.normpath(Path(file).parent / word)):
-                is_ours = _NOT_THE_USERS.match(name) or name in ("params.yaml", "dvc.yaml", "dvc.lock")
-                if not name.startswith(("/", "../")) and not is_ours:
-                    yield name
-
-
 class StageReads:
-    """What the user's code reads in one run of a stage. Workers write `log`, which outlasts a kill.
-
-    Args:
-        run: The run.
-        stage: Its key in fingerprints.json.
-    """
+    """What the user's code reads in one run of a stage. Workers write `log`, which outlasts a kill."""
 
     def __init__(self, run: Run[Any], stage: str) -> None:
         self._run, self._stage, self._began = run, stage, time.time()

@@ -25,8 +25,7 @@ from matchwright.files import atomic_folder, holds_format
 from matchwright.inputs import Inputs
 from matchwright.layout import JOURNAL, NETWORK, Layout
 from matchwright.pipeline.matching.params import Params, default_params
-from matchwright.pipeline.matching.rivals import fitted_rivals, guard_for, rival_names
-from matchwright.pipeline.matching.select import criteria_for
+from matchwright.pipeline.matching.stages import criteria_for, fitted_rivals, guard_for, rival_names
 from matchwright.pipeline.params import changed_text, parse_params, render_params
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded
@@ -305,7 +304,7 @@ class _StepCounter(Listener):
 
 
 def _train_network(splits: Splits, optimum: Floats, job: _Job, bar: Progress) -> tuple[Policy, Journal]:
-    from matchwright.pipeline.matching.tune import network_training
+    from matchwright.pipeline.matching.stages import network_training
     from matchwright.pipeline.tuning import run_tuning
     from matchwright.training.trainer import PolicyTrainer
 
