@@ -1,6 +1,7 @@
 """What moving idle vehicles earns, and what it costs: `python -m benchmarks.moves [PART]...`
 
-The parts are run, fleets and ticks. All read the outside data.
+The parts are run, fleets, estimates and ticks. All read green-city, in the outside data: New York's green-cab
+trips of November 2025, with a wait of 600 seconds and empty driving at 6 an hour.
 """
 
 import statistics
@@ -12,7 +13,7 @@ import numpy as np
 
 from benchmarks import pipeline
 from benchmarks.dispatch import lead
-from benchmarks.support import OUTSIDE, run_parts, table, train_once
+from benchmarks.support import OUTSIDE, detail, run_parts, table, train_once
 from matchwright.data.arrays import SECOND, SKIP, Episodes
 from matchwright.evaluation.selection import read_record
 from matchwright.pipeline.matching.stages import BASE_NETWORK
@@ -29,7 +30,7 @@ from matchwright.training.trainer import make_trainer
 
 CITY = OUTSIDE / "logs/green-city"
 MOVING = Problem("dispatch", max_wait=600.0, moves=True)
-TRAINING_DAYS = {30: (100,), 150: (100, 400)}  # by the size of the fleet
+TRAINING_DAYS = 400  # of a network that is not tuned
 
 
 def days_of(part: str, vehicles: int = 50, copies: int = 1) -> Episodes:
@@ -49,11 +50,11 @@ def days_of(part: str, vehicles: int = 50, copies: int = 1) -> Episodes:
     )
 
 
-def trained(train: Episodes, days: int) -> Policy:
-    """The base config, with no tuning."""
-    return train_once(
-        make_trainer(train, train.take([0]), np.ones(1), MOVING, None, TrainingConfig(), 0), days
-    )
+def movers(train: Episodes, days: int) -> dict[str, Policy]:
+    """The rules, and a network of the base config that has trained on so many `days`."""
+    trainer = make_trainer(train, train.take([0]), np.ones(1), MOVING, None, TrainingConfig(), 0)
+    rules = {name: fit_rule(name, MOVING, train) for name in ("planned", "flow")}
+    return rules | {"network": train_once(trainer, days)}
 
 
 def results(policies: dict[str, Policy], test: Episodes) -> list[list[str]]:
@@ -82,7 +83,8 @@ def run(folder: Path) -> None:
     flags = ["--data", str(CITY / "past"), "--problem", "dispatch", "--max-wait", "600", "--moves"]
     figures = pipeline.measure(project, {}, *flags).cells()
     report(project, past, test)
-    print(table(["A default run", ""], figures.items()))
+    detail(table(["A default run", ""], figures.items()))
+    print(f"The run takes {figures['CPU time of all processes']} of CPU time, and {figures['Peak memory']}.")
 
 
 def report(project: Path, past: Episodes, test: Episodes) -> None:
@@ -99,13 +101,56 @@ def report(project: Path, past: Episodes, test: Episodes) -> None:
 
 
 def fleets(_folder: Path) -> None:
-    for vehicles, lengths in TRAINING_DAYS.items():
-        past = days_of("past", vehicles)
-        policies = {name: fit_rule(name, MOVING, past) for name in ("planned", "flow")}
-        policies |= {f"network, {days} days": trained(past, days) for days in lengths}
-        print(
-            table([f"{vehicles} cars", *HEADINGS], results(policies, days_of("test", vehicles))), end="\n\n"
+    for vehicles in (30, 150):
+        rows = results(movers(days_of("past", vehicles), TRAINING_DAYS), days_of("test", vehicles))
+        print(table([f"{vehicles} cars", *HEADINGS], rows), end="\n\n")
+
+
+def on_estimates(policy: Policy, day: Episodes) -> tuple[float, float, float]:
+    """A day's value, that of its late pick-ups, and their share, where no trip's duration is known ahead.
+
+    As live, the policy takes the travel table's time, and hears of a job's end when it comes. It expects an
+    overdue vehicle in a minute. Trips take their logged time, and a pick-up that turns out late still pays.
+    """
+    run = DispatchRun(policy, day)
+    requests, logged, known = run.requests, run.requests["duration"].copy(), run.fleet.vehicles
+    requests["duration"] = run.travel.drive[requests["origin"], requests["destination"]]
+    known[:], run.vehicles, run.job = run.vehicles, known, run.make_jobs()
+    job, log = run.job[0], run.log
+    ends, earlier_ends = known["free"].copy(), known["free"].copy()  # the real ones
+    span = np.zeros(len(known), np.int64)  # that each vehicle's last job is expected to take
+    is_late = np.zeros(len(log), bool)
+    events = [(now, -1) for now in range(job["start"], job["end"], round(MOVING.move_every * SECOND))]
+    for now, index in sorted([*events, *zip(requests["time"], range(len(log)), strict=True)]):
+        soon, job["fresh"] = now + 60 * SECOND, True
+        known["earlier_end"] = np.where(earlier_ends <= now, earlier_ends, known["earlier_end"].clip(soon))
+        expected = np.maximum(known["hired"], known["earlier_end"]) + span
+        known["free"] = np.where(ends <= now, ends, expected.clip(soon))
+        if index < 0:
+            moves = run.tick(now)
+            ends[moves["resource"]], span[moves["resource"]] = moves["arrives"], moves["arrives"] - now
+            continue
+        job["stop"] = index + 1
+        run.advance(run.job)
+        made = log[index]
+        if (taker := made["choice"]) != SKIP:
+            pick_up = max(now, ends[taker]) + made["pick_up"] - made["leaves"]
+            earlier_ends[taker], ends[taker] = ends[taker], pick_up + logged[index]
+            span[taker], is_late[index] = made["ends"] - made["leaves"], pick_up - now > run.travel.max_wait
+    return job["value"], log["gain"][is_late].sum(), is_late.sum() / job["matches"]
+
+
+def estimates(_folder: Path) -> None:
+    """Whether a lead rests on the logged durations. Fitted on 16 past days, and played on the other 7."""
+    past = days_of("past")
+    held_back, rows = past.take(np.arange(16, 23)), []
+    for name, policy in movers(past.take(np.arange(16)), TRAINING_DAYS).items():
+        value, late, share = np.mean(
+            [on_estimates(policy, held_back.take([day])) for day in range(7)], axis=0
         )
+        amounts = (rollout(policy, held_back).value.mean(), value, value - late)
+        rows.append([name, *(f"{amount:,.0f}" for amount in amounts), f"{share:.1%}"])
+    print(table(["Value a day", "Logged durations", "Estimates", "Less late pick-ups", "Late"], rows))
 
 
 def tick_times(policy: Policy, day: Episodes) -> list[float]:
@@ -128,8 +173,7 @@ def ticks(_folder: Path) -> None:
     columns = []
     for vehicles in (200, 2000):
         past = days_of("past", vehicles, vehicles // 50).take([20, 21])
-        policies = {name: fit_rule(name, MOVING, past.take([0])) for name in ("planned",)}
-        policies["the network"] = trained(past.take([0]), 6)
+        policies = movers(past.take([0]), 20)
         columns.append({name: tick_times(policy, past.take([1]))[1:] for name, policy in policies.items()})
     small, large = ({name: (statistics.mean(ms), max(ms)) for name, ms in one.items()} for one in columns)
     rows = [
@@ -143,7 +187,7 @@ def ticks(_folder: Path) -> None:
     print(table(["A mean (and the longest) tick, in CPU-ms", "200 vehicles", "2,000", "Factor"], rows))
 
 
-PARTS = {"run": run, "fleets": fleets, "ticks": ticks}
+PARTS = {"run": run, "fleets": fleets, "estimates": estimates, "ticks": ticks}
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
+from matchwright.data.wall_clock import DAY
 from matchwright.policies.dispatch.packing import feature_names
 from matchwright.policies.dispatch.rules import RULE_BOOK
 from matchwright.policies.rules import fit_rule
@@ -27,6 +28,10 @@ def mornings(count, stream):
     options = {"places": 6, "opens": 7, "hours": 2}
     settings = GeneratorSettings(name="city", resources=VEHICLES, arrivals=120, options=options)
     return generate(settings, DISPATCH, count, 0, stream)
+
+
+def is_weekend(time):
+    return (time // DAY + 3) % 7 >= 5
 
 
 def with_shifts(days):

@@ -71,7 +71,8 @@ def build_model(template: Template, network: NetworkSettings) -> nn.Module:
         return module
     is_embedded = policy.name == "price" and network.embedding and template.ids_return
     embedded = len(embedded_ids(policy)) if is_embedded else 0
-    return RowNetwork(len(feature_names(policy)), *network.shape, embedded)
+    hidden, layers = policy.settings["hidden"], policy.settings["layers"]
+    return RowNetwork(len(feature_names(policy)), hidden, layers, embedded)
 
 
 def _trainable(module: nn.Module, name: str) -> nn.Module:

@@ -14,11 +14,21 @@ from matchwright.data.store import load_episodes
 from matchwright.environments.audit import audit
 from matchwright.environments.dispatch.state import VEHICLE
 from matchwright.environments.interface import Outcome
+from matchwright.policies.dispatch.run import DispatchRun
 from matchwright.policies.dispatch.slots import Demand, fill_slots
 from matchwright.policies.rollout import job_times, replay, rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import read_policy, save_policy
-from tests.support.cities import DISPATCH, MOVERS, MOVING, fitted, mornings, random_network, with_shifts
+from tests.support.cities import (
+    DISPATCH,
+    MOVERS,
+    MOVING,
+    fitted,
+    is_weekend,
+    mornings,
+    random_network,
+    with_shifts,
+)
 from tests.support.timed import random_rides
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "policy-v3"
@@ -50,6 +60,31 @@ def test_later_requests_and_other_days_change_no_earlier_move(policy):
         before, after = (one.moves[one.moves["time"] <= until].tolist() for one in (whole, changed))
         assert before == after and np.array_equal(changed.choice[:count], whole.choice[:count])
     assert before and changed.moves.tolist() != whole.moves.tolist()
+
+
+def forecast_after(day, policy, hours):
+    """Each place's share of the expected requests, and their count, so many hours into a day."""
+    run, time = DispatchRun(policy, day), day.start[0] + hours * 3600 * SECOND
+    run.job = run.make_jobs()
+    run.tick(day.start[0])
+    run.job["stop"] = np.searchsorted(day.time, time)
+    run.advance(run.job)
+    run.tick(time)
+    rate = run.scorer.forecast.rate[:, 0]
+    return rate / rate.sum(), rate.sum()
+
+
+def test_the_forecast_goes_by_the_calendar_and_then_takes_a_holiday_for_a_weekend():
+    train = mornings(20, "train")
+    train = replace(train, origin=np.where(is_weekend(train.time), 5, 0).astype(np.int32))
+    policy = random_network(MOVING, train)
+    weekday = train.take([np.argmin(is_weekend(train.start))])
+    holiday = replace(weekday, origin=weekday.origin + 5)
+    assert forecast_after(holiday, policy, 0)[0][0] > 0.85 and forecast_after(weekday, policy, 1)[0][0] > 0.9
+    assert forecast_after(holiday, policy, 1)[0][5] > 0.9
+
+    quiet = weekday.rearrange(np.array([0]), np.zeros(0, int), offsets([0]), ["quiet"])
+    assert forecast_after(quiet, policy, 1)[1] < 0.5 * forecast_after(weekday, policy, 1)[1]
 
 
 def test_a_stored_policy_moves_alike_and_stays_put_where_moves_are_off(policy, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from matchwright.policies.dispatch.run import BootstrapDays, trips_by_time_of_day
+from matchwright.policies.dispatch.run import BootstrapDays
 from matchwright.policies.dispatch.value_function import FEATURES, TABLE
 from matchwright.training.dispatch.loop import HORIZON_FACTOR, FleetCredit
 from matchwright.training.grads import Grads
@@ -41,7 +41,7 @@ def test_the_fleets_gradient_is_autograds():
     policy, days = fitted("price"), mornings(20, "train")
     network = RowNetwork(len(FEATURES), 8, 1, 6)
     network.load_state_dict({name: torch.tensor(array) for name, array in policy.arrays.items()})
-    run = BootstrapDays(policy, days, trips_by_time_of_day(days))
+    run = BootstrapDays(policy, days)
     credit = FleetCredit(CONFIG, run, network)
     credit.learn(np.random.default_rng(0), update=lambda: None)
     ours = Grads.of(network)

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from matchwright.data.arrays import NONE, SECOND
-from matchwright.data.wall_clock import DAY
-from matchwright.policies.dispatch.run import BootstrapDays, trips_by_time_of_day
 from matchwright.policies.rollout import rollout
 from matchwright.policies.store import fingerprint
+from matchwright.training.dispatch.days import ForecastDays
 from matchwright.training.dispatch.phantoms import STEP, fill_targets, phantom_steps
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import make_trainer
 from matchwright.tuning.trial import NullTrial
-from tests.support.cities import MOVING, fitted, mornings, random_network, with_shifts
+from tests.support.cities import MOVING, fitted, is_weekend, mornings, random_network, with_shifts
 from tests.support.timed import rides
 
 TRAIN, HELD_OUT = mornings(20, "train"), mornings(40, "validation")
@@ -36,23 +35,24 @@ def test_a_target_is_the_discounted_reward_and_then_a_mix_of_the_worth_and_what_
 
 def test_phantoms_change_no_real_decision():
     days = with_shifts(TRAIN)
-    run = BootstrapDays(fitted("moving price"), days, trips_by_time_of_day(days))
+    run = ForecastDays(fitted("moving price"), days)
     jobs = run.draw_days(3, np.random.default_rng(0))
     alone = jobs.copy()
     assert len(run.rollout(alone))
     choices = run.log["choice"].tolist()
-    steps, rows = phantom_steps(run, jobs, 8)
+    steps, rows = phantom_steps(run, jobs, 8, 0.3)
     assert run.log["choice"].tolist() == choices and jobs["value"].tolist() == alone["value"].tolist()
     assert len(steps) == len(rows) > 100 and np.isfinite(rows).all() and steps["reward"].max() > 0
 
 
-def test_a_weekend_draws_its_trips_from_weekends():
-    is_weekend = (TRAIN.time // DAY + 3) % 7 >= 5
-    days = replace(TRAIN, trip_value=1.0 + is_weekend)
-    run = BootstrapDays(random_network(MOVING, days), days, trips_by_time_of_day(days, True), by_kind=True)
+def test_a_drawn_day_has_the_origins_of_its_kind_of_day_and_real_trips_from_them():
+    days = replace(TRAIN, origin=np.where(is_weekend(TRAIN.time), 5, TRAIN.origin % 2).astype(np.int32))
+    run = ForecastDays(random_network(MOVING, days), days)
     run.draw_days(20, np.random.default_rng(0))
-    drawn = (run.requests["time"] // DAY + 3) % 7 >= 5
-    assert 0 < drawn.mean() < 1 and np.array_equal(run.requests["value"], 1.0 + drawn)
+    drawn, real = run.requests, zip(days.origin, days.destination, days.trip_value, strict=True)
+    assert 0 < is_weekend(drawn["time"]).mean() < 1
+    assert np.mean((drawn["origin"] == 5) == is_weekend(drawn["time"])) > 0.9
+    assert set(drawn[["origin", "destination", "value"]].tolist()) <= set(real)
 
 
 def test_it_learns_to_drive_back_where_that_pays_and_only_there():

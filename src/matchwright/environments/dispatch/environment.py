@@ -39,9 +39,7 @@ _SAVED_OF_JOB = ("time", "step", "matches", "value", "recent", "usual", "work", 
 class DispatchEnvironment(Environment):
     """The episode under way is in `fleet`, and in `job`, an array of one JOB.
 
-    Args:
-        problem: Gives the longest wait.
-        episodes: What will arrive. Their own travel table decides what is legal.
+    The `episodes`' own travel table and the `problem`'s longest wait decide what is legal.
     """
 
     decision = TRIP_DECISION
@@ -65,6 +63,7 @@ class DispatchEnvironment(Environment):
         jobs["first_row"], jobs["size"] = episodes.resource_start[:-1], episodes.resource_counts
         jobs["entry"] = jobs["next"] = episodes.arrival_start[:-1]
         jobs["stop"], jobs["time"], jobs["fresh"] = episodes.arrival_start[1:], episodes.start, True
+        jobs["forecast_at"] = EARLIEST
         return jobs
 
     @cached_property

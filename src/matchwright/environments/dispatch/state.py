@@ -50,11 +50,7 @@ class TravelMatrix(NamedTuple):
 
 
 def microseconds(seconds: ArrayLike) -> Offsets:
-    """Whole numbers keep the backtest, the audit and live play in exact agreement.
-
-    Args:
-        seconds: Durations, which may be infinite.
-    """
+    """Whole numbers keep the backtest, the audit and live play in exact agreement. Infinity is NEVER."""
     return np.minimum(np.rint(np.asarray(seconds, np.float64) * SECOND), NEVER).astype(np.int64)
 
 
@@ -152,6 +148,11 @@ JOB = np.dtype(
         ("busy_share", "f8"),
         ("value_sum", "f8"),
         ("unit", "f8"),  # a typical gain today
+        # As of its last forecast (policies/dispatch/forecast.py)
+        ("forecast_at", "i8"),
+        ("weekend_odds", "f8"),  # their logarithm
+        ("free_now", "f8"),  # the share of the fleet
+        ("free_soon", "f8"),
     ],
     align=True,
 )
@@ -172,12 +173,7 @@ class Fleet(NamedTuple):
 
 
 def make_fleet(episodes: Episodes, max_overtime: float | None) -> Fleet:
-    """Room for any one of some episodes.
-
-    Args:
-        episodes: Of dispatch.
-        max_overtime: In seconds, or None for no limit.
-    """
+    """Room for any one of the `episodes`. `max_overtime` is in seconds, or None for no limit."""
     places, vehicles = len(episodes.place_ids), int(episodes.resource_counts.max(initial=0))
     return Fleet(
         np.zeros(vehicles, VEHICLE),
@@ -190,11 +186,7 @@ def make_fleet(episodes: Episodes, max_overtime: float | None) -> Fleet:
 
 
 def idle_vehicles(episodes: Episodes) -> np.ndarray:
-    """[R] VEHICLE as the episodes begin.
-
-    Args:
-        episodes: Of dispatch.
-    """
+    """[R] VEHICLE as the `episodes` begin."""
     vehicles = np.zeros(len(episodes.resource), VEHICLE)
     vehicles["place"] = episodes.place
     vehicles["free"] = vehicles["earlier_end"] = vehicles["hired"] = EARLIEST
@@ -338,11 +330,7 @@ def change_shifts(fleet: Fleet, job: Record, time: int) -> None:
 
 
 def requests_of(episodes: Episodes) -> np.ndarray:
-    """[A] REQUEST.
-
-    Args:
-        episodes: Of dispatch.
-    """
+    """[A] REQUEST of the `episodes`."""
     assert episodes.trip_duration is not None
     requests = np.zeros(episodes.arrival_start[-1], REQUEST)
     requests["time"], requests["value"] = episodes.time, episodes.trip_value

@@ -7,7 +7,7 @@ import numpy as np
 
 from matchwright.data.arrays import SECOND, Episodes, Floats, Indices, Offsets
 from matchwright.data.travel import Travel
-from matchwright.data.wall_clock import DAY, wall_spans, wall_times
+from matchwright.data.wall_clock import DAY, WEEK, wall_spans, wall_times
 from matchwright.policies.dispatch.value_function import SLOPES
 from matchwright.policies.policy import Policy
 
@@ -44,12 +44,7 @@ def without_stints(roster: list[str]) -> list[str]:
 
 
 def with_city(policy: Policy, train: Episodes) -> Policy:
-    """The policy, remembering the places, the travel matrix and the fleet.
-
-    Args:
-        policy: Any of dispatch.
-        train: The training episodes.
-    """
+    """The `policy`, remembering the places, the travel matrix and the fleet of `train`."""
     policy.problem.check(train)
     assert train.place is not None
     travel, roster = Travel.of(train), train.roster(len(train) - 1)
@@ -68,11 +63,7 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
 
 
 def city_of(policy: Policy) -> City | None:
-    """What `with_city` kept. None for a rule that was made with no training data.
-
-    Args:
-        policy: Any of dispatch.
-    """
+    """What `with_city` kept in a `policy`. None for a rule that was made with no training data."""
     if "places" not in policy.settings:
         return None
     arrays, settings = policy.fitted, policy.settings
@@ -93,6 +84,8 @@ _PRIOR_REQUESTS = 10.0
 """A place's rate at one time of day leans on its share of the whole day's, by this many requests."""
 
 _PRIOR_FARES = 3.0
+_PRIOR_CELL = 3.0  # like _PRIOR_REQUESTS, for a forecast, which also borrows from the knots on either side
+_PRIOR_DAYS = 0.3  # by which the city's rate on one kind of day leans on that of all days
 
 
 def with_rates(policy: Policy, train: Episodes) -> Policy:
@@ -129,18 +122,42 @@ def with_demand(policy: Policy, train: Episodes) -> Policy:
     )
 
 
-def usual_count(rate: Floats, job_time: float, start: Offsets, end: Offsets) -> Floats:
-    """How many requests usually come between two wall times.
+def with_forecast(policy: Policy, train: Episodes) -> Policy:
+    """The `policy` with demand and fares, and the rates [P, K, 2] of weekdays and weekends in `train`."""
+    policy = with_fares(with_demand(policy, train), train)
+    rate = policy.fitted["rate"]
+    came, watched = _week(train, rate.shape[1])
+    watched *= DAY / SECOND / rate.shape[1] / policy.settings["job_time"]  # in typical jobs
+    prior = _PRIOR_DAYS * watched.max()
 
-    Args:
-        rate: [P, K] requests in a typical job's time, by place and time of day.
-        job_time: Of a typical job, in seconds.
-        start: Wall times.
-        end: As many later ones.
+    def shares(came: Floats, usual: Floats) -> Floats:
+        """[P, K] of the city's requests, which lean on the `usual` ones."""
+        expected = (usual * came.sum(axis=0)).sum(axis=1, keepdims=True)
+        usual = usual * (came.sum(axis=1, keepdims=True) + _PRIOR_REQUESTS) / (expected + _PRIOR_REQUESTS)
+        share = usual * (_blurred(came) + _PRIOR_CELL) / (_blurred(usual * came.sum(axis=0)) + _PRIOR_CELL)
+        return share / share.sum(axis=0)
+
+    of_place = came.sum(axis=(1, 2))[:, None] + 0.1
+    of_all_days, kinds = shares(came.sum(axis=1), of_place / of_place.sum()), []
+    for days in (slice(0, 5), slice(5, 7)):
+        of_kind = came[:, days].sum(axis=1)
+        city = (of_kind.sum(axis=0) + prior * rate.sum(axis=0)) / (watched[days].sum(axis=0) + prior)
+        kinds.append(city * shares(of_kind, of_all_days))
+    return replace(policy, fitted={**policy.fitted, "rate_by_kind": np.stack(kinds, axis=2)})
+
+
+def usual_counts(rate: Floats, job_time: float, start: Offsets, end: Offsets) -> Floats:
+    """[N, P] how many requests usually come between N wall times `start` and as many `end`.
+
+    `rate` [P, K] counts those of a typical job's time, which is `job_time` seconds.
     """
     knots = rate.shape[1]
-    watched = _knots_passed(end, knots) - _knots_passed(start, knots)
-    return watched @ rate.sum(axis=0) * (DAY / knots) / (job_time * SECOND)
+    watched = _knots_passed(end, knots, DAY) - _knots_passed(start, knots, DAY)
+    return watched @ rate.T * (DAY / knots) / (job_time * SECOND)
+
+
+def _blurred(counts: Floats) -> Floats:
+    return 0.4 * counts + 0.3 * (np.roll(counts, 1, axis=1) + np.roll(counts, -1, axis=1))
 
 
 def _trimmed_mean(amounts: Floats, default: float) -> float:
@@ -149,27 +166,31 @@ def _trimmed_mean(amounts: Floats, default: float) -> float:
     return float(positive.clip(max=4 * np.median(positive)).mean()) if len(positive) else default
 
 
+def _week(train: Episodes, knots: int) -> tuple[Floats, Floats]:
+    """The requests [P, 7, K] around each knot of the week, and how often [7, K] that time was watched."""
+    assert train.origin is not None
+    places, count = len(train.place_ids), 7 * knots
+    nearest = np.rint(wall_times(train) % WEEK * (knots / DAY)).astype(int) % count
+    came = np.bincount(train.origin.astype(np.int64) * count + nearest, minlength=places * count)
+    start, end = wall_spans(train)
+    spans, repeats = np.unique(np.column_stack((start % WEEK, end - start)), axis=0, return_counts=True)
+    passed = _knots_passed(spans.sum(axis=1), count, WEEK) - _knots_passed(spans[:, 0], count, WEEK)
+    return came.reshape(places, 7, knots), (repeats @ passed).reshape(7, knots)
+
+
 def _rates(train: Episodes, knots: int) -> Floats:
     """[P, K] requests in the time between two knots, around each knot."""
-    assert train.origin is not None
-    places = len(train.place_ids)
-    nearest = np.rint(wall_times(train) % DAY * (knots / DAY)).astype(int) % knots
-    came = np.bincount(train.origin.astype(np.int64) * knots + nearest, minlength=places * knots)
-    came = came.reshape(places, knots)
-    start, end = wall_spans(train)
-    spans, repeats = np.unique(np.column_stack((start % DAY, end - start)), axis=0, return_counts=True)
-    watched = repeats @ (_knots_passed(spans.sum(axis=1), knots) - _knots_passed(spans[:, 0], knots))
-
+    came, watched = (by_day.sum(axis=-2) for by_day in _week(train, knots))
     is_watched, at_knot = watched > 0.05 * watched.max(), came.sum(axis=0)
     known = np.flatnonzero(is_watched)
     in_all = np.interp(np.arange(knots), known, at_knot[known] / watched[known], period=knots)
-    usual_share = (came.sum(axis=1, keepdims=True) + 0.1) / (came.sum() + 0.1 * places)
+    usual_share = (came.sum(axis=1, keepdims=True) + 0.1) / (came.sum() + 0.1 * len(came))
     prior = _PRIOR_REQUESTS / usual_share
     return in_all * (came + _PRIOR_REQUESTS) / (at_knot + prior)
 
 
-def _knots_passed(wall_time: Offsets, knots: int) -> Floats:
-    """[times, K] how often the stretch of the day around each knot has gone by."""
-    time = wall_time + DAY // (2 * knots)
-    within = (time % DAY * (knots / DAY))[:, None] - np.arange(knots)
-    return (time // DAY)[:, None] + within.clip(0.0, 1.0)
+def _knots_passed(wall_time: Offsets, knots: int, period: int) -> Floats:
+    """[times, K] how often the stretch around each knot of a day or a week has gone by."""
+    time = wall_time + period // (2 * knots)
+    within = (time % period * (knots / period))[:, None] - np.arange(knots)
+    return (time // period)[:, None] + within.clip(0.0, 1.0)

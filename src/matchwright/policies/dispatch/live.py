@@ -38,6 +38,7 @@ _MINUTE = 60 * SECOND
 _MOST_LEGS = 12
 """Of one vehicle. The older half is then forgotten, and a report on those changes only their value."""
 
+_OF_FORECAST = ("forecast_at", "weekend_odds", "free_now", "free_soon")
 _LEG_FIELDS = [field.name for field in fields(Leg)]
 _as_row = attrgetter(*_LEG_FIELDS)
 _UNREPORTED = _as_row(Itinerary.idle_at(NONE).legs[0])[_LEG_FIELDS.index("state") :]
@@ -101,7 +102,7 @@ class LiveFleet:
         own = within("fleet", saved or {})
         if own:
             run.restore(own)
-            for name, array in self._plan_state().items():
+            for name, array in self._outlook().items():
                 array[tuple(map(slice, own[name].shape))] = own[name]
         self.step, self._now = int(self._job["step"]), int(self._job["time"])
         self._legs, self._leg_counts = _legs_of(self._vehicles), np.full(len(self._vehicles), 2)
@@ -192,9 +193,7 @@ class LiveFleet:
 
     def snapshot(self) -> Snapshot:
         legs = {"legs": self._legs, "leg_counts": self._leg_counts}
-        return {
-            f"fleet/{name}": one for name, one in (self._run.snapshot() | self._plan_state() | legs).items()
-        }
+        return {f"fleet/{name}": one for name, one in (self._run.snapshot() | self._outlook() | legs).items()}
 
     def _advance(self, arrival: TripArrival, choice: int | None) -> Step:
         """A `choice` is booked in place of the policy's, if it is legal."""
@@ -237,7 +236,7 @@ class LiveFleet:
         if time < self._now:  # the clock had run ahead, so what the policy made of the latest hours is void
             job = self._job
             job["time"], job["recent"], job["usual"], job["work"], job["fresh"] = time, 0.0, 0.0, 0.0, True
-            self._run.scorer.plan.start[:] = EARLIEST
+            self._run.scorer.plan.start[:] = job["forecast_at"] = EARLIEST
         if time // _MINUTE != self._minute:  # it changes only on the minute, and takes long to look up
             self._minute, self._slowness = time // _MINUTE, float(self._run.slowness_at([time])[0])
         self._now = time
@@ -271,11 +270,15 @@ class LiveFleet:
         if not (SKIP <= vehicle < len(self._vehicles) and all(0 <= place < known for place in places)):
             raise IndexError("kernels check no bounds, and a stored row can be edited")
 
-    def _plan_state(self) -> Snapshot:
-        plan = self._run.scorer.plan
-        if not plan.share:
-            return {}
-        return {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
+    def _outlook(self) -> Snapshot:
+        """The arrays in which the policy keeps its plan and its forecast, if it has them."""
+        plan, forecast, arrays = self._run.scorer.plan, self._run.scorer.forecast, {}
+        if plan.share:
+            arrays |= {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
+        if forecast.every:
+            arrays |= {f"forecast/{name}": getattr(forecast, name) for name in ("counts", "rate", "load")}
+            arrays |= {f"forecast/{name}": self._jobs[name] for name in _OF_FORECAST}
+        return arrays
 
 
 def last_step(run: DispatchRun, job: Any, entry: int, shown: np.ndarray | None) -> Step:

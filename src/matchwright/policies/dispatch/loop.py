@@ -22,6 +22,7 @@ from matchwright.environments.dispatch.state import (
     slowed,
 )
 from matchwright.environments.dispatch.step import apply, candidates, write_offer
+from matchwright.policies.dispatch.forecast import Forecast, count_request, update_forecast
 from matchwright.policies.dispatch.planning import Plan, worth_at
 from matchwright.policies.dispatch.region import Region, describe_region
 from matchwright.policies.dispatch.value_function import (
@@ -97,10 +98,23 @@ class Scorer(NamedTuple):
     table: ValueTable
     network: Perceptron  # corrects the table, if it has layers
     plan: Plan  # or this does, if it has a share
-    region: Region  # for a network that moves vehicles
+    forecast: Forecast  # for a policy that moves vehicles
+    region: Region  # for a network that does
     slot: np.ndarray  # [P] each place's embedding
     rows: np.ndarray  # scratch: two for each offer, with its vehicle's features before and after
     states: np.ndarray  # scratch: a STATE for each row
+
+
+@inlined
+def describe_row(
+    scorer: Scorer, index: int, fleet: Fleet, job: Record,
+    vehicle: Record, position: int, place: int, free: int,
+) -> None:  # fmt: skip
+    """Fill one of the scorer's rows and states, for a vehicle that comes free at a settled place."""
+    row, state = scorer.rows[index], scorer.states[index]
+    describe(row, state, scorer.table, fleet, job, vehicle, position, place, free)
+    if len(scorer.region.fare):
+        describe_region(row, state, scorer.region, scorer.forecast, scorer.table, fleet, job, vehicle, free)
 
 
 @inlined
@@ -113,10 +127,7 @@ def score_offers(
     for row in range(2 * count):
         offer, is_after = offers[row // 2], row % 2
         place, free = (request.destination, offer.ends) if is_after else (offer.place, offer.leaves)
-        vehicle = fleet.vehicles[offer.vehicle]
-        describe(rows[row], states[row], scorer.table, fleet, job, vehicle, offer.vehicle, place, free)
-        if scorer.region.move_every:
-            describe_region(rows[row], states[row], scorer.region, scorer.table, fleet, job, vehicle, free)
+        describe_row(scorer, row, fleet, job, fleet.vehicles[offer.vehicle], offer.vehicle, place, free)
         if plan.share:
             planned = worth_at(plan.worth, place, (free - plan.start[0]) / plan.span, scorer.table.fading)
             states[row].worth += plan.share * (planned - states[row].worth)
@@ -238,15 +249,17 @@ def _choose_by_worth(
 
 
 @kernel
-def begin_tick(jobs: np.ndarray, vehicles: np.ndarray, fleet: Fleet, table: ValueTable, time: int) -> None:
-    """Bring one job's shifts, queues and pace up to the time of a tick. The arguments are as in `advance`."""
+def begin_tick(jobs: np.ndarray, vehicles: np.ndarray, fleet: Fleet, scorer: Scorer, time: int) -> None:
+    """Bring one job's shifts, queues, pace and forecast up to a tick. The arguments are as in `advance`."""
     job = jobs[0]
     if job.fresh:
         reset(fleet, vehicles, job)
     if time >= job.next_shift:
         change_shifts(fleet, job, time)
-    if len(table.rate):
-        keep_pace(table, job, time, 0.0)
+    if len(scorer.table.rate):
+        keep_pace(scorer.table, job, time, 0.0)
+    if scorer.forecast.every:
+        update_forecast(scorer.forecast, scorer.table, fleet, job, time)
     job.time = time
     for place in range(len(fleet.stands)):
         settle(fleet, place, time)
@@ -291,6 +304,8 @@ def advance(
                 change_shifts(fleet, job, request.time)
             if dispatcher.kind == BY_WORTH:
                 watch(scorer.table, job, request)
+            if scorer.forecast.every:
+                count_request(scorer.forecast, scorer.table, fleet, job, request)
             job.time = request.time
 
             if len(dispatcher.given):

@@ -5,9 +5,8 @@ few moves of a vehicle to score exactly. Each move changes the scores of the nex
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from matchwright.compiled import Record, inlined, kernel
@@ -17,14 +16,13 @@ from matchwright.environments.dispatch.environment import DispatchEnvironment
 from matchwright.environments.dispatch.state import VEHICLE, Fleet, TravelMatrix, settle, slowed
 from matchwright.environments.dispatch.step import send
 from matchwright.environments.interface import MOVE
-from matchwright.policies.dispatch.loop import Scorer
-from matchwright.policies.dispatch.region import describe_region
-from matchwright.policies.dispatch.value_function import describe, knot_at
+from matchwright.policies.dispatch.loop import Scorer, describe_row
+from matchwright.policies.dispatch.value_function import called, knot_at
 from matchwright.policies.perceptron import evaluate
 from matchwright.policies.policy import Policy
 
-_HUBS, _VEHICLES_A_HUB = 48, 5
-"""The places that are surveyed: this many, or more for a large fleet."""
+_HUBS, _SMALL_FLEET = 48, 50
+"""The places that are surveyed: this many, and more by the root of a larger fleet."""
 
 _LEAD = 0.7  # typical jobs from now, at which they are
 _TIMED = 4  # hubs that show how a worth falls with the time of arrival
@@ -33,9 +31,6 @@ _HOPELESS = 0.25  # typical gains by which the survey puts a move behind the bes
 
 HUB = np.dtype([("place", "i8"), ("worth", "f8"), ("guess", "f8")], align=True)
 """A surveyed place, with a vehicle's worth there. `guess` is scratch."""
-
-called: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-"""Like `inlined`, for a part that is too large to compile once for each use."""
 
 
 class Survey(NamedTuple):
@@ -54,7 +49,7 @@ def make_nobody() -> np.ndarray:
 
 
 def _hub_count(vehicles: int) -> int:
-    return max(_HUBS, vehicles // _VEHICLES_A_HUB)
+    return round(_HUBS * math.sqrt(max(vehicles / _SMALL_FLEET, 1.0)))
 
 
 def make_survey(places: int, vehicles: int) -> Survey:
@@ -84,10 +79,9 @@ def worth_of(
     scorer: Scorer, fleet: Fleet, job: Record, vehicle: Record, position: int, place: int, free: int
 ) -> float:
     """A vehicle's worth if it came free at a place and a time. The scorer's first row describes it."""
-    row, state = scorer.rows[0], scorer.states[0]
+    state = scorer.states[0]
     settle(fleet, place, job.time)
-    describe(row, state, scorer.table, fleet, job, vehicle, position, place, free)
-    describe_region(row, state, scorer.region, scorer.table, fleet, job, vehicle, free)
+    describe_row(scorer, 0, fleet, job, vehicle, position, place, free)
     state.worth += state.weight * evaluate(scorer.network, scorer.rows, 0, scorer.slot[place])
     job.diverged |= not math.isfinite(state.worth)
     return state.worth
@@ -133,15 +127,9 @@ def best_move(
 def move_by_worth(
     jobs: np.ndarray, travel: TravelMatrix, fleet: Fleet, scorer: Scorer, survey: Survey, moves: np.ndarray
 ) -> int:
-    """Make one tick's moves, and count them. The move that gains most goes first.
+    """After `begin_tick`, make one job's `moves`, and count them. The move that gains most goes first.
 
-    Args:
-        jobs: One JOB, after `begin_tick`.
-        travel: The travel matrix.
-        fleet: Its state.
-        scorer: The value function.
-        survey: Is filled, and stays true of the fleet.
-        moves: Room for a MOVE of each vehicle.
+    The `survey` is filled, and stays true of the fleet.
     """
     job, hubs, count = jobs[0], survey.hubs, 0
     gain, hub_at = np.zeros(len(fleet.stands)), np.full(len(fleet.stands), NONE)

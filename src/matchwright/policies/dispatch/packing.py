@@ -8,6 +8,7 @@ from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.state import REQUEST, TravelMatrix
 from matchwright.environments.dispatch.step import MOST_OFFERS
 from matchwright.errors import InputError
+from matchwright.policies.dispatch.forecast import NO_FORECAST, make_forecast
 from matchwright.policies.dispatch.loop import Scorer
 from matchwright.policies.dispatch.planning import SPANS, STRETCH, make_plan
 from matchwright.policies.dispatch.region import MOVE_FEATURES, NO_REGION, make_region
@@ -37,16 +38,16 @@ def weighs_offers(policy: Policy) -> bool:
 
 def feature_names(policy: Policy) -> tuple[str, ...]:
     """The columns of a `policy`'s rows."""
-    return FEATURES + MOVE_FEATURES if "move_every" in policy.settings else FEATURES
+    return FEATURES + MOVE_FEATURES if "rate_by_kind" in policy.fitted else FEATURES
 
 
 def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Scorer:
     """The `policy`'s value function, network and plan, for the `episodes`' places and their `travel`."""
     rows = np.zeros((2 * MOST_OFFERS, len(feature_names(policy))), np.float32)
-    states, region = np.zeros(len(rows), STATE), NO_REGION
+    states, forecast, region = np.zeros(len(rows), STATE), NO_FORECAST, NO_REGION
     if not weighs_offers(policy):
         plan, slot = make_plan(0.0, 1.0, 0), np.zeros(0, np.int32)
-        return Scorer(_NO_TABLE, NO_PERCEPTRON, plan, region, slot, rows, states)
+        return Scorer(_NO_TABLE, NO_PERCEPTRON, plan, forecast, region, slot, rows, states)
     known = policy.settings["places"]
     slot = place_indices(episodes.place_ids, known)
     if np.all(slot == len(known)):
@@ -56,12 +57,12 @@ def pack_scorer(policy: Policy, episodes: Episodes, travel: TravelMatrix) -> Sco
         )
     table = _table(policy, slot, travel)
     plan = make_plan(float(policy.settings.get("plan_share", 0.0)), table.job_time, len(slot))
-    if "move_every" in policy.settings:
-        fare = np.append(policy.fitted["fare"], table.unit)[slot]
-        every = policy.problem.move_every if policy.problem.moves else policy.settings["move_every"]
-        region = make_region(table, travel, fare, every, policy.settings["usual_fleet"])
-        region = region._replace(knows_weekends=bool(policy.settings["knows_weekends"]))
-    return Scorer(table, _network(policy), plan, region, slot, rows, states)
+    if "rate_by_kind" in policy.fitted:
+        every = round(policy.problem.move_every * SECOND)
+        forecast = make_forecast(every, _by_place(policy, "rate_by_kind", slot))
+        if not policy.is_rule:
+            region = make_region(table, travel, forecast, _by_place(policy, "fare", slot))
+    return Scorer(table, _network(policy), plan, forecast, region, slot, rows, states)
 
 
 def _network(policy: Policy) -> Perceptron:
@@ -77,24 +78,23 @@ def _network(policy: Policy) -> Perceptron:
     return pack(policy.arrays, len(policy.settings["places"]) + 1)
 
 
+def _by_place(policy: Policy, name: str, slot: Indices) -> Floats:
+    """A fitted array. A place that training never met is taken for one of those with the least demand."""
+    values, demand = policy.fitted[name], policy.fitted["rate"].sum(axis=1)
+    return np.concatenate((values, [values[demand <= np.quantile(demand, 0.1)].mean(axis=0)]))[slot]
+
+
 def _table(policy: Policy, slot: Indices, travel: TravelMatrix) -> ValueTable:
-    """A place that training never met is taken for one of those with the least demand."""
-    settings, arrays = policy.settings, policy.fitted
-    demand = arrays["rate"].sum(axis=1)
-    is_quiet = demand <= np.quantile(demand, 0.1)
-
-    def by_place(values: Floats) -> Floats:
-        return np.vstack((values, values[is_quiet].mean(axis=0)))[slot]
-
-    neighbours, rate = _neighbours(travel, settings["unit"]), by_place(arrays["rate"])
+    settings = policy.settings
+    neighbours, rate = _neighbours(travel, settings["unit"]), _by_place(policy, "rate", slot)
     nearby_rate = np.vstack((rate, np.zeros(rate.shape[1])))[neighbours].sum(axis=1)
     cells = np.zeros(rate.shape, CELL)
-    cells["worth"], cells["rate"] = by_place(arrays["worth"]), rate
+    cells["worth"], cells["rate"] = _by_place(policy, "worth", slot), rate
     cells["demand"] = np.log1p(rate) - settings["centre"]
     cells["nearby_demand"] = np.where(
         neighbours[:, :1] < 0, 0.0, np.log1p(nearby_rate) - settings["centre"] - 1
     )
-    in_all = arrays["rate"].sum(axis=0)
+    in_all = policy.fitted["rate"].sum(axis=0)
     return ValueTable(
         max_wait=travel.max_wait,
         unit=float(settings["unit"]),
@@ -104,7 +104,7 @@ def _table(policy: Policy, slot: Indices, travel: TravelMatrix) -> ValueTable:
         usual_worth=float(settings["usual_worth"]),
         follows_level=bool(settings.get("follows_level")),
         cells=np.ascontiguousarray(np.column_stack((cells, cells[:, 0]))),
-        slopes=by_place(arrays["slopes"]).astype(np.float32),
+        slopes=_by_place(policy, "slopes", slot).astype(np.float32),
         rate=np.append(in_all, in_all[0]),
         neighbours=neighbours,
     )
@@ -146,14 +146,7 @@ class Futures:
         self._times_of_day = self.trips["time"].copy()
 
     def stretches(self, job: np.void, now: int, span: float, rate: Floats) -> np.ndarray:
-        """[SPANS] STRETCH from now on, at today's pace.
-
-        Args:
-            job: The episode's JOB.
-            now: A time.
-            span: Microseconds between the plan's knots.
-            rate: The usual count of a span, by time of day.
-        """
+        """[SPANS] STRETCH from `now` on, at the `job`'s pace. `rate` is a `span`'s usual count, by knot."""
         stretches = np.zeros(SPANS, STRETCH)
         if not len(self.trips):
             return stretches

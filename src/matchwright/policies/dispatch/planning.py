@@ -112,16 +112,9 @@ def solve_plan(
     plan: Plan, table: ValueTable, travel: TravelMatrix, vehicles: np.ndarray,
     job: Record, stretches: np.ndarray, trips: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill `plan.worth` with the mean of the search's second half.
+    """Fill a `plan` that starts now with the mean of the search's second half.
 
-    Args:
-        plan: With its start set to now.
-        table: The policy's value function.
-        travel: The travel matrix.
-        vehicles: As they stand.
-        job: The episode's JOB.
-        stretches: What to expect in each span.
-        trips: The past REQUESTs that the stretches point into.
+    The `stretches` say what to expect in each span, and point into the past `trips`.
     """
     now, shape = plan.start[0], plan.worth.shape
     worth, supply, balance, squares = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape[0])

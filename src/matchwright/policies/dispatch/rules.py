@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchwright.data.arrays import NONE, SKIP, Episodes, Floats, Offsets, offsets
-from matchwright.policies.dispatch.city import with_city, with_demand, with_fares, with_rates
+from matchwright.policies.dispatch.city import with_city, with_demand, with_fares, with_forecast, with_rates
 from matchwright.policies.dispatch.loop import make_transitions
 from matchwright.policies.dispatch.packing import pack_scorer, trips_as_arrays
 from matchwright.policies.dispatch.run import (
@@ -64,7 +64,7 @@ def _fit_flow(policy: Policy, train: Episodes, _seed: int) -> Policy:
     """Raise or lower each of its numbers in turn, for as long as that earns more on some training days."""
     affordable = _FLOW_TICKS / ticks_an_episode(train, policy.problem) * train.arrival_counts.mean()
     days = spread_days(train, int(min(affordable, _FLOW_REQUESTS)))
-    best = with_fares(with_demand(policy, train), train)
+    best = with_forecast(policy, train)
     best = best.with_settings(horizon=_HORIZONS[-1], plan_share=1.0, **FLOW_NUMBERS)
     best_value = rollout_dispatch(best, days).value.sum()
     for name in FLOW_NUMBERS:
@@ -105,7 +105,7 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
     from scipy.sparse.linalg import lsqr
 
     train = spread_days(train)
-    run, random = BootstrapDays(policy, train, trips_by_time_of_day(train)), np.random.default_rng(seed)
+    run, random = BootstrapDays(policy, train), np.random.default_rng(seed)
     places, knots = policy.fitted["worth"].shape
     terms = _Terms(places, knots, features)
     days_a_round = min(len(train), max(1, round(_REQUESTS_A_ROUND / max(train.arrival_counts.mean(), 1.0))))
@@ -125,14 +125,7 @@ def _fitted(policy: Policy, train: Episodes, seed: int, features: list[int]) -> 
 
 
 def sample_worths(run: BootstrapDays, jobs: np.ndarray, most: int, random: np.random.Generator) -> Samples:
-    """Roll out newly drawn days once each, and follow vehicles to their next jobs.
-
-    Args:
-        run: The policy on bootstrap days.
-        jobs: From its `draw_days`.
-        most: Samples to return.
-        random: For the draws.
-    """
+    """Roll out newly drawn `jobs` once each, and follow at `most` so many vehicles to their next jobs."""
     first_vehicle = offsets(jobs["size"])[:-1].repeat(jobs["stop"] - jobs["next"])
     run.transitions = transitions = make_transitions(len(run.log))
     run.advance(jobs)

@@ -14,7 +14,7 @@ from matchwright.environments.dispatch.state import requests_of
 from matchwright.environments.dispatch.step import MOST_OFFERS, OFFER, TRIP_DECISION
 from matchwright.environments.interface import MOVE, NO_MOVES, Outcome
 from matchwright.plugins import is_import_path
-from matchwright.policies.dispatch.city import usual_count
+from matchwright.policies.dispatch.city import usual_counts
 from matchwright.policies.dispatch.loop import (
     BY_WORTH,
     GREEDY,
@@ -51,7 +51,7 @@ class DispatchRun(DispatchEnvironment):
         self._kernel = advance
         self._futures = Futures(policy, episodes) if "trip_time" in policy.fitted else None
         self._own_rule = OwnRule(policy.name) if is_import_path(policy.name) else None
-        mover = NetworkMover if self.scorer.region.move_every else _MOVERS.get(policy.name)
+        mover = NetworkMover if len(self.scorer.region.fare) else _MOVERS.get(policy.name)
         self.mover = mover(policy, self, self.scorer) if mover and policy.problem.moves else None
         self.buffer = NO_BUFFER
         self.transitions = make_transitions(0)
@@ -68,7 +68,7 @@ class DispatchRun(DispatchEnvironment):
         jobs["unit"], jobs["stated_pace"] = settings.get("unit", 1.0), 1.0
         if episodes.stated_forecast is not None and weighs_offers(self.policy):
             start, end = clocks["start"] + clocks["offset"], clocks["end"] + clocks["later_offset"]
-            usual = usual_count(self.policy.fitted["rate"], settings["job_time"], start, end)
+            usual = usual_counts(self.policy.fitted["rate"], settings["job_time"], start, end).sum(axis=1)
             jobs["stated_pace"] = np.nan_to_num((episodes.stated_forecast + 1) / (usual + 1), nan=1.0)
         return jobs
 
@@ -90,13 +90,11 @@ class DispatchRun(DispatchEnvironment):
         return np.frombuffer(b"".join(made.tobytes() for made in moves), MOVE).copy()
 
     def tick(self, time: int, given: np.ndarray | None = None) -> np.ndarray:
-        """Make the moves of the episode in `job`, and return them as MOVEs.
+        """Make and return the MOVEs of the episode in `job`: the policy's, or those `given` that are legal.
 
-        Args:
-            time: No earlier than the last request or tick.
-            given: MOVEs to make in place of the policy's, where they are legal.
+        `time` is no earlier than the last request or tick.
         """
-        begin_tick(self.job, self.vehicles, self.fleet, self.scorer.table, time)
+        begin_tick(self.job, self.vehicles, self.fleet, self.scorer, time)
         self.job["slowness"] = self.slowness_at(time)
         if self.mover is None:
             return self.move(NO_MOVES if given is None else given)
@@ -106,10 +104,9 @@ class DispatchRun(DispatchEnvironment):
         return moves
 
     def advance(self, jobs: np.ndarray) -> None:
-        """Decide each job's requests, and write the decisions in `log`. No tick falls between them.
+        """Decide the requests of some `jobs`, with no tick between them, and write the decisions in `log`.
 
-        Args:
-            jobs: JOBs, which this moves on. They share the fleet, so only the last can be continued.
+        The jobs share the fleet, so only the last can be continued.
         """
         if self._futures is not None:
             for index in range(len(jobs)):
@@ -161,10 +158,7 @@ class DispatchRun(DispatchEnvironment):
     def fix_types(self, jobs: np.ndarray) -> None:
         """Skip Numba's check of the arguments' types, which takes longer than deciding one request.
 
-        From now on an attribute may be replaced only by one of the same type.
-
-        Args:
-            jobs: As later calls will pass them.
+        From now on `jobs` and every attribute must keep their types.
         """
         if is_jitted(advance):
             self._kernel = cast(Any, advance).compile(tuple(map(numba.typeof, self.arguments(jobs))))
@@ -212,48 +206,29 @@ def ticks_an_episode(episodes: Episodes, problem: Problem) -> int:
     return math.ceil((episodes.end - episodes.start).mean() / SECOND / problem.move_every)
 
 
-def _time_of_day(wall_time: Offsets, by_kind: bool) -> Offsets:
-    return wall_time % DAY + (2 * DAY * (wall_time // DAY % 7 >= 5) if by_kind else 0)
-
-
-def trips_by_time_of_day(train: Episodes, by_kind: bool = False) -> np.ndarray:
-    """The REQUESTs of `train`, with the time of day as `time`, in that order.
-
-    With `by_kind`, those of weekends come two days later.
-    """
+def trips_by_time_of_day(train: Episodes) -> np.ndarray:
+    """The REQUESTs of `train`, with the time of day as `time`, in that order."""
     trips = requests_of(train)
-    trips["time"] = _time_of_day(wall_times(train), by_kind)
+    trips["time"] = wall_times(train) % DAY
     return trips[np.argsort(trips["time"], kind="stable")]
 
 
 class BootstrapDays(DispatchRun):
-    """Days to learn from. Each keeps a real day's fleet and times, and redraws its trips from all days.
+    """Days to learn from. Each keeps the fleet and times of a day of `train`, and redraws its trips.
 
-    Args:
-        policy: The policy that plays.
-        train: The training episodes.
-        trips: From `trips_by_time_of_day`.
-        variety: The share of days that get another volume.
-        by_kind: As the trips were listed. A weekend then draws only from weekends.
+    `variety` is the share of days that get another volume.
     """
 
-    def __init__(
-        self, policy: Policy, train: Episodes, trips: np.ndarray, variety: float = 0.0, by_kind: bool = False
-    ) -> None:
+    def __init__(self, policy: Policy, train: Episodes, variety: float = 0.0) -> None:
         super().__init__(policy, train)
-        self._trips, self._variety, self._by_kind = trips, variety, by_kind
-        self._times_of_day = np.ascontiguousarray(trips["time"])
         self._real_jobs, self._real_times = self.make_jobs(), self.requests["time"].copy()
-        self._reach = int(_REACH * policy.settings["job_time"] * SECOND)
+        self._reach, self._variety = int(_REACH * policy.settings["job_time"] * SECOND), variety
+        keys = self._keys(self.requests["origin"], wall_times(train))
+        order = np.argsort(keys, kind="stable")
+        self._trips, self._trip_keys = self.requests[order], keys[order]
 
     def draw_days(self, count: int, random: np.random.Generator, rollouts: int = 1) -> np.ndarray:
-        """Jobs for new days, which replace `requests` and `log`. The rollouts of one day are neighbours.
-
-        Args:
-            count: Days to draw.
-            random: For the draws.
-            rollouts: Of each day.
-        """
+        """Jobs for `count` new days, which replace `requests` and `log`. A day's `rollouts` adjoin."""
         days = self._real_jobs[random.integers(len(self._real_jobs), size=count)]
         volume = np.where(random.random(count) < self._variety, random.uniform(*_VOLUMES, count), 1.0)
         real_counts = days["stop"] - days["next"]
@@ -263,7 +238,7 @@ class BootstrapDays(DispatchRun):
         step = np.arange(starts[-1]) - starts[day]
         time = self._real_times[days["next"][day] + step * real_counts[day] // counts[day]]
         offset = np.where(time >= days["change_at"][day], days["later_offset"][day], days["offset"][day])
-        self.requests = self._trips[self._draw_trips(_time_of_day(time + offset, self._by_kind), random)]
+        self.requests = self._trips[self._draw_trips(time + offset, day, random)]
         self.requests["time"] = time
         days["next"], days["stop"] = starts[:-1], starts[1:]
 
@@ -273,7 +248,11 @@ class BootstrapDays(DispatchRun):
         self.log = np.zeros(entries[-1], TRIP_DECISION)
         return jobs
 
-    def _draw_trips(self, time_of_day: Offsets, random: np.random.Generator) -> Offsets:
-        first = np.searchsorted(self._times_of_day, time_of_day - self._reach)
-        stop = np.searchsorted(self._times_of_day, time_of_day + self._reach, side="right")
+    def _keys(self, _origin: Offsets, wall_time: Offsets) -> Offsets:
+        """By which the real trips are sorted."""
+        return wall_time % DAY
+
+    def _draw_trips(self, wall_time: Offsets, _day: Offsets, random: np.random.Generator) -> Offsets:
+        first = np.searchsorted(self._trip_keys, wall_time % DAY - self._reach)
+        stop = np.searchsorted(self._trip_keys, wall_time % DAY + self._reach, side="right")
         return random.integers(first, stop)

@@ -16,12 +16,14 @@ from matchwright.data.travel import place_indices
 from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.environment import DispatchEnvironment
 from matchwright.environments.interface import MOVE
+from matchwright.policies.dispatch.city import usual_counts
+from matchwright.policies.dispatch.forecast import LEADS
 from matchwright.policies.dispatch.loop import Scorer
 from matchwright.policies.dispatch.planning import SPANS
 from matchwright.policies.policy import Policy
 
-_HUBS, _VEHICLES_A_HUB = 60, 10
-"""The places that have slots: this many, or more for a large fleet."""
+_HUBS, _LARGE_FLEET = 60, 600
+"""The places that have slots: this many, and more by the root of a larger fleet."""
 
 _HORIZON = 2.0  # typical jobs
 _RECENT = 4.0  # horizons, over which a rule with no training data counts today's requests
@@ -36,52 +38,39 @@ class Demand(NamedTuple):
 
 
 class PlannedMover:
-    """The rule `planned`. It expects the training days' demand, or with none that of today's last hours.
-
-    Args:
-        policy: The policy that plays.
-        environment: Where it plays.
-        scorer: How it scores matches.
-    """
+    """The rule `planned`. It expects the training days' demand, or with none that of today's last hours."""
 
     def __init__(self, policy: Policy, environment: DispatchEnvironment, scorer: Scorer) -> None:
         self._policy, self._environment, self._scorer = policy, environment, scorer
         if "rate" in policy.fitted:
             slot = place_indices(environment.episodes.place_ids, policy.settings["places"])
-            rate = np.pad(policy.fitted["rate"], ((0, 1), (0, 0)))[slot].T
+            self._rate = np.pad(policy.fitted["rate"], ((0, 1), (0, 0)))[slot]
             self._fare = np.append(policy.fitted["fare"], 0.0)[slot]
-            self._step = DAY / len(rate)
-            self._count = rate * self._step / (policy.settings["job_time"] * SECOND)  # around each knot
-            self._count_before = np.cumsum(np.vstack((0 * rate[0], self._count)), axis=0)
 
     def tick(self, given: np.ndarray | None) -> np.ndarray:
         """Make and return the MOVEs of the tick that has begun: the `given` ones, or else the rule's."""
         job, travel = self._environment.job[0], self._environment.travel
         demand, vehicles = self._demand(job), self._environment.fleet.vehicles[: job["size"]]
         if given is None:
-            hubs = np.argsort(-demand.requests, kind="stable")[: max(_HUBS, len(vehicles) // _VEHICLES_A_HUB)]
+            count = round(_HUBS * math.sqrt(max(len(vehicles) / _LARGE_FLEET, 1.0)))
+            hubs = np.argsort(-demand.requests, kind="stable")[:count]
             wanted = fill_slots(vehicles, job["time"], travel.drive, travel.cost, hubs, demand)
             [positions] = np.nonzero(wanted != NONE)
             given = np.zeros(len(positions), MOVE)
             given["time"], given["resource"], given["destination"] = job["time"], positions, wanted[positions]
         return self._environment.move(given)
 
-    def _demand(self, job: np.void) -> Demand:
-        return self._usual(job, _HORIZON) if "rate" in self._policy.fitted else self._recent(job)
-
     def _horizon(self, job: np.void, length: float) -> int:
         shortest = 2 * self._policy.problem.move_every * SECOND
         return int(min(max(length * SECOND, shortest), job["end"] - job["time"]))
 
-    def _usual(self, job: np.void, jobs: float) -> Demand:
-        horizon, now = self._horizon(job, jobs * self._policy.settings["job_time"]), int(job["time"])
-        start = (now + int(job["later_offset" if now >= job["change_at"] else "offset"])) % DAY
-        return Demand(self._usual_until(start + horizon) - self._usual_until(start), self._fare, horizon)
-
-    def _usual_until(self, wall_time: int) -> Floats:
-        days, knots = divmod(wall_time / self._step + 0.5, len(self._count))
-        knot, before = int(knots), self._count_before
-        return days * before[-1] + before[knot] + (knots - knot) * self._count[knot]
+    def _demand(self, job: np.void) -> Demand:
+        if "rate" not in self._policy.fitted:
+            return self._recent(job)
+        job_time, now = self._policy.settings["job_time"], job["time"]
+        horizon = self._horizon(job, _HORIZON * job_time)
+        start = np.array([now + job["later_offset" if now >= job["change_at"] else "offset"]])
+        return Demand(usual_counts(self._rate, job_time, start, start + horizon)[0], self._fare, horizon)
 
     def _recent(self, job: np.void) -> Demand:
         places = len(self._environment.travel.drive)
@@ -97,9 +86,9 @@ class PlannedMover:
 
 FLOW_NUMBERS = {
     "slot_share": 0.5,  # of a slot's fare that counts, since its vehicle could have earned elsewhere
-    "slot_horizon": 2.0,  # in typical jobs
+    "slot_horizon": 1.25,  # in typical jobs
     "scarce_price": 0.9,  # of a typical job's time when no vehicle is idle, in typical gains
-    "few_idle": 0.1,  # the idle share of the fleet at which that has fallen to 1 / e
+    "few_idle": 0.15,  # the idle share of the fleet at which that has fallen to 1 / e
     "time_price": 0.05,  # of that time, however many are idle
     "way_back": 0.3,  # the share of the drive to the city's core that a trip is charged for
 }
@@ -109,32 +98,35 @@ _CORE = 0.6  # the share of all requests that the places of the city's core have
 
 
 class FlowMover(PlannedMover):
-    """The rule `flow`. It follows today's pace, and at each tick puts a price on the vehicles' time.
+    """The rule `flow`. It follows today's forecast, and at each tick puts a price on the vehicles' time.
 
     Until the next tick, matches go by that price, so it turns down poor trips when few vehicles are idle.
     """
 
     def __init__(self, policy: Policy, environment: DispatchEnvironment, scorer: Scorer) -> None:
         super().__init__(policy, environment, scorer)
-        travel, demand = environment.travel, self._count_before[-1]
+        travel, demand = environment.travel, self._rate.sum(axis=1)
         busiest = np.argsort(-demand, kind="stable")
         core = busiest[: np.searchsorted(demand[busiest].cumsum(), _CORE * demand.sum()) + 1]
         way = np.arange(len(demand)), core[travel.drive[:, core].argmin(axis=1)]
         self._way_cost, self._way = travel.cost[way], travel.drive[way].clip(max=SPANS * scorer.plan.span)
         self._knots = scorer.plan.span * np.arange(SPANS + 1)
 
-    def _demand(self, job: np.void) -> Demand:
-        numbers, plan, table = self._policy.settings, self._scorer.plan, self._scorer.table
-        idle = self._environment.fleet.stands["idle"].sum() / max(job["on_shift"], 1)
-        price = numbers["time_price"] + numbers["scarce_price"] * math.exp(-idle / numbers["few_idle"])
+    def tick(self, given: np.ndarray | None) -> np.ndarray:
+        job, numbers, plan = self._environment.job[0], self._policy.settings, self._scorer.plan
+        scarcity = math.exp(-job["free_now"] / numbers["few_idle"])
+        of_time = (numbers["time_price"] + numbers["scarce_price"] * scarcity) / self._scorer.table.job_time
         left = np.maximum(min(job["end"] - job["time"], self._knots[-1]) - self._knots, 0.0)
-        way = numbers["way_back"] * (self._way_cost / job["unit"] + price / table.job_time * self._way)
-        plan.start[0], plan.worth[:] = job["time"], price / table.job_time * left - way[:, None]
+        way = numbers["way_back"] * (self._way_cost / job["unit"] + of_time * self._way)
+        plan.start[0], plan.worth[:] = job["time"], of_time * left - way[:, None]
+        return super().tick(given)
 
-        usual, share = self._usual(job, numbers["slot_horizon"]), numbers["slot_share"]
-        return Demand(
-            usual.requests * job["pace"], usual.fare * (share * job["unit"] / table.unit), usual.horizon
-        )
+    def _demand(self, job: np.void) -> Demand:
+        numbers, table = self._policy.settings, self._scorer.table
+        horizon = self._horizon(job, numbers["slot_horizon"] * numbers["job_time"])
+        jobs = np.diff((np.arange(LEADS + 1) - 0.5).clip(0.0, horizon / table.job_time))  # around each lead
+        fare = self._fare * (numbers["slot_share"] * job["unit"] / table.unit)
+        return Demand(self._scorer.forecast.rate @ jobs, fare, horizon)
 
 
 @inlined
@@ -146,16 +138,7 @@ def _chance(count: int, mean: float) -> float:
 def fill_slots(
     vehicles: np.ndarray, now: int, drive: np.ndarray, cost: Floats, hubs: Offsets, demand: Demand
 ) -> Offsets:
-    """Each vehicle's hub, or NONE if it is to stay.
-
-    Args:
-        vehicles: As they stand, with their shifts up to date.
-        now: The tick's time.
-        drive: [P, P] microseconds.
-        cost: [P, P]
-        hubs: The places that have slots.
-        demand: What to expect.
-    """
+    """The hub of each of the `vehicles`, whose shifts are up to date, or NONE if it is to stay."""
     # Sources are the places with idle vehicles. After the hubs comes staying, which is free and worth 0.
     stay, sources = len(hubs), 0
     bound, source_of = np.zeros(len(drive), np.int64), np.full(len(drive), NONE)
@@ -173,15 +156,19 @@ def fill_slots(
             sources += 1
 
     filled, slot = np.zeros(stay + 1, np.int64), np.zeros(stay + 1)  # the next slot's number and worth
+    is_hub = np.zeros(len(drive), np.bool_)
     for hub in range(stay):
         place = hubs[hub]
+        is_hub[place] = True
         filled[hub], slot[hub] = bound[place], demand.fare[place]
         for count in range(bound[place] + 1):
             slot[hub] -= demand.fare[place] * _chance(count, demand.requests[place])
     price, flow = slot.copy(), np.zeros((stay + 1, sources), np.int64)
     path = np.zeros((stay + 1, 2), np.int64)
-    for vehicle in vehicles:
-        if vehicle.is_queued and vehicle.free <= now:
+    for is_at_hub in (True, False):  # most of the first stay, so they displace nobody
+        for vehicle in vehicles:
+            if not vehicle.is_queued or vehicle.free > now or is_hub[vehicle.place] != is_at_hub:
+                continue
             hub = _add_vehicle(source_of[vehicle.place], costs, flow, price, slot, path)
             if hub != stay:
                 filled[hub] += 1

@@ -5,8 +5,9 @@ scores its gain + worth after - worth before.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 
 from matchwright.compiled import Record, inlined
@@ -85,6 +86,10 @@ class ValueTable(NamedTuple):
     slopes: np.ndarray  # [P, SLOPES]
     rate: np.ndarray  # [K + 1] of the whole city
     neighbours: np.ndarray  # [P, NEIGHBOURS], ending early with -1
+
+
+called: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+"""Like `inlined`, for a part that is too large to compile once for each use."""
 
 
 @inlined

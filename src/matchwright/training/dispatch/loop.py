@@ -7,19 +7,20 @@ days into updates. With moves there is one phase, which credits phantom vehicles
 import math
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
 from matchwright.compiled import kernel
 from matchwright.data.arrays import Episodes, Floats
-from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.step import MOST_OFFERS
 from matchwright.policies.dispatch.loop import make_transitions
 from matchwright.policies.dispatch.rules import sample_worths
 from matchwright.policies.dispatch.run import BootstrapDays, ticks_an_episode
 from matchwright.policies.dispatch.value_function import FEATURES
 from matchwright.policies.rollout_buffer import SAMPLE, make_rollout_buffer
+from matchwright.training.dispatch.days import ForecastDays
 from matchwright.training.dispatch.phantoms import phantom_steps
 from matchwright.training.interface import DivergedError, Progress
 from matchwright.training.models import RowNetwork
@@ -28,38 +29,28 @@ from matchwright.training.state import TrainState
 
 
 def vehicle_share(days: Episodes) -> float:
-    """The share of a run that credits single vehicles.
+    """The share of a run on these `days` that credits single vehicles.
 
     The larger the fleet, the less its earnings say about any one decision. And crediting the fleet takes
     several plays of a whole day for each update, of which very long days would allow too few.
-
-    Args:
-        days: The training days.
     """
     by_fleet = np.interp(days.resource_counts.mean(), (30, 100, 1000), (0.08, 0.3, 1.0))
     by_length = np.interp(days.arrival_counts.mean(), (10_000, 50_000), (0.0, 1.0))
     return float(max(by_fleet, by_length))
 
 
-def train(state: TrainState, days: Episodes, trips: np.ndarray, progress: Progress) -> None:
-    """Update the network until the trial ends.
-
-    Args:
-        state: The network and its optimiser.
-        days: The real days from which each batch is drawn.
-        trips: Their REQUESTs, in order of the time of day.
-        progress: Where the trial stands.
-    """
+def train(state: TrainState, days: Episodes, progress: Progress) -> None:
+    """Update the `state`'s network until the trial ends, on batches that are drawn from the real `days`."""
     network = state.network
     assert isinstance(network, RowNetwork)
     policy, variety = state.policy(), state.config.learner.variety
-    phases: list[tuple[type[VehicleCredit | FleetCredit | PhantomCredit], int]] = [
+    phases: list[tuple[Callable[..., VehicleCredit | FleetCredit | PhantomCredit], int]] = [
         (VehicleCredit, round(progress.total * vehicle_share(days))),
         (FleetCredit, progress.stop),
     ]
     if policy.problem.moves:
-        phases, variety = [(PhantomCredit, progress.stop)], min(variety * _VARIETY_FACTOR, 1.0)
-    run = BootstrapDays(policy, days, trips, variety, by_kind=policy.problem.moves)
+        phases = [(partial(PhantomCredit, progress=progress), progress.stop)]
+    run = (ForecastDays if policy.problem.moves else BootstrapDays)(policy, days, variety)
     for credit, until in phases:
         learner = credit(state.config, run, network)
         while progress.is_before(until):
@@ -77,12 +68,11 @@ _ROWS_AN_UPDATE = 2048
 _TICKS_A_BATCH, _RECENT_BATCHES = 300, 8
 _PHANTOMS_A_ROLLOUT, _ROWS_AN_EPISODE = 4, 2  # for each of `learner.rollouts` and of `learner.batch`
 _USES = 2.0  # of each step, in updates
-_HOLIDAYS = 0.1  # the share of days that are given another weekday, since the calendar can mislead
+_FIRST_TRACE, _LAST_TRACE = 0.3, 0.02
+"""In horizons. A long trace soon brings worths to their level, and a short one is far less noisy."""
 
 _SHARPNESS_FACTOR, HORIZON_FACTOR = 0.5, 1.5
 """With each learner's `rate_factor`, these make the defaults that all problems share suit dispatch."""
-
-_VARIETY_FACTOR = 6.0  # where to wait depends on the day's volume far more than which vehicle to take
 
 
 class _Credit:
@@ -142,8 +132,11 @@ class PhantomCredit(_Credit):
 
     rate_factor = 0.4
 
-    def __init__(self, config: TrainingConfig, run: BootstrapDays, network: RowNetwork) -> None:
+    def __init__(
+        self, config: TrainingConfig, run: BootstrapDays, network: RowNetwork, progress: Progress
+    ) -> None:
         super().__init__(config, run, network)
+        self._progress = progress
         self.batch = max(1, round(_TICKS_A_BATCH / ticks_an_episode(run.episodes, run.problem)))
         self._recent: deque[list[np.ndarray]] = deque(maxlen=_RECENT_BATCHES)
 
@@ -152,10 +145,8 @@ class PhantomCredit(_Credit):
         run, learner = self._run, self._config.learner
         self._load_weights()
         jobs = run.draw_days(self.batch, random)
-        mistaken = DAY * (random.random(len(jobs)) < _HOLIDAYS) * random.integers(1, 7, len(jobs))
-        jobs["offset"] += mistaken
-        jobs["later_offset"] += mistaken
-        steps, rows = phantom_steps(run, jobs, learner.rollouts * _PHANTOMS_A_ROLLOUT)
+        trace = _FIRST_TRACE * (_LAST_TRACE / _FIRST_TRACE) ** (self._progress.step / self._progress.total)
+        steps, rows = phantom_steps(run, jobs, learner.rollouts * _PHANTOMS_A_ROLLOUT, trace)
         self._check(jobs)
         slots = run.scorer.slot[steps["place"]].astype(np.int64)
         self._recent.append(

@@ -21,21 +21,19 @@ from matchwright.policies.dispatch.loop import Scorer, advance, begin_tick
 from matchwright.policies.dispatch.moving import (
     Survey,
     best_move,
-    called,
     make_nobody,
     make_survey,
     move_by_worth,
     worth_of,
 )
 from matchwright.policies.dispatch.run import BootstrapDays
+from matchwright.policies.dispatch.value_function import called
 from matchwright.policies.rollout_buffer import PER_RESOURCE, uniform
 
 _LARGE_FLEET = 100
 
-# In typical jobs
-_LIFETIME = 3.0  # until a phantom is placed anew
-_TRACE = 1.5  # over which a target follows what happened, before it trusts a worth
-_LATER = 0.5  # by which a phantom may come later than the vehicle whose move it spares
+_LIFETIME = 0.25  # horizons until a phantom is placed anew
+_LATER = 0.5  # typical jobs by which a phantom may come later than the vehicle whose move it spares
 
 PHANTOM = np.dtype(
     [
@@ -74,21 +72,23 @@ class Phantoms(NamedTuple):
     spare: np.ndarray  # [V] PHANTOM, scratch for the real vehicles that they would set free
     body: np.ndarray  # [1] VEHICLE that stands for the one in hand
     must_accept: bool
+    lifetime: float  # the mean time until one is placed anew
     length: np.ndarray  # [1] steps so far
     steps: np.ndarray  # [N] STEP
     rows: np.ndarray  # [N, features]
 
 
-def phantom_steps(run: BootstrapDays, jobs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Play newly drawn days once each. Returns the phantoms' STEPs that have a target, and their features.
+def phantom_steps(
+    run: BootstrapDays, jobs: np.ndarray, count: int, trace: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Play newly drawn `jobs` once each. Returns the STEPs that have a target, and their features.
 
-    Args:
-        run: A network that moves vehicles, on bootstrap days.
-        jobs: From its `draw_days`.
-        count: Phantoms to follow at a time. A large fleet gets more.
+    It keeps `count` phantoms at a time, or more in a large fleet. A target follows what happened for `trace`
+    horizons, and then trusts a worth.
     """
     scorer, vehicles = run.scorer, len(run.fleet.vehicles)
-    ticks = [np.arange(job["start"], job["end"], scorer.region.move_every) for job in jobs]
+    horizon = scorer.table.job_time / scorer.table.fading
+    ticks = [np.arange(job["start"], job["end"], scorer.forecast.every) for job in jobs]
     count = round(count * math.sqrt(max(vehicles / _LARGE_FLEET, 1.0)))
     room = count * (2 * sum(map(len, ticks)) + len(run.log))  # pages that are never written take no memory
     world = Phantoms(
@@ -96,6 +96,7 @@ def phantom_steps(run: BootstrapDays, jobs: np.ndarray, count: int) -> tuple[np.
         spare=np.zeros(vehicles + 1, PHANTOM),
         body=make_nobody(),
         must_accept=run.problem.must_accept,
+        lifetime=_LIFETIME * horizon,
         length=np.zeros(1, np.int64),
         steps=np.empty(room, STEP),
         rows=np.empty((room, scorer.rows.shape[1]), np.float32),
@@ -107,8 +108,8 @@ def phantom_steps(run: BootstrapDays, jobs: np.ndarray, count: int) -> tuple[np.
             job, run.arguments(job)[1:], run.requests, run.vehicles, run.log, run.travel, run.fleet, scorer,
             survey, moves, world, run.slowness_at(times),
         )  # fmt: skip
-    steps, job_time = world.steps[: world.length[0]], scorer.table.job_time
-    fill_targets(steps, scorer.table.fading / job_time, 1 / (_TRACE * job_time))
+    steps = world.steps[: world.length[0]]
+    fill_targets(steps, 1 / horizon, 1 / (trace * horizon))
     [kept] = np.nonzero(~np.isnan(steps["target"]))
     return steps[kept], world.rows.take(kept, axis=0)
 
@@ -269,18 +270,18 @@ def _follow(
     slowness: Floats,
 ) -> None:  # fmt: skip
     """Play one fresh job, with a tick for each `slowness`. `arguments` are the others of `advance`."""
-    job, every, phantoms = jobs[0], scorer.region.move_every, world.phantoms
+    job, every, phantoms = jobs[0], scorer.forecast.every, world.phantoms
     today, stop = requests[job.next : job.stop], job.stop
     for index in range(len(phantoms)):
         phantoms[index].step = NONE
     for tick in range(len(slowness)):
-        begin_tick(jobs, vehicles, fleet, scorer.table, job.start + tick * every)
+        begin_tick(jobs, vehicles, fleet, scorer, job.start + tick * every)
         job.slowness = slowness[tick]
         made = moves[: move_by_worth(jobs, travel, fleet, scorer, survey, moves)]
         _meet_tick(world, survey, scorer, travel, fleet, job, made)
         for index in range(len(phantoms)):
             one, draws = phantoms[index], 5 * (tick * len(phantoms) + index)
-            is_spent = uniform(job.seed, PER_RESOURCE, draws) * _LIFETIME * scorer.table.job_time < every
+            is_spent = uniform(job.seed, PER_RESOURCE, draws) * world.lifetime < every
             if one.step == NONE or is_spent or job.time >= one.shift_end:
                 _place_anew(world, survey, scorer, fleet, job, one, today, draws)
         while job.next < stop and requests[job.next].time < job.start + (tick + 1) * every:
@@ -295,12 +296,10 @@ def _follow(
 
 @kernel
 def fill_targets(steps: np.ndarray, fading: float, trace: float) -> None:
-    """Give each step that has a later one its lambda-return.
+    """Give each of the `steps` that has a later one its lambda-return.
 
-    Args:
-        steps: STEPs.
-        fading: A gain counts for exp(-fading x the microseconds until it).
-        trace: The same for what really happened, against the worths along the way.
+    A gain counts for exp(-`fading` x the microseconds until it). `trace` does the same for what really
+    happened, against the worths along the way.
     """
     for index in range(len(steps) - 1, -1, -1):
         step = steps[index]

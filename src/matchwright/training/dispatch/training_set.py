@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matchwright.data.arrays import Episodes, Floats
-from matchwright.data.wall_clock import DAY, wall_times
+from matchwright.data.arrays import SECOND, Episodes, Floats
 from matchwright.environments.dispatch.state import make_travel_matrix
 from matchwright.environments.dispatch.step import MOST_OFFERS
-from matchwright.policies.dispatch.city import with_demand, with_fares
-from matchwright.policies.dispatch.run import spread_days, ticks_an_episode, trips_by_time_of_day
+from matchwright.policies.dispatch.city import with_forecast
+from matchwright.policies.dispatch.run import spread_days, ticks_an_episode
 from matchwright.policies.policy import Guard, Policy
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
@@ -35,17 +34,17 @@ _SCORING, _A_TICK, _A_REQUEST = 0.7, 250, 20  # with moves: one more worth, and 
 _MOVING_HORIZON = 1 / 3
 """Of `learner.horizon`. A vehicle that may move is never stranded for long, and a short one learns better."""
 
+_USUAL_TURN = 3.0
+"""Typical jobs. Where a vehicle gets a request less often, waiting pays later, so the horizon grows."""
+
+_MOVING_UNITS = 64
+
 
 class DispatchTemplate:
     """All of the policy but its weights. It starts as the rule `supply`, and learns a correction to it.
 
-    With moves it starts from nothing, since `supply` has the worths of a fleet that strands.
-
-    Args:
-        train: The training episodes.
-        problem: The problem to play.
-        seed: For the random draws.
-        horizon: The setting `learner.horizon`.
+    With moves it starts from nothing, since `supply` has the worths of a fleet that strands. `horizon` is the
+    setting `learner.horizon`.
     """
 
     def __init__(
@@ -53,30 +52,24 @@ class DispatchTemplate:
     ) -> None:
         anchor = fit_rule("greedy" if problem.moves else "supply", problem, train, seed)
         if problem.moves:
-            anchor = with_fares(with_demand(anchor, train), train).with_settings(
-                horizon=horizon * _MOVING_HORIZON,
-                move_every=problem.move_every,
-                usual_fleet=max(float(train.resource_counts.mean()), 1.0),
-                knows_weekends=len(np.unique(wall_times(train) // DAY % 7 >= 5)) > 1,
-            )
+            assert train.start is not None and train.end is not None
+            anchor, working = with_forecast(anchor, train), (train.end - train.start) @ train.resource_counts
+            turn = working / SECOND / max(train.arrival_counts.sum(), 1) / anchor.settings["job_time"]
+            anchor = anchor.with_settings(horizon=horizon * _MOVING_HORIZON * max(turn / _USUAL_TURN, 1.0))
         self._anchor = replace(anchor, name="price", is_rule=False)
         self.ids_return = True
 
-    def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
+    def shape(self, network: NetworkSettings) -> tuple[int, int]:
         hidden, layers = network.shape
+        return (network.hidden or _MOVING_UNITS) if self._anchor.problem.moves else hidden, layers
+
+    def policy(self, network: NetworkSettings, weights: Mapping[str, np.ndarray]) -> Policy:
+        hidden, layers = self.shape(network)
         return replace(self._anchor, arrays=dict(weights)).with_settings(hidden=hidden, layers=layers)
 
 
 class DispatchTrainingSet:
-    """The real days from which each batch is drawn afresh.
-
-    Args:
-        train: The training episodes.
-        problem: The problem to play.
-        _guard: Unused, since dispatch has none.
-        learner: It gives the horizon.
-        seed: For the random draws.
-    """
+    """The real days from which each batch is drawn afresh. Dispatch has no guard."""
 
     def __init__(
         self, train: Episodes, problem: Problem, _guard: Guard | None, learner: LearnerSettings, seed: int
@@ -86,7 +79,7 @@ class DispatchTrainingSet:
         self._ticks = ticks_an_episode(self.episodes, problem) if problem.moves else 0
 
     def steps_for(self, network: NetworkSettings, seconds: float) -> int:
-        hidden, layers = network.shape
+        hidden, layers = self.template.shape(network)
         offer = _OFFER + hidden * (20 + hidden * (layers - 1)) * _OFFER_AND_WEIGHT
         request = _REQUEST + self.offers_a_request * offer
         requests = float(self.episodes.arrival_counts.mean())
@@ -109,11 +102,7 @@ class DispatchTrainingSet:
     def train(self, state: TrainState, progress: Progress) -> None:
         from matchwright.training.dispatch.loop import train  # only training needs torch
 
-        train(state, self.episodes, self.trips, progress)
-
-    @cached_property
-    def trips(self) -> np.ndarray:
-        return trips_by_time_of_day(self.episodes, by_kind=self.problem.moves)
+        train(state, self.episodes, progress)
 
     @cached_property
     def offers_a_request(self) -> float:
