@@ -6,10 +6,11 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
-from matchwright.tuning import Listener, TuningError, tune
+from matchwright.tuning import Listener, TuningError, pool, tune
 from tests.tuning import toys
 
 SMALL = toys.settings(population=3, generations=2, cost_model={"enabled": False})
@@ -43,7 +44,13 @@ with Client(**cluster, dashboard_address="127.0.0.1:0") as client:
 """
 
 
-def test_two_workers_give_what_one_gives_though_a_process_dies(tmp_path):
+@pytest.fixture
+def no_torch(monkeypatch):
+    """Once another test has imported torch here, each worker would spend seconds on importing it too."""
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(modules={}))
+
+
+def test_two_workers_give_what_one_gives_though_a_process_dies(tmp_path, no_torch):
     def trainer(trial):
         if trial.name == "g00-m01" and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
@@ -55,7 +62,7 @@ def test_two_workers_give_what_one_gives_though_a_process_dies(tmp_path):
     assert toys.stored(together, tmp_path) == toys.stored(tune(trainer, SMALL), tmp_path)
 
 
-def test_only_the_trial_that_kills_its_process_fails():
+def test_only_the_trial_that_kills_its_process_fails(no_torch):
     def trainer(trial):
         if trial.name == "g00-m00":
             os._exit(1)
@@ -68,7 +75,7 @@ def test_only_the_trial_that_kills_its_process_fails():
     ]
 
 
-def test_workers_that_die_while_idle_cost_no_trial():
+def test_workers_that_die_while_idle_cost_no_trial(no_torch):
     def trainer(trial):
         trial.report_evaluation(trial.stop, {"score": 1, "pid": os.getpid()}, b"")
 
@@ -98,7 +105,7 @@ def test_each_trial_is_given_its_gpus_and_threads(monkeypatch):
         tune(trainer, SMALL, gpus=4)
 
 
-def test_only_a_trial_that_runs_out_of_memory_alone_is_infeasible(tmp_path):
+def test_only_a_trial_that_runs_out_of_memory_alone_is_infeasible(tmp_path, no_torch):
     def trainer(trial):
         is_first_try = not (tmp_path / trial.name).exists()
         (tmp_path / trial.name).touch()
@@ -110,7 +117,7 @@ def test_only_a_trial_that_runs_out_of_memory_alone_is_infeasible(tmp_path):
     assert [trial.ending for trial in first[:3]] == ["infeasible", "completed", "completed"]
 
 
-def test_the_driver_holds_no_checkpoint_and_a_result_outlasts_its_folder(tmp_path):
+def test_the_driver_holds_no_checkpoint_and_a_result_outlasts_its_folder(tmp_path, no_torch):
     size = 8_000_000
 
     def trainer(trial):

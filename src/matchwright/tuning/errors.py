@@ -28,4 +28,7 @@ def as_tuning_error() -> Iterator[None]:
         raise TuningError(str(error)) from error.__cause__
 
 
-check_format = as_tuning_error()(check_version)
+def check_format(place: object, version: object, newest: int) -> None:
+    """Refuse a stored format's `version` unless it is from 1 to `newest`."""
+    with as_tuning_error():
+        check_version(place, version, newest)

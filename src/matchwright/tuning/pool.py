@@ -27,12 +27,9 @@ Train = Callable[[TrialRecord], TrialResult]
 
 
 class TrialPool:
-    """Trains trials, inside a `with` block. An error in the block stops the workers.
+    """Trains trials on `workers`, or with None in this process. An error in its `with` block stops them.
 
-    Args:
-        trainer: Each worker receives one copy.
-        workers: Where trials run; None is this process.
-        torch_settings: Torch's threads and default dtype on a worker, which change a result's bits.
+    `torch_settings` are torch's threads and default dtype on a worker, which change a result's bits.
     """
 
     def __init__(

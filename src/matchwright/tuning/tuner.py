@@ -225,7 +225,7 @@ class Tuner:
 
     def sample_candidates(self) -> Candidates:
         """Draw or mutate configs for the next generation's vacancies. One that is under way has none."""
-        self._abort_if_failing()
+        self._abort_if_failed(self._settings.max_failures)
         if self.finished or self.journal.open_plans():
             return Candidates(self.generation, None)
         return self._planner.sample(self.journal, self._next_lineup())
@@ -292,7 +292,7 @@ class Tuner:
             log.warning("Trial %s failed: %s", entry.name, entry.reason)
         for listener in self._listeners:
             listener.on_trial(entry)
-        self._abort_if_failing()
+        self._abort_if_failed(self._settings.max_failures)
         for listener in self._listeners if is_closed else ():
             listener.on_generation(journal.generations[-1], journal)
             if self.finished:
@@ -311,9 +311,8 @@ class Tuner:
         if journal.best() is None:
             if not journal.trials:
                 raise TuningError("result: no trial has closed yet. Call ask and tell first.")
+            self._abort_if_failed(1)
             last = journal.trials[-1]
-            if self._failed():
-                raise self._failure()
             raise TuningError(
                 f"No trial was usable. The last, {last.name}, was {last.ending}: {last.reason}. "
                 "Change the config or the space."
@@ -350,7 +349,7 @@ class Tuner:
 
     def _open_records(self) -> list[TrialRecord]:
         journal = self.journal
-        if not (plans := self.journal.open_plans()):
+        if not (plans := journal.open_plans()):
             return []
         observers = tuple(filter(None, (listener.observer() for listener in self._listeners)))
         before = journal.members(len(journal.generations) - 2)
@@ -369,19 +368,10 @@ class Tuner:
             for plan in plans
         ]
 
-    def _abort_if_failing(self) -> None:
-        if len(self._failed()) >= self._settings.max_failures:
-            raise self._failure()
-
-    def _failed(self) -> list[TrialEntry]:
-        return [trial for trial in self.journal.trials if trial.ending == "failed"]
-
-    def _failure(self) -> TrialsFailedError:
-        failed = self._failed()
-        names = ", ".join(trial.name for trial in failed)
-        return TrialsFailedError(
-            f"Trials failed: {names}. The last:\n{failed[-1].traceback or failed[-1].reason}"
-        )
+    def _abort_if_failed(self, limit: int) -> None:
+        if len(failed := [trial for trial in self.journal.trials if trial.ending == "failed"]) >= limit:
+            names, last = ", ".join(trial.name for trial in failed), failed[-1]
+            raise TrialsFailedError(f"Trials failed: {names}. The last:\n{last.traceback or last.reason}")
 
 
 def replay(

@@ -86,11 +86,7 @@ class Workers(ABC):
 
     @abstractmethod
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Return `function(*arguments)` from the next free worker. Any thread may call this.
-
-        Raises:
-            WorkerLostError: The worker died during the call.
-        """
+        """`function(*arguments)` from the next free worker, or `WorkerLostError`. Any thread may call it."""
 
     @abstractmethod
     def close(self) -> None:
@@ -126,12 +122,7 @@ class Workers(ABC):
                 raise
 
     def map(self, function: Callable[..., _Result], calls: Iterable[tuple[Any, ...]]) -> list[_Result]:
-        """The results of `function`, in order. A call whose worker is lost is made again.
-
-        Args:
-            function: What each worker calls.
-            calls: A tuple of arguments for each call.
-        """
+        """The result for each tuple of arguments, in order. A call whose worker is lost is made again."""
 
         def insist(arguments: tuple[Any, ...]) -> _Result:
             for _ in range(_ATTEMPTS - 1):
