@@ -174,3 +174,13 @@ def test_version_three_opens_whole(tmp_path):
     assert replay(toys.planted, journal).entry.score == journal.best().score
     journal.save(tmp_path / "again.jsonl")
     assert (tmp_path / "again.jsonl").read_bytes() == fixture.read_bytes()
+
+
+def test_a_lost_workers_draft_goes_with_its_trial_and_a_users_files_stay(tmp_path):
+    tuner, folder = Tuner(SMALL, folder=tmp_path), tmp_path / "checkpoints"
+    first, *_ = tuner.ask()
+    staying = {".draft-g00-m01.checkpoint", "g00-m01.checkpoint.bak", "mine.checkpoint"}
+    for name in (*staying, ".draft-g00-m00.checkpointlost"):
+        (folder / name).touch()
+    tuner.tell(run_trial(toys.planted, first))
+    assert {path.name for path in folder.iterdir()} == staying | {"g00-m00.checkpoint"}

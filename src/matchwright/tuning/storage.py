@@ -4,6 +4,7 @@ Checkpoints stay on disk. Workers read and write the files, and the driver only 
 """
 
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -33,7 +34,8 @@ from matchwright.tuning.stories import described
 from matchwright.tuning.trial import TrialResult
 
 _SMALL = 2**20  # bytes
-_TRIAL = "g[0-9]*-m[0-9]*"  # The pattern of trials' names spares a user's other files.
+# A trial's checkpoint, or a draft of one. Any other file is the user's.
+_FILE = re.compile(r"(g\d+-m\d+)\.checkpoint|\.draft-(g\d+-m\d+)\.checkpoint.*")
 
 
 class Checkpoints(Mapping[str, bytes]):
@@ -131,7 +133,8 @@ class Storage:
         self._size = 0  # of the journal's whole lines
         check_no_links(self._folder, within=root)
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._drop_drafts(f"*{_TRIAL}")  # of a killed run
+        for path in self._folder.glob(".draft-*g[0-9]*-m[0-9]*.checkpoint*"):  # of a killed run
+            remove(path, within=self._folder)
 
     def resume(self, base: Config, older_names: Collection[str], restart: bool) -> None:
         """Take up the run in the folder, or begin one there.
@@ -203,7 +206,6 @@ class Storage:
         entry = result.entry
         if result.written_to(self.draft(entry.name)).checkpoint:
             entry = self._keep_draft(entry)
-        self._drop_drafts(entry.name)  # of an attempt whose worker was lost
         self._append({"trial": entry.model_dump()})
         self.journal.add(entry)
         self._prune()
@@ -241,14 +243,11 @@ class Storage:
         return parents | {trial.name for trial in needed}
 
     def _prune(self) -> None:
-        needed = self._needed()
-        for path in self._folder.glob(f"{_TRIAL}.checkpoint"):
-            if path.stem not in needed:
+        """Delete the checkpoints that are not needed, and what lost workers left of closed trials."""
+        needed, running = self._needed(), {plan.name for plan in self.journal.open_plans()}
+        for path in self._folder.iterdir():
+            if (ours := _FILE.fullmatch(path.name)) and not (ours[1] in needed or ours[2] in running):
                 remove(path, within=self._folder)
-
-    def _drop_drafts(self, trial: str) -> None:
-        for path in self._folder.glob(f"{self.draft(trial).name}*"):
-            remove(path, within=self._folder)
 
     def _keep_draft(self, trial: TrialEntry) -> TrialEntry:
         """Make the draft of `trial` its checkpoint, and return it with the checksum for the journal."""
