@@ -24,14 +24,18 @@ from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_polic
 from matchwright.serving.clock import now
 from matchwright.serving.events import Decided, Event, Log, Report, report_from
 from matchwright.serving.migrations import APPLICATION, VERSION_1, upgrade_database
-from matchwright.serving.results import decision_from, fields_of
+from matchwright.serving.results import as_json, decision_from
 from matchwright.serving.spec import SavedEpisode
 
 VERSION = 3
 
 _TABLES_OF_AN_EPISODE = ("decisions", "reports", "snapshots")
-_DECISIONS = "SELECT id, time, arrival, choice, reply FROM decisions WHERE episode = ? AND"
+_DECISIONS = "SELECT id, time, arrival, choice, reply FROM decisions WHERE episode = ? AND step >= ?"
+_LATEST_DECISION = (
+    "SELECT arrival, choice, reply FROM decisions WHERE episode = ? AND id = ? ORDER BY step DESC LIMIT 1"
+)
 _LAST_REPORT = "(SELECT coalesce(max(number), 0) FROM reports WHERE episode = :episode)"
+_IDS_IN_A_QUERY = 500  # SQLite takes 999 parameters before version 3.32
 _SECONDS_BETWEEN_SYNCS = 1.0
 
 _log = logging.getLogger(__name__)
@@ -130,7 +134,8 @@ class Database:
 
     def commit(self) -> list[Event]:
         """Make the writes last, and return the events among them."""
-        self._connection.commit()
+        if self._connection.in_transaction:
+            self._run("COMMIT")  # `execute` caches its statements, which `commit` would compile each time
         events, self._uncommitted = self._uncommitted, []
         return events
 
@@ -143,18 +148,6 @@ class Database:
     def has_changes(self) -> bool:
         """Whether there is something to commit."""
         return self._connection.in_transaction
-
-    @contextmanager
-    def only_reading(self) -> Iterator[None]:
-        """Outside a transaction, each query would lock and unlock the file."""
-        if self.has_changes:
-            yield
-            return
-        self._run("BEGIN")
-        try:
-            yield
-        finally:
-            self.rollback()
 
     @contextmanager
     def syncing_in_the_background(self) -> Iterator[None]:
@@ -176,9 +169,12 @@ class Database:
 
     def touch(self) -> None:
         """A write that changes nothing."""
-        if not self.has_changes:
-            self._run("BEGIN")
+        self._begin()
         self._run(f"PRAGMA user_version = {VERSION}")
+
+    def _begin(self) -> None:
+        if not self._connection.in_transaction:
+            self._run("BEGIN")
 
     def keep_policy(self, fingerprint: str, policy: Policy) -> None:
         """Keep `policy` under its `fingerprint`, since its folder may be replaced before an episode ends."""
@@ -236,7 +232,7 @@ class Database:
 
     def decisions(self, episode: EpisodeRow, first_step: int = 0) -> Iterator[DecisionRow]:
         """Those of `episode` in order, from `first_step` on."""
-        rows = self._run(f"{_DECISIONS} step >= ? ORDER BY step", (episode.number, first_step))
+        rows = self._run(f"{_DECISIONS} ORDER BY step", (episode.number, first_step))
         return (DecisionRow(id, time, orjson.loads(arrival), *rest) for id, time, arrival, *rest in rows)
 
     def reports(self, episode: EpisodeRow, *, since_snapshot: bool = False) -> list[tuple[int, Report]]:
@@ -317,30 +313,39 @@ class StoredLog(Log):
         self._database, self._run, self._episode, self._record = database, database._run, episode, record
 
     def add(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
-        episode, moment = self._episode.number, now()
+        """Reports come before decisions, where there are both."""
+        episode, moment, rows = self._episode.number, now(), list[tuple[Any, ...]]()
         for event in events:
             if isinstance(event, Decided):
-                arrival, choice, decision = event
+                arrival, choice, made = event
                 time = moment if arrival.time is None else arrival.time
-                reply = _json(fields_of(decision, keep=True))  # the caller's is next
-                row = episode, step, decision.id, time, _json(arrival._asdict()), choice, reply
-                self._run("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-                step += 1
+                rows.append((episode, made.step, made.id, time, _json(arrival), choice, as_json(made)))
             else:
                 self._run(
                     f"INSERT INTO reports VALUES (:episode, {_LAST_REPORT} + 1, :step, :report, :key)",
-                    {"episode": episode, "step": step, "report": _json(event._asdict()), "key": key},
+                    {"episode": episode, "step": step, "report": _json(event), "key": key},
                 )
+        if rows:
+            self._database._begin()
+            self._database._connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         self._database._uncommitted += events
 
     def decided(self, id: str) -> Decided | None:
-        row = self._run(
-            f"{_DECISIONS} id = ? ORDER BY step DESC LIMIT 1", (self._episode.number, id)
-        ).fetchone()
+        row = self._run(_LATEST_DECISION, (self._episode.number, id)).fetchone()
         if row is None:
             return None
-        *_, arrival, choice, reply = row
+        arrival, choice, reply = row
         return Decided(self._record(**orjson.loads(arrival)), choice, decision_from(orjson.loads(reply)))
+
+    def seen(self, ids: Sequence[str]) -> set[str]:
+        query, seen = "SELECT id FROM decisions INDEXED BY decisions_by_id WHERE episode = ?", set[str]()
+        for first in range(0, len(ids), _IDS_IN_A_QUERY):
+            some = ids[first : first + _IDS_IN_A_QUERY]
+            rows = self._run(
+                f"{query} AND id IN ({','.join('?' * len(some))})", (self._episode.number, *some)
+            )
+            seen.update(id for (id,) in rows)
+        return seen
 
     def reports(self, key: str) -> list[Any]:
         query = "SELECT number, report FROM reports WHERE episode = ? AND key = ?"
@@ -353,8 +358,9 @@ class StoredLog(Log):
         return {step: row.id for step, row in rows.items() if row.id is not None}
 
 
-def _json(fields: dict[str, Any]) -> str:
-    return orjson.dumps(fields, default=tuple).decode()  # which makes a list of a named tuple
+def _json(record: Any) -> str:
+    """A named tuple by its fields' names. One inside it becomes a list."""
+    return orjson.dumps(record._asdict(), default=tuple).decode()
 
 
 def _keep_syncing(log_file: Path, stop: threading.Event) -> None:

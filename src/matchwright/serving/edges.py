@@ -252,9 +252,11 @@ class OptionAdapter(EdgeAdapter):
 
 def _in_roster_order(spec: EpisodeSpec, edges: dict[Any, Any]) -> tuple[list[int], list[float]]:
     """The positions and values of the `edges`, less those that are None or go to a paused resource."""
-    try:  # nearly every id is spelled as at the start, and then no loop runs in Python
-        positions = sorted(map(spec.exact_positions.__getitem__, edges))
-        values = list(map(edges.__getitem__, map(spec.id_texts.__getitem__, positions)))
+    known, texts = spec.exact_positions, spec.id_texts
+    try:  # nearly every id is spelled as at the start
+        positions = [known[id] for id in edges]
+        positions.sort()
+        values = [edges[texts[position]] for position in positions]
         if not spec.paused and None not in values:
             return positions, values
     except KeyError:

@@ -322,20 +322,22 @@ class LiveEpisode:
 
     def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
         """A decision for each arrival, and those that are new."""
-        decisions, new, in_this_list = [], [], dict[str | None, Decided]()
-        for index, given in enumerate(arrivals):
-            id = None
-            try:
-                id = _take_id(fields := as_fields(given))
-                decided = None if id is None else in_this_list.get(id) or self._log.decided(id)
-                if decided is None:
+        requests, decisions, new, in_this_list = [], [], [], dict[str | None, Decided]()
+        index, id = 0, None
+        try:
+            for index, given in enumerate(arrivals):  # noqa: B007 - a refusal names it
+                requests.append((_take_id(fields := as_fields(given)), fields))
+            seen = self._log.seen([id for id, _ in requests if id is not None])
+            for index, (id, fields) in enumerate(requests):  # noqa: B007
+                decided = id and (self._log.decided(id) if id in seen else in_this_list.get(id))
+                if not decided:
                     arrival = self._read(fields)
                     decided = in_this_list[id] = Decided(arrival, *self._decide(arrival, id, True))
                     new.append(decided)
                 decisions.append(decided.decision)
-            except InputError as error:
-                called = "" if id is None else f" (id {shown(id)})"
-                raise type(error)(f"arrivals[{index}]{called}: {error} None was decided.") from error
+        except InputError as error:
+            called = "" if id is None else f" (id {shown(id)})"
+            raise type(error)(f"arrivals[{index}]{called}: {error} None was decided.") from error
         return decisions, new
 
     def _standing(self, id: str) -> tuple[Decided, Match, list[Amendment]]:

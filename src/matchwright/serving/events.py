@@ -3,7 +3,7 @@
 Its state, its export and its monitoring all follow from that log. Reports are stored by their fields' names.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 from matchwright.data.limits import ID_PADDING
@@ -112,6 +112,10 @@ class Log:
     def decided(self, id: str) -> Decided | None:
         """The latest decision of the arrival with this `id`."""
         return self._decided.get(id)
+
+    def seen(self, ids: Sequence[str]) -> Container[str]:
+        """Those of the `ids` that have a decision, and perhaps others that have."""
+        return self._decided
 
     def reports(self, key: str) -> list[Any]:
         """Those that were kept under this `key`, in order."""

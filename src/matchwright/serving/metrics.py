@@ -1,27 +1,24 @@
 """What `/metrics` tells Prometheus. No label holds a caller's text, so the number of series is bounded."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from matchwright.serving.events import Amendment, Decided, Event
 from matchwright.serving.live import ActivePolicy
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
-_COUNTERS = {  # each one's meaning and labels
-    "decisions": ("Arrivals decided.",),
-    "repeats": ("Arrivals that were sent again, and got their first reply.",),
-    "skips": ("Arrivals that went to no resource.",),
-    "value": ("Value earned by matches that gained, and by corrections.",),
-    "loss": ("Value cancelled, declined or corrected away, and lost by matches.",),
-    "amendments": ("Cancellations, declines and corrections.", "kind"),
-    "guard_overrides": ("Choices that the guard changed.",),
-    "guard_outside": ("Arrivals beyond the maxima that the guard assumes.",),
-    "errors": ("Requests that were refused or failed.", "route", "status"),
+_TOTALS = {
+    "decisions": "Arrivals decided.",
+    "repeats": "Arrivals that were sent again, and got their first reply.",
+    "skips": "Arrivals that went to no resource.",
+    "value": "Value earned by matches that gained, and by corrections.",
+    "loss": "Value cancelled, declined or corrected away, and lost by matches.",
+    "guard_overrides": "Choices that the guard changed.",
+    "guard_outside": "Arrivals beyond the maxima that the guard assumes.",
 }
 
 
@@ -30,12 +27,12 @@ class Metrics(Collector):
 
     def __init__(self, active: ActivePolicy) -> None:
         self._active, self.registry = active, CollectorRegistry()
+        self.totals = dict.fromkeys(_TOTALS, 0.0)  # one thread counts, so these need no Counter's lock
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        self.counters = {
-            name: Counter(f"matchwright_{name}", meaning, labels, registry=self.registry)
-            for name, (meaning, *labels) in _COUNTERS.items()
-        }
+        counter = partial(Counter, namespace="matchwright", registry=self.registry)
+        self._amendments = counter("amendments", "Cancellations, declines and corrections.", ["kind"])
+        self._errors = counter("errors", "Requests that were refused or failed.", ["route", "status"])
         seconds = Histogram(
             "matchwright_request_seconds", "From a request's headers to its reply.", ["route"],
             registry=self.registry, buckets=_SECONDS,
@@ -44,31 +41,30 @@ class Metrics(Collector):
 
     def count_events(self, committed: Iterable[Event]) -> None:
         """Count decisions and amendments."""
-        amounts = defaultdict[str, float](float)  # summed first, since each `inc` takes a lock
+        totals = self.totals
         for event in committed:
             if isinstance(event, Decided):
                 decision, gain = event.decision, event.decision.value
-                amounts["decisions"] += 1
-                amounts["skips"] += decision.resource is None
-                amounts["guard_overrides"] += decision.reason == "guard"
-                amounts["guard_outside"] += decision.outside
+                totals["decisions"] += 1
+                totals["skips"] += decision.resource is None
+                totals["guard_overrides"] += decision.reason == "guard"
+                totals["guard_outside"] += decision.outside
             elif isinstance(event, Amendment):
-                self.counters["amendments"].labels(event.kind).inc()
+                self._amendments.labels(event.kind).inc()
                 gain = event.gain
             else:
                 continue
-            amounts["value" if gain >= 0 else "loss"] += abs(gain)
-        for name, amount in amounts.items():
-            if amount:
-                self.counters[name].inc(amount)
+            totals["value" if gain >= 0 else "loss"] += abs(gain)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         """Count one reply, with its HTTP `status`."""
         self._seconds_of(route).observe(seconds)
         if status >= 400:
-            self.counters["errors"].labels(route, status).inc()
+            self._errors.labels(route, status).inc()
 
     def collect(self) -> Iterator[Metric]:
+        for name, meaning in _TOTALS.items():
+            yield CounterMetricFamily(f"matchwright_{name}", meaning, self.totals[name])
         served, is_unreadable = self._active.served, self._active.trouble is not None
         labels = {
             "policy": served.policy.name,

@@ -29,6 +29,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 _LONGEST_DURATION = 1e10  # in seconds, some 300 years. A time plus a duration then fits in 64 bits
 _YEARS = range(1000, 9000)
+_INTEGERS = int, Integral  # the first is much quicker to test for
 _EACH, _ALL = "<by resource>", "<for all>"
 
 _Value = TypeVar("_Value")
@@ -61,7 +62,7 @@ def folded(name: str) -> str:
 def _as_text(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip(ID_PADDING)
-    if isinstance(value, int | Integral) and not isinstance(value, bool) and abs(int(value)) < 2**128:
+    if isinstance(value, _INTEGERS) and not isinstance(value, bool) and abs(int(value)) < 2**128:
         return str(int(value))
     return value
 
@@ -432,6 +433,8 @@ def checked(**example: Any) -> Callable[[_Method], _Method]:
 
 def as_fields(given: Any) -> dict[str, Any]:
     """The unchecked fields of a request that is `given` as a mapping or a pandas Series."""
+    if type(given) is dict:
+        return given.copy()
     try:
         fields = _from_series(given)
     except ValueError as error:

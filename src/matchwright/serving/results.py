@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, Literal
+
+import orjson
 
 from matchwright.data.arrays import SKIP
 from matchwright.policies.live import Step, Weighed
 
 Reason = Literal["matched", "no-offer", "not-worth-it", "guard", "must-accept"]
+
+_SCORE = itemgetter(3)  # of a `Weighed`
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +29,9 @@ class Score:
 class _Scored:
     """Few callers read the scores, so they are worked out when one does."""
 
-    __slots__ = ("_names", "_offers", "_scores", "_weigh")
-    _scores: list[dict[str, Any]]  # once they are kept
+    __slots__ = ("_names", "_offers", "_scores", "_text", "_weigh")
+    _scores: list[dict[str, Any]]  # of one that was stored
+    _text: str  # its JSON, once that is asked for
     _weigh: Callable[[Any], list[Weighed]]
     _offers: Any
     _names: Sequence[Any]  # of their choices
@@ -36,12 +42,12 @@ class _Scored:
         return tuple(Score(**fields) for fields in self._score_fields())
 
     def _score_fields(self) -> list[dict[str, Any]]:
-        if hasattr(self, "_scores"):
-            return self._scores
-        offers, names = getattr(self, "_offers", None), getattr(self, "_names", ())
-        ranked = sorted(
-            self._weigh(offers) if offers is not None else (), key=lambda offer: offer[3] or 0.0, reverse=True
-        )
+        offers = getattr(self, "_offers", None)
+        if offers is None:
+            return getattr(self, "_scores", [])
+        ranked, names = self._weigh(offers), self._names
+        if ranked and ranked[0][3] is not None:  # a policy scores all offers, or none
+            ranked.sort(key=_SCORE, reverse=True)
         return [
             {"resource": names[choice], "gain": gain, "price": price, "score": score}
             for choice, gain, price, score in ranked
@@ -106,13 +112,20 @@ def _why_skipped(offer: object) -> Reason:
     return "no-offer" if offer is None else "not-worth-it"
 
 
-def fields_of(decision: Decision, *, keep: bool = False) -> dict[str, Any]:
-    """A `decision` as JSON holds it. To `keep` its scores takes room, and spares working them out again."""
+def as_json(decision: Decision) -> str:
+    """A `decision` with its scores. The service both stores and sends this, so it is written only once."""
+    text = getattr(decision, "_text", None)
+    if text is None:
+        own, scores = orjson.dumps(decision), orjson.dumps(decision._score_fields())
+        text = (b'%b,"scores":%b}' % (own[:-1], scores)).decode()
+        object.__setattr__(decision, "_text", text)
+    return text
+
+
+def fields_of(decision: Decision) -> dict[str, Any]:
+    """A `decision` as JSON holds it."""
     own = {name: getattr(decision, name) for name in decision.__dataclass_fields__}
-    scores = decision._score_fields()
-    if keep:
-        object.__setattr__(decision, "_scores", scores)
-    return own | {"scores": scores}
+    return own | {"scores": decision._score_fields()}
 
 
 def decision_from(fields: dict[str, Any]) -> Decision:

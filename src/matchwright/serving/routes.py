@@ -27,6 +27,7 @@ from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field, create_model
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -35,11 +36,12 @@ from matchwright.serving import requests
 from matchwright.serving.clock import as_datetime
 from matchwright.serving.database import EpisodeRow
 from matchwright.serving.requests import ConflictError, as_fields, parse, shown
-from matchwright.serving.results import Decision, JobDecision, Score, Status, VehicleMove, fields_of
+from matchwright.serving.results import Decision, JobDecision, Score, Status, VehicleMove, as_json
 from matchwright.serving.service import NotStoredError, Service, StoredEpisode, UnknownEpisodeError
 
 _STATUSES = {UnknownEpisodeError: 404, ConflictError: 409, InputError: 422, NotStoredError: 503}
 _JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
+_REPLAYED = {"Idempotent-Replayed": "true"}
 _STATIC_PATH = "/docs/static"
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 
@@ -115,9 +117,9 @@ def _add_posts(app: FastAPI, service: Service) -> None:
         before, made = episode.step, decide(episode)
         is_list, new = isinstance(made, list), episode.step - before
         if repeats := (len(made) if is_list else 1) - new:
-            service.metrics.counters["repeats"].inc(repeats)
-        content = {"decisions": list(map(fields_of, made))} if is_list else fields_of(made)
-        return _json(content, headers={"Idempotent-Replayed": "true"} if repeats and not new else None)
+            service.metrics.totals["repeats"] += repeats
+        content = '{"decisions":[' + ",".join(map(as_json, made)) + "]}" if is_list else as_json(made)
+        return Response(content, 200, _REPLAYED if repeats and not new else None, "application/json")
 
     @app.post("/episodes/{episode}/decide", response_model=_DECISION)
     def decide(episode: str, body: requests.EveryArrival) -> Response:
@@ -227,18 +229,22 @@ class _Gateway:
             status = message.get("status", status)
             await send(message)
 
-        if scope["method"] == "HEAD":  # Uvicorn leaves the body out of the reply
-            scope = {**scope, "method": "GET"}
         try:
-            answer = await self._answer(scope, receive)
-            await answer(scope, receive, note_status)
+            if (response := await self._answer(scope, receive)) is not None:
+                status = response.status_code
+                await response(scope, receive, send)
+            else:
+                if scope["method"] == "HEAD":  # Uvicorn leaves the body out of the reply
+                    scope = {**scope, "method": "GET"}
+                await self._app(scope, receive, note_status)
         except ClientDisconnect:
             status = 0
         finally:
             route = getattr(scope.get("route"), "name", "other")
             self._service.metrics.count_request(route, status, time.perf_counter() - began)
 
-    async def _answer(self, scope: Scope, receive: Receive) -> ASGIApp:
+    async def _answer(self, scope: Scope, receive: Receive) -> Response | None:
+        """None leaves the request to FastAPI."""
         try:
             self._check_access(scope["path"], dict(scope["headers"]))
             for route in self._posts if scope["method"] == "POST" else ():
@@ -248,7 +254,7 @@ class _Gateway:
                     return await self._service.after(partial(route.endpoint, **path.groupdict(), **body))
         except (InputError, NotStoredError, HTTPException) as error:
             return await _refusal(None, error)
-        return self._app
+        return None
 
     def _check_access(self, path: str, headers: dict[bytes, bytes]) -> None:
         if self._token is None:
@@ -306,7 +312,17 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def _parse(body: bytes) -> Any:
-    """Most parsers let the last of two equal keys win, and so drop an edge in silence."""
+    """Most parsers let the last of two equal keys win, and so drop an edge in silence.
+
+    Python's can refuse them, but takes four times as long. It is needed only if a key was lost, and then a
+    colon is lost too. An escaped colon could make up for that.
+    """
+    try:
+        content = from_json(body)
+        if orjson.dumps(content).count(b":") == body.count(b":") and b"\\u003" not in body:
+            return content
+    except (ValueError, orjson.JSONEncodeError):
+        pass
     try:
         return _DECODER.decode(body.removeprefix(codecs.BOM_UTF8).decode() or "{}")
     except InputError:
@@ -317,8 +333,8 @@ def _parse(body: bytes) -> Any:
         raise InputError("body: it is nested too deeply. No request has more than 5 levels.") from None
 
 
-def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content, option=_JSON_OPTIONS), status, headers, "application/json")
+def _json(content: object, status: int = 200) -> Response:
+    return Response(orjson.dumps(content, option=_JSON_OPTIONS), status, None, "application/json")
 
 
 def _status(episode: StoredEpisode, status: int = 200) -> Response:

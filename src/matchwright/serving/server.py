@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -22,6 +23,7 @@ MOST_HEADER_BYTES = 65_536
 
 _UPGRADE = re.compile(rb"\r\nupgrade:", re.IGNORECASE)  # valid JSON never holds this
 _SHORTEST_TOKEN = 16
+_YOUNG_OBJECTS = 20_000  # before a collection. A long list needs about half as many, and then frees them
 
 
 def serve(
@@ -51,13 +53,16 @@ def serve(
             ws="none", proxy_headers=False, server_header=False, timeout_keep_alive=75,
             timeout_graceful_shutdown=5, http=_LimitedProtocol, loop="uvloop",
         )  # fmt: skip
+        server = uvicorn.Server(config)
+        service.under_way = server.server_state.tasks
         gc.freeze()  # or a full collection would search all that was imported, in the middle of a request
+        gc.set_threshold(_YOUNG_OBJECTS)
         listener.listen(config.backlog)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = f"[{host}]" if ":" in host else host
         print(f"Serving {active.served} at http://{address}:{listener.getsockname()[1]}", flush=True)
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has finished
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
         service.rest()
 
 
@@ -87,6 +92,33 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _WholeReplies:
+    """A `transport` that sends the headers of a 200 reply with its body. Each write wakes the client."""
+
+    def __init__(self, transport: Any) -> None:
+        self._transport, self._held = transport, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        held, self._held = self._held, b""
+        if not held and data.startswith(b"HTTP/1.1 200 "):
+            self._held = data
+        else:
+            self._transport.write(held + data)
+
+    def flush(self) -> None:
+        """The reply to HEAD has no body."""
+        if self._held and not self.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class _LimitedProtocol(HttpToolsProtocol):
     """Uvicorn's quick HTTP parser, with two things that only its slow one has.
 
@@ -94,6 +126,14 @@ class _LimitedProtocol(HttpToolsProtocol):
     """
 
     _unfinished_bytes = 0
+
+    def connection_made(self, transport: Any) -> None:
+        self._replies: Any = _WholeReplies(transport)
+        super().connection_made(self._replies)
+
+    def on_response_complete(self) -> None:
+        self._replies.flush()
+        super().on_response_complete()
 
     def data_received(self, data: bytes) -> None:
         self._unfinished_bytes += len(data)

@@ -7,7 +7,7 @@ import json
 import logging
 import sqlite3
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
@@ -21,11 +21,10 @@ from matchwright.serving.adapter import Adapter
 from matchwright.serving.clock import now
 from matchwright.serving.database import Database, DecisionRow, EpisodeRow, StoredLog
 from matchwright.serving.episode import LiveEpisode, spec_after
-from matchwright.serving.events import Amendment, Decided, Event, Report
+from matchwright.serving.events import Amendment, Event, Report
 from matchwright.serving.live import ActivePolicy, adapter_for
 from matchwright.serving.metrics import Metrics
 from matchwright.serving.requests import ConflictError, Start, parse, shown
-from matchwright.serving.results import Decision
 from matchwright.serving.spec import SavedEpisode
 
 SNAPSHOT_EVERY = 1000
@@ -111,10 +110,6 @@ class StoredEpisode(LiveEpisode):
         else:
             self._apply(past)
 
-    def _decide_each(self, arrivals: Iterable[Any]) -> tuple[list[Decision], list[Decided]]:
-        with self._database.only_reading():  # each id is looked up, and the decisions are kept afterwards
-            return super()._decide_each(arrivals)
-
     def _record(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
         self._log.add(step, events, key)
         self._unsaved += len(events)
@@ -133,6 +128,7 @@ class Service:
         self._in_memory, self._weight = OrderedDict[str, StoredEpisode](), 0
         self._earlier_policy = lru_cache(64)(lambda fingerprint: adapter_for(database.policy(fingerprint)))
         self._waiting: list[asyncio.Future[None]] = []  # for the next commit
+        self.under_way: Sized = ()  # the requests that have yet to be answered, if the server tells
         self._trouble: str | None = None  # why the last write failed
 
     def start(self, request: dict[str, Any]) -> tuple[StoredEpisode, bool]:
@@ -200,10 +196,12 @@ class Service:
         except (sqlite3.Error, OSError, MemoryError) as error:
             raise self._abandon(error) from error
         finally:
-            if self.database.has_changes:
+            if len(self.under_way) == 1 and not self._waiting:  # no other could share the commit
+                self._commit()
+            elif self.database.has_changes:
                 loop = asyncio.get_running_loop()
                 if not self._waiting:
-                    loop.call_soon(self._commit)
+                    loop.call_soon(self._commit_for_all)
                 self._waiting.append(turn := loop.create_future())
                 await turn
 
@@ -225,14 +223,18 @@ class Service:
         return episode
 
     def _commit(self) -> None:
+        if self.database.has_changes:
+            try:
+                self.metrics.count_events(self.database.commit())
+            except sqlite3.Error as error:
+                raise self._abandon(error) from error
+            self._trouble = None
+
+    def _commit_for_all(self) -> None:
         if not self._waiting:  # they were abandoned meanwhile
             return
-        try:
-            self.metrics.count_events(self.database.commit())
-        except sqlite3.Error as error:
-            self._abandon(error)
-            return
-        self._trouble = None
+        with suppress(NotStoredError):  # all who wait have been told
+            self._commit()
         for turn in self._take_waiting():
             turn.set_result(None)
 
