@@ -25,6 +25,7 @@ _STRETCH = 32  # arrivals; long enough that two logs do not share one by chance
 _KEPT_STRETCHES = 8  # one in this many, chosen by its content
 
 Hashes = NDArray[np.uint64]
+_Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +106,10 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
     """A hash of each episode; the hashes of the kept stretches, and the episode of each."""
     resources = _text_hashes(episodes.resource_ids)[episodes.resource[episodes.edge_rows()]]
     arrivals = _sums(_mix(resources ^ episodes.value.view(np.uint64)), episodes.edge_start)
-    if episodes.arrival_type is not None:
-        arrivals += _text_hashes((*episodes.type_ids, ""))[episodes.arrival_type]
-    if episodes.trip_points is not None:  # its places change with the training days
-        arrivals += _row_hashes(episodes.trip_points)
-    elif episodes.trip_value is not None:  # a trip has no edges
-        places = _text_hashes(episodes.place_ids)
-        arrivals += _mix(places[episodes.origin] ^ episodes.trip_value.view(np.uint64))
-        arrivals += places[episodes.destination]
+    columns = episodes.columns("arrival")
+    for choices in _DESCRIPTIONS:
+        if name := next((name for name in choices if name in columns), None):
+            arrivals += choices[name](episodes, columns)
     arrivals = _mix(arrivals)
     whole = _sums(_mix(arrivals + episodes.steps().astype(np.uint64)), episodes.arrival_start)
 
@@ -123,6 +120,27 @@ def _hashes(episodes: Episodes) -> tuple[Hashes, Hashes, Offsets]:
     episode = owners(episodes.arrival_start)
     kept = (episode[:count] == episode[_STRETCH - 1 :]) & (stretches % np.uint64(_KEPT_STRETCHES) == 0)
     return whole, stretches[kept], episode[:count][kept]
+
+
+def _of_type(episodes: Episodes, columns: _Columns) -> Hashes:
+    return _text_hashes((*episodes.type_ids, ""))[columns["arrival_type"]]
+
+
+def _of_points(_episodes: Episodes, columns: _Columns) -> Hashes:
+    return _row_hashes(columns["trip_points"])
+
+
+def _of_places(episodes: Episodes, columns: _Columns) -> Hashes:
+    places = _text_hashes(episodes.place_ids)
+    start = _mix(places[columns["origin"]] ^ columns["trip_value"].view(np.uint64))
+    return start + places[columns["destination"]]
+
+
+_DESCRIPTIONS = ({"arrival_type": _of_type}, {"trip_points": _of_points, "origin": _of_places})
+"""What tells arrivals apart besides their edges. Of each group, the first column that is present counts.
+
+Points come before places, which change with the training days. The hashes are stored, and so must stay.
+"""
 
 
 def _row_hashes(column: np.ndarray) -> Hashes:

@@ -15,6 +15,7 @@ from matchwright.errors import InputError
 Forecast = Literal["learned", "exact", "mean"] | int
 
 _PART_NAMES = ("train", "validation", "test")
+_JOB_LENGTHS = {"duration", "trip_duration"}  # with such a column, resources come back
 _TEST_SHARE, _WALKED_SHARE = 0.2, 0.65
 FEWEST_TO_WALK, _MOST_TO_WALK = 3, 99
 """From 100 days on, the last fifth is test enough, and a refit would add little."""
@@ -213,7 +214,7 @@ def cut_into_parts(episode: Episodes, sizes: Sequence[int], random: np.random.Ge
             arrival_ids=episode.arrival_names()[arrivals],
             stated_forecast=None,
         )
-        if episode.duration is None and episode.origin is None:
+        if _JOB_LENGTHS.isdisjoint(episode.columns("arrival", "edge")):
             capacity = scaled_capacity(episode.capacity, share, largest_use, is_counted, random)
             parts.append(replace(part.with_minimums_times(share), capacity=capacity).without_clock())
         else:

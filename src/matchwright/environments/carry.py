@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from matchwright.data.arrays import SECOND, SKIP, Episodes, owners
 from matchwright.environments.interface import Outcome
 from matchwright.environments.registry import make_environment
 from matchwright.problems import Problem
+
+_LEFT_BY_A_JOB = {"place": "destination"}
+"""Columns of the roster that a job under way sets for the next episode, each from one of its arrival."""
 
 
 def in_a_chain(play: Callable[[Episodes], Outcome], episodes: Episodes, problem: Problem) -> Outcome:
@@ -26,8 +30,14 @@ def as_played(episodes: Episodes, problem: Problem, outcome: Outcome) -> Episode
     jobs = [np.zeros((len(one.resource), 0, 3)) if one.carried is None else one.carried for one in played]
     most = max(one.shape[1] for one in jobs)
     carried = np.concatenate([np.pad(one, ((0, 0), (0, most - one.shape[1]), (0, 0))) for one in jobs])
-    places = [one.place for one in played if one.place is not None]
-    return replace(episodes, carried=carried, place=np.concatenate(places) if places else None)
+    changed: dict[str, Any] = {
+        name: np.concatenate([getattr(one, name) for one in played]) for name in _left_by_jobs(episodes)
+    }
+    return replace(episodes, carried=carried, **changed)
+
+
+def _left_by_jobs(episodes: Episodes) -> set[str]:
+    return episodes.columns("resource").keys() & _LEFT_BY_A_JOB
 
 
 def _chain(
@@ -46,7 +56,7 @@ def _chain(
 
 
 def _after(episode: Episodes, before: Episodes, outcome: Outcome, problem: Problem) -> Episodes:
-    """Resources pair by id. A vehicle with a job under way starts where that ends."""
+    """Resources pair by id."""
     assert episode.start is not None and before.start is not None and before.time is not None
     known = before
     if before.duration is None and before.cancelled_after is not None:
@@ -62,21 +72,21 @@ def _after(episode: Episodes, before: Episodes, outcome: Outcome, problem: Probl
         due = (before.time - episode.start) / SECOND + np.bincount(arrival, seconds, len(ends))
 
     jobs: dict[int, list[tuple[float, float, float]]] = {}  # by position in `before`
-    places = None if before.place is None else before.place.copy()
+    left = {name: getattr(before, name).copy() for name in _left_by_jobs(before)}
     if before.carried is not None:
         gap = (episode.start[0] - before.start[0]) / SECOND
         for position, nth in np.argwhere(before.carried[:, :, 0] > gap).tolist():
             jobs.setdefault(position, []).append(tuple(before.carried[position, nth] - (gap, gap, 0)))
     for index in np.flatnonzero((outcome.choice != SKIP) & (ends > 0)).tolist():
         jobs.setdefault(int(outcome.choice[index]), []).append((ends[index], due[index], outcome.used[index]))
-        if places is not None and before.destination is not None:
-            places[outcome.choice[index]] = before.destination[index]
+        for name, column in left.items():
+            column[outcome.choice[index]] = getattr(before, _LEFT_BY_A_JOB[name])[index]
 
     carried = np.zeros((len(episode.resource), max(map(len, jobs.values()), default=0), 3))
-    place = None if episode.place is None else episode.place.copy()
+    changed: dict[str, Any] = {name: getattr(episode, name).copy() for name in left}
     for position, own in jobs.items():
         rows = episode.resource == before.resource[position]
         carried[rows, : len(own)] = own
-        if place is not None and places is not None:
-            place[rows] = places[position]
-    return replace(episode, carried=carried, place=place)
+        for name, column in changed.items():
+            column[rows] = left[name][position]
+    return replace(episode, carried=carried, **changed)
