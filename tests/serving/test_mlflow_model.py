@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from matchwright import InputError
+from matchwright.data.travel import Travel
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
+from matchwright.readers.columns import TRIP_POINTS
 from tests.serving.cases import (
     DISPATCH,
     PROBLEMS,
@@ -18,7 +21,9 @@ from tests.serving.cases import (
     draw_trips,
     on_a_clock,
     real_ends,
+    written,
 )
+from tests.serving.test_points import MOVING, past_and_today
 
 MODEL_CODE = Path(__file__).parents[2] / "mlflow" / "policy_model.py"
 CASES = {
@@ -28,21 +33,25 @@ CASES = {
 }
 
 
+def as_a_model(policy, folder):
+    import mlflow.pyfunc
+
+    save_policy(policy, folder / "policy")
+    mlflow.pyfunc.save_model(
+        folder / "model",
+        python_model=str(MODEL_CODE),
+        artifacts={"policy": str(folder / "policy")},
+        pip_requirements=[],
+    )
+    return mlflow.pyfunc.load_model(folder / "model")
+
+
 @pytest.mark.operational
 @pytest.mark.parametrize("rule", CASES)
 def test_whole_episodes_get_the_backtests_decisions(tmp_path, rule):
-    import mlflow.pyfunc
-
     problem, draw_days = CASES[rule]
     days = draw_days()
     policy = fit_rule(rule, problem, days)
-    save_policy(policy, tmp_path / "policy")
-    mlflow.pyfunc.save_model(
-        tmp_path / "model",
-        python_model=str(MODEL_CODE),
-        artifacts={"policy": str(tmp_path / "policy")},
-        pip_requirements=[],
-    )
     inputs = []
     for day in range(len(days)):
         start, arrivals = calls(days, day)
@@ -50,7 +59,27 @@ def test_whole_episodes_get_the_backtests_decisions(tmp_path, rule):
             arrival["actual_end"] = ends or None
         inputs.append(start | {"forecast": start.get("arrivals"), "arrivals": arrivals})
 
-    answers = mlflow.pyfunc.load_model(tmp_path / "model").predict(inputs)
+    answers = as_a_model(policy, tmp_path).predict(inputs)
     outcome = rollout(policy, days)
     assert [name for answer in answers for name in answer["resources"]] == chosen_names(days, outcome.choice)
     assert [answer["value"] for answer in answers] == pytest.approx(outcome.value.tolist())
+
+
+@pytest.mark.operational
+def test_a_model_on_coordinates_matches_and_moves_as_the_backtest_does(tmp_path):
+    past, today = past_and_today()
+    policy = fit_rule("planned", MOVING, past)
+    places = dict(zip(today.roster(0), Travel.of(today).cells.centres[today.place].tolist(), strict=True))
+    arrivals = [
+        dict(zip(TRIP_POINTS, points.ravel().tolist(), strict=True), time=written(time), value=10)
+        | ({} if step % 2 else {"duration": float(today.logged_duration[step])})
+        for step, (points, time) in enumerate(zip(today.trip_points, today.time, strict=True))
+    ]
+    day = {"start": written(today.start[0]), "end": written(today.end[0]), "places": places}
+    model, outcome = as_a_model(policy, tmp_path), rollout(policy, today)
+    assert len(outcome.moves)
+    assert model.predict([day | {"arrivals": arrivals}]) == [
+        {"resources": chosen_names(today, outcome.choice), "value": pytest.approx(outcome.value[0])}
+    ]
+    with pytest.raises(InputError, match=r"arrivals\[1\]: 'origin' is not a field of a trip between coord"):
+        model.predict([day | {"arrivals": [arrivals[0], arrivals[1] | {"origin": "harbour"}]}])

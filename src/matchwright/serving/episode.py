@@ -9,7 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from matchwright.data.arrays import NONE, SECOND, SKIP
+from matchwright.data.arrays import LATEST, NONE, SECOND, SKIP
+from matchwright.data.wall_clock import DAY
 from matchwright.errors import InputError
 from matchwright.files import write_bytes
 from matchwright.policies.live import Job, LiveRollout, Match
@@ -26,6 +27,7 @@ from matchwright.serving.requests import (
     Name,
     Number,
     Place,
+    Played,
     ResourceChange,
     Start,
     as_fields,
@@ -81,8 +83,7 @@ class LiveEpisode:
         Args:
             arrivals: For each, the arguments of `decide`.
         """
-        if isinstance(arrivals, str | Mapping) or not isinstance(arrivals, Iterable):
-            raise InputError(f"arrivals: {shown(arrivals)} is not a list. Give one with a mapping for each.")
+        _check_list(arrivals)
         with self._lock:
             step = self._rollout.step
             with self._all_or_nothing():
@@ -466,6 +467,38 @@ def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) ->
         if (position := positions[job.resource]) is not None
     ]
     return replace(spec, carried=tuple(carried))
+
+
+def play_through(episode: LiveEpisode, arrivals: Any) -> Iterator[Decision]:
+    """Decide all the `arrivals` of an `episode`, with the ticks and the ends of jobs between them."""
+    _check_list(arrivals)
+    problem, spec, ticks = episode._adapter.problem, episode._spec, range(0)
+    if problem.has(Trait.MOVES) and spec.start is not None:
+        ticks = range(spec.start, spec.end or spec.start + DAY, round(problem.move_every * SECOND))
+
+    def move_until(time: int) -> None:
+        nonlocal ticks
+        while ticks and ticks[0] <= time:
+            episode._report(Tick(ticks[0], None))
+            ticks = ticks[1:]
+
+    for index, given in enumerate(arrivals):
+        try:
+            fields = as_fields(given)
+            when = parse(Played, {"time": fields.get("time"), "actual_end": fields.pop("actual_end", None)})
+            move_until(episode._clock.of_report(when.time))
+            decision = episode.decide(**fields)
+            if ends := (when.actual_end or {}).get(str(decision.resource)):
+                episode.end_job(step=decision.step, time=ends)
+        except InputError as error:
+            raise type(error)(f"arrivals[{index}]: {error}") from error
+        yield decision
+    move_until(LATEST)
+
+
+def _check_list(arrivals: object) -> None:
+    if isinstance(arrivals, str | Mapping) or not isinstance(arrivals, Iterable):
+        raise InputError(f"arrivals: {shown(arrivals)} is not a list. Give one with a mapping for each.")
 
 
 def _take_id(fields: dict[str, Any]) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -18,7 +18,7 @@ from matchwright.policies.policy import Policy
 from matchwright.policies.store import DESCRIPTION_FILE, fingerprint, read_published
 from matchwright.serving.adapter import Adapter
 from matchwright.serving.edges import EdgeAdapter, OptionAdapter
-from matchwright.serving.episode import LiveEpisode, spec_after
+from matchwright.serving.episode import LiveEpisode, play_through, spec_after
 from matchwright.serving.requests import Start, parse, shown
 from matchwright.serving.spec import SavedEpisode
 from matchwright.serving.trips import trip_adapter
@@ -98,6 +98,25 @@ class LivePolicy:
             )
         spec = spec_after(self._adapter, request, after)
         return LiveEpisode(self._adapter, SavedEpisode(self._fingerprint, spec))
+
+    def play(
+        self,
+        /,
+        arrivals: Iterable[Mapping[str, Any]] | None = None,
+        forecast: int | None = None,
+        **fields: Any,
+    ) -> dict[str, Any]:
+        """Play a whole episode, with any moves. Returns the `resources` that were chosen, and the `value`.
+
+        Args:
+            arrivals: For each, the arguments of `decide`. Its `actual_end` may say by resource when its job
+                would really end, which the policy does not see.
+            forecast: How many to expect. The policy is not told the list's length, which it would not know.
+            **fields: The other arguments of `start`.
+        """
+        episode = self.start(arrivals=forecast, **fields)
+        resources = [decision.resource for decision in play_through(episode, arrivals)]
+        return {"resources": resources, "value": episode.status().value}
 
     def restore(self, saved: bytes | str | PathLike[str]) -> LiveEpisode:
         """Go on with an episode that this policy started.

@@ -378,6 +378,13 @@ class ArrivalList(Request):
     )
 
 
+class Played(Request):
+    """When an arrival of a whole episode comes, and when its job would end."""
+
+    time: Moment | None = None
+    actual_end: ByName[Moment | None] | None = _optional("By resource.", {"ann": "2025-04-01T10:20"})
+
+
 class ResourceChange(Request):
     """A resource as it should be from now on."""
 
