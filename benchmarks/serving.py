@@ -2,7 +2,8 @@
 
 The parts are process and http. Outside dispatch every arrival has 10 edges, and capacities never run out, so
 that each edge is scored. Over HTTP the policy is `price`, guarded, and each arrival has an id. The clients
-run on the same machine, and the state is in TMPDIR. Each figure is the median of its rounds.
+run on the same machine, and the state is in TMPDIR. A figure in process is the median of its rounds, and one
+over HTTP the mean of all requests. Each server runs once with a sync before each reply, and once without.
 
 Today's code takes turns with release 8918009, on policies that it made. MATCHWRIGHT_RELEASE may name a
 checkout of it; otherwise it is taken from git's history.
@@ -29,7 +30,7 @@ from benchmarks.support import detail, table
 from matchwright.serving.requests import LONGEST_LIST
 from tests.support.server import Client, running_server
 
-RELEASE, MOST_SHARE = "8918009", 1.2
+RELEASE, MOST_SHARE = "8918009", 1.0
 _EDGES, _VEHICLES, _ROUNDS, _WARM_UP, _TIMED = 10, 1_000, 7, 300, 1_500
 _SHOWN = {
     "greedy; 10 resources": "greedy",
@@ -75,14 +76,21 @@ class Load(NamedTuple):
     name: str
     clients: int
     list_size: int = 1
-    arrivals: int = 400  # in each round
+    arrivals: int = 40  # in each turn
+    turns: int = 50
 
 
 _LOADS = (
     Load("1 client", 1),
-    Load("8 clients", 8),
-    Load(f"Lists of {LONGEST_LIST:,}", 1, LONGEST_LIST, 2_000),
+    Load("8 clients", 8, 1, 80, 25),
+    Load(f"Lists of {LONGEST_LIST:,}", 1, LONGEST_LIST, LONGEST_LIST, 20),
 )
+_SERVERS = {  # whether it is the release, and its flags
+    f"{RELEASE} `--fsync`": (True, ["--fsync"]),
+    "Today": (False, []),
+    RELEASE: (True, []),
+    "Today `--no-fsync`": (False, ["--no-fsync"]),
+}
 
 
 def _arrivals(count: int, resources: int = _EDGES) -> Iterator[dict[str, Any]]:
@@ -143,54 +151,58 @@ def in_process(root: Path, release: Path) -> bool:
     return bool(np.all(now <= MOST_SHARE * then))
 
 
-def _send(port: int, server: psutil.Process, load: Load) -> tuple[float, float]:
-    """Decisions a second, and the server's CPU for each in microseconds. All go to one new episode."""
-    arrivals = [arrival | {"id": number} for number, arrival in enumerate(_arrivals(load.arrivals))]
-    with Client(port) as client:
-        capacities = dict.fromkeys(map(str, range(_EDGES)), load.arrivals)
-        path = (
-            "/episodes/"
-            + client.ask("/episodes", {"capacities": capacities, "arrivals": load.arrivals})["id"]
-        )
-    route, bodies = "decide", arrivals
-    if load.list_size > 1:
-        firsts = range(0, load.arrivals, load.list_size)
-        route, bodies = "decide-list", [{"arrivals": arrivals[at : at + load.list_size]} for at in firsts]
+def _send(clients: list[Client], path: str, bodies: list[Any], pool: ThreadPoolExecutor) -> float:
+    """The seconds until all the `bodies` are answered. Each client sends its share."""
 
     def send_share(number: int) -> None:
-        with Client(port) as client:
-            for body in bodies[number :: load.clients]:
-                client.ask(f"{path}/{route}", body)
+        for body in bodies[number :: len(clients)]:
+            clients[number].ask(path, body)
 
-    began, cpu_before = time.perf_counter(), sum(server.cpu_times()[:2])
-    with ThreadPoolExecutor(load.clients) as pool:
-        list(pool.map(send_share, range(load.clients)))
-    seconds, cpu = time.perf_counter() - began, sum(server.cpu_times()[:2]) - cpu_before
-    with Client(port) as client:
-        assert client.ask(path)["decided"] == load.arrivals
-    return load.arrivals / seconds, 1e6 * cpu / load.arrivals
+    began = time.perf_counter()
+    list(pool.map(send_share, range(len(clients))))
+    return time.perf_counter() - began
+
+
+def _under(load: Load, servers: list[tuple[int, psutil.Process]]) -> tuple[np.ndarray, np.ndarray]:
+    """By server, decisions a second and the CPU microseconds of each. All go to one new episode."""
+    count = load.arrivals * load.turns
+    route, bodies = "decide", [arrival | {"id": number} for number, arrival in enumerate(_arrivals(count))]
+    if load.list_size > 1:
+        firsts = range(0, count, load.list_size)
+        route, bodies = "decide-list", [{"arrivals": bodies[at : at + load.list_size]} for at in firsts]
+    start = {"capacities": dict.fromkeys(map(str, range(_EDGES)), count), "arrivals": count}
+
+    def cpu_seconds() -> np.ndarray:
+        return np.array([sum(process.cpu_times()[:2]) for _, process in servers])
+
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(load.clients))
+        clients = [[stack.enter_context(Client(port)) for _ in range(load.clients)] for port, _ in servers]
+        episodes = [(own, "/episodes/" + own[0].ask("/episodes", start)["id"]) for own in clients]
+        size, seconds, before = len(bodies) // load.turns, np.zeros(len(servers)), cpu_seconds()
+        for at in range(0, len(bodies), size):  # short turns, so that a busy spell falls on all servers
+            seconds += [_send(own, f"{path}/{route}", bodies[at : at + size], pool) for own, path in episodes]
+        cpu = cpu_seconds() - before
+        assert all(own[0].ask(path)["decided"] == count for own, path in episodes)
+    return count / seconds, 1e6 * cpu / count
 
 
 def over_http(root: Path, release: Path) -> bool:
     with ExitStack() as stack:
         servers = []
-        for name, flags, source in (
-            ("release", [], release / "src"),
-            ("today", [], None),
-            ("unsynced", ["--no-fsync"], None),
-        ):
-            arguments = ["price, guarded", "--state", f"{name}.db", *flags]
+        for number, (is_release, flags) in enumerate(_SERVERS.values()):
+            arguments = ["price, guarded", "--state", f"{number}.db", *flags]
+            source = release / "src" if is_release else None
             process, port = stack.enter_context(running_server(root, *arguments, source=source))
             servers.append((port, psutil.Process(process.pid)))
-        # The servers take turns, so that a busy spell of the machine falls on all of them.
-        rounds = [[[_send(*server, load) for server in servers] for load in _LOADS] for _ in range(3)]
-    rate, cpu = np.moveaxis(np.median(rounds, axis=0), 2, 0)
+        _under(Load("Warm-up", 1, 1, _WARM_UP, 1), servers)
+        rate, cpu = np.swapaxes([_under(load, servers) for load in _LOADS], 0, 1)
     for title, figures, show in (("Decisions a second", rate, detail), ("Over HTTP", cpu, print)):
         rows = [
             (load.name, *(f"{one:.0f}" for one in row)) for load, row in zip(_LOADS, figures, strict=True)
         ]
-        show(table((title, RELEASE, "Today", "`--no-fsync`"), rows))
-    return True
+        show(table((title, *_SERVERS), rows))
+    return bool(np.all(cpu[:, 1::2] <= MOST_SHARE * cpu[:, ::2]))
 
 
 def _checkout_of_release(folder: Path) -> Path:
@@ -210,7 +222,7 @@ def main() -> None:
         subprocess.run([*_python(release), _SAVE_POLICIES, scratch], cwd=release, check=True)
         missed = [name for name in sys.argv[1:] or parts if not parts[name](root, release)]
     if missed:
-        sys.exit(f"FAILED: a decision in process takes over {MOST_SHARE} times the release's CPU")
+        sys.exit(f"FAILED: a decision takes over {MOST_SHARE} times the release's CPU: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -11,12 +11,12 @@ from matchwright.data.coordinates import kilometres
 from matchwright.data.travel import Travel, with_estimates
 from matchwright.environments.audit import audit
 from matchwright.errors import InputError
-from matchwright.policies.rollout import rollout
+from matchwright.policies.rollout import replay_chosen, rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.problems import Problem
-from matchwright.readers import Source, read_episodes, write_tables
+from matchwright.readers import Source, read_episodes
 from matchwright.readers.columns import TRIP_POINTS
-from matchwright.serving.export import read_served
+from matchwright.serving.archive import add_to_archive
 from tests.data.test_coordinates import BAD_POINTS, BERLIN, KM_NORTH, fitted, read, trips, with_point
 
 MOVING = Problem("dispatch", max_wait=300, moves=True, move_every=900, empty_cost=2)
@@ -67,15 +67,67 @@ def test_a_server_matches_and_moves_as_the_backtest_does_and_exports_the_points(
     assert [move["resource"] for move in moves] == [names[vehicle] for vehicle in made["resource"]]
     assert [(move["lat"], move["lon"]) for move in moves] == pytest.approx(centres[made["destination"]])
 
-    server.post("/episodes/day/close")
-    served = read_served(tmp_path / "served.db")
-    assert f"it refuses `chosen`: {len(moves)}, in 'day'." in served.notes[0]
-    write_tables(served.episodes, MOVING, tmp_path / "tables")
-    again = with_estimates(read_episodes(Source(path=tmp_path / "tables"), MOVING), past)
-    assert again.chosen is None
-    for name in ("trip_points", "origin", "destination", "trip_duration", "place"):
+    earned = server.post("/episodes/day/close").json()["value"]
+    archive = add_to_archive(tmp_path / "served.db", folder := tmp_path / "tables", format="csv")
+    again = read_episodes(Source(path=folder), MOVING)
+    assert not archive.notes and not again.estimated
+    for name in ("trip_points", "origin", "destination", "trip_duration", "place", "travel_slowness"):
         assert getattr(again, name) == pytest.approx(getattr(today, name))
-    assert read(trips(), MOVING, served=str(tmp_path / "tables")).arrival_counts.tolist() == [600, 80]
+    replayed = replay_chosen(MOVING, again)
+    assert (replayed.value.item(), len(replayed.moves)) == (pytest.approx(earned), len(moves))
+    assert not replayed.refused.any()
+
+    longer = read(trips(), MOVING, served=str(folder))
+    assert longer.arrival_counts.tolist() == [600, 80] and "travel" in longer.estimated
+    slower = read_episodes(Source(path=folder, speed=again.map_scale.speed / 2), MOVING)
+    assert slower.travel_duration == pytest.approx(2 * again.travel_duration, abs=2)
+
+
+def serve_a_morning(server, day):
+    """The value of a cab that is sent ahead, and then takes a trip."""
+    path, edge = f"/episodes/{day}", (BERLIN[0] + 2.5 * KM_NORTH, BERLIN[1])
+    server.post("/episodes", {"id": day, "start": day, "places": {"cab": edge}})
+    assert server.post(f"{path}/moves", {"time": f"{day} 08:30"}).json()["moves"]
+    server.post(f"{path}/decide", trip(BERLIN) | {"time": f"{day} 09:00"})
+    return server.post(f"{path}/close").json()["value"]
+
+
+@pytest.fixture
+def two_maps(site, tmp_path):
+    """An export of a day on an earlier map, and of one on the newest; and what that day earned."""
+    serve_a_morning(site(fit_rule("planned", MOVING, fitted(trips(), MOVING, speed=12))), "2025-03-02")
+    earned = serve_a_morning(site(fit_rule("planned", MOVING, past_and_today()[0])), "2025-03-03")
+    return add_to_archive(tmp_path / "served.db", tmp_path / "tables", format="csv"), earned
+
+
+def test_an_export_has_the_newest_map_and_names_the_days_of_others(two_maps, tmp_path):
+    archive, earned = two_maps
+    assert archive.notes == [
+        "Episodes whose policy had other travel times than the newest, which the tables hold: "
+        "1, in '2025-03-02'."
+    ]
+    log = read_episodes(Source(path=tmp_path / "tables"), MOVING)
+    assert log.place_ids == past_and_today()[0].place_ids
+    assert replay_chosen(MOVING, log).value[1] == pytest.approx(earned)
+
+
+def test_a_damaged_map_is_refused_by_name(two_maps, tmp_path):
+    for table, old, new, message in [
+        ("map_cells", "\n8", "\nx", "line 2.* is no H3 cell"),
+        ("map_cells", "speed", "pace", "no column 'speed'"),
+        ("map_hours", "\n3,", "\n24,", "is no hour of the day"),
+        ("map_hours", "\n3,1.0", "\n3,0", "the slowness .* will not do"),
+        ("map_hours", "UTC", "Asia/Tokyo", "differs from"),
+    ]:
+        whole = (file := tmp_path / "tables" / f"{table}.csv").read_text()
+        file.write_text(whole.replace(old, new, 1))
+        with pytest.raises(InputError, match=message):
+            read_episodes(Source(path=tmp_path / "tables"), MOVING)
+        file.write_text(whole)
+    for table in ("map_cells", "map_hours"):
+        (tmp_path / "tables" / f"{table}.csv").unlink()
+    with pytest.raises(InputError, match=r"chosen_moves\.csv: it belongs to a map"):
+        read_episodes(Source(path=tmp_path / "tables"), MOVING)
 
 
 @pytest.fixture

@@ -40,6 +40,14 @@ def test_head_is_answered_as_get_without_the_body(port):
     connection.close()
 
 
+def test_a_reply_arrives_though_the_connection_then_closes(port):
+    for method, ending in ((b"HEAD", b"\r\n\r\n"), (b"GET", b"}")):
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+            connection.sendall(method + b" /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            reply = b"".join(iter(lambda: connection.recv(4096), b""))
+        assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(ending)
+
+
 def test_headers_that_never_end_are_refused(port):
     with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
         connection.sendall(

@@ -68,6 +68,7 @@ def test_refused_requests_say_why_and_change_nothing(site):
         (DECIDE, '{"edges": {"ann": 1e999}}', r"edges\['ann'\]: inf"),
         (DECIDE, '{"edges": {"cy": 1}}', "'cy' is not a resource"),
         (DECIDE, '{"edges": {"ann": 1, "ann": 2}}', "'ann' is there twice"),
+        (DECIDE, '{"edges": {"ann": 1, "ann": 2}, "id": "\\u003a"}', "'ann' is there twice"),
         (DECIDE, '{"edges": {"ann": 1}, "use": 2}', "'use' is not a field"),
         (DECIDE, '{"edges": {"ann": 1}, "id": "\\ud800"}', "surrogate"),
         (DECIDE, "{}", "edges: it is missing"),
@@ -211,6 +212,17 @@ def test_a_full_disk_fails_all_that_shared_the_commit_and_charges_none(site):
     limit_pages("PRAGMA query_only = false")
     assert served.get("/health").status_code == 200
     assert served.post(DECIDE, {"edges": {"ann": 1}}).json()["resource"] == "ann"
+
+
+def test_a_request_that_is_alone_is_answered_only_once_it_is_stored(site):
+    served = site()
+    served.service.under_way = ["this one"]
+    served.post("/episodes", START)
+    assert served.post(DECIDE, {"edges": {"ann": 1}}).json()["resource"] == "ann"
+    assert not served.database.has_changes
+    served.database._connection.set_authorizer(lambda _action, what, *_: what == "COMMIT")  # 1 denies
+    assert served.post(DECIDE, {"edges": {"bo": 1}}).status_code == 503
+    assert served.get("/episodes/day").json()["decided"] == 1
 
 
 def test_a_champion_of_another_task_is_refused_with_the_way_to_serve_it(tmp_path):

@@ -87,6 +87,10 @@ COLUMNS = {
     "destination_lon": Spec("number", _PLACES, _TO + _LON),
     "lat": Spec("number", _PLACES, _LAT),
     "lon": Spec("number", _PLACES, _LON),
+    "cell": Spec("id"),
+    "speed": Spec("amount"),
+    "hour": Spec("amount"),
+    "slowness": Spec("amount"),
 }
 FEATURE = Spec("number")
 """Of a user's extra column, which is known as TABLE.COLUMN."""
@@ -113,6 +117,8 @@ TABLES: dict[str, tuple[str, ...]] = {
     "episodes": ("episode", "start", "end", "forecast", "time_zone"),
     "travel": (*ENDS, "duration", "cost"),
     "chosen_moves": ("episode", "time", "resource", *ENDS),
+    "map_cells": ("cell", "speed"),
+    "map_hours": ("hour", "slowness", "time_zone"),
 }  # fmt: skip
 REQUIRED = {
     "edges": ("resource",),
@@ -120,12 +126,16 @@ REQUIRED = {
     "interests": TABLES["interests"],
     "travel": (*ENDS, "duration"),
     "chosen_moves": TABLES["chosen_moves"],
+    "map_cells": ("cell",),
+    "map_hours": TABLES["map_hours"],
 }
 _TABLE_NEEDS = {
     "edges": Trait.LISTED_EDGES,
     "interests": Trait.TOPICS,
     "travel": Trait.PLACES,
     "chosen_moves": Trait.MOVES,
+    "map_cells": Trait.PLACES,
+    "map_hours": Trait.PLACES,
 }
 _BESIDE_A_MATRIX = ("episode", "arrival", "type", "time", "chosen", *CANCELLED, *JOB)
 

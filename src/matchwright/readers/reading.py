@@ -1,8 +1,9 @@
 """The main path: find a log's files, load its tables, make episodes of them, and add what was served."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
@@ -25,11 +26,22 @@ from matchwright.readers.notes import Notes
 from matchwright.readers.settings import Source
 from matchwright.readers.table import Table
 from matchwright.readers.times import PERIODS, days_outside, period_around, to_local
-from matchwright.readers.trips import read_trips
+from matchwright.readers.trips import read_served_trips, read_trips
 from matchwright.readers.workbooks import tables_in_workbook
 
-READERS = {"edges": read_edges, "trips": read_trips}
-"""The layouts of log. A problem's environment names its own."""
+
+class Layout(NamedTuple):
+    """How one kind of log is read."""
+
+    read: Callable[[dict[str, Table], Problem], Episodes]
+    read_served: Callable[[dict[str, Table], Problem, Episodes], Episodes]  # an export, to join that log
+
+
+LAYOUTS = {
+    "edges": Layout(read_edges, lambda tables, problem, _log: read_edges(tables, problem)),
+    "trips": Layout(read_trips, read_served_trips),
+}
+"""A problem's environment names its own."""
 
 _FLAG_FOR = {
     Trait.BUNDLES: "--bundles",
@@ -44,8 +56,10 @@ _FLAG_FOR_TABLE = {"interests": " Give --problem coverage?", "travel": " Give --
 def read_log(source: Source, problem: Problem, base: Path = Path()) -> tuple[Episodes, Notes]:
     """A log's episodes, oldest first, and what was understood, left out and doubted in reading it."""
     notes, base = Notes(), Path(base)
-    log = _read_tables(source, problem, base, notes)
-    exports = [(folder, _read_export(folder, source, problem)) for folder in served_folders(source, base)]
+    log = LAYOUTS[problem.environment.reader].read(load_log(source, problem, base, notes)[0], problem)
+    exports = [
+        (folder, _read_export(folder, log, source, problem)) for folder in served_folders(source, base)
+    ]
     if source.served is not None and not exports:
         notes.doubt(
             "nothing-served",
@@ -71,25 +85,20 @@ def stated_problem(source: Source, problem: Problem, base: Path = Path()) -> Pro
     return replace(problem, bundles=problem.bundles or "option" in found["edges"], minimums=minimums)
 
 
-def _read_export(folder: Path, source: Source, problem: Problem) -> Episodes:
-    served = _read_tables(export_source(folder, source), problem, Path(), Notes())
-    # Between coordinates, choices that went with moves are not read.
-    if served.time is None or (served.chosen is None and served.trip_points is None):
+def _read_export(folder: Path, log: Episodes, source: Source, problem: Problem) -> Episodes:
+    tables = load_log(export_source(folder, source), problem, Path(), Notes())[0]
+    if not any("time" in table and "chosen" in table for table in tables.values()):
         raise InputError(
             f"--served: {folder} lacks the times and choices of what was served. "
             "Name a folder that `matchwright served` wrote."
         )
-    return served
+    return LAYOUTS[problem.environment.reader].read_served(tables, problem, log)
 
 
 def export_source(folder: Path, source: Source) -> Source:
     """A served folder's tables are clean and its episodes cut, so few of the log's options apply."""
     options = source.model_dump(include={"features", "time_zone", "max_rows", "speed"})
     return Source(path=str(folder), **options)
-
-
-def _read_tables(source: Source, problem: Problem, base: Path, notes: Notes) -> Episodes:
-    return READERS[problem.environment.reader](load_log(source, problem, base, notes)[0], problem)
 
 
 def load_log(
@@ -173,10 +182,6 @@ def _add_served(
     last_export = {key: folder for folder, served in exports for key in _keys(served)}
     seen, joined = Seen.of(replace(log, time=None)), log
     for folder, served in exports:
-        if (log.trip_points is None) != (served.trip_points is None):
-            raise InputError(
-                f"--served: of the log and {folder}, one has zones and the other coordinates. Leave it out."
-            )
         reasons = {
             "the log has it already": _is_in_log(served, log, seen),
             "a later export has it too": np.array([last_export[key] != folder for key in _keys(served)]),

@@ -14,7 +14,10 @@ from matchwright.data.limits import LARGEST_NUMBER
 from matchwright.errors import suggest
 from matchwright.readers.columns import COLUMNS, TABLES, plain
 
-TableName = Literal["edges", "resources", "arrivals", "interests", "episodes", "travel", "chosen_moves"]
+TableName = Literal[
+    "edges", "resources", "arrivals", "interests", "episodes",
+    "travel", "chosen_moves", "map_cells", "map_hours",
+]  # fmt: skip
 
 FILE_KEYS = ("path", *TABLES, "served")
 """The keys of `Source` that name files."""
@@ -63,6 +66,10 @@ class Source(BaseModel):
         default=None,
         description="The file or glob of the moves that were made with the chosen column's choices.",
     )
+    map_cells: str | None = Field(
+        default=None, description="The file of the cells and the speed that coordinates were served with."
+    )
+    map_hours: str | None = Field(default=None, description="The file of that map's slowness by the hour.")
     served: str | None = Field(
         default=None, description="Also learn from what was served: served.db, or folders exported from it."
     )

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import NONE, Episodes, Flags, Floats, Indices, MapScale, padded
-from matchwright.data.coordinates import OFF_THE_MAP, Region, kilometres
+from matchwright.data.coordinates import HOURS, OFF_THE_MAP, Cells, Region, kilometres
 from matchwright.data.limits import MOST_PLACES
+from matchwright.data.travel import Travel, with_given_travel
 from matchwright.errors import InputError, suggest
 from matchwright.problems import Problem
 from matchwright.readers.arrivals import Arrivals, drop_repeats, find_arrivals
@@ -29,9 +30,11 @@ from matchwright.readers.rosters import (
     listed_rosters,
     standing_rosters,
 )
-from matchwright.readers.table import NEGATIVE, Table, first_true, in_order, united
+from matchwright.readers.table import NEGATIVE, Column, Table, first_true, in_order, united
 from matchwright.readers.timeline import Scope, Timeline, build_timeline
 from matchwright.readers.times import times_beside
+
+_OF_A_MAP = ("map_cells", "map_hours", "chosen_moves")
 
 
 class Places(NamedTuple):
@@ -53,7 +56,8 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
     arrivals = find_arrivals([trips], needs_clock=True)
     places = _places_of_travel(tables["travel"]) if "travel" in tables else None
     value, seconds = _screen_trips(trips, arrivals, places)
-    region = _screen_points(trips, arrivals.is_kept) if has_points else None
+    city = _given_map(tables) if "map_cells" in tables else None
+    region = _screen_points(trips, arrivals.is_kept, city) if has_points else None
     timeline = build_timeline(arrivals, tables.get("episodes"))
     rows, rosters = timeline.arrivals.number, _vehicles(tables, timeline)
 
@@ -62,20 +66,17 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         places = places or _places_of_trips(trips, rows)
         fields |= {end: trips[end].among(places.names)[rows] for end in ENDS}
         fields["place"] = _starting_places(rosters, places)
-        if "chosen_moves" in tables:
-            fields["chosen_moves"] = _chosen_moves(tables["chosen_moves"], timeline, rosters, places)
     else:  # The cells depend on the training days, so until `with_estimates` there is one place.
         assert problem.max_wait is not None
-        places, point = Places(pl.Series([OFF_THE_MAP]), trips.path), _starting_points(rosters, region)
+        places = Places(pl.Series(city.place_ids if city else [OFF_THE_MAP]), trips.path)
+        point = _starting_points(rosters, region, is_needed=city is not None)
         fields |= dict.fromkeys(ENDS, np.zeros(len(rows), np.int32))
         fields |= {"point": point, "place": None if point is None else np.zeros(len(point), np.int32)}
         fields |= {"trip_points": _points(trips)[rows], "logged_duration": seconds[rows]}
-        fields["map_scale"] = MapScale(problem.max_wait, source.speed, source.speed is not None)
-        if "chosen_moves" in tables:
-            trips.notes.say(
-                "The log's moves are between cells of the training days, so its choices are left out."
-            )
-            fields["chosen"] = None
+        is_stated = city.slowness is None if city else source.speed is not None
+        fields["map_scale"] = MapScale(problem.max_wait, source.speed, is_stated)
+    if "chosen_moves" in tables:
+        fields["chosen_moves"] = _chosen_moves(tables["chosen_moves"], timeline, rosters, places)
     lacking, busy = {"travel": places.duration, "place": fields["place"]}, np.nan_to_num(seconds[rows])
     episodes = replace(
         bare_episodes(timeline, rosters, tables, problem),
@@ -87,6 +88,8 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         estimated=tuple(name for name, given in lacking.items() if given is None),
         **fields,
     )
+    if city:
+        episodes = _on_map(episodes, city)
     problem.check_costs(episodes)
     episodes = with_cancellations(episodes, timeline.arrivals)
     if not problem.carry_over:  # The whole fleet counts as one resource.
@@ -94,6 +97,25 @@ def read_trips(tables: dict[str, Table], problem: Problem) -> Episodes:
         demand = Demand(np.arange(len(rows)), np.zeros(len(rows), np.int64), fleet, each, each, busy)
         refuse_outlasting(episodes, demand, trips)
     return episodes
+
+
+def read_served_trips(tables: dict[str, Table], problem: Problem, log: Episodes) -> Episodes:
+    """An export's trips, to join a `log`. They take its map, so the moves go, and the choices with them."""
+    own = {name: table for name, table in tables.items() if name not in _OF_A_MAP}
+    served = read_trips(own, problem)
+    if (log.map_scale is None) != (served.map_scale is None):
+        raise InputError(
+            f"--served: of the log and {tables['arrivals'].path}, one has zones and the other coordinates. "
+            "Leave it out."
+        )
+    if "chosen_moves" in tables:
+        served = replace(served, chosen=None)
+    has_map = log.map_scale is not None and not log.estimated
+    return _on_map(served, Travel.of(log)) if has_map else served
+
+
+def _on_map(episodes: Episodes, travel: Travel) -> Episodes:
+    return with_given_travel(replace(episodes, estimated=()), travel, starts=np.zeros(0, np.int32))
 
 
 def _check_tables(tables: dict[str, Table], has_points: bool) -> None:
@@ -113,7 +135,16 @@ def _check_tables(tables: dict[str, Table], has_points: bool) -> None:
             f"{tables['travel'].path}: a travel table is between zones, and the trips have coordinates. "
             "Leave it out, or name the trips' zones with --column origin=NAME --column destination=NAME."
         )
-    has_times = source.speed is not None if has_points else "travel" in tables
+    if not has_points and "map_cells" in tables:
+        raise InputError(
+            f"{tables['map_cells'].path}: the trips are between zones, and need no map. Leave it out."
+        )
+    if has_points and "map_cells" not in tables and (name := next(filter(tables.get, _OF_A_MAP), None)):
+        raise InputError(
+            f"{tables[name].path}: it belongs to a map, and there is no table map_cells. Add the one that "
+            "`matchwright served` wrote with it, or leave this out."
+        )
+    has_times = "travel" in tables or "map_cells" in tables or (has_points and source.speed is not None)
     if not has_times and duration_column(trips) is None:
         otherwise = "--speed KM_PER_HOUR" if has_points else "--travel"
         raise trips.missing("duration", f", or its end time with --column end=NAME, or give {otherwise}")
@@ -184,10 +215,47 @@ def _points(trips: Table) -> Floats:
     return np.column_stack([trips[name].values for name in TRIP_POINTS]).reshape(-1, 2, 2)
 
 
-def _screen_points(trips: Table, is_kept: Flags) -> Region:
-    """Where the origins lie. A bad point is refused, or its row goes from `is_kept`."""
+def _given_map(tables: dict[str, Table]) -> Travel:
+    """The one that a served policy was fitted with. --speed replaces its speeds."""
+    import h3
+
+    table, cell = tables["map_cells"], tables["map_cells"]["cell"].require()
+    sizes = np.array([h3.get_resolution(id) if h3.is_valid_cell(id) else NONE for id in cell.names])[
+        cell.codes
+    ]
+    cell.refuse((sizes == NONE) | (sizes != sizes[:1]), "is no H3 cell of the first one's size. Mend it.")
+    if not 0 < len(cell.names) < MOST_PLACES:
+        raise InputError(f"{table.path}: there are {len(cell.names):,} cells. List 1 to {MOST_PLACES - 1:,}.")
+    cells, speed, slowness, zone = Cells(sorted(cell.names)), table.source.speed, None, "UTC"
+    if speed is None:
+        if "speed" not in table:
+            raise table.missing("speed", ", or give --speed KM_PER_HOUR")
+        speed = float(_positive(table["speed"]).gather(np.zeros(len(table), np.int32), 1, "map")[0])
+        if "map_hours" in tables:
+            slowness, zone = _slowness_by_hour(tables["map_hours"])
+    duration = cells.durations(speed)
+    table.notes.say(f"The map is that of {table.path}: {len(cells.ids):,} cells, at {speed:g} km/h.")
+    return Travel((*cells.ids, OFF_THE_MAP), duration, np.zeros(duration.shape), slowness, zone, speed)
+
+
+def _slowness_by_hour(table: Table) -> tuple[Floats, str]:
+    """And the zone of those hours. One that is not listed has the usual speed."""
+    hour, zone = table["hour"], table["time_zone"].require()
+    hour.refuse(~np.isin(hour.values, np.arange(HOURS)), "is no hour of the day. Give 0 to 23.")
+    zone.gather(np.zeros(len(table), np.int32), 1, "map")
+    slowness = _positive(table["slowness"]).gather(hour.values.astype(np.int32), HOURS, "hour")
+    return np.nan_to_num(slowness, nan=1.0), zone.text(0) if len(table) else table.source.time_zone or "UTC"
+
+
+def _positive(column: Column) -> Column:
+    column.refuse(~((column.values >= 0.01) & (column.values <= 1000)), "will not do. Give 0.01 to 1,000.")
+    return column
+
+
+def _screen_points(trips: Table, is_kept: Flags, city: Travel | None) -> Region:
+    """Where the map lies, or else the origins. A bad point is refused, or its row goes from `is_kept`."""
     points = _points(trips)
-    region = Region(points[is_kept, 0])
+    region = city.cells.region if city and city.cells else Region(points[is_kept, 0])
     for index, end in enumerate(ENDS):
         for fault, is_bad in region.faults(points[:, index]).items():
             is_bad &= is_kept
@@ -218,8 +286,13 @@ def _vehicles(tables: dict[str, Table], timeline: Timeline) -> Rosters:
     return standing_rosters(trips, everywhere, names, np.arange(fleet))
 
 
-def _starting_points(rosters: Rosters, region: Region) -> Floats | None:
+def _starting_points(rosters: Rosters, region: Region, is_needed: bool) -> Floats | None:
     if not any(name in rosters for name in (*POINT, "place")):
+        if is_needed:
+            raise InputError(
+                f"{rosters.table.path}: on a given map, vehicles need their starting points. Give a "
+                "resources table with lat and lon, or leave the map out."
+            )
         return None
     for name in (name for name in POINT if name not in rosters):
         raise rosters.table.missing(name, ", since the trips have coordinates")

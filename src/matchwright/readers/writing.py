@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from matchwright.data.arrays import EARLIEST, LATEST, NONE, Episodes, Extras, Offsets, owners
+from matchwright.data.coordinates import HOURS
 from matchwright.data.interests import listed
+from matchwright.data.travel import Travel
 from matchwright.errors import InputError, suggest
 from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
@@ -113,23 +115,31 @@ _Columns = dict[str, Any]
 
 
 def _tables(episodes: Episodes, problem: Problem) -> dict[str, _Columns]:
-    episode, arrival = owners(episodes.arrival_start), owners(episodes.edge_start)
     arrival_ids = pl.Series(episodes.arrival_names().tolist(), dtype=pl.String)
-    if pl.DataFrame({"episode": episode, "arrival": arrival_ids}).is_duplicated().any():
+    if (
+        pl.DataFrame({"episode": owners(episodes.arrival_start), "arrival": arrival_ids})
+        .is_duplicated()
+        .any()
+    ):
         arrival_ids = pl.Series(episodes.steps()).cast(pl.String)
     tables = {
-        "resources": _with_extras(_resources(episodes, problem), episodes.resource_extras),
-        "arrivals": _with_extras(_arrivals(episodes, arrival_ids), episodes.arrival_extras),
-        "interests": _interests(episodes),
+        "resources": _resources(episodes),
+        "arrivals": _arrivals(episodes, arrival_ids),
         "episodes": _clocks(episodes),
-        "travel": _travel(episodes),
-        "chosen_moves": _chosen_moves(episodes),
     }
-    if not problem.has(Trait.LISTED_EDGES):
-        return tables
+    for name, own in _OF_LAYOUT[problem.environment.reader](episodes, problem, arrival_ids).items():
+        tables[name] = tables.get(name, {}) | own
+    for kind in ("resource", "arrival", "edge"):
+        if f"{kind}s" in tables:
+            tables[f"{kind}s"] = _with_extras(tables[f"{kind}s"], getattr(episodes, f"{kind}_extras"))
+    return tables
+
+
+def _of_edges(episodes: Episodes, problem: Problem, arrival_ids: pl.Series) -> dict[str, _Columns]:
+    arrival = owners(episodes.edge_start)
     is_usual = np.all(episodes.use == (episodes.value if problem.has(Trait.USE_IS_VALUE) else 1))
     edges = {
-        "episode": _named(episodes.episode_ids, episode[arrival]),
+        "episode": _named(episodes.episode_ids, owners(episodes.arrival_start)[arrival]),
         "arrival": arrival_ids.gather(arrival),
         "resource": _named(episodes.resource_ids, episodes.resource[episodes.edge_rows()]),
         "value": episodes.value if problem.has(Trait.EDGE_VALUES) else None,
@@ -138,28 +148,46 @@ def _tables(episodes: Episodes, problem: Problem) -> dict[str, _Columns]:
         "duration": episodes.duration,
         "actual_duration": episodes.actual_duration,
     }
-    return tables | {"edges": _with_extras(edges, episodes.edge_extras)}
+    resources: _Columns = {"capacity": episodes.capacity}
+    if episodes.topics is not None:
+        topics = np.array(episodes.topic_ids, object)
+        resources["topics"] = ["|".join(topics[flags]) for flags in episodes.topics]
+    return {"edges": edges, "resources": resources, "interests": _interests(episodes)}
 
 
-def _resources(episodes: Episodes, problem: Problem) -> _Columns:
-    columns: _Columns = {
+def _of_trips(episodes: Episodes, _problem: Problem, _arrival_ids: pl.Series) -> dict[str, _Columns]:
+    """What training days should give is not written."""
+    vehicles: _Columns = {}
+    if episodes.point is not None:
+        vehicles |= zip(POINT, episodes.point.T, strict=True)
+    elif "place" not in episodes.estimated:
+        vehicles["place"] = _named(episodes.place_ids, episodes.place)
+    if episodes.trip_points is None:
+        trips: _Columns = {end: _named(episodes.place_ids, getattr(episodes, end)) for end in ENDS}
+        seconds: Any = episodes.trip_duration
+    else:
+        trips = dict(zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True))
+        seconds = pl.Series(episodes.logged_duration, nan_to_null=True)
+    trips |= {"value": episodes.trip_value, "duration": seconds}
+    tables = {"resources": vehicles, "arrivals": trips, "chosen_moves": _chosen_moves(episodes)}
+    return tables if "travel" in episodes.estimated else tables | _travel(Travel.of(episodes))
+
+
+_OF_LAYOUT = {"edges": _of_edges, "trips": _of_trips}
+"""The tables and columns that only one layout of log has."""
+
+
+def _resources(episodes: Episodes) -> _Columns:
+    return {
         "episode": _named(episodes.episode_ids, owners(episodes.resource_start)),
         "resource": _named(episodes.resource_ids, episodes.resource),
-        "capacity": episodes.capacity if problem.has(Trait.LISTED_EDGES) else None,
+        "capacity": None,  # its place, if the layout has it
         "minimum": episodes.minimum,
         "penalty": episodes.penalty,
         "group": None if episodes.group is None else pl.Series(episodes.group).replace(NONE, None),
         "shift_start": _times(episodes.shift_start),
         "shift_end": _times(episodes.shift_end),
     }
-    if episodes.point is not None:
-        columns |= zip(POINT, episodes.point.T, strict=True)
-    elif "place" not in episodes.estimated:
-        columns["place"] = _named(episodes.place_ids, episodes.place)
-    if episodes.topics is not None:
-        topics = np.array(episodes.topic_ids, object)
-        columns["topics"] = ["|".join(topics[flags]) for flags in episodes.topics]
-    return columns
 
 
 def _arrivals(episodes: Episodes, ids: pl.Series) -> _Columns:
@@ -177,12 +205,7 @@ def _arrivals(episodes: Episodes, ids: pl.Series) -> _Columns:
         columns["cancelled_after"] = pl.Series(episodes.cancelled_after).cast(pl.Int64, strict=False)
     if episodes.chosen is not None:
         columns["chosen"] = pl.Series(episodes.choice_names(episodes.chosen).tolist(), dtype=pl.String)
-    if episodes.trip_points is not None:
-        columns |= zip(TRIP_POINTS, episodes.trip_points.reshape(-1, 4).T, strict=True)
-        seconds = pl.Series(episodes.logged_duration, nan_to_null=True)
-        return columns | {"value": episodes.trip_value, "duration": seconds}
-    columns |= {end: _named(episodes.place_ids, getattr(episodes, end)) for end in ENDS}
-    return columns | {"value": episodes.trip_value, "duration": episodes.trip_duration}
+    return columns
 
 
 def _named(names: tuple[str, ...], codes: np.ndarray | None) -> pl.Series | None:
@@ -265,14 +288,20 @@ def _chosen_moves(episodes: Episodes) -> _Columns:
     }
 
 
-def _travel(episodes: Episodes) -> _Columns:
-    """Every place has its row to itself, so that all are named, in their order."""
-    if episodes.travel_duration is None or "travel" in episodes.estimated:
-        return {}
-    pairs = np.nonzero(np.isfinite(episodes.travel_duration))
-    columns = {end: _named(episodes.place_ids, places) for end, places in zip(ENDS, pairs, strict=True)}
-    cost = None if episodes.travel_cost is None else episodes.travel_cost[pairs]
-    return columns | {"duration": episodes.travel_duration[pairs], "cost": cost}
+def _travel(travel: Travel) -> dict[str, _Columns]:
+    """Every zone has its row to itself, so that all are named, in their order. Cells need no routes."""
+    if travel.cells is None:
+        pairs = np.nonzero(np.isfinite(travel.duration))
+        columns = {end: _named(travel.place_ids, places) for end, places in zip(ENDS, pairs, strict=True)}
+        return {"travel": columns | {"duration": travel.duration[pairs], "cost": travel.cost[pairs]}}
+    tables: dict[str, _Columns] = {"map_cells": {"cell": list(travel.cells.ids), "speed": travel.speed}}
+    if travel.slowness is not None:
+        tables["map_hours"] = {
+            "hour": np.arange(HOURS),
+            "slowness": travel.slowness,
+            "time_zone": travel.time_zone,
+        }
+    return tables
 
 
 # Copies of a log without what is never read

@@ -96,6 +96,7 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
         raise InputError("These episodes had no arrival. Export again once they have.")
     histories, notes = list(by_row.values()), []
     episodes = _joined(histories, tuple(row.id for row in by_row))
+    episodes = histories[-1].adapter.with_shared_tables(episodes, histories)
     if histories[-1].span and not episodes.has_clock:
         alike = _count_alike_at_end([one is None or one.span is not None for one in found.values()])
         notes.append(
@@ -108,7 +109,7 @@ def served_episodes(database: Database, rows: list[EpisodeRow]) -> Served:
             f"{meaning}: {count:,}, in {last!r}{f' and {len(earlier):,} before' if earlier else ''}."
         )
     return Served(
-        episodes=histories[-1].adapter.with_shared_tables(episodes, histories),
+        episodes=episodes,
         problem=problem,
         earned=np.concatenate([one.columns["earned"] for one in histories]),
         rows=list(by_row),

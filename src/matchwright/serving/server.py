@@ -1,5 +1,6 @@
 """Run the HTTP service until it is told to stop."""
 
+import asyncio
 import errno
 import gc
 import re
@@ -8,7 +9,7 @@ import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -128,8 +129,8 @@ class _LimitedProtocol(HttpToolsProtocol):
     _unfinished_bytes = 0
 
     def connection_made(self, transport: Any) -> None:
-        self._replies: Any = _WholeReplies(transport)
-        super().connection_made(self._replies)
+        self._replies = _WholeReplies(transport)
+        super().connection_made(cast(asyncio.Transport, self._replies))
 
     def on_response_complete(self) -> None:
         self._replies.flush()

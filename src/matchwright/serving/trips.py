@@ -32,7 +32,7 @@ from matchwright.serving.spec import EpisodeSpec, Resource
 MOST_NEW_PLACES = 1000
 """In one episode. The travel matrix grows with their square."""
 
-_MOVED = "Moves between coordinates, whose cells a backtest draws anew, so that it refuses `chosen`"
+_OTHER_TRAVEL = "Episodes whose policy had other travel times than the newest, which the tables hold"
 
 
 def trip_adapter(policy: Policy) -> Adapter:
@@ -140,6 +140,10 @@ class TripAdapter(Adapter):
         for city in reversed(cities.values()):
             pairs = np.ix_(*2 * [[place_ids[name] for name in city.place_ids]])
             duration[pairs], cost[pairs] = city.travel_duration, city.travel_cost
+        for history in histories:
+            city = history.adapter.city
+            pairs = np.ix_(*2 * [[place_ids[name] for name in city.place_ids]])
+            history.unplayable[_OTHER_TRAVEL] = not np.array_equal(duration[pairs], city.travel_duration)
         shared = [np.array([place_ids[name] for name in names], np.int32) for names in own_places]
         columns: dict[str, Any] = {
             name: np.concatenate(
@@ -147,14 +151,7 @@ class TripAdapter(Adapter):
             )
             for name in ("place", "origin", "destination")
         }
-        moves = [
-            (first + position, time, indices[origin], indices[destination])
-            for first, indices, history in zip(episodes.resource_start, shared, histories, strict=False)
-            for position, time, origin, destination in history.moves
-        ]
-        if moves:
-            table = np.array(moves, np.int64)
-            columns["chosen_moves"] = padded(table[:, 0], table[:, 1:], len(episodes.resource), NONE)
+        columns["chosen_moves"] = _moves(episodes, histories, shared)
         return replace(
             episodes, place_ids=tuple(place_ids), travel_duration=duration, travel_cost=cost, **columns
         )
@@ -193,6 +190,7 @@ class PointAdapter(TripAdapter):
         super().__init__(policy, city)
         assert city.travel.cells
         self._cells = city.travel.cells
+        self._map = city.place_ids, city.travel.speed, np.asarray(city.travel.slowness).tolist()  # to compare
         del self._indices[OFF_THE_MAP]  # no vehicle can stand there
 
     def read(self, spec: EpisodeSpec, request: Any, time: int | None) -> tuple[EpisodeSpec, TripArrival]:
@@ -228,7 +226,6 @@ class PointAdapter(TripAdapter):
     def settle(self, history: History) -> dict[str, np.ndarray]:
         """Trips are written with their coordinates, and vehicles start at the centres of their cells."""
         columns, rows = super().settle(history), history.kept
-        history.unplayable[_MOVED] = len(history.moves)
         points, times = (
             np.reshape([row.arrival.points for row in rows], (-1, 2, 2)),
             [row.time for row in rows],
@@ -241,11 +238,31 @@ class PointAdapter(TripAdapter):
         return columns | {"trip_points": points, "logged_duration": logged, "point": starts}
 
     def with_shared_tables(self, episodes: Episodes, histories: list[History]) -> Episodes:
-        episodes, travel = super().with_shared_tables(episodes, histories), self.city.travel
-        if episodes.trip_points is None:  # some were between zones
-            return episodes
-        scale = MapScale(self.problem.max_wait or 0.0, travel.speed, False)
-        return replace(episodes, map_scale=scale, travel_slowness=travel.slowness, estimated=("travel",))
+        """Tables hold one map, which is this policy's. The moves of another go to the nearest cells."""
+        points, travel, cells = episodes.trip_points, self.city.travel, self._cells
+        if points is None:  # some were between zones
+            return super().with_shared_tables(episodes, histories)
+        assert (
+            episodes.logged_duration is not None and episodes.time is not None and episodes.point is not None
+        )
+        for history in histories:
+            history.unplayable[_OTHER_TRAVEL] = history.adapter._map != self._map
+        nearest = {one: cells.locate(one._cells.centres)[0] for one in {one.adapter for one in histories}}
+        origin, destination, duration = travel.trips(points, episodes.logged_duration, episodes.time)
+        return replace(
+            episodes,
+            place_ids=travel.place_ids,
+            place=cells.locate(episodes.point)[0],
+            origin=origin,
+            destination=destination,
+            trip_duration=duration,
+            chosen_moves=_moves(episodes, histories, [nearest[one.adapter] for one in histories]),
+            travel_duration=travel.duration,
+            travel_cost=travel.cost,
+            travel_slowness=travel.slowness,
+            time_zone=episodes.time_zone if travel.slowness is None else travel.time_zone,
+            map_scale=MapScale(self.problem.max_wait or 0.0, travel.speed, travel.slowness is None),
+        )
 
     def _check(self, points: Floats, fields: list[str]) -> None:
         for fault, is_bad in self._cells.region.faults(points).items():
@@ -255,6 +272,17 @@ class PointAdapter(TripAdapter):
                     f"{fields[is_bad.argmax()]}: the point ({lat:.10g}, {lon:.10g}) {fault}. Give degrees, "
                     f"latitude first; the policy's map lies around ({middle_lat:.2f}, {middle_lon:.2f})."
                 )
+
+
+def _moves(episodes: Episodes, histories: list[History], places: list[np.ndarray]) -> np.ndarray | None:
+    """The column `chosen_moves`. For each history, `places` has the shared index of each of its own."""
+    moves = [
+        (first + position, time, indices[origin], indices[destination])
+        for first, indices, history in zip(episodes.resource_start, places, histories, strict=False)
+        for position, time, origin, destination in history.moves
+    ]
+    table = np.array(moves, np.int64)
+    return padded(table[:, 0], table[:, 1:], len(episodes.resource), NONE) if moves else None
 
 
 class _Booking(NamedTuple):
