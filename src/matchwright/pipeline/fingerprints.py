@@ -13,8 +13,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML
 
 from matchwright.files import file_digest, write_json
 from matchwright.layout import Layout
@@ -170,13 +173,24 @@ def own_sources(root: Path, settings: object, modules: Iterable[str] = ()) -> di
 
 
 def own_files(root: Path, settings: object) -> dict[str, bytes]:
-    """`own_sources`, and the small files that they name, unless those are hidden, logs or kept out of git."""
+    """`own_sources`, and the small files that they name, unless those are hidden, logs or kept out of git.
+
+    Nor do the project's input tables count. They have unused columns, and new rows every day.
+    """
     sources = own_sources(root, settings)
     names = {name for file, code in sources.items() for name in named_in(file, code)}
     paths = {root / name for name in names if not re.search(r"(^|/)\.|\.log$", name)}
     small = {path for path in paths if path.is_file() and path.stat().st_size <= LARGEST_TO_SEND}
-    shared = sorted(small - ignored_by_git(root, small))
+    shared = sorted(path for path in small - ignored_by_git(root, small) if not _is_input(root, path))
     return sources | {path.relative_to(root).as_posix(): path.read_bytes() for path in shared}
+
+
+def _is_input(root: Path, file: Path) -> bool:
+    """Whether `data` in params.yaml names the file, its folder or a glob for it."""
+    params, file = Layout(root).params, file.resolve()
+    data = YAML(typ="safe").load(params).get("data") if params.exists() else None
+    places = [str((root / text).resolve()) for text in _texts(data) if text]
+    return any(file.is_relative_to(one) or fnmatch(str(file), one.replace("**/", "*")) for one in places)
 
 
 def named_in(file: str, content: bytes) -> Iterator[str]:

@@ -1,6 +1,8 @@
 import json
 import subprocess
 
+import pytest
+
 from matchwright.files import write_bytes
 from matchwright.pipeline.matching.contest import model_files
 from matchwright.pipeline.tracking.outbox import open_record
@@ -48,6 +50,15 @@ def test_a_copy_gets_what_the_pipeline_uses_and_a_model_what_its_plug_ins_use(tm
     assert project_files(root) == sorted(root / name for name in used)
     published = {path.relative_to(root).as_posix() for path in model_files(root)}
     assert published == {"mine.py", "prices.csv", "helpers/sums.py", "helpers/table.json"}
+
+
+@pytest.mark.parametrize("path", ["logs/jobs.csv", "logs", "./logs/*.csv", "logs/**/j*.csv"])
+def test_the_log_stays_here_though_a_plug_in_names_it(tmp_path, path):
+    params = json.dumps({"rivals": {"rules": ["mine:choose"]}, "data": {"tables": {"path": path}}})
+    rule = "PRICES = 'prices.csv'\nif __name__ == '__main__':\n    compare('logs/jobs.csv', choose)"
+    write(tmp_path, {"params.yaml": params, "mine.py": rule, "prices.csv": "", "logs/jobs.csv": "phone"})
+    assert [file.name for file in project_files(tmp_path)] == ["mine.py", "params.yaml", "prices.csv"]
+    assert [file.name for file in model_files(tmp_path)] == ["mine.py", "prices.csv"]
 
 
 def test_a_copy_is_lent_the_files_that_are_not_uploaded(tmp_path):
