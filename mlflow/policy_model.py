@@ -7,16 +7,25 @@ from typing import Any
 
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
+from pydantic import BaseModel, ConfigDict
 
 import matchwright
+
+
+class Episode(BaseModel):
+    """The arguments of `play`, which checks them. With plain dicts, MLflow would take no data frame."""
+
+    model_config = ConfigDict(extra="allow")
+
+    arrivals: list[dict[str, Any]]
 
 
 class PolicyModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self._policy = matchwright.load_policy(context.artifacts["policy"])
 
-    def predict(self, model_input: list[dict[str, Any]], params: Any = None) -> list[dict[str, Any]]:
-        return [self._policy.play(**episode) for episode in model_input]
+    def predict(self, model_input: list[Episode], params: Any = None) -> list[dict[str, Any]]:
+        return [self._policy.play(**dict(episode)) for episode in model_input]
 
 
 set_model(PolicyModel())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from matchwright import InputError
@@ -59,7 +60,9 @@ def test_whole_episodes_get_the_backtests_decisions(tmp_path, rule):
             arrival["actual_end"] = ends or None
         inputs.append(start | {"forecast": start.get("arrivals"), "arrivals": arrivals})
 
-    answers = as_a_model(policy, tmp_path).predict(inputs)
+    model = as_a_model(policy, tmp_path)
+    answers = model.predict(inputs)
+    assert model.predict(pd.DataFrame(inputs)) == answers
     outcome = rollout(policy, days)
     assert [name for answer in answers for name in answer["resources"]] == chosen_names(days, outcome.choice)
     assert [answer["value"] for answer in answers] == pytest.approx(outcome.value.tolist())
