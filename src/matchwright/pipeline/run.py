@@ -133,8 +133,9 @@ class Run(Generic[_Params]):
         say("; ".join([f"{name}: {self.timings.seconds[name]:.1f} s", *self._notes]))
         self._notes, self.spent = [], []
         # The compiler keeps 200 MB in a worker, where a new worker only loads what it stored.
-        workers = self._started_workers
-        if isinstance(workers, LocalWorkers) and any(workers.map(_has_compiled, [()] * workers.count)):
+        params: Any = self.params
+        workers = None if params.workers.dask else self._started_workers
+        if workers and any(workers.map(_has_compiled, [()] * workers.count)):
             self.stop_workers()
 
     @property
