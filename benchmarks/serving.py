@@ -82,7 +82,7 @@ class Load(NamedTuple):
 
 _LOADS = (
     Load("1 client", 1),
-    Load("8 clients", 8, 1, 80, 25),
+    Load("8 clients", 8, 1, 80, 50),
     Load(f"Lists of {LONGEST_LIST:,}", 1, LONGEST_LIST, LONGEST_LIST, 20),
 )
 _SERVERS = {  # whether it is the release, and its flags

@@ -30,6 +30,10 @@ def test_metrics_count_what_was_committed_once(site):
     assert {name: found[(f"{name}_total",)] for name in counts} == counts
     assert found["errors_total", "decide", "404"] == found["errors_total", "decide_list", "422"] == 1
     assert (found["request_seconds_count", "decide"], found[("model_version",)]) == (3, 4)
+    buckets = [
+        count for key, count in found.items() if key[0] == "request_seconds_bucket" and "decide" in key
+    ]
+    assert buckets == sorted(buckets) and buckets[-1] == 3 and found["request_seconds_sum", "decide"] > 0
 
 
 def test_a_callers_text_makes_no_series(site):

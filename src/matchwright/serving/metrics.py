@@ -1,10 +1,13 @@
 """What `/metrics` tells Prometheus. No label holds a caller's text, so the number of series is bounded."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import partial
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from matchwright.serving.events import Amendment, Decided, Event
@@ -27,17 +30,14 @@ class Metrics(Collector):
 
     def __init__(self, active: ActivePolicy) -> None:
         self._active, self.registry = active, CollectorRegistry()
-        self.totals = dict.fromkeys(_TOTALS, 0.0)  # one thread counts, so these need no Counter's lock
+        # One thread counts, so what every request adds to needs none of the library's locks and checks.
+        self.totals, self._seconds = dict.fromkeys(_TOTALS, 0.0), defaultdict[str, float](float)
+        self._buckets = defaultdict[str, list[int]](lambda: [0] * (len(_SECONDS) + 1))  # both by route
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="matchwright", registry=self.registry)
         self._amendments = counter("amendments", "Cancellations, declines and corrections.", ["kind"])
         self._errors = counter("errors", "Requests that were refused or failed.", ["route", "status"])
-        seconds = Histogram(
-            "matchwright_request_seconds", "From a request's headers to its reply.", ["route"],
-            registry=self.registry, buckets=_SECONDS,
-        )  # fmt: skip
-        self._seconds_of = cache(seconds.labels)
 
     def count_events(self, committed: Iterable[Event]) -> None:
         """Count decisions and amendments."""
@@ -58,13 +58,21 @@ class Metrics(Collector):
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         """Count one reply, with its HTTP `status`."""
-        self._seconds_of(route).observe(seconds)
+        self._buckets[route][bisect_left(_SECONDS, seconds)] += 1
+        self._seconds[route] += seconds
         if status >= 400:
             self._errors.labels(route, status).inc()
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in _TOTALS.items():
             yield CounterMetricFamily(f"matchwright_{name}", meaning, self.totals[name])
+        latency = HistogramMetricFamily(
+            "matchwright_request_seconds", "From a request's headers to its reply.", labels=["route"]
+        )
+        for route, counts in self._buckets.items():
+            buckets = zip([*map(str, _SECONDS), "+Inf"], accumulate(counts), strict=True)
+            latency.add_metric([route], list(buckets), self._seconds[route])
+        yield latency
         served, is_unreadable = self._active.served, self._active.trouble is not None
         labels = {
             "policy": served.policy.name,

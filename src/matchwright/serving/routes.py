@@ -41,7 +41,6 @@ from matchwright.serving.service import NotStoredError, Service, StoredEpisode, 
 
 _STATUSES = {UnknownEpisodeError: 404, ConflictError: 409, InputError: 422, NotStoredError: 503}
 _JSON_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
-_REPLAYED = {"Idempotent-Replayed": "true"}
 _STATIC_PATH = "/docs/static"
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 
@@ -71,6 +70,18 @@ class Refusal(BaseModel):
     """Why a request changed nothing."""
 
     detail: str = Field(description="The place, the value and the fix.")
+
+
+class _Decided(Response):
+    """The usual reply, whose headers need no working out."""
+
+    status_code, background = 200, None
+
+    def __init__(self, body: bytes, *, is_replayed: bool) -> None:
+        self.body = body
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+        if is_replayed:
+            self.raw_headers.append((b"idempotent-replayed", b"true"))
 
 
 def _reply_model(name: str, result: Any, **more: Any) -> Any:
@@ -119,7 +130,7 @@ def _add_posts(app: FastAPI, service: Service) -> None:
         if repeats := (len(made) if is_list else 1) - new:
             service.metrics.totals["repeats"] += repeats
         content = '{"decisions":[' + ",".join(map(as_json, made)) + "]}" if is_list else as_json(made)
-        return Response(content, 200, _REPLAYED if repeats and not new else None, "application/json")
+        return _Decided(content.encode(), is_replayed=bool(repeats and not new))
 
     @app.post("/episodes/{episode}/decide", response_model=_DECISION)
     def decide(episode: str, body: requests.EveryArrival) -> Response:
