@@ -1,6 +1,6 @@
 """How far the network leads its rule on taxi-returns: python -m benchmarks.returning [POLICY_FOLDER]
 
-Without a folder, the policy is that of `matchwright.fit` on `past`. One changed decision moves all later
+Without a folder, the policy is a default run's on `past`. One changed decision moves all later
 ones, so one play of a week is partly luck. The replays vary each job's length and value by up to 4%.
 """
 
@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-import matchwright
-from benchmarks.support import OUTSIDE, table
+from benchmarks.support import OUTSIDE, detail, table
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import owners
 from matchwright.data.splits import with_forecast
@@ -21,16 +20,18 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
+from tests.support.scratch import matchwright
 
 LOG, RETURNING, REPLAYS = OUTSIDE / "logs/taxi-returns", Problem(returning=True), 30
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(scratch, "policy")
+        project = Path(scratch, "project")
         if len(sys.argv) == 1:
-            matchwright.fit(LOG / "past", cut="day", returning=True, progress=False).save(folder)
-        fitted = read_policy(folder)
+            matchwright(project, "init", "--data", LOG / "past", "--cut", "day", "--returning")
+            matchwright(project, "run")
+        fitted = read_policy(sys.argv[1] if len(sys.argv) > 1 else project / "models/policy")
     past, test = (
         with_forecast(read_episodes(Source(path=str(LOG / part), cut="day"), RETURNING), "learned")
         for part in ("past", "test")
@@ -41,11 +42,14 @@ def main() -> None:
         owners(replays.edge_start)
     ]
     replays = replace(replays, duration=replays.duration * factor, value=replays.value * factor)
-    rows = []
+    rows, days = [], []
     for policy in (fitted, fit_rule("returning-prices", RETURNING, past)):
         once = np.mean(rollout(policy, test).value / bound)
-        weeks = (rollout(policy, replays).value.reshape(REPLAYS, -1) / bound).mean(axis=1)
+        ratios = rollout(policy, replays).value.reshape(REPLAYS, -1) / bound
+        weeks = ratios.mean(axis=1)
+        days.append([policy.name, *(f"{ratio:.4f}" for ratio in ratios.mean(axis=0))])
         rows.append((f"`{policy.name}`", f"{once:.4f}", f"{weeks.mean():.4f}", f"{weeks.std():.4f}"))
+    detail(table(["Mean of the replays", *test.episode_ids], days))
     print(table(["Policy", "Ratio to the bound", f"Mean of {REPLAYS} replays", "Their deviation"], rows))
 
 
