@@ -166,7 +166,7 @@ def _trimmed_mean(amounts: Floats, default: float) -> float:
     return float(positive.clip(max=4 * np.median(positive)).mean()) if len(positive) else default
 
 
-def _week(train: Episodes, knots: int) -> tuple[Floats, Floats]:
+def _week(train: Episodes, knots: int) -> tuple[np.ndarray, Floats]:
     """The requests [P, 7, K] around each knot of the week, and how often [7, K] that time was watched."""
     assert train.origin is not None
     places, count = len(train.place_ids), 7 * knots

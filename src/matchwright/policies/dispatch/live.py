@@ -272,7 +272,8 @@ class LiveFleet:
 
     def _outlook(self) -> Snapshot:
         """The arrays in which the policy keeps its plan and its forecast, if it has them."""
-        plan, forecast, arrays = self._run.scorer.plan, self._run.scorer.forecast, {}
+        plan, forecast = self._run.scorer.plan, self._run.scorer.forecast
+        arrays: Snapshot = {}
         if plan.share:
             arrays |= {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
         if forecast.every:
