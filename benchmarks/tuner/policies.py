@@ -140,7 +140,7 @@ def _kept(file: Path, seeds: range, run: Callable[[list[int]], Iterator[Outcome]
 def _row(make: Callable[[], Task], count: int, poor_count: int, work: Path) -> list[Any]:
     name = make.__name__
     # Other seeds served to develop the method.
-    seeds, poor_seeds = range(3000, 3000 + count), range(4000, 4000 + poor_count)
+    seeds, poor_seeds = range(3000, 3000 + count), range(5000, 5000 + poor_count)
 
     def scores(label: str, some: range, **changes: Any) -> np.ndarray:
         return _kept(work / f"{name}-{label}.jsonl", some, lambda left: make().outcomes(left, **changes))
@@ -159,7 +159,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
     parser.add_argument("--seeds", type=int, help="By default, fewer for the slower tasks.")
-    parser.add_argument("--poor-seeds", type=int, default=3)
+    parser.add_argument("--poor-seeds", type=int, default=5)
     parser.add_argument("--work", type=Path, default=support.kept_results("tuner-policies"))
     arguments = parser.parse_args()
     if "MATCHWRIGHT_RELEASE" not in os.environ:
