@@ -9,7 +9,7 @@ from tests.support.pages import run_page
 
 # The one change: the run is small, exports the network and skips Prefect's server.
 SMALL_RUN = (
-    "--no-prefect -S tune.population=2 -S tune.generations=1 -S tune.steps=60 -S workers.count=1 "
+    "--no-prefect -S tune.population=2 -S tune.generations=1 -S tune.steps=300 -S workers.count=1 "
     "-S 'rivals.rules=[nearest, planned]' -S select.policy=network -S evaluate.stress_episodes=0 "
     "-S data.split.walk=false"
 )
