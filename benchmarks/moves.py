@@ -30,7 +30,7 @@ from matchwright.training.trainer import make_trainer
 
 CITY = OUTSIDE / "logs/green-city"
 MOVING = Problem("dispatch", max_wait=600.0, moves=True)
-TRAINING_DAYS = 400  # of a network that is not tuned
+TRAINING_DAYS = 300  # of a network that is not tuned
 
 
 def days_of(part: str, vehicles: int = 50, copies: int = 1) -> Episodes:
