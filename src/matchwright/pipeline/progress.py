@@ -26,8 +26,8 @@ def say(line: str) -> None:
 
 
 def without_password(text: str) -> str:
-    """`text` without the user names and passwords of its URLs."""
-    return re.sub(r"(?<=://)[^/]*@", "", text)
+    """`text` without the user names and passwords of its URLs. A password may hold a slash, unescaped."""
+    return re.sub(r"(?<=://)([^\s/:]*:(?!\d+/)\S*|[^/]*)@", "", text)
 
 
 def print_places(places: Mapping[str, Path]) -> None:
