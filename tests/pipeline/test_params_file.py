@@ -47,11 +47,7 @@ def test_a_new_file_is_short_suits_the_project_and_loses_no_setting(changes, sho
 
 @pytest.mark.parametrize("moves", [{"problem.moves": True}, {"problem": {"moves": True}}])
 def test_with_moves_only_settings_that_have_an_effect_are_searched(moves):
-    changes = {
-        "problem.kind": "dispatch",
-        "problem.max_wait": 600,
-        "tune.space.learner.rollouts": None,
-    } | moves
+    changes = {"problem.kind": "dispatch", "problem.max_wait": 600} | moves
     space = parse_params(new_text(default_params(changes), changes)).tune.space
     assert set(flatten(space["learner"])) == {"batch"} and "policy" not in space
 
