@@ -68,7 +68,7 @@ class Planner:
         settings.early_stopping.stopping_rule()
         if not settings.enabled and (fault := Constraints((), (), valid).fault(self._base)):
             raise TuningError(f"config: {fault}. Correct it.")
-        self.shape = Shape(settings, self.space.count)
+        self.shape = Shape(settings, self.space.count, self.space.holds(self._base))
         self.is_modelled = settings.enabled and settings.cost_model.enabled and bool(self.space.leaves)
         self._has_kin = any(one.is_kin for one in past)
         # Only scouts can overrule what other tasks say of a start. Without them it picks worse than chance.
