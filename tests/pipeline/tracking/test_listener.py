@@ -78,11 +78,12 @@ def test_a_finished_tuning_that_is_called_again_leaves_its_run_finished(tmp_path
     from mlflow import MlflowClient
 
     listeners = [MlflowListener(tracking_uri=empty_store) for _ in range(2)]
-    threads = threading.active_count()
+    threads = set(threading.enumerate())  # those of earlier tests may end at any time
     for listener in listeners:
         settings = SETTINGS.model_copy(update={"generations": 1})
         tune(trainer, settings, {"x": 0.5}, folder=tmp_path / "live", listeners=[listener])
-    assert (listeners[0].run_id, threading.active_count()) == (listeners[1].run_id, threads)
+    assert listeners[0].run_id == listeners[1].run_id
+    assert set(threading.enumerate()) <= threads
     assert MlflowClient(empty_store).get_run(listeners[1].run_id).info.status == "FINISHED"
 
 
