@@ -11,7 +11,7 @@ from matchwright.data.arrays import from_matrices, offsets
 from matchwright.data.generators import generate
 from matchwright.data.generators.settings import GeneratorSettings
 from matchwright.errors import InputError
-from matchwright.policies.matching.rules.fluid import pooled_prices
+from matchwright.policies.matching.rules.fluid import Demand, Market, pooled_prices, settle
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import check_rule, fit_rule, needs_fit, suitable_rules
 from matchwright.policies.store import fingerprint
@@ -78,6 +78,21 @@ def test_prices_beat_greedy_under_free_disposal():
 def test_smoothed_prices_tend_to_the_exact_duals():
     episode = generated(MATCHING, 1, resources=8, arrivals=3000, capacity=(20, 100))
     assert pooled_prices(episode, MATCHING, 0.002) == pytest.approx(lp_prices(episode, MATCHING), rel=0.03)
+
+
+def test_programmes_side_by_side_get_the_prices_that_each_gets_alone():
+    episode, random = generated(MATCHING, 1, resources=6, arrivals=200), np.random.default_rng(0)
+    demand, shape = Demand.of(episode, MATCHING, np.arange(200)), (150, 6)
+    limit = random.integers(3, size=shape).astype(float)
+    node, zeros = np.where(limit > 0, np.arange(6), -1), np.zeros(shape)
+    first, weight = random.integers(201, size=150), random.uniform(0.1, 0.5, 150)
+    together = Market(random.uniform(1, 9, shape), limit, node, zeros, first, weight, zeros, zeros)
+    alone = [Market(*(column[[row]] for column in together)) for row in range(150)]
+    start = together.prices.copy()
+    for market in (together, *alone):
+        settle(market, demand, demand.means(), 0.1, 10)
+    np.testing.assert_array_equal(together.prices, np.concatenate([market.prices for market in alone]))
+    np.testing.assert_array_equal(together.prices != start, limit > 0)
 
 
 @pytest.mark.parametrize("case", ["matching", "free-disposal", "pooled-uses", "adwords", "coverage"])

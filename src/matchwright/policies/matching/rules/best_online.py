@@ -85,22 +85,13 @@ def fit(policy: Policy, train: Episodes, _seed: int) -> Policy:
     prices = np.empty((len(sizes), table.shape[1]), np.float32)
     scale = float(np.abs(sample.value).max(initial=0.0)) or 1.0  # keeps float32 in range
     values, states = (sample.value / scale).astype(np.float32), np.arange(table.shape[1])
+    edges = sample.edge_start, sample.edge_resource, values
     is_free = states // strides[:, None] % sizes[:, None] > 0
     for to_come in range(1, len(table)):
         later = table[to_come - 1]
         prices[:] = np.where(is_free, later - later[states - strides[:, None]], np.inf)
         table[to_come] = later
-        surplus = np.zeros(len(states), np.float32)
-        _add_surplus(
-            table[to_come],
-            surplus,
-            prices,
-            arrivals,
-            chances,
-            sample.edge_start,
-            sample.edge_resource,
-            values,
-        )
+        _add_surplus(table[to_come], prices, prices.min(axis=1), arrivals, chances, *edges)
     fitted = policy.with_settings(roster=train.roster(0), capacities=capacities.tolist())
     fitted = with_level(replace(fitted, arrays={"table": table * scale}), train)
     # It is the yardstick, so it asks for more evidence than other rules before it leaves its table.
@@ -140,24 +131,29 @@ def _distinct_arrivals(sample: Episodes, most_edges: int) -> tuple[np.ndarray, n
     return arrivals, repeats / max(repeats.sum(), 1)
 
 
-@kernel
+@kernel(allocates=True)
 def _add_surplus(
     expected: np.ndarray,
-    surplus: np.ndarray,
     prices: np.ndarray,
+    lowest_prices: np.ndarray,
     arrivals: np.ndarray,
     chances: np.ndarray,
     edge_start: np.ndarray,
     edge_resource: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Add to each state the expected best of value less price, or 0. `surplus` is zeroed scratch."""
+    """Add to each state the expected best of value less price, or 0. Most edges beat no price at all."""
+    surplus = np.zeros(len(expected), np.float32)
     for index in range(len(arrivals)):
+        has_gain = False
         for edge in range(edge_start[arrivals[index]], edge_start[arrivals[index] + 1]):
-            value, price = values[edge], prices[edge_resource[edge]]
+            value, resource = values[edge], edge_resource[edge]
+            if value > lowest_prices[resource]:
+                has_gain = True
+                for state in range(len(surplus)):
+                    surplus[state] = max(surplus[state], value - prices[resource, state])
+        if has_gain:
+            chance = chances[index]
             for state in range(len(surplus)):
-                surplus[state] = max(surplus[state], value - price[state])
-        chance = chances[index]
-        for state in range(len(surplus)):
-            expected[state] += chance * surplus[state]
-            surplus[state] = 0.0
+                expected[state] += chance * surplus[state]
+                surplus[state] = 0.0
