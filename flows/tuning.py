@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.utilities.annotations import opaque
 
 from matchwright.workflow import Run, Tuning
 
@@ -26,7 +27,8 @@ def generation(tuning: Tuning, number: int) -> None:
     trials = filter_with_cost_model(tuning, pool)  # those that XGBoost expects most of
     # On the workers: one task for a whole wave of short scouts, or one for each member.
     results = train_scouts(tuning, trials) if tuning.is_scouting else tuning.train_as_tasks(trials)
-    exploit(tuning, wait_for=results)  # the weakest are dropped, or give way to copies of the strongest
+    # The weakest are dropped, or give way to copies. `opaque` keeps Prefect from searching every curve.
+    exploit(tuning, wait_for=[opaque(result) for result in results])
     create_table_artifact(tuning.table(), key=f"generation-{number}")
 
 

@@ -1,16 +1,20 @@
+import copy
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load
 
 from matchwright.errors import InputError
 from matchwright.policies.rollout import rollout
 from matchwright.problems import Problem
+from matchwright.training.interface import Progress
 from matchwright.training.matching import batches
 from matchwright.training.settings import TrainingConfig, check_training
 from matchwright.training.state import TrainState
+from matchwright.tuning.checkpoints import pack_checkpoint, read_extra
 from matchwright.tuning.trial import NullTrial
 from tests.training.support import bait_episodes, last_policy, make_trainer, ratio, train
 
@@ -155,6 +159,25 @@ def test_what_cannot_work_is_refused_with_what_would(trainer):
         check_training(TrainingConfig(policy={"network": "gnnhist"}), Problem())
     with pytest.raises(InputError, match="plays only the roster"):
         rollout(trainer.export(train(trainer, 1, {"policy": {"network": "ff"}}).checkpoint), changing)
+
+
+def test_it_steps_as_torchs_adam_does_and_goes_on_from_the_state_that_releases_kept(trainer):
+    config = TrainingConfig(**SMALL | {"optimizer": {"lr": 0.03, "max_norm": 1e9}})
+    state = TrainState(config, trainer._template, 0, None)
+    twin = copy.deepcopy(state._model)
+    optimizer = torch.optim.Adam(twin.parameters(), 0.03, (config.optimizer.momentum, 0.999), fused=True)
+    for step in range(4):
+        if step == 2:
+            released = pack_checkpoint(twin, optimizer, random_state=False)
+            state = TrainState(config, trainer._template, 0, released)
+        for ours, theirs in zip(state.network.parameters(), twin.network.parameters(), strict=True):
+            ours.grad = torch.randn_like(ours)
+            theirs.grad = ours.grad.clone()
+        state.begin_batch(Progress(0, 1, 1, lambda *_: False))
+        state.update()
+        optimizer.step()
+        assert all(map(torch.equal, state.network.parameters(), twin.network.parameters()))
+    assert {float(count) for *_, count in read_extra(state.checkpoint(4))["adam"].values()} == {4}
 
 
 def test_a_version_1_checkpoint_exports_and_trains_on(trainer):

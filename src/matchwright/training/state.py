@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.adam import adam
 
 from matchwright.errors import InputError
 from matchwright.policies.policy import Policy
@@ -69,10 +70,16 @@ class TrainState:
             if name.partition(".")[0] in self._groups
         }
         settings = config.optimizer
-        self._optimizer = torch.optim.Adam(
-            self._model.parameters(), settings.lr, (settings.momentum, 0.999), fused=True
+        stored = restore_checkpoint(checkpoint, self._model)
+        moments = stored["adam"] if "adam" in stored else _released_moments(checkpoint, self._model)
+        self._rate, self._moments = (
+            settings.lr,
+            {
+                name: tuple(one.to(parameter.device, copy=True) for one in moments[name])
+                for name, parameter in self._model.named_parameters()
+                if name in moments
+            },
         )
-        stored = restore_checkpoint(checkpoint, self._model, self._optimizer)
         self.baselines: dict[str, Any] = stored.get("baselines", {})
         self.best: dict[str, np.ndarray] | None = stored.get("best")
         self.best_ratios: np.ndarray | None = stored.get("best_ratios")
@@ -97,8 +104,8 @@ class TrainState:
         Both depend on the seed and the step alone, so a restored run needs no other state.
         """
         settings = self.config.optimizer
-        rate = rate_factor * settings.lr * settings.decay ** (progress.step / progress.total)
-        self._optimizer.param_groups[0]["lr"] = self.metrics["learning_rate"] = rate
+        self._rate = rate_factor * settings.lr * settings.decay ** (progress.step / progress.total)
+        self.metrics["learning_rate"] = self._rate
         return np.random.default_rng([self._seed, progress.step])
 
     def update(self) -> None:
@@ -120,10 +127,26 @@ class TrainState:
             clipped.write_to(self._parameters)
         if not math.isfinite(norm):
             raise DivergedError("the gradient was not a number")
-        self._optimizer.step()
-        for parameter in self._parameters.values():
-            parameter.grad = None
+        self._step()
         self.metrics |= {"grad_norm": norm, "grad_norm_clipped": clipped_norm}
+
+    def _step(self) -> None:
+        """Torch's Adam as a function. Its class would import torch's compiler, which takes over a second."""
+        moving = {name: one for name, one in self._parameters.items() if one.grad is not None}
+        for name, one in moving.items():
+            if name not in self._moments:
+                steps = torch.zeros((), dtype=torch.float32, device=one.device)
+                self._moments[name] = torch.zeros_like(one), torch.zeros_like(one), steps
+        means, squares, counts = ([self._moments[name][part] for name in moving] for part in range(3))
+        gradients = [one.grad.to_dense() for one in moving.values() if one.grad is not None]
+        with torch.no_grad():
+            adam(
+                list(moving.values()), gradients, means, squares, [], counts,
+                lr=self._rate, beta1=self.config.optimizer.momentum, beta2=0.999, eps=1e-8,
+                weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
+            )  # fmt: skip
+        for one in moving.values():
+            one.grad = None
 
     def gradient_flow(self) -> dict[str, tuple[float, float]]:
         """The mean and the largest size of the last gradient, for each layer of the network."""
@@ -160,7 +183,19 @@ class TrainState:
             "best": self.best,
             "best_ratios": self.best_ratios,
             "baselines": self.baselines,
+            "adam": self._moments,
         }
-        return pack_checkpoint(
-            self._model, self._optimizer, extra | {"step": step, "seed": self._seed}, random_state=False
-        )
+        return pack_checkpoint(self._model, extra=extra | {"step": step, "seed": self._seed})
+
+
+def _released_moments(checkpoint: bytes | None, model: nn.Module) -> dict[str, tuple[torch.Tensor, ...]]:
+    """Earlier releases kept the state of a torch.optim.Adam, where a checkpoint now has `adam`."""
+    if checkpoint is None:
+        return {}
+    optimizer = torch.optim.Adam(model.parameters())
+    restore_checkpoint(checkpoint, model, optimizer)
+    return {
+        name: (state["exp_avg"], state["exp_avg_sq"], state["step"])
+        for name, parameter in model.named_parameters()
+        if (state := optimizer.state.get(parameter))
+    }
