@@ -6,6 +6,7 @@ With a checkout of an earlier release, which MATCHWRIGHT_RELEASE may name too, t
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -97,10 +98,13 @@ def main() -> None:
     parser.add_argument("--warm", action="store_true", help="Use this machine's caches, with no cold run.")
     options = parser.parse_args()
     sides: dict[str, dict[str, str]] = {"Now": {}}
+    sources = [Path(__file__).parents[1] / "src"]
     if options.release:
         source = options.release.resolve() / "src"
         require((source / "matchwright").is_dir(), f"{options.release} is no checkout of Matchwright")
-        sides["Release"] = {"PYTHONPATH": str(source)}
+        sides["Release"], sources = {"PYTHONPATH": str(source)}, [*sources, source]
+    for source in sources:  # as pip does, or under PYTHONDONTWRITEBYTECODE each process would
+        require(compileall.compile_dir(source, quiet=1), f"{source} cannot be compiled to bytecode")
 
     runs: dict[str, list[Measurement]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory() as folder:
