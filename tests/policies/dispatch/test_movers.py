@@ -12,10 +12,10 @@ from scipy.stats import poisson
 from matchwright.data.arrays import NONE, SECOND, offsets
 from matchwright.data.store import load_episodes
 from matchwright.environments.audit import audit
-from matchwright.environments.dispatch.state import VEHICLE
+from matchwright.environments.dispatch.state import VEHICLE, make_travel_matrix
 from matchwright.environments.interface import Outcome
 from matchwright.policies.dispatch.run import DispatchRun
-from matchwright.policies.dispatch.slots import Demand, fill_slots
+from matchwright.policies.dispatch.slots import Demand, districts, fill_slots
 from matchwright.policies.rollout import job_times, replay, rollout
 from matchwright.policies.rules import fit_rule, suitable_rules
 from matchwright.policies.store import read_policy, save_policy
@@ -29,7 +29,7 @@ from tests.support.cities import (
     random_network,
     with_shifts,
 )
-from tests.support.timed import random_rides
+from tests.support.timed import random_rides, rides
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "policy-v3"
 DAYS = with_shifts(mornings(4, "test"))
@@ -123,6 +123,26 @@ def test_awkward_episodes_are_fitted_and_played_legally(name):
         policy = random_network(problem, day) if name == "moving price" else fit_rule(name, problem, day)
         outcome = rollout(policy, day)
         assert audit(day, problem, outcome.choice, outcome.moves) == pytest.approx(outcome.value)
+
+
+def test_quiet_places_within_half_a_wait_count_as_one():
+    """Along a road, 100 seconds apart. The first has enough by itself, and the last is too far."""
+    travel = make_travel_matrix(100.0 * abs(np.arange(5) - np.arange(5)[:, None]), None, 300)
+    demand = Demand(np.array([2, 0.1, 0.3, 0.2, 0.1]), np.array([9.0, 16, 10, 10, 7]), 0)
+    centre, pooled = districts(travel, demand)
+    assert centre.tolist() == [0, 2, 2, 2, 4]
+    assert pooled.requests == pytest.approx([2, 0, 0.6, 0, 0.1]) and pooled.fare[2] == pytest.approx(11)
+
+
+@pytest.mark.parametrize("name", ["planned", "flow"])
+def test_a_rule_drives_to_many_quiet_places_of_which_none_is_worth_it_alone(name):
+    """Seven places get a fare of 10 every 10 minutes between them. The way there costs 3, and 10 minutes."""
+    is_far = np.arange(8) == 7
+    crossing = is_far != is_far[:, None]
+    trips = [(600 * number, number % 7, (number + 1) % 7, 10, 600) for number in range(144)]
+    day = rides(trips, [7], np.where(crossing, 600, 60) * (1 - np.eye(8)), 3 * crossing)
+    day = replace(day, end=day.start + 86_400 * SECOND)
+    assert np.mean(rollout(fit_rule(name, MOVING, day), day).choice == 0) > 0.5
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,8 +1,9 @@
 """Moves by rule: idle vehicles fill *slots* at the busiest places, by a minimum-cost flow at each tick.
 
 A place's k-th slot is worth its mean fare, times the chance that the horizon brings at least k requests more
-than the vehicles that are bound there already. Counts are Poisson. The flow is found by successive shortest
-paths (Ahuja, Magnanti and Orlin, 1993), between places, so that a larger fleet adds little work.
+than the vehicles that are bound there already. Counts are Poisson. Quiet places that lie close together count
+as one. The flow is found by successive shortest paths (Ahuja, Magnanti and Orlin, 1993), between places, so
+that a larger fleet adds little work.
 """
 
 import math
@@ -15,6 +16,7 @@ from matchwright.data.arrays import NONE, SECOND, Floats, Offsets
 from matchwright.data.travel import place_indices
 from matchwright.data.wall_clock import DAY
 from matchwright.environments.dispatch.environment import DispatchEnvironment
+from matchwright.environments.dispatch.state import TravelMatrix
 from matchwright.environments.interface import MOVE
 from matchwright.policies.dispatch.city import usual_counts
 from matchwright.policies.dispatch.forecast import LEADS
@@ -50,8 +52,10 @@ class PlannedMover:
     def tick(self, given: np.ndarray | None) -> np.ndarray:
         """Make and return the MOVEs of the tick that has begun: the `given` ones, or else the rule's."""
         job, travel = self._environment.job[0], self._environment.travel
-        demand, vehicles = self._demand(job), self._environment.fleet.vehicles[: job["size"]]
         if given is None:
+            centre, demand = districts(travel, self._demand(job))
+            vehicles = self._environment.fleet.vehicles[: job["size"]].copy()
+            vehicles["place"] = centre[vehicles["place"]]
             count = round(_HUBS * math.sqrt(max(len(vehicles) / _LARGE_FLEET, 1.0)))
             hubs = np.argsort(-demand.requests, kind="stable")[:count]
             wanted = fill_slots(vehicles, job["time"], travel.drive, travel.cost, hubs, demand)
@@ -129,6 +133,32 @@ class FlowMover(PlannedMover):
         return Demand(self._scorer.forecast.rate @ jobs, fare, horizon)
 
 
+@kernel(allocates=True)
+def districts(travel: TravelMatrix, demand: Demand) -> tuple[Offsets, Demand]:
+    """[P] the centre of each place's district, and the demand as if it all arose at those.
+
+    A vehicle serves its neighbours too, so small places with few requests each can be worth a drive together.
+    Busiest first, a place that expects less than one request takes in those within half of the longest wait.
+    """
+    centre, requests, fare = np.full(len(demand.fare), NONE), np.zeros(len(demand.fare)), demand.fare.copy()
+    for place in np.argsort(-demand.requests, kind="mergesort"):
+        if centre[place] != NONE:
+            continue
+        centre[place], requests[place] = place, demand.requests[place]
+        for approach in travel.approaches[travel.approach_start[place] : travel.approach_start[place + 1]]:
+            other = approach.place
+            if not 0.0 < requests[place] < 1.0:
+                break
+            if (
+                centre[other] == NONE
+                and 2 * max(approach.drive, travel.drive[place, other]) <= travel.max_wait
+            ):
+                centre[other] = place
+                requests[place] += demand.requests[other]
+                fare[place] += (demand.fare[other] - fare[place]) * demand.requests[other] / requests[place]
+    return centre, Demand(requests, fare, demand.horizon)
+
+
 @inlined
 def _chance(count: int, mean: float) -> float:
     return math.exp(count * math.log(max(mean, 1e-300)) - mean - math.lgamma(count + 1.0))
@@ -156,23 +186,28 @@ def fill_slots(
             sources += 1
 
     filled, slot = np.zeros(stay + 1, np.int64), np.zeros(stay + 1)  # the next slot's number and worth
-    is_hub = np.zeros(len(drive), np.bool_)
+    own_slot = np.zeros(len(drive))  # the worth of the next one at each place
     for hub in range(stay):
         place = hubs[hub]
-        is_hub[place] = True
         filled[hub], slot[hub] = bound[place], demand.fare[place]
         for count in range(bound[place] + 1):
             slot[hub] -= demand.fare[place] * _chance(count, demand.requests[place])
+        own_slot[place] = slot[hub]
+
+    # Any order gives the best flow. With those first that are worth most where they are, few are displaced.
+    staying = np.full(len(vehicles), -math.inf)
+    for position, vehicle in enumerate(vehicles):
+        if vehicle.is_queued and vehicle.free <= now:
+            place = vehicle.place
+            staying[position], bound[place] = own_slot[place], bound[place] + 1
+            own_slot[place] -= demand.fare[place] * _chance(bound[place], demand.requests[place])
     price, flow = slot.copy(), np.zeros((stay + 1, sources), np.int64)
     path = np.zeros((stay + 1, 2), np.int64)
-    for is_at_hub in (True, False):  # most of the first stay, so they displace nobody
-        for vehicle in vehicles:
-            if not vehicle.is_queued or vehicle.free > now or is_hub[vehicle.place] != is_at_hub:
-                continue
-            hub = _add_vehicle(source_of[vehicle.place], costs, flow, price, slot, path)
-            if hub != stay:
-                filled[hub] += 1
-                slot[hub] -= demand.fare[hubs[hub]] * _chance(filled[hub], demand.requests[hubs[hub]])
+    for position in np.argsort(-staying, kind="mergesort")[: np.isfinite(staying).sum()]:
+        hub = _add_vehicle(source_of[vehicles[position].place], costs, flow, price, slot, path)
+        if hub != stay:
+            filled[hub] += 1
+            slot[hub] -= demand.fare[hubs[hub]] * _chance(filled[hub], demand.requests[hubs[hub]])
 
     wanted = np.full(len(vehicles), NONE)
     for position in range(len(vehicles) - 1, -1, -1):
