@@ -4,6 +4,7 @@ The parts are run, fleets, estimates and ticks. All read green-city, in the outs
 trips of November 2025, with a wait of 600 seconds and empty driving at 6 an hour.
 """
 
+import heapq
 import statistics
 import time
 from dataclasses import replace
@@ -25,11 +26,15 @@ from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import read_episodes
 from matchwright.readers.settings import Source
+from matchwright.serving.live import LivePolicy
 from matchwright.training.settings import TrainingConfig
 from matchwright.training.trainer import make_trainer
+from tests.serving.cases import calls
 
 CITY = OUTSIDE / "logs/green-city"
-MOVING = Problem("dispatch", max_wait=600.0, moves=True)
+MAX_WAIT = 600.0
+MOVING = Problem("dispatch", max_wait=MAX_WAIT, moves=True)
+END, TICK, REQUEST = range(3)  # the order of live events at one moment
 TRAINING_DAYS = 300  # of a network that is not tuned
 
 
@@ -93,6 +98,8 @@ def report(project: Path, past: Episodes, test: Episodes) -> None:
         project / "models/policy"
     )
     print(table(["50 cars", *HEADINGS], results(policies, test)), end="\n\n")
+    del policies["nearest"]
+    print(estimates_table(policies, test, "Live, on the test days"), end="\n\n")
     tuned, base = (
         rollout(read_policy(project / path), test).value
         for path in ("models/tuned", f"models/tuned/{BASE_NETWORK}")
@@ -107,50 +114,56 @@ def fleets(_folder: Path) -> None:
 
 
 def on_estimates(policy: Policy, day: Episodes) -> tuple[float, float, float]:
-    """A day's value, that of its late pick-ups, and their share, where no trip's duration is known ahead.
+    """A live day's value, that of its late pick-ups, and their share, where no duration is known ahead.
 
-    As live, the policy takes the travel table's time, and hears of a job's end when it comes. It expects an
-    overdue vehicle in a minute. Trips take their logged time, and a pick-up that turns out late still pays.
+    The caller gives no duration, asks for every tick's moves, and reports each job's end when it comes. Trips
+    take their logged time. A driver who is sent somewhere goes once the earlier jobs are done.
     """
-    run = DispatchRun(policy, day)
-    requests, logged, known = run.requests, run.requests["duration"].copy(), run.fleet.vehicles
-    requests["duration"] = run.travel.drive[requests["origin"], requests["destination"]]
-    known[:], run.vehicles, run.job = run.vehicles, known, run.make_jobs()
-    job, log = run.job[0], run.log
-    ends, earlier_ends = known["free"].copy(), known["free"].copy()  # the real ones
-    span = np.zeros(len(known), np.int64)  # that each vehicle's last job is expected to take
-    is_late = np.zeros(len(log), bool)
-    events = [(now, -1) for now in range(job["start"], job["end"], round(MOVING.move_every * SECOND))]
-    for now, index in sorted([*events, *zip(requests["time"], range(len(log)), strict=True)]):
-        soon, job["fresh"] = now + 60 * SECOND, True
-        known["earlier_end"] = np.where(earlier_ends <= now, earlier_ends, known["earlier_end"].clip(soon))
-        expected = np.maximum(known["hired"], known["earlier_end"]) + span
-        known["free"] = np.where(ends <= now, ends, expected.clip(soon))
-        if index < 0:
-            moves = run.tick(now)
-            ends[moves["resource"]], span[moves["resource"]] = moves["arrives"], moves["arrives"] - now
-            continue
-        job["stop"] = index + 1
-        run.advance(run.job)
-        made = log[index]
-        if (taker := made["choice"]) != SKIP:
-            pick_up = max(now, ends[taker]) + made["pick_up"] - made["leaves"]
-            earlier_ends[taker], ends[taker] = ends[taker], pick_up + logged[index]
-            span[taker], is_late[index] = made["ends"] - made["leaves"], pick_up - now > run.travel.max_wait
-    return job["value"], log["gain"][is_late].sum(), is_late.sum() / job["matches"]
+    start, trips = calls(replace(day, stated_forecast=np.full(1, np.nan)), 0)
+    assert day.start is not None and day.end is not None and day.time is not None and day.origin is not None
+    assert day.trip_duration is not None and day.travel_duration is not None and day.place is not None
+    live = LivePolicy(policy, "").start(**start, end=day.end[0] / SECOND)
+    ticks = np.arange(day.start[0] / SECOND, day.end[0] / SECOND, MOVING.move_every).tolist()
+    events = [(now, TICK, 0) for now in ticks]
+    events += [(now / SECOND, REQUEST, index) for index, now in enumerate(day.time.tolist())]
+    heapq.heapify(events)
+    place = dict(zip(day.roster(0), day.place.tolist(), strict=True))
+    free, late = dict.fromkeys(place, 0.0), []  # as they really are
+    while events:
+        now, kind, index = heapq.heappop(events)
+        if kind == END:
+            live.end_job(index, now)
+        elif kind == TICK:
+            for move in live.moves(now):
+                assert move.arrives is not None
+                free[move.resource] = max(now, free[move.resource]) + move.arrives.timestamp() - now
+                place[move.resource] = day.place_ids.index(move.destination)
+        elif taker := live.decide(**trips[index] | {"id": index, "duration": None}).resource:
+            pick_up = max(now, free[taker]) + day.travel_duration[place[taker], day.origin[index]]
+            free[taker] = pick_up + day.trip_duration[index].item()
+            place[taker] = day.place_ids.index(trips[index]["destination"])
+            heapq.heappush(events, (float(free[taker]), END, index))
+            if pick_up - now > MAX_WAIT + 0.001:
+                late.append(trips[index]["value"])
+    status = live.status()
+    return status.value, sum(late), len(late) / status.matched
+
+
+def estimates_table(policies: dict[str, Policy], days: Episodes, title: str) -> str:
+    rows = []
+    for name, policy in policies.items():
+        played = [on_estimates(policy, days.take([day])) for day in range(len(days))]
+        value, late, share = np.mean(played, axis=0)
+        amounts = (rollout(policy, days).value.mean(), value, value - late)
+        rows.append([name, *(f"{amount:,.0f}" for amount in amounts), f"{share:.1%}"])
+    return table([title, "Logged durations", "Estimates", "Less late fares", "Late"], rows)
 
 
 def estimates(_folder: Path) -> None:
     """Whether a lead rests on the logged durations. Fitted on 16 past days, and played on the other 7."""
     past = days_of("past")
-    held_back, rows = past.take(np.arange(16, 23)), []
-    for name, policy in movers(past.take(np.arange(16)), TRAINING_DAYS).items():
-        value, late, share = np.mean(
-            [on_estimates(policy, held_back.take([day])) for day in range(7)], axis=0
-        )
-        amounts = (rollout(policy, held_back).value.mean(), value, value - late)
-        rows.append([name, *(f"{amount:,.0f}" for amount in amounts), f"{share:.1%}"])
-    print(table(["Value a day", "Logged durations", "Estimates", "Less late pick-ups", "Late"], rows))
+    policies = movers(past.take(np.arange(16)), TRAINING_DAYS)
+    print(estimates_table(policies, past.take(np.arange(16, 23)), "Live, on past days"))
 
 
 def tick_times(policy: Policy, day: Episodes) -> list[float]:

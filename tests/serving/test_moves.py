@@ -1,5 +1,6 @@
 """`episode.moves`, and its route."""
 
+import math
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -9,13 +10,15 @@ import pytest
 from matchwright import InputError, compare
 from matchwright.data.arrays import SECOND
 from matchwright.policies.rollout import replay_chosen, rollout
+from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
 from matchwright.readers import Source, read_episodes
 from matchwright.serving.archive import add_to_archive
 from matchwright.serving.export import read_served
 from tests.serving.cases import calls, chosen_names, written
-from tests.support.cities import MOVERS, MOVING, fitted, mornings, with_shifts
+from tests.support.cities import MOVERS, MOVING, fitted, mornings, random_network, with_shifts
 from tests.support.server import Client, running_server
+from tests.support.timed import rides
 
 DAY = replace(with_shifts(mornings(1, "test")), stated_forecast=np.full(1, np.nan))
 START = calls(DAY, 0)[0] | {"end": written(DAY.end[0]), "seed": 0}
@@ -81,6 +84,60 @@ def test_all_times_of_one_tick_get_one_answer_and_no_tick_is_asked_for_early(liv
     assert (episode.moves(now + timedelta(seconds=200)), episode.save()) == (first, before)
     with pytest.raises(InputError, match="has not come yet"):
         episode.moves(now + timedelta(hours=1))
+
+
+SCATTERED = [120] * 11 + [120 + 50 * math.log(9)] * 10
+
+
+def timed_policy(name, durations=SCATTERED):
+    """From a to b the table says 100 seconds, at a cost of 1. Trips take 120, with a logistic error of 50."""
+    trips = [(second, 0, 1, 10, duration) for second, duration in enumerate(durations)]
+    day = rides(trips, [0, 0], [[0, 100], [100, 0]], [[0, 1], [1, 0]])
+    problem = replace(MOVING, max_wait=120.0)
+    return random_network(problem, day) if name == "moving price" else fit_rule(name, problem, day)
+
+
+def after_one_ride(policy, **fields):
+    """The first of two cabs takes a ride from a to b at time 0."""
+    episode = policy.start(places={"first": "a"}, start=0, end=3600)
+    episode.decide(id="ride", origin="a", destination="b", value=1000, time=0, **fields)
+    episode.add("second", place="a")
+    return policy.restore(episode.save())
+
+
+@pytest.mark.parametrize(
+    ("name", "time", "taker"),
+    [
+        ("greedy", 0, "second"),  # late with a chance of a half, which costs 7.5 against a drive of 1
+        ("greedy", 120, "second"),  # 0.083 / (1 - 0.9 x 0.5) x 15 = 2.3, since no end has been reported
+        ("greedy", 400, "first"),  # 0.00034 / (1 - 0.9 x 0.996) x 15 = 0.05: it will not be
+        ("planned", 60, "second"),  # 60 seconds, and 50 of doubt, against 100
+    ],
+)
+def test_a_cab_whose_ride_may_overrun_gets_no_tight_pick_up(live, name, time, taker):
+    policy, trip = live(timed_policy(name)), {"origin": "b", "destination": "a", "value": 10, "time": time}
+    assert after_one_ride(policy).decide(**trip).resource == taker
+    assert after_one_ride(policy, duration=120).decide(**trip).resource == "first"
+    reported = after_one_ride(policy)
+    reported.end_job("ride", 120)
+    assert reported.decide(**trip).resource == "first"
+
+
+@pytest.mark.parametrize("name", ["flow", "moving price"])
+def test_the_risk_of_a_late_pick_up_lowers_the_score(live, name):
+    policy, trip = live(timed_policy(name)), {"origin": "b", "destination": "a", "value": 10, "time": 0}
+    stated, estimated = (
+        {one.resource: one.score for one in after_one_ride(policy, **fields).decide(**trip).scores}
+        for fields in ({"duration": 120}, {})
+    )
+    risk = 1.5 * 10 * 0.5 / (1 - 0.9 / (1 + math.exp(120 / 50)))
+    assert estimated == pytest.approx(stated | {"first": stated["first"] - risk})
+
+
+def test_a_log_of_the_tables_own_times_leaves_no_doubt(live):
+    episode = after_one_ride(live(timed_policy("greedy", [100] * 21)))
+    decision = episode.decide(origin="b", destination="a", value=10, time=0)
+    assert (decision.resource, decision.wait) == ("first", 100)
 
 
 @pytest.mark.operational

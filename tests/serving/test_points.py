@@ -1,5 +1,6 @@
 """Live dispatch between coordinates."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
@@ -32,13 +33,18 @@ def past_and_today():
     return past, with_estimates(read(today, MOVING), past)
 
 
+def sure_of_its_speed(name):
+    """As if the past had no durations, so that the speed alone gives a missing one, as in a backtest."""
+    policy = fit_rule(name, MOVING, past_and_today()[0])
+    return replace(policy, fitted={key: array for key, array in policy.fitted.items() if key != "overruns"})
+
+
 def moment(time):
     return datetime.fromtimestamp(time / SECOND, UTC).isoformat()
 
 
 def test_a_server_matches_and_moves_as_the_backtest_does_and_exports_the_points(site, tmp_path):
-    past, today = past_and_today()
-    policy = fit_rule("planned", MOVING, past)
+    policy, today = sure_of_its_speed("planned"), past_and_today()[1]
     expected, centres = rollout(policy, today), Travel.of(today).cells.centres
     assert len(expected.moves) and (expected.choice != SKIP).sum() > 20 and expected.choice[3] == SKIP
     audit(today, MOVING, expected.choice, expected.moves)
@@ -132,9 +138,7 @@ def test_a_damaged_map_is_refused_by_name(two_maps, tmp_path):
 
 @pytest.fixture
 def day(live):
-    return live(fit_rule("nearest", MOVING, past_and_today()[0])).start(
-        places={"cab": BERLIN}, start="2025-03-02"
-    )
+    return live(sure_of_its_speed("nearest")).start(places={"cab": BERLIN}, start="2025-03-02")
 
 
 def trip(origin, destination=BERLIN):

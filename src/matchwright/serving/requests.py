@@ -344,7 +344,7 @@ class Trip(AnyArrival):
     origin: Name = Field(description="The name of a place.")
     destination: Name = Field(description="The name of a place.")
     value: Number = Field(description="What the trip pays, net of the loaded drive's cost.")
-    duration: Seconds | None = _optional("In seconds; by default, the travel table's.")
+    duration: Seconds | None = _optional("In seconds; by default, an estimate from the travel table.")
 
 
 class PointTrip(AnyArrival):
@@ -360,7 +360,7 @@ class PointTrip(AnyArrival):
     destination_lat: Number = Field(description="The latitude of the drop-off.")
     destination_lon: Number = Field(description="The longitude of the drop-off.")
     value: Number = Field(description="What the trip pays, net of the loaded drive's cost.")
-    duration: Seconds | None = _optional("In seconds; by default, what the policy's speed gives.")
+    duration: Seconds | None = _optional("In seconds; by default, an estimate from the policy's speed.")
 
 
 EveryArrival = Arrival | CoverageArrival | BundleArrival | Trip | PointTrip

@@ -69,7 +69,9 @@ class TripAdapter(Adapter):
         if origin is None or destination is None:
             spec = self._with_places(spec, *ends)
             origin, destination = (self.place_index(spec, name, "place") for name in ends)
-        duration = self.drive(origin, destination) if request.duration is None else request.duration
+        duration, doubt = request.duration, 0.0
+        if duration is None:
+            duration, doubt = self.city.likely_duration(self.drive(origin, destination))
         if math.isinf(duration):
             hints = (self._unknown(name) for name in ends if folded(name) not in self._indices)
             raise InputError(
@@ -77,7 +79,7 @@ class TripAdapter(Adapter):
                 f"Give the trip's duration in seconds. {next(hints, '')}".strip()
             )
         details = request.type, request.features
-        return spec, TripArrival(origin, destination, request.value, duration, time, *details)
+        return spec, TripArrival(origin, destination, request.value, duration, time, *details, doubt=doubt)
 
     def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
         place = self.city.place_ids[0]
@@ -202,8 +204,9 @@ class PointAdapter(TripAdapter):
         [origin], [destination], [seconds] = (
             column.tolist() for column in self.city.travel.trips(points, logged, np.array([time]))
         )
+        seconds, doubt = self.city.likely_duration(seconds) if request.duration is None else (seconds, 0.0)
         trip = int(origin), int(destination), request.value, seconds, time
-        return spec, TripArrival(*trip, request.type, request.features, points=ends)
+        return spec, TripArrival(*trip, request.type, request.features, points=ends, doubt=doubt)
 
     def example(self) -> tuple[dict[str, Any], dict[str, Any]]:
         lat, lon = self._cells.region.middle.tolist()

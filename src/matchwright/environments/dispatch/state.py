@@ -95,6 +95,7 @@ VEHICLE = np.dtype(
         ("job", "i8"),  # the step of its last job, or NONE
         ("earlier_job", "i8"),
         ("hired", "i8"),  # when its last job was given
+        ("doubt", "i8"),  # live, the scale of the error in `free` if that is an estimate
     ],
     align=True,
 )

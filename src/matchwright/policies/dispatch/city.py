@@ -19,6 +19,15 @@ class City:
     travel: Travel
     vehicle_ids: tuple[str, ...]
     starting_place: Indices  # [vehicles] into place_ids
+    overruns: Floats | None = None  # with moves, as `_overruns` gives them
+
+    def likely_duration(self, estimate: float) -> tuple[float, float]:
+        """A trip's likely seconds if `travel` gives this `estimate`, and the scale of their error."""
+        if self.overruns is None:
+            return estimate, 0.0
+        estimates, *columns = self.overruns
+        overrun, doubt = (float(np.interp(estimate, estimates, column)) for column in columns)
+        return max(estimate + overrun, 0.0), doubt
 
     @property
     def place_ids(self) -> tuple[str, ...]:
@@ -58,8 +67,33 @@ def with_city(policy: Policy, train: Episodes) -> Policy:
         policy = policy.with_settings(speed=travel.speed, speed_zone=travel.time_zone)
     if travel.slowness is not None:
         arrays["travel_slowness"] = travel.slowness
+    if policy.problem.moves and (overruns := _overruns(train, travel)).any():
+        arrays["overruns"] = overruns
     policy = policy.with_settings(places=list(train.place_ids), vehicles=vehicles)
     return replace(policy, fitted={**policy.fitted, **arrays})
+
+
+_FEWEST_TIMED = 20  # trips of about one length
+
+
+def _overruns(train: Episodes, travel: Travel) -> Floats:
+    """[3, lengths] an estimate of `travel`, by how much such trips took longer, and how that scatters.
+
+    The last is the scale of a logistic distribution with the trips' median and their last decile.
+    """
+    assert train.trip_duration is not None and train.time is not None
+    estimate = travel.duration[train.origin, train.destination]
+    if train.trip_points is not None:
+        estimate = travel.trips(train.trip_points, np.full(len(estimate), np.nan), train.time)[2]
+    is_timed = np.isfinite(estimate)
+    if train.cancelled_after is not None:
+        is_timed &= ~np.isfinite(train.cancelled_after)
+    estimate, overrun = estimate[is_timed], (train.trip_duration - estimate)[is_timed]
+    length, rows = np.log2(1 + estimate / 60).astype(int), []
+    for alike in np.flatnonzero(np.bincount(length) >= _FEWEST_TIMED) if overrun.any() else ():
+        median, decile = np.quantile(overrun[length == alike], [0.5, 0.9])
+        rows.append((estimate[length == alike].mean(), median, (decile - median) / np.log(9)))
+    return np.array(rows).T.copy()
 
 
 def city_of(policy: Policy) -> City | None:
@@ -75,7 +109,7 @@ def city_of(policy: Policy) -> City | None:
         settings.get("speed_zone", "UTC"),
         settings.get("speed"),
     )
-    return City(travel, tuple(settings["vehicles"]), arrays["starting_place"])
+    return City(travel, tuple(settings["vehicles"]), arrays["starting_place"], arrays.get("overruns"))
 
 
 _KNOTS_A_DAY = (24, 48, 72, 96, 144)

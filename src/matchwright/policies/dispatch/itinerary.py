@@ -1,5 +1,6 @@
 """A vehicle's jobs, and the reports on them. Where and when it is free follows, in any order of those."""
 
+import math
 from dataclasses import dataclass
 
 from matchwright.data.arrays import EARLIEST, NONE
@@ -18,6 +19,7 @@ class Leg:
     ends: int
     set_out: int  # a place
     destination: int
+    doubt: int = 0  # the scale of the error in `span`, if that is an estimate
     state: int = STANDS
     is_reported: int = False  # `ends` is no estimate
     moved_to: int = NONE  # where the newest report since `time` puts the vehicle
@@ -42,6 +44,14 @@ class Itinerary:
             if leg.moved_to != NONE or leg.state == STANDS:
                 return leg.destination if leg.moved_to == NONE else leg.moved_to
         return self.legs[0].set_out
+
+    @property
+    def doubt(self) -> int:
+        """The scale of the error in when the vehicle is free, from its last jobs whose end is unreported."""
+        earlier, last = self.last_two()
+        if last.is_reported:
+            return 0
+        return round(math.hypot(last.doubt, 0 if earlier.is_reported else earlier.doubt))
 
     def last_two(self) -> list[Leg]:
         """The last jobs that stand, with idle ones in front if there are fewer."""

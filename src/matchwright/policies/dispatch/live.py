@@ -40,6 +40,7 @@ _MOST_LEGS = 12
 
 _OF_FORECAST = ("forecast_at", "weekend_odds", "free_now", "free_soon")
 _LEG_FIELDS = [field.name for field in fields(Leg)]
+_DOUBT = _LEG_FIELDS.index("doubt")
 _as_row = attrgetter(*_LEG_FIELDS)
 _UNREPORTED = _as_row(Itinerary.idle_at(NONE).legs[0])[_LEG_FIELDS.index("state") :]
 
@@ -59,6 +60,7 @@ class TripArrival(NamedTuple):
     points: tuple[
         float, ...
     ] = ()  # with coordinates: the origin's latitude and longitude, and the destination's
+    doubt: float = 0.0  # the scale of the error in `duration`, if that is the policy's estimate
 
     def again(self, choice: int, time: int, _paused: object) -> "TripArrival":
         """The request as it is decided again at this `time`, once the vehicle `choice` has refused it."""
@@ -111,6 +113,8 @@ class LiveFleet:
                 own["legs"],
                 own["leg_counts"],
             )
+        for vehicle in np.flatnonzero(self._legs[:, :, _DOUBT].any(axis=1)).tolist():
+            self._vehicles["doubt"][vehicle] = self._read_itinerary(vehicle).doubt
 
     def decide(self, arrival: TripArrival, is_backed_up: bool = False) -> Step:
         if not arrival.declined:
@@ -176,7 +180,7 @@ class LiveFleet:
         moves = None if given is None else np.array([(0, time, *drive) for drive in given], MOVE)
         drives = [Drive(*move[2:]) for move in self._run.tick(time, moves).tolist()]
         for vehicle, origin, destination, arrives, _ in drives:
-            self._add_leg(vehicle, (NONE, time, arrives - time, arrives, origin, destination))
+            self._add_leg(vehicle, (NONE, time, arrives - time, arrives, origin, destination, 0))
         return drives
 
     def progress(self) -> Progress:
@@ -228,7 +232,8 @@ class LiveFleet:
         made = last_step(run, job, 0, shown)
         if made.choice != SKIP:
             set_out, leaves, _, ends = run.log.item(0)[-4:]
-            self._add_leg(made.choice, (self.step, time, ends - leaves, ends, set_out, destination))
+            doubt = round(arrival.doubt * SECOND)
+            self._add_leg(made.choice, (self.step, time, ends - leaves, ends, set_out, destination, doubt))
         self.step += 1
         return made
 
@@ -247,6 +252,8 @@ class LiveFleet:
             count = _MOST_LEGS // 2
             self._legs[vehicle, :count] = self._legs[vehicle, count:]
         self._legs[vehicle, count], self._leg_counts[vehicle] = leg + _UNREPORTED, count + 1
+        if leg[_DOUBT] or self._vehicles["doubt"].item(vehicle):
+            self._vehicles["doubt"][vehicle] = self._read_itinerary(vehicle).doubt
 
     def _read_itinerary(self, vehicle: int) -> Itinerary:
         return Itinerary([Leg(*row) for row in self._legs[vehicle, : self._leg_counts[vehicle]].tolist()])
@@ -262,7 +269,7 @@ class LiveFleet:
         )
         self._legs[vehicle, : len(legs)], self._leg_counts[vehicle] = list(map(_as_row, legs)), len(legs)
         record["place"], record["hired"], self._job["fresh"] = itinerary.place, last.time, True
-        record["job"], record["free"] = last.step, last.ends
+        record["job"], record["free"], record["doubt"] = last.step, last.ends, itinerary.doubt
         record["earlier_job"], record["earlier_end"] = earlier.step, min(earlier.ends, last.ends)
 
     def _check_bounds(self, vehicle: int, *places: int) -> None:

@@ -117,10 +117,28 @@ def describe_row(
         describe_region(row, state, scorer.region, scorer.forecast, scorer.table, fleet, job, vehicle, free)
 
 
+_LATENESS = 1.5  # fares that a late pick-up is taken to cost
+_REPORTED = 0.9
+"""The chance that a job's end is reported. So an overdue vehicle is taken to be busy, but not for ever."""
+
+
+@inlined
+def cautious_gain(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record) -> float:
+    """An offer's gain, less the risk of a late pick-up where its vehicle's `free` has a logistic error."""
+    vehicle = fleet.vehicles[offer.vehicle]
+    if not vehicle.doubt:
+        return offer.gain
+    latest = request.time + travel.max_wait - (offer.pick_up - offer.leaves)
+    too_late = 1.0 / (1.0 + math.exp((latest - vehicle.free) / vehicle.doubt))
+    unreported = 1.0 - _REPORTED / (1.0 + math.exp((vehicle.free - request.time) / vehicle.doubt))
+    return offer.gain - _LATENESS * abs(request.value) * too_late / unreported
+
+
 @inlined
 def score_offers(
-    scorer: Scorer, offers: np.ndarray, count: int, fleet: Fleet, request: Record, job: Record
-) -> None:
+    scorer: Scorer, offers: np.ndarray, count: int, travel: TravelMatrix, fleet: Fleet, request: Record,
+    job: Record,
+) -> None:  # fmt: skip
     """Scores are in typical gains. After the offers comes the skip, which scores 0."""
     rows, states, plan = scorer.rows, scorer.states, scorer.plan
     settle(fleet, request.destination, request.time)
@@ -136,7 +154,8 @@ def score_offers(
         state.worth += state.weight * evaluate(scorer.network, rows, row, scorer.slot[state.place])
     for index in range(count):
         offer, before, after = offers[index], states[2 * index], states[2 * index + 1]
-        offer.score, offer.slope = offer.gain / job.unit + after.worth - before.worth, 1.0
+        gain = cautious_gain(offer, travel, fleet, request)
+        offer.score, offer.slope = gain / job.unit + after.worth - before.worth, 1.0
         job.diverged |= not math.isfinite(offer.score)
     offers[count].score = 0.0
 
@@ -209,11 +228,14 @@ def best_two(
             at += 1
             if not write_offer(offer, travel, fleet, request, position):
                 continue
+            gain = cautious_gain(offer, travel, fleet, request)
+            if gain <= 0.0:
+                continue
             legal += 1
             if legal > 1:  # two idle ones stand for all
                 at = max(at, fleet.stands[place].idle)
             tie = uniform(job.seed, PER_TIE, job.step * job.size + position) if random_ties else position
-            rank = (offer.pick_up if by_wait else 0, -gain, tie)
+            rank = (offer.pick_up + fleet.vehicles[position].doubt if by_wait else 0, -gain, tie)
             if best == SKIP or rank < best_rank:
                 best, best_rank, second, second_rank = position, rank, best, best_rank
             elif second == SKIP or rank < second_rank:
@@ -232,7 +254,7 @@ def _choose_by_worth(
         return SKIP, SKIP
     job.offers += count
     offers[count].vehicle = SKIP
-    score_offers(scorer, offers, count, fleet, request, job)
+    score_offers(scorer, offers, count, travel, fleet, request, job)
     if job.diverged:
         return SKIP, SKIP
     if buffer.mode != BEST:
