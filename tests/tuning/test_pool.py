@@ -91,11 +91,11 @@ def test_workers_that_die_while_idle_cost_no_trial(no_torch):
 
 
 def test_each_trial_is_given_its_gpus_and_threads(monkeypatch):
+    import torch  # here too, or torch would give a worker no more threads than it has cores
+
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,6")
 
     def trainer(trial):
-        import torch
-
         gpus = os.environ["CUDA_VISIBLE_DEVICES"].encode()
         trial.report_evaluation(trial.stop, {"score": torch.get_num_threads()}, gpus)
 

@@ -45,6 +45,9 @@ def without_hopeless_edges(episodes: Episodes, problem: Problem) -> Episodes:
     """Drop the edges that no policy could ever take: those above a whole capacity, or outside a shift."""
     if not problem.has(Trait.LISTED_EDGES):
         return episodes
+    all_fit = episodes.use.max(initial=0.0) <= episodes.capacity.min(initial=np.inf)
+    if all_fit and not problem.has(Trait.SHIFTS):
+        return episodes
     rows = episodes.edge_rows()
     capacity = episodes.capacity[rows]
     can_be_taken = episodes.use <= capacity * (1 + 1e-12)

@@ -55,9 +55,10 @@ class RowNetwork(nn.Module):
     def backpropagate(self, buffer: RolloutBuffer, slope: np.ndarray) -> None:
         """Finish the chain rule for the rows of a `buffer`, whose `slope` is d loss / d output."""
         device, columns = self.head.weight.device, (buffer.rows, buffer.slot, slope)
-        parts = (torch.from_numpy(column[: len(slope)]).to(device).split(_ROWS_A_PASS) for column in columns)
-        for rows, slots, slopes in zip(*parts, strict=True):
-            self(rows, slots).backward(slopes)
+        for first in range(0, len(slope), _ROWS_A_PASS):
+            part = slice(first, min(first + _ROWS_A_PASS, len(slope)))
+            rows, slots, slopes = (torch.from_numpy(column[part]).to(device) for column in columns)
+            (self(rows, slots) @ slopes).backward()  # `backward(slopes)` would import SymPy
 
 
 def build_model(template: Template, network: NetworkSettings) -> nn.Module:
