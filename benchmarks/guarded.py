@@ -7,7 +7,7 @@ best of each row of that table.
 from benchmarks.sets import SETS
 from benchmarks.support import detail, table, train_once
 from matchwright.bounds import solve_optima
-from matchwright.evaluation.statistics import ratios
+from matchwright.bounds.optima import ratios
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout

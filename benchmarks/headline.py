@@ -18,9 +18,9 @@ from typing import Any
 
 from benchmarks.support import OUTSIDE, detail, gmission, table
 from matchwright.bounds import solve_optima
+from matchwright.bounds.optima import ratios
 from matchwright.data.generators import generate
 from matchwright.data.store import load_episodes
-from matchwright.evaluation.statistics import ratios
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy

@@ -12,8 +12,9 @@ from itertools import product
 from benchmarks.sets import SETS
 from benchmarks.support import detail, kept_results, table
 from matchwright.bounds import solve_optima
+from matchwright.bounds.optima import ratios
 from matchwright.errors import InputError
-from matchwright.evaluation.statistics import estimate, ratios
+from matchwright.evaluation.statistics import estimate
 from matchwright.files import write_json
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import rollout

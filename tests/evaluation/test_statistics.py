@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from matchwright.evaluation.statistics import Estimate, estimate, jaccard, paired_test, ratios
+from matchwright.bounds.optima import ratios
+from matchwright.evaluation.statistics import Estimate, estimate, jaccard, paired_test
 from matchwright.evaluation.wording import amount
 
 

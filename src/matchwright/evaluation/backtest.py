@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from matchwright.bounds import Optima
-from matchwright.bounds.optima import gap_scale
+from matchwright.bounds.optima import gap_scale, ratios
 from matchwright.data.arrays import SKIP, Episodes, Flags, Floats, offsets, owners
 from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
@@ -25,7 +25,7 @@ from matchwright.evaluation.rollouts import (
     sample_indices,
 )
 from matchwright.evaluation.settings import EvaluateSettings
-from matchwright.evaluation.statistics import Estimate, estimate, paired_test, ratios
+from matchwright.evaluation.statistics import Estimate, estimate, paired_test
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, TuningGain
 from matchwright.evaluation.wording import counted
 from matchwright.policies.own_rules import shown_name

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Episodes, Floats, Offsets, Splits
 from matchwright.data.joining import join_episodes
 from matchwright.data.seen import FILE as SEEN_FILE
@@ -27,7 +28,7 @@ from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import YARDSTICK, Player, forecast_of, outcomes_of
-from matchwright.evaluation.statistics import paired_test, ratios
+from matchwright.evaluation.statistics import paired_test
 from matchwright.evaluation.stress import find_collapse
 from matchwright.evaluation.summary import BEST_TO_DATE, WalkRecord
 from matchwright.files import write_json

@@ -1,4 +1,4 @@
-"""Means with intervals, ratios, and the paired test."""
+"""Means with intervals, and the paired test."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matchwright.bounds.optima import ratios as ratios
 from matchwright.data.arrays import SKIP, Floats, Indices, Offsets
 
 LEVEL = 0.05

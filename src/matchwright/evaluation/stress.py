@@ -8,13 +8,13 @@ import numpy as np
 from numpy.random import Generator
 
 from matchwright.bounds import needs_integer_programme, solve_optima
+from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Episodes, Floats, Offsets, owners
 from matchwright.errors import InputError
 from matchwright.evaluation import alterations as alter
 from matchwright.evaluation.environments import dispatch, matching, specifics
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import Player, Rollouts, sample_indices, sizes
-from matchwright.evaluation.statistics import ratios
 from matchwright.plugins import is_import_path
 from matchwright.policies.guard import guarded, make_guard
 from matchwright.policies.policy import Guard, Policy

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from matchwright.bounds import Optima
+from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, owners
 from matchwright.data.wall_clock import DAY, day_means, day_numbers, wall_spans, wall_times
 from matchwright.errors import InputError
@@ -18,7 +19,6 @@ from matchwright.evaluation.alterations import time_spans
 from matchwright.evaluation.environments import matching, specifics
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import player_for
-from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import unpinned

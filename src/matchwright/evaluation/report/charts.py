@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLocator, PercentFormatter
 
+from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Offsets
 from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN
 from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
-from matchwright.evaluation.statistics import ratios
 from matchwright.evaluation.wording import shortened
 from matchwright.problems import Trait
 

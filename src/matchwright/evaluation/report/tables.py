@@ -5,10 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from matchwright.bounds.optima import gap_scale
+from matchwright.bounds.optima import gap_scale, ratios
 from matchwright.data.arrays import SKIP, owners
 from matchwright.evaluation.rollouts import Rollouts
-from matchwright.evaluation.statistics import ratios
 
 
 def episode_rows(rollouts: Rollouts, names: Iterable[str]) -> list[pl.LazyFrame]:

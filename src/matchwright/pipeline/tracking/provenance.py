@@ -1,5 +1,6 @@
 """What a run was made from: params, code, packages and DVC's hashes."""
 
+import functools
 import hashlib
 import json
 import os
@@ -7,6 +8,7 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,12 @@ def training_recipe(params: Any) -> str:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Empty if there is no file at `path`."""
-    return (YAML(typ="safe").load(path) or {}) if path.exists() else {}
+    return deepcopy(_parsed(path.read_bytes())) if path.exists() else {}
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(content: bytes) -> dict[str, Any]:
+    return YAML(typ="safe").load(content) or {}
 
 
 def environment() -> dict[str, str]:
