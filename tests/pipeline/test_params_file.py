@@ -119,6 +119,17 @@ def test_the_search_space_can_grow_and_shrink(root):
     assert load_params(root).tune.space["optimizer"] == {"max_norm": [0.5, 1.0]}
 
 
+@pytest.mark.parametrize("text", [DEFAULT_TEXT, "seed: 0\n"], ids=["whole", "short"])
+def test_taking_a_key_out_of_the_search_space_can_be_repeated(text):
+    once = changed_text(text, {"tune.space.optimizer.lr": None, "tune.space.policy": None})
+    assert parse_params(once).tune.space == {"learner": Params().tune.space["learner"]}
+    assert parse_params(changed_text(once, {"tune.space.learner": None})).tune.space == {}
+    for key in ("optimizer.lr", "optimizer.momentum", "policy", "policy.sharpness"):
+        assert changed_text(once, {f"tune.space.{key}": None}) == once
+    with pytest.raises(InputError, match=r"tune.space.optimizer.lrr: .* Did you mean 'lr'"):
+        changed_text(once, {"tune.space.optimizer.lrr": None})
+
+
 def test_a_key_that_an_older_file_lacks_has_its_default_and_can_be_set(tmp_path):
     (tmp_path / "params.yaml").write_text("seed: 3\nguard:\n  rho: 0.5\n")
     assert load_params(tmp_path).guard.in_training

@@ -338,6 +338,9 @@ def _assign(model: _Model, section: CommentedMap, path: tuple[str, ...], value: 
         for key, item in value.items():
             _assign(model, section, (*path, key), item)
         return
+    if value is None and path[:2] == _SPACE and path[2:]:
+        _stop_tuning(model, section, path)
+        return
     for depth, key in enumerate(path[:-1], 1):
         if key not in section and path[:depth] == _SPACE:  # which is then changed, not begun anew
             _put(model, section, _SPACE, _default_space(model))
@@ -350,7 +353,28 @@ def _assign(model: _Model, section: CommentedMap, path: tuple[str, ...], value: 
                 f"-S {'.'.join(path)}: {'.'.join(path[:depth])} is a value and has no keys. Set it whole."
             )
         section = section[key]
-    if value is None and path[:2] == _SPACE and path[-1] in section and len(path) > 2:
-        del section[path[-1]]
-    else:
-        _put(model, section, path, value)
+    _put(model, section, path, value)
+
+
+def _stop_tuning(model: _Model, document: CommentedMap, path: tuple[str, ...]) -> None:
+    """Take a key out of the search space. One that is out already is no mistake, if training has it."""
+    if not isinstance(document.get("tune"), dict) or "space" not in document["tune"]:
+        _assign(model, document, _SPACE, _default_space(model))
+    if _take_out(document["tune"]["space"], path[2:]):
+        if not document["tune"]["space"]:
+            document["tune"]["space"] = _inline({})
+        return
+    for depth in range(2, len(path)):
+        known = _keys(_field(model, ("train", *path[2:depth])))
+        if known and path[depth] not in known:
+            raise InputError(f"-S {'.'.join(path)}: train has no such key. {suggest(path[depth], known)}")
+
+
+def _take_out(section: Any, path: tuple[str, ...]) -> bool:
+    """False if `path` is not there. Sections that it leaves empty go too, since they would not load again."""
+    if not isinstance(section, dict) or path[0] not in section:
+        return False
+    is_found = not path[1:] or _take_out(section[path[0]], path[1:])
+    if is_found and not (path[1:] and section[path[0]]):
+        del section[path[0]]
+    return is_found
