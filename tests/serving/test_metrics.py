@@ -1,3 +1,5 @@
+import re
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from matchwright.policies.rules import fit_rule
@@ -34,6 +36,9 @@ def test_metrics_count_what_was_committed_once(site):
         count for key, count in found.items() if key[0] == "request_seconds_bucket" and "decide" in key
     ]
     assert buckets == sorted(buckets) and buckets[-1] == 3 and found["request_seconds_sum", "decide"] > 0
+    counted = {(re.sub("_(total|count)$", "_created", name), *labels) for name, *labels in found}
+    assert {key for key in counted if not key[0].startswith("process_")} <= found.keys()
+    assert 0 < found[("decisions_created",)] <= found["request_seconds_created", "decide"]
 
 
 def test_a_callers_text_makes_no_series(site):

@@ -1,5 +1,6 @@
 """What `/metrics` tells Prometheus. No label holds a caller's text, so the number of series is bounded."""
 
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -33,6 +34,7 @@ class Metrics(Collector):
         # One thread counts, so what every request adds to needs none of the library's locks and checks.
         self.totals, self._seconds = dict.fromkeys(_TOTALS, 0.0), defaultdict[str, float](float)
         self._buckets = defaultdict[str, list[int]](lambda: [0] * (len(_SECONDS) + 1))  # both by route
+        self._created, self._first_reply = time.time(), dict[str, float]()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         counter = partial(Counter, namespace="matchwright", registry=self.registry)
@@ -58,6 +60,8 @@ class Metrics(Collector):
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         """Count one reply, with its HTTP `status`."""
+        if route not in self._first_reply:
+            self._first_reply[route] = time.time()
         self._buckets[route][bisect_left(_SECONDS, seconds)] += 1
         self._seconds[route] += seconds
         if status >= 400:
@@ -65,13 +69,16 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning in _TOTALS.items():
-            yield CounterMetricFamily(f"matchwright_{name}", meaning, self.totals[name])
+            yield CounterMetricFamily(
+                f"matchwright_{name}", meaning, self.totals[name], created=self._created
+            )
         latency = HistogramMetricFamily(
             "matchwright_request_seconds", "From a request's headers to its reply.", labels=["route"]
         )
         for route, counts in self._buckets.items():
             buckets = zip([*map(str, _SECONDS), "+Inf"], accumulate(counts), strict=True)
             latency.add_metric([route], list(buckets), self._seconds[route])
+            latency.add_sample(f"{latency.name}_created", {"route": route}, self._first_reply[route])
         yield latency
         served, is_unreadable = self._active.served, self._active.trouble is not None
         labels = {
