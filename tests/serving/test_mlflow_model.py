@@ -10,6 +10,7 @@ from matchwright.data.travel import Travel
 from matchwright.policies.rollout import rollout
 from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import save_policy
+from matchwright.problems import Problem
 from matchwright.readers.columns import TRIP_POINTS
 from tests.serving.cases import (
     DISPATCH,
@@ -86,3 +87,15 @@ def test_a_model_on_coordinates_matches_and_moves_as_the_backtest_does(tmp_path)
     ]
     with pytest.raises(InputError, match=r"arrivals\[1\]: 'origin' is not a field of a trip between coord"):
         model.predict([day | {"arrivals": [arrivals[0], arrivals[1] | {"origin": "harbour"}]}])
+
+
+@pytest.mark.operational
+def test_mlflows_server_passes_our_message_on(tmp_path):
+    from fastapi.testclient import TestClient
+    from mlflow.pyfunc import scoring_server
+
+    server = TestClient(scoring_server.init(as_a_model(fit_rule("greedy", Problem(), None), tmp_path)))
+    day = {"capacities": {"ann": 1}, "arrivals": [{"edges": {"anne": 0.7}}]}
+    reply = server.post("/invocations", json={"inputs": [day]})
+    assert reply.status_code == 400
+    assert "arrivals[0]: " in reply.json()["message"] and "Did you mean 'ann'?" in reply.json()["message"]
