@@ -78,8 +78,9 @@ def test_moves_equal_the_backtests_though_asked_twice_and_across_crashes(site, t
 
 
 def test_all_times_of_one_tick_get_one_answer_and_no_tick_is_asked_for_early(live):
+    policy = live(fitted(MOVERS[0]))  # first, since compiling can take longer than a tick
     now = datetime.now(UTC)
-    episode = live(fitted(MOVERS[0])).start(start=now - timedelta(seconds=1))
+    episode = policy.start(start=now - timedelta(seconds=1))
     first, before = episode.moves(), episode.save()
     assert (episode.moves(now + timedelta(seconds=200)), episode.save()) == (first, before)
     with pytest.raises(InputError, match="has not come yet"):

@@ -65,7 +65,7 @@ def test_a_window_copies_only_its_days_and_keeps_their_names(tmp_path):
 
 
 def test_the_day_that_was_unfinished_stays_out_later(tmp_path):
-    now = datetime.now(UTC)
+    now = datetime(2025, 3, 14, 12, tzinfo=UTC)
     rows = [f"{n},ann,{n},{now - timedelta(days=2 - n):%Y-%m-%d} 00:00:01\n" for n in range(3)]
     (tmp_path / "log.csv").write_text("arrival,resource,value,time\n" + "".join(rows))
     with as_of(now):

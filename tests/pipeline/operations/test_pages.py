@@ -17,6 +17,7 @@ def test_ui_serves_mlflow_on_loopback_and_stops_it(project, monkeypatch, dead_ad
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", empty_store)
     monkeypatch.setenv("PREFECT_API_URL", f"http://{dead_address}/api")  # only printed
     run_id = project.runs()[0][-1].info.run_id
+    others = set(psutil.Process().children(recursive=True))
     with serve_pages(project.root, mlflow_port=0) as addresses:
         url, page = addresses["MLflow"].split("/#")
         assert page.startswith("/experiments/1/runs")
@@ -31,6 +32,6 @@ def test_ui_serves_mlflow_on_loopback_and_stops_it(project, monkeypatch, dead_ad
                 assert api.post("/experiments/create", json={"name": "x"}, headers=foreign).status_code == 403
         with pytest.raises(InputError, match="--mlflow-port"), serve_pages(project.root, urlsplit(url).port):
             pass
-        servers = psutil.Process().children(recursive=True)
-    assert not [one for one in psutil.wait_procs(servers, 5)[1] if "mlflow" in " ".join(one.cmdline())]
+        servers = set(psutil.Process().children(recursive=True)) - others
+    assert not [one for one in psutil.wait_procs(servers, 10)[1] if one.status() != psutil.STATUS_ZOMBIE]
     assert server_problem(url, 1)

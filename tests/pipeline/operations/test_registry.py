@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
@@ -19,10 +20,17 @@ from tests.support.published import make_project, write_days
 def test_a_server_follows_the_champion_after_a_backup_took_the_stores_place(project, tmp_path):
     store = Store(project.root).folder
     backup = shutil.copytree(store, tmp_path / "backup")
-    with following(lambda: champion_folder(project.root), 0.05) as current:
+    swapping = threading.Lock()  # A look between the two renames could make the folder anew.
+
+    def look():
+        with swapping:
+            return champion_folder(project.root)
+
+    with following(look, 0.05) as current:
         assert current.served.version == 2
-        store.rename(tmp_path / "replaced")
-        backup.rename(store)
+        with swapping:
+            store.rename(tmp_path / "replaced")
+            backup.rename(store)
         rollback(project.root)
         deadline = time.monotonic() + 60
         while current.served.version != 1 and time.monotonic() < deadline:

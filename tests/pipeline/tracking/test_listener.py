@@ -78,12 +78,12 @@ def test_a_finished_tuning_that_is_called_again_leaves_its_run_finished(tmp_path
     from mlflow import MlflowClient
 
     listeners = [MlflowListener(tracking_uri=empty_store) for _ in range(2)]
-    threads = set(threading.enumerate())  # those of earlier tests may end at any time
+    threads = set(threading.enumerate())  # Those of earlier tests may end, or start others, at any time.
     for listener in listeners:
         settings = SETTINGS.model_copy(update={"generations": 1})
         tune(trainer, settings, {"x": 0.5}, folder=tmp_path / "live", listeners=[listener])
     assert listeners[0].run_id == listeners[1].run_id
-    assert set(threading.enumerate()) <= threads
+    assert "MLflow sender" not in {thread.name for thread in set(threading.enumerate()) - threads}
     assert MlflowClient(empty_store).get_run(listeners[1].run_id).info.status == "FINISHED"
 
 

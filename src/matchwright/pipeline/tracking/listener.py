@@ -46,7 +46,7 @@ class Sender:
 
     def __init__(self, send: Callable[[], bool]) -> None:
         self._send, self._stopping, self._has_just_failed = send, threading.Event(), False
-        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self._thread = threading.Thread(target=self._loop, name="MLflow sender", daemon=True)
         self._thread.start()
 
     def _loop(self) -> None:
