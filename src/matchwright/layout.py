@@ -1,5 +1,6 @@
 """Where things are in a project folder."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from matchwright.errors import InputError
@@ -10,6 +11,7 @@ JOURNAL = "journal.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
 PIPELINE_FLOW, TICK_FLOW = "flows.pipeline:pipeline", "flows.schedule:tick"
 COPIES = ".matchwright-copies.json"  # the hashes of the flows and stages, as they were copied
+INNER_REPORTS = "reports/matchwright"  # for a folder that had a reports/ before it became a project
 NETWORK = "network"
 """The name of models/tuned among the rules."""
 
@@ -31,10 +33,20 @@ class Layout:
         self.rivals = root / "models" / "rivals"
         self.tuned = root / "models" / "tuned"
         self.policy = root / "models" / "policy"
-        self.reports = root / "reports"
         self.work = root / ".work"  # locks, logs and unfinished work, but no result
         self.tunings = self.work / "tune"
         self.prefect_home = self.work / "prefect"
+
+    @property
+    def reports(self) -> Path:
+        """Where dvc.yaml has them."""
+        stages = self.root / "dvc.yaml"
+        is_inner = stages.is_file() and INNER_REPORTS.encode() in stages.read_bytes()
+        return self.root / (INNER_REPORTS if is_inner else "reports")
+
+    def outputs(self, names: Iterable[str]) -> list[Path]:
+        """The folders that a run replaces whole: those `names`, and the reports."""
+        return [*(self.root / name for name in names), self.reports]
 
     def split(self, name: str) -> Path:
         """The split `name`, which holds the folders `episodes` and, but for train, `optima`."""

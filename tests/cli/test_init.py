@@ -158,6 +158,16 @@ def test_an_existing_project_is_left_alone(tmp_path, capsys):
     assert hashes(tmp_path, "") == before
 
 
+def test_a_folder_keeps_its_own_reports_unless_they_stand_where_ours_would(tmp_path, capsys):
+    (tmp_path / "reports/matchwright").mkdir(parents=True)
+    assert init(".") == 2
+    assert "reports/matchwright exists already, and would be replaced. Move it" in capsys.readouterr().err
+    (tmp_path / "reports/matchwright").rmdir()
+    assert init(".") == 0
+    stages = (tmp_path / "dvc.yaml").read_text()
+    assert stages.count("reports") == stages.count("reports/matchwright") > 1
+
+
 @pytest.mark.parametrize("name", [line.split()[0] for line in describe_examples().splitlines()])
 def test_every_example_passes_the_checks(tmp_path, request, name):
     data = str(request.getfixturevalue("outside_data") / OUTSIDE[name]) if name in OUTSIDE else None

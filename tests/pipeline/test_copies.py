@@ -35,7 +35,7 @@ def current(tmp_path):
 @pytest.fixture
 def next_release(tmp_path, monkeypatch):
     """The templates, to change."""
-    for name, content in templates(load_params(scaffold.template_folder())).items():
+    for name, content in templates(load_params(scaffold.template_folder()), tmp_path).items():
         (tmp_path / "next" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "next" / name).write_bytes(content)
     monkeypatch.setattr(scaffold, "template_folder", lambda: tmp_path / "next")
@@ -45,12 +45,19 @@ def next_release(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_released_project_gets_the_present_copies_and_nothing_else_changes(name, tmp_path):
     root = unpack(name, tmp_path)
-    before, new = hashes(root, ""), templates(load_params(root))
+    before, new = hashes(root, ""), templates(load_params(root), root)
     assert not upgrade(root).diffs
     assert {name: (root / name).read_bytes() for name in new} == new
     assert {name for name, _ in before.items() - hashes(root, "").items()} <= new.keys()
     check_copies(root)
     assert str(upgrade(root)) == "The flows and stages are up to date."
+
+
+def test_a_lost_dvc_yaml_comes_back_with_the_reports_where_they_were(current):
+    before = (current / "dvc.yaml").read_bytes()
+    (current / "dvc.yaml").unlink()
+    assert (current / "reports").is_dir() and upgrade(current).added == ["dvc.yaml"]
+    assert (current / "dvc.yaml").read_bytes() == before
 
 
 @pytest.mark.parametrize("verb", ["run", "dvc repro", "sweep seed=0,1", "schedule --cron @daily"])

@@ -69,3 +69,27 @@ def test_a_plug_in_and_its_imports_count_for_the_stages_that_use_it(tmp_path):
     assert affected_by_editing("unrelated.py") == set()
     for name in ("limits.py", "ours/weights.py", "ours/tables/prices.csv", "ours/rules.py"):
         assert affected_by_editing(name) == {"rivals", "select", "evaluate"}
+
+
+@pytest.mark.parametrize(
+    ("code", "counts"),
+    [
+        ("open('trace.csv', 'a').write('x')", False),
+        ("open(os.path.join(HERE, 'trace.csv'), mode='wb')", False),
+        ("OUT = Path(__file__).with_name('trace.csv')\nOUT.open('a')\nOUT.write_text('')", False),
+        ("NAME = 'trace.csv'\nOUT = HERE / NAME\nframe.to_csv(OUT)", False),
+        ("logging.basicConfig(filename='trace.csv')", False),
+        ("open('trace.csv')", True),
+        ("open('trace.csv', 'a+')", True),
+        ("OUT = 'trace.csv'", True),  # for another module to read
+        ("OUT = 'trace.csv'\nOUT = HERE / OUT\nread(OUT)", True),
+        ("OUT = Path('trace.csv')\nOUT.read_text()\nif __name__ == '__main__': OUT.write_text('')", True),
+        ("np.savetxt('trace.csv', x)\nnp.loadtxt('trace.csv')", True),
+    ],
+)
+def test_a_file_that_a_plug_in_only_writes_reruns_nothing(tmp_path, code, counts):
+    (tmp_path / "tracing.py").write_text(code)
+    params = params_with("rivals.rules=[greedy, 'tracing:choose']")
+    before = fingerprint(tmp_path, params, "rivals")
+    (tmp_path / "trace.csv").write_text("one more line")
+    assert (fingerprint(tmp_path, params, "rivals") != before) == counts

@@ -28,8 +28,12 @@ from matchwright.plugins import import_folders, is_import_path
 VERSION = 1
 LARGEST_TO_SEND = 10 * 2**20
 NOT_THE_USERS = re.compile(
-    r"(snapshot|(\.draft-\d+-)?prepared|history|reports|models/tuned|mlflow/store|\.work|\.git|\.dvc)/"
+    r"(snapshot|(\.draft-\d+-)?prepared|history|models/tuned|mlflow/store|\.work|\.git|\.dvc)/"
+    r"|reports/((matchwright|plots|tables)/|metrics\.json$|report\.html$)"
     r"|fingerprints\.json$|(.*/)?(__pycache__|site-packages|[^/]*\.(egg|dist)-info)/"
+)
+_WRITERS = re.compile(
+    r"(write|to)_(text|bytes|csv|json|parquet|excel)|save(z|txt|fig)?|\w*FileHandler|basicConfig"
 )
 _PACKAGE = Path(__file__).parents[1]
 
@@ -194,11 +198,16 @@ def _is_input(root: Path, file: Path) -> bool:
 
 
 def named_in(file: str, content: bytes) -> Iterator[str]:
-    """The paths that a file's strings may stand for, from the project's folder or from the file's own."""
+    """The paths that a file's strings may stand for, from the project's folder or from the file's own.
+
+    One that the code plainly only writes is left out, since every run would change it.
+    """
     words: list[Any] = []
     with suppress(SyntaxError, ValueError):
         if file.endswith(".py"):
-            words = [word for node in ast.walk(ast.parse(content)) for word in _path_in(node)]
+            nodes = list(ast.walk(ast.parse(content)))
+            parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+            words = [word for node in nodes for word in _path_in(node) if not _is_written(node, parents)]
         else:
             words = re.findall(r"[\w./-]+", re.sub(r"#.*", "", content.decode()))
     for word in set(words):
@@ -214,6 +223,31 @@ def _path_in(node: ast.AST) -> list[str]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and (last := _path_in(node.right)):
         return ["/".join([*_path_in(node.left), *last])]
     return [node.value] if isinstance(node, ast.Constant) and isinstance(node.value, str) else []
+
+
+def _is_written(path: ast.AST, parents: Mapping[ast.AST, ast.AST], followed: tuple[str, ...] = ()) -> bool:
+    """Whether all that the code does with the expression `path` is to write there. In doubt it is not."""
+    user = parents[path]
+    if isinstance(user, ast.BinOp):
+        return _is_written(user, parents, followed)
+    if (
+        isinstance(user, ast.Assign)
+        and isinstance(name := user.targets[0], ast.Name)
+        and not user.targets[1:]
+    ):
+        uses = [one for one in parents if isinstance(one, ast.Name) and one.id == name.id and one is not name]
+        is_new = name.id not in followed
+        return is_new and bool(uses) and all(_is_written(one, parents, (*followed, name.id)) for one in uses)
+    call = parents[user] if isinstance(user, ast.Attribute | ast.keyword) else user
+    if not isinstance(call, ast.Call):
+        return False
+    function = ast.unparse(call.func).rpartition(".")[2]
+    if function in ("Path", "str", "join", "with_name"):
+        return _is_written(call, parents, followed)
+    if function == "open":
+        modes = [*call.args, *(one.value for one in call.keywords if one.arg == "mode")]
+        return any(re.fullmatch("[wax][bt]?", mode) for one in modes for mode in _path_in(one))
+    return bool(_WRITERS.fullmatch(function))
 
 
 def sources_beside(file: Path) -> dict[str, bytes]:

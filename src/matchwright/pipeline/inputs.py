@@ -18,7 +18,7 @@ from matchwright.pipeline.task import Source, task_for
 def refresh_inputs(pipeline: Pipeline, params: Any, *, from_snapshot: bool = False) -> None:
     """Renew snapshot/ (unless `from_snapshot`), history/ and fingerprints.json, and have DVC track them."""
     layout, task = Layout(pipeline.root), task_for(params)
-    outputs = [layout.root / name for name in task.outputs]
+    outputs = layout.outputs(task.outputs)
     for output in outputs:
         check_no_links(output, within=layout.root)
     for folder in {layout.history, *(output.parent for output in outputs)}:

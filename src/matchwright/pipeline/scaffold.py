@@ -21,13 +21,14 @@ from typing import Any
 
 from matchwright.errors import InputError
 from matchwright.files import check_no_links, remove, write_bytes
-from matchwright.layout import COPIES, Layout
+from matchwright.layout import COPIES, INNER_REPORTS, Layout
 from matchwright.pipeline.dvc_adapter import Pipeline
 from matchwright.pipeline.inputs import refresh_inputs
 from matchwright.pipeline.migrations import RELEASED_COPIES
 from matchwright.pipeline.params import load_params, new_text, parse_params
 from matchwright.pipeline.processes import git
 from matchwright.pipeline.task import task_for
+from matchwright.pipeline.tracking.provenance import read_yaml
 from matchwright.pipeline.tracking.store import read_versioned
 
 _IGNORED = {
@@ -53,7 +54,7 @@ def check_place(folder: Path, files: Mapping[str, bytes], params: Any) -> None:
     root, layout = folder.resolve(), Layout(folder.resolve())
     if root.exists() and not root.is_dir():
         raise InputError(f"{folder} is a file. Name a new folder for the project.")
-    names = (*files, *_DVC_RECORDS, *task_for(params).outputs)
+    names = (*files, *_DVC_RECORDS, *task_for(params).outputs, _reports_of(root))
     for path in (
         layout.params,
         *map(root.joinpath, names),
@@ -80,10 +81,10 @@ def write_project(
     root, params = folder.resolve(), parse_params(text)
     check_place(folder, files, params)
     files = {**files, "params.yaml": text.encode(), ".dvc/config": _DVC_CONFIG.encode()}
-    files[COPIES] = record_of(templates(params))
+    files[COPIES] = record_of(templates(params, root))
     files[Layout(Path()).project_id.as_posix()] = f"{uuid.uuid4().hex}\n".encode()
     # A folder of the user's, such as a package called models, stays in git.
-    paths = map(Path, [*task_for(params).outputs, "history"])
+    paths = map(Path, [*task_for(params).outputs, _reports_of(root), "history"])
     taken = {Path(name).parts[0] for name in files} | {path.name for path in root.glob("*")}
     results = list(dict.fromkeys(f"/{one if one.parts[0] in taken else one.parts[0]}/" for one in paths))
     generated = ["fingerprints.json", "snapshot.dvc", "history.dvc"]
@@ -167,16 +168,28 @@ def template_folder() -> Path:
     return package / "_template" if (package / "_template").is_dir() else package.parents[1]
 
 
-def templates(params: Any) -> dict[str, bytes]:
-    """What a new project with these `params` gets, by path."""
+def templates(params: Any, root: Path) -> dict[str, bytes]:
+    """What a new project in `root` with these `params` gets, by path."""
     shared = template_folder()
     own = shared / task_for(params).templates
-    return {
+    copies = {
         path.relative_to(folder).as_posix(): path.read_bytes()
         for folder, patterns in ((shared, _SHARED), (own, _OWN))
         for pattern in patterns
         for path in sorted(folder.glob(pattern))
     }
+    return copies | {
+        "dvc.yaml": re.sub(rb"\breports(?=[/\]])", _reports_of(root).encode(), copies["dvc.yaml"])
+    }
+
+
+def _reports_of(root: Path) -> str:
+    """Where a project's reports are, or are to be. A reports/ that DVC did not make stays the user's."""
+    if (root / "dvc.yaml").exists():
+        return Layout(root).reports.relative_to(root).as_posix()
+    stages = read_yaml(root / "dvc.lock").get("stages", {}).values()
+    is_ours = any(output["path"] == "reports" for stage in stages for output in stage.get("outs", []))
+    return INNER_REPORTS if (root / "reports").is_dir() and not is_ours else "reports"
 
 
 def record_of(copies: Mapping[str, bytes]) -> bytes:
@@ -211,7 +224,7 @@ class Upgrade:
 
 def upgrade(root: Path) -> Upgrade:
     """Replace the copies that the user has not edited, and add those that are missing. Safe to repeat."""
-    new, unedited, result = templates(load_params(root)), _unedited(root), Upgrade()
+    new, unedited, result = templates(load_params(root), root), _unedited(root), Upgrade()
     for name in new:
         check_no_links((root / name).parent, within=root)
     for name, content in new.items():
@@ -237,7 +250,7 @@ def upgrade(root: Path) -> Upgrade:
 
 def check_copies(root: Path) -> None:
     """Refuse the project in `root` if its flows or stages were made for another release."""
-    new = templates(load_params(root))
+    new = templates(load_params(root), root)
     old = [
         name
         for name in sorted(_unedited(root) & new.keys())

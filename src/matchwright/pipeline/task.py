@@ -100,7 +100,7 @@ class Task(ABC):
     code: Mapping[str, StageCode]  # by key of fingerprints.json
     worker_stages: tuple[str, ...]  # If one is stale, the workers start at once.
     templates: str  # the folder of its own flows and stages, in the checkout
-    outputs: tuple[str, ...]  # the folders that a run replaces whole
+    outputs: tuple[str, ...]  # the folders that a run replaces whole, besides the reports
     training_data: tuple[str, ...]  # those that the trainer reads
     model_output: str  # the one that is published
     artifact: str  # its name among the logged model's artifacts

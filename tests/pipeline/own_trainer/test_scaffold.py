@@ -13,6 +13,8 @@ from matchwright.pipeline.own_trainer.task import TASK
 from matchwright.pipeline.own_trainer.versions import model_files, requirements
 from matchwright.pipeline.params import load_params
 from matchwright.pipeline.processes import ignored_by_git
+from matchwright.pipeline.runner import run_project
+from matchwright.pipeline.scaffold import upgrade
 from matchwright.pipeline.tracking.provenance import project_files
 from tests.support.scratch import hashes
 
@@ -189,3 +191,21 @@ def test_predict_is_tried_as_far_as_its_inputs_are_known(tmp_path, capsys, body,
     status = init("--trainer", "fit.py:train", "--predict", "predict", "-S", f"trainer.example={example}")
     assert status == (2 if message else 0)
     assert (message or "") in capsys.readouterr().err
+
+
+def test_a_repository_keeps_its_own_reports_and_gets_ours_inside_them(tmp_path):
+    (tmp_path / "fit.py").write_text(f"open('reports/notes.txt').close()\n{GOOD}")
+    (tmp_path / "reports").mkdir()
+    for name in ("notes.txt", "metrics.json"):
+        (tmp_path / "reports" / name).write_text("mine")
+    theirs = hashes(tmp_path, "reports")
+    few = ["tune.enabled=false", "tune.epochs=1", "workers.count=1", "tracking.publish=false"]
+    assert init("--trainer", "fit:train", place=".") == 0
+    assert run_project(tmp_path, assignments=few) == ["prepare", "tune", "evaluate"]
+    after, ours = hashes(tmp_path, "reports"), hashes(tmp_path, "reports/matchwright")
+    assert after == theirs | ours and "reports/matchwright/report.html" in ours
+    assert ignored_by_git(tmp_path, [tmp_path / name for name in after]) == {tmp_path / name for name in ours}
+    uploaded = (tmp_path / "mlflow/store/artifacts").glob("*/*/artifacts/reports/*")
+    assert {path.name for path in uploaded} == {"metrics.json", "plots", "report.html"}
+    assert (str(upgrade(tmp_path)), run_project(tmp_path)) == ("The flows and stages are up to date.", [])
+    assert "reports/notes.txt" in fingerprint(tmp_path, load_params(tmp_path), "tune")["files"]

@@ -30,7 +30,7 @@ def create_project(folder: Path, changes: Mapping[str, Any] | None = None) -> li
     """Make a matching project with `changes` to params.yaml by dotted key. Returns notes for the user."""
     text = params_text(folder, default_params(changes or {}), changes or {})
     params = parse_params(text)
-    files = templates(params)
+    files = templates(params, folder)
     check_place(folder, files, params)
     if params.guard.rho:
         check_guard(params.problem.build())

@@ -33,7 +33,6 @@ OUTPUTS = (
     "models/rivals",
     "models/tuned",
     "models/policy",
-    "reports",
 )
 _AFTER_EVERY_LOG = "9000-01-01"
 _EXPORT = Layout(Path()).work / "served"
@@ -67,12 +66,10 @@ class DataSource:
             files = source_files(_export_served(data.tables, root), root)
         else:
             files = generators.generator_files(data.generator, root, logs=LOGS) if data.generator.path else []
+        outputs = Layout(root).outputs(OUTPUTS)
         for file in files:
-            replaced = next((out for out in OUTPUTS if root / out in file.resolve().parents), None)
-            if replaced:
-                raise InputError(
-                    f"data: {file} lies in {root / replaced}, which a run replaces. Move it elsewhere."
-                )
+            if replaced := next((output for output in outputs if output in file.resolve().parents), None):
+                raise InputError(f"data: {file} lies in {replaced}, which a run replaces. Move it elsewhere.")
         return files
 
     def is_copied(self, root: Path) -> bool:

@@ -101,7 +101,7 @@ def create_project(folder: Path, functions: Mapping[str, str], changes: Mapping[
     copies: dict[str, bytes] = {}
     for function in found.values():
         _add(copies, function.code(), function.folder)
-    check_place(folder, templates(params) | _not_yet_in(root, copies), params)
+    check_place(folder, templates(params, root) | _not_yet_in(root, copies), params)
 
     notes, reads = _rehearse(root, found, text)
     private: set[str] = set()  # copied files that are not to be shared
@@ -116,7 +116,9 @@ def create_project(folder: Path, functions: Mapping[str, str], changes: Mapping[
         notes.append(
             "tune.space is empty, so members will differ only in their seeds. Fill it in params.yaml."
         )
-    files = templates(params) | _not_yet_in(root, copies) | {"fingerprints.json": first_fingerprints(reads)}
+    files = (
+        templates(params, root) | _not_yet_in(root, copies) | {"fingerprints.json": first_fingerprints(reads)}
+    )
     return notes + write_project(folder, files, text, sorted(copies.keys() - private), sorted(private))
 
 

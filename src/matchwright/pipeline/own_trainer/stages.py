@@ -48,7 +48,7 @@ from matchwright.tuning.workers import WorkerLostError
 PREPARED = "prepared"
 """The folder of a project that trials read."""
 
-OUTPUTS = ("snapshot", PREPARED, "models/tuned", "reports")
+OUTPUTS = ("snapshot", PREPARED, "models/tuned")
 _FILES = "files"  # in snapshot/
 _NO_DATA = (".git", ".dvc", "__pycache__")
 Evaluation = dict[str, list[float]]
@@ -111,8 +111,8 @@ class DataSource:
             raise InputError(f"data.path: {place} does not exist. Name a file or a folder.")
         if root.resolve().is_relative_to(place.resolve()):
             raise InputError(f"data.path: {place} holds the project itself. Name the data's own folder.")
-        for name in OUTPUTS:
-            ours, theirs = (root / name).resolve(), place.resolve()
+        for output in Layout(root).outputs(OUTPUTS):
+            ours, theirs = output.resolve(), place.resolve()
             if theirs.is_relative_to(ours) or ours.is_relative_to(theirs):
                 raise InputError(f"data.path: {place} overlaps {ours}, which a run replaces. Move it.")
         files = [place] if place.is_file() else _files_under(place)

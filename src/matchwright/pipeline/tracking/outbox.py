@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from matchwright.files import atomic_folder, remove
-from matchwright.layout import JOURNAL
+from matchwright.layout import JOURNAL, Layout
 from matchwright.pipeline.params import load_params, task_of
 from matchwright.pipeline.processes import ignored_by_git
 from matchwright.pipeline.tracking import provenance
@@ -131,8 +131,8 @@ class Record:
             self.outputs |= provenance.fresh_hashes(root, last_stage)
         dependencies = provenance.locked_hashes(root, "deps")
         self.inputs = {path: md5 for path, md5 in dependencies.items() if path not in self.outputs}
-        if (root / "reports").is_dir():
-            shutil.copytree(root / "reports", files / "reports", dirs_exist_ok=True)
+        if (reports := Layout(root).reports).is_dir():
+            shutil.copytree(reports, files / "reports", dirs_exist_ok=True)
         if not (files / "tuning").exists():  # The live journal is better, for its times and tracebacks.
             self.keep_journal(store, TUNED)
         known, kept = root / "fingerprints.json", files / "project"
