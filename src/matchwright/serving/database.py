@@ -314,7 +314,7 @@ class StoredLog(Log):
 
     def add(self, step: int, events: Sequence[Event], key: str | None = None) -> None:
         """Reports come before decisions, where there are both."""
-        episode, moment, rows = self._episode.number, now(), list[tuple[Any, ...]]()
+        episode, moment, rows = self._episode.number, now(), []
         for event in events:
             if isinstance(event, Decided):
                 arrival, choice, made = event
