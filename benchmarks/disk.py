@@ -19,7 +19,7 @@ from matchwright.layout import PIPELINE_FLOW
 from matchwright.pipeline.matching.scaffold import create_project
 from matchwright.pipeline.operations.prune import prune
 from matchwright.pipeline.operations.reruns import reproduce
-from matchwright.pipeline.operations.schedules import update
+from matchwright.pipeline.operations.ticks import update
 from matchwright.pipeline.registry import open_registry
 from matchwright.pipeline.run import Run
 from matchwright.pipeline.runner import run_project

@@ -211,3 +211,16 @@ def _matches_stamp(folder: Path) -> bool:
     if not isinstance(stamped, dict) or any(path.is_symlink() for path in folder.rglob("*")):
         return False
     return digests(folder).items() <= stamped.items()
+
+
+def check_version(place: object, version: object, newest: int) -> None:
+    """Accept every version from 1 to `newest`, since what was once released must keep opening."""
+    if not isinstance(version, int) or version < 1:
+        raise InputError(
+            f"{place}: {version!r} is no format version, so this is damaged. Restore it from a copy."
+        )
+    if version > newest:
+        raise InputError(
+            f"{place}: format version {version} is newer than this Matchwright reads ({newest}). "
+            "Upgrade matchwright."
+        )

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from matchwright.bounds.optima import ratios
+from matchwright.evaluation.brief import amount
 from matchwright.evaluation.statistics import Estimate, estimate, jaccard, paired_test
-from matchwright.evaluation.wording import amount
 
 
 def test_the_interval_is_students():

@@ -140,7 +140,7 @@ def served(
     ] = None,
 ) -> None:
     """Write what was served as input tables, with what was chosen. The server may keep running."""
-    from matchwright.evaluation.wording import counted
+    from matchwright.evaluation.brief import counted
     from matchwright.serving.archive import add_to_archive, trim
 
     folder, state = project / folder, project / state

@@ -16,8 +16,7 @@ from safetensors.numpy import save
 
 from matchwright.data.arrays import Axis, Episodes, Flags, Offsets, owners
 from matchwright.data.wall_clock import has_dates
-from matchwright.files import write_bytes
-from matchwright.formats import check_version
+from matchwright.files import check_version, write_bytes
 
 FILE = "seen.safetensors"
 _FORMAT = 1

@@ -13,8 +13,7 @@ import safetensors.numpy
 from matchwright.data.arrays import UNTOLD, Axis, Episodes, Extras, MapScale, offsets
 from matchwright.data.interests import from_arrays
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, holds_format
-from matchwright.formats import check_version
+from matchwright.files import atomic_folder, check_version, holds_format
 
 VERSION = 3
 _OFFSETS = ("resource_start", "arrival_start", "edge_start")

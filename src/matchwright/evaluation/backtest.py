@@ -12,6 +12,7 @@ from matchwright.data.splits import Forecast
 from matchwright.environments.audit import AuditError, audit
 from matchwright.environments.interface import moves_in
 from matchwright.errors import InputError
+from matchwright.evaluation.brief import counted
 from matchwright.evaluation.environments import matching, specifics
 from matchwright.evaluation.progress import Mapper, in_turn
 from matchwright.evaluation.rollouts import (
@@ -27,7 +28,6 @@ from matchwright.evaluation.rollouts import (
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.statistics import Estimate, estimate, paired_test
 from matchwright.evaluation.summary import GuardRecord, PolicyPair, Score, Summary, TuningGain
-from matchwright.evaluation.wording import counted
 from matchwright.policies.own_rules import shown_name
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import Outcome, job_times, replay

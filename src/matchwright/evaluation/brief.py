@@ -1,7 +1,8 @@
-"""A short result, shown alike in a terminal, in a notebook and as a page of its own."""
+"""A short result and its wording, shown alike in a terminal, in a notebook and as a page of its own."""
 
 import base64
 import io
+import math
 import textwrap
 import warnings
 from abc import ABC, abstractmethod
@@ -18,7 +19,6 @@ from rich.padding import Padding
 from rich.text import Text
 
 from matchwright.evaluation.statistics import Estimate
-from matchwright.evaluation.wording import amount, counted, p_value, percent, printable, shortened
 from matchwright.files import write_bytes
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Brief:
 
 
 def render(template: str, filters: Mapping[str, Callable[..., str]] | None = None, **context: Any) -> str:
-    """One of the templates as HTML, with all text escaped. It has `wording`'s filters, and these."""
+    """A template as HTML, with all text escaped. Its filters are the wordings below, and these."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -210,3 +210,40 @@ def draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], legend: str)
     axes.set_yticks(range(len(names)), [shortened(name, 18) for name in names], fontsize=8)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_position((0.3, 0.17, 0.66, 0.7))
+
+
+def amount(number: float, unit: str = "", *, like: float | None = None, signed: bool = False) -> str:
+    """Four significant digits and every whole one, or as many decimals as `like` would get."""
+    scale = abs(like or number)
+    decimals = max(0, 3 - math.floor(math.log10(scale))) if scale else 0
+    if number and abs(number) < 10.0**-decimals:
+        decimals = -math.floor(math.log10(abs(number)))  # A real difference must not read as 0.
+    sign = "+" if signed and number else ""
+    is_plain = decimals <= 9 and scale < 1e15
+    text = f"{number:{sign},.{decimals}f}" if is_plain else f"{number:{sign}.3g}"
+    return f"{text} {unit}" if unit else text
+
+
+def percent(share: float) -> str:
+    return f"{share:.2%}" if 0 < abs(share) < 0.01 else f"{share:.1%}"
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which could steer a terminal or break an SVG file."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def shortened(text: str, most: int = 22) -> str:
+    """A name that fits in a plot. The end of a path says more than its start."""
+    text = printable(text)
+    return text if len(text) <= most else f"…{text[1 - most :]}"

@@ -17,10 +17,9 @@ from matchwright.data.arrays import Episodes, Floats, owners
 from matchwright.data.measures import edge_counts, spread_sample
 from matchwright.data.splits import cut_into_parts, in_order, with_forecast
 from matchwright.data.travel import describe_estimates, with_estimates
-from matchwright.evaluation.brief import Brief, Shown
+from matchwright.evaluation.brief import Brief, Shown, amount, counted, percent
 from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.rollouts import CHOSEN, YARDSTICK, forecast_of, roll_out_all
-from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.inputs import Inputs
 from matchwright.policies.rules import fit_rule, needs_fit, suitable_rules
 from matchwright.problems import Problem

@@ -13,14 +13,13 @@ from matchwright.data.splits import in_order
 from matchwright.errors import InputError
 from matchwright.evaluation import backtest, lineup
 from matchwright.evaluation.backtest import Findings
-from matchwright.evaluation.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals
+from matchwright.evaluation.brief import OPTIMUM, OTHER, OWN, Brief, Shown, draw_intervals, shortened
 from matchwright.evaluation.lineup import Entry, RuleOptions, Ties, look_up
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.report.tables import decision_rows, episode_rows, move_rows
 from matchwright.evaluation.settings import EvaluateSettings
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
-from matchwright.evaluation.wording import shortened
 from matchwright.files import write_bytes
 from matchwright.inputs import Inputs
 from matchwright.policies.own_rules import RuleFunction, rule_name

@@ -11,11 +11,10 @@ import orjson
 from matchwright.data.arrays import SKIP
 from matchwright.environments.carry import as_played
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.brief import Brief, Shown, TextTable
+from matchwright.evaluation.brief import Brief, Shown, TextTable, amount
 from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.lineup import RuleOptions, look_up, problem_of, read_lineup
 from matchwright.evaluation.rollouts import CHOSEN, player_for
-from matchwright.evaluation.wording import amount
 from matchwright.inputs import Inputs
 from matchwright.policies.last_step import step_at
 from matchwright.policies.own_rules import shown_name

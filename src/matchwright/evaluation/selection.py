@@ -31,8 +31,7 @@ from matchwright.evaluation.rollouts import YARDSTICK, Player, forecast_of, outc
 from matchwright.evaluation.statistics import paired_test
 from matchwright.evaluation.stress import find_collapse
 from matchwright.evaluation.summary import BEST_TO_DATE, WalkRecord
-from matchwright.files import write_json
-from matchwright.formats import check_version
+from matchwright.files import check_version, write_json
 from matchwright.layout import SPLITS, Layout
 from matchwright.policies.guard import guarded
 from matchwright.policies.policy import Guard, Policy

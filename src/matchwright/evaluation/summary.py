@@ -10,8 +10,7 @@ from typing import Literal
 
 from matchwright.errors import InputError
 from matchwright.evaluation.statistics import Estimate, PairedTest
-from matchwright.files import write_json
-from matchwright.formats import check_version
+from matchwright.files import check_version, write_json
 
 _VERSION = 3
 _SINCE_VERSION_3 = ("caution", "no_verdict", "incumbent", "gap_scale")

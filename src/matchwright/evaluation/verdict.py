@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from matchwright.evaluation.brief import Brief, TextTable
+from matchwright.evaluation.brief import Brief, TextTable, amount, counted, p_value, percent
 from matchwright.evaluation.statistics import FEWEST_EPISODES, LEVEL, PairedTest
 from matchwright.evaluation.summary import Score, Summary, WalkRecord
-from matchwright.evaluation.wording import amount, counted, p_value, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import is_import_path
 

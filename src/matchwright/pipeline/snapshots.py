@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, digests, file_digest, remove, write_json
-from matchwright.formats import check_version
+from matchwright.files import atomic_folder, check_version, digests, file_digest, remove, write_json
 from matchwright.layout import Layout
 from matchwright.pipeline.task import Source
 

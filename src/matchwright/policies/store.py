@@ -13,8 +13,7 @@ from safetensors.numpy import load, save
 
 from matchwright.data.interests import SparseInterests, as_arrays, from_arrays
 from matchwright.errors import InputError
-from matchwright.files import atomic_folder, holds_format, write_json
-from matchwright.formats import check_version
+from matchwright.files import atomic_folder, check_version, holds_format, write_json
 from matchwright.plugins import pinned
 from matchwright.policies.forecast import Forecast
 from matchwright.policies.own_rules import check_importable

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from matchwright.exports import on_first_use
 
 if TYPE_CHECKING:
-    from matchwright.pipeline.operations.schedules import Tick
+    from matchwright.pipeline.operations.ticks import Tick
 
 __all__ = ["Tick"]
 

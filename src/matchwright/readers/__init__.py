@@ -52,7 +52,7 @@ def copy_used_columns(source: Source, problem: Problem, base: Path, folder: Path
     are reproducible, and the earlier ones stay the same when the original grows. A file that is read whole
     has no copy.
     """
-    from matchwright.readers.writing import write_copies
+    from matchwright.readers.copies import write_copies
 
     return write_copies(source, problem, Path(base), Path(folder))
 

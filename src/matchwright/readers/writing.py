@@ -1,7 +1,6 @@
-"""Tables out: the one writer of CSV, Parquet and workbooks, episodes as clean tables, and copies of a log."""
+"""Tables out: the one writer of CSV, Parquet and workbooks, and episodes as clean tables."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -19,18 +18,10 @@ from matchwright.files import atomic_file, stamped_folder
 from matchwright.problems import Problem, Trait
 from matchwright.readers.cells import escape_formulas
 from matchwright.readers.columns import ENDS, POINT, TRIP_POINTS
-from matchwright.readers.grids import LINE, numbered
-from matchwright.readers.loading import FileRead
-from matchwright.readers.locate import files_of, served_folders
-from matchwright.readers.notes import Notes
-from matchwright.readers.reading import export_source, load_log
-from matchwright.readers.settings import Source
 
 _FORMATS = ("parquet", "csv")
 _ROWS_PER_SHEET = 1_048_575
 _LONGEST_CELL = 32_767
-_ROWS_PER_GROUP = 1 << 16
-_STILL_DOUBTED = ("null-id", "similar-ids", "unused-option", "counting-column")  # when the copies are read
 
 
 def write_table(table: pl.DataFrame | Sequence[pl.LazyFrame], file: Path) -> None:
@@ -63,7 +54,7 @@ def _as_text(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
-    with _new_workbook(draft) as workbook:
+    with new_workbook(draft) as workbook:
         # With the text format, a cell stays text even after the user has edited it.
         text = workbook.add_format({"num_format": "@"})
         for start in range(0, max(1, len(table)), _ROWS_PER_SHEET):
@@ -77,19 +68,20 @@ def _write_workbook(table: pl.DataFrame, draft: Path, file: Path) -> None:
                     elif len(cell) > _LONGEST_CELL:
                         raise InputError(f"{file.name}: {cell[:20]!r}... is too long for a cell. Write CSV.")
                     else:
-                        _write_text(sheet, row, column, cell, text)
+                        write_text_cell(sheet, row, column, cell, text)
 
 
-def _new_workbook(file: Path) -> Any:
+def new_workbook(file: Path) -> Any:
+    """An XlsxWriter workbook for `file`, whose bytes are reproducible."""
     from xlsxwriter import Workbook
 
     workbook = Workbook(file, {"constant_memory": True})
-    workbook.set_properties({"created": datetime(2000, 1, 1)})  # Reproducible bytes.
+    workbook.set_properties({"created": datetime(2000, 1, 1)})
     return workbook
 
 
-def _write_text(sheet: Any, row: int, column: int, cell: str, *style: Any) -> None:
-    """As a text cell, never as a formula, a number or a link."""
+def write_text_cell(sheet: Any, row: int, column: int, cell: str, *style: Any) -> None:
+    """Write `cell` to a `sheet` as text, never as a formula, a number or a link."""
     if cell.startswith("<r>") and cell.endswith("</r>"):
         # XlsxWriter would take this for its own markup; in pieces it is escaped.
         sheet.write_rich_string(row, column, cell[0], cell[1], cell[2:], *style)
@@ -305,104 +297,3 @@ def _travel(travel: Travel) -> dict[str, _Columns]:
 
 
 # Copies of a log without what is never read
-
-
-def write_copies(source: Source, problem: Problem, base: Path, folder: Path) -> dict[Path, Path]:
-    """Does the work of `copy_used_columns`."""
-    notes = Notes()
-    files = load_log(source, problem, base, notes)[1]
-    for doubt in notes.doubts:
-        if doubt.sign not in _STILL_DOUBTED:
-            logging.getLogger(__name__).warning("warning: %s", doubt.message)
-    options = dict.fromkeys((file.path for file in files), source)
-    for export in served_folders(source, base):
-        of_export = load_log(export_source(export, source), problem, Path(), Notes())[1]
-        files, options = files + of_export, options | {file.path: Source() for file in of_export}
-    by_path: dict[Path, dict[str | None, list[FileRead]]] = {}
-    for file in files:
-        by_path.setdefault(file.path, {}).setdefault(file.grid.sheet, []).append(file)
-    folder.mkdir(parents=True, exist_ok=True)
-    copies: dict[Path, Path] = {}
-    for path, sheets in by_path.items():
-        extracts = [_Extract(tables, options[path]) for tables in sheets.values()]
-        grid = extracts[0].grid
-        if grid.format == "frame" or (grid.sheet is None and len(extracts[0].used) == len(grid.names)):
-            continue
-        copies[path] = folder / f"{len(copies)}-{path.name}"
-        if grid.sheet is not None:
-            _copy_sheets(extracts, copies[path])
-        elif grid.format == "Parquet":
-            cells = pl.concat(extracts[0].chunks()).drop(LINE).rechunk()
-            cells.columns = extracts[0].names
-            cells.write_parquet(copies[path], row_group_size=_ROWS_PER_GROUP)
-        else:
-            _copy_lines(extracts[0], options[path], copies[path])
-    for path in files_of(source, base):
-        if path not in by_path:  # a table that the problem does not have
-            copies[path] = folder / f"{len(copies)}-{path.name}"
-            copies[path].touch()
-    return copies
-
-
-class _Extract:
-    """The rows and columns that any table reads of one file or sheet."""
-
-    def __init__(self, tables: list[FileRead], source: Source) -> None:
-        self.grid = tables[0].grid
-        self.used = sorted({index for table in tables for index in table.used})
-        self.has_header = self.grid.names != numbered(len(self.grid.names)) or not source.no_header
-        # With no header a column goes by its position, so those before it need a stand-in.
-        self._columns = self.used if self.has_header else list(range(self.used[-1] + 1))
-        self.names = [self.grid.names[index] for index in self._columns]
-        self._lines = np.unique(np.concatenate([table.lines for table in tables]))
-
-    def chunks(self) -> Iterator[pl.DataFrame]:
-        cells = [
-            str(index) if index in self.used else pl.lit("unread").alias(str(index))
-            for index in self._columns
-        ]
-        for chunk in self.grid.chunks(*self.used):
-            is_data = np.isin(chunk[LINE].to_numpy(), self._lines)
-            yield chunk.select(LINE, *cells).filter(is_data)
-
-
-def _copy_lines(extract: _Extract, source: Source, target: Path) -> None:
-    """Text or JSON Lines, with each row on the line that it had, so that messages name the same lines."""
-    separator = extract.grid.separator
-
-    def text(cells: pl.DataFrame) -> pl.Series:
-        if separator is None:
-            return cells.to_struct().struct.rename_fields(extract.names).struct.json_encode()
-        cell = pl.all().str.replace_all("\\", "\\\\", literal=True) if source.backslash_escapes else pl.all()
-        is_bare = ~cell.str.contains(rf'["\n\t\x{ord(separator):02x}]|^\s*$')
-        quoted = pl.when(is_bare).then(cell).otherwise('"' + cell.str.replace_all('"', '""') + '"')
-        empty = '""' if separator == " " or cells.width == 1 else ""
-        line = pl.concat_str(pl.all().fill_null(empty), separator=separator)
-        return cells.select(quoted.name.keep()).select(line).to_series()
-
-    with target.open("w", encoding=source.encoding or "utf-8", newline="") as stream:
-        line = 1  # the one that is written next
-        if separator is not None and extract.has_header:
-            names = escape_formulas(pl.Series(extract.names))
-            header = text(pl.DataFrame([names.to_list()], orient="row")).item() + "\n"
-            line += header.count("\n")
-            stream.write(header)
-        for chunk in filter(len, extract.chunks()):
-            rows = text(chunk.drop(LINE)) + "\n"
-            starts = chunk[LINE].cast(pl.Int64)
-            ends = starts + rows.str.count_matches("\n")
-            gaps = (starts - ends.shift(fill_value=line)).clip(lower_bound=0)
-            frame = pl.DataFrame({"row": rows, "length": rows.str.len_chars() + gaps})
-            stream.write(frame.select(pl.col("row").str.pad_start(pl.col("length"), "\n").str.join()).item())
-            line = ends[-1]
-
-
-def _copy_sheets(extracts: list[_Extract], target: Path) -> None:
-    with _new_workbook(target) as workbook:
-        for extract in extracts:
-            sheet = workbook.add_worksheet((extract.grid.sheet or "")[:31])
-            rows = chain.from_iterable(chunk.iter_rows() for chunk in extract.chunks())
-            for line, *cells in chain([(1, *extract.names)] if extract.has_header else [], rows):
-                for column, cell in enumerate(cells):
-                    if cell:
-                        _write_text(sheet, line - 1, column, cell)

@@ -18,7 +18,7 @@ import orjson
 from filelock import FileLock, Timeout
 
 from matchwright.errors import InputError
-from matchwright.formats import check_version
+from matchwright.files import check_version
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import ARRAYS_FILE, DESCRIPTION_FILE, read_policy, save_policy
 from matchwright.serving.clock import now

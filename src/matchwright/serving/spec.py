@@ -16,7 +16,7 @@ from safetensors.numpy import load, save
 
 from matchwright.data.arrays import EARLIEST, LATEST
 from matchwright.errors import InputError, suggest
-from matchwright.formats import check_version
+from matchwright.files import check_version
 from matchwright.policies.live import Snapshot
 from matchwright.serving.migrations import upgrade_saved_episode
 from matchwright.serving.requests import Features, as_name, folded, shown

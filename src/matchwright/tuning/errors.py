@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from matchwright.errors import InputError
-from matchwright.formats import check_version
+from matchwright.files import check_version
 
 
 class TuningError(ValueError):

@@ -10,7 +10,7 @@ from matchwright.data.arrays import EARLIEST, LATEST, SECOND, SKIP, Episodes, Fl
 from matchwright.data.travel import with_estimates, with_given_travel
 from matchwright.errors import InputError
 from matchwright.evaluation import alterations as alter
-from matchwright.evaluation.wording import counted, percent
+from matchwright.evaluation.brief import counted, percent
 from matchwright.policies.dispatch.city import city_of, without_stints
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import JobTimes, Outcome, job_times

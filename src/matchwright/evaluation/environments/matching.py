@@ -23,7 +23,7 @@ from matchwright.data.measures import edge_worths
 from matchwright.data.splits import scaled_capacity
 from matchwright.errors import InputError
 from matchwright.evaluation import alterations as alter
-from matchwright.evaluation.wording import counted, percent
+from matchwright.evaluation.brief import counted, percent
 from matchwright.policies.policy import Policy
 from matchwright.policies.rollout import Outcome, rollout
 from matchwright.policies.rules import fit_rule

@@ -13,7 +13,19 @@ from matchwright.data.arrays import SECOND
 from matchwright.data.store import load_episodes
 from matchwright.data.wall_clock import day_numbers
 from matchwright.errors import InputError
-from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN, Brief, Shown, TextTable
+from matchwright.evaluation.brief import (
+    FAINT,
+    OPTIMUM,
+    OTHER,
+    OWN,
+    Brief,
+    Shown,
+    TextTable,
+    amount,
+    counted,
+    percent,
+    shortened,
+)
 from matchwright.evaluation.lineup import (
     Contender,
     RuleOptions,
@@ -35,7 +47,6 @@ from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import lacks_forecast, player_for
 from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.statistics import FEWEST_EPISODES, paired_test
-from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.inputs import Inputs
 from matchwright.policies.policy import Policy
 from matchwright.policies.store import fingerprint, read_policy

@@ -16,10 +16,10 @@ from matchwright.data.arrays import SECOND, SKIP, Episodes, Floats, Offsets, own
 from matchwright.data.wall_clock import DAY, day_means, day_numbers, wall_spans, wall_times
 from matchwright.errors import InputError
 from matchwright.evaluation.alterations import time_spans
+from matchwright.evaluation.brief import amount, counted, percent
 from matchwright.evaluation.environments import matching, specifics
 from matchwright.evaluation.progress import solve_with_progress
 from matchwright.evaluation.rollouts import player_for
-from matchwright.evaluation.wording import amount, counted, percent
 from matchwright.layout import NETWORK
 from matchwright.plugins import unpinned
 from matchwright.policies.policy import Policy

@@ -9,10 +9,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, MultipleLocator, NullLo
 
 from matchwright.bounds.optima import ratios
 from matchwright.data.arrays import Offsets
-from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN, shortened
 from matchwright.evaluation.report.study import Activity, Study
 from matchwright.evaluation.report.tuning_story import gradient_flow, series
-from matchwright.evaluation.wording import shortened
 from matchwright.problems import Trait
 
 Chart = Callable[..., bool]

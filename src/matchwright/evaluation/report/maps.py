@@ -8,11 +8,10 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from matchwright.data.arrays import SKIP, Floats
 from matchwright.data.coordinates import kilometres
 from matchwright.data.travel import Travel
-from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN
+from matchwright.evaluation.brief import FAINT, OPTIMUM, OTHER, OWN, shortened
 from matchwright.evaluation.environments.dispatch import FleetUse, measure_fleet_use
 from matchwright.evaluation.report.charts import Chart, coloured, served_and_lost, shares_up
 from matchwright.evaluation.report.study import Study
-from matchwright.evaluation.wording import shortened
 
 _MOST_BARS, _MOST_SHOWN, _MOST_NAMED, _MOST_ARROWS = 12, 1200, 6, 60
 _LABEL = {"boxstyle": "square,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0}

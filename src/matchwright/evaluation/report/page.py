@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from matchwright.evaluation import wording
-from matchwright.evaluation.brief import draw_picture, render
+from matchwright.evaluation.brief import amount, draw_picture, percent, printable, render
 from matchwright.evaluation.report import charts, maps
 from matchwright.evaluation.report.study import Study, measure_delivery, measure_refusals
 from matchwright.evaluation.report.tables import decision_rows, episode_rows
@@ -72,7 +71,7 @@ def render_report(study: Study, pictures: dict[str, bytes] | None = None) -> str
     """The page, with its `pictures` inside it. By default they are drawn now."""
     summary, pictures = study.summary, draw_pictures(study) if pictures is None else pictures
     filters: dict[str, Callable[..., str]] = {
-        "money": partial(wording.amount, like=summary.optimum),
+        "money": partial(amount, like=summary.optimum),
         "described": partial(_describe, study.rollouts),
         "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
     }
@@ -130,7 +129,7 @@ def _stress_finding(study: Study, rows: list[_StressRow]) -> str:
     if study.stress.yardstick:
         reference = f"what {study.stress.yardstick} earns"
     text = f"In the hardest of {len(rows) - 1} stress tests, “{hardest.name}”, {name} reaches "
-    text += f"{wording.percent(hardest.mean(name) or 0)} of {reference}."
+    text += f"{percent(hardest.mean(name) or 0)} of {reference}."
     if failures := _stress_failures(rows).get(name):
         text += f" It {failures}"
     if len(study.rollouts.policies) == 1:
@@ -148,7 +147,7 @@ def _stress_failures(rows: list[_StressRow]) -> dict[str, str]:
     for name in dict.fromkeys(name for row in rows for name in row.result.failures):
         failed = [row.result for row in rows if name in row.result.failures]
         tests = ", ".join(f"“{result.name}”" for result in failed)
-        error = wording.printable(textwrap.shorten(failed[0].failures[name], 200, placeholder="…"))
+        error = printable(textwrap.shorten(failed[0].failures[name], 200, placeholder="…"))
         said[name] = f"cannot play {tests} ({error.removesuffix('.')})."
     return said
 

@@ -5,9 +5,9 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from matchwright.evaluation.brief import amount, counted
 from matchwright.evaluation.report.study import Story
 from matchwright.evaluation.summary import Summary
-from matchwright.evaluation.wording import amount, counted
 from matchwright.tuning.exploit import PERSISTENT
 
 

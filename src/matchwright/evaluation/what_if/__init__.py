@@ -18,6 +18,7 @@ from matchwright.errors import InputError
 from matchwright.evaluation import lineup
 from matchwright.evaluation.alterations import lending_cycles
 from matchwright.evaluation.backtest import measure_service, weigh_evidence
+from matchwright.evaluation.brief import counted
 from matchwright.evaluation.environments import dispatch, matching, specifics
 from matchwright.evaluation.lineup import Contender, Entry, Lineup, RuleOptions, Ties
 from matchwright.evaluation.progress import Progress
@@ -25,7 +26,6 @@ from matchwright.evaluation.rollouts import CHOSEN, Player, clock_mismatch, fore
 from matchwright.evaluation.selection import read_selection
 from matchwright.evaluation.what_if.answers import Answer, Basis, Played, Ranking, Single, Sweep
 from matchwright.evaluation.what_if.changes import Change, Question, read_question, with_demand
-from matchwright.evaluation.wording import counted
 from matchwright.inputs import Inputs
 from matchwright.layout import Layout
 from matchwright.policies.policy import Policy

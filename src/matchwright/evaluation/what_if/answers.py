@@ -13,12 +13,23 @@ import polars as pl
 from matchwright.data.arrays import Episodes, Floats, Offsets
 from matchwright.data.splits import in_order
 from matchwright.data.wall_clock import day_numbers
-from matchwright.evaluation.brief import FAINT, OTHER, OWN, Brief, Shown, TextTable, draw_intervals
+from matchwright.evaluation.brief import (
+    FAINT,
+    OTHER,
+    OWN,
+    Brief,
+    Shown,
+    TextTable,
+    amount,
+    counted,
+    draw_intervals,
+    percent,
+    shortened,
+)
 from matchwright.evaluation.environments import specifics
 from matchwright.evaluation.statistics import FEWEST_EPISODES, Estimate, PairedTest, by_day, paired_test
 from matchwright.evaluation.verdict import service_cells, withheld
 from matchwright.evaluation.what_if.changes import Change, Question, as_keywords, in_words
-from matchwright.evaluation.wording import amount, counted, percent, shortened
 from matchwright.problems import Problem
 
 if TYPE_CHECKING:

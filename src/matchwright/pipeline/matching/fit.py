@@ -16,11 +16,10 @@ from matchwright.data.joining import join_episodes
 from matchwright.data.splits import FEWEST_TO_WALK, split_episodes, with_forecast
 from matchwright.data.travel import with_estimates
 from matchwright.errors import InputError, suggest
-from matchwright.evaluation.brief import Brief, Shown, TextTable
+from matchwright.evaluation.brief import Brief, Shown, TextTable, counted
 from matchwright.evaluation.lineup import RuleOptions, Ties, check_guard_flags, check_guard_suits
 from matchwright.evaluation.progress import Progress, solve_in_parts
 from matchwright.evaluation.selection import Selection, choose, walk_forward
-from matchwright.evaluation.wording import counted
 from matchwright.files import atomic_folder, holds_format
 from matchwright.inputs import Inputs
 from matchwright.layout import JOURNAL, NETWORK, Layout

@@ -35,8 +35,7 @@ from matchwright.evaluation.selection import (
 )
 from matchwright.evaluation.selection import walk_forward as walk
 from matchwright.evaluation.summary import TuningGain
-from matchwright.files import atomic_folder, write_json
-from matchwright.formats import check_version
+from matchwright.files import atomic_folder, check_version, write_json
 from matchwright.layout import CHECKPOINT, JOURNAL, NETWORK, SPLITS, Layout
 from matchwright.pipeline import history
 from matchwright.pipeline.history import start_folder

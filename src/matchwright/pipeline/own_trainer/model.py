@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from matchwright.errors import InputError
-from matchwright.files import write_json
-from matchwright.formats import check_version
+from matchwright.files import check_version, write_json
 from matchwright.layout import CHECKPOINT
 from matchwright.pipeline.own_trainer.user_code import failure_of, load_function
 from matchwright.plugins import code_checksum, pinned

@@ -24,8 +24,7 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from matchwright.errors import InputError
-from matchwright.files import atomic_file, remove, write_bytes, write_json
-from matchwright.formats import check_version
+from matchwright.files import atomic_file, check_version, remove, write_bytes, write_json
 from matchwright.pipeline.progress import without_password
 
 FORMAT = 1
