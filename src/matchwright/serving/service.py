@@ -201,7 +201,8 @@ class Service:
             elif self.database.has_changes:
                 loop = asyncio.get_running_loop()
                 if not self._waiting:
-                    loop.call_soon(self._commit_for_all)
+                    # A turn later, so that the requests that have come meanwhile share the commit.
+                    loop.call_soon(loop.call_soon, self._commit_for_all)
                 self._waiting.append(turn := loop.create_future())
                 await turn
 
