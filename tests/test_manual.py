@@ -29,10 +29,7 @@ def rows(title):
 
 
 def test_the_listed_names_are_the_exported_ones():
-    listed, module = {}, None
-    for home, names, _ in rows("Python"):
-        module = home.strip(" `") or module
-        listed[module] = listed.get(module, set()) | quoted(names)
+    listed = {module.strip(" `"): quoted(names) for module, names in rows("Python")}
     assert set(listed) == set(write_reference.MODULES)
     for name, names in listed.items():
         module = importlib.import_module(name)

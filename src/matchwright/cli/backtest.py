@@ -12,6 +12,7 @@ from matchwright.cli.options import (
     Text,
     Texts,
     flag,
+    json_flag,
     show,
     with_input_options,
     working_in,
@@ -69,13 +70,19 @@ def compare(
     slack: Annotated[float | None, flag(
         "--slack", _GUARD, "What an episode may fall short by. The default is 0.", "VALUE")] = None,
     expert: Annotated[Text, flag("--expert", _GUARD, "The default is greedy.", "RULE")] = None,
-    as_json: AsJson = False,
+    as_json: Annotated[bool, json_flag(
+        "episodes, forecast, told, optimum, and policies with name, value, ratio and worst_ratio. Where they "
+        "apply: days, caution, no_verdict, against, and a policy's test, served, wait, guard and refused")
+    ] = False,
     decisions: Annotated[_File, flag(
-        "--decisions", _OUTPUT, "Write every decision, as .csv, .xlsx or .parquet.", "FILE")] = None,
+        "--decisions", _OUTPUT, "Write every decision as .csv, .xlsx or .parquet: policy, episode, arrival "
+        "and resource, which a skip lacks.", "FILE")] = None,
     moves_file: Annotated[_File, flag(
         "--moves-file", _OUTPUT, "Write every move of an idle vehicle, in the same formats.", "FILE")] = None,
     results: Annotated[_File, flag(
-        "--results", _OUTPUT, "Write each episode's result, as .csv, .xlsx or .parquet.", "FILE")] = None,
+        "--results", _OUTPUT, "Write each episode's result, in the same formats: policy, episode, value, "
+        "optimum, exact, ratio, arrivals, matched, overridden, outside, and refused, which counts illegal "
+        "choices that were played as skips.", "FILE")] = None,
     report: Annotated[_File, flag(
         "--report", _OUTPUT, "Write the full report, with stress tests.", "FILE.html")] = None,
     unit: _Unit = "",
@@ -124,10 +131,13 @@ def what_if(
     add_capacity: Annotated[Texts, flag(
         "--add-capacity", _CHANGES, "Add to a resource's capacity, or take from it.", "NAME=N")] = None,
     scale_capacity: Annotated[Texts, flag(
-        "--scale-capacity", _CHANGES, "Multiply every capacity.", "N")] = None,
-    set_fleet: Annotated[Texts, flag("--set-fleet", _CHANGES, "Dispatch: this many vehicles.", "N")] = None,
+        "--scale-capacity", _CHANGES, "Multiply every capacity, before any is set or added to.", "N")] = None,
+    set_fleet: Annotated[Texts, flag(
+        "--set-fleet", _CHANGES, "Dispatch: this many vehicles. From 24 to 18, every fourth goes; to 30, it "
+        "gets a twin.", "N")] = None,
     scale_demand: Annotated[Texts, flag(
-        "--scale-demand", _CHANGES, "Drop arrivals, or add other days': 1.2 is a fifth more.", "N")] = None,
+        "--scale-demand", _CHANGES, "0.8 drops a fifth of the arrivals, and 1.2 adds a similar day's fifth.",
+        "N")] = None,
     rank: Annotated[bool, flag(
         "--rank", _CHANGES, "Rank resources by one more unit, or places by one more vehicle.")] = False,
     cost: Annotated[float | None, flag(
@@ -144,7 +154,10 @@ def what_if(
     seed: _Seed = 0,
     ties: _Ties = "first",
     forecast: _Forecast = "learned",
-    as_json: AsJson = False,
+    as_json: Annotated[bool, json_flag(
+        "policy, refitted, episodes and unchanged. One change adds change, changed, difference, low, high, "
+        "p, wins, losses and ties, and where resources come back served and wait. --rank lists those under "
+        "ranking, and a sweep under sweep, with one_more. --cost adds net and best")] = False,
     report: Annotated[_File, flag("--report", _OUTPUT, "Write a page, with the plot.", "FILE.html")] = None,
     unit: _Unit = "",
 ) -> None:

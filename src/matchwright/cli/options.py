@@ -25,6 +25,11 @@ def flag(name: str, panel: str | None, text: str, metavar: str | None = None, **
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel, show_default=False, **limits)
 
 
+def json_flag(keys: str) -> Any:
+    """--json, whose help lists the object's `keys`."""
+    return typer.Option("--json", help=f"Print one JSON object, with {keys}.")
+
+
 Text = str | None
 Texts = list[str] | None
 Project = Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")]

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from matchwright.cli.options import AsJson, Assignments, Project, Text, flag
+from matchwright.cli.options import Assignments, Project, Text, flag, json_flag
 from matchwright.errors import InputError
 from matchwright.layout import PIPELINE_FLOW, TICK_FLOW, find_project
 
@@ -229,7 +229,9 @@ def sweep(
         typer.Argument(metavar="KEY=A,B...", help="Keys of params.yaml, such as seed=0,1,2 guard.rho=0,0.5"),
     ],
     project: Project = Path(),
-    as_json: AsJson = False,
+    as_json: Annotated[
+        bool, json_flag("rows of params, seeds, network, rule, selected, ratio and worst_ratio")
+    ] = False,
 ) -> None:
     """Run every combination of some params in a copy of the project, and print one table."""
     from rich.console import Console

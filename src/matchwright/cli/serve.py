@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from matchwright.cli.options import AsJson, Folder, InputOptions, show, with_input_options, working_in
+from matchwright.cli.options import (
+    AsJson,
+    Folder,
+    InputOptions,
+    json_flag,
+    show,
+    with_input_options,
+    working_in,
+)
 from matchwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -190,7 +198,10 @@ def monitor(
         float | None,
         typer.Option(metavar="HOURS", help="Raise an alarm if no episode was closed for so long."),
     ] = None,
-    as_json: AsJson = False,
+    as_json: Annotated[
+        bool,
+        json_flag("alarm, alarms (day, kind, message), days with their limits, and drift over all of them"),
+    ] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page, with plots.")
     ] = None,
