@@ -29,6 +29,9 @@ _TIMED = 4  # hubs that show how a worth falls with the time of arrival
 _SCORED = 4  # moves of one vehicle
 _HOPELESS = 0.25  # typical gains by which the survey puts a move behind the best so far
 
+_COST_SHARE = 0.7
+"""Of a move's cost that counts against it. What the move brings comes later, and worths discount that."""
+
 HUB = np.dtype([("place", "i8"), ("worth", "f8"), ("guess", "f8")], align=True)
 """A surveyed place, with a vehicle's worth there. `guess` is scratch."""
 
@@ -100,7 +103,7 @@ def best_move(
 ) -> tuple[int, float]:  # fmt: skip
     """The hub to which an idle vehicle should go, or NONE, and its worth if it does that."""
     hubs, best, best_worth = survey.hubs, NONE, staying
-    of_time, of_money = survey.time_price[0] * job.slowness / scorer.table.job_time, 1.0 / job.unit
+    of_time, of_money = survey.time_price[0] * job.slowness / scorer.table.job_time, _COST_SHARE / job.unit
     head_start = survey.time_price[0] * _LEAD
     for index in range(len(hubs)):
         hub = hubs[index]
@@ -117,7 +120,7 @@ def best_move(
             break
         arrives, hub.guess = job.time + slowed(travel.drive[place, hub.place], job.slowness), -math.inf
         worth = worth_of(scorer, fleet, job, vehicle, position, hub.place, arrives)
-        worth -= travel.cost[place, hub.place] / job.unit
+        worth -= travel.cost[place, hub.place] * of_money
         if worth > best_worth:
             best, best_worth = likeliest, worth
     return best, best_worth
