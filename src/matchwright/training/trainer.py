@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -133,15 +134,26 @@ class PolicyTrainer:
         return state.checkpoint(0)
 
     def carry_on(self, policy: Policy, config: TrainingConfig, steps: int) -> Policy:
-        """Train a `policy` for more `steps` under a `config`, at the rates of the second half of a run."""
+        """Train a `policy` for more `steps` under a `config`, at the rates of the second half of a run.
+
+        Returns the mean of the weights along the way, which owes less to the luck of the last batches.
+        """
         state = self._state_from(policy, config)
-        carried = state.policy()
+        carried, weights = state.policy(), [one.detach() for one in state.network.parameters()]
+        means, batches = [one.clone() for one in weights], itertools.count(1)
+
+        def count_weights(_step: int, _metrics: dict[str, float]) -> bool:
+            share = 1 / next(batches)
+            for mean, weight in zip(means, weights, strict=True):
+                mean.lerp_(weight, share)
+            return False
+
         try:
-            self._training_set.train(
-                state, Progress(steps, 2 * steps, 2 * steps, lambda _step, _metrics: False)
-            )
+            self._training_set.train(state, Progress(steps, 2 * steps, 2 * steps, count_weights))
         except DivergedError:
             return carried
+        for mean, weight in zip(means, weights, strict=True):
+            weight.copy_(mean)
         return state.policy()
 
     def _state_from(self, policy: Policy, config: TrainingConfig) -> TrainState:

@@ -39,6 +39,19 @@ def test_training_depends_on_the_seed_alone(trainer):
     assert fingerprint(start) == fingerprint(again) != fingerprint(other)
 
 
+def test_training_on_gives_the_mean_of_the_weights_along_the_way(monkeypatch):
+    def set_the_bias(_training_set, state, progress):
+        for bias in (1.0, 2.0, 6.0):
+            state.network.head.bias.data.fill_(bias)
+            progress.advance(1, progress.stop, {})
+
+    monkeypatch.setattr("matchwright.training.trainer.DispatchTrainingSet.train", set_the_bias)
+    policy, config = fitted("price"), TrainingConfig(policy={"hidden": 8, "layers": 1})
+    arrays = trainer_with(policy={"hidden": 8, "layers": 1}).carry_on(policy, config, 3).arrays
+    assert arrays["head.bias"] == pytest.approx([3])
+    assert np.array_equal(arrays["head.weight"], policy.arrays["head.weight"])
+
+
 def test_a_start_from_a_policy_keeps_its_decisions():
     trainer, policy = trainer_with(policy={"hidden": 8, "layers": 1}), fitted("price")
     start = trainer.export(trainer.checkpoint_from(policy))
