@@ -25,7 +25,7 @@ tune:                               # Population based training
   enabled: true                     # False trains the base config alone, for `epochs` epochs
   population: 8                     # The budget: the steps of this many whole trainings
   generations: 8                    # Rounds of training, scoring and copying
-  steps: null                       # Training episodes of a member in a generation; null is 1 to 4 seconds' worth
+  steps: null                       # Training episodes of a member in a generation; null is 0.6 to 4 seconds' worth
   space:                            # Keys of `train` to vary, each a list, {low, high, log}, {choice} or {sample}
     optimizer:                      # Adam
       lr: {low: 0.0005, high: 0.03, log: true} # Adam's learning rate at the start of the run

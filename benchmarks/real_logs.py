@@ -2,7 +2,7 @@
 
 python -m benchmarks.real_logs [FOLDER]
 
-FOLDER holds taxi-quotas and taxi-returns, each with the tables `past` and `test`.
+FOLDER holds taxi-quotas, with the tables `past` and `test`. returning.py measures taxi-returns.
 """
 
 import json
@@ -17,7 +17,7 @@ from benchmarks.support import OUTSIDE, detail, table
 from matchwright.evaluation.selection import read_record
 from tests.support.scratch import COMMAND, matchwright, require
 
-FLAGS = {"taxi-quotas": ("--cut", "day"), "taxi-returns": ("--cut", "day", "--returning")}
+FLAGS = {"taxi-quotas": ("--cut", "day")}
 
 
 def _cpu_seconds() -> float:

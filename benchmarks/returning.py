@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import pipeline
 from benchmarks.support import OUTSIDE, detail, table
 from matchwright.bounds import solve_optima
 from matchwright.data.arrays import owners
@@ -20,7 +21,6 @@ from matchwright.policies.rules import fit_rule
 from matchwright.policies.store import read_policy
 from matchwright.problems import Problem
 from matchwright.readers import Source, read_episodes
-from tests.support.scratch import matchwright
 
 LOG, RETURNING, REPLAYS = OUTSIDE / "logs/taxi-returns", Problem(returning=True), 30
 
@@ -29,8 +29,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(scratch, "project")
         if len(sys.argv) == 1:
-            matchwright(project, "init", "--data", LOG / "past", "--cut", "day", "--returning")
-            matchwright(project, "run")
+            run = pipeline.measure(project, {}, "--data", str(LOG / "past"), "--cut", "day", "--returning")
+            print(f"The run takes {run.cells()['CPU time of all processes']} of CPU time.\n")
         fitted = read_policy(sys.argv[1] if len(sys.argv) > 1 else project / "models/policy")
     past, test = (
         with_forecast(read_episodes(Source(path=str(LOG / part), cut="day"), RETURNING), "learned")
@@ -43,7 +43,7 @@ def main() -> None:
     ]
     replays = replace(replays, duration=replays.duration * factor, value=replays.value * factor)
     rows, days = [], []
-    for policy in (fitted, fit_rule("returning-prices", RETURNING, past)):
+    for policy in (fitted, *(fit_rule(name, RETURNING, past) for name in ("returning-prices", "greedy"))):
         once = np.mean(rollout(policy, test).value / bound)
         ratios = rollout(policy, replays).value.reshape(REPLAYS, -1) / bound
         weeks = ratios.mean(axis=1)

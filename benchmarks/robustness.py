@@ -53,7 +53,7 @@ def fitted_policies(train: Episodes, problem: Problem) -> dict[str, Policy]:
     trainer = PolicyTrainer(
         train, latest, solve_optima(latest, problem).value, problem, None, TrainingConfig(), 0
     )
-    # `carry_on` gives the last weights, where an export could be the untrained start.
+    # `carry_on` gives trained weights, where an export could be the untrained start.
     steps = trainer.steps_for(_TRAINING_SECONDS / 2)
     return policies | {"the network": trainer.carry_on(train_once(trainer, steps), TrainingConfig(), steps)}
 
@@ -88,7 +88,7 @@ def measure(log: str, held_out: bool) -> bool:
     detail(f"{log}: the ratio (with fixed prices), then shares of greedy's value (on the worst day)")
     header = ["Policy", "Ratio, unchanged", *cases]
     detail(table(header, rows))
-    columns = [header.index(name) for name in ("Ratio, unchanged", "Values x 0.3", "Arrivals x 0.25")]
+    columns = [header.index(name) for name in ("Values x 0.3", "Arrivals x 0.25")]
     shown = [
         [row[0], *(row[column].split()[0] for column in columns)]
         for row in rows

@@ -45,11 +45,20 @@ def test_a_new_file_is_short_suits_the_project_and_loses_no_setting(changes, sho
     assert "# Value by which an episode may fall short" in more
 
 
-@pytest.mark.parametrize("moves", [{"problem.moves": True}, {"problem": {"moves": True}}])
-def test_with_moves_only_settings_that_have_an_effect_are_searched(moves):
-    changes = {"problem.kind": "dispatch", "problem.max_wait": 600} | moves
+@pytest.mark.parametrize(
+    ("changes", "draws_choices"),
+    [
+        ({"problem.kind": "dispatch", "problem.max_wait": 600, "problem.moves": True}, False),
+        ({"problem": {"kind": "dispatch", "max_wait": 600, "moves": True}}, False),
+        ({"problem.returning": True}, False),
+        ({"problem.returning": True, "problem.must_accept": True}, True),
+        ({"problem.returning": True, "train.policy.network": "inv-ff"}, True),
+        ({"problem.returning": True, "train.learner.credit": "onward"}, True),
+    ],
+)
+def test_only_settings_that_have_an_effect_are_searched(changes, draws_choices):
     space = parse_params(new_text(default_params(changes), changes)).tune.space
-    assert set(flatten(space["learner"])) == {"batch"} and "policy" not in space
+    assert ("entropy" in space["learner"], "policy" in space) == (draws_choices, draws_choices)
 
 
 def test_a_search_space_that_the_file_leaves_out_is_changed_from_its_default():

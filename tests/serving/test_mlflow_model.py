@@ -25,7 +25,7 @@ from tests.serving.cases import (
     real_ends,
     written,
 )
-from tests.serving.test_points import MOVING, past_and_today
+from tests.serving.test_points import past_and_today, sure_of_its_speed
 
 MODEL_CODE = Path(__file__).parents[2] / "mlflow" / "policy_model.py"
 CASES = {
@@ -71,8 +71,7 @@ def test_whole_episodes_get_the_backtests_decisions(tmp_path, rule):
 
 @pytest.mark.operational
 def test_a_model_on_coordinates_matches_and_moves_as_the_backtest_does(tmp_path):
-    past, today = past_and_today()
-    policy = fit_rule("planned", MOVING, past)
+    policy, today = sure_of_its_speed("planned"), past_and_today()[1]
     places = dict(zip(today.roster(0), Travel.of(today).cells.centres[today.place].tolist(), strict=True))
     arrivals = [
         dict(zip(TRIP_POINTS, points.ravel().tolist(), strict=True), time=written(time), value=10)

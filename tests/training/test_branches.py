@@ -68,6 +68,14 @@ def test_the_network_sees_when_jobs_are_due_and_not_when_they_will_end():
     assert (seen["first_overlap"], seen["own_overlap"], seen["all_overlap"]) == pytest.approx((0, 0.5, 1))
 
 
+def test_the_network_sees_whether_the_latest_jobs_were_quick():
+    """The usual job pays 5 for 20 minutes. Each arrival moves a mean by a thirtieth of its distance."""
+    day = morning(("08:00", 5, 10, 10), ("08:01", 5, 30, 30), capacity=2)
+    policy, _, rows, _ = lessons_of_greedy(day)
+    seen = dict(zip(feature_names(policy), rows[0], strict=False))
+    assert (seen["recent_length"], seen["recent_gain_rate"]) == pytest.approx((1 - 12 / 90, 16 / 90 - 0.5))
+
+
 def test_other_days_keep_the_habits_of_their_kind_and_move_with_their_shifts():
     monday = pl.DataFrame({"time": ["2025-03-03 08:00", "2025-03-03 08:30"], "value": [2, 9]})
     tuesday = pl.DataFrame({"time": ["2025-03-04 08:00", "2025-03-04 08:30"], "value": [3, 4]})

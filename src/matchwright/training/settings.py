@@ -178,11 +178,11 @@ DEFAULT_SPACE: dict[str, Any] = {
     },
     "policy": {"sharpness": {"low": 8.0, "high": 200.0, "log": True}},
 }
-MOVES_SPACE: dict[str, Any] = {
+REGRESSION_SPACE: dict[str, Any] = {
     "optimizer": {"lr": {"low": 0.003, "high": 0.03, "log": True}, "momentum": [0.8, 0.9, 0.95]},
     "learner": {"batch": [256, 512, 1024]},
 }
-"""In its place with moves, where no choice is drawn, so that entropy and sharpness have no effect."""
+"""In its place with moves or paired plays. They draw no choice, so entropy and sharpness have no effect."""
 
 FROZEN_KEYS = ("policy.network", "policy.hidden", "policy.layers", "policy.embedding", "policy.anchor")
 UNTUNABLE_KEYS = ("learner.window", "learner.forecast_noise", "learner.variety")
@@ -267,6 +267,8 @@ def trial_seconds(network: NetworkSettings, problem: Problem, arrivals: float) -
         return 1.5
     if problem.environment.learns_slowly:
         return 4.0
+    if LearnerSettings().uses_branches(problem, network.network):
+        return 0.6
     is_one_shot = problem.has(Trait.CAPACITY_ONLY_FALLS)
     return 1.0 if network.network == "price" and is_one_shot and arrivals <= _SHORT_EPISODE else 2.0
 
@@ -275,9 +277,9 @@ def share_of_tuning(problem: Problem) -> float:
     """Before each block of a walk, a network trains on for this share of the steps that made it.
 
     With moves in the `problem`, new days teach more than tuning does: they show where the rare requests are.
-    With returns, what is left to learn is small, and takes many days to tell from noise.
+    With paired plays, what is left to learn is small, and takes many days to tell from noise.
     """
-    return 2.0 if problem.has(Trait.MOVES) or problem.has(Trait.DURATIONS) else 1 / 3
+    return 2.0 if problem.has(Trait.MOVES) or LearnerSettings().uses_branches(problem, "price") else 1 / 3
 
 
 def episodes_per_second(network: NetworkSettings, episodes: Episodes, problem: Problem) -> float:

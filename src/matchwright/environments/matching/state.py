@@ -180,6 +180,9 @@ TOTALS = np.dtype(
         ("level_sum", "f8"),
         ("level_least", "f8"),
         ("level_most", "f8"),
+        # How the latest jobs compare with the usual one (policies/matching/features.py)
+        ("recent_length", "f8"),
+        ("recent_gain_rate", "f8"),
     ],
     align=True,
 )

@@ -17,7 +17,8 @@ from matchwright.policies.settings import GuardSettings, RivalSettings
 from matchwright.problems import Problem
 from matchwright.problems.problem import MOVE_EVERY
 from matchwright.readers.settings import Source
-from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, MOVES_SPACE, TrainingConfig
+from matchwright.training.settings import DEFAULT_SPACE, FROZEN_KEYS, REGRESSION_SPACE, TrainingConfig
+from matchwright.tuning.configs import flatten
 from matchwright.tuning.settings import PlateauSettings, TuneSettings
 
 
@@ -70,7 +71,7 @@ class TuneParams(TuneSettings):
     steps: int | None = Field(  # type: ignore[assignment]
         default=None,
         ge=1,
-        description="Training episodes of a member in a generation; null is 1 to 4 seconds' worth.",
+        description="Training episodes of a member in a generation; null is 0.6 to 4 seconds' worth.",
     )
     objective: Literal["ratio", "worst_ratio"] = Field(
         default="ratio", description="What to tune for on validation: ratio or worst_ratio."
@@ -131,7 +132,14 @@ class Params(Section):
 
 
 def default_params(changes: Mapping[str, Any]) -> Params:
-    """What a new project starts from, before these `changes` by dotted key. Moves have their own space."""
-    problem = changes.get("problem")
-    moves = changes.get("problem.moves", isinstance(problem, dict) and problem.get("moves"))
-    return Params(tune=TuneParams(space=MOVES_SPACE)) if moves else Params()
+    """What a new project starts from, before these `changes` by dotted key. Its space suits its learner."""
+    given = flatten(changes).get
+    is_paired = (
+        given("problem.returning")
+        and not given("problem.must_accept")
+        and given("train.policy.network", "price") == "price"
+        and given("train.learner.credit", "auto") in ("auto", "paired")
+    )
+    return (
+        Params(tune=TuneParams(space=REGRESSION_SPACE)) if is_paired or given("problem.moves") else Params()
+    )

@@ -103,7 +103,7 @@ _OUTLIER = 4.0
 @inlined
 def reset_level(chooser: Chooser, totals: Record) -> None:
     totals.level, totals.worth_ceiling = 1.0, chooser.worth_ceiling
-    totals.level_count = totals.level_sum = 0.0
+    totals.level_count = totals.level_sum = totals.recent_length = totals.recent_gain_rate = 0.0
     totals.level_least, totals.level_most = np.inf, -np.inf
 
 

@@ -12,7 +12,7 @@ from matchwright.compiled import Record, inlined
 from matchwright.data.arrays import SECOND
 from matchwright.data.wall_clock import WEEK
 from matchwright.environments.matching.state import State, Stream
-from matchwright.environments.matching.step import row_count, shortfall
+from matchwright.environments.matching.step import edge_worth, fits, row_count, shortfall
 from matchwright.policies.matching.chooser import Chooser, columns
 from matchwright.policies.matching.forecast_state import ForecastState, pace, recent_rate
 from matchwright.policies.matching.prices import (
@@ -42,9 +42,12 @@ RETURN = columns(
     "gain", "length", "gain_rate", "cut_short", "anchor", "margin",
     "last_unit", "share_left", "load", "next_return",
 )  # fmt: skip
-JOBS = columns("first_return", "first_overlap", "own_overlap", "all_overlap", after=RETURN)
-"""When the jobs under way are due, which the rule ignores. A job's overlap is the share of the offered one
-that it outlasts: a last unit costs little if another comes back soon, and much if none does."""
+JOBS = columns(
+    "first_return", "first_overlap", "own_overlap", "all_overlap", "recent_length", "recent_gain_rate",
+    after=RETURN,
+)  # fmt: skip
+"""What the rule ignores of other jobs. A job's overlap is the share of the offered one that it outlasts: a
+last unit costs little if another comes back soon. And on a day of quick jobs, a resource's time is dearer."""
 
 # The other networks'
 MATCH = columns("gain", "use_share", "share_left", "capacity_share")
@@ -55,6 +58,7 @@ EPISODE_HISTORY = columns(
 )  # fmt: skip
 
 _MOST_JOBS_READ = 64  # among more, a resource's mean stands for each, so that a decision costs no more
+_RECENT_JOBS = 30.0
 _LEAST_RATE_TOLERANCE = 1.25
 _AMPLE_MARGIN = 10.0  # what a network that was trained with a guard is shown when it plays without one
 _TINY = 1e-300
@@ -177,6 +181,24 @@ def write_contract_rows(
 
 
 @inlined
+def note_job(network: Chooser, stream: Stream, state: State, arrival: int) -> None:
+    """Count an arrival's legal edges into the fading means of the jobs' lengths and gains a second."""
+    totals, edges = state.totals, 0
+    length = worth = usual_worth = 0.0
+    for edge in range(stream.edge_start[arrival], stream.edge_start[arrival + 1]):
+        gain = edge_worth(stream, state, arrival, edge)
+        if gain > 0.0 and fits(stream, state, edge):
+            jobs = stream.duration[edge] / network.job_seconds
+            edges += 1
+            length += jobs
+            worth += gain
+            usual_worth += jobs * stream.use[edge] * network.rate * totals.level
+    if edges:
+        totals.recent_length += (balance(length, edges) - totals.recent_length) / _RECENT_JOBS
+        totals.recent_gain_rate += (balance(worth, usual_worth) - totals.recent_gain_rate) / _RECENT_JOBS
+
+
+@inlined
 def _write_job_features(
     row: np.ndarray, network: Chooser, state: State, offer: Record, elapsed: float, held: float, wait: float
 ) -> None:
@@ -195,6 +217,8 @@ def _write_job_features(
             if job.resource == offer.resource:
                 first, own = min(first, left), own + overlap
     row[JOBS.all_overlap] = 4.0 * everyones * per_held / (totals.capacity + _TINY) - 1.0
+    row[JOBS.recent_length] = 12.0 * totals.recent_length + 1.0  # most jobs are shorter than the mean
+    row[JOBS.recent_gain_rate] = 16.0 * totals.recent_gain_rate - 0.5
     row[JOBS.first_return] = row[JOBS.first_overlap] = row[JOBS.own_overlap] = 0.0
     if resource.busy_count:
         row[JOBS.first_return] = 2.0 * balance(first, 0.5 * network.job_seconds)

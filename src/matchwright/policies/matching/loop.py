@@ -38,6 +38,7 @@ from matchwright.policies.matching.chooser import (
     note_level,
     reset_level,
 )
+from matchwright.policies.matching.features import note_job
 from matchwright.policies.matching.forecast_state import (
     ForecastState,
     look_ahead,
@@ -241,6 +242,8 @@ def advance(
                 note_arrival(forecast_state, stream, ours.totals)
             if chooser.legal_only:
                 note_level(chooser, stream, ours, arrival)
+            if chooser.sees_jobs:
+                note_job(chooser, stream, ours, arrival)
             count = job.offers = candidates(offers, stream, ours, arrival, chooser.legal_only)
             if guard.active:
                 move_expert(guard, stream, ours, theirs, arrival, offers[len(offers) - 1])

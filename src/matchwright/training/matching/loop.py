@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from matchwright.training.matching.training_set import MatchingTrainingSet
 
 _CRITIC_HEAD_START = 100  # updates
-_PASSES, _UPDATES_A_PASS = 2, 4  # over the lessons of one batch of branches
+_PASSES, _UPDATES_A_PASS = 5, 4  # over the lessons of one batch of branches
 _LARGEST_ERROR = 10.0  # in typical gains
 
 

@@ -135,7 +135,7 @@ _MOST_COPIES = 60  # of the training data, within those bounds on the edges
 _VALIDATION_SECONDS, _FEWEST_VALIDATED = 0.5, 200
 
 _MOST_OTHER_DAYS, _DONORS = 2000, 3
-_VOLUME_SPREAD, _LENGTH_SPREAD, _OTHER_WEEKDAYS = 0.12, 0.05, 0.3
+_VOLUME_SPREAD, _LENGTH_SPREAD, _OTHER_WEEKDAYS = 0.12, 0.1, 0.3
 
 
 def other_days(train: Episodes, count: int, job_seconds: float, seed: int) -> Episodes:
