@@ -167,6 +167,7 @@ class Batches:
             thinning=settings.thinning,
             skip_weight=settings.skip_weight,
         )
+        simulation.fix_types(simulation.make_jobs([], []))
         self.actor = (
             KernelActor(network, simulation)
             if isinstance(network, RowNetwork)
