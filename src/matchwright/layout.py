@@ -5,7 +5,6 @@ from pathlib import Path
 
 from matchwright.errors import InputError
 
-STAGES = ("generate", "rivals", "tune", "select", "evaluate")
 SPLITS = ("train", "validation", "test")
 JOURNAL = "journal.jsonl"
 CHECKPOINT = "checkpoint.safetensors"

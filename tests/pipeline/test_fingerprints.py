@@ -5,13 +5,12 @@ import pytest
 
 import matchwright
 from matchwright.files import write_bytes
-from matchwright.layout import STAGES
 from matchwright.pipeline import fingerprints
 from matchwright.pipeline.fingerprints import fingerprint
 from matchwright.pipeline.matching import task as matching
 from matchwright.pipeline.matching.params import Params
 from matchwright.pipeline.own_trainer import task as own_trainer
-from tests.support.projects import params_with
+from tests.support.projects import STAGES, params_with
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from matchwright.tuning.workers import Workers, receive
 from tests.support.scratch import TINY
 
 DEFAULT_TEXT = render_params(Params())
+STAGES = ("generate", "rivals", "tune", "select", "evaluate")
 
 
 class InlineWorkers(Workers):

@@ -8,9 +8,8 @@ import pytest
 
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
-from matchwright.layout import STAGES
 from matchwright.policies.store import read_policy
-from tests.support.projects import run_stages, tiny_run
+from tests.support.projects import STAGES, run_stages, tiny_run
 
 DAYS, A_DAY = 14, 30
 NAMES = ["<script>", "=1+1", "c"]

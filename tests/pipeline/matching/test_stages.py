@@ -14,7 +14,7 @@ from matchwright.errors import InputError
 from matchwright.evaluation.selection import read_record
 from matchwright.evaluation.summary import Summary
 from matchwright.evaluation.verdict import reach_verdict
-from matchwright.layout import SPLITS, STAGES
+from matchwright.layout import SPLITS
 from matchwright.pipeline import history
 from matchwright.pipeline.matching.contest import held_out
 from matchwright.pipeline.matching.scaffold import example_changes
@@ -26,7 +26,7 @@ from matchwright.readers import write_tables
 from matchwright.tuning import read_journal
 from matchwright.tuning.pool import run_on_worker
 from matchwright.tuning.workers import WorkerLostError
-from tests.support.projects import InlineWorkers, run_stages, tiny_run
+from tests.support.projects import STAGES, InlineWorkers, run_stages, tiny_run
 from tests.support.scratch import TINY, hashes
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "models-v1"

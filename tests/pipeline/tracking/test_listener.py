@@ -87,7 +87,8 @@ def test_a_finished_tuning_that_is_called_again_leaves_its_run_finished(tmp_path
     assert MlflowClient(empty_store).get_run(listeners[1].run_id).info.status == "FINISHED"
 
 
-def test_a_server_that_is_down_does_not_stop_tuning():
+def test_a_server_that_is_down_does_not_stop_tuning(monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         listener = MlflowListener(tracking_uri=f"http://127.0.0.1:{unused.getsockname()[1]}")
