@@ -11,7 +11,7 @@ import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,11 @@ from matchwright.tuning.memory import shipped_prior
 RANDOM, OPTUNA, OURS = "Random search", "Optuna", "Ours"
 HALF, NO_MODEL = "Ours, on half the steps", "Ours, with random picks"
 NO_NAMES, WRONG = "Ours, with meaningless names", "Ours, with its prior upside down"
-CLOSELY = (OPTUNA, OURS, NO_MODEL)  # are compared on more seeds
+CLOSELY = (OPTUNA, OURS, NO_MODEL)
+FEW_SEEDS = 4  # beyond these, the other arms run only the first budget
 PRUNER = "halving by 3"  # the best on the taught families: python -m benchmarks.tuner.prior --pruners
-Losses = dict[tuple[str, int], dict[tuple[str, int], float]]  # by family and seed, then by arm and budget
+Run = tuple[str, int]  # an arm and its budget
+Losses = dict[tuple[str, int], dict[Run, float]]  # by family and seed
 
 
 def _leaves(space: Values, prefix: str = "") -> Values:
@@ -110,54 +112,48 @@ def _regrets(losses: Losses) -> Losses:
     }
 
 
-def _column(regrets: Losses, arm: str, budget: int, family: str = "") -> np.ndarray:
-    return np.array([case[arm, budget] for key, case in regrets.items() if family in ("", key[0])])
+def _mean(regrets: Losses, run: Run, family: str = "") -> str:
+    found = [runs[run] for (name, _), runs in regrets.items() if run in runs and family in ("", name)]
+    return f"{np.mean(found):.2f}"
 
 
-def _by_arm(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> str:
+def _less(regrets: Losses, run: Run, rival: str) -> str:
+    """On the cases that have `run`, at the same budget."""
+    paired = [runs[run] - runs[rival, run[1]] for runs in regrets.values() if run in runs]
+    return "" if run[0] == rival else interval(np.array(paired), 2)
+
+
+def _report(losses: Losses, arms: Sequence[str], budgets: Sequence[int]) -> Iterator[str]:
     regrets = _regrets(losses)
 
-    def cells(arm: str, budget: int) -> list[str]:
-        ours, theirs = _column(regrets, arm, budget), _column(regrets, OPTUNA, budget)
-        return [f"{ours.mean():.2f}", interval(ours - theirs, 2) if arm != OPTUNA else ""]
+    def cells(run: Run) -> tuple[str, str]:
+        return _mean(regrets, run), _less(regrets, run, OPTUNA)
 
     header = [text for budget in budgets for text in (f"Steps of {budget} trainings", "Less Optuna's")]
-    rows = [[arm, *itertools.chain(*(cells(arm, budget) for budget in budgets))] for arm in arms]
-    return table([f"Regret, {len(regrets)} cases", *header], rows)
-
-
-def _by_family(losses: Losses, budgets: Sequence[int]) -> str:
-    regrets = _regrets(losses)
+    rows = [[arm, *(cell for budget in budgets for cell in cells((arm, budget)))] for arm in arms]
+    yield table([f"Regret, {len(regrets)} cases", *header], rows)
+    gains = [f"{_less(regrets, (NO_MODEL, budget), OURS)} at {budget}" for budget in budgets]
+    yield f"On random picks, the cost model gains {' and '.join(gains)}."
     rows = [
-        [
-            family,
-            *(
-                ", ".join(f"{_column(regrets, arm, one, family).mean():.2f}" for one in budgets)
-                for arm in CLOSELY
-            ),
-        ]
+        [family, *(", ".join(_mean(regrets, (arm, one), family) for one in budgets) for arm in CLOSELY)]
         for family in dict.fromkeys(family for family, _ in regrets)
     ]
-    return table([f"Regret at {' and '.join(map(str, budgets))}", *CLOSELY], rows)
+    yield table([f"Regret at {' and '.join(map(str, budgets))}", *CLOSELY], rows)
 
 
-def _model_gain(losses: Losses, budgets: Sequence[int]) -> str:
-    regrets = _regrets(losses)
-    gains = [interval(_column(regrets, NO_MODEL, one) - _column(regrets, OURS, one), 2) for one in budgets]
-    each = " and ".join(f"{gain} at {budget}" for gain, budget in zip(gains, budgets, strict=True))
-    return f"Over {len(regrets)} cases, the cost model gains {each} on random picks."
-
-
-def _losses(arguments: argparse.Namespace, seeds: int, arms: Sequence[str], budgets: Sequence[int]) -> Losses:
+def _losses(arguments: argparse.Namespace, arms: Sequence[str]) -> Losses:
     """From the file in --work, where it has them."""
     file = arguments.work / f"length-{arguments.length:g}.jsonl"
     lines = file.read_text().splitlines() if file.exists() else []
     done = {tuple(key): loss for *key, loss in map(json.loads, lines)}
     losses: Losses = defaultdict(dict)
-    for seed, kind in itertools.product(range(1, seeds + 1), TAUGHT[:-1] if arguments.taught else HELD_OUT):
+    kinds = [kind for kind in TAUGHT if issubclass(kind, Family)] if arguments.taught else HELD_OUT
+    for seed, kind in itertools.product(range(1, arguments.seeds + 1), kinds):
         case = (kind.__name__, seed)
         for arm in [RANDOM, *arms]:
-            wanted = [8] if arm == RANDOM else budgets
+            wanted = [8] if arm == RANDOM else arguments.budgets
+            if arm not in CLOSELY and seed > FEW_SEEDS:
+                wanted = wanted[:1]
             if missing := [budget for budget in wanted if (*case, arm, budget) not in done]:
                 found = _run(kind(seed, arguments.length), seed, arm, missing)
                 for budget, loss in zip(missing, found, strict=True):
@@ -170,23 +166,19 @@ def _losses(arguments: argparse.Namespace, seeds: int, arms: Sequence[str], budg
 
 
 def main() -> None:
-    arms = [OPTUNA, OURS, NO_MODEL, HALF, NO_NAMES, WRONG]
+    others = [HALF, NO_NAMES, WRONG]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=4, help="For each family.")
-    parser.add_argument("--more-seeds", type=int, default=10, help="For the table by family.")
+    parser.add_argument("--seeds", type=int, default=8, help="For each family.")
     parser.add_argument("--budgets", type=int, nargs="+", default=[8, 24], help="In whole trainings.")
-    parser.add_argument("--arms", nargs="+", choices=arms[2:], default=arms[2:], metavar="ARM")
+    parser.add_argument("--arms", nargs="*", choices=others, default=others, metavar="ARM")
     parser.add_argument("--length", type=float, default=1, help="Multiplies the steps of a training.")
     parser.add_argument("--taught", action="store_true", help="Run the taught families, for development.")
     parser.add_argument("--work", type=Path, default=kept_results("tuner"))
     arguments = parser.parse_args()
     use_one_core()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    chosen = [OPTUNA, OURS, *arguments.arms]
-    losses = _losses(arguments, arguments.seeds, chosen, arguments.budgets)
-    print(_by_arm(losses, chosen, arguments.budgets), end="\n\n")
-    losses = _losses(arguments, arguments.more_seeds, CLOSELY, arguments.budgets)
-    print(_by_family(losses, arguments.budgets), _model_gain(losses, arguments.budgets), sep="\n\n")
+    arms = [*CLOSELY, *arguments.arms]
+    print(*_report(_losses(arguments, arms), arms, arguments.budgets), sep="\n\n", end="\n\n")
     print(f"The tuner's own CPU time is {_own_milliseconds():.1f} ms a trial.")
 
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner.prior
 
-It takes about 10 minutes of one core, and resumes from the curves in --work.
+It takes about 13 minutes of one core, and resumes from the curves in --work.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from matchwright.tuning.journal import ranks_of
 from matchwright.tuning.memory import PRIOR_FILE, PastTuning, write_memory
 from matchwright.tuning.sampling import Sampler, Vacancy
 
-SEEDS, CONFIGS = 2, 32  # each seed draws a family's data, and moves its ranges
+FIRST_SEEDS, CONFIGS = (0, 13), 32  # each seed draws a family's data, and moves its ranges
 DONORS, MUTANTS = 2, 24  # the best configs of a seed, and the copies of each that finish its training
 BUDGETS, ORDERS = (8, 16), 8
 
@@ -86,7 +86,7 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     use_one_core()
     tunings, curves = [], []
-    for seed, kind in enumerate(TAUGHT * SEEDS):
+    for seed, kind in itertools.chain(*(enumerate(TAUGHT, first) for first in FIRST_SEEDS)):
         family, name = kind(seed), kind.__name__
         curves.append(_kept(arguments.work / f"{name}-{seed}.json", _starts(family, seed)))
         tunings.append(_ranked(curves[-1], name, is_finish=False))

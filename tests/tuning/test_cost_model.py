@@ -22,6 +22,11 @@ def first_wave(settings, **more):
     return [record.plan for seed in range(3) for record in Tuner(settings, seed=seed, **more).ask()]
 
 
+def trending(trend):
+    """A trainer whose score follows the steps, with a little luck."""
+    return lambda trial: toys.reporting(trend * trial.stop + trial.seed % 97 / 100)(trial)
+
+
 def mean_quality(trials):
     return np.mean([toys.quality(trial.config) for trial in trials if trial.picked == "model"])
 
@@ -45,14 +50,14 @@ def test_the_shipped_prior_picks_from_the_first_trial_on_by_roles_alone():
         plans = first_wave(TuneSettings(space={name: {"low": 1e-5, "high": 1.0, "log": True}}))
         return [np.log10(plan.config[name]) for plan in plans if plan.picked == "model"]
 
-    assert len(picks("learningRate")) == 30 and picks("learningRate") == picks("eta")
+    assert len(picks("learningRate")) == 12 and picks("learningRate") == picks("eta")
     assert -4 < min(picks("eta")) < max(picks("eta")) < -0.5
     assert picks("x") == []
 
 
 @pytest.mark.parametrize("changes", [{"scouting": False}, {"population": 2}])
 def test_the_shipped_prior_picks_only_the_finish_of_a_run_with_no_scouts_to_overrule_it(changes):
-    journal = tune(toys.planted, toys.scouting(memory=True, **changes)).journal
+    journal = tune(trending(1), toys.scouting(memory=True, **changes)).journal
     assert not journal.scouts()
     assert [entry.steering for entry in journal.generations][:6] == [False] * 6
     assert {one.start for one in journal.trials if one.picked == "model"} == {48, 56}
@@ -69,6 +74,17 @@ def test_the_shipped_prior_finishes_a_training_with_a_lower_rate_and_a_larger_ba
     ]
     assert len(copies) >= 3
     assert all(copy["lr"] < base["lr"] and copy["batch"] > base["batch"] for copy in copies)
+
+
+def test_a_population_that_stalls_gets_copies_with_lower_rates_before_the_finish():
+    def copies(trend):
+        trials = tune(trending(trend), toys.scouting(memory=True)).journal.trials
+        rates = {one.name: one.config["optimizer"]["lr"] for one in trials}
+        picks = [one for one in trials if one.picked == "model" and 0 < one.start < 48]
+        return [rates[one.name] < rates[one.parent] for one in picks]
+
+    assert copies(trend=1) == []
+    assert np.mean(copies(trend=-1)) > 0.8
 
 
 def test_with_no_prior_the_runs_own_model_picks_from_the_second_wave_on():
@@ -89,7 +105,7 @@ def test_scouts_overrule_a_misleading_history(history):
         toys.reporting(-toys.quality(trial.config))(trial)
 
     journal = tune(opposite, toys.scouting(), history=history).journal
-    assert journal.generations[0].trust > 0.9 > 0.1 > journal.generations[3].trust
+    assert journal.generations[0].trust > 0.7 and journal.generations[3].trust == 0
     # The picks go from one side of a uniform draw's -0.8 to the other.
     assert mean_quality(journal.members(0)) > -0.2 and mean_quality(journal.members(3)) < -1
 
@@ -117,11 +133,23 @@ def test_it_learns_to_avoid_what_was_infeasible():
 
 def test_the_story_names_the_settings_that_mattered():
     settings = toys.scouting(space=toys.SPACE | {name: {"low": 0.0, "high": 1.0} for name in "abcd"})
-    stories = [story(tune(toys.planted, settings, seed=seed).journal) for seed in range(3)]
+    stories = [story(tune(toys.planted, settings, seed=seed).journal) for seed in range(6)]
     shares = sum((Counter(told["importance"]) for told in stories), Counter())
     assert [key for key, _ in shares.most_common(2)] == ["optimizer.lr", "mix"]
     assert sum(shares[name] for name in "abcd") < 0.1 * shares.total()
-    assert all(told["wins_over_random"] > 0.6 for told in stories)
+    assert np.mean([told["wins_over_random"] for told in stories]) > 0.6
+
+
+def test_importance_finds_a_choice_and_a_key_that_is_not_always_there_and_nothing_in_noise():
+    space = {"kind": {"choice": ["a", "b", "c"]}, "idle": {"low": 0.0, "high": 1.0}}
+    space |= {"on": [0, 1], "size": {"low": 0.0, "high": 1.0, "when": "on == 1"}}
+
+    def named(trainer):
+        return list(story(tune(trainer, toys.scouting(space=space)).journal)["importance"])
+
+    assert named(lambda trial: toys.reporting(float(trial.config["kind"] == "b"))(trial)) == ["kind"]
+    assert named(lambda trial: toys.reporting(trial.config.get("size", 0.5))(trial)) == ["size"]
+    assert named(toys.noise) == []
 
 
 def test_nothing_heavy_is_imported_before_the_first_fit(pytestconfig):

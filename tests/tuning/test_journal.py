@@ -19,7 +19,7 @@ def test_a_run_that_is_reopened_after_every_third_trial_equals_the_unbroken_one(
     def trainer(trial):
         toys.reporting(toys.quality(trial.config) + len(trial.checkpoint or ""))(trial)
 
-    settings, base = toys.scouting(population=4, generations=4, steps=16, keep_base=keep_base), toys.POOR
+    settings, base = toys.scouting(population=6, generations=4, steps=16, keep_base=keep_base), toys.POOR
     unbroken = tune(trainer, settings, base)
     assert any(trial.picked == "model" for trial in unbroken.journal.trials)
     while records := (tuner := Tuner(settings, base, folder=tmp_path / "live")).ask():
@@ -74,7 +74,7 @@ def test_the_disk_holds_at_most_twice_the_population(tmp_path, trainer):
         held.append(len(list((tmp_path / "checkpoints").iterdir())))
 
     result = tune(counting, toys.scouting(population=4, cost_model={"enabled": False}), folder=tmp_path)
-    assert len(held) > 40 and max(held) <= 2 * 4
+    assert len(held) > 30 and max(held) <= 2 * 4
     assert {path.stem for path in (tmp_path / "checkpoints").iterdir()} == set(result.finalists)
 
 

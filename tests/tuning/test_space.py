@@ -135,7 +135,7 @@ def test_a_warm_start_keeps_the_shape_and_the_base_config_is_a_member():
 
 
 def test_a_constraint_that_is_never_true_gives_counts():
-    with pytest.raises(TuningError, match=r"no valid config.* 8208 x breaks mix > 2"):
+    with pytest.raises(TuningError, match=r"no valid config.* 8224 x breaks mix > 2"):
         Tuner(toys.settings(constraints=["mix > 2"])).ask()
 
 

@@ -17,7 +17,7 @@ def settings(**changes):
 
 
 def scouting(**changes):
-    """The default shape. A scout trains for 4 steps of 64."""
+    """The default shape. A scout trains for 8 steps of 64."""
     return settings(**{"steps": 8, "generations": 8, "scouting": True} | changes)
 
 

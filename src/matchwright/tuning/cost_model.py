@@ -34,10 +34,11 @@ _ROLES = {
     "epsilon": r"eps|adam epsilon",
     "width": r"width|hidden|nhid|units|channels|filters|features|dim|d model|layer size|rank|factors",
 }
+_PRIOR_WEIGHT = 2  # against the run's own model, which has seen only first steps
 _KIN_WEIGHT = 8  # of a row from the same kind of task, against one from any other
 _MOST_KIN_ROWS = 1024
 _FEWEST_ROWS = 6
-_DECOYS = 4  # columns of noise; a key matters only by what it explains beyond them
+_PENALTY = 4.5  # for each term of a key's effect; Akaike's 2 would let chance name keys
 
 
 def role_of(path: str) -> str:
@@ -71,6 +72,35 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
     return float(np.corrcoef(ranks)[0, 1]) if ranks.size and np.ptp(ranks, axis=1).all() else 0.0
 
 
+def importance(space: Space, configs: Sequence[Config], merits: Sequence[float]) -> dict[str, float]:
+    """Each key's share of what explains the ranks of the `merits` of these `configs`, the largest first.
+
+    Keys join a quadratic regression one by one, while they lower its corrected information criterion. Trees
+    would credit idle keys, whose values the best scouts hand on to their mutants.
+    """
+    if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
+        return {}
+    ranks, count = np.array(ranks_of(merits)), len(merits)
+    columns = zip(space.leaves, space.positions(space.encode(configs, nearest=True)), strict=True)
+    terms = {key: np.nan_to_num(np.column_stack([one, one**2, np.isnan(one)])) for key, one in columns}
+
+    def judged(keys: Sequence[str]) -> tuple[float, float]:
+        """The criterion, and the share that the `keys` leave unexplained."""
+        table = np.column_stack([np.ones(count), *(terms[key] for key in keys)])
+        weights, _, used, _ = np.linalg.lstsq(table, ranks, rcond=None)
+        left = float(np.var(ranks - table @ weights) / ranks.var())
+        return math.log(left + 1e-3) + _PENALTY * int(used) / max(1, count - int(used) - 1), left
+
+    shares: dict[str, float] = {}
+    best, unexplained = judged([])
+    while rest := [(*judged([*shares, key]), key) for key in terms if key not in shares]:
+        criterion, left, key = min(rest)
+        if criterion >= best:
+            break
+        shares[key], best, unexplained = round(unexplained - left, 2), criterion, left
+    return {key: share for key, share in sorted(shares.items(), key=lambda pair: -pair[1]) if share >= 0.05}
+
+
 class CostModel:
     """Gives each candidate a merit. More is better.
 
@@ -91,19 +121,19 @@ class CostModel:
         if self._prior is not None:
             expected = _predict(self._prior, self._positions(codes)).tolist() if configs else []
             agreement = rank_correlation(expected, merits)
-            # The chance that the correlation is 0.25 rather than -0.25. A good prior need not agree by more.
-            self.trust = 0.5 + 0.5 * math.tanh(1.2 + 0.25 * len(configs) * agreement)
+            # How much likelier a correlation of 0.4 is than one of -0.4, from odds of seven to one.
+            self.trust = max(0.0, math.tanh(1 + 0.4 * len(configs) * agreement))
         self._own = self._fit_own(self._positions(codes), merits) if refit else None
 
     @property
     def can_pick(self) -> bool:
-        return self._own is not None or (self.trust or 0) > 0.5
+        return self._own is not None or bool(self.trust)
 
     def merits(self, codes: Array) -> Array:
         """For each row of `codes`."""
         merits = np.zeros(len(codes))
         if self.trust is not None:
-            merits += self.trust * _predict(self._prior, self._positions(codes))
+            merits += _PRIOR_WEIGHT * self.trust * _predict(self._prior, self._positions(codes))
         if self._own is not None:
             merits += self._own.inplace_predict(self._positions(codes))
         return merits
@@ -112,36 +142,21 @@ class CostModel:
     def can_finish(self) -> bool:
         return self._finish is not None
 
-    def finishing_merits(self, mutants: Array) -> Array:
-        """For the codes of one config's `mutants`. What counts is how each value ranks among them."""
-        columns = np.nan_to_num(self._positions(mutants)).T.tolist()
+    def finishing_merits(self, codes: Array) -> Array:
+        """For the `codes` of one config's mutants. What counts is how each value ranks among them."""
+        columns = np.nan_to_num(self._positions(codes)).T.tolist()
         return _predict(self._finish, np.column_stack(list(map(ranks_of, columns))))
 
     def ranks(self, configs: Sequence[Config]) -> list[float]:
         """Of these `configs` among themselves, from 0 (worst) to 1 (best)."""
         return ranks_of(self.merits(self._space.encode(configs, nearest=True)).tolist())
 
-    def importance(self, configs: Sequence[Config], merits: Sequence[float]) -> dict[str, float]:
-        """Each key's share of what explains the `merits` of these `configs`, the largest first."""
-        codes = self._space.encode(configs, nearest=True)
-        columns = self._space.positions(codes) + list(np.random.default_rng(0).random((_DECOYS, len(codes))))
-        if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
-            return {}
-        features = np.column_stack(columns)
-        model = _fit(features, np.array(ranks_of(merits)), 30, eta=0.3)
-        effects = model.predict(load_xgboost().DMatrix(features, nthread=1), pred_contribs=True)[:, :-1]
-        starts = np.cumsum([0, *(column[0].size for column in columns[:-1])])
-        spreads = np.add.reduceat(effects.astype(float), starts, axis=1).var(axis=0)
-        beyond_chance = (spreads[:-_DECOYS] - spreads[-_DECOYS:].max()).clip(0) / (spreads.sum() or 1)
-        shares = zip(self._space.leaves, beyond_chance.round(2).tolist(), strict=True)
-        return {key: share for key, share in sorted(shares, key=lambda pair: -pair[1]) if share >= 0.05}
-
     @staticmethod
     def _fit_own(features: Array, merits: Sequence[float]) -> Any:
         if len(merits) < _FEWEST_ROWS or len(set(merits)) < 2:
             return None
-        # Cubed, since only the order at the top matters.
-        labels = np.array(ranks_of(merits)) ** 3
+        # Squared, here and in the priors, since the order at the top matters most.
+        labels = np.square(ranks_of(merits))
         return _fit(features, labels, 25, eta=0.2, min_child_weight=2, colsample_bynode=0.7)
 
     def _positions(self, codes: Array) -> Array:

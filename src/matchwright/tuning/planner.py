@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from matchwright.tuning.configs import Config, merged
-from matchwright.tuning.cost_model import CostModel
+from matchwright.tuning.cost_model import CostModel, importance
 from matchwright.tuning.errors import TuningError
 from matchwright.tuning.exploit import Lineup, Origin, Shape
 from matchwright.tuning.journal import GenerationEntry, Journal, Picked, TrialPlan
@@ -15,7 +15,7 @@ from matchwright.tuning.settings import TuneSettings
 from matchwright.tuning.space import Array, Validator
 
 _TRAINING, _EVALUATION, _EXPLOIT, _SAMPLE, _FILTER = range(5)
-_POOL, _FIRST_POOL, _COPY_POOL = 64, 16, 8  # the less the model knows, the less it is left to choose
+_POOL, _FIRST_POOL, _COPY_POOL = 64, 32, 8  # the less the model knows, the less it is left to choose
 _CONTROL = 7  # one scout in so many is not the model's pick, which shows what its picks are worth
 
 
@@ -119,7 +119,7 @@ class Planner:
             sampler.reject(sampler.constraints.fault(self._base) or "")
         for slot, (vacancy, codes) in candidates.pools.items():
             picked: Picked = "mutation" if vacancy.mutate else "draw"
-            if steering and not (is_fresh and slot % _CONTROL == _CONTROL // 2):
+            if steering and not self._is_control(generation, slot, is_fresh):
                 picked, codes = "model", codes[np.argsort(-merits[slot], kind="stable")]
             picks[slot] = (sampler.first_valid(vacancy, codes, rng), picked)
 
@@ -154,7 +154,7 @@ class Planner:
             steering=steering,
             trust=round(self._model.trust, 4) if candidates.pools and self._model.trust is not None else None,
             persistence=lineup.persistence,
-            importance=self._model.importance(*_scouted(journal)) if ends_scouting else {},
+            importance=importance(self.space, *_scouted(journal)) if ends_scouting else {},
             stop_reason=lineup.stop_reason,
         )
         return entry, plans
@@ -181,24 +181,28 @@ class Planner:
         )
         return (config, "kept") if fits and not fault(config) else None
 
+    def _is_control(self, generation: int, slot: int, is_fresh: bool) -> bool:
+        """Whether a slot gets a random pick. Half do where an untested or refuted prior would pick alone."""
+        if is_fresh and generation:
+            return slot % _CONTROL == _CONTROL // 2
+        return slot % 2 == 1 and (not generation or self._model.trust == 0)
+
     def _merits(self, journal: Journal, candidates: Candidates, lineup: Lineup) -> dict[int, Array]:
         """Of each pool's candidates, if the model knows enough to pick among them."""
         model, is_fresh = self._model, lineup.origins[0].parent is None
-        tables = {
-            slot: np.where(np.isnan(codes), self.space.encode([vacancy.inherited], nearest=True), codes)
+        model.learn(*_scouted(journal), refit=is_fresh)
+        if (lineup.is_finish or lineup.has_stalled) and model.can_finish:
+            judge = model.finishing_merits
+        # What scouts and other tasks show is true of a training's start, and misleads a copy.
+        elif model.can_pick and (is_fresh or self._has_kin):
+            judge = model.merits
+        else:
+            return {}
+        encode = self.space.encode
+        return {
+            slot: judge(np.where(np.isnan(codes), encode([vacancy.inherited], nearest=True), codes))
             for slot, (vacancy, codes) in candidates.pools.items()
         }
-        model.learn(*_scouted(journal), refit=is_fresh)
-        if lineup.is_finish and model.can_finish:
-            return {slot: model.finishing_merits(table) for slot, table in tables.items()}
-        # What scouts and other tasks show is true of a training's start, and misleads a copy.
-        if not (model.can_pick and (is_fresh or self._has_kin)):
-            return {}
-        merits, ends = (
-            model.merits(np.vstack(list(tables.values()))),
-            np.cumsum(list(map(len, tables.values()))),
-        )
-        return dict(zip(tables, np.split(merits, ends[:-1]), strict=True))
 
 
 def _scouted(journal: Journal) -> tuple[list[Config], list[float]]:

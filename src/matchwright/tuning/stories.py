@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections import Counter
 from collections.abc import Mapping
@@ -48,16 +49,19 @@ def _rank_correlation(journal: Journal) -> float | None:
 
 
 def _picks_against_controls(journal: Journal) -> tuple[int, int]:
-    """Of the pairs of a model's pick and a random one in the same wave: how many it won, of how many."""
+    """Of the pairs of a model's pick and a like random one in the same wave: how many it won, of how many."""
     won = pairs = 0
     for entry in journal.generations:
         fresh = [
             one for one in journal.members(entry.generation) if not one.parent and one.ending != "failed"
         ]
-        controls = [journal.merit(one) for one in fresh if one.picked in ("draw", "mutation")]
-        for merit in (journal.merit(one) for one in fresh if one.picked == "model"):
-            won += sum(merit > control for control in controls)
-            pairs += sum(merit != control for control in controls)
+        picks = [one for one in fresh if one.picked == "model"]
+        controls = [one for one in fresh if one.picked in ("draw", "mutation")]
+        for pick, control in itertools.product(picks, controls):
+            # After the first wave, odd slots hold mutants of the best scouts, and even ones fresh draws.
+            if not entry.generation or pick.slot % 2 == control.slot % 2:
+                won += journal.merit(pick) > journal.merit(control)
+                pairs += journal.merit(pick) != journal.merit(control)
     return won, pairs
 
 
