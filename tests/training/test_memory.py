@@ -30,7 +30,7 @@ def test_a_task_recalls_tunings_of_its_own_kind(kind):
 
 
 @pytest.mark.parametrize("kind", ["one-shot", "fleet"])
-def test_the_memory_picks_most_of_a_first_population(kind):
+def test_the_memory_picks_every_other_config_of_the_first_wave(kind):
     config, memory = TrainingConfig().model_dump(mode="json"), remembered(features_of(kind))
     records = Tuner(TuneSettings(space=DEFAULT_SPACE), config, history=memory).ask()
-    assert [record.plan.picked for record in records].count("model") >= 4
+    assert [record.plan.picked for record in records] == ["base", *["draw", "model"] * 3, "draw"]

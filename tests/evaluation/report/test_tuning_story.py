@@ -62,7 +62,7 @@ def test_the_report_says_what_mattered_and_what_the_model_added(rollouts):
     answers = describe_tuning(story(tune(toys.planted, toys.scouting(space=space)).journal), summary)
     assert (
         answers["Trials"]
-        == "96 trials: 48 short scouts, then 8 generations (16 networks in the first, 4 in the last)."
+        == "64 trials: 32 short scouts, then 7 generations (8 networks in the first, 4 in the last)."
     )
     assert answers["What mattered"].startswith("optimizer.lr (")
     assert int(re.search(r"its picks won (\d+)%", answers["Picked by the model"])[1]) > 60

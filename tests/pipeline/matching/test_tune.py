@@ -26,7 +26,8 @@ def test_a_first_run_is_steered_keeps_its_base_and_says_why_it_stopped(tmp_path,
 
 
 def test_each_task_of_the_flow_does_what_its_name_says(tmp_path):
-    run = generated(tmp_path, "tune={population: 4, generations: 2, steps: 64, keep_base: false}")
+    rates = "tune.space.optimizer.lr={low: 0.001, high: 1.0, log: true}"  # so that some fall clearly behind
+    run = generated(tmp_path, "tune={population: 4, generations: 2, steps: 64, keep_base: false}", rates)
 
     def on_disk():
         [folder] = run.layout.tunings.iterdir()
@@ -53,8 +54,8 @@ def test_scouts_and_a_population_that_shrinks_say_their_size(tmp_path, capsys):
     changes = ["scouting=true", "population=4", "generations=2", "steps=64", "plateau.min_gain=1"]
     run_stages(generated(tmp_path, *(f"tune.{change}" for change in changes)), "tune")
     said = "".join(capsys.readouterr())
-    assert re.findall(r"(\d+) scouts to step 8: best ratio", said) == ["6"]
-    assert re.findall(r"/2: best ratio .*, (\d) members", said) == ["4", "2"]
+    assert re.findall(r"(\d+) scouts to step 16: best ratio", said) == ["4"]
+    assert re.findall(r"/2: best ratio .*, (\d) members", said) == ["2"]
 
 
 def test_a_finished_tuning_goes_on_when_only_its_generations_or_its_space_change(tmp_path):
