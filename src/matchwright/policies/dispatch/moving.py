@@ -17,7 +17,7 @@ from matchwright.environments.dispatch.state import VEHICLE, Fleet, TravelMatrix
 from matchwright.environments.dispatch.step import send
 from matchwright.environments.interface import MOVE
 from matchwright.policies.dispatch.loop import Scorer, describe_row
-from matchwright.policies.dispatch.value_function import called, knot_at
+from matchwright.policies.dispatch.value_function import called, fall, knot_at
 from matchwright.policies.perceptron import evaluate
 from matchwright.policies.policy import Policy
 
@@ -29,8 +29,8 @@ _TIMED = 4  # hubs that show how a worth falls with the time of arrival
 _SCORED = 4  # moves of one vehicle
 _HOPELESS = 0.25  # typical gains by which the survey puts a move behind the best so far
 
-_COST_SHARE = 0.7
-"""Of a move's cost that counts against it. What the move brings comes later, and worths discount that."""
+_PAYBACK = 1.4
+"""Typical jobs until a move pays. Worths discount what it brings, so its cost is discounted as far."""
 
 HUB = np.dtype([("place", "i8"), ("worth", "f8"), ("guess", "f8")], align=True)
 """A surveyed place, with a vehicle's worth there. `guess` is scratch."""
@@ -103,7 +103,8 @@ def best_move(
 ) -> tuple[int, float]:  # fmt: skip
     """The hub to which an idle vehicle should go, or NONE, and its worth if it does that."""
     hubs, best, best_worth = survey.hubs, NONE, staying
-    of_time, of_money = survey.time_price[0] * job.slowness / scorer.table.job_time, _COST_SHARE / job.unit
+    of_time = survey.time_price[0] * job.slowness / scorer.table.job_time
+    of_money = fall(_PAYBACK * scorer.table.fading) / job.unit
     head_start = survey.time_price[0] * _LEAD
     for index in range(len(hubs)):
         hub = hubs[index]

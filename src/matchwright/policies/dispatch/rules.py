@@ -233,4 +233,3 @@ RULE_BOOK = RuleBook(
     },
     _fit_rule,
 )
-DISPATCH_RULES = RULE_BOOK.rules
