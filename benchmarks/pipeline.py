@@ -113,6 +113,8 @@ def main() -> None:
                 caches = {} if options.warm else {"XDG_CACHE_HOME": str(Path(folder, side, "caches"))}
                 runs[side].append(measure(Path(folder, side, f"turn-{turn}"), env | caches))
 
+    for side, turns in runs.items():
+        detail(f"{side}, CPU seconds of each turn: {', '.join(f'{run.cpu:.1f}' for run in turns)}")
     columns = {}
     for side, warm in runs.items():
         if not options.warm:
