@@ -147,7 +147,7 @@ def _losses(arguments: argparse.Namespace, arms: Sequence[str]) -> Losses:
     lines = file.read_text().splitlines() if file.exists() else []
     done = {tuple(key): loss for *key, loss in map(json.loads, lines)}
     losses: Losses = defaultdict(dict)
-    kinds = [kind for kind in TAUGHT if issubclass(kind, Family)] if arguments.taught else HELD_OUT
+    kinds = [kind for kind in (TAUGHT if arguments.taught else HELD_OUT) if issubclass(kind, Family)]
     for seed, kind in itertools.product(range(1, arguments.seeds + 1), kinds):
         case = (kind.__name__, seed)
         for arm in [RANDOM, *arms]:
