@@ -15,8 +15,6 @@ import pickle
 import queue
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import sys
 import threading
@@ -27,6 +25,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -43,7 +42,7 @@ RARE_COLLECTIONS = (100_000, 20, 100)
 """For gc.set_threshold. Imports make a million lasting objects, which the default keeps searching."""
 
 # On a worker: what `Workers.sharing` sent, as it came and once it has been used.
-_PICKLED: dict[str, Any] = {}
+_PICKLED: dict[str, bytes] = {}
 _LOADED: dict[str, Any] = {}
 
 
@@ -71,7 +70,7 @@ class Shared:
         return _LOADED[self.key]
 
 
-def receive(key: str, content: bytes | pickle.PickleBuffer | None) -> None:
+def receive(key: str, content: bytes | None) -> None:
     """On a worker: take in a shared value, or with None let go of it."""
     _PICKLED.pop(key, None)
     _LOADED.pop(key, None)
@@ -227,7 +226,7 @@ class LocalWorkers(Workers):
                     self._processes[number] = self._start(number)
             process, shared = self._processes[number], dict(self._shared)
             for key in process.keys ^ shared.keys():
-                process.call(receive, key, pickle.PickleBuffer(shared[key]) if key in shared else None)
+                process.call(receive, key, shared.get(key))
             process.keys = set(shared)
             return process.call(function, *arguments)
         finally:
@@ -251,8 +250,7 @@ class _Process:
     def __init__(self, environment: Mapping[str, str], folder: Path | None, stdout: int | None) -> None:
         self.keys: set[str] = set()  # of the shared values that it holds
         self._stopping, self._calling = threading.Lock(), threading.Lock()
-        self._channel, theirs = socket.socketpair()
-        self._channel.setblocking(True)  # whatever default the user has set
+        self._channel, theirs = Pipe()
         # It imports what the driver would, wherever a trainer moves it later.
         search = [
             str(Path(one).absolute()) for one in ([str(folder), *sys.path] if folder else [*sys.path, "."])
@@ -280,8 +278,9 @@ class _Process:
         request = cloudpickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL, stays_in)
         try:
             with self._calling:
-                _send(self._channel, request, *arrays)
-                [reply] = _receive(self._channel)
+                for part in (request, *arrays, b""):
+                    self._channel.send_bytes(part)
+                reply = self._channel.recv_bytes()
         except (OSError, EOFError):
             self.stop()
             status = self.child.returncode
@@ -297,7 +296,7 @@ class _Process:
         if not self._calling.acquire(blocking=False):
             return False
         with suppress(OSError), self._channel:
-            _send(self._channel)
+            self._channel.send_bytes(b"")
         self._calling.release()
         return True
 
@@ -312,33 +311,11 @@ class _Process:
                     os.killpg(self.child.pid, signal.SIGKILL)
                 self.child.stdin.close()
                 self.child.wait()
-                self._channel.close()
-
-
-def _send(channel: socket.socket, *parts: bytes | memoryview) -> None:
-    """The count of `parts`, their sizes, and they themselves. `multiprocessing` would copy each twice."""
-    channel.sendall(struct.pack(f"{len(parts) + 1}q", len(parts), *map(len, parts)))
-    for part in parts:
-        channel.sendall(part)
-
-
-def _receive(channel: socket.socket) -> list[bytearray]:
-    def read(size: int) -> bytearray:
-        rest = memoryview(content := bytearray(size))
-        while rest:
-            if not (count := channel.recv_into(rest)):
-                raise EOFError
-            rest = rest[count:]
-        return content
-
-    [count] = struct.unpack("q", read(8))
-    return [read(size) for size in struct.unpack(f"{count}q", read(8 * count))]
 
 
 def _serve(descriptor: int) -> None:
     """Be a worker: answer calls until the driver sends an empty one, or dies."""
-    channel, lifeline = socket.socket(fileno=descriptor), os.dup(0)
-    channel.setblocking(True)
+    channel, lifeline = Connection(descriptor), os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     # A child that held the channel open would hide this worker's death.
     os.set_inheritable(descriptor, False)
@@ -352,9 +329,8 @@ def _serve(descriptor: int) -> None:
     gc.set_threshold(*RARE_COLLECTIONS)
     atexit.register(_leave)  # first, so that it comes after whatever the user's code registers
     with suppress(OSError, EOFError):
-        while message := _receive(channel):
-            _send(channel, _answer(*message))
-            del message
+        while request := channel.recv_bytes():
+            channel.send_bytes(_answer(request, list(map(bytearray, iter(channel.recv_bytes, b"")))))
             # Rare collections count objects, not bytes, and a few cycles can hold all of a call's arrays.
             gc.collect(1)
 
@@ -369,7 +345,7 @@ def _leave() -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _answer(request: bytearray, *arrays: bytearray) -> bytes:
+def _answer(request: bytes, arrays: list[bytearray]) -> bytes:
     try:
         function, arguments = pickle.loads(request, buffers=arrays)
         return pickle.dumps((None, function(*arguments)), pickle.HIGHEST_PROTOCOL)
