@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 from collections import Counter
@@ -150,6 +151,16 @@ def test_importance_finds_a_choice_and_a_key_that_is_not_always_there_and_nothin
     assert named(lambda trial: toys.reporting(float(trial.config["kind"] == "b"))(trial)) == ["kind"]
     assert named(lambda trial: toys.reporting(trial.config.get("size", 0.5))(trial)) == ["size"]
     assert named(toys.noise) == []
+
+
+@pytest.mark.parametrize("exponents", [(-20, -12), (-8, 0), (12, 20)])
+def test_importance_finds_a_sampled_key_on_any_scale_beside_a_huge_seed(exponents):
+    space = {"size": lambda rng: 10 ** rng.uniform(*exponents), "seed": lambda rng: 2**200 * rng.random()}
+
+    def trainer(trial):
+        toys.reporting(math.log(trial.config["size"] + 1e-30))(trial)
+
+    assert story(tune(trainer, toys.scouting(space=space)).journal)["importance"] == {"size": 1.0}
 
 
 def test_nothing_heavy_is_imported_before_the_first_fit(pytestconfig):

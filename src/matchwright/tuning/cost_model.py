@@ -17,7 +17,7 @@ import numpy as np
 from matchwright.tuning.configs import Config, is_number
 from matchwright.tuning.journal import ranks_of
 from matchwright.tuning.memory import PastTuning
-from matchwright.tuning.space import Array, Space, is_rising
+from matchwright.tuning.space import Array, Sampled, Space, is_rising
 
 # A key has the first role whose pattern is found among the words of its last part.
 _ROLES = {
@@ -81,8 +81,11 @@ def importance(space: Space, configs: Sequence[Config], merits: Sequence[float])
     if len(merits) < 2 * _FEWEST_ROWS or len(set(merits)) < 2:
         return {}
     ranks, count = np.array(ranks_of(merits)), len(merits)
-    columns = zip(space.leaves, space.positions(space.encode(configs, nearest=True)), strict=True)
-    terms = {key: np.nan_to_num(np.column_stack([one, one**2, np.isnan(one)])) for key, one in columns}
+    columns, terms = space.positions(space.encode(configs, nearest=True)), {}
+    for (key, leaf), one in zip(space.leaves.items(), columns, strict=True):
+        if isinstance(leaf, Sampled):  # whose scale is unknown
+            one[~np.isnan(one)] = ranks_of(one[~np.isnan(one)])
+        terms[key] = np.nan_to_num(np.column_stack([one, one**2, np.isnan(one)]))
 
     def judged(keys: Sequence[str]) -> tuple[float, float]:
         """The criterion, and the share that the `keys` leave unexplained."""

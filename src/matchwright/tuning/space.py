@@ -35,6 +35,7 @@ Array = np.ndarray
 Validator = Callable[[Config], object]
 _SPREAD = 0.15  # of a mutation, as a share of the leaf's range
 _REDRAW = 0.1  # the chance that a mutation draws a value afresh
+_LARGEST = float(np.finfo(np.float32).max)  # that XGBoost takes
 # What a condition may hold, besides keys.
 _FUNCTIONS = {"min": min, "max": max, "abs": abs}
 _OPERATIONS = (ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
@@ -147,7 +148,7 @@ class Sampled:
         numbers = self._numbers(codes)
         for row in np.flatnonzero(np.isnan(numbers) & ~np.isnan(codes)):
             numbers[row] = zlib.crc32(json.dumps(self.decode(codes[row])).encode()) / 2**32
-        return numbers
+        return numbers.clip(-_LARGEST, _LARGEST)
 
     def draw(self, count: int, rng: Generator) -> Array:
         return np.array([self.encode(plain(self._function(rng), self._place)) for _ in range(count)], float)
