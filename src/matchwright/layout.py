@@ -1,5 +1,6 @@
 """Where things are in a project folder."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +12,7 @@ CHECKPOINT = "checkpoint.safetensors"
 PIPELINE_FLOW, TICK_FLOW = "flows.pipeline:pipeline", "flows.schedule:tick"
 COPIES = ".matchwright-copies.json"  # the hashes of the flows and stages, as they were copied
 INNER_REPORTS = "reports/matchwright"  # for a folder that had a reports/ before it became a project
+_NAMES_INNER = re.compile(rb"(?<![\w-])(?<![\w-]/)(?<!\.\./)reports/matchwright(?![\w.-])")  # from the root
 NETWORK = "network"
 """The name of models/tuned among the rules."""
 
@@ -40,7 +42,7 @@ class Layout:
     def reports(self) -> Path:
         """Where dvc.yaml has them."""
         stages = self.root / "dvc.yaml"
-        is_inner = stages.is_file() and INNER_REPORTS.encode() in stages.read_bytes()
+        is_inner = stages.is_file() and _NAMES_INNER.search(stages.read_bytes())
         return self.root / (INNER_REPORTS if is_inner else "reports")
 
     def outputs(self, names: Iterable[str]) -> list[Path]:

@@ -92,3 +92,22 @@ def test_a_file_that_a_plug_in_only_writes_reruns_nothing(tmp_path, code, counts
     before = fingerprint(tmp_path, params, "rivals")
     (tmp_path / "trace.csv").write_text("one more line")
     assert (fingerprint(tmp_path, params, "rivals") != before) == counts
+
+
+@pytest.mark.parametrize(
+    ("stages", "is_the_users"),
+    [
+        ("outs: [reports/matchwright]", True),
+        ("outs: [./reports/matchwright/]", True),
+        ("outs: [reports]", False),
+        ("cmd: cp -r reports /srv/reports/matchwright ../reports/matchwright/", False),
+        ("deps: [old-reports/matchwright, reports/matchwright.pdf]", False),
+    ],
+)
+def test_a_file_in_reports_counts_only_where_that_folder_is_the_users(tmp_path, stages, is_the_users):
+    (tmp_path / "dvc.yaml").write_text(stages)
+    (tmp_path / "priced.py").write_text("open('reports/tables/prices.csv')")
+    params = params_with("rivals.rules=[greedy, 'priced:choose']")
+    before = fingerprint(tmp_path, params, "rivals")
+    write_bytes(tmp_path / "reports/tables/prices.csv", b"1")
+    assert (fingerprint(tmp_path, params, "rivals") != before) == is_the_users

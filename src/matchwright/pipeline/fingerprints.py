@@ -20,16 +20,15 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 
 from matchwright.files import file_digest, write_json
-from matchwright.layout import Layout
+from matchwright.layout import INNER_REPORTS, Layout
 from matchwright.pipeline.processes import ignored_by_git
 from matchwright.pipeline.task import task_for
 from matchwright.plugins import import_folders, is_import_path
 
 VERSION = 1
 LARGEST_TO_SEND = 10 * 2**20
-NOT_THE_USERS = re.compile(
+_OURS = (
     r"(snapshot|(\.draft-\d+-)?prepared|history|models/tuned|mlflow/store|\.work|\.git|\.dvc)/"
-    r"|reports/((matchwright|plots|tables)/|metrics\.json$|report\.html$)"
     r"|fingerprints\.json$|(.*/)?(__pycache__|site-packages|[^/]*\.(egg|dist)-info)/"
 )
 _WRITERS = re.compile(
@@ -182,7 +181,7 @@ def own_files(root: Path, settings: object) -> dict[str, bytes]:
     Nor do the project's input tables count. They have unused columns, and new rows every day.
     """
     sources = own_sources(root, settings)
-    names = {name for file, code in sources.items() for name in named_in(file, code)}
+    names = {name for file, code in sources.items() for name in named_in(root, file, code)}
     paths = {root / name for name in names if not re.search(r"(^|/)\.|\.log$", name)}
     small = {path for path in paths if path.is_file() and path.stat().st_size <= LARGEST_TO_SEND}
     shared = sorted(path for path in small - ignored_by_git(root, small) if not _is_input(root, path))
@@ -197,8 +196,14 @@ def _is_input(root: Path, file: Path) -> bool:
     return any(file.is_relative_to(one) or fnmatch(str(file), one.replace("**/", "*")) for one in places)
 
 
-def named_in(file: str, content: bytes) -> Iterator[str]:
-    """The paths that a file's strings may stand for, from the project's folder or from the file's own.
+def not_the_users(root: Path) -> re.Pattern[str]:
+    """Matches the paths in `root` that runs and tools write. Before `init`, a reports/ is the user's."""
+    reports = Layout(root).reports.relative_to(root) if (root / "dvc.yaml").exists() else INNER_REPORTS
+    return re.compile(f"{_OURS}|{reports}/")
+
+
+def named_in(root: Path, file: str, content: bytes) -> Iterator[str]:
+    """The paths that a file's strings may stand for, from the project's `root` or from the file's folder.
 
     One that the code plainly only writes is left out, since every run would change it.
     """
@@ -210,10 +215,11 @@ def named_in(file: str, content: bytes) -> Iterator[str]:
             words = [word for node in nodes for word in _path_in(node) if not _is_written(node, parents)]
         else:
             words = re.findall(r"[\w./-]+", re.sub(r"#.*", "", content.decode()))
+    ours = not_the_users(root)
     for word in set(words):
         if re.fullmatch(r"[\w./ -]{1,200}\.[A-Za-z]\w*", word):
             for name in (os.path.normpath(word), os.path.normpath(Path(file).parent / word)):
-                is_ours = NOT_THE_USERS.match(name) or name in ("params.yaml", "dvc.yaml", "dvc.lock")
+                is_ours = ours.match(name) or name in ("params.yaml", "dvc.yaml", "dvc.lock")
                 if not name.startswith(("/", "../")) and not is_ours:
                     yield name
 

@@ -194,7 +194,7 @@ def test_predict_is_tried_as_far_as_its_inputs_are_known(tmp_path, capsys, body,
 
 
 def test_a_repository_keeps_its_own_reports_and_gets_ours_inside_them(tmp_path):
-    (tmp_path / "fit.py").write_text(f"open('reports/notes.txt').close()\n{GOOD}")
+    (tmp_path / "fit.py").write_text(f"open('reports/metrics.json').close()\n{GOOD}")
     (tmp_path / "reports").mkdir()
     for name in ("notes.txt", "metrics.json"):
         (tmp_path / "reports" / name).write_text("mine")
@@ -208,4 +208,4 @@ def test_a_repository_keeps_its_own_reports_and_gets_ours_inside_them(tmp_path):
     uploaded = (tmp_path / "mlflow/store/artifacts").glob("*/*/artifacts/reports/*")
     assert {path.name for path in uploaded} == {"metrics.json", "plots", "report.html"}
     assert (str(upgrade(tmp_path)), run_project(tmp_path)) == ("The flows and stages are up to date.", [])
-    assert "reports/notes.txt" in fingerprint(tmp_path, load_params(tmp_path), "tune")["files"]
+    assert "reports/metrics.json" in fingerprint(tmp_path, load_params(tmp_path), "tune")["files"]

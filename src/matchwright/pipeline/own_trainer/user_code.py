@@ -22,11 +22,11 @@ from matchwright.files import remove
 from matchwright.layout import Layout
 from matchwright.pipeline.fingerprints import (
     LARGEST_TO_SEND,
-    NOT_THE_USERS,
     Reads,
     digest,
     fingerprint,
     named_in,
+    not_the_users,
     note_reads,
     noted_reads,
     own_sources,
@@ -131,7 +131,7 @@ class _Watcher:
     """In a worker. An audit hook cannot be removed, so one serves the whole process."""
 
     def __init__(self, root: Path) -> None:
-        self._prefix = f"{root.resolve()}{os.sep}"
+        self._prefix, self._ours = f"{root.resolve()}{os.sep}", not_the_users(root)
         self._libraries = (f"{sys.prefix}{os.sep}lib{os.sep}", f"{Path(__file__).parents[2]}{os.sep}")
         self.lines: set[bytes] = set()
         self.log: int | None = None  # a descriptor, so that a DataLoader's forked workers write there too
@@ -151,7 +151,7 @@ class _Watcher:
         with suppress(OSError):
             path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 - a link counts under its own name
             name = path.removeprefix(self._prefix)
-            if name != path and not path.startswith(self._libraries) and not NOT_THE_USERS.match(name):
+            if name != path and not path.startswith(self._libraries) and not self._ours.match(name):
                 line = os.fsencode(f"{mode}{name}\0")
                 if line not in self.lines and self.log is not None:
                     os.write(self.log, line)
@@ -213,7 +213,7 @@ def reads_in(root: Path, log: Path, params: Any, stage: str, began: float) -> Re
     small = {name for name in opened if (root / name).stat().st_size <= LARGEST_TO_SEND}
     texts = {"params.yaml": json.dumps(settings, ensure_ascii=False).encode(), **sources}
     texts |= {name: (root / name).read_bytes() for name in small if name.endswith(_TEXTS)}
-    named = inputs(name for file, text in texts.items() for name in named_in(file, text))
+    named = inputs(name for file, text in texts.items() for name in named_in(root, file, text))
     to_send = {name for name in small if not any(part.startswith(".") for part in Path(name).parts)}
     if params.data.path:  # It reruns stages through snapshot/, and is no part of a model.
         data = {name for name in named | opened if (root / name).is_relative_to(root / params.data.path)}
