@@ -24,7 +24,7 @@ SMALL = {
     "learner": {"batch": 64},
     "optimizer": {"lr": 0.03, "decay": 0.3},
 }
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "training-checkpoint-v1" / "checkpoint.safetensors"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -180,7 +180,10 @@ def test_it_steps_as_torchs_adam_does_and_goes_on_from_the_state_that_releases_k
     assert {float(count) for *_, count in read_extra(state.checkpoint(4))["adam"].values()} == {4}
 
 
-def test_a_version_1_checkpoint_exports_and_trains_on(trainer):
-    stored = FIXTURE.read_bytes()
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_stored_checkpoint_exports_and_trains_on_with_adams_state(trainer, version):
+    stored = (FIXTURES / f"training-checkpoint-v{version}" / "checkpoint.safetensors").read_bytes()
     assert ratio(trainer.export(stored), VALIDATION) == 1
-    assert train(trainer, 128, checkpoint=stored).metrics["ratio"] == 1
+    trained = train(trainer, 128, checkpoint=stored)
+    assert trained.metrics["ratio"] == 1
+    assert all(updates > 128 / 64 for *_, updates in read_extra(trained.checkpoint)["adam"].values())
