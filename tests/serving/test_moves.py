@@ -124,6 +124,61 @@ def test_a_cab_whose_ride_may_overrun_gets_no_tight_pick_up(live, name, time, ta
     assert reported.decide(**trip).resource == "first"
 
 
+@pytest.mark.parametrize(("reports", "unreported"), [(True, 1 - 0.9 * 0.5), (False, 1)])
+def test_a_missing_report_raises_the_risk_only_if_the_caller_sends_any(live, reports, unreported):
+    policy, ride = live(timed_policy("flow")), {"origin": "a", "destination": "b", "value": 1000}
+
+    def score(duration):
+        """Of a pick-up where and when the cab's third ride is due to end."""
+        episode = policy.start(places={"cab": "a"}, start=0, end=9000)
+        episode.decide(**ride, time=0, duration=120)
+        if reports:
+            episode.end_job(step=0, time=120)
+        episode.decide(**ride, time=2000, duration=120)
+        episode.decide(**ride, time=4000, duration=duration)
+        restored = policy.restore(episode.save())
+        return restored.decide(origin="b", destination="a", value=10, time=4220).scores[0].score
+
+    assert score(120) - score(None) == pytest.approx(1.5 * 10 / (1 + math.exp(120 / 50)) / unreported)
+
+
+def test_a_ride_that_is_carried_into_the_next_episode_may_still_overrun(live):
+    policy, trip = live(timed_policy("greedy")), {"origin": "b", "destination": "a", "value": 10, "time": 60}
+
+    def taker(earlier):
+        return policy.restore(policy.start(after=earlier, start=60, end=3600).save()).decide(**trip).resource
+
+    earlier = after_one_ride(policy)
+    assert (taker(earlier), taker(after_one_ride(policy, duration=120))) == ("second", "first")
+    earlier.end_job("ride", 120)
+    assert taker(earlier) == "first"
+
+
+@pytest.mark.parametrize("name", ["planned", "flow"])
+def test_a_day_with_no_durations_survives_crashes_and_its_export(site, live, tmp_path, name):
+    past = mornings(20, "train")
+    real = past.trip_duration * np.random.default_rng(0).lognormal(0.1, 0.3, len(past.trip_duration))
+    policy = fit_rule(name, MOVING, replace(past, trip_duration=real))
+    served, unbroken = site(policy), live(policy).start(**START)
+    served.post("/episodes", START)
+    for number, (route, body) in enumerate(requests()):
+        fields = {key: one for key, one in body.items() if key != "duration"}
+        reply = served.post(f"{PATH}/{route}", fields).json()
+        made = getattr(unbroken, route)(**fields)
+        if route == "decide":
+            assert (reply["resource"], reply["ends_in"]) == (made.resource, made.ends_in)
+        if number % 20 == 19:
+            served.service.rest() if number % 40 == 19 else None
+            served = site()
+    assert unbroken._rollout._vehicles["doubt"].any()
+    value = served.post(f"{PATH}/close").json()["value"]
+    assert value == pytest.approx(unbroken.status().value)
+    assert not read_served(tmp_path / "served.db").double_booked.any()
+    add_to_archive(tmp_path / "served.db", tmp_path / "tables", format="csv")
+    read = read_episodes(Source(path="tables"), MOVING, tmp_path)
+    assert replay_chosen(MOVING, read).value == pytest.approx([value])
+
+
 @pytest.mark.parametrize("name", ["flow", "moving price"])
 def test_the_risk_of_a_late_pick_up_lowers_the_score(live, name):
     policy, trip = live(timed_policy(name)), {"origin": "b", "destination": "a", "value": 10, "time": 0}

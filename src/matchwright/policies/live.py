@@ -30,6 +30,7 @@ class Job(NamedTuple):
     time: int  # when it was given
     use: float
     ends: int  # as far as is known
+    doubt: int = 0  # the scale of the error in `ends`, if the policy estimated it
 
 
 class Match(NamedTuple):

@@ -417,7 +417,7 @@ class LiveEpisode:
         self._fingerprint, self._declines = saved.policy, saved.declines
         self._clock = Clock(spec.start, spec.end, self._adapter.zone, saved.times)
         for job in () if saved.arrays else spec.carried:
-            self._rollout.carry(Job(job.step, job.resource, spec.start or 0, job.use, job.ends))
+            self._rollout.carry(Job(job.step, job.resource, spec.start or 0, job.use, job.ends, job.doubt))
 
     def _go_on_under(self, spec: EpisodeSpec) -> None:
         """Unless the policy refuses this `spec`."""
@@ -462,7 +462,7 @@ def spec_after(adapter: Adapter, request: Start, earlier: LiveEpisode | None) ->
         ids = {job.step: job.id for job in before.carried} | earlier._log.ids_of({job.step for job in jobs})
     positions = [spec.positions.get(folded(entry.name)) for entry in roster]
     carried = [
-        Carried(step, ids.get(job.step), position, job.use, job.ends)
+        Carried(step, ids.get(job.step), position, job.use, job.ends, job.doubt)
         for step, job in enumerate(jobs, NONE - len(jobs))
         if (position := positions[job.resource]) is not None
     ]

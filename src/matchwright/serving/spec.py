@@ -97,6 +97,7 @@ class Carried(NamedTuple):
     resource: int  # a position
     use: float
     ends: int
+    doubt: int = 0  # as in a `Job`
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,7 @@ JOB = np.dtype(
         ("time", "i8"),  # of the latest request
         ("step", "i8"),  # requests decided
         ("matches", "i8"),
+        ("ends_reported", "i8"),  # live, whether the end of any job has been
         ("on_shift", "i8"),  # vehicles
         ("next_shift", "i8"),  # when that changes, or a job is cancelled
         ("slowness", "f8"),  # at the latest tick

@@ -18,7 +18,7 @@ from matchwright.problems import Problem, Trait
 from matchwright.readers.notes import Doubt
 
 SUPPLY, ONE_MORE = "The mean number of vehicles on shift", "One more vehicle at"
-NO_OFFER = "No vehicle on shift could pick it up within {.max_wait:g} seconds, at a gain."
+NO_OFFER = "No vehicle on shift could be relied on to pick it up within {.max_wait:g} seconds, at a gain."
 COUNT_IS_IGNORED = "Dispatch policies ignore that count, and plan by the clock."
 SIZES: tuple[str, ...] = ("places",)
 

@@ -154,7 +154,7 @@ class LiveFleet:
 
     def jobs_after(self, time: int) -> list[Job]:
         return [
-            Job(leg.step, vehicle, leg.time, 1.0, leg.ends)
+            Job(leg.step, vehicle, leg.time, 1.0, leg.ends, leg.doubt * (not leg.is_reported))
             for vehicle in np.flatnonzero(self._vehicles["free"] > time).tolist()
             for leg in self._read_itinerary(vehicle).legs
             if leg.state == STANDS and leg.ends > time
@@ -163,9 +163,11 @@ class LiveFleet:
     def carry(self, job: Job) -> None:
         with self._itinerary(job.resource) as itinerary:
             sets_out = max(job.time, itinerary.last_two()[1].ends)
-            itinerary.add(job.step, job.time, max(job.ends - sets_out, 0), itinerary.place)
+            leg = itinerary.add(job.step, job.time, max(job.ends - sets_out, 0), itinerary.place)
+            leg.doubt = job.doubt
 
     def end_job(self, step: int, time: int) -> None:
+        self._job["ends_reported"] = True
         if job := self.job(step):
             with self._itinerary(job.resource) as itinerary:
                 itinerary.end(step, time)
@@ -278,9 +280,9 @@ class LiveFleet:
             raise IndexError("kernels check no bounds, and a stored row can be edited")
 
     def _outlook(self) -> Snapshot:
-        """The arrays in which the policy keeps its plan and its forecast, if it has them."""
+        """The arrays in which the policy keeps its plan, its forecast and its trust in reports, if any."""
         plan, forecast = self._run.scorer.plan, self._run.scorer.forecast
-        arrays: Snapshot = {}
+        arrays: Snapshot = {"ends_reported": self._jobs["ends_reported"]} if self._run.problem.moves else {}
         if plan.share:
             arrays |= {"plan/start": plan.start, "plan/worth": plan.worth, "plan/pace": self._jobs["pace"]}
         if forecast.every:

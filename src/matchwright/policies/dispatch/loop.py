@@ -123,14 +123,16 @@ _REPORTED = 0.9
 
 
 @inlined
-def cautious_gain(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record) -> float:
+def cautious_gain(offer: Record, travel: TravelMatrix, fleet: Fleet, request: Record, job: Record) -> float:
     """An offer's gain, less the risk of a late pick-up where its vehicle's `free` has a logistic error."""
     vehicle = fleet.vehicles[offer.vehicle]
     if not vehicle.doubt:
         return offer.gain
     latest = request.time + travel.max_wait - (offer.pick_up - offer.leaves)
     too_late = 1.0 / (1.0 + math.exp((latest - vehicle.free) / vehicle.doubt))
-    unreported = 1.0 - _REPORTED / (1.0 + math.exp((vehicle.free - request.time) / vehicle.doubt))
+    # A vehicle holds two jobs. After more with no report, the caller sends none, and silence says nothing.
+    reported = _REPORTED if job.ends_reported or job.matches <= 2 * job.size else 0.0
+    unreported = 1.0 - reported / (1.0 + math.exp((vehicle.free - request.time) / vehicle.doubt))
     return offer.gain - _LATENESS * abs(request.value) * too_late / unreported
 
 
@@ -154,7 +156,7 @@ def score_offers(
         state.worth += state.weight * evaluate(scorer.network, rows, row, scorer.slot[state.place])
     for index in range(count):
         offer, before, after = offers[index], states[2 * index], states[2 * index + 1]
-        gain = cautious_gain(offer, travel, fleet, request)
+        gain = cautious_gain(offer, travel, fleet, request, job)
         offer.score, offer.slope = gain / job.unit + after.worth - before.worth, 1.0
         job.diverged |= not math.isfinite(offer.score)
     offers[count].score = 0.0
@@ -228,7 +230,7 @@ def best_two(
             at += 1
             if not write_offer(offer, travel, fleet, request, position):
                 continue
-            gain = cautious_gain(offer, travel, fleet, request)
+            gain = cautious_gain(offer, travel, fleet, request, job)
             if gain <= 0.0:
                 continue
             legal += 1

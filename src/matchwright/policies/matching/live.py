@@ -148,7 +148,7 @@ class LiveMatching:
         return [Job(step, at, EARLIEST, use, until) for step, at, use, until in sorted(jobs) if until > time]
 
     def carry(self, job: Job) -> None:
-        self._jobs.add((*job, (job.ends - job.time) / SECOND))
+        self._jobs.add((*job[:-1], (job.ends - job.time) / SECOND))
         self.end_job(job.step, job.ends)
 
     def end_job(self, step: int, time: int) -> None:
