@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuner
 
-It takes about 50 minutes of one core. Results are added to a file in --work as they come, and it resumes.
+It takes about an hour of one core. Results are added to a file in --work as they come, and it resumes.
 """
 
 import argparse
